@@ -1,0 +1,1 @@
+"""Runs planned programs on buffers, a block of lanes at a time."""

@@ -1,0 +1,84 @@
+"""Settings for the calls inside a `with co.config(...)` block."""
+
+import operator
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+
+class Settings(NamedTuple):
+    threads: int | None  # None asks the environment at each call that could use threads
+    max_bytes: int
+    progress: bool = False
+    # The last three let tests reach block boundaries, the general path and wide indices cheaply.
+    block: int = 2048
+    fused: bool = True
+    narrow_limit: int = 2**31 - 1
+
+
+def physical_memory() -> int:
+    if sys.platform == "win32":
+        return sys.maxsize
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+SETTINGS = ContextVar("coiterate.settings", default=Settings(None, physical_memory()))  # noqa: B039
+
+
+def thread_count() -> int:
+    if (threads := SETTINGS.get().threads) is not None:
+        return threads
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if outermost.isdecimal() and int(outermost) > 0:
+        return int(outermost)
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def check_bytes(n_bytes: int, purpose: str) -> None:
+    """Call before a large allocation."""
+    if n_bytes > (limit := SETTINGS.get().max_bytes):
+        raise MemoryError(
+            f"{purpose} needs {n_bytes:,} bytes, and max_bytes leaves {limit:,}; "
+            "use a sparser format, or raise the limit with co.config(max_bytes=...)"
+        )
+
+
+@contextmanager
+def override(**changes: int) -> Iterator[None]:
+    token = SETTINGS.set(SETTINGS.get()._replace(**changes))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        SETTINGS.reset(token)
+
+
+def _at_least(name: str, value: int, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return min(operator.index(value), sys.maxsize)
+
+
+@contextmanager
+def config(
+    *, threads: int | None = None, max_bytes: int | None = None, progress: bool | None = None
+) -> Iterator[None]:
+    """Set the thread count, memory limit or progress bar for the calls inside the block.
+
+    A setting that is left out keeps its value from the enclosing block.
+    """
+    changes = {}
+    if threads is not None:
+        changes["threads"] = _at_least("threads", threads, 1)
+    if max_bytes is not None:
+        changes["max_bytes"] = _at_least("max_bytes", max_bytes, 0)
+    if progress is not None:
+        changes["progress"] = bool(progress)
+    with override(**changes):
+        yield

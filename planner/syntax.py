@@ -1,0 +1,86 @@
+"""An assignment as it was written, with its implicit sums made explicit."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+
+class Subscript(NamedTuple):
+    """An affine form: `constant` plus each index times its non-zero coefficient."""
+
+    terms: tuple[tuple[str, int], ...]
+    constant: int = 0
+
+    @property
+    def indices(self) -> tuple[str, ...]:
+        return tuple(index for index, _ in self.terms)
+
+    @property
+    def bare(self) -> str | None:
+        """The index, if it stands alone."""
+        if len(self.terms) == 1 and self.terms[0][1] == 1 and self.constant == 0:
+            return self.terms[0][0]
+        return None
+
+    def __str__(self) -> str:
+        factors = {1: "+", -1: "-"}
+        text = "".join(factors.get(scale, f"{scale:+}*") + index for index, scale in self.terms)
+        if self.constant or not text:
+            text += f"{self.constant:+}"
+        return text.removeprefix("+")
+
+
+@dataclass(frozen=True)
+class Number:
+    value: bool | int | float | complex
+
+
+@dataclass(frozen=True)
+class IndexValue:
+    index: str
+
+
+@dataclass(frozen=True)
+class Access:
+    """`A[i,j]`, or with no subscripts a bare name: a scalar operand, `inf` or `nan`."""
+
+    name: str
+    subscripts: tuple[Subscript, ...]
+    text: str  # as written, without spaces
+
+
+@dataclass(frozen=True)
+class Operator:
+    ufunc: str  # its name in NumPy
+    arguments: tuple["Expression", ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A ufunc, cast, `abs`, `real`, `imag`, `where` or `stored`, or a name that a keyword binds."""
+
+    function: str
+    arguments: tuple["Expression", ...]
+
+
+@dataclass(frozen=True)
+class Reduction:
+    ufunc: str  # its name in NumPy, or for `reduce(f, ...)` the name `f`
+    indices: tuple[str, ...]
+    body: "Expression"
+    named: bool = False  # written as `reduce(f, ...)`, so a keyword may bind `f`
+
+
+Expression: TypeAlias = Number | IndexValue | Access | Operator | Call | Reduction
+
+
+@dataclass(frozen=True)
+class Assignment:
+    text: str
+    result: str
+    indices: tuple[str, ...]
+    body: Expression
+    accumulates: bool  # written with +=
+    accesses: tuple[Access, ...]  # each distinct one, in order of appearance
+    functions: frozenset[str]  # the names that a keyword may bind to a ufunc
+    reduced: tuple[str, ...]  # indices that a written reduction binds
+    summed: tuple[str, ...]  # indices that are summed implicitly

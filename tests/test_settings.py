@@ -1,0 +1,22 @@
+import pytest
+
+import coiterate as co
+from coiterate.settings import check_bytes, thread_count
+
+
+def test_inner_block_keeps_what_it_leaves_out():
+    with co.config(threads=3, max_bytes=10), co.config(threads=5):
+        assert thread_count() == 5
+        with pytest.raises(MemoryError, match="a copy needs 11 bytes"):
+            check_bytes(11, "a copy")
+
+
+def test_threads_default_to_the_environment(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "7,2")
+    assert thread_count() == 7
+
+
+@pytest.mark.parametrize(("threads", "error"), [(0, ValueError), (1.5, TypeError)])
+def test_bad_thread_count_is_refused(threads, error):
+    with pytest.raises(error, match="threads"), co.config(threads=threads):
+        pass
