@@ -1,0 +1,77 @@
+"""Which implicit sums have only one reading, and how to write out the others."""
+
+import ast
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from coiterate.planner.errors import ExpressionError
+from coiterate.planner.source import Source
+
+FreeIndices: TypeAlias = Mapping[ast.AST, frozenset[str]]
+"""For each node, the indices under it that no reduction there binds."""
+
+
+def single_access(node: ast.expr) -> bool:
+    """An access or bare name, under at most one function or literal power."""
+    match node:
+        case (
+            ast.Call(args=[inner])
+            | ast.BinOp(
+                left=inner,
+                op=ast.Pow(),
+                right=ast.Constant() | ast.UnaryOp(op=ast.USub(), operand=ast.Constant()),
+            )
+        ):
+            node = inner
+    return isinstance(node, ast.Subscript | ast.Name)
+
+
+def obstacle(node: ast.expr, index: str, free: FreeIndices) -> ast.expr | None:
+    """The outermost operation that an implicit sum over the index may not pass through."""
+    if index not in free[node] or single_access(node):
+        return None
+    match node:
+        case ast.UnaryOp(op=ast.USub()):
+            return obstacle(node.operand, index, free)
+        case ast.BinOp(op=ast.Mult()):
+            return obstacle(node.left, index, free) or obstacle(node.right, index, free)
+        case ast.BinOp(op=ast.Div()) if index not in free[node.right] or single_access(node.right):
+            return obstacle(node.left, index, free)
+        case ast.BinOp(op=ast.Add() | ast.Sub()) if index in free[node.left] & free[node.right]:
+            return obstacle(node.left, index, free) or obstacle(node.right, index, free)
+    return node
+
+
+def check_implicit_sum(
+    term: ast.expr, indices: tuple[str, ...], free: FreeIndices, source: Source
+) -> None:
+    for index in indices:
+        if found := obstacle(term, index, free):
+            raise ambiguity(term, found, index, free, source)
+
+
+def ambiguity(
+    term: ast.expr, found: ast.expr, index: str, free: FreeIndices, source: Source
+) -> ExpressionError:
+    inner = term
+    while obstacle(inner, index, free):
+        users = [
+            child
+            for child in ast.iter_child_nodes(inner)
+            if isinstance(child, ast.expr) and index in free.get(child, ())
+        ]
+        if len(users) != 1:
+            break
+        inner = users[0]
+    (start, end), (inner_start, inner_end) = source.span(term), source.span(inner)
+    text = source.text
+    spellings = [f"sum({index}, {text[start:end]})"]
+    if inner is not term:
+        summed = f"sum({index}, {text[inner_start:inner_end]})"
+        spellings.insert(0, text[start:inner_start] + summed + text[inner_end:end])
+    choices = " or ".join(f"`{' '.join(spelling.split())}`" for spelling in spellings)
+    return source.error(
+        found,
+        f"{index} is not on the left, and a sum over it could be taken inside or outside this "
+        f"operation; write it out, as in {choices}",
+    )

@@ -1,0 +1,290 @@
+"""Reads the text of an assignment into the types of `syntax`. Nothing is evaluated."""
+
+import ast
+
+from coiterate.planner import limits
+from coiterate.planner.implicit import check_implicit_sum
+from coiterate.planner.source import TOO_DEEP, Source
+from coiterate.planner.spellings import (
+    ASSIGNMENT,
+    OPERATORS,
+    REDUCTIONS,
+    elementwise_hint,
+    is_reduction,
+    why_refused,
+)
+from coiterate.planner.subscripts import read_subscript
+from coiterate.planner.syntax import (
+    Access,
+    Assignment,
+    Call,
+    Expression,
+    IndexValue,
+    Number,
+    Operator,
+    Reduction,
+)
+
+NO_INDICES: frozenset[str] = frozenset()
+
+
+def parse(text: str) -> Assignment:
+    """The assignment that the text spells, or an `ExpressionError` that points at the fault."""
+    if not isinstance(text, str):
+        raise TypeError(f"the expression must be a str, not {type(text).__name__}")
+    source = Source(text)
+    target, value, accumulates = read_statement(source)
+    try:
+        reader = Reader(source, target, value)
+        body = reader.terms(value)
+    except RecursionError:  # within the limit, but the caller's own stack is deep
+        raise source.error(value, "the expression is nested too deeply for the stack") from None
+    # A keyword binds one thing, so a function that shares an operand's name is always NumPy's.
+    functions = reader.functions - {reader.result, *reader.ranks, *reader.indices}
+    return Assignment(
+        text,
+        reader.result,
+        reader.left,
+        body,
+        accumulates,
+        tuple(reader.accesses.values()),
+        frozenset(functions),
+        tuple(reader.reduced),
+        tuple(reader.summed),
+    )
+
+
+def read_statement(source: Source) -> tuple[ast.expr, ast.expr, bool]:
+    """The left side, the right side, and whether `+=` joins them."""
+    match source.statements():
+        case [ast.Assign(targets=[target], value=value)]:
+            return target, value, False
+        case [ast.AugAssign(target=target, op=ast.Add(), value=value)]:
+            return target, value, True
+        case [_, extra, *_]:
+            hint = "put parentheses around a right side of several lines"
+            raise source.error(extra, f"{ASSIGNMENT}; {hint}")
+    raise source.error_at(0, len(source.text), ASSIGNMENT)
+
+
+def subscripts_of(node: ast.Subscript) -> list[ast.expr]:
+    return node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+
+
+class Reader:
+    """One reading of an assignment, and the names that it has met."""
+
+    def __init__(self, source: Source, target: ast.expr, value: ast.expr) -> None:
+        self.source = source
+        self.indices: dict[str, None] = {}  # dicts serve as sets that keep the order of appearance
+        self.reduced: dict[str, None] = {}
+        self.summed: dict[str, None] = {}
+        self.accesses: dict[str, Access] = {}
+        self.n_accesses = 0
+        self.ranks: dict[str, int] = {}
+        self.functions: set[str] = set()
+        self.scopes: list[tuple[str, ...]] = []  # the indices of each enclosing reduction
+        self.deepest = 0  # how deep the reductions of the current term nest
+        self.free: dict[ast.AST, frozenset[str]] = {}
+        self.result, self.left = self.target(target)
+        self.survey(value, limits.MAX_DEPTH, False)
+        if self.result in self.indices:
+            raise source.error(target, f"{self.result} is both the result and an index; rename one")
+
+    def target(self, node: ast.expr) -> tuple[str, tuple[str, ...]]:
+        match node:
+            case ast.Name():
+                return node.id, ()
+            case ast.Subscript(value=ast.Name(id=result)):
+                for item in subscripts_of(node):
+                    if not isinstance(item, ast.Name):
+                        raise self.source.error(
+                            item,
+                            "the left side takes only bare indices; "
+                            "to write part of an array, pass that slice of it as the result",
+                        )
+                    if item.id in self.indices:
+                        raise self.source.error(
+                            item,
+                            f"index {item.id} is repeated on the left; "
+                            "write a diagonal as in `D[i,j] = where(i == j, x[i], 0)`",
+                        )
+                    self.declare(item)
+                return result, tuple(self.indices)
+        raise self.source.error(node, "the left side is one name with its indices, as in `C[i,j]`")
+
+    def declare(self, node: ast.Name) -> None:
+        self.indices[node.id] = None
+        if len(self.indices) > limits.MAX_INDICES:
+            raise self.source.error(node, f"more than {limits.MAX_INDICES} indices")
+
+    def survey(self, node: ast.expr, room: int, in_subscript: bool) -> None:
+        """Find every index, since a bare name may come before the subscript that makes it one."""
+        match node:
+            case ast.Name() if in_subscript:
+                self.declare(node)
+                return
+            case ast.Subscript() if not in_subscript:
+                for item in subscripts_of(node):
+                    self.survey(item, limits.MAX_DEPTH, True)
+                return
+            case ast.BinOp():
+                children = [node.left, node.right]
+            case ast.UnaryOp():
+                children = [node.operand]
+            case ast.Compare():
+                children = [node.left, *node.comparators]
+            case ast.Call(func=ast.Name(id=name)):
+                children = node.args
+            case _:
+                return
+        if not room:
+            raise self.source.error(node, TOO_DEEP)
+        if isinstance(node, ast.Call) and is_reduction(name) and not node.keywords:
+            for index in self.reduction_indices(node, name):
+                self.declare(index)
+        for child in children:
+            self.survey(child, room - 1, in_subscript)
+
+    def terms(self, node: ast.expr) -> Expression:
+        """The right side, with each top-level term summed over its own spare indices."""
+        match node:
+            case ast.BinOp(op=ast.Add() | ast.Sub()):
+                sides = (self.terms(node.left), self.terms(node.right))
+                return Operator(OPERATORS[type(node.op)], sides)
+            case ast.UnaryOp(op=ast.USub()):
+                return Operator("negative", (self.terms(node.operand),))
+        self.deepest = 0
+        term = self.expression(node)
+        free = self.free[node]
+        spare = tuple(index for index in self.indices if index in free and index not in self.left)
+        if not spare:
+            return term
+        check_implicit_sum(node, spare, self.free, self.source)
+        self.check_nesting(node, self.deepest + 1)
+        self.summed.update(dict.fromkeys(spare))
+        return Reduction("add", spare, term)
+
+    def expression(self, node: ast.expr) -> Expression:
+        match node:
+            case ast.Subscript(value=ast.Name(id=name)):
+                return self.access(node, name, subscripts_of(node))
+            case ast.BinOp() if type(node.op) in OPERATORS:
+                arguments = self.arguments(node, [node.left, node.right])
+                return Operator(OPERATORS[type(node.op)], arguments)
+            case ast.Name() if node.id in self.indices:
+                self.free[node] = frozenset((node.id,))
+                return IndexValue(node.id)
+            case ast.Name():
+                return self.access(node, node.id, [])
+            case ast.Constant(value=int() | float() | complex() as number):
+                if isinstance(number, int) and number.bit_length() > limits.INTEGER_BITS:
+                    raise self.source.error(node, "the integer has too many digits")
+                self.free[node] = NO_INDICES
+                return Number(number)
+            case ast.UnaryOp() if type(node.op) in OPERATORS:
+                return Operator(OPERATORS[type(node.op)], self.arguments(node, [node.operand]))
+            case ast.Compare(ops=[op], comparators=[right]) if type(op) in OPERATORS:
+                return Operator(OPERATORS[type(op)], self.arguments(node, [node.left, right]))
+            case ast.Call(func=ast.Name(id=name), keywords=[]):
+                return self.reduction(node, name) if is_reduction(name) else self.call(node, name)
+        raise self.source.error(node, why_refused(node))
+
+    def arguments(self, parent: ast.expr, nodes: list[ast.expr]) -> tuple[Expression, ...]:
+        arguments = []
+        free = NO_INDICES
+        for node in nodes:
+            arguments.append(self.expression(node))
+            free |= self.free[node]
+        self.free[parent] = free
+        return tuple(arguments)
+
+    def access(self, node: ast.expr, name: str, items: list[ast.expr]) -> Access:
+        error = self.source.error
+        if name == self.result:
+            raise error(
+                node,
+                f"the result {name} cannot appear on the right; use `+=`, or pass the same array "
+                "under a second name",
+            )
+        if name in self.indices:
+            raise error(node, f"{name} is both an operand and an index; rename one")
+        if len(items) > limits.MAX_RANK:
+            raise error(node, f"{name} has more than {limits.MAX_RANK} subscripts")
+        if (rank := self.ranks.setdefault(name, len(items))) != len(items):
+            raise error(node, f"{name} has rank {len(items)} here, but rank {rank} earlier")
+        self.n_accesses += 1
+        if self.n_accesses > limits.MAX_ACCESSES:
+            raise error(node, f"more than {limits.MAX_ACCESSES} accesses; compute it in steps")
+        subscripts = []
+        for item in items:
+            subscript, cancelled = read_subscript(item, self.source)
+            for index in cancelled:
+                # Whether it would still be summed over could be read either way.
+                if not any(index in scope for scope in (self.left, *self.scopes)):
+                    raise error(item, f"index {index} cancels out of this subscript; leave it out")
+            subscripts.append(subscript)
+        self.free[node] = frozenset([index for s in subscripts for index, _ in s.terms])
+        text = "".join(self.source.spelling(node).split()) if items else name
+        return self.accesses.setdefault(text, Access(name, tuple(subscripts), text))
+
+    def call(self, node: ast.Call, name: str) -> Call:
+        arguments = self.arguments(node, node.args)
+        if name == "stored":
+            if len(arguments) != 1 or not isinstance(arguments[0], Access):
+                raise self.source.error(node, "`stored` takes one access, as in `stored(A[i,j])`")
+        elif name == "where":
+            if len(arguments) != 3:
+                raise self.source.error(node, "`where` takes three arguments: `where(c, a, b)`")
+        elif not arguments:
+            raise self.source.error(node, f"`{name}` is called with no arguments")
+        else:
+            self.functions.add(name)
+        return Call(name, arguments)
+
+    def reduction_indices(self, node: ast.Call, name: str) -> list[ast.Name]:
+        usage = "reduce(f, j, body)" if name == "reduce" else f"{name}(j, body)"
+        message = f"`{name}` takes bare names and then a body, as in `{usage}`"
+        if len(node.args) < (3 if name == "reduce" else 2):
+            raise self.source.error(node, message)
+        names = []
+        for item in node.args[:-1]:
+            if not isinstance(item, ast.Name):
+                raise self.source.error(item, message + elementwise_hint(name))
+            names.append(item)
+        return names[1:] if name == "reduce" else names
+
+    def reduction(self, node: ast.Call, name: str) -> Reduction:
+        items = self.reduction_indices(node, name)
+        indices = tuple(item.id for item in items)
+        self.reduced.update(dict.fromkeys(indices))
+        self.scopes.append(indices)
+        self.check_nesting(node, len(self.scopes))
+        body = self.expression(node.args[-1])
+        self.scopes.pop()
+        free = self.free[node.args[-1]]
+        for n, item in enumerate(items):
+            if item.id in indices[:n]:
+                raise self.source.error(item, f"`{name}` names index {item.id} twice")
+            if item.id in self.left:
+                fault = f"index {item.id} is on the left, so `{name}` cannot reduce over it"
+                raise self.source.error(item, fault + elementwise_hint(name))
+            if item.id not in free:
+                fault = f"`{name}` reduces over {item.id}, which its body does not use as an index"
+                raise self.source.error(item, fault + elementwise_hint(name))
+        self.free[node] = free.difference(indices)
+        if name != "reduce":
+            return Reduction(REDUCTIONS[name], indices, body)
+        function = node.args[0]
+        assert isinstance(function, ast.Name)
+        self.functions.add(function.id)
+        return Reduction(function.id, indices, body, named=True)
+
+    def check_nesting(self, node: ast.expr, depth: int) -> None:
+        self.deepest = max(self.deepest, depth)
+        if depth > limits.MAX_REDUCTION_DEPTH:
+            raise self.source.error(
+                node,
+                f"reductions are nested more than {limits.MAX_REDUCTION_DEPTH} deep; "
+                "give one reduction several indices, as in `sum(j, k, body)`",
+            )

@@ -1,0 +1,81 @@
+"""Python's spellings that the language takes, and the remedies for those it refuses."""
+
+import ast
+
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.FloorDiv: "floor_divide",
+    ast.Mod: "remainder",
+    ast.Pow: "power",
+    ast.BitAnd: "bitwise_and",
+    ast.BitOr: "bitwise_or",
+    ast.BitXor: "bitwise_xor",
+    ast.LShift: "left_shift",
+    ast.RShift: "right_shift",
+    ast.Invert: "invert",
+    ast.USub: "negative",
+    ast.Eq: "equal",
+    ast.NotEq: "not_equal",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
+}
+REDUCTIONS = {
+    "sum": "add",
+    "prod": "multiply",
+    "min": "minimum",
+    "max": "maximum",
+    "any": "logical_or",
+    "all": "logical_and",
+}
+ASSIGNMENT = "expected one assignment with `=` or `+=`, as in `y[i] = A[i,j] * x[j]`"
+
+
+def why_refused(node: ast.expr) -> str:
+    match node:
+        case ast.BoolOp(op=ast.And()):
+            return "`and` is not elementwise; write `(a) & (b)` or `logical_and(a, b)`"
+        case ast.BoolOp():
+            return "`or` is not elementwise; write `(a) | (b)` or `logical_or(a, b)`"
+        case ast.UnaryOp(op=ast.Not()):
+            return "`not` is not elementwise; write `~(a)` for a bool, or `logical_not(a)`"
+        case ast.UnaryOp():
+            return "unary `+` is not in the language; leave it out"
+        case ast.Compare(ops=[_, _, *_]):
+            return "comparisons cannot be chained; parenthesise each, as in `(a < b) & (b < c)`"
+        case ast.Compare():
+            return "`is` and `in` are not in the language; write `==`, or `stored(A[i,j])`"
+        case ast.BinOp():
+            return "`@` is not in the language; write a product with indices, `A[i,k] * B[k,j]`"
+        case ast.IfExp():
+            return "`if` is not elementwise; write `where(condition, a, b)`"
+        case ast.Call(func=ast.Attribute(value=ast.Name(), attr=name)):
+            return f"a function is called by its bare name, as in `{name}(...)`"
+        case ast.Call(func=ast.Name()):
+            return "a function takes no keyword arguments; a reduction is written `sum(j, body)`"
+        case ast.Call():
+            return "only a function's name can be called; write a product with `*`"
+        case ast.Attribute():
+            return (
+                "attributes are not in the language; write `inf`, `real(x)` or `A[j,i]`, "
+                "or pass the value as an operand"
+            )
+        case ast.Subscript():
+            return "only an operand's name takes subscripts, all in one bracket, as in `A[i,j]`"
+        case ast.GeneratorExp() | ast.ListComp():
+            return "loops are not in the language; write a reduction, as in `sum(j, A[i,j])`"
+    return "this is not in the language; expected an access, a number, an operator or a function"
+
+
+def is_reduction(name: str) -> bool:
+    return name in REDUCTIONS or name == "reduce"
+
+
+def elementwise_hint(reduction: str) -> str:
+    if reduction not in ("min", "max"):
+        return ""
+    return f"; to compare two values, write `{REDUCTIONS[reduction]}(a, b)`"
