@@ -1,0 +1,163 @@
+"""The extent of each index, from the operands' shapes and the extents that the caller gave."""
+
+import operator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias
+
+from coiterate.planner.errors import ShapeError
+from coiterate.planner.syntax import Assignment, Subscript
+
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+
+
+class Use(NamedTuple):
+    """A subscript, and the dimension that it must stay inside."""
+
+    subscript: Subscript
+    size: int
+    operand: str
+    dimension: int
+
+    def __str__(self) -> str:
+        return f"dimension {self.dimension} of {self.operand}, of size {self.size}"
+
+
+def infer_extents(
+    assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
+) -> dict[str, int]:
+    """Every index's extent. `shapes` holds the result's too, if an array is written into.
+
+    The runtime reads without checks on the strength of this: a subscript whose indices all have
+    non-zero extents is in bounds for all their values. A scalar may be left out of `shapes`.
+    """
+    extents = {index: checked(index, extent) for index, extent in given.items()} if given else {}
+    bounded = []
+    for access in assignment.accesses:
+        shape = shapes.get(access.name, ())
+        if len(shape) != len(access.subscripts):
+            raise rank_error(access.text, access.name, len(access.subscripts), shape)
+        for dimension, subscript in enumerate(access.subscripts):
+            index, size = subscript.bare, shape[dimension]
+            if index is None or index in given:
+                bounded.append(Use(subscript, size, access.name, dimension))
+            elif extents.setdefault(index, size) != size:
+                raise disagreement(index, assignment, shapes)
+    if assignment.result in shapes:
+        fit_result(assignment, shapes, given, extents)
+    if bounded:
+        take_largest(bounded, extents)
+    for index in assignment.indices + assignment.reduced + assignment.summed:
+        if index not in extents:
+            remedy = "reduce over it and give" if index in assignment.summed else "give"
+            raise ShapeError(
+                f"index {index} has no extent, since no operand's subscript uses it; "
+                f"{remedy} one with {index}=..."
+            )
+    return extents
+
+
+def checked(index: str, extent: int) -> int:
+    if isinstance(extent, bool) or not hasattr(extent, "__index__"):
+        kind = type(extent).__name__
+        raise TypeError(f"the extent of index {index} must be an integer, not {kind}")
+    extent = operator.index(extent)
+    if not 0 <= extent < 2**63:
+        raise ShapeError(f"the extent of index {index} must be from 0 to 2**63 - 1")
+    return extent
+
+
+def fit_result(
+    assignment: Assignment, shapes: Shapes, given: Mapping[str, int], extents: dict[str, int]
+) -> None:
+    name, indices = assignment.result, assignment.indices
+    shape = shapes[name]
+    if len(shape) != len(indices):
+        raise rank_error("the left side", name, len(indices), shape)
+    for dimension, index in enumerate(indices):
+        if extents.setdefault(index, shape[dimension]) != shape[dimension]:
+            if index not in given:
+                raise disagreement(index, assignment, shapes)
+            raise ShapeError(
+                f"index {index} is given extent {extents[index]}, but dimension {dimension} of "
+                f"the result {name} has size {shape[dimension]}; pass a slice of {name}"
+            )
+
+
+def take_largest(uses: list[Use], extents: dict[str, int]) -> None:
+    """Give each index that has no extent yet the largest that keeps the uses in bounds."""
+    largest: dict[str, int] = {}
+    for use in uses:
+        low, high = reach(use.subscript, extents)
+        if escapes(use, low, high, extents):
+            raise out_of_bounds(use, low if low < 0 else high, extents)
+        for index, scale in use.subscript.terms:
+            if index not in extents:
+                slack = use.size - 1 - high if scale > 0 else low
+                room = max(slack // abs(scale) + 1, 0)
+                largest[index] = min(room, largest.get(index, room))
+    if not largest:
+        return
+    extents.update(largest)
+    # Each was found with the others at 0. Unless they also fit together, no choice is the largest.
+    for use in uses:
+        if escapes(use, *reach(use.subscript, extents), extents):
+            rivals = [index for index in use.subscript.indices if index in largest]
+            raise ShapeError(
+                f"the extents of {' and '.join(rivals)} are ambiguous: they share subscript "
+                f"{use.subscript} in {use}; give one, as in {rivals[-1]}=... (an index that is "
+                f"not on the left then needs its `sum({rivals[-1]}, ...)` written out)"
+            )
+
+
+def reach(subscript: Subscript, extents: Mapping[str, int]) -> tuple[int, int]:
+    """A subscript's least and greatest value, while indices with no extent stay at 0."""
+    low = high = subscript.constant
+    for index, scale in subscript.terms:
+        last = scale * max(extents.get(index, 1) - 1, 0)
+        if last < 0:
+            low += last
+        else:
+            high += last
+    return low, high
+
+
+def escapes(use: Use, low: int, high: int, extents: Mapping[str, int]) -> bool:
+    if low >= 0 and high < use.size:
+        return False
+    return all(extents.get(index, 1) for index in use.subscript.indices)
+
+
+def rank_error(place: str, name: str, rank: int, shape: tuple[int, ...]) -> ShapeError:
+    return ShapeError(f"{place} needs {name} to have rank {rank}, but its shape is {shape}")
+
+
+def bare_uses(index: str, assignment: Assignment, shapes: Shapes) -> Iterator[Use]:
+    alone = Subscript(((index, 1),))
+    for access in assignment.accesses:
+        for dimension, subscript in enumerate(access.subscripts):
+            if subscript == alone:
+                yield Use(alone, shapes[access.name][dimension], access.name, dimension)
+    dimension = assignment.indices.index(index)
+    yield Use(alone, shapes[assignment.result][dimension], assignment.result, dimension)
+
+
+def disagreement(index: str, assignment: Assignment, shapes: Shapes) -> ShapeError:
+    uses = bare_uses(index, assignment, shapes)
+    first = next(uses)
+    other = next(use for use in uses if use.size != first.size)
+    return ShapeError(f"index {index} runs over {first}, and over {other}; the sizes must agree")
+
+
+def out_of_bounds(use: Use, value: int, extents: Mapping[str, int]) -> ShapeError:
+    subscript = use.subscript
+    if not subscript.terms:
+        hint = "; subscripts do not count from the end" if value < 0 else ""
+        return ShapeError(f"subscript {subscript} is outside {use}{hint}")
+    ranges = " and ".join(
+        f"index {index} has extent {extents[index]}" if index in extents else f"index {index} is 0"
+        for index in subscript.indices
+    )
+    return ShapeError(
+        f"subscript {subscript} reaches {value} when {ranges}, which is outside {use}; "
+        f"pad {use.operand} with co.pad, or change the subscript or an extent"
+    )
