@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: build test lint clean
+.PHONY: build test demo bench lint clean
 
 # The first install compiles the runtime; `build` then recompiles only what has changed.
 $(VENV)/installed: pyproject.toml
@@ -15,6 +15,16 @@ build: $(VENV)/installed
 
 test: build
 	$(BIN)/pytest -q
+
+demo: build
+	$(BIN)/python examples/demo.py $(if $(MATRIX),"$(MATRIX)")
+
+# A peer that cannot be installed here is skipped by the suite.
+$(VENV)/peers: $(VENV)/installed
+	-$(BIN)/pip install --quiet --editable '.[bench]' && touch $@
+
+bench: build $(VENV)/peers
+	$(BIN)/python -m bench $(if $(DATA),--data "$(DATA)") $(ARGS)
 
 # mypy needs the three source folders laid out as the one package that they install as.
 lint: $(VENV)/installed
