@@ -1,11 +1,21 @@
 """Any sparse tensor expression, fused, with no compiler at run time."""
 
+from coiterate.construct import astensor, from_coords, from_levels
 from coiterate.planner.errors import ExpressionError, FormatError, ShapeError
+from coiterate.planner.formats import Format
 from coiterate.settings import config
+from coiterate.tensor import Tensor
+from coiterate.views import pad
 
 __all__ = [
     "ExpressionError",
+    "Format",
     "FormatError",
     "ShapeError",
+    "Tensor",
+    "astensor",
     "config",
+    "from_coords",
+    "from_levels",
+    "pad",
 ]

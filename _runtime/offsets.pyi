@@ -1,0 +1,9 @@
+from typing import Any
+
+from numpy.typing import DTypeLike, NDArray
+
+def repeat(items: NDArray[Any], offsets: NDArray[Any]) -> NDArray[Any]: ...
+def offsets_of(parents: NDArray[Any], n_parents: int, dtype: DTypeLike) -> NDArray[Any]: ...
+def search_fibers(
+    coordinates: NDArray[Any], lows: NDArray[Any], highs: NDArray[Any], bound: int
+) -> NDArray[Any]: ...

@@ -1,0 +1,102 @@
+"""Passes between a level's positions and one coordinate for each entry.
+
+Every array is flat, contiguous, and int32 or int64.
+"""
+
+import numpy as np
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport int32_t, int64_t
+
+from coiterate._runtime.raw cimport Indices, index_t, indices_of, load, store
+
+cnp.import_array()
+
+cdef enum:
+    STRETCH = 1 << 22  # entries or fibers between looks at Ctrl-C
+    BURST = 8
+
+
+cdef int64_t repeat_stretch(
+    Indices items, Indices offsets, int64_t fiber, int64_t n_fibers, index_t* out
+) noexcept nogil:
+    cdef int64_t base = load(offsets, 0), total = load(offsets, n_fibers) - base
+    cdef int64_t start = load(offsets, fiber) - base, end, k
+    cdef int64_t pause = start + fiber + STRETCH
+    cdef index_t item
+    while fiber < n_fibers and start + fiber < pause:
+        item = <index_t>load(items, fiber)
+        fiber += 1
+        end = load(offsets, fiber) - base
+        if end + BURST <= total:
+            # Whole bursts spare short fibers a mispredicted branch; later fibers overwrite them.
+            while True:
+                for k in range(BURST):
+                    out[start + k] = item
+                start += BURST
+                if start >= end:
+                    break
+        else:
+            for k in range(start, end):
+                out[k] = item
+        start = end
+    return fiber
+
+
+def repeat(cnp.ndarray items, cnp.ndarray offsets):
+    """Each `items[n]`, `offsets[n + 1] - offsets[n]` times."""
+    cdef Indices source = indices_of(items), bounds = indices_of(offsets)
+    cdef int64_t fiber = 0, n_fibers = len(items)
+    result = np.empty(load(bounds, n_fibers) - load(bounds, 0), items.dtype)
+    cdef Indices out = indices_of(result)
+    while fiber < n_fibers:
+        with nogil:
+            if out.wide:
+                fiber = repeat_stretch(source, bounds, fiber, n_fibers, <int64_t*>out.data)
+            else:
+                fiber = repeat_stretch(source, bounds, fiber, n_fibers, <int32_t*>out.data)
+        PyErr_CheckSignals()
+    return result
+
+
+def offsets_of(cnp.ndarray parents, int64_t n_parents, dtype):
+    """Where each parent's run starts in the sorted `parents`, and where the last one ends."""
+    result = np.zeros(n_parents + 1, dtype)
+    cdef Indices source = indices_of(parents), out = indices_of(result)
+    cdef int64_t k, start, end = 0, reached = 0, n = len(parents)
+    for start in range(0, n, STRETCH):
+        end = min(start + STRETCH, n)
+        with nogil:
+            for k in range(start, end):
+                store(out, load(source, k) + 1, k + 1)
+        PyErr_CheckSignals()
+    for start in range(0, n_parents + 1, STRETCH):
+        end = min(start + STRETCH, n_parents + 1)
+        with nogil:
+            for k in range(start, end):
+                reached = max(reached, load(out, k))
+                store(out, k, reached)
+        PyErr_CheckSignals()
+    return result
+
+
+def search_fibers(cnp.ndarray coordinates, cnp.ndarray lows, cnp.ndarray highs, int64_t bound):
+    """In each sorted fiber, the first position whose coordinate is at least `bound`."""
+    result = np.empty(len(lows), np.int64)
+    cdef Indices column = indices_of(coordinates), out = indices_of(result)
+    cdef Indices starts = indices_of(lows), ends = indices_of(highs)
+    cdef int64_t first, fiber, low, high, middle, n_fibers = len(lows)
+    for first in range(0, n_fibers, STRETCH // 16):
+        with nogil:
+            for fiber in range(first, min(first + STRETCH // 16, n_fibers)):
+                low, high = load(starts, fiber), load(ends, fiber)
+                while low < high:
+                    middle = low + (high - low) // 2
+                    if load(column, middle) < bound:
+                        low = middle + 1
+                    else:
+                        high = middle
+                store(out, fiber, low)
+        PyErr_CheckSignals()
+    return result

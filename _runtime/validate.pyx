@@ -1,0 +1,193 @@
+"""One pass over a sparse level's buffers that checks their ranges and finds their order.
+
+The loops use only subtraction, shifts and `or`, so they vectorise on any baseline. A level is
+in order when its only descents, from one slot to the next, are at the starts of fibers.
+"""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
+
+from coiterate._runtime.raw cimport MAX_LEVELS, Indices, index_t, indices_of, load
+
+cnp.import_array()
+
+cdef enum:
+    INVALID = -1
+    TILE = 2048  # slots or fibers that stay in the first cache between loops
+    STRETCH = 1 << 24  # slots and fibers between looks at Ctrl-C
+
+cdef struct Scan:
+    Indices positions
+    int n_columns
+    int n_keys
+    void* columns[MAX_LEVELS]
+    int64_t largest[MAX_LEVELS]
+    int64_t fiber  # the first whose start is still to be looked at
+    int64_t slot
+    int64_t descents
+    bint invalid
+
+
+cdef inline index_t is_negative(index_t value) noexcept nogil:
+    if index_t is int32_t:
+        return <unsigned int>value >> 31
+    else:
+        return <unsigned long long>value >> 63
+
+
+cdef bint never_falls(const index_t* positions, int64_t n_fibers) noexcept nogil:
+    cdef index_t signs = 0
+    cdef int64_t fiber
+    for fiber in range(n_fibers):
+        signs |= positions[fiber + 1] | (positions[fiber + 1] - positions[fiber])
+    return signs >= 0
+
+
+cdef void scan_slots(Scan* scan, int64_t start, int64_t n, index_t signs) noexcept nogil:
+    """Range-check a tile and count its descents. Tuples compare as a subtraction with borrow."""
+    cdef index_t[TILE] borrows
+    cdef index_t largest, descents = 0
+    cdef const index_t* column
+    cdef int64_t k
+    cdef int level
+    if scan.n_columns == 1:
+        column, largest = <index_t*>scan.columns[0] + start, <index_t>scan.largest[0]
+        for k in range(n):
+            signs |= column[k] | (largest - column[k])
+            descents += is_negative(<index_t>(column[k] - column[k - 1] - 1))
+    else:
+        for level in range(scan.n_columns - 1, -1, -1):
+            column, largest = <index_t*>scan.columns[level] + start, <index_t>scan.largest[level]
+            if level >= scan.n_keys - 1:
+                for k in range(n):
+                    signs |= column[k] | (largest - column[k])
+                    borrows[k] = is_negative(<index_t>(column[k] - column[k - 1] - 1))
+            else:
+                for k in range(n):
+                    signs |= column[k] | (largest - column[k])
+                    borrows[k] = is_negative(<index_t>(column[k] - column[k - 1] - borrows[k]))
+        for k in range(n):
+            descents += borrows[k]
+    scan.descents += descents
+    scan.invalid |= signs < 0
+
+
+cdef void excuse_fiber_starts(Scan* scan, int64_t end, index_t borrow) noexcept nogil:
+    """Discount the descents at fibers that start before the slot `end`."""
+    cdef Indices positions = scan.positions
+    cdef int64_t fiber = scan.fiber, excused = 0, following
+    cdef int64_t start = load(positions, fiber)
+    cdef const index_t* column = <index_t*>scan.columns[0]
+    cdef int level
+    if scan.n_keys == 1:
+        while start < end:
+            fiber += 1
+            following = load(positions, fiber)
+            excused += (column[start] <= column[start - 1]) & (following != start)
+            start = following
+    else:
+        while start < end:
+            fiber += 1
+            following = load(positions, fiber)
+            borrow = following != start
+            if borrow:
+                for level in range(scan.n_keys - 1, -1, -1):
+                    column = <index_t*>scan.columns[level]
+                    borrow = is_negative(<index_t>(column[start] - column[start - 1] - borrow))
+            excused += borrow
+            start = following
+    scan.fiber = fiber
+    scan.descents -= excused
+
+
+cdef void scan_stretch(Scan* scan, int64_t end, index_t zero) noexcept nogil:
+    cdef int64_t n
+    while scan.slot < end:
+        n = min(<int64_t>TILE, end - scan.slot)
+        scan_slots(scan, scan.slot, n, zero)
+        scan.slot += n
+        excuse_fiber_starts(scan, scan.slot, zero)
+
+
+cdef bint is_flat(object buffer) noexcept:
+    return (
+        cnp.PyArray_CheckExact(buffer)
+        and cnp.PyArray_NDIM(<cnp.ndarray>buffer) == 1
+        and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>buffer)
+    )
+
+
+cdef bint is_index_buffer(object buffer) noexcept:
+    return (
+        is_flat(buffer)
+        and cnp.PyArray_ISSIGNED(<cnp.ndarray>buffer)
+        and cnp.PyArray_ITEMSIZE(<cnp.ndarray>buffer) in (4, 8)
+    )
+
+
+def is_value_buffer(values, int64_t length):
+    """Whether these are `length` numbers that the runtime can read as they are."""
+    return (
+        is_flat(values)
+        and cnp.PyArray_DIM(<cnp.ndarray>values, 0) == length
+        and (cnp.PyArray_ISNUMBER(<cnp.ndarray>values) or cnp.PyArray_ISBOOL(<cnp.ndarray>values))
+    )
+
+
+def scan_level(positions, int64_t n_fibers, tuple columns, tuple sizes, int n_keys):
+    """Check a compressed level and its singletons, whose coordinates are `columns`.
+
+    Gives 1 if the first `n_keys` columns strictly increase in every fiber, 0 if they do not,
+    and -1 if anything is amiss, be it only a buffer's stride or a mix of column widths.
+    """
+    cdef Scan scan
+    cdef Indices column
+    cdef int64_t n_slots, first, end, size
+    cdef bint rising, wide = False
+    cdef int level
+    if not 1 <= n_keys <= len(columns) == len(sizes) <= MAX_LEVELS or n_fibers < 0:
+        return INVALID
+    if not is_index_buffer(positions) or len(positions) - 1 != n_fibers:
+        return INVALID
+    scan.positions = indices_of(positions)
+    scan.n_columns, scan.n_keys = len(columns), n_keys
+    n_slots = load(scan.positions, n_fibers)
+    if load(scan.positions, 0) != 0:
+        return INVALID
+    for level in range(scan.n_columns):
+        if not is_index_buffer(columns[level]) or len(columns[level]) != n_slots:
+            return INVALID
+        column, size = indices_of(columns[level]), sizes[level]
+        if (level and column.wide != wide) or (n_slots and not 0 <= load(column, 0) < size):
+            return INVALID
+        wide = column.wide
+        scan.columns[level] = column.data
+        scan.largest[level] = size - 1 if wide else min(size - 1, <int64_t>INT32_MAX)
+
+    first = 0
+    while first < n_fibers:
+        end = min(first + STRETCH, n_fibers)
+        with nogil:
+            if scan.positions.wide:
+                rising = never_falls(<int64_t*>scan.positions.data + first, end - first)
+            else:
+                rising = never_falls(<int32_t*>scan.positions.data + first, end - first)
+        if not rising:
+            return INVALID
+        first = end
+        PyErr_CheckSignals()
+
+    # Slot 0 was checked above and has no slot before it.
+    scan.slot, scan.fiber, scan.descents, scan.invalid = 1, 0, 0, False
+    while n_slots and load(scan.positions, scan.fiber) == 0:
+        scan.fiber += 1
+    while scan.slot < n_slots:
+        end = min(scan.slot + STRETCH, n_slots)
+        with nogil:
+            if wide:
+                scan_stretch(&scan, end, <int64_t>0)
+            else:
+                scan_stretch(&scan, end, <int32_t>0)
+        PyErr_CheckSignals()
+    return INVALID if scan.invalid else int(scan.descents == 0)

@@ -1,0 +1,160 @@
+"""Builds a layout's levels from entries that are sorted by them and free of duplicates."""
+
+from typing import NoReturn
+
+import numpy as np
+
+from coiterate._runtime.offsets import offsets_of, repeat
+from coiterate.buffers import index_dtype
+from coiterate.planner.errors import FormatError
+from coiterate.planner.formats import format_of
+from coiterate.planner.layouts import is_array, key_length, level_groups, level_sizes
+from coiterate.planner.levels import Layout, LevelType
+from coiterate.settings import check_bytes
+from coiterate.sorting import run_starts, sort_columns
+from coiterate.storage import Array, LevelBuffers, Storage
+
+
+def assemble(
+    layout: Layout, shape: tuple[int, ...], columns: list[Array], values: Array, fill: np.generic
+) -> Storage:
+    """`columns` has the coordinates of each level. The result may keep them and `values`."""
+    assembler = _Assembler(layout, shape, columns, values, fill)
+    for group in level_groups(layout):
+        level = layout[group.start]
+        if level.dense:
+            assembler.add_dense(group.start)
+        elif level.structure:
+            assembler.add_structured(group.start, *level.structure)
+        else:
+            assembler.add_sparse(group)
+    return storage_of(layout, shape, assembler.levels, assembler.placed_values())
+
+
+def storage_of(
+    layout: Layout, shape: tuple[int, ...], levels: list[LevelBuffers], values: Array
+) -> Storage:
+    """A canonical Storage from flat values."""
+    if is_array(layout):
+        order = [level.dimension for level in layout]
+        values = values.reshape([shape[n] for n in order]).transpose(np.argsort(order).tolist())
+    return Storage(layout, shape, tuple(levels), values, True)
+
+
+def loose_positions(positions: Array) -> Array:
+    return np.repeat(positions, 2)[1:-1]
+
+
+class _Assembler:
+    def __init__(
+        self,
+        layout: Layout,
+        shape: tuple[int, ...],
+        columns: list[Array],
+        values: Array,
+        fill: np.generic,
+    ) -> None:
+        self.layout, self.columns, self.values, self.fill = layout, columns, values, fill
+        self.sizes = level_sizes(layout, shape)
+        self.index = index_dtype(len(values), *shape)
+        self.levels: list[LevelBuffers] = []
+        # Each entry's position in the latest level is known as `parents`, or as the `offsets`
+        # of each position's entries; whichever the next level needs is made from the other.
+        self.n_slots = 1
+        self._parents: Array | None = None
+        self._offsets: Array | None = np.array([0, len(values)], self.index)
+
+    def parents(self) -> Array:
+        if self._parents is None:
+            self._parents = repeat(np.arange(self.n_slots, dtype=self.index), self.offsets())
+        return self._parents
+
+    def offsets(self) -> Array:
+        if self._offsets is None:
+            self.reserve((self.n_slots + 1) * self.index.itemsize)
+            self._offsets = offsets_of(self.parents(), self.n_slots, self.index)
+        return self._offsets
+
+    def reserve(self, n_bytes: int) -> None:
+        check_bytes(n_bytes, f"a tensor in format '{format_of(self.layout)}'")
+
+    def add_dense(self, depth: int) -> None:
+        size, parents = self.sizes[depth], self.columns[depth]
+        if self.n_slots > 1 and len(parents):
+            self.reserve(self.n_slots * size)  # which also keeps the product within 64 bits
+            parents = np.multiply(self.parents(), size, dtype=np.int64) + parents
+        self.n_slots, self._parents, self._offsets = self.n_slots * size, parents, None
+        self.levels.append((None, None))
+
+    def add_sparse(self, group: range) -> None:
+        top, n = group.start, len(self.values)
+        kind, columns = self.layout[top].type, self.columns[top : group.stop]
+        positions, starts = self.offsets(), None
+        if group.stop < len(self.layout):
+            starts = run_starts(self.columns[: group.stop], n).astype(self.index)
+            positions = np.searchsorted(starts, positions).astype(self.index)
+            columns = [column.take(starts[:-1]) for column in columns]
+        n_slots = len(columns[0])
+        if kind is LevelType.SINGLETON:
+            if (wrong := np.diff(positions) != 1).any():
+                fiber = int(wrong.argmax())
+                self.refuse_singleton(top, fiber, positions[fiber + 1] - positions[fiber])
+        elif (below := top + key_length(self.layout[top : group.stop])) < group.stop:
+            runs = run_starts(self.columns[:below], n)
+            if len(runs) - 1 != n_slots:
+                counts = np.diff(runs if starts is None else np.searchsorted(starts, runs))
+                self.refuse_singleton(below, int(counts.argmax()), counts.max())
+        if kind is LevelType.LOOSE_COMPRESSED:
+            self.reserve(2 * positions.nbytes)
+            positions = loose_positions(positions)
+        for depth, column in zip(group, columns, strict=True):
+            own = None if self.layout[depth].type is LevelType.SINGLETON else positions
+            self.levels.append((own, column.astype(self.index, copy=False)))
+        self.n_slots, self._parents, self._offsets = n_slots, None, starts
+
+    def refuse_singleton(self, depth: int, fiber: int, count: int) -> NoReturn:
+        raise FormatError(
+            f"level {depth} of format '{format_of(self.layout)}' is a singleton, but its fiber "
+            f"{fiber} would have {count} coordinates; make it compressed"
+            + (", or the sparse levels above it nonunique" if count else "")
+        )
+
+    def add_structured(self, depth: int, n: int, m: int) -> None:
+        counts, column = np.diff(self.offsets()), self.columns[depth]
+        if (crowded := counts > n).any():
+            group = int(crowded.argmax())
+            where = tuple(int(above[self.offsets()[group]]) for above in self.columns[:depth])
+            raise FormatError(
+                f"structured[{n}, {m}] holds {n} entries a group, but the group at level "
+                f"coordinates {where} has {counts[group]}; prune() drops entries equal to the fill"
+            )
+        if len(column) < self.n_slots * n:
+            # A short group is filled up at its lowest free coordinates, which are all below n.
+            self.reserve(self.n_slots * n * (16 + self.values.itemsize))
+            parents, low = self.parents(), column < n
+            free = np.ones((self.n_slots, n), bool)
+            free[parents[low], column[low]] = False
+            groups, extra = np.nonzero(free & (free.cumsum(axis=1) <= (n - counts)[:, None]))
+            (_, column), self.values = sort_columns(
+                [np.concatenate([parents, groups]), np.concatenate([column, extra])],
+                [self.n_slots, m],
+                np.concatenate([self.values, np.full(len(extra), self.fill, self.values.dtype)]),
+                n_keys=2,
+            )
+        self.n_slots *= n
+        self.levels.append((None, column.astype(self.index, copy=False)))
+
+    def placed_values(self) -> Array:
+        if self.n_slots == len(self.values):
+            return self.values
+        self.reserve(self.n_slots * self.values.itemsize)
+        placed = filled((self.n_slots,), self.fill, self.values.dtype)
+        if len(self.values):
+            placed[self.parents()] = self.values
+        return placed
+
+
+def filled(shape: tuple[int, ...], fill: np.generic, dtype: np.dtype[np.generic]) -> Array:
+    if any(np.array(fill, dtype).tobytes()):
+        return np.full(shape, fill, dtype)
+    return np.zeros(shape, dtype)  # untouched pages cost nothing

@@ -1,0 +1,117 @@
+"""Brings users' shapes, numbers and arrays into the form that the runtime reads."""
+
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from coiterate.planner.errors import FormatError, ShapeError
+from coiterate.planner.format_parser import MAX_RANK
+from coiterate.settings import SETTINGS, check_bytes
+from coiterate.storage import Array
+
+MAX_SIZE = 2**63 - 1
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+
+def index_dtype(*counts: int) -> np.dtype[Any]:
+    """The narrowest index type that holds all these sizes and counts."""
+    return INT32 if max(counts, default=0) <= SETTINGS.get().narrow_limit else INT64
+
+
+def checked_shape(shape: Any) -> tuple[int, ...]:
+    try:
+        sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    except TypeError:
+        raise TypeError(f"a shape is a sequence of integers, not {shape!r}") from None
+    if len(sizes) > MAX_RANK:
+        raise FormatError(f"a tensor has at most {MAX_RANK} dimensions, not {len(sizes)}")
+    if not all(0 <= size <= MAX_SIZE for size in sizes):
+        raise ShapeError(f"the sizes in shape {sizes} must be from 0 to 2**63 - 1")
+    return sizes
+
+
+def number_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biufc":
+        raise TypeError(f"a tensor holds numbers or bools, not dtype {dtype}")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def plain_array(obj: Any, name: str) -> Array:
+    if type(obj) is np.ndarray:
+        return obj
+    masked = sys.modules.get("numpy.ma")
+    if masked is not None and isinstance(obj, masked.MaskedArray):
+        raise TypeError(f"{name}: a masked array would lose its mask; pass its .filled(value)")
+    try:
+        return np.asarray(obj)
+    except ValueError as error:
+        raise FormatError(f"{name}: not a rectangular array ({error})") from None
+
+
+def dense_values(obj: Any) -> Array:
+    """An aligned, native array of numbers, with any strides that are whole items."""
+    array = plain_array(obj, "values")
+    if array.dtype.kind == "O" and array.ndim == 0:
+        raise TypeError(f"cannot make a tensor of this {type(obj).__name__}")
+    dtype, size = number_dtype(array.dtype), array.itemsize
+    flags = array.flags
+    whole = flags.c_contiguous or not any(stride % size for stride in array.strides)
+    if whole and flags.aligned and array.dtype.isnative:
+        return array
+    return copy_of(array, dtype)
+
+
+def flat_values(obj: Any) -> Array:
+    array = dense_values(obj)
+    if array.ndim != 1:
+        raise FormatError(f"values must be one-dimensional, not of shape {array.shape}")
+    return array if array.flags.c_contiguous else copy_of(array, array.dtype)
+
+
+def index_buffer(obj: Any, name: str) -> Array:
+    array = plain_array(obj, name)
+    if array.ndim != 1:
+        raise FormatError(f"{name} must be one-dimensional, not of shape {array.shape}")
+    if array.dtype in (INT32, INT64) and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    if array.size and array.dtype.kind not in "iu":
+        raise FormatError(f"{name} must be integers of at most 64 bits, not {array.dtype}")
+    if array.size and array.dtype.kind == "u" and int(array.max()) > MAX_SIZE:
+        raise FormatError(f"{name}: {array.max()} at position {array.argmax()} is out of range")
+    dtype = INT32 if np.can_cast(array.dtype, INT32) else INT64
+    return copy_of(array, dtype) if array.size else np.empty(0, dtype)
+
+
+def copy_of(array: Array, dtype: DTypeLike) -> Array:
+    check_bytes(array.size * np.dtype(dtype).itemsize, "a copy of a buffer")
+    return array.astype(dtype, order="C")
+
+
+def fill_of(value: Any, dtype: np.dtype[Any]) -> np.generic:
+    """The fill as a scalar of `dtype`. Floats may round; nothing else may change."""
+    given = np.asarray(value)
+    if given.ndim or not (given.dtype.kind in "biufc" or isinstance(value, int)):
+        raise TypeError(f"fill_value must be one number, not {type(value).__name__}")
+    refusal = TypeError(f"dtype {dtype} cannot hold the fill value {value}; use a wider dtype")
+    if given.dtype.kind == "c" and dtype.kind != "c":
+        if given.imag != 0:
+            raise refusal
+        given = given.real
+    try:
+        with np.errstate(over="raise", invalid="raise", under="ignore"):
+            fill: np.generic = given.astype(dtype).flat[0]
+    except (FloatingPointError, OverflowError):
+        raise refusal from None
+    if dtype.kind in "biu" and fill.item() != given.item():
+        raise refusal
+    return fill
+
+
+def differs_from(values: Array, fill: np.generic) -> Array:
+    """Where values are not the fill. NaN matches a NaN fill, and -0.0 matches 0."""
+    differs: Array = values != fill if fill == fill else values == values
+    return differs

@@ -1,0 +1,168 @@
+"""The ways to make a Tensor."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from coiterate.buffers import (
+    checked_shape,
+    copy_of,
+    dense_values,
+    fill_of,
+    flat_values,
+    index_buffer,
+    number_dtype,
+)
+from coiterate.convert import convert, from_entries
+from coiterate.entries import Entries, entries_of_array
+from coiterate.neighbours import from_pydata, from_torch
+from coiterate.planner.errors import FormatError
+from coiterate.planner.formats import Format, layout_of
+from coiterate.planner.layouts import is_array
+from coiterate.scipy_interop import from_scipy
+from coiterate.storage import Array, Storage
+from coiterate.tensor import Tensor, cast_fill, cast_storage, tensor_of
+from coiterate.validation import validated
+
+
+def astensor(
+    obj: Any,
+    format: Format | str | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    fill_value: Any = None,
+) -> Tensor:
+    """`obj` as a Tensor, sharing its buffers if they already have the format and dtype.
+
+    `obj` is a Tensor, a SciPy, pydata/sparse or torch array, or anything array-like; it is
+    validated and never changed. On sparse input, `fill_value` relabels the absent entries. On
+    dense input it needs a format, and the elements that equal it are left out.
+    """
+    tensor = obj if isinstance(obj, Tensor) else _shared(obj)
+    if format is None and dtype is None and fill_value is None:
+        return tensor
+    dense = tensor._axes is None and is_array(tensor._storage.layout)
+    if dense and format is None and fill_value is not None and tensor is not obj:
+        raise TypeError(
+            "fill_value on dense input needs a format, such as 'csr', that can leave entries out"
+        )
+    layout = None if format is None else layout_of(format, tensor.ndim)
+    dtype = tensor.dtype if dtype is None else number_dtype(dtype)
+    fill = cast_fill(tensor._fill, dtype) if fill_value is None else fill_of(fill_value, dtype)
+    storage, axes = tensor._storage, tensor._axes
+    if dense:
+        array = storage.values if dtype == tensor.dtype else copy_of(storage.values, dtype)
+        layout = storage.layout if layout is None else layout
+        if is_array(layout):
+            order = [level.dimension for level in layout]
+            if layout != storage.layout and not array.transpose(order).flags.c_contiguous:
+                return tensor_of(convert(_array_storage(array), layout, fill), fill)
+            return tensor_of(Storage(layout, storage.shape, storage.levels, array, True), fill)
+        return tensor_of(from_entries(entries_of_array(array, fill), layout, fill), fill)
+    if dtype != tensor.dtype:
+        if axes is not None:  # a copy's dense levels would store the old fill in the padding
+            layout, tensor = layout or tensor._layout(), tensor.asformat("coo")
+        storage, axes = cast_storage(tensor, dtype), None
+    tensor = tensor_of(storage, fill, axes)
+    if layout is None or layout == tensor._layout():
+        return tensor
+    return tensor_of(tensor._converted(layout), fill)
+
+
+def from_coords(
+    coords: ArrayLike | Sequence[ArrayLike],
+    values: ArrayLike,
+    shape: Sequence[int],
+    format: Format | str = "coo",
+    *,
+    fill_value: Any = 0,
+) -> Tensor:
+    """A Tensor from coordinates of shape `(ndim, n)`, in any order, and `n` values.
+
+    Duplicates add up and zeros stay. The Tensor shares no memory with its arguments.
+    """
+    shape = checked_shape(shape)
+    layout, values = layout_of(format, len(shape)), flat_values(values)
+    fill = fill_of(fill_value, values.dtype)
+    rows = _coordinate_rows(coords, len(shape), len(values))
+    if not shape:
+        return tensor_of(from_entries(Entries((), [], values.copy(), None), (), fill), fill)
+    # Listed in the format's own order, so that validation notices input that needs no sorting.
+    order = list(dict.fromkeys(level.dimension for level in layout))
+    listed = tuple(
+        level._replace(dimension=order[level.dimension]) for level in layout_of("coo", len(shape))
+    )
+    levels = [(None if n else [0, len(values)], rows[order[n]]) for n in range(len(shape))]
+    return tensor_of(convert(validated(listed, shape, levels, values), layout, fill), fill)
+
+
+def from_levels(
+    format: Format | str,
+    shape: Sequence[int],
+    levels: Sequence[tuple[ArrayLike | None, ArrayLike | None]],
+    values: ArrayLike,
+    *,
+    fill_value: Any = 0,
+) -> Tensor:
+    """A Tensor over the given buffers, which are validated and not copied.
+
+    `levels` has one `(positions, coordinates)` pair a level, with `None` for an array that the
+    level lacks.
+    """
+    shape = checked_shape(shape)
+    storage = validated(layout_of(format, len(shape)), shape, levels, values)
+    return tensor_of(storage, fill_of(fill_value, storage.values.dtype))
+
+
+def _shared(obj: Any) -> Tensor:
+    library = _library_of(type(obj))  # type: ignore[arg-type]
+    if library == "scipy":
+        storage = from_scipy(obj)
+    elif library == "sparse":
+        storage = from_pydata(obj)
+        return tensor_of(storage, fill_of(obj.fill_value, storage.values.dtype))
+    elif library == "torch":
+        read = from_torch(obj)
+        storage = read if isinstance(read, Storage) else _array_storage(read)
+    else:
+        storage = _array_storage(dense_values(obj))
+    return tensor_of(storage, storage.values.dtype.type(0))
+
+
+@lru_cache(maxsize=256)
+def _library_of(kind: type) -> str | None:
+    """Goes by the names of base classes, so that no library has to be imported."""
+    for base in kind.__mro__:
+        module = f"{base.__module__}."
+        if module.startswith("scipy.sparse.") and hasattr(kind, "tocsr"):
+            return "scipy"
+        if (module.partition(".")[0], base.__name__) in (
+            ("sparse", "SparseArray"),
+            ("torch", "Tensor"),
+        ):
+            return module.partition(".")[0]
+    return None
+
+
+def _array_storage(array: Array) -> Storage:
+    return Storage(
+        layout_of("dense", array.ndim), array.shape, ((None, None),) * array.ndim, array, True
+    )
+
+
+def _coordinate_rows(coords: Any, ndim: int, n: int) -> list[Array]:
+    expected = f"coords must have shape (ndim, n), here ({ndim}, {n})"
+    if not isinstance(coords, list | tuple):
+        coords = np.asanyarray(coords)
+        if coords.shape != (ndim, n):
+            raise FormatError(f"{expected}, not {coords.shape}")
+    if len(coords) != ndim:
+        raise FormatError(f"{expected}, but has {len(coords)} rows")
+    rows = [index_buffer(row, f"coords[{dimension}]") for dimension, row in enumerate(coords)]
+    for dimension, row in enumerate(rows):
+        if len(row) != n:
+            raise FormatError(f"{expected}, but row {dimension} has {len(row)} coordinates")
+    return rows

@@ -1,0 +1,146 @@
+"""The one general conversion: to entries, sort, add duplicates, assemble."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from coiterate.assemble import assemble, filled, loose_positions, storage_of
+from coiterate.buffers import copy_of, index_dtype
+from coiterate.entries import Entries, entries_of, to_dimensions, to_levels
+from coiterate.planner.layouts import is_array, level_sizes
+from coiterate.planner.levels import Layout, LevelType
+from coiterate.settings import check_bytes
+from coiterate.sorting import sort_columns
+from coiterate.storage import Array, LevelBuffers, Storage
+from coiterate.walk import trimmed
+
+
+def convert(storage: Storage, layout: Layout, fill: np.generic) -> Storage:
+    """The same entries in `layout`: canonical, and sharing no memory with `storage`.
+
+    Stored zeros stay, duplicates add up in their dtype, and new dense slots hold `fill`.
+    """
+    if is_array(storage.layout) and is_array(layout):
+        values = storage.values.transpose([level.dimension for level in layout])
+        flat = copy_of(values, values.dtype).reshape(-1)
+        return storage_of(layout, storage.shape, list(storage.levels), flat)
+    return detached(repack(storage, layout, fill), storage)
+
+
+def repack(storage: Storage, layout: Layout, fill: np.generic) -> Storage:
+    """As `convert`, but the result may share buffers with `storage`."""
+    level_sizes(layout, storage.shape)  # refuses blocks that do not divide, before any work
+    if is_array(storage.layout) and is_array(layout):
+        return Storage(layout, storage.shape, storage.levels, storage.values, True)
+    if storage.canonical:
+        storage = trimmed(storage)
+        if (result := _relevelled(storage, layout)) is not None:
+            return result
+    return from_entries(entries_of(storage), layout, fill)
+
+
+def from_entries(entries: Entries, layout: Layout, fill: np.generic) -> Storage:
+    """The result may keep the entries' arrays."""
+    shape, values = entries.shape, entries.values
+    if is_array(layout) and entries.order is not None and shape:
+        return _scattered(entries, layout, fill)
+    width = len(layout) * index_dtype(len(values), *shape).itemsize + values.itemsize
+    check_bytes(len(values) * width, "a tensor's entries")
+    return assemble(layout, shape, *_sorted_levels(entries, layout), fill)
+
+
+def sorted_entries(entries: Entries, layout: Layout) -> Entries:
+    columns, values = _sorted_levels(entries, layout)
+    return Entries(entries.shape, to_dimensions(columns, layout, entries.shape), values, layout)
+
+
+def detached(storage: Storage, source: Storage) -> Storage:
+    """`storage`, with a copy of each buffer that it shares with `source`."""
+    theirs = [source.values, *(part for pair in source.levels for part in pair if part is not None)]
+
+    def own(buffer: Array) -> Array:
+        shared = any(buffer is other or np.may_share_memory(buffer, other) for other in theirs)
+        return copy_of(buffer, buffer.dtype) if shared else buffer
+
+    levels = tuple(
+        (None if positions is None else own(positions), None if column is None else own(column))
+        for positions, column in storage.levels
+    )
+    return Storage(storage.layout, storage.shape, levels, own(storage.values), storage.canonical)
+
+
+def _sorted_levels(entries: Entries, layout: Layout) -> tuple[list[Array], Array]:
+    sizes = level_sizes(layout, entries.shape)
+    columns, values = to_levels(entries.coords, layout), entries.values
+    n_keys = len(layout) if entries.order is None else _keys_to_sort(entries.order, layout)
+    if len(values) < 2 or (n_keys == 0 and entries.order is not None):
+        return columns, values
+    return sort_columns(columns, sizes, values, n_keys)
+
+
+@lru_cache(maxsize=512)
+def _keys_to_sort(order: Layout, layout: Layout) -> int:
+    """How many outer levels of `layout` a stable sort needs, for entries sorted by `order`."""
+    blocks = {level.dimension: level.mod for level in order + layout if level.mod}
+
+    def digits(levels: Layout) -> list[tuple[int, int | None, int | None]]:
+        """A whole dimension sorts as its `floordiv` part and then its `mod` part do."""
+        parts = []
+        for level in levels:
+            if level.blocked or (block := blocks.get(level.dimension)) is None:
+                parts.append((level.dimension, level.floordiv, level.mod))
+            else:
+                parts += [(level.dimension, block, None), (level.dimension, None, block)]
+        return parts
+
+    for n_keys in range(len(layout)):
+        keys = digits(layout[:n_keys])
+        if [digit for digit in digits(order) if digit not in keys] == digits(layout[n_keys:]):
+            return n_keys
+    return len(layout)
+
+
+def _scattered(entries: Entries, layout: Layout, fill: np.generic) -> Storage:
+    """Distinct entries need no sorting on their way into an array."""
+    shape, values = entries.shape, entries.values
+    check_bytes(math.prod(shape) * values.itemsize, f"a dense array of shape {shape}")
+    flat = filled((math.prod(shape),), fill, values.dtype)
+    storage = storage_of(layout, shape, [(None, None)] * len(layout), flat)
+    storage.values[tuple(entries.coords)] = values
+    return storage
+
+
+def _relevelled(storage: Storage, layout: Layout) -> Storage | None:
+    """The result where every entry keeps its position, so that only level types change."""
+    source = storage.layout
+    if len(source) != len(layout) or is_array(source):
+        return None
+    sizes = level_sizes(source, storage.shape)
+    longest = max((len(column) for _, column in storage.levels if column is not None), default=0)
+    index = index_dtype(longest, *storage.shape)
+    levels: list[LevelBuffers] = []
+    n_slots = 1
+    for old, new, (positions, column), size in zip(
+        source, layout, storage.levels, sizes, strict=True
+    ):
+        if old._replace(type=new.type, ordered=new.ordered) != new:
+            return None
+        if new.dense:
+            n_slots *= size
+            full = old.type is LevelType.COMPRESSED and old.unique
+            if column is not None and not (full and len(column) == n_slots):
+                return None
+            levels.append((None, None))
+            continue
+        if column is None:
+            return None
+        if (old.type, new.type) == (LevelType.COMPRESSED, LevelType.LOOSE_COMPRESSED):
+            assert positions is not None
+            positions = loose_positions(positions)
+        elif old.type != new.type or old.type is LevelType.LOOSE_COMPRESSED:
+            return None
+        n_slots = len(column)
+        positions = None if positions is None else positions.astype(index, copy=False)
+        levels.append((positions, column.astype(index, copy=False)))
+    return storage_of(layout, storage.shape, levels, storage.values)

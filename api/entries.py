@@ -1,0 +1,122 @@
+"""A tensor as a list of entries: the form through which conversions and views pass."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coiterate.buffers import differs_from, index_dtype
+from coiterate.planner.formats import layout_of
+from coiterate.planner.layouts import relabel
+from coiterate.planner.levels import Axis, Layout, Level
+from coiterate.settings import check_bytes
+from coiterate.storage import Array, Storage
+from coiterate.walk import walk, within
+
+
+class Entries(NamedTuple):
+    """Flat, contiguous arrays, which may be a storage's own."""
+
+    shape: tuple[int, ...]
+    coords: list[Array]  # one a dimension
+    values: Array
+    order: Layout | None  # levels by which the entries strictly increase, if any are known
+
+
+def entries_of(storage: Storage) -> Entries:
+    columns, values = walk(storage)
+    coords = to_dimensions(columns, storage.layout, storage.shape)
+    return Entries(storage.shape, coords, values, storage.layout if storage.canonical else None)
+
+
+def entries_in_view(storage: Storage, axes: Sequence[Axis]) -> Entries:
+    layout = storage.layout
+    shown = [_stored_range(axis) for axis in axes]
+    columns, values = walk(storage, [_level_range(level, shown) for level in layout])
+    coords = to_dimensions(columns, layout, storage.shape)
+    for dimension in {level.dimension for level in layout if level.blocked and len(values)}:
+        inside = within(coords[dimension], shown[dimension])
+        coords, values = [column[inside] for column in coords], values[inside]
+    kept = [n for n, axis in enumerate(axes) if not axis.dropped]
+    order = None
+    forwards = all(axis.step > 0 for axis in axes)
+    if storage.canonical and forwards and not any(level.blocked for level in layout):
+        order = relabel(tuple(level for level in layout if level.dimension in kept), kept)
+    coords = [_view_coordinates(coords[n], axes[n]) for n in kept]
+    return Entries(tuple(axes[n].size for n in kept), coords, values, order)
+
+
+def entries_of_array(array: Array, fill: np.generic) -> Entries:
+    """The elements that differ from the fill."""
+    check_bytes(array.size, "finding an array's entries")
+    differs = differs_from(array, fill)
+    n_entries = int(np.count_nonzero(differs))
+    check_bytes(n_entries * (8 * array.ndim + array.itemsize), "listing an array's entries")
+    flat = np.flatnonzero(differs)
+    values = array.ravel().take(flat) if array.flags.c_contiguous else array[differs]
+    coords = []
+    for size in array.shape[:0:-1]:
+        outer = flat // max(size, 1)
+        coords.append(flat - outer * size)
+        flat = outer
+    coords = [flat, *reversed(coords)][: array.ndim]
+    return Entries(array.shape, coords, values, layout_of("dense", array.ndim))
+
+
+def without_fill(entries: Entries, fill: np.generic) -> Entries:
+    """Needs entries that are free of duplicates."""
+    kept = np.flatnonzero(differs_from(entries.values, fill))
+    coords = [column.take(kept) for column in entries.coords]
+    return entries._replace(coords=coords, values=entries.values.take(kept))
+
+
+def to_dimensions(columns: Sequence[Array], layout: Layout, shape: Sequence[int]) -> list[Array]:
+    """Coordinates by dimension, from coordinates by level."""
+    coords: dict[int, Array] = {}
+    for level, column in zip(layout, columns, strict=True):
+        dimension = level.dimension
+        if level.floordiv:
+            column = np.multiply(column, level.floordiv, dtype=index_dtype(shape[dimension]))
+        coords[dimension] = coords[dimension] + column if dimension in coords else column
+    return [coords[dimension] for dimension in range(len(shape))]
+
+
+def to_levels(coords: Sequence[Array], layout: Layout) -> list[Array]:
+    """Coordinates by level, from coordinates by dimension."""
+    blocks = {
+        level.dimension: coords[level.dimension] // level.floordiv
+        for level in layout
+        if level.floordiv
+    }
+    columns = []
+    for level in layout:
+        column = coords[level.dimension]
+        if level.floordiv:
+            column = blocks[level.dimension]
+        elif level.mod:
+            column = column - blocks[level.dimension] * level.mod  # NumPy's % is far slower
+        columns.append(column)
+    return columns
+
+
+def _stored_range(axis: Axis) -> range:
+    shown = range(axis.start, axis.start + axis.step * axis.length, axis.step)
+    return shown if axis.step > 0 else shown[::-1]
+
+
+def _level_range(level: Level, shown: Sequence[range]) -> range:
+    """The level's coordinates under which a shown entry may lie."""
+    wanted = shown[level.dimension]
+    if level.floordiv and wanted:
+        return range(wanted[0] // level.floordiv, wanted[-1] // level.floordiv + 1)
+    return range(level.mod) if level.mod else wanted
+
+
+def _view_coordinates(column: Array, axis: Axis) -> Array:
+    if (axis.start, axis.step, axis.before) == (0, 1, 0):
+        return column
+    moved = np.subtract(column, axis.start, dtype=np.int64)
+    if axis.step != 1:
+        moved //= axis.step
+    moved += axis.before
+    return moved.astype(index_dtype(axis.size), copy=False)

@@ -1,0 +1,123 @@
+"""Crossing to and from scipy.sparse, without a copy where SciPy has the format."""
+
+from typing import Any
+
+import numpy as np
+
+from coiterate._runtime.validate import is_value_buffer, scan_level
+from coiterate.buffers import (
+    checked_shape,
+    copy_of,
+    dense_values,
+    flat_values,
+    index_buffer,
+    index_dtype,
+)
+from coiterate.convert import convert
+from coiterate.planner.errors import FormatError, ShapeError
+from coiterate.planner.format_parser import bsr_layout
+from coiterate.planner.formats import layout_of
+from coiterate.planner.layouts import is_array
+from coiterate.planner.levels import Layout
+from coiterate.storage import Array, Storage
+from coiterate.validation import validated
+from coiterate.walk import trimmed
+
+CSR, CSC = layout_of("csr", 2), layout_of("csc", 2)
+COO_TRANSPOSED = layout_of("(i, j) -> (j : compressed(nonunique), i : singleton)", 2)
+_NO_BUFFERS = (None, None)
+
+
+def from_scipy(obj: Any) -> Storage:
+    """Never reads SciPy's flags for order and duplicates, which go stale."""
+    kind, shape = obj.format, obj.shape
+    if kind in ("csr", "csc") and len(shape) == 2:
+        positions, column, values = obj.indptr, obj.indices, obj.data
+        layout, (n_fibers, size) = (CSR, shape) if kind == "csr" else (CSC, shape[::-1])
+        order = scan_level(positions, n_fibers, (column,), (size,), 1)
+        if order >= 0 and is_value_buffer(values, len(column)):
+            return Storage(layout, shape, (_NO_BUFFERS, (positions, column)), values, order == 1)
+        return _compressed(obj, layout)
+    if kind == "csr":
+        return _compressed(obj, layout_of("compressed", len(shape)))
+    if kind == "bsr":
+        block = np.shape(obj.data)[1:]
+        if len(block) != 2 or 0 in block:
+            raise FormatError(f"BSR data must be a list of blocks, not of shape {obj.data.shape}")
+        return _compressed(obj, bsr_layout(*block))
+    if kind == "coo":
+        return _coordinates(obj.coords, obj.data, shape)
+    if kind == "dok":  # whose shape may be too large for CSR
+        storage = from_scipy(obj.tocoo())
+        return convert(storage, storage.layout, storage.values.dtype.type(0))
+    return from_scipy(obj.tocsr())
+
+
+def _coordinates(coords: Any, values: Any, shape: tuple[int, ...]) -> Storage:
+    layout, columns, n = layout_of("coo", len(shape)), tuple(coords), len(values)
+    positions = np.array((0, n), index_dtype(n))
+    levels = tuple((None if depth else positions, column) for depth, column in enumerate(columns))
+    order = scan_level(positions, 1, columns, shape, len(shape))
+    if order >= 0 and is_value_buffer(values, n):
+        return Storage(layout, shape, levels, values, order == 1)
+    return validated(layout, checked_shape(shape), levels, values)
+
+
+def _compressed(obj: Any, layout: Layout) -> Storage:
+    positions, column = index_buffer(obj.indptr, "indptr"), index_buffer(obj.indices, "indices")
+    values = dense_values(obj.data)
+    if len(positions) and 0 <= positions[-1] < len(column):  # SciPy allows room to spare
+        column, values = column[: positions[-1]], values[: positions[-1]]
+    values = flat_values(values.reshape(-1) if obj.format == "bsr" else values)
+    ours, theirs = [positions, column, values], [obj.indptr, obj.indices, obj.data]
+    shared = list(map(np.may_share_memory, ours, theirs))
+    if not all(shared):
+        # SciPy sorts and prunes its three buffers together, so sharing only some would go wrong.
+        positions, column, values = (
+            copy_of(buffer, buffer.dtype) if is_shared else buffer
+            for buffer, is_shared in zip(ours, shared, strict=True)
+        )
+    levels = [_NO_BUFFERS if level.dense else (positions, column) for level in layout]
+    return validated(layout, checked_shape(obj.shape), levels, values)
+
+
+def scipy_layout(layout: Layout, ndim: int) -> Layout:
+    """`layout` if SciPy has it, and else the nearest that it has."""
+    if ndim == 0:
+        raise ShapeError("SciPy has no sparse array of rank 0; use toarray()")
+    if layout in (CSR, CSC, COO_TRANSPOSED) or _block_shape(layout):
+        return layout
+    if ndim == 2 and layout[0].dense:
+        return CSC if layout[0].dimension and not is_array(layout) else CSR
+    return layout_of("coo", ndim)
+
+
+def to_scipy(storage: Storage) -> Any:
+    """`storage` has a layout that `scipy_layout` gives."""
+    import scipy.sparse  # takes longer than all of this package's other imports
+
+    storage = trimmed(storage)
+    layout, shape, values = storage.layout, storage.shape, storage.values
+    if not layout[0].dense:
+        columns = {
+            level.dimension: pair[1] for level, pair in zip(layout, storage.levels, strict=True)
+        }
+        coords = tuple(columns[dimension] for dimension in range(len(shape)))
+        return scipy.sparse.coo_array((values, coords), shape=shape)
+    positions, column = storage.levels[1]
+    assert positions is not None and column is not None
+    if block := _block_shape(layout):
+        kind, values = scipy.sparse.bsr_array, values.reshape(-1, *block)
+    else:
+        kind = scipy.sparse.csr_array if layout == CSR else scipy.sparse.csc_array
+    ours: list[Array] = [values, column, positions]
+    result = kind(tuple(ours), shape=shape)
+    if all(map(np.may_share_memory, ours, [result.data, result.indices, result.indptr])):
+        return result
+    return result.copy()  # SciPy copied some, and would later sort only the others under us
+
+
+def _block_shape(layout: Layout) -> tuple[int, int] | None:
+    if len(layout) == 4 and (rows := layout[2].mod) and (columns := layout[3].mod):
+        return (rows, columns) if layout == bsr_layout(rows, columns) else None
+    return None

@@ -1,0 +1,251 @@
+"""The Tensor: validated buffers, a fill, and perhaps a view of them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from coiterate import scipy_interop
+from coiterate.assemble import filled
+from coiterate.axes import checked_axes, indexed, normalised, whole_axes
+from coiterate.buffers import checked_shape, copy_of, fill_of, number_dtype
+from coiterate.convert import convert, detached, from_entries, sorted_entries
+from coiterate.entries import Entries, entries_in_view, entries_of, without_fill
+from coiterate.planner.errors import FormatError, ShapeError
+from coiterate.planner.formats import Format, format_of, layout_of, spell
+from coiterate.planner.layouts import is_array, relabel, view_layout
+from coiterate.planner.levels import Axis, Layout
+from coiterate.settings import check_bytes
+from coiterate.storage import Array, LevelBuffers, Storage
+from coiterate.validation import validated
+from coiterate.walk import count_entries, trimmed
+
+PICKLE_VERSION = 1
+
+
+class Tensor:
+    """A tensor in any format. Make one with `astensor`, `from_coords` or `from_levels`."""
+
+    __module__ = "coiterate"
+    __slots__ = ("__weakref__", "_axes", "_bound", "_fill", "_storage")
+
+    _storage: Storage
+    _fill: np.generic
+    _axes: tuple[Axis, ...] | None  # one a stored dimension, or None if not sliced or padded
+    _bound: Any  # the engine's cache
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("make a Tensor with co.astensor, co.from_coords or co.from_levels")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if self._axes is None:
+            return self._storage.shape
+        return tuple(axis.size for axis in self._axes if not axis.dropped)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._storage.values.dtype
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored scalars, with zeros and any duplicates."""
+        if self._axes is None:
+            return count_entries(self._storage)
+        if is_array(self._storage.layout):
+            return math.prod(axis.length for axis in self._axes)
+        return len(self._entries().values)
+
+    @property
+    def format(self) -> Format:
+        """For a sliced or padded view, the format that `copy` gives."""
+        return format_of(self._layout())
+
+    @property
+    def fill_value(self) -> Any:
+        """What the absent entries hold."""
+        return self._fill
+
+    @property
+    def levels(self) -> tuple[LevelBuffers, ...]:
+        """A read-only `(positions, coordinates)` pair for each level."""
+        return tuple((_read_only(a), _read_only(b)) for a, b in self._buffers().levels)
+
+    @property
+    def values(self) -> Array:
+        """The stored values, which may be changed in place."""
+        return self._buffers().values.view()
+
+    @property
+    def T(self) -> "Tensor":
+        return self.transpose()
+
+    def transpose(self, axes: Sequence[int] | None = None) -> "Tensor":
+        """A view with the dimensions in the order `axes`, by default reversed."""
+        storage, ndim = self._storage, self.ndim
+        if axes is None:
+            axes = range(ndim)[::-1]
+        if len(order := normalize_axis_tuple(tuple(axes), ndim, "axes")) != ndim:
+            raise ShapeError(f"axes {tuple(axes)} must list each of {ndim} dimensions once")
+        stored = list(range(len(storage.shape)))
+        visible = [n for n in stored if self._axes is None or not self._axes[n].dropped]
+        for place, dimension in zip(visible, order, strict=True):
+            stored[place] = visible[dimension]
+        relabelled = Storage(
+            relabel(storage.layout, stored),
+            tuple(storage.shape[n] for n in stored),
+            storage.levels,
+            storage.values.transpose(stored) if is_array(storage.layout) else storage.values,
+            storage.canonical,
+        )
+        view = None if self._axes is None else tuple(self._axes[n] for n in stored)
+        return tensor_of(relabelled, self._fill, view)
+
+    def __getitem__(self, key: Any) -> Any:
+        """A view; or, as in NumPy, the scalar itself where every index is an integer."""
+        key, shape = key if isinstance(key, tuple) else (key,), self._storage.shape
+        axes = indexed(self._axes or whole_axes(shape), key)
+        view = tensor_of(self._storage, self._fill, normalised(axes, shape))
+        return view if view.ndim or any(item is Ellipsis for item in key) else view.toarray()[()]
+
+    def toarray(self) -> Array:
+        """A new dense array."""
+        storage, axes = self._storage, self._axes
+        if axes is None or not is_array(storage.layout):
+            return self._converted(layout_of("dense", self.ndim)).values
+        sizes = tuple(axis.size for axis in axes)
+        check_bytes(math.prod(sizes) * self.dtype.itemsize, f"a dense array of shape {self.shape}")
+        array = filled(sizes, self._fill, self.dtype)
+        shown = storage.values[tuple(slice(axis.start, None, axis.step) for axis in axes)]
+        inner = tuple(slice(axis.before, axis.before + axis.length) for axis in axes)
+        array[inner] = shown[tuple(slice(axis.length) for axis in axes)]
+        return array.reshape(self.shape)
+
+    def to_coords(self) -> tuple[Array, Array]:
+        """New arrays: int64 coordinates of shape `(ndim, n)`, and the `n` values.
+
+        Entries come in the order of the format's levels, with duplicates added.
+        """
+        entries = sorted_entries(self._entries(), self._layout())
+        n = len(entries.values)
+        check_bytes(n * (8 * self.ndim + self.dtype.itemsize), "a list of coordinates")
+        return np.array(entries.coords, np.int64).reshape(self.ndim, n), entries.values.copy()
+
+    def to_scipy(self) -> Any:
+        """A scipy.sparse array, which shares the buffers of CSR, CSC, BSR and COO."""
+        if self._fill != 0:
+            raise ValueError(
+                f"SciPy's absent entries are 0, but this tensor's fill is {self._fill}; "
+                "use toarray(), or relabel them with co.astensor(t, fill_value=0)"
+            )
+        if self.dtype == np.float16:
+            raise TypeError("scipy.sparse has no float16; use astype(np.float32) first")
+        layout = scipy_interop.scipy_layout(self._layout(), self.ndim)
+        shared = self._axes is None and layout == self._storage.layout
+        return scipy_interop.to_scipy(self._storage if shared else self._converted(layout))
+
+    def asformat(self, format: Format | str) -> "Tensor":
+        """A sorted copy in `format`, with duplicates added and stored zeros kept."""
+        return tensor_of(self._converted(layout_of(format, self.ndim)), self._fill)
+
+    def copy(self) -> "Tensor":
+        """A sorted copy with buffers of its own, and duplicates added."""
+        return tensor_of(self._converted(self._layout()), self._fill)
+
+    def astype(self, dtype: DTypeLike) -> "Tensor":
+        """A copy whose values and fill are cast as `numpy.ndarray.astype` casts them."""
+        dtype = number_dtype(dtype)
+        return tensor_of(cast_storage(self, dtype), cast_fill(self._fill, dtype))
+
+    def prune(self) -> "Tensor":
+        """A copy without the entries that equal the fill, as far as the format can drop them."""
+        layout = self._layout()
+        entries = without_fill(sorted_entries(self._entries(), layout), self._fill)
+        return tensor_of(from_entries(entries, layout, self._fill), self._fill)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a Tensor has no truth value; use any() or all()")
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a Tensor is not iterable; use to_coords(), space() or toarray()")
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise TypeError("a Tensor does not become dense unasked; use toarray()")
+
+    def __repr__(self) -> str:
+        fill = "" if self._fill == 0 else f", fill_value={self._fill}"
+        return f"<Tensor shape={self.shape}, dtype={self.dtype}, format='{self.format}'{fill}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        storage = trimmed(self._storage)
+        axes = None if self._axes is None else tuple(map(tuple, self._axes))
+        state = spell(storage.layout), storage.shape, storage.levels, storage.values
+        return restore, (PICKLE_VERSION, *state, self._fill, axes)
+
+    def _layout(self) -> Layout:
+        layout = self._storage.layout
+        return layout if self._axes is None else view_layout(layout, self._axes)
+
+    def _buffers(self) -> Storage:
+        if self._axes is not None:
+            raise ValueError("a sliced or padded view has no buffers of its own; copy() it")
+        return trimmed(self._storage)
+
+    def _entries(self) -> Entries:
+        if self._axes is None:
+            return entries_of(self._storage)
+        return entries_in_view(self._storage, self._axes)
+
+    def _converted(self, layout: Layout) -> Storage:
+        if self._axes is None:
+            return convert(self._storage, layout, self._fill)
+        return detached(from_entries(self._entries(), layout, self._fill), self._storage)
+
+
+def tensor_of(storage: Storage, fill: np.generic, axes: tuple[Axis, ...] | None = None) -> Tensor:
+    """Checks nothing: `fill` has the values' dtype, and `axes` are normalised."""
+    tensor = object.__new__(Tensor)
+    tensor._storage = storage
+    tensor._fill = fill
+    tensor._axes = axes
+    tensor._bound = None
+    return tensor
+
+
+def cast_storage(tensor: Tensor, dtype: np.dtype[Any]) -> Storage:
+    """A copy in `dtype`. Duplicates add up first, in their own dtype."""
+    storage = tensor._converted(tensor._layout())
+    if dtype == tensor.dtype:
+        return storage
+    return replace(storage, values=copy_of(storage.values, dtype))
+
+
+def cast_fill(fill: np.generic, dtype: np.dtype[Any]) -> np.generic:
+    if dtype.kind in "iu" and not np.isfinite(fill):
+        raise TypeError(f"dtype {dtype} cannot hold the fill value {fill}")
+    cast: np.generic = fill.astype(dtype)
+    return cast
+
+
+def restore(version: int, *state: Any) -> Tensor:
+    """Pickles name this function, so it keeps its place and reads every earlier version."""
+    if version != PICKLE_VERSION:
+        raise FormatError(f"this Tensor was pickled as version {version}; upgrade coiterate")
+    format, shape, levels, values, fill, axes = state
+    shape = checked_shape(shape)
+    storage = validated(layout_of(format, len(shape)), shape, levels, values)
+    view = None if axes is None else checked_axes(axes, shape)
+    return tensor_of(storage, fill_of(fill, storage.values.dtype), view)
+
+
+def _read_only(buffer: Array | None) -> Array | None:
+    # Through a memoryview, so that the flag cannot be set back.
+    return None if buffer is None else np.asarray(buffer.data.toreadonly())

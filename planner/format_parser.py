@@ -1,0 +1,171 @@
+"""Reads a format's levels from text: a list in dimension order, or MLIR's map."""
+
+import re
+from typing import NoReturn
+
+from coiterate.planner.errors import FormatError
+from coiterate.planner.levels import Layout, Level, LevelType
+
+MAX_RANK = 32
+MAX_TEXT_LENGTH = 8192
+MAX_BLOCK = 2**31 - 1
+
+_TOKEN = re.compile(r"\w+|->|\S")
+_PROPERTIES = ("nonunique", "nonordered", "soa")
+_NAMES = "dense, csr, csc, dcsr, dcsc, coo, csf, bsr(rows, columns)"
+
+
+def parse_layout(text: str) -> Layout:
+    if len(text) > MAX_TEXT_LENGTH:
+        raise FormatError(f"a format has at most {MAX_TEXT_LENGTH} characters, not {len(text)}")
+    return _Parser(text).layout()
+
+
+def bsr_layout(rows: int, columns: int) -> Layout:
+    return (
+        Level(0, LevelType.DENSE, floordiv=rows),
+        Level(1, LevelType.COMPRESSED, floordiv=columns),
+        Level(0, LevelType.DENSE, mod=rows),
+        Level(1, LevelType.DENSE, mod=columns),
+    )
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tokens = [*_TOKEN.findall(text), ""]
+        self.at = 0
+
+    def fail(self, cause: str) -> NoReturn:
+        shown = self.text if len(self.text) <= 200 else self.text[:200] + "..."
+        raise FormatError(f"format {shown!r}: {cause}")
+
+    def expected(self, what: str) -> NoReturn:
+        found = self.tokens[self.at]
+        self.fail(f"expected {what}, found {repr(found[:40]) if found else 'the end'}")
+
+    def accept(self, word: str) -> bool:
+        found: bool = self.tokens[self.at].lower() == word
+        self.at += found
+        return found
+
+    def require(self, word: str) -> None:
+        if not self.accept(word):
+            self.expected(repr(word) if word else "',' or the end")
+
+    def number(self) -> int:
+        token = self.tokens[self.at]
+        if not re.fullmatch(r"[0-9]{1,10}", token) or not 1 <= int(token) <= MAX_BLOCK:
+            self.expected(f"a whole number from 1 to {MAX_BLOCK}")
+        self.at += 1
+        return int(token)
+
+    def pair(self, opening: str, closing: str) -> tuple[int, int]:
+        self.require(opening)
+        first = self.number()
+        self.require(",")
+        second = self.number()
+        self.require(closing)
+        return first, second
+
+    def layout(self) -> Layout:
+        if self.accept("bsr"):
+            if self.tokens[self.at] != "(":
+                self.expected("a block shape, as in bsr(2,3)")
+            layout = bsr_layout(*self.pair("(", ")"))
+        elif self.accept("("):
+            layout = self.map()
+        else:
+            levels = [self.level(0)]
+            while self.accept(","):
+                levels.append(self.level(len(levels)))
+            self.check_rank(len(levels))
+            layout = tuple(levels)
+        self.require("")
+        self.check_sequence(layout)
+        return layout
+
+    def map(self) -> Layout:
+        names: list[str] = []
+        while not self.accept(")"):
+            if names:
+                self.require(",")
+            name = self.tokens[self.at]
+            if not name.isidentifier() or name in names:
+                self.expected("a new name for a dimension")
+            names.append(name)
+            self.check_rank(len(names))
+            self.at += 1
+        self.require("->")
+        self.require("(")
+        levels: list[Level] = []
+        while not self.accept(")"):
+            if levels:
+                self.require(",")
+            levels.append(self.mapped_level(names))
+        for dimension, name in enumerate(names):
+            self.check_dimension(name, [level for level in levels if level.dimension == dimension])
+        return tuple(levels)
+
+    def mapped_level(self, names: list[str]) -> Level:
+        if (name := self.tokens[self.at]) not in names:
+            self.expected(f"one of the dimensions ({', '.join(names)})")
+        self.at += 1
+        floordiv = self.number() if self.accept("floordiv") else None
+        mod = self.number() if floordiv is None and self.accept("mod") else None
+        self.require(":")
+        return self.level(names.index(name))._replace(floordiv=floordiv, mod=mod)
+
+    def level(self, dimension: int) -> Level:
+        kind = next((kind for kind in LevelType if self.accept(kind.value)), None)
+        if kind is None:
+            levels = f"a level ({', '.join(LevelType)})"
+            self.expected(levels if self.at else f"a name ({_NAMES}), a map or {levels}")
+        structure = self.pair("[", "]") if kind is LevelType.STRUCTURED else None
+        properties = set()
+        if self.accept("("):
+            properties.add(self.property())
+            while self.accept(","):
+                properties.add(self.property())
+            self.require(")")
+        unique, ordered = "nonunique" not in properties, "nonordered" not in properties
+        return Level(dimension, kind, unique, ordered, structure=structure)
+
+    def property(self) -> str:
+        for word in _PROPERTIES:
+            if self.accept(word):
+                return word
+        self.expected(f"a property ({', '.join(_PROPERTIES)})")
+
+    def check_rank(self, rank: int) -> None:
+        if rank > MAX_RANK:
+            self.fail(f"a tensor has at most {MAX_RANK} dimensions")
+
+    def check_dimension(self, name: str, levels: list[Level]) -> None:
+        parts = {(level.floordiv, level.mod) for level in levels}
+        block = max((level.mod or 0 for level in levels), default=0)
+        whole = len(levels) == 1 and parts == {(None, None)}
+        if not whole and not (len(levels) == 2 and parts == {(block, None), (None, block)}):
+            self.fail(
+                f"dimension {name} needs one level, "
+                f"or the two levels '{name} floordiv b' and '{name} mod b' with the same b"
+            )
+
+    def check_sequence(self, layout: Layout) -> None:
+        for depth, level in enumerate(layout):
+            if level.dense and not (level.unique and level.ordered):
+                self.fail(f"a {level.type} level cannot be nonunique or nonordered")
+            if level.type is LevelType.BATCH and depth and layout[depth - 1].type != level.type:
+                self.fail("batch levels must come first")
+            if level.type is LevelType.SINGLETON and depth == 0:
+                self.fail("a singleton level cannot come first")
+            if level.structure is not None:
+                n, m = level.structure
+                if n > m:
+                    self.fail(f"structured[{n}, {m}] keeps more entries than a group has")
+                if level.mod != m or depth != len(layout) - 1:
+                    self.fail(
+                        f"structured[{n}, {m}] must be the last level, over a group of {m}: "
+                        f"(i, j) -> (i : dense, j floordiv {m} : dense, "
+                        f"j mod {m} : structured[{n}, {m}])"
+                    )

@@ -1,0 +1,154 @@
+"""Formats: the names and spellings of layouts."""
+
+from functools import lru_cache
+from typing import Any, NoReturn
+
+from coiterate.planner.errors import FormatError
+from coiterate.planner.format_parser import MAX_RANK, bsr_layout, parse_layout
+from coiterate.planner.levels import Layout, Level, LevelType
+
+_ANY_RANK = ("dense", "csf", "coo")
+_MATRICES: dict[str, Layout] = {
+    "csr": (Level(0, LevelType.DENSE), Level(1, LevelType.COMPRESSED)),
+    "csc": (Level(1, LevelType.DENSE), Level(0, LevelType.COMPRESSED)),
+    "dcsr": (Level(0, LevelType.COMPRESSED), Level(1, LevelType.COMPRESSED)),
+    "dcsc": (Level(1, LevelType.COMPRESSED), Level(0, LevelType.COMPRESSED)),
+}
+
+
+class Format:
+    """How a tensor is stored: a name such as "csr", a list of levels, or MLIR's map.
+
+    Formats are equal when their levels are. "dense", "coo" and "csf" fit any rank, and equal
+    their own levels at each one.
+    """
+
+    __module__ = "coiterate"
+    __slots__ = ("_levels",)
+    _levels: Layout | str  # a name where any rank fits
+
+    def __new__(cls, text: "str | Format") -> "Format":
+        return _wrap(_levels_of(text))
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("a Format cannot be changed")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError("a Format cannot be changed")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Format):
+            return NotImplemented
+        mine, theirs = self._levels, other._levels
+        if isinstance(mine, str) and not isinstance(theirs, str):
+            return mine in _any_rank_names(theirs)
+        if isinstance(theirs, str) and not isinstance(mine, str):
+            return theirs in _any_rank_names(mine)
+        return mine == theirs
+
+    def __hash__(self) -> int:
+        # The names for any rank meet at ranks 0 and 1, so they and their layouts share a hash.
+        levels = self._levels
+        return 0 if isinstance(levels, str) or _any_rank_names(levels) else hash(levels)
+
+    def __str__(self) -> str:
+        levels = self._levels
+        return levels if isinstance(levels, str) else _short_name(levels) or spell(levels)
+
+    def __repr__(self) -> str:
+        return f"Format({str(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        levels = self._levels
+        return Format, (levels if isinstance(levels, str) else spell(levels),)
+
+
+def layout_of(format: Format | str, ndim: int) -> Layout:
+    levels = _levels_of(format)
+    if isinstance(levels, str):
+        return _named_layout(levels, ndim)
+    if (rank := rank_of(levels)) != ndim:
+        raise FormatError(f"format {str(format)!r} is for rank {rank}, not rank {ndim}")
+    return levels
+
+
+def format_of(layout: Layout) -> Format:
+    return _wrap(layout)
+
+
+def rank_of(layout: Layout) -> int:
+    return sum(level.mod is None for level in layout)
+
+
+def spell(layout: Layout) -> str:
+    """Text that parses to exactly this layout, rank included."""
+    in_order = all(level.dimension == n and not level.blocked for n, level in enumerate(layout))
+    listed = ",".join(map(_spell_type, layout))
+    if in_order and listed not in ("", "dense"):
+        return listed
+    rank = rank_of(layout)
+    names = "ijklmnop"[:rank] if rank <= 8 else [f"d{n}" for n in range(rank)]
+    levels = (
+        names[level.dimension]
+        + (f" floordiv {level.floordiv}" if level.floordiv else "")
+        + (f" mod {level.mod}" if level.mod else "")
+        + f" : {_spell_type(level)}"
+        for level in layout
+    )
+    return f"({', '.join(names)}) -> ({', '.join(levels)})"
+
+
+def _spell_type(level: Level) -> str:
+    text = f"{level.type}{list(level.structure) if level.structure else ''}"
+    properties = ["nonunique"] * (not level.unique) + ["nonordered"] * (not level.ordered)
+    return f"{text}({', '.join(properties)})" if properties else text
+
+
+def _wrap(levels: Layout | str) -> Format:
+    format = object.__new__(Format)
+    object.__setattr__(format, "_levels", levels)
+    return format
+
+
+def _levels_of(format: Format | str) -> Layout | str:
+    if isinstance(format, str):
+        return _read(format)
+    if isinstance(format, Format):
+        return format._levels
+    raise TypeError(f"a format is text such as 'csr', or a Format, not {type(format).__name__}")
+
+
+@lru_cache(maxsize=512)
+def _read(text: str) -> Layout | str:
+    name = text.strip().lower()
+    return name if name in _ANY_RANK else _MATRICES.get(name) or parse_layout(text)
+
+
+@lru_cache(maxsize=128)
+def _named_layout(name: str, ndim: int) -> Layout:
+    if ndim > MAX_RANK:
+        raise FormatError(f"a tensor has at most {MAX_RANK} dimensions, not {ndim}")
+    if name == "coo":
+        return tuple(
+            Level(n, LevelType.SINGLETON if n else LevelType.COMPRESSED, unique=n == ndim - 1)
+            for n in range(ndim)
+        )
+    kind = LevelType.DENSE if name == "dense" else LevelType.COMPRESSED
+    return tuple(Level(n, kind) for n in range(ndim))
+
+
+def _any_rank_names(layout: Layout) -> list[str]:
+    return [name for name in _ANY_RANK if _named_layout(name, rank_of(layout)) == layout]
+
+
+def _short_name(layout: Layout) -> str | None:
+    for name, matrix in _MATRICES.items():
+        if layout == matrix:
+            return name
+    if len(layout) == 4:
+        rows, columns = layout[2].mod, layout[3].mod
+        if rows and columns and layout == bsr_layout(rows, columns):
+            return f"bsr({rows},{columns})"
+    names = _any_rank_names(layout)
+    # A compressed vector is both "csf" and "coo", so it goes by its level.
+    return names[0] if names and (len(layout) != 1 or layout[0].dense) else None

@@ -1,0 +1,75 @@
+"""What follows from a layout alone: its sizes, its groups of levels, and its views' layouts."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from coiterate.planner.errors import FormatError
+from coiterate.planner.formats import format_of
+from coiterate.planner.levels import Axis, Layout, Level, LevelType
+
+
+def is_array(layout: Layout) -> bool:
+    """Whether the values are an array of the tensor's shape."""
+    return all(level.dense and not level.blocked for level in layout)
+
+
+def level_sizes(layout: Layout, shape: Sequence[int]) -> list[int]:
+    for level in layout:
+        if level.mod and shape[level.dimension] % level.mod:
+            raise FormatError(
+                f"format '{format_of(layout)}' has blocks of {level.mod} along dimension "
+                f"{level.dimension}, which do not divide its size, {shape[level.dimension]}"
+            )
+    return [level.mod or shape[level.dimension] // (level.floordiv or 1) for level in layout]
+
+
+@lru_cache(maxsize=512)
+def level_groups(layout: Layout) -> tuple[range, ...]:
+    """The levels that share their positions: a sparse level goes with the singletons after it."""
+    starts = [
+        depth
+        for depth, level in enumerate(layout)
+        if level.type is not LevelType.SINGLETON or layout[depth - 1].dense
+    ]
+    return tuple(map(range, starts, [*starts[1:], len(layout)]))
+
+
+def key_length(group: Layout) -> int:
+    """How many of a group's levels must tell its positions apart: up to the first unique one."""
+    return next((n + 1 for n, level in enumerate(group) if level.unique), len(group))
+
+
+def relabel(layout: Layout, dimensions: Sequence[int]) -> Layout:
+    """The layout in which the old dimension `dimensions[n]` is called `n`."""
+    return tuple(level._replace(dimension=dimensions.index(level.dimension)) for level in layout)
+
+
+def view_layout(layout: Layout, axes: Sequence[Axis]) -> Layout:
+    """The layout nearest to the stored one that holds any view with these axes."""
+    if any(
+        level.structure or (level.mod and axes[level.dimension].size % level.mod)
+        for level in layout
+    ) or any(level.blocked and axes[level.dimension].dropped for level in layout):
+        layout = _unblocked(layout)
+    levels: list[Level] = []
+    for group in level_groups(layout):
+        members = layout[group.start : group.stop]
+        kept = [level for level in members if not axes[level.dimension].dropped]
+        if members[0].type is LevelType.SINGLETON:  # a view may leave a parent with no child
+            levels += [level._replace(type=LevelType.COMPRESSED, unique=True) for level in kept]
+        elif len(kept) == len(members):
+            levels += kept
+        else:
+            levels += [
+                level._replace(type=level.type if n else members[0].type, unique=n == len(kept) - 1)
+                for n, level in enumerate(kept)
+            ]
+    return relabel(tuple(levels), [n for n, axis in enumerate(axes) if not axis.dropped])
+
+
+def _unblocked(layout: Layout) -> Layout:
+    dimensions = list(dict.fromkeys(level.dimension for level in layout))
+    sparse = {level.dimension for level in layout if not level.dense}
+    return tuple(
+        Level(n, LevelType.COMPRESSED if n in sparse else LevelType.DENSE) for n in dimensions
+    )
