@@ -1,0 +1,375 @@
+"""Random right-hand sides, with the operands that they read."""
+
+import ast
+import math
+
+import numpy as np
+import oracle
+import scipy.special
+import terms
+from random_operands import Operands
+
+MAX_GRID = 12_000  # the oracle's work for an operation is the product of the extents
+SYMBOLS = {
+    symbol: oracle.OPERATORS[type(getattr(node, "op", None) or node.ops[0])]
+    for symbol in [
+        "+",
+        "-",
+        "*",
+        "/",
+        "//",
+        "%",
+        "**",
+        "&",
+        "|",
+        "^",
+        "<<",
+        ">>",
+        "==",
+        "!=",
+        "<",
+        "<=",
+        ">",
+        ">=",
+    ]
+    for node in [ast.parse(f"a {symbol} b", mode="eval").body]
+}
+COMPARISONS = ["==", "!=", "<", "<=", ">", ">="]
+UFUNCS = sorted(
+    name
+    for name, ufunc in vars(np).items()
+    if isinstance(ufunc, np.ufunc) and ufunc.nout == 1 and not ufunc.signature and name != "isnat"
+)
+FAVOURITES = ["maximum", "minimum", "abs", "exp", "sqrt", "real", "imag", "conj", "logical_and"]
+BOUND = {"scipy.special.expit": scipy.special.expit, "np.maximum": np.maximum, "np.cos": np.cos}
+FOLDS = [
+    "bitwise_or",
+    "bitwise_and",
+    "bitwise_xor",
+    "logical_xor",
+    "fmax",
+    "fmin",
+    "gcd",
+    "hypot",
+    "logaddexp",
+    "add",
+    "maximum",
+]
+CASTS = [
+    "bool",
+    "int8",
+    "uint8",
+    "int32",
+    "int64",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+]
+# The shapes of real work, which reach the tuned paths more often than chance would: the left
+# indices, then each factor's subscripts. Two letters together make a window.
+CONTRACTIONS = [
+    "i: i j, j",
+    "j: i j, i",
+    "ik: i j, j k",
+    "ik: i j, j k",
+    "ik: j i, j k",
+    "ik: i j, k j",
+    "ij: i j, i k, j k",
+    "ij: i j, i k, k j",
+    ": i j, j k, i k",
+    "i: i j, j k, k l, l",
+    "il: i j k, j l, k l",
+    "ij: i j k, k",
+    "ijl: i j k, k l",
+    "ij: i j, i j",
+    "ij: i, i j, j",
+]
+WINDOWS = ["i: ij, j", "ij: ik jl, k l", "ij: i j, ik jl, k l", "il: ij k, j k l", "i: ij ik, j k"]
+# What NumPy raises for dtypes that a function lacks, literals out of range, and `min` of nothing.
+REFUSALS = (terms.OpenResult, TypeError, OverflowError, ValueError)
+
+
+def draw_extents(rng, indices):
+    sizes = rng.choice(
+        [[1, 2, 3, 4]] * 3
+        + [[2, 3, 4, 5, 6, 8]] * 4
+        + [[1, 3, 8, 12, 17, 24], [2, 4, 9, 40, 64, 100]]
+    )
+    if rng.random() < 0.25:  # equal extents let one operand appear under several subscripts
+        sizes = [rng.choice(sizes)]
+    extents = {index: rng.choice(sizes) for index in indices}
+    while math.prod(extents.values()) > MAX_GRID:
+        index = rng.choice(indices)
+        extents[index] = (extents[index] + 1) // 2
+    if rng.random() < 0.04:
+        extents[rng.choice(indices)] = 0
+    return extents
+
+
+def spell_subscript(scales, constant):
+    parts = [{1: "+", -1: "-"}.get(scale, f"{scale:+}*") + k for k, scale in scales.items()]
+    return ("".join(parts) + (f"{constant:+}" if constant or not parts else "")).removeprefix("+")
+
+
+class Expressions:
+    """Grows the terms of one case."""
+
+    def __init__(self, rng, tier):
+        self.rng, self.tier = rng, tier
+        self.source = Operands(rng, tier)
+        self.chance = self.source.chance
+        indices = "ijklm"[: rng.choice([1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5])]
+        rank = min(rng.choice([0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4]), len(indices))
+        self.left, self.factors = rng.sample(indices, rank), []
+        if self.chance(0.3 if tier != "c" else 0.15):
+            left, right = rng.choice(CONTRACTIONS + WINDOWS * 2 * (tier != "a")).split(":")
+            self.left, self.factors = list(left), [factor.split() for factor in right.split(",")]
+            indices = [index for index in "ijklm" if index in right]
+        self.extents = draw_extents(rng, indices)
+        # An index whose extent is given need not cover the dimensions that it runs over.
+        self.partial = [k for k in self.extents if tier != "a" and self.chance(0.04)]
+        self.affine = (
+            0 if tier == "a" else rng.choice([0, 0.2, 0.5] if tier == "b" else [0, 0, 0.3])
+        )
+        self.operands, self.functions, self.accesses = {}, {}, []
+        self.grid = oracle.Evaluator({}, self.extents, [], set(), {})
+
+    def right_side(self):
+        if self.factors:
+            return self.attempt(self.contraction, None) or terms.refuse(True)
+        if self.tier != "c" or self.chance(0.1):
+            return self.sum_of_products()
+        return self.any_term(self.left, self.rng.choice([1, 2, 2, 3, 3, 4]))
+
+    def attempt(self, step, fallback):
+        for _ in range(6):
+            try:
+                return step()
+            except REFUSALS:
+                continue
+        return fallback
+
+    def subscript(self, index, scope):
+        """An affine form, and a dimension that holds it."""
+        rng = self.rng
+        if not self.chance(self.affine):
+            spare = rng.randint(0, 2) if index in self.partial else 0
+            return ({index: 1}, 0), self.extents[index] + spare
+        others = [k for k in scope if k != index]
+        rng.shuffle(others)
+        return self.window([index, *others][: rng.choice([0, 1, 1, 1, 2, 2, 2, 2, 3])])
+
+    def window(self, chosen):
+        rng = self.rng
+        scales = {k: rng.choice([1, 1, 1, 1, 2, 2, 3, -1, -2]) for k in chosen}
+        low, high = oracle.span((scales, 0), self.extents)
+        constant = rng.choice([0, 0, 1, 2]) - low
+        if oracle.alone((scales, constant)):
+            return (scales, 0), self.extents[chosen[0]]
+        return (scales, constant), high + constant + 1 + rng.choice([0, 0, 1, 2])
+
+    def reused(self, scope):
+        """An operand that is already in use, under the same subscripts or others that fit."""
+        operand, forms = self.rng.choice(self.accesses)
+        if self.chance(0.3) and all(set(scales) <= set(scope) for scales, _ in forms):
+            return operand, forms
+        chosen = []
+        for size in operand.dense.shape:
+            fitting = [k for k in scope if self.extents[k] == size and k not in chosen]
+            if not fitting:
+                return None
+            chosen.append(self.rng.choice(fitting))
+        return operand, [({index: 1}, 0) for index in chosen]
+
+    def fresh(self, scope):
+        rng = self.rng
+        rank = min(rng.choice([1, 1, 2, 2, 2, 2, 2, 3, 3, 4]), len(scope))
+        while True:
+            indices = rng.sample(scope, rank) or [next(iter(self.extents))]
+            if self.chance(0.5):
+                indices.sort()
+            if rank < 4 and self.chance(self.affine / 4):
+                indices.insert(rng.randint(0, rank), rng.choice(indices))
+            forms, shape = zip(*(self.subscript(k, scope) for k in indices), strict=True)
+            if math.prod(shape) <= 2 * MAX_GRID:
+                return self.new_operand(forms, shape)
+
+    def new_operand(self, forms, shape):
+        name = f"A{len(self.operands)}"
+        self.operands[name] = self.source.tensor(name, shape)
+        return self.operands[name], forms
+
+    def access(self, scope):
+        found = self.reused(scope) if self.accesses and self.chance(0.25) else None
+        return self.read(*(found or self.fresh(scope)))
+
+    def read(self, operand, forms):
+        self.accesses.append((operand, forms))
+        at = tuple(sum((c * self.grid.grid[k] for k, c in f.items()), n) for f, n in forms)
+        absent = None if operand.stored is None else ~operand.stored[at]
+        text = f"{operand.name}[{','.join(spell_subscript(*form) for form in forms)}]"
+        indices = [index for scales, _ in forms for index in scales]
+        value = oracle.Value(np.asarray(operand.dense[at]), absent)
+        return terms.leaf(text, value, indices, operand.fill)
+
+    def constant(self):
+        if self.tier == "c" and self.chance(0.35):
+            name = f"a{len(self.operands)}"
+            self.operands[name] = self.source.scalar(name)
+            term = terms.leaf(name, oracle.Value(self.operands[name].dense))
+            if term.value.literal and term.kind != "b" and self.chance(0.2):
+                return terms.weak(self.operator("*", term, terms.leaf("2", oracle.Value(2))))
+            return term
+        numbers = [2, 2, 3, -1, 0.5]
+        if self.tier == "c":
+            numbers += [0, 0, 1, 1, 1.0, -1.5] + [math.inf, math.nan] * self.source.non_finite
+        number = self.rng.choice(numbers)
+        return terms.leaf(f"({number})" if number < 0 else str(number), oracle.Value(number))
+
+    def operator(self, symbol, a, b):
+        return terms.elementwise(f"({a.text} {symbol} {b.text})", SYMBOLS[symbol], a, b)
+
+    def combine(self, symbols, a, b):
+        return self.attempt(lambda: self.operator(self.rng.choice(symbols), a, b), a)
+
+    def inner_scope(self, scope):
+        """Indices to reduce over; in the whole language, one may hide an outer reduction's."""
+        hides = self.tier == "c" and self.chance(0.1)
+        spare = [k for k in self.extents if k not in (self.left if hides else scope)]
+        indices = self.rng.sample(spare, min(len(spare), self.rng.choice([1, 1, 1, 2, 2, 3])))
+        return indices, list(dict.fromkeys(scope + indices))
+
+    def reduce(self, name, indices, body):
+        if not (indices := [index for index in indices if index in body.indices]):
+            return body
+        head = f"{name}(" if name in oracle.REDUCTIONS else f"reduce({name}, "
+        text = f"{head}{', '.join(indices)}, {body.text})"
+        function = oracle.REDUCTIONS.get(name) or self.function(name)
+        return terms.reduction(text, function, indices, body, self.grid)
+
+    def product(self, scope):
+        term = None
+        for _ in range(self.rng.choice([1, 2, 2, 2, 3, 3, 4])):
+            factor = self.access(scope)
+            if self.chance(0.15):
+                factor = self.combine("++-", factor, self.access(scope))
+            term = self.combine("*", term, factor) if term else factor
+        if self.chance(0.12):
+            pair = self.rng.sample([term, self.constant()], 2)
+            term = self.attempt(lambda: self.operator("*", *pair), term)
+        return term
+
+    def contraction(self):
+        semirings = [("sum", "*")] * 3 + [("min", "+"), ("max", "*"), ("max", "+"), ("any", "&")]
+        fold, symbol = self.rng.choice(semirings) if self.tier == "c" else semirings[0]
+        term = None
+        for factor in self.factors:
+            uses = [
+                self.window(k) if len(k) > 1 else (({k: 1}, 0), self.extents[k]) for k in factor
+            ]
+            access = self.read(*self.new_operand(*zip(*uses, strict=True)))
+            term = self.operator(symbol, term, access) if term else access
+        term = self.reduce(fold, [index for index in self.extents if index not in self.left], term)
+        if self.left and self.chance(0.25):
+            term = self.combine("+-*", term, self.access(self.left))
+        return term
+
+    def sum_of_products(self):
+        total = None
+        for _ in range(self.rng.choice([1, 1, 1, 2, 2, 3])):
+            summed = not self.left or self.chance(0.65)
+            indices, scope = self.inner_scope(self.left) if summed else ([], self.left)
+            term = self.reduce("sum", indices, self.product(scope))
+            total = self.combine("++-", total, term) if total else term
+        return total
+
+    def any_term(self, scope, depth):
+        if not scope or (depth and self.chance(0.25)):
+            return self.any_reduction(scope, depth)
+        if not depth or self.chance(0.08):
+            if self.chance(0.06):
+                index = self.rng.choice(scope)
+                return terms.leaf(index, oracle.Value(self.grid.grid[index]), [index])
+            access = self.access(scope)
+            return terms.stored(access) if self.chance(0.06) else access
+        first = self.any_term(scope, depth - 1)
+        step = self.rng.choice([self.binary] * 6 + [self.call] * 3 + [self.unary, self.select])
+        others = []
+
+        def other(n):
+            """The nth further argument, which is kept from one attempt to the next."""
+            while len(others) <= n:
+                others.append(
+                    self.constant()
+                    if self.chance(0.3)
+                    else self.any_term(scope, self.rng.randrange(depth))
+                )
+            return others[n]
+
+        return self.attempt(lambda: step(first, other, scope), first)
+
+    def any_reduction(self, scope, depth):
+        indices, inner = self.inner_scope(scope)
+        depth = max(depth - 1, 0)
+        body = self.product(inner) if self.chance(0.2) else self.any_term(inner, depth)
+
+        def step():
+            name = self.rng.choice(
+                ["sum"] * 5 + ["min", "max"] * 2 + ["prod", "any", "all", "", ""]
+            )
+            if not name and self.chance(0.15):
+                return self.reduce(self.bind("np.maximum"), indices, body)
+            return self.reduce(name or self.rng.choice(FOLDS), indices, body)
+
+        # With no fallback, the case is drawn again: the body alone would leave indices unbound.
+        return self.attempt(step, None) or terms.refuse(True)
+
+    def bind(self, code):
+        name = f"f{list(BOUND).index(code)}"
+        self.functions[name] = code
+        return name
+
+    def function(self, name):
+        return BOUND[self.functions[name]] if name in self.functions else getattr(np, name)
+
+    def binary(self, first, other, scope):
+        symbols = self.rng.choice([list("++-***/"), list("++-***/"), COMPARISONS, list(SYMBOLS)])
+        if first.kind == "b" and self.chance(0.6):
+            symbols = list("&|^*")
+        return self.operator(self.rng.choice(symbols), *self.rng.sample([first, other(0)], 2))
+
+    def call(self, first, other, scope):
+        name = self.rng.choice(self.rng.choice([UFUNCS, UFUNCS, FAVOURITES]))
+        if self.chance(0.06):
+            name = self.bind(self.rng.choice(list(BOUND)))
+        function, arguments = self.function(name), [first]
+        if getattr(function, "nin", 1) == 2:
+            arguments = self.rng.sample([first, other(0)], 2)
+        text = f"{name}({', '.join(term.text for term in arguments)})"
+        return terms.elementwise(text, function, *arguments)
+
+    def unary(self, first, other, scope):
+        if self.chance(0.55):
+            return terms.cast(self.rng.choice(CASTS), first)
+        if self.chance(0.3):
+            return self.operator("**", first, terms.leaf("2", oracle.Value(2)))
+        symbol, function = self.rng.choice([("-", np.negative), ("~", np.invert)])
+        return terms.elementwise(f"({symbol}{first.text})", function, first)
+
+    def select(self, first, other, scope):
+        if self.chance(0.4):
+            condition = terms.stored(self.access(scope))
+        elif len(scope) > 1 and self.chance(0.3):
+            pair = [
+                terms.leaf(k, oracle.Value(self.grid.grid[k]), [k])
+                for k in self.rng.sample(scope, 2)
+            ]
+            condition = self.operator(self.rng.choice(COMPARISONS), *pair)
+        else:
+            condition = self.any_term(scope, 0)
+            if self.chance(0.8):
+                condition = self.operator(self.rng.choice(COMPARISONS), condition, other(1))
+        return terms.where(condition, *self.rng.sample([first, other(0)], 2))
