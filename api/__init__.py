@@ -1,6 +1,7 @@
 """Any sparse tensor expression, fused, with no compiler at run time."""
 
 from coiterate.construct import astensor, from_coords, from_levels
+from coiterate.files import load, save
 from coiterate.planner.errors import ExpressionError, FormatError, ShapeError
 from coiterate.planner.formats import Format
 from coiterate.settings import config
@@ -17,5 +18,7 @@ __all__ = [
     "config",
     "from_coords",
     "from_levels",
+    "load",
     "pad",
+    "save",
 ]

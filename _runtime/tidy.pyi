@@ -1,0 +1,3 @@
+def tidy_entries(
+    text: bytearray, kinds: bytes, sizes: tuple[int, ...], room: int
+) -> tuple[int, int, int, int]: ...

@@ -1,0 +1,219 @@
+"""Checks the lines of entries in a text file, so that a library's lax parser cannot misread them.
+
+It converts no real number. Spellings that parsers reject or get wrong are rewritten in place:
+comments and plus signs become blanks, Fortran's 1D+02 becomes 1e+02, and 3.0e+00 as an integer
+becomes 3.
+"""
+
+from libc.stdint cimport INT64_MAX, UINT64_MAX, int64_t, uint64_t
+from libc.string cimport memcpy, memset, strlen
+
+cdef enum:
+    MAX_FIELDS = 64
+    MAX_EXPONENT = 10000
+    SAFE_DIGITS = 18  # no integer this short overflows
+
+
+cdef struct Progress:
+    int64_t n_lines
+    int64_t n_entries
+    int64_t n_fractional
+
+
+cdef inline bint is_digit(char c) noexcept nogil:
+    return <unsigned char>(c - c'0') < 10
+
+
+cdef inline bint is_blank(char c) noexcept nogil:
+    return c == c' ' or c == c'\t'
+
+
+cdef inline bint ends_field(char c) noexcept nogil:
+    return c == c' ' or c == c'\n' or c == c'\t'
+
+
+cdef inline bint is_exponent_mark(char c) noexcept nogil:
+    return (c | 0x20) == c'e' or (c | 0x20) == c'd'
+
+
+cdef inline char* skip_digits(char* p, const char* end) noexcept nogil:
+    cdef uint64_t word, ones = UINT64_MAX // 255
+    while end - p >= 8:
+        memcpy(&word, p, 8)
+        word ^= ones * 0x30
+        if (word | (word + ones * 6)) & (ones * 0xF0):
+            break
+        p += 8
+    while is_digit(p[0]):
+        p += 1
+    return p
+
+
+cdef char* skip_word(char* p, const char* word) noexcept nogil:
+    """Past `word` if it is the whole field, in any letter case; else NULL."""
+    cdef size_t n, length = strlen(word)
+    for n in range(length):
+        if (p[n] | 0x20) != word[n]:
+            return NULL
+    return p + length if ends_field(p[length]) else NULL
+
+
+cdef char* skip_nonfinite(char* p) noexcept nogil:
+    cdef char* past = skip_word(p, b"inf")
+    if past == NULL:
+        past = skip_word(p, b"nan")
+    return past if past != NULL else skip_word(p, b"infinity")
+
+
+cdef inline char* skip_real(char* p, const char* end, int64_t* n_fractional) noexcept nogil:
+    """Past a real number, or NULL if there is none."""
+    if p[0] == c'+':
+        p[0] = c' '
+        p += 1
+    else:
+        p += p[0] == c'-'
+    cdef char* start = p
+    while is_digit(p[0]):
+        p += 1
+    if p > start and ends_field(p[0]):
+        return p
+    n_fractional[0] += 1
+    if p[0] == c'.':
+        p = skip_digits(p + 1, end)
+        if p == start + 1:
+            return NULL
+    elif p == start:
+        return skip_nonfinite(p)
+    if is_exponent_mark(p[0]):
+        p[0] = c'e'
+        p += 1 + (p[1] == c'+' or p[1] == c'-')
+        if not is_digit(p[0]):
+            return NULL
+        while is_digit(p[0]):
+            p += 1
+    return p if ends_field(p[0]) else NULL
+
+
+cdef char* skip_whole(char* start, const char* end, uint64_t* magnitude) noexcept nogil:
+    """Past an unsigned whole number in any spelling, which is rewritten as digits; else NULL.
+
+    The digits must reach the units: 1.23457e+06 is more likely rounded than exact.
+    """
+    cdef int64_t unused = 0, exponent = 0
+    cdef char* past = skip_real(start, end, &unused) if is_digit(start[0]) else NULL
+    if past == NULL:
+        return NULL
+    cdef char* p = skip_digits(start, end)
+    cdef int64_t n_whole = p - start
+    cdef char* mark = skip_digits(p + (p[0] == c'.'), end)
+    p = mark
+    while p < past:
+        if is_digit(p[0]):
+            exponent = min(10 * exponent + (p[0] - c'0'), <int64_t>MAX_EXPONENT)
+        p += 1
+    n_whole += -exponent if mark < past and mark[1] == c'-' else exponent
+
+    cdef uint64_t value = 0, digit
+    cdef char* written = start
+    p = start
+    while p < mark:
+        if p[0] != c'.':
+            digit = p[0] - c'0'
+            if written - start < n_whole:
+                if value > (UINT64_MAX - digit) // 10:
+                    return NULL
+                value = 10 * value + digit
+                written[0] = p[0]
+                written += 1
+            elif digit:
+                return NULL
+        p += 1
+    if written - start < n_whole:
+        return NULL
+    written += written == start  # zero, whose first digit is already a 0
+    memset(written, c' ', past - written)
+    magnitude[0] = value
+    return past
+
+
+cdef inline char* skip_integer(
+    char* p, const char* end, uint64_t least, uint64_t most, bint has_sign
+) noexcept nogil:
+    """Past an integer from `least` to `most`, or from -most - 1 if it has a sign; else NULL."""
+    cdef uint64_t value = 0
+    if p[0] == c'+':
+        p[0] = c' '
+        p += 1
+    elif has_sign and p[0] == c'-':
+        most += 1
+        p += 1
+    cdef char* start = p
+    while is_digit(p[0]):
+        value = 10 * value + (p[0] - c'0')
+        p += 1
+    if not (0 < p - start <= SAFE_DIGITS and ends_field(p[0])):
+        p = skip_whole(start, end, &value)
+    return p if least <= value <= most else NULL
+
+
+cdef inline char* skip_blanks(char* p) noexcept nogil:
+    while is_blank(p[0]):
+        p += 1
+    if p[0] == c'#' or p[0] == c'%':
+        while p[0] != c'\n':
+            p[0] = c' '
+            p += 1
+    return p
+
+
+cdef int tidy_lines(
+    char* p, const char* end, const char* kinds, int n_fields, const uint64_t* sizes,
+    int64_t room, Progress* progress,
+) noexcept nogil:
+    cdef int field
+    while p < end:
+        p = skip_blanks(p)
+        if p[0] != c'\n':
+            if progress.n_entries == room:
+                return n_fields
+            for field in range(n_fields):
+                if kinds[field] == c'c':
+                    p = skip_integer(p, end, 1, sizes[field], False)
+                elif kinds[field] == c'r':
+                    p = skip_real(p, end, &progress.n_fractional)
+                elif kinds[field] == c'i':
+                    p = skip_integer(p, end, 0, INT64_MAX, True)
+                else:
+                    p = skip_integer(p, end, 0, UINT64_MAX, False)
+                if p == NULL:
+                    return field
+                p = skip_blanks(p)
+            if p[0] != c'\n':
+                return n_fields
+            progress.n_entries += 1
+        progress.n_lines += 1
+        p += 1
+    return -1
+
+
+def tidy_entries(bytearray text not None, bytes kinds not None, tuple sizes, int64_t room):
+    """Tidy whole lines up to the first that is faulty, or that holds an entry beyond `room`.
+
+    `kinds` has a letter a field: `c` for a coordinate from 1 to its size, `r` for a real number,
+    `i` for an int64 and `u` for a uint64. Returns the counts of good lines, of their entries and
+    of real numbers not spelled as integers, then the faulty field's place, or -1.
+    """
+    cdef unsigned char[::1] held = text  # keeps other threads from resizing it
+    cdef int64_t length = len(text)
+    cdef int n_fields = len(kinds), field
+    if not length or held[length - 1] != c'\n' or n_fields > MAX_FIELDS:
+        raise ValueError("expected whole lines of a few fields")
+    cdef uint64_t[MAX_FIELDS] limits
+    for field in range(n_fields):
+        limits[field] = sizes[field] if kinds[field] == c'c' else 0
+    cdef const char* letters = kinds
+    cdef char* start = <char*>&held[0]
+    cdef Progress progress = Progress(0, 0, 0)
+    with nogil:
+        field = tidy_lines(start, start + length, letters, n_fields, limits, room, &progress)
+    return progress.n_lines, progress.n_entries, progress.n_fractional, field

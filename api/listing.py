@@ -1,0 +1,16 @@
+"""What a reader found in a file, before the caller's format and dtype are applied."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coiterate.storage import Array
+
+
+class Listing(NamedTuple):
+    """Entries in any order, or with no `coords`, a dense array of values."""
+
+    coords: list[Array] | None
+    values: Array
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any] | None = None  # what the values were saved from, if the file says

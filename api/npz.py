@@ -1,0 +1,105 @@
+""".npz files: SciPy's layout where it has the format, and else our own. Neither holds a pickle."""
+
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from coiterate.buffers import checked_shape
+from coiterate.construct import astensor, from_levels
+from coiterate.listing import Listing
+from coiterate.planner.errors import FormatError
+from coiterate.planner.formats import layout_of, spell
+from coiterate.scipy_interop import COO_TRANSPOSED, scipy_layout
+from coiterate.settings import check_bytes
+from coiterate.storage import Array
+from coiterate.tensor import Tensor
+
+VERSION = 1  # every later release reads every earlier version
+
+# What zipfile, NumPy and SciPy raise on a damaged archive.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, OSError, RuntimeError),
+    *(ValueError, TypeError, LookupError, ArithmeticError, AttributeError, SyntaxError),
+)
+
+
+def read(file: BinaryIO) -> Tensor | Listing:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            check_bytes(sum(item.file_size for item in archive.infolist()), "reading an archive")
+        file.seek(0)
+        with np.load(file, allow_pickle=False) as arrays:
+            if "coiterate" in arrays:
+                return _read_own(arrays)
+            if "format" in arrays:
+                return _read_scipy(arrays, file)
+            raise FormatError(
+                f"the archive holds the arrays {sorted(arrays)[:10]}, not a tensor saved by "
+                "co.save or scipy.sparse.save_npz; read it with np.load"
+            )
+    except FormatError:
+        raise
+    except _DAMAGE as error:
+        raise FormatError(f"a damaged or truncated archive: {error}") from error
+
+
+def write(file: BinaryIO, tensor: Tensor) -> None:
+    if not _scipy_holds(tensor):
+        _write_own(file, tensor.copy())  # a copy has neither a view nor unused slots
+    elif tensor.ndim == 2:
+        from scipy.sparse import save_npz
+
+        save_npz(file, tensor.to_scipy(), compressed=False)
+    else:  # as recent SciPy writes COO of other ranks; older releases cannot
+        coords, values = tensor.to_coords()
+        np.savez(
+            file, format=b"coo", shape=tensor.shape, coords=coords, data=values, _is_array=True
+        )
+
+
+def _scipy_holds(tensor: Tensor) -> bool:
+    if tensor.ndim == 0 or tensor.fill_value != 0 or tensor.dtype == np.float16:
+        return False
+    layout = tensor._layout()
+    return layout != COO_TRANSPOSED and layout == scipy_layout(layout, tensor.ndim)
+
+
+def _read_scipy(arrays: Mapping[str, Array], file: BinaryIO) -> Tensor | Listing:
+    from scipy.sparse import load_npz
+
+    if arrays["format"].item() in ("coo", b"coo"):
+        coords = list(arrays["coords"]) if "coords" in arrays else [arrays["row"], arrays["col"]]
+        return Listing(coords, arrays["data"], checked_shape(arrays["shape"]))
+    file.seek(0)
+    return astensor(load_npz(file))
+
+
+def _read_own(arrays: Mapping[str, Array]) -> Tensor:
+    if (version := arrays["coiterate"].item()) != VERSION:
+        raise FormatError(
+            f"the file has layout version {version!r}, and this release reads up to {VERSION}; "
+            "upgrade coiterate"
+        )
+    format, shape = arrays["levels"].item(), checked_shape(arrays["shape"])
+    levels = [
+        (arrays.get(f"positions_{depth}"), arrays.get(f"coordinates_{depth}"))
+        for depth in range(len(layout_of(format, len(shape))))
+    ]
+    return from_levels(format, shape, levels, arrays["values"], fill_value=arrays["fill_value"])
+
+
+def _write_own(file: BinaryIO, tensor: Tensor) -> None:
+    arrays: dict[str, Any] = {
+        "coiterate": np.int64(VERSION),
+        "levels": spell(tensor._layout()),
+        "shape": np.array(tensor.shape, np.int64),
+        "values": tensor.values,
+        "fill_value": tensor.fill_value,
+    }
+    for depth, (positions, coordinates) in enumerate(tensor.levels):
+        arrays |= {f"positions_{depth}": positions, f"coordinates_{depth}": coordinates}
+    np.savez(file, **{name: array for name, array in arrays.items() if array is not None})

@@ -1,0 +1,213 @@
+"""What Matrix Market and FROSTT files share: comments, header lines, then an entry a line."""
+
+import io
+import re
+from collections import deque
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple, TextIO
+
+import numpy as np
+
+from coiterate._runtime.tidy import tidy_entries
+from coiterate.buffers import MAX_SIZE, index_dtype
+from coiterate.planner.errors import FormatError
+from coiterate.planner.format_parser import MAX_RANK
+from coiterate.settings import check_bytes
+from coiterate.storage import Array
+
+CHUNK_CHARACTERS = 1 << 18  # stays in cache through the passes over it
+TEXT_DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bhiqBHIQefdFD"}
+
+_NOTE = re.compile(r"\s*[#%]\s*coiterate((?:\s+\w+=\S+)+)\s*")
+_COMMENT = re.compile(r"(?:^|[ \t])[#%]")
+_FIELD = re.compile(r"[^ \t\n]+")
+_DECIMAL = re.compile(r"[+-]?[0-9]+\.?[0-9]*(?:e[+-]?[0-9]{1,4})?")
+
+
+class Line(NamedTuple):
+    number: int
+    fields: list[str]
+
+    def error(self, cause: str) -> FormatError:
+        text = " ".join(self.fields)
+        if "\0" in text or "\x1f" in text:
+            cause = "this is not UTF-8 text; save it as UTF-8, or end its name in .gz if gzipped"
+        return FormatError(f"line {self.number}: {cause}")
+
+    def counts(self, n: int, meaning: str) -> tuple[int, ...]:
+        """The line as `n` sizes or counts."""
+        if len(self.fields) == n and all(re.fullmatch(r"\+?[0-9]{1,20}", f) for f in self.fields):
+            counts = tuple(map(int, self.fields))
+            if max(counts) <= MAX_SIZE:
+                return counts
+        found = quoted(" ".join(self.fields))
+        raise self.error(f"expected {meaning} ({n} whole number{'s' * (n != 1)}), found {found}")
+
+
+class Table(NamedTuple):
+    """What the lines of entries must be."""
+
+    sizes: tuple[int, ...]  # one a coordinate
+    value_kinds: str  # a letter a field, as `tidy_entries` takes them
+    n_entries: int | None
+
+
+class Chunk(NamedTuple):
+    text: bytearray
+    all_integers: bool
+
+
+class TextReader:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._ahead: deque[tuple[int, str]] = deque()  # lines that were peeked at
+        self._n_lines = 0
+        self._note: dict[str, Line] = {}
+
+    def first_line(self) -> Line:
+        """The first line that is not blank, even if it is a comment."""
+        while (text := self._read_line()).isspace():
+            pass
+        if not text:
+            raise FormatError("the file is empty")
+        return Line(self._n_lines, text.split())
+
+    def peek(self, n: int) -> list[Line]:
+        """The next `n` lines that are neither blank nor comments, or as many as there are."""
+        while len(self._ahead) < n and (text := self._read_line()):
+            if _fields(text):
+                self._ahead.append((self._n_lines, text))
+            elif note := _NOTE.fullmatch(text):
+                for key, _, value in (item.partition("=") for item in note[1].split()):
+                    self._note[key] = Line(self._n_lines, value.split(","))
+        return [Line(number, _fields(text)) for number, text in self._ahead][:n]
+
+    def take(self, meaning: str) -> Line:
+        if not (lines := self.peek(1)):
+            raise FormatError(f"line {self._n_lines}: the file ends before {meaning}")
+        self._ahead.popleft()
+        return lines[0]
+
+    def noted(self, key: str) -> Line | None:
+        """An item of the comment that `save` writes, once `peek` has passed it."""
+        return self._note.get(key)
+
+    def noted_dtype(self, kinds: str) -> np.dtype[Any] | None:
+        if (line := self.noted("dtype")) is None:
+            return None
+        dtype = TEXT_DTYPES.get(name := ",".join(line.fields))
+        if dtype is None or dtype.kind not in kinds:
+            raise line.error(f"the dtype {quoted(name)} does not suit this file's values")
+        return dtype
+
+    def chunks(self, table: Table) -> Iterator[Chunk]:
+        """The rest of the file, checked and respelled so that any parser reads it right."""
+        kinds = ("c" * len(table.sizes) + table.value_kinds).encode()
+        room = MAX_SIZE if table.n_entries is None else table.n_entries
+        for number, text in self._blocks():
+            tidied = bytearray(text if text.endswith("\n") else f"{text}\n", "utf-8")
+            n_lines, n_entries, n_fractional, field = tidy_entries(tidied, kinds, table.sizes, room)
+            room -= n_entries
+            self._n_lines = max(self._n_lines, number + n_lines - 1)
+            if field >= 0:
+                line = Line(number + n_lines, _fields(text.split("\n")[n_lines]))
+                raise line.error(_cause(line.fields, field, table, full=room == 0))
+            if self._note and _fields(text[text.rfind("\n") + 1 :]):
+                raise FormatError(
+                    f"line {self._n_lines}: the file was saved with a line break at its end, so "
+                    "this number may be truncated; add the line break if it is not"
+                )
+            if n_entries:
+                yield Chunk(tidied, n_fractional == 0)
+        if table.n_entries is not None and room:
+            raise FormatError(
+                f"line {self._n_lines}: the file ends after {table.n_entries - room:,} of the "
+                f"{table.n_entries:,} entries that its header declares; is it truncated?"
+            )
+
+    def _read_line(self) -> str:
+        text = self._stream.readline()
+        self._n_lines += bool(text)
+        return text
+
+    def _blocks(self) -> Iterator[tuple[int, str]]:
+        """Runs of whole lines, each with the number of its first."""
+        while self._ahead:
+            yield self._ahead.popleft()
+        while text := self._stream.read(CHUNK_CHARACTERS):
+            yield self._n_lines + 1, text + self._stream.readline()
+
+
+def checked_rank(rank: int, line: Line) -> int:
+    if not 1 <= rank <= MAX_RANK:
+        raise line.error(f"a tensor in a text file has 1 to {MAX_RANK} dimensions, not {rank}")
+    return rank
+
+
+def read_columns(reader: TextReader, table: Table) -> tuple[list[Array], list[Array]]:
+    """Coordinates from 0, and the values in parts. Reals spelled as integers come as int64."""
+    rank, kinds = len(table.sizes), table.value_kinds
+    own = {"": np.float64, "r": np.float64, "rr": np.complex128, "i": np.int64, "u": np.uint64}
+
+    def parse(chunk: Chunk, value: type[Any]) -> Array:
+        values = [("values", value, (len(kinds),))] if kinds else []
+        record = np.dtype([("coords", index_dtype(*table.sizes), (rank,)), *values])
+        lines = io.StringIO(chunk.text.decode(), newline="\n")
+        return np.loadtxt(lines, record, comments=None, ndmin=1)
+
+    coords: list[Array] = [np.empty((rank, 0), np.int32)]
+    parts: list[Array] = []
+    n_entries = 0
+    for chunk in reader.chunks(table):
+        try:
+            exact = kinds == "r" and chunk.all_integers
+            rows = parse(chunk, np.int64 if exact else np.float64 if kinds == "rr" else own[kinds])
+        except ValueError:  # an integer past int64
+            rows = parse(chunk, np.float64)
+        n_entries += len(rows)
+        check_bytes(2 * n_entries * rows.itemsize, "reading a file's entries")
+        listed = rows["coords"].T
+        coords.append(np.subtract(listed, 1, dtype=index_dtype(listed.max()), order="C"))
+        values = rows["values"].copy().reshape(-1) if kinds else np.ones(len(rows))
+        parts.append(values.view(np.complex128) if kinds == "rr" else values)
+    return list(np.concatenate(coords, axis=1)), parts or [np.empty(0, own[kinds])]
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def _fields(text: str) -> list[str]:
+    return _FIELD.findall(_COMMENT.split(text, maxsplit=1)[0])
+
+
+def _cause(fields: list[str], place: int, table: Table, full: bool) -> str:
+    rank, n_values = len(table.sizes), len(table.value_kinds)
+    if full:
+        return f"more entries than the {table.n_entries:,} that the header declares"
+    if len(fields) != rank + n_values:
+        parts = [f"{rank} coordinate{'s' * (rank != 1)}"] * bool(rank)
+        parts += [[], ["a value"], ["a real and an imaginary part"]][n_values]
+        found = f"{len(fields)} field{'s' * (len(fields) != 1)}: {quoted(' '.join(fields))}"
+        return f"expected {' and '.join(parts)}, separated by spaces or tabs; found {found}"
+    field = quoted(fields[place])
+    kind = "c" if place < rank else table.value_kinds[place - rank]
+    if kind == "r":
+        hint = "; write a decimal point and no thousands separator" * ("," in field)
+        return f"the value {field} is not a number{hint}"
+    spelling = fields[place].lower().replace("d", "e")
+    number = Decimal(spelling) if _DECIMAL.fullmatch(spelling) else None
+    name = "coordinate" if kind == "c" else "value"
+    if number is None or number != number.to_integral_value():
+        return f"the {name} {field} is not an integer" + ", as this file's must be" * (kind != "c")
+    if kind == "c" and number < 1:
+        return (
+            f"the coordinate {field} is below 1: coordinates in this kind of file count from 1; "
+            "if these count from 0, add 1 to each"
+        )
+    if kind == "c" and number > table.sizes[place]:
+        return f"the coordinate {field} is past the size {table.sizes[place]} of dimension {place}"
+    if int(number.as_tuple().exponent) > 0:
+        return f"the {name} {field} may have been rounded; write out all its digits"
+    return f"the value {field} does not fit in {'uint64' if kind == 'u' else 'int64'}"

@@ -1,0 +1,41 @@
+"""Writes entries as lines of text that read back exactly."""
+
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from coiterate.planner.errors import FormatError
+from coiterate.storage import Array
+from coiterate.tensor import Tensor
+from coiterate.text_reader import TEXT_DTYPES
+
+CHUNK_ENTRIES = 1 << 18
+
+
+def written_dtype(tensor: Tensor, suffix: str) -> np.dtype[Any]:
+    """The dtype to print values in. Refuses a tensor that text cannot hold.
+
+    A float32 is printed as the float64 that equals it, so that every reader gets its exact value.
+    """
+    dtype = tensor.dtype
+    if tensor.fill_value != 0:
+        raise FormatError(
+            f"a {suffix} file cannot hold the fill value {tensor.fill_value}; save to .npz, or "
+            "relabel the absent entries with co.astensor(t, fill_value=0)"
+        )
+    if dtype.name not in TEXT_DTYPES:
+        raise FormatError(f"a {suffix} file cannot hold {dtype} exactly; save to .npz")
+    if dtype.kind in "fc":
+        return np.promote_types(dtype, np.float64)
+    return dtype if dtype == np.uint64 else np.dtype(np.int64)
+
+
+def write_entries(file: BinaryIO, coords: Array, values: Array) -> None:
+    """`coords` count from 0, and are written from 1."""
+    for start in range(0, len(values), CHUNK_ENTRIES):
+        chunk = slice(start, start + CHUNK_ENTRIES)
+        part = values[chunk]
+        columns = [*(coords[:, chunk] + 1), part.real, *[part.imag] * (part.dtype.kind == "c")]
+        fields = np.stack(columns, axis=1, dtype=object)
+        line = " ".join(["%r"] * len(columns)) + "\n"
+        file.write((line * len(part) % tuple(fields.ravel().tolist())).encode())
