@@ -13,6 +13,7 @@ from coiterate.planner.levels import Layout, LevelType
 from coiterate.settings import check_bytes
 from coiterate.sorting import sort_columns
 from coiterate.storage import Array, LevelBuffers, Storage
+from coiterate.transposition import regrouped
 from coiterate.walk import trimmed
 
 
@@ -37,6 +38,8 @@ def repack(storage: Storage, layout: Layout, fill: np.generic) -> Storage:
         storage = trimmed(storage)
         if (result := _relevelled(storage, layout)) is not None:
             return result
+        if (result := _transposed(storage, layout)) is not None:
+            return repack(result, layout, fill)
     return from_entries(entries_of(storage), layout, fill)
 
 
@@ -45,6 +48,10 @@ def from_entries(entries: Entries, layout: Layout, fill: np.generic) -> Storage:
     shape, values = entries.shape, entries.values
     if is_array(layout) and entries.order is not None and shape:
         return _scattered(entries, layout, fill)
+    if entries.order is not None and _regroups(entries.order, layout, shape, len(values)):
+        outer = layout[0].dimension
+        keys, others = entries.coords[outer], entries.coords[1 - outer]
+        return repack(regrouped(shape, outer, keys, others, values, listed=True), layout, fill)
     width = len(layout) * index_dtype(len(values), *shape).itemsize + values.itemsize
     check_bytes(len(values) * width, "a tensor's entries")
     return assemble(layout, shape, *_sorted_levels(entries, layout), fill)
@@ -99,6 +106,25 @@ def _keys_to_sort(order: Layout, layout: Layout) -> int:
         if [digit for digit in digits(order) if digit not in keys] == digits(layout[n_keys:]):
             return n_keys
     return len(layout)
+
+
+def _regroups(order: Layout, layout: Layout, shape: tuple[int, ...], n_entries: int) -> bool:
+    """Whether a counting sort, whose cost includes the outer dimension's size, does the job."""
+    if len(layout) != 2 or len(shape) != 2 or is_array(layout):
+        return False
+    affordable = layout[0].dense or shape[layout[0].dimension] <= 2 * n_entries
+    return affordable and _keys_to_sort(order, layout) == 1
+
+
+def _transposed(storage: Storage, layout: Layout) -> Storage | None:
+    """CSC for CSR or the reverse, where that is the way to `layout`."""
+    source, shape, values = storage.layout, storage.shape, storage.values
+    if len(source) != 2 or not source[0].dense or source[1].type is not LevelType.COMPRESSED:
+        return None
+    positions, keys = storage.levels[1]
+    if positions is None or keys is None or not _regroups(source, layout, shape, len(values)):
+        return None
+    return regrouped(shape, layout[0].dimension, keys, positions, values, listed=False)
 
 
 def _scattered(entries: Entries, layout: Layout, fill: np.generic) -> Storage:

@@ -1,28 +1,116 @@
 """Sorts entries by their levels' coordinates, and adds duplicates."""
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
+from coiterate._runtime.radix import RadixSort
+from coiterate.buffers import index_dtype
+from coiterate.settings import check_bytes
+from coiterate.shares import deal_into_buckets, even_shares, run_buckets, run_shares, share_count, stretches
 from coiterate.storage import Array
+
+KEY_BITS = 64
+BUCKET_ENTRY_BITS = 13  # a bucket of about this many bits' entries sorts within the cache
+MAX_BUCKET_BITS = 11  # more buckets than this cannot all be written to at full speed
 
 
 def sort_columns(
     columns: Sequence[Array], sizes: Sequence[int], values: Array, n_keys: int
 ) -> tuple[list[Array], Array]:
-    """Sort stably by the first `n_keys` columns, then add neighbours that agree in all."""
-    order = np.lexsort(columns[:n_keys][::-1]) if n_keys else np.arange(len(values))
-    columns, values = [column.take(order) for column in columns], values.take(order)
-    starts = run_starts(columns, len(values))[:-1]
-    with np.errstate(all="ignore"):
-        values = np.add.reduceat(values, starts, dtype=values.dtype)
-    return [column.take(starts) for column in columns], values
+    """Sort stably by the first `n_keys` columns, then add neighbours that agree in all.
+
+    Duplicates add up in their given order, whatever the thread count.
+    """
+    n = len(values)
+    check_bytes(n * (16 + 4 * len(columns) + values.itemsize), "sorting a tensor's entries")
+    # Where a size is far above the count, the coordinates may well use only part of it.
+    bits = [
+        (int(column.max(initial=0)) if size > 4 * n else size - 1).bit_length()
+        for column, size in zip(columns, sizes, strict=True)
+    ]
+    if sum(bits) > KEY_BITS or not any(bits[:n_keys]):
+        ordered, firsts, targets, repeats = _sort_by_words(columns, bits, n_keys, n)
+    else:
+        payload = values if values.itemsize <= 8 else np.arange(n, dtype=np.int64)
+        ordered, firsts, targets, repeats = _sort_packed(list(columns), bits, payload, n_keys)
+        if payload is values:
+            return ordered, _with_repeats(firsts, targets, repeats)
+    return ordered, _with_repeats(_gather(values, firsts), targets, _gather(values, repeats))
 
 
 def run_starts(columns: Sequence[Array], n: int) -> Array:
     """Where each run of entries that agree in all columns starts, and then `n`."""
+    return np.flatnonzero(_changes(columns, n))
+
+
+def _changes(columns: Sequence[Array], n: int) -> Array:
     changes = np.zeros(n + 1, bool)
     changes[0] = changes[n] = True
     for column in columns:
         changes[1:n] |= column[1:] != column[:-1]
-    return np.flatnonzero(changes)
+    return changes
+
+
+def _with_repeats(values: Array, targets: Array, repeats: Array) -> Array:
+    with np.errstate(all="ignore"):
+        for start, end in stretches(range(len(targets))):
+            np.add.at(values, targets[start:end], repeats[start:end])
+    return values
+
+
+def _gather(source: Array, order: Array) -> Array:
+    result = np.empty(len(order), source.dtype)
+
+    def step(_: int, start: int, end: int) -> None:
+        source.take(order[start:end], out=result[start:end], mode="clip")  # "raise" would buffer
+
+    run_shares(even_shares(len(order), share_count(len(order))), step)
+    return result
+
+
+def _sort_packed(
+    columns: list[Array], bits: list[int], values: Array, n_keys: int
+) -> tuple[list[Array], Array, Array, Array]:
+    """The distinct entries' columns and first values; then where each other value belongs."""
+    n = len(values)
+    wanted = max(n.bit_length() - BUCKET_ENTRY_BITS, 1)
+    bucket_bits = min(wanted, MAX_BUCKET_BITS, sum(bits[:n_keys]))
+    sorter = RadixSort(columns, bits, values, sum(bits[n_keys:]), bucket_bits)
+    offsets = deal_into_buckets(n, 1 << bucket_bits, sorter.count, sorter.deal)
+    distinct: Counter[int] = Counter()
+
+    def sort(share: int, first: int, stop: int) -> None:
+        distinct[share] += sorter.sort(offsets[first : stop + 1])
+
+    def unpack(share: int, start: int, end: int) -> None:
+        done[share] = sorter.unpack(start, end, done[share], ordered, firsts, targets, repeats)
+
+    shares = run_buckets(offsets, sort, sorter.cancel)
+    *done, total = accumulate((distinct[share] for share in range(len(shares))), initial=0)
+    ordered = [np.empty(total, index_dtype((1 << width) - 1)) for width in bits]
+    firsts, repeats = np.empty(total, values.dtype), np.empty(n - total, values.dtype)
+    targets = np.empty(n - total, np.int64)
+    run_shares(shares, unpack)
+    return ordered, firsts, targets, repeats
+
+
+def _sort_by_words(
+    columns: Sequence[Array], bits: list[int], n_keys: int, n: int
+) -> tuple[list[Array], Array, Array, Array]:
+    """As `_sort_packed` with positions for values, a word of key at a time, the last first."""
+    order = np.arange(n, dtype=np.int64)
+    stop = n_keys
+    while any(bits[:stop]):
+        start = next(first for first in range(stop) if sum(bits[first:stop]) <= KEY_BITS)
+        word = [_gather(column, order) for column in columns[start:stop]]
+        _, firsts, targets, repeats = _sort_packed(word, bits[start:stop], order, len(word))
+        order = np.insert(firsts, targets + 1, repeats)
+        stop = start
+    ordered = [_gather(column, order) for column in columns]
+    first = _changes(ordered, n)[:n]
+    later = np.flatnonzero(~first)
+    targets = later - np.arange(1, len(later) + 1)
+    return [column[first] for column in ordered], order[first], targets, order[later]

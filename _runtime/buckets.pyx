@@ -1,0 +1,164 @@
+"""The counting sort in two passes, for keys so scattered that each move would miss the cache.
+
+Entries are dealt into buckets of neighbouring keys, each in the stretch of the result where it
+belongs, and each bucket is then put in order within the cache.
+"""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint16_t
+from libc.string cimport memcpy, memset
+
+from coiterate._runtime.raw cimport copy_item, index_t, prefetch_to_write
+
+cnp.import_array()
+
+cdef enum:
+    LINE = 64  # bytes
+
+
+cdef class BucketSort:
+    """A bucket has `1 << shift` keys, at most 65,536.
+
+    `keys`, `others`, `positions` and `coordinates_out` have one index type; `others` is as in
+    `counting.deal`. Each method works on a range, so that the caller can share out the ranges.
+    """
+
+    cdef object owners
+    cdef const void* keys
+    cdef const void* others
+    cdef const char* values
+    cdef void* positions
+    cdef void* coordinates_out
+    cdef char* values_out
+    cdef uint16_t* low_keys
+    cdef int64_t size
+    cdef size_t item
+    cdef int shift
+    cdef bint wide
+
+    def __init__(
+        self,
+        cnp.ndarray keys,
+        cnp.ndarray others,
+        cnp.ndarray values,
+        cnp.ndarray positions,
+        cnp.ndarray coordinates_out,
+        cnp.ndarray values_out,
+        int shift,
+    ):
+        low_keys = np.empty(len(keys), np.uint16)
+        self.owners = (keys, others, values, positions, coordinates_out, values_out, low_keys)
+        self.keys, self.others = cnp.PyArray_DATA(keys), cnp.PyArray_DATA(others)
+        self.values = <char*>cnp.PyArray_DATA(values)
+        self.positions = cnp.PyArray_DATA(positions)
+        self.coordinates_out = cnp.PyArray_DATA(coordinates_out)
+        self.values_out = <char*>cnp.PyArray_DATA(values_out)
+        self.low_keys = <uint16_t*>cnp.PyArray_DATA(low_keys)
+        self.size, self.shift = len(positions) - 1, shift
+        self.item, self.wide = cnp.PyArray_ITEMSIZE(values), cnp.PyArray_ITEMSIZE(keys) == 8
+
+    def count(self, int64_t start, int64_t end, cnp.ndarray counts):
+        """Add a range of entries to their buckets' int64 counts."""
+        cdef int64_t* tally = <int64_t*>cnp.PyArray_DATA(counts)
+        with nogil:
+            if self.wide:
+                count_range(<int64_t*>self.keys + start, end - start, self.shift, tally)
+            else:
+                count_range(<int32_t*>self.keys + start, end - start, self.shift, tally)
+
+    def deal(self, int64_t fiber, int64_t start, int64_t end, cnp.ndarray cursors):
+        """Move a range of entries to their buckets, at int64 cursors that advance."""
+        cdef int64_t* places = <int64_t*>cnp.PyArray_DATA(cursors)
+        with nogil:
+            if self.wide:
+                deal_range(self, <int64_t*>self.keys, fiber, start, end, places, self.item)
+            elif self.item == 8:  # a constant lets the C compiler specialise the common case
+                deal_range(self, <int32_t*>self.keys, fiber, start, end, places, 8)
+            else:
+                deal_range(self, <int32_t*>self.keys, fiber, start, end, places, self.item)
+
+    def sort(self, int64_t first, int64_t stop, cnp.ndarray offsets):
+        """Put a range of buckets in order, and write the positions of their keys."""
+        cdef const int64_t* bounds = <int64_t*>cnp.PyArray_DATA(offsets)
+        cdef int64_t bucket, longest = np.diff(offsets[first:stop + 1]).max()
+        spare = np.empty(longest * (8 + self.item), np.uint8)
+        cdef char* scratch = <char*>cnp.PyArray_DATA(spare)
+        with nogil:
+            for bucket in range(first, stop):
+                if self.wide:
+                    sort_bucket(self, <int64_t*>scratch, bucket, bounds, self.item)
+                elif self.item == 8:
+                    sort_bucket(self, <int32_t*>scratch, bucket, bounds, 8)
+                else:
+                    sort_bucket(self, <int32_t*>scratch, bucket, bounds, self.item)
+
+
+cdef void count_range(const index_t* keys, int64_t n, int shift, int64_t* counts) noexcept nogil:
+    cdef int64_t k
+    for k in range(n):
+        counts[keys[k] >> shift] += 1
+
+
+cdef inline void deal_range(
+    BucketSort sort,
+    const index_t* keys,
+    int64_t fiber,
+    int64_t k,
+    int64_t end,
+    int64_t* cursors,
+    size_t item,
+) noexcept nogil:
+    cdef const index_t* others = <index_t*>sort.others
+    cdef const char* values = sort.values
+    cdef index_t* coordinates_out = <index_t*>sort.coordinates_out
+    cdef char* values_out = sort.values_out
+    cdef uint16_t* low_keys = sort.low_keys
+    cdef int64_t stop, place, key
+    cdef int shift = sort.shift
+    cdef bint listed = fiber < 0
+    while k < end:
+        stop = end if listed else min(<int64_t>others[fiber + 1], end)
+        while k < stop:
+            key = keys[k]
+            place = cursors[key >> shift]
+            cursors[key >> shift] = place + 1
+            prefetch_to_write(values_out + place * item + LINE)
+            prefetch_to_write(<char*>(coordinates_out + place) + LINE)
+            prefetch_to_write(<char*>(low_keys + place) + LINE)
+            low_keys[place] = <uint16_t>key
+            coordinates_out[place] = others[k] if listed else <index_t>fiber
+            copy_item(values_out + place * item, values + k * item, item)
+            k += 1
+        fiber += 1
+
+
+cdef inline void sort_bucket(
+    BucketSort sort, index_t* coordinates, int64_t bucket, const int64_t* offsets, size_t item
+) noexcept nogil:
+    """The bucket moves to scratch, which starts at `coordinates`, and is dealt back."""
+    cdef int64_t start = offsets[bucket], n = offsets[bucket + 1] - start, k, place
+    cdef int64_t first_key = bucket << sort.shift, mask = (1 << sort.shift) - 1
+    cdef int64_t n_keys = min(mask + 1, sort.size - first_key)
+    cdef const uint16_t* low_keys = sort.low_keys + start
+    cdef index_t* coordinates_out = <index_t*>sort.coordinates_out
+    cdef char* values_out = sort.values_out
+    cdef char* values = <char*>(coordinates + n)
+    # A key's cursor finishes at its fiber's end, so the cursors are left as the positions.
+    cdef index_t* cursors = <index_t*>sort.positions + first_key + 1
+    cdef index_t count, total = <index_t>start
+    memcpy(coordinates, coordinates_out + start, n * sizeof(index_t))
+    memcpy(values, values_out + start * item, n * item)
+    memset(cursors, 0, n_keys * sizeof(index_t))
+    for k in range(n):
+        cursors[low_keys[k] & mask] += 1
+    for k in range(n_keys):
+        count = cursors[k]
+        cursors[k] = total
+        total += count
+    for k in range(n):
+        place = cursors[low_keys[k] & mask]
+        cursors[low_keys[k] & mask] = <index_t>(place + 1)
+        coordinates_out[place] = coordinates[k]
+        copy_item(values_out + place * item, values + k * item, item)

@@ -1,0 +1,87 @@
+"""Shares a conversion's passes among threads, in stretches short enough for Ctrl-C."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from coiterate.pool import run_together
+from coiterate.settings import thread_count
+from coiterate.storage import Array
+
+Pass: TypeAlias = Callable[[int, int, Array], object]
+"""Takes a stretch of entries and an int64 for each bucket, which it advances."""
+
+STRETCH = 1 << 20  # entries that a pass gets through in well under 0.1 s
+LEAST_SHARE = 1 << 17  # entries that repay waking a thread
+
+
+def share_count(n_entries: int) -> int:
+    return 1 if n_entries < 2 * LEAST_SHARE else min(thread_count(), n_entries // LEAST_SHARE)
+
+
+def even_shares(n_entries: int, n_shares: int) -> list[range]:
+    cuts = (n_entries * share // n_shares for share in range(n_shares + 1))
+    return [range(start, end) for start, end in pairwise(cuts)]
+
+
+def stretches(share: range) -> Iterator[tuple[int, int]]:
+    return ((start, min(start + STRETCH, share.stop)) for start in share[::STRETCH])
+
+
+def run_shares(
+    shares: Sequence[range],
+    step: Callable[[int, int, int], object],
+    cut: Callable[[range], Iterator[tuple[int, int]]] = stretches,
+    cancel: Callable[[], object] = lambda: None,
+) -> None:
+    """Call `step(share, start, end)` on each share's stretches in order, a thread a share."""
+    stopped = False
+
+    def work(share: int) -> None:
+        for start, end in cut(shares[share]):
+            if stopped:
+                return
+            step(share, start, end)
+
+    def stop() -> None:
+        nonlocal stopped
+        stopped = True
+        cancel()
+
+    if len(shares) == 1:
+        work(0)
+    else:
+        run_together([partial(work, share) for share in range(len(shares))], stop)
+
+
+def deal_into_buckets(n_entries: int, n_buckets: int, count: Pass, deal: Pass) -> Array:
+    """The buckets' offsets. Entries keep their order in a bucket, however many threads deal."""
+    shares = even_shares(n_entries, share_count(n_entries))
+    counts = np.zeros((len(shares), n_buckets), np.int64)
+    run_shares(shares, lambda share, start, end: count(start, end, counts[share]))
+    offsets = np.zeros(n_buckets + 1, np.int64)
+    np.cumsum(counts.sum(axis=0), out=offsets[1:])
+    cursors = counts.cumsum(axis=0) - counts + offsets[:-1]
+    run_shares(shares, lambda share, start, end: deal(start, end, cursors[share]))
+    return offsets
+
+
+def run_buckets(
+    offsets: Array,
+    step: Callable[[int, int, int], object],
+    cancel: Callable[[], object] = lambda: None,
+) -> list[range]:
+    """Call `step(share, first, stop)` on every bucket once, and give each share's entries."""
+
+    def cut(buckets: range) -> Iterator[tuple[int, int]]:
+        marks = np.arange(offsets[buckets.start], offsets[buckets.stop], STRETCH)[1:]
+        return pairwise(sorted({buckets.start, *offsets.searchsorted(marks), buckets.stop}))
+
+    n_entries = int(offsets[-1])
+    starts = [share.start for share in even_shares(n_entries, share_count(n_entries))]
+    cuts = [*offsets.searchsorted(starts).tolist(), len(offsets) - 1]
+    run_shares([range(*pair) for pair in pairwise(cuts)], step, cut, cancel)
+    return [range(*pair) for pair in pairwise(offsets[cuts].tolist())]
