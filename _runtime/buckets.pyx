@@ -7,7 +7,7 @@ belongs, and each bucket is then put in order within the cache.
 import numpy as np
 
 cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t, uint16_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from coiterate._runtime.raw cimport copy_item, index_t, prefetch_to_write
@@ -23,6 +23,7 @@ cdef class BucketSort:
 
     `keys`, `others`, `positions` and `coordinates_out` have one index type; `others` is as in
     `counting.deal`. Each method works on a range, so that the caller can share out the ranges.
+    If `packed`, the other coordinate leaves room in 32 bits for the key's place in its bucket.
     """
 
     cdef object owners
@@ -36,7 +37,7 @@ cdef class BucketSort:
     cdef int64_t size
     cdef size_t item
     cdef int shift
-    cdef bint wide
+    cdef bint wide, packed
 
     def __init__(
         self,
@@ -47,8 +48,9 @@ cdef class BucketSort:
         cnp.ndarray coordinates_out,
         cnp.ndarray values_out,
         int shift,
+        bint packed,
     ):
-        low_keys = np.empty(len(keys), np.uint16)
+        low_keys = np.empty(0 if packed else len(keys), np.uint16)
         self.owners = (keys, others, values, positions, coordinates_out, values_out, low_keys)
         self.keys, self.others = cnp.PyArray_DATA(keys), cnp.PyArray_DATA(others)
         self.values = <char*>cnp.PyArray_DATA(values)
@@ -56,7 +58,7 @@ cdef class BucketSort:
         self.coordinates_out = cnp.PyArray_DATA(coordinates_out)
         self.values_out = <char*>cnp.PyArray_DATA(values_out)
         self.low_keys = <uint16_t*>cnp.PyArray_DATA(low_keys)
-        self.size, self.shift = len(positions) - 1, shift
+        self.size, self.shift, self.packed = len(positions) - 1, shift, packed
         self.item, self.wide = cnp.PyArray_ITEMSIZE(values), cnp.PyArray_ITEMSIZE(keys) == 8
 
     def count(self, int64_t start, int64_t end, cnp.ndarray counts):
@@ -117,7 +119,8 @@ cdef inline void deal_range(
     cdef uint16_t* low_keys = sort.low_keys
     cdef int64_t stop, place, key
     cdef int shift = sort.shift
-    cdef bint listed = fiber < 0
+    cdef uint32_t other, mask = (1 << shift) - 1
+    cdef bint listed = fiber < 0, packed = sort.packed
     while k < end:
         stop = end if listed else min(<int64_t>others[fiber + 1], end)
         while k < stop:
@@ -126,9 +129,13 @@ cdef inline void deal_range(
             cursors[key >> shift] = place + 1
             prefetch_to_write(values_out + place * item + LINE)
             prefetch_to_write(<char*>(coordinates_out + place) + LINE)
-            prefetch_to_write(<char*>(low_keys + place) + LINE)
-            low_keys[place] = <uint16_t>key
-            coordinates_out[place] = others[k] if listed else <index_t>fiber
+            if packed:
+                other = <uint32_t>(others[k] if listed else fiber)
+                coordinates_out[place] = <index_t>(other << shift | (<uint32_t>key & mask))
+            else:
+                prefetch_to_write(<char*>(low_keys + place) + LINE)
+                low_keys[place] = <uint16_t>key
+                coordinates_out[place] = others[k] if listed else <index_t>fiber
             copy_item(values_out + place * item, values + k * item, item)
             k += 1
         fiber += 1
@@ -137,28 +144,32 @@ cdef inline void deal_range(
 cdef inline void sort_bucket(
     BucketSort sort, index_t* coordinates, int64_t bucket, const int64_t* offsets, size_t item
 ) noexcept nogil:
-    """The bucket moves to scratch, which starts at `coordinates`, and is dealt back."""
-    cdef int64_t start = offsets[bucket], n = offsets[bucket + 1] - start, k, place
-    cdef int64_t first_key = bucket << sort.shift, mask = (1 << sort.shift) - 1
+    """Scratch starts at `coordinates`, which move there first; values move back from it last."""
+    cdef int shift = sort.shift
+    cdef int64_t start = offsets[bucket], n = offsets[bucket + 1] - start, k, place, key
+    cdef int64_t first_key = bucket << shift, mask = (1 << shift) - 1
     cdef int64_t n_keys = min(mask + 1, sort.size - first_key)
-    cdef const uint16_t* low_keys = sort.low_keys + start
-    cdef index_t* coordinates_out = <index_t*>sort.coordinates_out
-    cdef char* values_out = sort.values_out
+    cdef bint packed = sort.packed
+    cdef const uint16_t* low_keys = NULL if packed else sort.low_keys + start
+    cdef index_t* coordinates_out = <index_t*>sort.coordinates_out + start
+    cdef char* values_out = sort.values_out + start * item
     cdef char* values = <char*>(coordinates + n)
     # A key's cursor finishes at its fiber's end, so the cursors are left as the positions.
     cdef index_t* cursors = <index_t*>sort.positions + first_key + 1
-    cdef index_t count, total = <index_t>start
-    memcpy(coordinates, coordinates_out + start, n * sizeof(index_t))
-    memcpy(values, values_out + start * item, n * item)
+    cdef index_t count, coordinate, total = <index_t>start
+    memcpy(coordinates, coordinates_out, n * sizeof(index_t))
     memset(cursors, 0, n_keys * sizeof(index_t))
     for k in range(n):
-        cursors[low_keys[k] & mask] += 1
+        cursors[(coordinates[k] if packed else low_keys[k]) & mask] += 1
     for k in range(n_keys):
         count = cursors[k]
         cursors[k] = total
         total += count
     for k in range(n):
-        place = cursors[low_keys[k] & mask]
-        cursors[low_keys[k] & mask] = <index_t>(place + 1)
-        coordinates_out[place] = coordinates[k]
-        copy_item(values_out + place * item, values + k * item, item)
+        coordinate = coordinates[k]
+        key = (coordinate if packed else low_keys[k]) & mask
+        place = cursors[key] - start
+        cursors[key] += 1
+        coordinates_out[place] = <index_t>(<uint32_t>coordinate >> shift) if packed else coordinate
+        copy_item(values + place * item, values_out + k * item, item)
+    memcpy(values_out, values, n * item)

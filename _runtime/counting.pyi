@@ -13,5 +13,6 @@ def deal(
     cursors: NDArray[Any],
     coordinates_out: NDArray[Any],
     values_out: NDArray[Any],
+    scattered: bool,
 ) -> None: ...
 def place_cursors(counts: NDArray[Any], positions: NDArray[Any], start: int, end: int) -> None: ...

@@ -7,9 +7,12 @@ a range of entries, so that the caller can share out the ranges.
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.raw cimport copy_item, index_t
+from coiterate._runtime.raw cimport copy_item, index_t, prefetch_to_write
 
 cnp.import_array()
+
+cdef enum:
+    AHEAD = 24  # entries between a prefetch and its write
 
 cdef struct Deal:
     const void* keys
@@ -40,7 +43,9 @@ def count(cnp.ndarray keys, int64_t start, int64_t end, cnp.ndarray counts):
             count_range(<int32_t*>source + start, end - start, <int32_t*>tally)
 
 
-cdef inline void deal_range(const Deal* deal, index_t other, size_t item) noexcept nogil:
+cdef inline void deal_range(
+    const Deal* deal, index_t other, size_t item, bint scattered
+) noexcept nogil:
     cdef const index_t* keys = <index_t*>deal.keys
     cdef const index_t* others = <index_t*>deal.others
     cdef const char* values = deal.values
@@ -53,6 +58,10 @@ cdef inline void deal_range(const Deal* deal, index_t other, size_t item) noexce
         stop = end if listed else min(<int64_t>others[fiber + 1], end)
         other = <index_t>fiber
         while k < stop:
+            if scattered and k + AHEAD < end:
+                place = cursors[keys[k + AHEAD]]
+                prefetch_to_write(coordinates_out + place)
+                prefetch_to_write(values_out + place * item)
             place = cursors[keys[k]]
             cursors[keys[k]] = <index_t>(place + 1)
             coordinates_out[place] = others[k] if listed else other
@@ -71,11 +80,13 @@ def deal(
     cnp.ndarray cursors,
     cnp.ndarray coordinates_out,
     cnp.ndarray values_out,
+    bint scattered,
 ):
     """Move entries to their keys' cursors, which advance.
 
     `others` are the entries' other coordinates if `fiber` is -1. Otherwise they are the offsets
-    of each such coordinate's entries, and `fiber` is that of the entry `start`.
+    of each such coordinate's entries, and `fiber` is that of the entry `start`. Writes to
+    `scattered` keys are prefetched.
     """
     cdef Deal task = Deal(
         keys=cnp.PyArray_DATA(keys),
@@ -92,11 +103,13 @@ def deal(
     cdef bint wide = cnp.PyArray_ITEMSIZE(keys) == 8
     with nogil:
         if wide:
-            deal_range(&task, <int64_t>0, item)
-        elif item == 8:  # a constant lets the C compiler specialise the common case
-            deal_range(&task, <int32_t>0, 8)
+            deal_range(&task, <int64_t>0, item, scattered)
+        elif item != 8:
+            deal_range(&task, <int32_t>0, item, scattered)
+        elif scattered:  # constants let the C compiler specialise the common cases
+            deal_range(&task, <int32_t>0, 8, True)
         else:
-            deal_range(&task, <int32_t>0, item)
+            deal_range(&task, <int32_t>0, 8, False)
 
 
 cdef void count_to_starts(

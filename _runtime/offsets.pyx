@@ -16,6 +16,7 @@ cnp.import_array()
 cdef enum:
     STRETCH = 1 << 22  # entries or fibers between looks at Ctrl-C
     BURST = 8
+    FEW_SEARCHES = 1 << 14
 
 
 cdef int64_t repeat_stretch(
@@ -77,6 +78,27 @@ def offsets_of(cnp.ndarray parents, int64_t n_parents, dtype):
             for k in range(start, end):
                 reached = max(reached, load(out, k))
                 store(out, k, reached)
+        PyErr_CheckSignals()
+    return result
+
+
+def ranks_in(cnp.ndarray starts, cnp.ndarray chosen):
+    """Where each of the sorted `chosen` lies in the sorted `starts`, which end with their last."""
+    if len(chosen) <= FEW_SEARCHES:
+        return starts.searchsorted(chosen.astype(starts.dtype)).astype(chosen.dtype)
+    result = np.empty_like(chosen)
+    cdef Indices source = indices_of(starts), wanted = indices_of(chosen), out = indices_of(result)
+    cdef int64_t _, k = 0, rank = 0, n = len(chosen), last = len(starts) - 1
+    cdef bint behind
+    while k < n:
+        with nogil:
+            for _ in range(STRETCH):
+                behind = (load(source, rank) < load(wanted, k)) & (rank < last)
+                store(out, k, rank)
+                rank += behind
+                k += 1 - behind
+                if k == n:
+                    break
         PyErr_CheckSignals()
     return result
 

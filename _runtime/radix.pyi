@@ -8,6 +8,7 @@ class RadixSort:
         columns: list[NDArray[Any]],
         bits: list[int],
         values: NDArray[Any],
+        records: NDArray[Any],
         low: int,
         bucket_bits: int,
     ) -> None: ...

@@ -8,7 +8,7 @@ import numpy as np
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from coiterate._runtime.raw cimport (
@@ -23,8 +23,9 @@ cnp.import_array()
 
 cdef enum:
     TILE = 512
+    BATCH = 8
     FEW = 24  # records for which insertion is quickest
-    CACHED = 1 << 15  # records that fit the second cache together with their scratch
+    CACHED = 1 << 15  # records that stay cached with their scratch, and that 16 bits count
     DIGIT = 11  # the most bits that a pass within the cache sorts by
     PASSES = 4  # past this many, splitting by the leading bits is quicker
     SPLIT = 8  # the most bits that a split goes by
@@ -54,37 +55,67 @@ cdef void sort_by_insertion(Record* records, int64_t n, int low) noexcept nogil:
         records[place] = moving
 
 
+cdef inline void count_digits(
+    const Record* records, int64_t n, int low, int width, int n_passes, uint16_t* counts
+) noexcept nogil:
+    cdef uint64_t key, mask = (1 << width) - 1
+    cdef int64_t k
+    cdef int step
+    for k in range(n):
+        key = records[k].key >> low
+        for step in range(n_passes):
+            counts[(step << DIGIT) + (key & mask)] += 1
+            key >>= width
+
+
+cdef void deal_by_digit(
+    const Record* source, Record* target, int64_t n, int shift, uint64_t mask, uint16_t* cursors
+) noexcept nogil:
+    """By batches, so that a run of equal digits does not hold up the loads that follow."""
+    cdef uint64_t[BATCH] places
+    cdef uint64_t digit
+    cdef int64_t _, k, lane
+    for _ in range(n // BATCH):
+        for lane in range(BATCH):
+            places[lane] = (source[lane].key >> shift) & mask
+        for lane in range(BATCH):
+            digit = places[lane]
+            places[lane] = cursors[digit]
+            cursors[digit] += 1
+        for lane in range(BATCH):
+            target[places[lane]] = source[lane]
+        source += BATCH
+    for k in range(n % BATCH):
+        digit = (source[k].key >> shift) & mask
+        target[cursors[digit]] = source[k]
+        cursors[digit] += 1
+
+
 cdef void sort_by_digits(
     Record* records, Record* scratch, int64_t n, int low, int width, int n_passes
 ) noexcept nogil:
     """Least significant digit first."""
-    cdef uint32_t[PASSES][1 << DIGIT] counts
-    cdef uint32_t* cursors
-    cdef uint32_t total, count
-    cdef uint64_t key, mask = (1 << width) - 1
+    cdef uint16_t[PASSES << DIGIT] counts
+    cdef uint16_t* cursors
+    cdef uint16_t total, count
     cdef Record* source = records
     cdef Record* target = scratch
-    cdef int64_t k
-    cdef int step, shift
+    cdef int step, digit
     for step in range(n_passes):
-        memset(counts[step], 0, sizeof(uint32_t) << width)
-    for k in range(n):
-        key = records[k].key >> low
-        for step in range(PASSES):  # a constant bound, so that it unrolls
-            if step < n_passes:
-                counts[step][key & mask] += 1
-                key >>= width
+        memset(&counts[step << DIGIT], 0, sizeof(uint16_t) << width)
+    if n_passes == 2:  # a constant lets the C compiler unroll the passes
+        count_digits(records, n, low, width, 2, counts)
+    elif n_passes == 3:
+        count_digits(records, n, low, width, 3, counts)
+    else:
+        count_digits(records, n, low, width, n_passes, counts)
     for step in range(n_passes):
-        cursors, total, shift = counts[step], 0, low + step * width
-        for k in range(1 << width):
-            count = cursors[k]
-            cursors[k] = total
+        cursors, total = &counts[step << DIGIT], 0
+        for digit in range(1 << width):
+            count = cursors[digit]
+            cursors[digit] = total
             total += count
-        for k in range(n):
-            key = (source[k].key >> shift) & mask
-            count = cursors[key]
-            cursors[key] = count + 1
-            target[count] = source[k]
+        deal_by_digit(source, target, n, low + step * width, (1 << width) - 1, cursors)
         source, target = target, source
     if source != records:
         memcpy(records, source, n * sizeof(Record))
@@ -94,6 +125,7 @@ cdef class RadixSort:
     """Sorts by all but the `low` bits of the key, which has `bits[n]` bits of each column.
 
     Columns are flat int32 or int64 arrays within their bits; values have at most 8 bytes.
+    `records` is scratch of 16 bytes an entry.
     """
 
     cdef object owners
@@ -106,9 +138,16 @@ cdef class RadixSort:
     cdef Record* records
     cdef bint cancelled
 
-    def __init__(self, list columns, list bits, cnp.ndarray values, int low, int bucket_bits):
+    def __init__(
+        self,
+        list columns,
+        list bits,
+        cnp.ndarray values,
+        cnp.ndarray records,
+        int low,
+        int bucket_bits,
+    ):
         cdef int level, shift = 0
-        records = np.empty((len(values) + 8, 2), np.uint64)  # with room for the prefetch
         self.owners = (columns, values, records)
         self.records = <Record*>cnp.PyArray_DATA(records)
         self.values, self.item = <char*>cnp.PyArray_DATA(values), cnp.PyArray_ITEMSIZE(values)
@@ -289,7 +328,7 @@ cdef class RadixSort:
         with nogil:
             while start < end:
                 tile, n, n_new = self.records + start, min(<int64_t>TILE, end - start), 0
-                previous = tile[-1].key if start else ~tile[0].key
+                previous = self.records[start - 1].key if start else ~tile[0].key
                 for k in range(n):
                     keys[n_new] = tile[k].key
                     payloads[n_new] = tile[k].payload

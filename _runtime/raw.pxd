@@ -12,7 +12,14 @@ cdef extern from *:
     #else
     #define COITERATE_PREFETCH_TO_WRITE(address) ((void)(address))
     #endif
+    #if defined(__GNUC__) && !defined(__clang__) && defined(__x86_64__) && defined(__GLIBC__)
+    #define COITERATE_WIDE_VOID __attribute__((target_clones("avx2", "default"))) void
+    #else
+    #define COITERATE_WIDE_VOID void
+    #endif
     """
+    # As a return type, has the function compiled for wider vectors too, and chosen at load time.
+    ctypedef void wide_void "COITERATE_WIDE_VOID"
     void prefetch_to_write "COITERATE_PREFETCH_TO_WRITE"(const void* address) noexcept nogil
 
 cdef enum:

@@ -8,7 +8,7 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
 
-from coiterate._runtime.raw cimport MAX_LEVELS, Indices, index_t, indices_of, load
+from coiterate._runtime.raw cimport MAX_LEVELS, Indices, index_t, indices_of, load, wide_void
 
 cnp.import_array()
 
@@ -36,15 +36,15 @@ cdef inline index_t is_negative(index_t value) noexcept nogil:
         return <unsigned long long>value >> 63
 
 
-cdef bint never_falls(const index_t* positions, int64_t n_fibers) noexcept nogil:
+cdef wide_void scan_positions(Scan* scan, const index_t* positions, int64_t n) noexcept nogil:
     cdef index_t signs = 0
     cdef int64_t fiber
-    for fiber in range(n_fibers):
+    for fiber in range(n):
         signs |= positions[fiber + 1] | (positions[fiber + 1] - positions[fiber])
-    return signs >= 0
+    scan.invalid |= signs < 0
 
 
-cdef void scan_slots(Scan* scan, int64_t start, int64_t n, index_t signs) noexcept nogil:
+cdef wide_void scan_slots(Scan* scan, int64_t start, int64_t n, index_t signs) noexcept nogil:
     """Range-check a tile and count its descents. Tuples compare as a subtraction with borrow."""
     cdef index_t[TILE] borrows
     cdef index_t largest, descents = 0
@@ -144,7 +144,7 @@ def scan_level(positions, int64_t n_fibers, tuple columns, tuple sizes, int n_ke
     cdef Scan scan
     cdef Indices column
     cdef int64_t n_slots, first, end, size
-    cdef bint rising, wide = False
+    cdef bint wide = False
     cdef int level
     if not 1 <= n_keys <= len(columns) == len(sizes) <= MAX_LEVELS or n_fibers < 0:
         return INVALID
@@ -165,21 +165,21 @@ def scan_level(positions, int64_t n_fibers, tuple columns, tuple sizes, int n_ke
         scan.columns[level] = column.data
         scan.largest[level] = size - 1 if wide else min(size - 1, <int64_t>INT32_MAX)
 
-    first = 0
+    first, scan.invalid = 0, False
     while first < n_fibers:
         end = min(first + STRETCH, n_fibers)
         with nogil:
             if scan.positions.wide:
-                rising = never_falls(<int64_t*>scan.positions.data + first, end - first)
+                scan_positions(&scan, <int64_t*>scan.positions.data + first, end - first)
             else:
-                rising = never_falls(<int32_t*>scan.positions.data + first, end - first)
-        if not rising:
+                scan_positions(&scan, <int32_t*>scan.positions.data + first, end - first)
+        if scan.invalid:
             return INVALID
         first = end
         PyErr_CheckSignals()
 
     # Slot 0 was checked above and has no slot before it.
-    scan.slot, scan.fiber, scan.descents, scan.invalid = 1, 0, 0, False
+    scan.slot, scan.fiber, scan.descents = 1, 0, 0
     while n_slots and load(scan.positions, scan.fiber) == 0:
         scan.fiber += 1
     while scan.slot < n_slots:

@@ -4,13 +4,14 @@ from typing import NoReturn
 
 import numpy as np
 
-from coiterate._runtime.offsets import offsets_of, repeat
-from coiterate.buffers import index_dtype
+from coiterate._runtime.offsets import offsets_of, ranks_in, repeat
+from coiterate.buffers import as_dtype, gather, index_dtype
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats import format_of
 from coiterate.planner.layouts import is_array, key_length, level_groups, level_sizes
 from coiterate.planner.levels import Layout, LevelType
 from coiterate.settings import check_bytes
+from coiterate.shares import run_stretches
 from coiterate.sorting import run_starts, sort_columns
 from coiterate.storage import Array, LevelBuffers, Storage
 
@@ -91,25 +92,27 @@ class _Assembler:
         kind, columns = self.layout[top].type, self.columns[top : group.stop]
         positions, starts = self.offsets(), None
         if group.stop < len(self.layout):
-            starts = run_starts(self.columns[: group.stop], n).astype(self.index)
-            positions = np.searchsorted(starts, positions).astype(self.index)
-            columns = [column.take(starts[:-1]) for column in columns]
+            starts = run_starts(self.columns[: group.stop], n, self.index)
+        if starts is not None and len(starts) <= n:
+            self.reserve(starts.nbytes * (1 + len(columns)))
+            positions = ranks_in(starts, positions)
+            columns = [gather(column, starts[:-1]) for column in columns]
         n_slots = len(columns[0])
         if kind is LevelType.SINGLETON:
             if (wrong := np.diff(positions) != 1).any():
                 fiber = int(wrong.argmax())
                 self.refuse_singleton(top, fiber, positions[fiber + 1] - positions[fiber])
         elif (below := top + key_length(self.layout[top : group.stop])) < group.stop:
-            runs = run_starts(self.columns[:below], n)
+            runs = run_starts(self.columns[:below], n, self.index)
             if len(runs) - 1 != n_slots:
-                counts = np.diff(runs if starts is None else np.searchsorted(starts, runs))
+                counts = np.diff(runs if starts is None else ranks_in(starts, runs))
                 self.refuse_singleton(below, int(counts.argmax()), counts.max())
         if kind is LevelType.LOOSE_COMPRESSED:
             self.reserve(2 * positions.nbytes)
             positions = loose_positions(positions)
         for depth, column in zip(group, columns, strict=True):
             own = None if self.layout[depth].type is LevelType.SINGLETON else positions
-            self.levels.append((own, column.astype(self.index, copy=False)))
+            self.levels.append((own, as_dtype(column, self.index)))
         self.n_slots, self._parents, self._offsets = n_slots, None, starts
 
     def refuse_singleton(self, depth: int, fiber: int, count: int) -> NoReturn:
@@ -142,7 +145,7 @@ class _Assembler:
                 n_keys=2,
             )
         self.n_slots *= n
-        self.levels.append((None, column.astype(self.index, copy=False)))
+        self.levels.append((None, as_dtype(column, self.index)))
 
     def placed_values(self) -> Array:
         if self.n_slots == len(self.values):
@@ -150,7 +153,8 @@ class _Assembler:
         self.reserve(self.n_slots * self.values.itemsize)
         placed = filled((self.n_slots,), self.fill, self.values.dtype)
         if len(self.values):
-            placed[self.parents()] = self.values
+            parents, values = self.parents(), self.values
+            run_stretches(len(values), lambda part: placed.put(parents[part], values[part]))
         return placed
 
 

@@ -1,5 +1,6 @@
 """Brings users' shapes, numbers and arrays into the form that the runtime reads."""
 
+import mmap
 import operator
 import sys
 from typing import Any
@@ -10,9 +11,11 @@ from numpy.typing import DTypeLike
 from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.format_parser import MAX_RANK
 from coiterate.settings import SETTINGS, check_bytes
+from coiterate.shares import LEAST_SHARE, run_stretches, stretches
 from coiterate.storage import Array
 
 MAX_SIZE = 2**63 - 1
+RESIDENT_BYTES = 1 << 27  # fewer are mapped in well under 0.1 s
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 
@@ -88,7 +91,47 @@ def index_buffer(obj: Any, name: str) -> Array:
 
 def copy_of(array: Array, dtype: DTypeLike) -> Array:
     check_bytes(array.size * np.dtype(dtype).itemsize, "a copy of a buffer")
-    return array.astype(dtype, order="C")
+    if array.size <= LEAST_SHARE or array.ndim > 1:
+        return array.astype(dtype, order="C")
+    copy = np.empty(len(array), dtype)
+    if array.dtype == dtype:
+        run_stretches(len(array), lambda stretch: np.copyto(copy[stretch], array[stretch]))
+    else:  # on this thread, whose floating-point error state is the caller's
+        for start, end in stretches(range(len(array))):
+            copy[start:end] = array[start:end]
+    return copy
+
+
+def resident(length: int, dtype: DTypeLike) -> Array:
+    """An empty array whose pages exist: scattered writes would wait for all of them at once."""
+    array = np.empty(length, dtype)
+    if array.nbytes >= RESIDENT_BYTES:
+        step = mmap.PAGESIZE // array.itemsize
+        run_stretches(length, lambda stretch: array[stretch][::step].fill(0))
+    return array
+
+
+def as_dtype(array: Array, dtype: np.dtype[Any]) -> Array:
+    return array if array.dtype == dtype else copy_of(array, dtype)
+
+
+def gather(source: Array, positions: Array) -> Array:
+    """`source[positions]`, for positions that are known to be in range."""
+    result = np.empty(len(positions), source.dtype)
+    run_stretches(  # the mode "raise" would buffer
+        len(result), lambda part: source.take(positions[part], out=result[part], mode="clip")
+    )
+    return result
+
+
+def where_true(mask: Array, dtype: np.dtype[Any]) -> Array:
+    positions = np.empty(np.count_nonzero(mask), dtype)
+    done = 0
+    for start, end in stretches(range(len(mask))):
+        found = np.flatnonzero(mask[start:end])
+        np.add(found, start, out=positions[done : done + len(found)], casting="unsafe")
+        done += len(found)
+    return positions
 
 
 def fill_of(value: Any, dtype: np.dtype[Any]) -> np.generic:

@@ -6,11 +6,12 @@ from functools import lru_cache
 import numpy as np
 
 from coiterate.assemble import assemble, filled, loose_positions, storage_of
-from coiterate.buffers import copy_of, index_dtype
+from coiterate.buffers import as_dtype, copy_of, index_dtype
 from coiterate.entries import Entries, entries_of, to_dimensions, to_levels
 from coiterate.planner.layouts import is_array, level_sizes
 from coiterate.planner.levels import Layout, LevelType
 from coiterate.settings import check_bytes
+from coiterate.shares import stretches
 from coiterate.sorting import sort_columns
 from coiterate.storage import Array, LevelBuffers, Storage
 from coiterate.transposition import regrouped
@@ -133,7 +134,8 @@ def _scattered(entries: Entries, layout: Layout, fill: np.generic) -> Storage:
     check_bytes(math.prod(shape) * values.itemsize, f"a dense array of shape {shape}")
     flat = filled((math.prod(shape),), fill, values.dtype)
     storage = storage_of(layout, shape, [(None, None)] * len(layout), flat)
-    storage.values[tuple(entries.coords)] = values
+    for start, end in stretches(range(len(values))):
+        storage.values[tuple(column[start:end] for column in entries.coords)] = values[start:end]
     return storage
 
 
@@ -167,6 +169,6 @@ def _relevelled(storage: Storage, layout: Layout) -> Storage | None:
         elif old.type != new.type or old.type is LevelType.LOOSE_COMPRESSED:
             return None
         n_slots = len(column)
-        positions = None if positions is None else positions.astype(index, copy=False)
-        levels.append((positions, column.astype(index, copy=False)))
+        positions = None if positions is None else as_dtype(positions, index)
+        levels.append((positions, as_dtype(column, index)))
     return storage_of(layout, storage.shape, levels, storage.values)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.buffers import differs_from, index_dtype
+from coiterate.buffers import INT64, differs_from, gather, index_dtype, where_true
 from coiterate.planner.formats import layout_of
 from coiterate.planner.layouts import relabel
 from coiterate.planner.levels import Axis, Layout, Level
 from coiterate.settings import check_bytes
+from coiterate.shares import run_stretches
 from coiterate.storage import Array, Storage
 from coiterate.walk import walk, within
 
@@ -65,9 +66,9 @@ def entries_of_array(array: Array, fill: np.generic) -> Entries:
 
 def without_fill(entries: Entries, fill: np.generic) -> Entries:
     """Needs entries that are free of duplicates."""
-    kept = np.flatnonzero(differs_from(entries.values, fill))
-    coords = [column.take(kept) for column in entries.coords]
-    return entries._replace(coords=coords, values=entries.values.take(kept))
+    kept = where_true(differs_from(entries.values, fill), INT64)
+    coords = [gather(column, kept) for column in entries.coords]
+    return entries._replace(coords=coords, values=gather(entries.values, kept))
 
 
 def to_dimensions(columns: Sequence[Array], layout: Layout, shape: Sequence[int]) -> list[Array]:
@@ -83,20 +84,25 @@ def to_dimensions(columns: Sequence[Array], layout: Layout, shape: Sequence[int]
 
 def to_levels(coords: Sequence[Array], layout: Layout) -> list[Array]:
     """Coordinates by level, from coordinates by dimension."""
-    blocks = {
-        level.dimension: coords[level.dimension] // level.floordiv
+    blocks = {level.dimension: level.mod for level in layout if level.mod}
+    parts = {dimension: _split(coords[dimension], block) for dimension, block in blocks.items()}
+    return [
+        parts[level.dimension][level.mod is not None] if level.blocked else coords[level.dimension]
         for level in layout
-        if level.floordiv
-    }
-    columns = []
-    for level in layout:
-        column = coords[level.dimension]
-        if level.floordiv:
-            column = blocks[level.dimension]
-        elif level.mod:
-            column = column - blocks[level.dimension] * level.mod  # NumPy's % is far slower
-        columns.append(column)
-    return columns
+    ]
+
+
+def _split(column: Array, block: int) -> tuple[Array, Array]:
+    """As `divmod`, whose remainder is far slower in NumPy."""
+    check_bytes(2 * column.nbytes, "splitting coordinates into blocks")
+    outer, inner = np.empty_like(column), np.empty_like(column)
+
+    def split(part: slice) -> None:
+        np.floor_divide(column[part], block, out=outer[part])
+        np.subtract(column[part], outer[part] * block, out=inner[part])
+
+    run_stretches(len(column), split)
+    return outer, inner
 
 
 def _stored_range(axis: Axis) -> range:

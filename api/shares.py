@@ -15,6 +15,7 @@ Pass: TypeAlias = Callable[[int, int, Array], object]
 """Takes a stretch of entries and an int64 for each bucket, which it advances."""
 
 STRETCH = 1 << 20  # entries that a pass gets through in well under 0.1 s
+BUCKET_STRETCH = 256  # buckets that it does, however few their entries
 LEAST_SHARE = 1 << 17  # entries that repay waking a thread
 
 
@@ -57,14 +58,29 @@ def run_shares(
         run_together([partial(work, share) for share in range(len(shares))], stop)
 
 
-def deal_into_buckets(n_entries: int, n_buckets: int, count: Pass, deal: Pass) -> Array:
-    """The buckets' offsets. Entries keep their order in a bucket, however many threads deal."""
+def run_stretches(n_entries: int, step: Callable[[slice], object]) -> None:
+    """Call `step` on stretches that cover the entries, in any order."""
+    if n_entries < 2 * LEAST_SHARE:
+        step(slice(0, n_entries))
+    else:
+        shares = even_shares(n_entries, share_count(n_entries))
+        run_shares(shares, lambda _, start, end: step(slice(start, end)))
+
+
+def count_buckets(n_entries: int, n_buckets: int, count: Pass) -> Array:
+    """How many entries each share has for each bucket."""
     shares = even_shares(n_entries, share_count(n_entries))
     counts = np.zeros((len(shares), n_buckets), np.int64)
     run_shares(shares, lambda share, start, end: count(start, end, counts[share]))
-    offsets = np.zeros(n_buckets + 1, np.int64)
+    return counts
+
+
+def deal_into_buckets(counts: Array, deal: Pass) -> Array:
+    """The buckets' offsets. Entries keep their order in a bucket, however many threads deal."""
+    offsets = np.zeros(counts.shape[1] + 1, np.int64)
     np.cumsum(counts.sum(axis=0), out=offsets[1:])
     cursors = counts.cumsum(axis=0) - counts + offsets[:-1]
+    shares = even_shares(int(offsets[-1]), len(counts))
     run_shares(shares, lambda share, start, end: deal(start, end, cursors[share]))
     return offsets
 
@@ -78,7 +94,8 @@ def run_buckets(
 
     def cut(buckets: range) -> Iterator[tuple[int, int]]:
         marks = np.arange(offsets[buckets.start], offsets[buckets.stop], STRETCH)[1:]
-        return pairwise(sorted({buckets.start, *offsets.searchsorted(marks), buckets.stop}))
+        stops = {*buckets[::BUCKET_STRETCH], *offsets.searchsorted(marks), buckets.stop}
+        return pairwise(sorted(stops))
 
     n_entries = int(offsets[-1])
     starts = [share.start for share in even_shares(n_entries, share_count(n_entries))]

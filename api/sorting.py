@@ -3,16 +3,25 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from coiterate._runtime.radix import RadixSort
-from coiterate.buffers import index_dtype
+from coiterate.buffers import INT64, gather, index_dtype, resident, where_true
 from coiterate.settings import check_bytes
-from coiterate.shares import deal_into_buckets, even_shares, run_buckets, run_shares, share_count, stretches
+from coiterate.shares import (
+    count_buckets,
+    deal_into_buckets,
+    run_buckets,
+    run_shares,
+    run_stretches,
+    stretches,
+)
 from coiterate.storage import Array
 
 KEY_BITS = 64
+PACKED_SCRATCH, WORD_SCRATCH = 16, 64  # bytes an entry
 BUCKET_ENTRY_BITS = 13  # a bucket of about this many bits' entries sorts within the cache
 MAX_BUCKET_BITS = 11  # more buckets than this cannot all be written to at full speed
 
@@ -25,32 +34,39 @@ def sort_columns(
     Duplicates add up in their given order, whatever the thread count.
     """
     n = len(values)
-    check_bytes(n * (16 + 4 * len(columns) + values.itemsize), "sorting a tensor's entries")
     # Where a size is far above the count, the coordinates may well use only part of it.
     bits = [
         (int(column.max(initial=0)) if size > 4 * n else size - 1).bit_length()
         for column, size in zip(columns, sizes, strict=True)
     ]
-    if sum(bits) > KEY_BITS or not any(bits[:n_keys]):
+    by_words = sum(bits) > KEY_BITS or not any(bits[:n_keys])
+    scratch = WORD_SCRATCH if by_words else PACKED_SCRATCH + 16 * (values.itemsize > 8)
+    result = sum(index_dtype((1 << width) - 1).itemsize for width in bits) + values.itemsize
+    check_bytes(n * (scratch + result), "sorting a tensor's entries")
+    if by_words:
         ordered, firsts, targets, repeats = _sort_by_words(columns, bits, n_keys, n)
     else:
         payload = values if values.itemsize <= 8 else np.arange(n, dtype=np.int64)
         ordered, firsts, targets, repeats = _sort_packed(list(columns), bits, payload, n_keys)
         if payload is values:
             return ordered, _with_repeats(firsts, targets, repeats)
-    return ordered, _with_repeats(_gather(values, firsts), targets, _gather(values, repeats))
+    return ordered, _with_repeats(gather(values, firsts), targets, gather(values, repeats))
 
 
-def run_starts(columns: Sequence[Array], n: int) -> Array:
+def run_starts(columns: Sequence[Array], n: int, dtype: np.dtype[Any]) -> Array:
     """Where each run of entries that agree in all columns starts, and then `n`."""
-    return np.flatnonzero(_changes(columns, n))
+    return where_true(_changes(columns, n), dtype)
 
 
 def _changes(columns: Sequence[Array], n: int) -> Array:
     changes = np.zeros(n + 1, bool)
     changes[0] = changes[n] = True
-    for column in columns:
-        changes[1:n] |= column[1:] != column[:-1]
+
+    def compare(stretch: slice) -> None:
+        for column in columns:
+            changes[1:][stretch] |= column[1:][stretch] != column[stretch]
+
+    run_stretches(max(n - 1, 0), compare)
     return changes
 
 
@@ -61,16 +77,6 @@ def _with_repeats(values: Array, targets: Array, repeats: Array) -> Array:
     return values
 
 
-def _gather(source: Array, order: Array) -> Array:
-    result = np.empty(len(order), source.dtype)
-
-    def step(_: int, start: int, end: int) -> None:
-        source.take(order[start:end], out=result[start:end], mode="clip")  # "raise" would buffer
-
-    run_shares(even_shares(len(order), share_count(len(order))), step)
-    return result
-
-
 def _sort_packed(
     columns: list[Array], bits: list[int], values: Array, n_keys: int
 ) -> tuple[list[Array], Array, Array, Array]:
@@ -78,8 +84,10 @@ def _sort_packed(
     n = len(values)
     wanted = max(n.bit_length() - BUCKET_ENTRY_BITS, 1)
     bucket_bits = min(wanted, MAX_BUCKET_BITS, sum(bits[:n_keys]))
-    sorter = RadixSort(columns, bits, values, sum(bits[n_keys:]), bucket_bits)
-    offsets = deal_into_buckets(n, 1 << bucket_bits, sorter.count, sorter.deal)
+    sorter = RadixSort(
+        columns, bits, values, resident(2 * n, INT64), sum(bits[n_keys:]), bucket_bits
+    )
+    offsets = deal_into_buckets(count_buckets(n, 1 << bucket_bits, sorter.count), sorter.deal)
     distinct: Counter[int] = Counter()
 
     def sort(share: int, first: int, stop: int) -> None:
@@ -105,12 +113,32 @@ def _sort_by_words(
     stop = n_keys
     while any(bits[:stop]):
         start = next(first for first in range(stop) if sum(bits[first:stop]) <= KEY_BITS)
-        word = [_gather(column, order) for column in columns[start:stop]]
-        _, firsts, targets, repeats = _sort_packed(word, bits[start:stop], order, len(word))
-        order = np.insert(firsts, targets + 1, repeats)
+        word = [
+            column if stop == n_keys else gather(column, order) for column in columns[start:stop]
+        ]
+        order = _in_order(*_sort_packed(word, bits[start:stop], order, len(word))[1:])
         stop = start
-    ordered = [_gather(column, order) for column in columns]
+    ordered = [gather(column, order) for column in columns]
     first = _changes(ordered, n)[:n]
-    later = np.flatnonzero(~first)
+    later = where_true(~first, INT64)
     targets = later - np.arange(1, len(later) + 1)
-    return [column[first] for column in ordered], order[first], targets, order[later]
+    if not len(later):
+        return ordered, order, targets, later
+    kept = where_true(first, INT64)
+    distinct = [gather(column, kept) for column in ordered]
+    return distinct, gather(order, kept), targets, gather(order, later)
+
+
+def _in_order(firsts: Array, targets: Array, repeats: Array) -> Array:
+    """Each repeat put back after its first."""
+    merged = np.empty(len(firsts) + len(repeats), firsts.dtype)
+    is_first = np.ones(len(merged), bool)
+    for start, end in stretches(range(len(repeats))):
+        places = targets[start:end] + np.arange(start + 1, end + 1)
+        merged[places], is_first[places] = repeats[start:end], False
+    done = 0
+    for start, end in stretches(range(len(merged))):
+        places = np.flatnonzero(is_first[start:end])
+        merged[start:end][places] = firsts[done : done + len(places)]
+        done += len(places)
+    return merged

@@ -4,10 +4,11 @@ import numpy as np
 
 from coiterate._runtime import counting
 from coiterate._runtime.buckets import BucketSort
-from coiterate.buffers import index_dtype
+from coiterate.buffers import as_dtype, index_dtype, resident
 from coiterate.planner.levels import Level, LevelType
 from coiterate.settings import check_bytes
 from coiterate.shares import (
+    count_buckets,
     deal_into_buckets,
     even_shares,
     run_buckets,
@@ -20,7 +21,9 @@ from coiterate.storage import Array, Storage
 # All by experiment.
 CACHED_FIBERS = 1 << 12  # fibers whose write positions stay in the cache together
 CACHED_ENTRIES = 1 << 16  # entries that stay there wherever they go
+PREFETCHED_ENTRIES = 1 << 20  # up to here, prefetching each write beats a second pass
 BUCKET_BITS = 8
+MAX_BUCKET_ENTRIES = 1 << 22  # a bucket is sorted in one go, with no look at Ctrl-C
 
 
 def regrouped(
@@ -33,12 +36,11 @@ def regrouped(
     """
     n, size, index = len(values), shape[outer], index_dtype(len(values), *shape)
     check_bytes((n + 2 * size) * index.itemsize + values.nbytes + 2 * n, "a transposed copy")
-    keys, others = keys.astype(index, copy=False), others.astype(index, copy=False)
+    keys, others = as_dtype(keys, index), as_dtype(others, index)
     job = _Regrouping(size, keys, others, values, listed)
-    if n > CACHED_ENTRIES and size > CACHED_FIBERS and _is_scattered(keys):
-        job.through_buckets()
-    else:
-        job.directly()
+    scattered = n > CACHED_ENTRIES and size > CACHED_FIBERS and _is_scattered(keys)
+    if not (scattered and n > PREFETCHED_ENTRIES and job.through_buckets(shape[1 - outer])):
+        job.directly(scattered)
     layout = (Level(outer, LevelType.DENSE), Level(1 - outer, LevelType.COMPRESSED))
     return Storage(layout, shape, ((None, None), (job.positions, job.column)), job.moved, True)
 
@@ -54,36 +56,44 @@ class _Regrouping:
         self.size, self.listed = size, listed
         self.keys, self.others, self.values = keys, others, values
         self.positions = np.zeros(size + 1, keys.dtype)
-        self.column, self.moved = np.empty_like(keys), np.empty_like(values)
+        self.column, self.moved = resident(len(keys), keys.dtype), resident(len(keys), values.dtype)
 
     def fiber_of(self, entry: int) -> int:
         if self.listed:
             return -1
         return int(self.others.searchsorted(self.others.dtype.type(entry), "right")) - 1
 
-    def directly(self) -> None:
+    def directly(self, scattered: bool) -> None:
         keys, n, size = self.keys, len(self.keys), self.size
         shares = even_shares(n, max(min(share_count(n), n // (size + 1)), 1))
+        check_bytes(len(shares) * size * keys.itemsize, "a transposed copy")
         cursors = np.zeros((len(shares), size), keys.dtype)
-        run_shares(shares, lambda share, *stretch: counting.count(keys, *stretch, cursors[share]))
+        run_shares(shares, lambda n, start, end: counting.count(keys, start, end, cursors[n]))
         for start, end in stretches(range(size)):
             counting.place_cursors(cursors, self.positions, start, end)
 
         def deal(share: int, start: int, end: int) -> None:
             source = keys, self.others, self.fiber_of(start), self.values
-            counting.deal(*source, start, end, cursors[share], self.column, self.moved)
+            counting.deal(*source, start, end, cursors[share], self.column, self.moved, scattered)
 
         run_shares(shares, deal)
 
-    def through_buckets(self) -> None:
-        shift = min(max(self.size.bit_length() - BUCKET_BITS, 0), 16)
-        sorter = BucketSort(
-            self.keys, self.others, self.values, self.positions, self.column, self.moved, shift
-        )
+    def through_buckets(self, other_size: int) -> bool:
+        """Gives up, having moved nothing, if too many entries fall in one bucket."""
+        n = len(self.keys)
+        bucket_bits = max(BUCKET_BITS, (4 * n // MAX_BUCKET_ENTRIES).bit_length())
+        shift = min(max(self.size.bit_length() - bucket_bits, 0), 16)
+        room = 32 - (other_size - 1).bit_length()
+        if packed := room >= max(shift - 2, 0):  # which is worth four times the buckets
+            shift = min(shift, room)
+        source, result = (self.keys, self.others, self.values), (self.column, self.moved)
+        sorter = BucketSort(*source, self.positions, *result, shift, packed)
+        counts = count_buckets(n, ((self.size - 1) >> shift) + 1, sorter.count)
+        if counts.sum(axis=0).max() > MAX_BUCKET_ENTRIES:
+            return False
         offsets = deal_into_buckets(
-            len(self.keys),
-            ((self.size - 1) >> shift) + 1,
-            sorter.count,
+            counts,
             lambda start, end, cursors: sorter.deal(self.fiber_of(start), start, end, cursors),
         )
         run_buckets(offsets, lambda _, first, stop: sorter.sort(first, stop, offsets))
+        return True
