@@ -145,6 +145,8 @@ class _Assembler:
                 n_keys=2,
             )
         self.n_slots *= n
+        if len(column) != self.n_slots:
+            raise FormatError("the tensor's buffers have changed since it was made; make it again")
         self.levels.append((None, as_dtype(column, self.index)))
 
     def placed_values(self) -> Array:

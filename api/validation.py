@@ -1,6 +1,7 @@
 """Checks users' buffers before the runtime reads them, and names what is wrong."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NoReturn
 
 import numpy as np
@@ -119,7 +120,8 @@ class _Checker:
         self.n_slots *= size
         if self.used is None:
             return
-        if 0 in self.sizes[depth:]:
+        run = takewhile(lambda below: self.layout[below].dense, range(depth, len(self.layout)))
+        if any(self.sizes[below] == 0 for below in run):
             self.used = range(0)
         elif self.n_slots > 2**62:
             self.fail(depth, f"no buffer can hold its {self.n_slots} positions")

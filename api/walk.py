@@ -148,7 +148,7 @@ def walk(storage: Storage, wanted: Sequence[range] | None = None) -> tuple[list[
             _check_columns(len(slots), columns, 0)
             columns = [repeat(column, offsets) for column in columns]
         columns.append(take(coordinates, slots))
-        if narrowed:
+        if narrowed or (len(want) < size and not _spans(want, columns[-1])):
             kept = np.flatnonzero(within(columns[-1], want))
             columns = [column.take(kept) for column in columns]
             slots = kept + slots.start if isinstance(slots, range) else slots.take(kept)
@@ -163,6 +163,11 @@ def within(column: Array, wanted: range) -> Array:
     if wanted.step > 1:
         inside &= (column - np.int64(wanted[0])) % wanted.step == 0
     return inside
+
+
+def _spans(wanted: range, column: Array) -> bool:
+    """A search may miss, if SciPy has rearranged shared buffers since they were seen in order."""
+    return not len(column) or bool(wanted[0] <= column.min() and column.max() <= wanted[-1])
 
 
 def _arange(wanted: range, dtype: np.dtype[np.generic]) -> Array:
