@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from coiterate import scipy_interop
+from coiterate import display, scipy_interop
 from coiterate.assemble import filled
 from coiterate.axes import checked_axes, indexed, normalised, whole_axes
 from coiterate.buffers import checked_shape, copy_of, fill_of, number_dtype
@@ -181,8 +181,13 @@ class Tensor:
         raise TypeError("a Tensor does not become dense unasked; use toarray()")
 
     def __repr__(self) -> str:
-        fill = "" if self._fill == 0 else f", fill_value={self._fill}"
-        return f"<Tensor shape={self.shape}, dtype={self.dtype}, format='{self.format}'{fill}>"
+        return display.headline(self)
+
+    def __str__(self) -> str:
+        return display.listing(self)
+
+    def _repr_html_(self) -> str:
+        return display.html(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         storage = trimmed(self._storage)

@@ -1,0 +1,77 @@
+"""Picks out a few of a tensor's entries, at a cost that does not follow its shape."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from coiterate.axes import whole_axes
+from coiterate.entries import Entries, entries_in_view, entries_of, to_dimensions
+from coiterate.planner.layouts import is_array, level_sizes
+from coiterate.planner.levels import Axis, LevelType
+from coiterate.storage import Array, Storage
+from coiterate.walk import trimmed
+
+
+class Sampler(NamedTuple):
+    n_entries: int
+    at: Callable[[Array], tuple[list[Array], Array]]
+    """The coordinates and values of the entries with these int64 numbers."""
+
+
+def sampler_of(storage: Storage, axes: Sequence[Axis] | None) -> Sampler:
+    """A sparse view or a loose level has its entries listed first; anything else is searched."""
+    if is_array(storage.layout):
+        axes = axes or whole_axes(storage.shape)
+        return Sampler(math.prod(axis.length for axis in axes), partial(_in_array, storage, axes))
+    if axes is not None:
+        return _listed(entries_in_view(storage, axes))
+    if any(level.type is LevelType.LOOSE_COMPRESSED for level in storage.layout):
+        return _listed(entries_of(storage))
+    storage = trimmed(storage)
+    return Sampler(len(storage.values), partial(_ascended, storage))
+
+
+def spread(n_entries: int, most: int) -> Array:
+    """Every entry's number, or one from each of `most` runs, off any stride a pattern may have."""
+    if n_entries <= most:
+        return np.arange(n_entries, dtype=np.int64)
+    places = (np.arange(most) + np.random.default_rng(0).random(most)) * (n_entries / most)
+    return np.minimum(places.astype(np.uint64), n_entries - 1).astype(np.int64)
+
+
+def _listed(entries: Entries) -> Sampler:
+    def at(numbers: Array) -> tuple[list[Array], Array]:
+        return [column[numbers] for column in entries.coords], entries.values[numbers]
+
+    return Sampler(len(entries.values), at)
+
+
+def _in_array(storage: Storage, axes: Sequence[Axis], numbers: Array) -> tuple[list[Array], Array]:
+    if not axes:
+        return [], storage.values.reshape(1)[numbers]
+    places = np.unravel_index(numbers, [max(axis.length, 1) for axis in axes])
+    pairs = list(zip(axes, places, strict=True))
+    values = storage.values[tuple(axis.start + axis.step * place for axis, place in pairs)]
+    return [axis.before + place for axis, place in pairs if not axis.dropped], values
+
+
+def _ascended(storage: Storage, numbers: Array) -> tuple[list[Array], Array]:
+    """From the values' positions up to the root."""
+    layout, slots = storage.layout, numbers
+    columns = []
+    for level, (positions, coordinates), size in reversed(
+        list(zip(layout, storage.levels, level_sizes(layout, storage.shape), strict=True))
+    ):
+        if coordinates is None:
+            slots, column = np.divmod(slots, max(size, 1))
+        else:
+            column = coordinates[slots]
+        if positions is not None:  # in its own dtype, or NumPy would copy the whole buffer
+            slots = positions.searchsorted(slots.astype(positions.dtype), "right") - 1
+        elif level.structure:
+            slots = slots // level.structure[0]
+        columns.append(column)
+    return to_dimensions(columns[::-1], layout, storage.shape), storage.values[numbers]

@@ -1,0 +1,53 @@
+"""Draws where entries lie in two dimensions, as a small PNG."""
+
+import struct
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+
+from coiterate.storage import Array
+
+LONG_SIDE, SHORT_SIDE = 256, 24  # CSS pixels: the longer side, and the least for the shorter
+CELL = 2  # the least CSS pixels across a cell
+INK = (43, 127, 212)  # clear on light and dark pages
+LEAST_OPACITY = 110  # of 255, so that a lone entry shows
+
+
+class Picture(NamedTuple):
+    png: bytes
+    height: int
+    width: int
+
+
+def spy(rows: Array, columns: Array, shape: tuple[int, int]) -> Picture:
+    """A cell is darker the more entries it has. Neither size is 0."""
+    height, width = (max(LONG_SIDE * size // max(shape), SHORT_SIDE) for size in shape)
+    down, n_down = _cells(rows, shape[0], height // CELL)
+    across, n_across = _cells(columns, shape[1], width // CELL)
+    counts = np.bincount(down * n_across + across, minlength=n_down * n_across)
+    weights = np.sqrt(counts / max(counts.max(), 1))
+    pixels = np.empty((len(counts), 4), np.uint8)
+    pixels[:, :3] = INK
+    pixels[:, 3] = (counts > 0) * (LEAST_OPACITY + (255 - LEAST_OPACITY) * weights)
+    return Picture(_png(pixels.reshape(n_down, n_across, 4)), height, width)
+
+
+def _cells(coordinates: Array, size: int, most: int) -> tuple[Array, int]:
+    """Cells span equally many coordinates, since uneven ones would show as stripes."""
+    span = -(-size // most)
+    return coordinates.astype(np.int64) // span, -(-size // span)
+
+
+def _png(pixels: Array) -> bytes:
+    height, width, _ = pixels.shape
+    lines = np.pad(pixels.reshape(height, -1), ((0, 0), (1, 0)))  # each starts with filter 0
+    chunks = (
+        b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0),  # 8-bit RGBA
+        b"IDAT" + zlib.compress(lines.tobytes()),
+        b"IEND",
+    )
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
