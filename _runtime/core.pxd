@@ -1,0 +1,161 @@
+from cpython.object cimport PyObject
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+from coiterate._runtime.memory cimport Scratch
+from coiterate._runtime.system cimport idx
+
+cdef enum:
+    SLACK = 64  # items past a buffer's capacity that kernels may write
+
+
+cdef struct Block:
+    # Segment s holds the lanes from offsets[s] to offsets[s + 1], under parent first + s.
+    # Successive blocks cover every parent in order, the empty ones too.
+    idx first
+    idx n_segments
+    idx n_lanes
+    const int32_t* offsets
+    const void* coordinates
+    bint open  # the last segment goes on in the next block
+
+    # From the universal index: coordinates count up within each segment, and if `extent` is
+    # not 0, from the end of one segment's extent to the next one's 0.
+    bint counting
+    int64_t extent
+
+    # From an iterator: a position a lane, else one a segment, else one for the block, counting
+    # up from there. A lookup puts its own on side 1.
+    const int64_t* positions[2]
+    const int64_t* starts
+    int64_t start
+    const int64_t* ends[2]  # of runs of equal coordinates
+
+    # From `next_ranges` alone: `coordinates` is the level's own array, to be read from `starts`
+    # on, and each segment's are to be shifted by `shift` plus, if it has any, its `shifts`.
+    bint ranged
+    int64_t shift
+    const int64_t* shifts
+
+    const char* values[2]
+    idx sizes[2]
+
+
+cdef struct Bounds:
+    # Which lanes a stream is to give: under parents whose gate is set, with coordinates from
+    # `low` up to `high`, or from each parent's own.
+    const uint8_t* gate
+    int64_t low
+    int64_t high
+    const int64_t* lows
+    const int64_t* highs
+    bint descending
+
+
+cdef enum Form:
+    ARRAY    # data[lane]
+    UNIFORM  # data[0]
+    RUN      # start + step * lane
+    SCALED   # start + step * the lane's coordinate
+
+
+cdef class Builder
+cdef class Frame
+
+
+cdef class Node:
+    cdef Scratch scratch
+    cdef idx capacity
+    cdef bint wide
+
+    cdef int build(self, object spec, Builder builder) except -1
+    cdef void* allocate(self, idx size) except NULL
+
+
+cdef class Stream(Node):
+    cdef Frame parent
+    cdef Block block
+
+    cdef int start(self, const Bounds* bounds) except -1 nogil
+    cdef int next(self) except -1 nogil
+    cdef int next_ranges(self) except -1 nogil
+
+
+cdef class Frame(Node):
+    cdef Frame parent
+    cdef Stream source
+    cdef Block block
+    cdef Bounds bounds
+    cdef int64_t stamp
+    cdef idx limit
+    cdef idx lane
+    cdef idx segment
+    cdef int32_t* piece_offsets
+    cdef int64_t* piece_starts
+
+    cdef idx limit_rows(self, int64_t width, int64_t n_elements) except -1
+    cdef int start(self, const Bounds* bounds) except -1 nogil
+    cdef int next(self, bint ranged=*) except -1 nogil
+    cdef void take_piece(self) noexcept nogil
+
+
+cdef class Nest:
+    cdef tuple frames
+    cdef PyObject** items
+    cdef idx depth
+    cdef idx n_frames
+
+    cdef int start(self, const Bounds* bounds) except -1 nogil
+    cdef int next(self, bint ranged=*) except -1 nogil
+
+
+cdef class Column(Node):
+    cdef Frame frame
+    cdef idx size
+    cdef int64_t stamp
+    cdef Form form
+    cdef const char* data
+    cdef int64_t start
+    cdef int64_t step
+    cdef const uint8_t* present  # NULL if every lane is
+    cdef const int64_t* ends
+    cdef char* buffer
+    cdef uint8_t* flags
+    cdef char* target  # a sink's wish for where the next block's values should go
+
+    cdef int evaluate(self) except -1 nogil
+    cdef int update(self) except -1 nogil
+    cdef int read(self) except -1 nogil
+    cdef int read_strided(self) except -1 nogil
+    cdef char* output(self) noexcept nogil
+    cdef void adopt(self, Column other) noexcept nogil
+    cdef void use_flags(self) noexcept nogil
+    cdef void require(self, const uint8_t* present) noexcept nogil
+
+
+cdef class Builder:
+    cdef dict classes
+    cdef dict built
+    cdef Scratch scratch
+    cdef idx capacity
+    cdef bint wide
+    cdef list operands
+    cdef tuple sizes
+    cdef list constants
+
+    cdef Node new(self, object spec)
+    cdef Node node(self, object spec)
+    cdef Stream stream(self, object spec, Frame parent)
+    cdef Frame frame(self, object spec)
+    cdef Nest nest(self, tuple specs)
+    cdef Column column(self, object spec)
+    cdef int64_t size(self, object slot) except? -1
+    cdef const char* constant(self, object slot) except? NULL
+    cdef object values(self, object slot)
+
+
+cdef inline idx column_step(Column column) noexcept nogil:
+    return 0 if column.form == UNIFORM else column.size
+
+
+cdef inline const int64_t* integers(Column column) noexcept nogil:
+    return <const int64_t*>column.data

@@ -1,0 +1,9 @@
+from libc.stdint cimport int64_t
+
+from coiterate._runtime.core cimport Stream
+from coiterate._runtime.trivial cimport TrivialIterator
+
+
+cdef class DedupIterator(Stream):
+    cdef TrivialIterator inner
+    cdef int64_t* ends

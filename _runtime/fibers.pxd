@@ -1,0 +1,39 @@
+from libc.stdint cimport int64_t
+
+from coiterate._runtime.core cimport Column, Node, integers
+from coiterate._runtime.indices cimport index_at
+from coiterate._runtime.operand cimport IndexArray
+from coiterate._runtime.system cimport idx
+
+
+cdef class Fibers(Node):
+    cdef IndexArray positions
+    cdef IndexArray coordinates
+    cdef int64_t size
+    cdef int positions_a_fiber  # 0 for a singleton level, 1 for compressed, 2 for loose
+    cdef bint unique
+    cdef Column parents
+    cdef Column parent_ends
+
+    cdef int read(self) except -1 nogil
+
+
+cdef struct Range:
+    int64_t start
+    int64_t end
+
+
+cdef inline Range fiber_at(Fibers fibers, idx lane) noexcept nogil:
+    """The positions under a lane, once `read` has been called."""
+    cdef int64_t parent = integers(fibers.parents)[lane]
+    if fibers.parents.present != NULL and not fibers.parents.present[lane]:
+        return Range(0, 0)
+    if fibers.positions_a_fiber:
+        parent *= fibers.positions_a_fiber
+        return Range(
+            index_at(fibers.positions.data, fibers.positions.wide, parent),
+            index_at(fibers.positions.data, fibers.positions.wide, parent + 1),
+        )
+    if fibers.parent_ends is None:
+        return Range(parent, parent + 1)
+    return Range(parent, integers(fibers.parent_ends)[lane])

@@ -1,0 +1,23 @@
+"""A sparse level: from a parent's position to the range of its children's."""
+
+from coiterate._runtime.core cimport Builder
+from coiterate._runtime.operand cimport LevelArrays, Operand
+
+cdef dict POSITIONS_A_FIBER = {"singleton": 0, "compressed": 1, "loose_compressed": 2}
+
+
+cdef class Fibers(Node):
+    cdef int build(self, object spec, Builder builder) except -1:
+        cdef Operand operand = builder.operands[spec.operand]
+        cdef LevelArrays* arrays = &operand.levels[<idx>spec.level]
+        self.positions, self.coordinates = arrays.positions, arrays.coordinates
+        self.size = builder.size(spec.size)
+        self.positions_a_fiber = POSITIONS_A_FIBER[spec.type]
+        self.unique = spec.unique
+        self.parents = builder.column(spec.parents)
+        self.parent_ends = builder.column(spec.parent_ends)
+        return 0
+
+    cdef int read(self) except -1 nogil:
+        self.parents.read()
+        return 0 if self.parent_ends is None else self.parent_ends.read()

@@ -1,0 +1,53 @@
+"""Reading and searching arrays of either index width."""
+
+from libc.stdint cimport int32_t, int64_t
+
+from coiterate._runtime.system cimport idx
+
+ctypedef fused index_t:
+    int32_t
+    int64_t
+
+
+cdef inline idx index_size(bint wide) noexcept nogil:
+    return 8 if wide else 4
+
+
+cdef inline int64_t index_at(const void* array, bint wide, int64_t at) noexcept nogil:
+    return (<const int64_t*>array)[at] if wide else (<const int32_t*>array)[at]
+
+
+cdef inline void set_index(void* array, bint wide, int64_t at, int64_t value) noexcept nogil:
+    if wide:
+        (<int64_t*>array)[at] = value
+    else:
+        (<int32_t*>array)[at] = <int32_t>value
+
+
+cdef inline void* index_address(const void* array, bint wide, int64_t at) noexcept nogil:
+    return <char*>array + at * index_size(wide)
+
+
+cdef inline int64_t search(
+    const void* array, bint wide, int64_t start, int64_t end, int64_t value
+) noexcept nogil:
+    """The first place in `[start, end)` that holds at least `value`, else `end`."""
+    cdef int64_t half, left = end - start
+    if left <= 0:
+        return end
+    while left > 1:
+        half = left >> 1
+        start += half & -<int64_t>(index_at(array, wide, start + half - 1) < value)
+        left -= half
+    return start + (index_at(array, wide, start) < value)
+
+
+cdef inline int64_t gallop(
+    const void* array, bint wide, int64_t start, int64_t end, int64_t value
+) noexcept nogil:
+    """The same, in time that follows the distance from `start`."""
+    cdef int64_t stride = 4
+    while start + stride < end and index_at(array, wide, start + stride - 1) < value:
+        start += stride
+        stride *= 4
+    return search(array, wide, start, min(start + stride, end), value)

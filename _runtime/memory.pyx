@@ -1,0 +1,189 @@
+"""Allocation within a limit, and the state through which a run is stopped."""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals, PyErr_Occurred
+from cpython.object cimport PyTypeObject
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int64_t, uintptr_t
+
+from coiterate._runtime.system cimport (
+    advise_huge_pages, atomic_add, atomic_load, idx, seconds,
+)
+
+cnp.import_array()
+
+
+cdef extern from "Python.h" nogil:
+    void* PyMem_RawMalloc(size_t n_bytes)
+    void* PyMem_RawCalloc(size_t n_items, size_t size)
+    void* PyMem_RawRealloc(void* start, size_t n_bytes)
+    void PyMem_RawFree(void* start)
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(
+        PyTypeObject* subtype, cnp.dtype dtype, int ndim, cnp.npy_intp* shape, cnp.npy_intp* strides,
+        void* data, int flags, void* parent)
+
+
+cdef idx CHUNK_BYTES = 1 << 16
+cdef idx CACHE_LINE = 64
+cdef double POLL_SECONDS = 0.04
+
+cdef int64_t allocations_until_failure = 0
+
+
+def fail_allocation(int64_t number):
+    """For tests: make the `number`-th allocation from now fail. Gives how many were left."""
+    global allocations_until_failure
+    left, allocations_until_failure = allocations_until_failure, number
+    return left
+
+
+cdef bint must_fail() noexcept nogil:
+    return (
+        atomic_load(&allocations_until_failure) > 0
+        and atomic_add(&allocations_until_failure, -1) == 1
+    )
+
+
+cdef int out_of_memory(int64_t n_bytes, const char* purpose) except -1 with gil:
+    raise MemoryError(f"could not allocate {n_bytes:,} bytes for {purpose.decode()}")
+
+
+class Cancelled(Exception):
+    """Ends a thread's work after another has failed."""
+
+
+cdef class Control:
+    """What the threads of one step share."""
+
+    def __cinit__(self, int64_t max_bytes):
+        self.bytes_left = max_bytes
+
+    def cancel(self):
+        atomic_add(&self.cancelled, 1)
+
+    cdef int spend(self, int64_t n_bytes, const char* purpose) except -1 nogil:
+        cdef int64_t left = atomic_add(&self.bytes_left, -n_bytes)
+        if n_bytes <= left or n_bytes <= 0:
+            return 0
+        atomic_add(&self.bytes_left, n_bytes)
+        with gil:
+            raise MemoryError(
+                f"{purpose.decode()} needs {n_bytes:,} more bytes, and max_bytes leaves "
+                f"{max(left, 0):,}; raise the limit with co.config(max_bytes=...)"
+            )
+
+
+cdef class Scratch:
+    """One thread's block buffers, which are freed together."""
+
+    def __cinit__(self, Control control):
+        self.control = control
+
+    def __dealloc__(self):
+        cdef char* previous
+        while self.chunk != NULL:
+            previous = (<char**>self.chunk)[0]
+            PyMem_RawFree(self.chunk)
+            self.chunk = previous
+
+    cdef void* allocate(self, idx n_items, idx size) except NULL:
+        cdef idx n_bytes = (n_items * size // CACHE_LINE + 1) * CACHE_LINE
+        cdef idx chunk_bytes = max(n_bytes, CHUNK_BYTES)
+        cdef char* chunk
+        if n_bytes > self.room:
+            chunk = NULL if must_fail() else <char*>PyMem_RawMalloc(chunk_bytes + 2 * CACHE_LINE)
+            if chunk == NULL:
+                out_of_memory(chunk_bytes, "a block")
+            (<char**>chunk)[0] = self.chunk
+            self.chunk = chunk
+            self.cursor = chunk + 2 * CACHE_LINE - <uintptr_t>chunk % CACHE_LINE
+            self.room = chunk_bytes
+        self.cursor += n_bytes
+        self.room -= n_bytes
+        return self.cursor - n_bytes
+
+    cdef int poll(self) except -1 nogil:
+        """Called once a block, to raise for Ctrl-C, a ufunc's error or another thread's."""
+        self.ticks += 1
+        if self.ticks % 4:
+            return 0
+        if atomic_load(&self.control.cancelled):
+            with gil:
+                raise Cancelled
+        cdef double now = seconds()
+        if self.last_poll == 0:
+            self.last_poll = now
+        elif now - self.last_poll > POLL_SECONDS:
+            with gil:
+                if PyErr_Occurred():
+                    return -1
+                PyErr_CheckSignals()
+                if self.control.on_poll is not None:
+                    self.control.on_poll()
+            self.last_poll = seconds()
+        return 0
+
+
+cdef class Growable:
+    """A buffer that counts against `max_bytes`. It can become the memory of an array."""
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.data)
+
+    cdef int reserve(self, int64_t n_bytes) except -1 nogil:
+        """Make room for `n_bytes`, keeping the contents."""
+        if n_bytes <= self.n_bytes:
+            return 0
+        # Doubling may use only part of what the limit leaves, since other buffers grow too.
+        cdef int64_t spare = min(self.n_bytes, atomic_load(&self.control.bytes_left) // 4)
+        n_bytes = max(n_bytes, self.n_bytes + spare)
+        self.control.spend(n_bytes - self.n_bytes, self.purpose)
+        cdef char* data = NULL if must_fail() else <char*>PyMem_RawRealloc(self.data, n_bytes)
+        if data == NULL:
+            out_of_memory(n_bytes, self.purpose)
+        advise_huge_pages(data, n_bytes)
+        self.data, self.n_bytes = data, n_bytes
+        return 0
+
+    cdef int renew(self, int64_t n_bytes) except -1 nogil:
+        """Replace the contents with `n_bytes` zeros."""
+        self.release()
+        self.control.spend(n_bytes, self.purpose)
+        self.data = NULL if must_fail() else <char*>PyMem_RawCalloc(n_bytes, 1)
+        if self.data == NULL:
+            out_of_memory(n_bytes, self.purpose)
+        advise_huge_pages(self.data, n_bytes)
+        self.n_bytes = n_bytes
+        return 0
+
+    cdef void release(self) noexcept nogil:
+        PyMem_RawFree(self.data)
+        atomic_add(&self.control.bytes_left, self.n_bytes)
+        self.data, self.n_bytes = NULL, 0
+
+    cdef object into_array(self, object dtype, int64_t n_items):
+        cdef int64_t n_bytes = max(n_items * (<cnp.dtype>dtype).itemsize, 1)
+        cdef cnp.npy_intp length = n_items
+        cdef char* data
+        self.reserve(n_bytes)
+        # Slight slack stays: malloc reuses a freed chunk only for requests that are no larger.
+        if n_bytes < self.n_bytes // 3:
+            data = <char*>PyMem_RawRealloc(self.data, n_bytes)
+            if data != NULL:
+                self.data, self.n_bytes = data, n_bytes
+        self.control = None
+        Py_INCREF(dtype)  # the call below takes a reference
+        array = PyArray_NewFromDescr(
+            <PyTypeObject*>cnp.ndarray, dtype, 1, &length, NULL, self.data,
+            cnp.NPY_ARRAY_CARRAY, NULL)
+        cnp.set_array_base(array, self)
+        return array
+
+
+cdef Growable new_growable(Control control, const char* purpose):
+    cdef Growable buffer = Growable.__new__(Growable)
+    buffer.control, buffer.purpose = control, purpose
+    return buffer

@@ -1,0 +1,24 @@
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+
+from coiterate._runtime.core cimport Node
+from coiterate._runtime.system cimport idx
+
+
+cdef extern from "merge.h" nogil:
+    ctypedef struct Side "co_side":
+        const void* coordinates
+        const int32_t* offsets
+        uint8_t* flags
+
+
+cdef class Merger(Node):
+    cdef bint is_union
+    cdef int bits
+    cdef idx vector_segments
+    cdef uint32_t* keys
+    cdef bint branching
+    cdef unsigned calls
+
+    cdef int prepare(self, bint is_union, int64_t extent) except -1
+    cdef bint merge(
+        self, Side left, Side right, idx n_segments, void* out, int32_t* ends) noexcept nogil

@@ -1,0 +1,167 @@
+"""Merges of sorted fibers. They move coordinates only, and leave flags by which values follow."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.string cimport memcmp, memcpy, memset
+
+from coiterate._runtime cimport moves
+from coiterate._runtime.indices cimport gallop, index_address, index_size, index_t
+from coiterate._runtime.system cimport has_avx512, idx
+
+
+cdef extern from "merge.h" nogil:
+    void merge_avx512 "co_merge_avx512"(
+        bint is_union, const Side* left, const Side* right, idx n_segments, int bits,
+        int32_t* out, int32_t* ends, uint32_t* scratch)
+
+
+# From experiment: the ratio of sizes past which searching beats merging.
+cdef idx GALLOP_RATIO = 24
+
+
+cdef void unite(
+    Side left, Side right, idx n_segments, index_t* out, int32_t* ends, bint branching
+) noexcept nogil:
+    cdef const index_t* a = <const index_t*>left.coordinates
+    cdef const index_t* b = <const index_t*>right.coordinates
+    cdef idx segment, i = left.offsets[0], j = right.offsets[0], i_end, j_end, n = 0
+    cdef idx first = ends[-1]
+    cdef index_t x, y
+    out += first
+    for segment in range(n_segments):
+        i_end, j_end = left.offsets[segment + 1], right.offsets[segment + 1]
+        while i < i_end and j < j_end:
+            x, y = a[i], b[j]
+            if not branching:
+                out[n], left.flags[n], right.flags[n] = min(x, y), x <= y, y <= x
+                i += x <= y
+                j += y <= x
+            elif x == y:
+                out[n], left.flags[n], right.flags[n], i, j = x, 1, 1, i + 1, j + 1
+            elif x < y:
+                out[n], left.flags[n], right.flags[n], i = x, 1, 0, i + 1
+            else:
+                out[n], left.flags[n], right.flags[n], j = y, 0, 1, j + 1
+            n += 1
+        while i < i_end:
+            out[n], left.flags[n], right.flags[n], i, n = a[i], 1, 0, i + 1, n + 1
+        while j < j_end:
+            out[n], left.flags[n], right.flags[n], j, n = b[j], 0, 1, j + 1, n + 1
+        ends[segment] = first + n
+
+
+cdef void intersect(
+    Side left, Side right, idx n_segments, index_t* out, int32_t* ends
+) noexcept nogil:
+    cdef const index_t* a = <const index_t*>left.coordinates
+    cdef const index_t* b = <const index_t*>right.coordinates
+    cdef uint8_t* a_kept = left.flags - left.offsets[0]
+    cdef uint8_t* b_kept = right.flags - right.offsets[0]
+    cdef idx segment, i, j, i_end, j_end, n = ends[-1]
+    cdef index_t x, y
+    memset(left.flags, 0, lanes_of(left, n_segments))
+    memset(right.flags, 0, lanes_of(right, n_segments))
+    for segment in range(n_segments):
+        i, i_end = left.offsets[segment], left.offsets[segment + 1]
+        j, j_end = right.offsets[segment], right.offsets[segment + 1]
+        if j_end - j > GALLOP_RATIO * (i_end - i) or i_end - i > GALLOP_RATIO * (j_end - j):
+            while i < i_end and j < j_end:
+                if a[i] < b[j]:
+                    i = gallop(a, index_t is int64_t, i, i_end, b[j])
+                elif b[j] < a[i]:
+                    j = gallop(b, index_t is int64_t, j, j_end, a[i])
+                else:
+                    out[n], a_kept[i], b_kept[j], i, j, n = a[i], 1, 1, i + 1, j + 1, n + 1
+        while i < i_end and j < j_end:
+            x, y = a[i], b[j]
+            out[n], a_kept[i], b_kept[j] = x, x == y, x == y
+            n += x == y
+            i += x <= y
+            j += y <= x
+        ends[segment] = n
+
+
+cdef inline idx lanes_of(Side side, idx n_segments) noexcept nogil:
+    return side.offsets[n_segments] - side.offsets[0]
+
+
+cdef bint same_structure(Side left, Side right, idx n_segments, bint wide) noexcept nogil:
+    cdef idx segment, n = lanes_of(left, n_segments)
+    if n != lanes_of(right, n_segments) or memcmp(
+        index_address(left.coordinates, wide, left.offsets[0]),
+        index_address(right.coordinates, wide, right.offsets[0]),
+        n * index_size(wide),
+    ):
+        return False
+    cdef int32_t differences = 0, gap = left.offsets[0] - right.offsets[0]
+    for segment in range(n_segments):
+        differences |= left.offsets[segment] - right.offsets[segment] - gap
+    return differences == 0
+
+
+cdef bint repeats(const uint8_t* flags, idx n) noexcept nogil:
+    """Whether the flags mostly recur with a short period, so that branches on them predict."""
+    cdef idx period, lane, misses
+    if n < 256:
+        return False
+    for period in range(1, 64):
+        misses = 0
+        for lane in range(64, 256):
+            misses += flags[lane] != flags[lane - period]
+        if misses < 16:
+            return True
+    return False
+
+
+cdef class Merger(Node):
+    cdef int prepare(self, bint is_union, int64_t extent) except -1:
+        self.is_union = is_union
+        self.bits = (<object>extent).bit_length()
+        if not self.wide and self.bits < 30 and has_avx512():
+            self.vector_segments = (1 << (31 - self.bits)) - 1
+            self.keys = <uint32_t*>self.allocate(3 * sizeof(uint32_t))
+        return 0
+
+    cdef bint merge(
+        self, Side left, Side right, idx n_segments, void* out, int32_t* ends
+    ) noexcept nogil:
+        """Append to `out` from `ends[-1]` on, and set each segment's end.
+
+        Gives true, and leaves the flags unset, if both sides have the same coordinates.
+        """
+        cdef idx some, first = ends[-1]
+        cdef idx n_left = lanes_of(left, n_segments), n_right = lanes_of(right, n_segments)
+        if same_structure(left, right, n_segments, self.wide):
+            memcpy(
+                index_address(out, self.wide, first),
+                index_address(left.coordinates, self.wide, left.offsets[0]),
+                n_left * index_size(self.wide))
+            moves.shift(ends, False, left.offsets + 1, False, first - left.offsets[0], n_segments)
+            return True
+        cdef bint skewed = max(n_left, n_right) > GALLOP_RATIO * min(n_left, n_right)
+        if self.vector_segments and (self.is_union or not skewed):
+            while n_segments:
+                some = min(n_segments, self.vector_segments)
+                merge_avx512(
+                    self.is_union, &left, &right, some, self.bits, <int32_t*>out, ends, self.keys)
+                left.flags += ends[some - 1] - ends[-1] if self.is_union else lanes_of(left, some)
+                right.flags += ends[some - 1] - ends[-1] if self.is_union else lanes_of(right, some)
+                left.offsets += some
+                right.offsets += some
+                ends += some
+                n_segments -= some
+        elif self.is_union:
+            if self.wide:
+                unite(left, right, n_segments, <int64_t*>out, ends, self.branching)
+            else:
+                unite(left, right, n_segments, <int32_t*>out, ends, self.branching)
+            self.calls += 1
+            if self.calls % 16 == 1:
+                self.branching = (
+                    repeats(left.flags, ends[n_segments - 1] - first)
+                    and repeats(right.flags, ends[n_segments - 1] - first)
+                )
+        elif self.wide:
+            intersect(left, right, n_segments, <int64_t*>out, ends)
+        else:
+            intersect(left, right, n_segments, <int32_t*>out, ends)
+        return False

@@ -1,0 +1,197 @@
+/* Data movement, specialised on item size alone. Every `out` that is a block's buffer has room
+ * for 32 items past its end, which lets short runs be written without a branch. */
+#ifndef COITERATE_MOVES_H
+#define COITERATE_MOVES_H
+
+#include "system.h"
+
+/* Runs its statement with SIZE a constant for the common sizes, so each memcpy is one move. */
+#define CO_BY_SIZE(size, ...) switch (size) { \
+    case 1: { const ptrdiff_t SIZE = 1; __VA_ARGS__; break; } \
+    case 4: { const ptrdiff_t SIZE = 4; __VA_ARGS__; break; } \
+    case 8: { const ptrdiff_t SIZE = 8; __VA_ARGS__; break; } \
+    case 16: { const ptrdiff_t SIZE = 16; __VA_ARGS__; break; } \
+    default: { const ptrdiff_t SIZE = size; __VA_ARGS__; } }
+#define CO_EACH(lane, n) for (ptrdiff_t lane = 0; lane < (n); lane++)
+#define CO_MOVE(out, at, source) memcpy((out) + (at) * SIZE, source, SIZE)
+
+CO_CLONED void co_fill(char *restrict out, const char *restrict item, ptrdiff_t n, ptrdiff_t size) {
+    CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(out, l, item))
+}
+
+/* Steps are in bytes. */
+CO_KERNEL void co_copy_strided(char *out, ptrdiff_t out_step, const char *source, ptrdiff_t step,
+                               ptrdiff_t n, ptrdiff_t size) {
+    CO_BY_SIZE(size, CO_EACH(l, n) memcpy(out + l * out_step, source + l * step, SIZE))
+}
+
+CO_KERNEL void co_gather(char *restrict out, const char *source, const void *at, int wide,
+                         ptrdiff_t step, ptrdiff_t n, ptrdiff_t size) {
+    const int32_t *at32 = at;
+    const int64_t *at64 = at;
+    if (wide) CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(out, l, source + at64[l] * step))
+    else CO_BY_SIZE(size, _Pragma("GCC unroll 4")
+        CO_EACH(l, n) CO_MOVE(out, l, source + at32[l] * step))
+}
+
+CO_KERNEL void co_gather_present(char *restrict out, const char *source, const int64_t *at,
+                                 const uint8_t *present, const char *fill, ptrdiff_t n,
+                                 ptrdiff_t size) {
+    CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(out, l, present[l] ? source + at[l] * SIZE : fill))
+}
+
+CO_KERNEL void co_put(char *out, const int64_t *at, const char *source, ptrdiff_t n,
+                      ptrdiff_t size) {
+    CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(out, at[l], source + l * SIZE))
+}
+
+/* `out` may be `yes` or `no`. A step is the item size, or 0 for one item. */
+CO_KERNEL void co_select(char *out, const uint8_t *flags, const char *yes, ptrdiff_t yes_step,
+                         const char *no, ptrdiff_t no_step, ptrdiff_t n, ptrdiff_t size) {
+    CO_BY_SIZE(size, CO_EACH(l, n) {
+        uintptr_t mask = -(uintptr_t)(flags[l] != 0);
+        uintptr_t from = ((uintptr_t)(yes + l * yes_step) & mask)
+            | ((uintptr_t)(no + l * no_step) & ~mask);
+        memmove(out + l * SIZE, (const char *)from, SIZE);
+    })
+}
+
+/* The segment that holds `lane`, at or after `segment`. */
+CO_INLINE ptrdiff_t co_segment_of(const int32_t *offsets, ptrdiff_t segment, ptrdiff_t n_segments,
+                                  ptrdiff_t lane) {
+    for (ptrdiff_t left = n_segments - segment; left > 1;) {
+        ptrdiff_t half = left / 2;
+        segment += offsets[segment + half] <= lane ? half : 0;
+        left -= half;
+    }
+    return segment;
+}
+
+/* Each segment's item, once for each of its lanes. */
+CO_CLONED void co_repeat(char *restrict out, const char *restrict items, const int32_t *offsets,
+                         ptrdiff_t n_segments, ptrdiff_t size) {
+    ptrdiff_t n = offsets[n_segments];
+    if (n * 16 < n_segments) {
+        CO_BY_SIZE(size, CO_EACH(l, n)
+            CO_MOVE(out, l, items + co_segment_of(offsets, 0, n_segments, l) * SIZE))
+        return;
+    }
+    CO_BY_SIZE(size, CO_EACH(s, n_segments) {
+        ptrdiff_t lane = offsets[s], end = offsets[s + 1];
+        do {
+            CO_EACH(k, 16) CO_MOVE(out, lane + k, items + s * SIZE);
+            lane += 16;
+        } while (lane < end);
+    })
+}
+
+/* Each segment's items from `source + starts[segment]`; `source` has `length` items. */
+CO_CLONED void co_copy_ranges(char *restrict out, const char *restrict source, int64_t length,
+                              const int64_t *starts, const int32_t *offsets, ptrdiff_t n_segments,
+                              ptrdiff_t size) {
+    CO_BY_SIZE(size, CO_EACH(s, n_segments) {
+        ptrdiff_t count = offsets[s + 1] - offsets[s];
+        if (s + 8 < n_segments) co_prefetch(source, starts[s + 8] * SIZE);
+        if (count <= 16 && starts[s] + 16 <= length)
+            memcpy(out + offsets[s] * SIZE, source + starts[s] * SIZE, 16 * SIZE);
+        else if (count)
+            memcpy(out + offsets[s] * SIZE, source + starts[s] * SIZE, count * SIZE);
+    })
+}
+
+/* `start + step * k` for `k < n`. */
+CO_CLONED void co_count_up(void *out, int wide, int64_t start, int64_t step, ptrdiff_t n) {
+    int32_t narrow = start;
+    if (wide) CO_EACH(l, n) ((int64_t *)out)[l] = start, start += step;
+    else CO_EACH(l, n) ((int32_t *)out)[l] = narrow, narrow += (int32_t)step;
+}
+
+/* `source + shift`, between any two index widths. */
+CO_CLONED void co_shift(void *restrict out, int out_wide, const void *restrict source, int wide,
+                        int64_t shift, ptrdiff_t n) {
+    const int32_t *from32 = source;
+    const int64_t *from64 = source;
+    if (out_wide && wide) CO_EACH(l, n) ((int64_t *)out)[l] = from64[l] + shift;
+    else if (out_wide) CO_EACH(l, n) ((int64_t *)out)[l] = from32[l] + shift;
+    else if (wide) CO_EACH(l, n) ((int32_t *)out)[l] = from64[l] + shift;
+    else CO_EACH(l, n) ((int32_t *)out)[l] = from32[l] + (int32_t)shift;
+}
+
+#if CO_X86
+CO_AVX512 CO_INLINE __mmask16 co_flag_mask(const uint8_t *flags, __mmask16 live) {
+    __m128i bytes = _mm_maskz_loadu_epi8(live, flags);
+    return _mm_test_epi8_mask(bytes, bytes);
+}
+
+#define CO_LIVE(lane, n, width) ((n) - (lane) >= width ? (1u << width) - 1 : (1u << ((n) - (lane))) - 1)
+
+#define CO_DEFINE_MASKED_MOVES(BITS, WIDTH) \
+    CO_AVX512 CO_KERNEL ptrdiff_t co_compact_##BITS(char *out, const char *source, \
+                                                    const uint8_t *flags, ptrdiff_t n) { \
+        ptrdiff_t kept = 0; \
+        for (ptrdiff_t l = 0; l < n; l += WIDTH) { \
+            unsigned mask = co_flag_mask(flags + l, CO_LIVE(l, n, WIDTH)); \
+            __m512i items = _mm512_maskz_loadu_epi##BITS(mask, source + l * (BITS / 8)); \
+            co_prefetch(source, l * (BITS / 8) + 2048); \
+            _mm512_storeu_si512(out + kept * (BITS / 8), \
+                                _mm512_mask_compress_epi##BITS(items, mask, items)); \
+            kept += __builtin_popcount(mask); \
+        } \
+        return kept; \
+    } \
+    CO_AVX512 CO_KERNEL void co_spread_##BITS(char *out, const char *source, \
+                                              const uint8_t *flags, const char *fill, ptrdiff_t n) { \
+        int##BITS##_t item; \
+        memcpy(&item, fill, sizeof item); \
+        __m512i fills = _mm512_set1_epi##BITS(item); \
+        for (ptrdiff_t l = 0; l < n; l += WIDTH) { \
+            unsigned mask = co_flag_mask(flags + l, CO_LIVE(l, n, WIDTH)); \
+            int count = __builtin_popcount(mask); \
+            __m512i items = _mm512_maskz_loadu_epi##BITS((1u << count) - 1, source); \
+            co_prefetch(source, 2048); \
+            _mm512_storeu_si512(out + l * (BITS / 8), \
+                                _mm512_mask_expand_epi##BITS(fills, mask, items)); \
+            source += count * (BITS / 8); \
+        } \
+    }
+CO_DEFINE_MASKED_MOVES(32, 16)
+CO_DEFINE_MASKED_MOVES(64, 8)
+#endif
+
+/* Keeps the items whose flag is set, and counts them. */
+CO_KERNEL ptrdiff_t co_compact(char *out, const char *source, const uint8_t *flags, ptrdiff_t n,
+                               ptrdiff_t size) {
+    ptrdiff_t kept = 0;
+#if CO_X86
+    if (size == 8 && co_has_avx512()) return co_compact_64(out, source, flags, n);
+    if (size == 4 && co_has_avx512()) return co_compact_32(out, source, flags, n);
+#endif
+    CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(out, kept, source + l * SIZE), kept += flags[l] != 0)
+    return kept;
+}
+
+/* The reverse: the next item where a flag (0 or 1) is set, and `fill` elsewhere. */
+CO_KERNEL void co_spread(char *out, const char *source, const uint8_t *flags, const char *fill,
+                         ptrdiff_t n, ptrdiff_t size) {
+#if CO_X86
+    if (size == 8 && co_has_avx512()) return co_spread_64(out, source, flags, fill, n);
+    if (size == 4 && co_has_avx512()) return co_spread_32(out, source, flags, fill, n);
+#endif
+    CO_BY_SIZE(size, CO_EACH(l, n) {
+        uintptr_t mask = -(uintptr_t)flags[l];
+        CO_MOVE(out, l, (const char *)(((uintptr_t)source & mask) | ((uintptr_t)fill & ~mask)));
+        source += SIZE & mask;
+    })
+}
+
+/* The segment offsets after compaction. `ranks` is scratch for one more than the lanes. */
+CO_KERNEL void co_compact_offsets(int32_t *out, const int32_t *offsets, ptrdiff_t n_segments,
+                                  const uint8_t *flags, int32_t *ranks) {
+    ptrdiff_t n = offsets[n_segments];
+    int32_t kept = 0;
+    CO_EACH(l, n) ranks[l] = kept, kept += flags[l] != 0;
+    ranks[n] = kept;
+    CO_EACH(s, n_segments + 1) out[s] = ranks[offsets[s]];
+}
+
+#endif

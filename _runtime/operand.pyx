@@ -1,0 +1,38 @@
+"""A tensor's validated buffers, held for the runtime."""
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int32_t, int64_t
+
+
+cdef class HeldIndices:
+    """Keeps an array's buffer exported, and so in place, while the runtime points into it."""
+
+    cdef const int32_t[::1] narrow
+    cdef const int64_t[::1] wide
+
+
+cdef IndexArray hold(object array, list views) except *:
+    if array is None:
+        return IndexArray(NULL, 0, False)
+    cdef HeldIndices held = HeldIndices.__new__(HeldIndices)
+    views.append(held)
+    if array.itemsize == 8:
+        held.wide = array
+        return IndexArray(&held.wide[0], held.wide.shape[0], True)
+    held.narrow = array
+    return IndexArray(&held.narrow[0], held.narrow.shape[0], False)
+
+
+cdef class Operand:
+    def __cinit__(self, tuple levels, object values):
+        self.views = []
+        self.values = values
+        self.levels = <LevelArrays*>PyMem_Malloc(len(levels) * sizeof(LevelArrays))
+        if self.levels == NULL:
+            raise MemoryError
+        for level, (positions, coordinates) in enumerate(levels):
+            self.levels[level].positions = hold(positions, self.views)
+            self.levels[level].coordinates = hold(coordinates, self.views)
+
+    def __dealloc__(self):
+        PyMem_Free(self.levels)

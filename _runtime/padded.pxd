@@ -1,0 +1,5 @@
+from coiterate._runtime.wrapper cimport Wrapper
+
+
+cdef class PaddedIterator(Wrapper):
+    pass

@@ -1,0 +1,15 @@
+from libc.stdint cimport int64_t, uint64_t
+
+from coiterate._runtime.core cimport Builder
+from coiterate._runtime.wrapper cimport Wrapper
+
+
+cdef class SlicedIterator(Wrapper):
+    cdef uint64_t inverse
+    cdef int twos
+    cdef uint64_t greatest_quotient
+    cdef int64_t* positions
+    cdef int64_t* ends
+
+    cdef int build_slice(self, object spec, Builder builder) except -1
+    cdef int next_filtered(self) except -1 nogil

@@ -1,0 +1,70 @@
+/* What the runtime needs from the compiler, the processor and the operating system. */
+#ifndef COITERATE_SYSTEM_H
+#define COITERATE_SYSTEM_H
+
+#include <sched.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#define CO_INLINE static inline __attribute__((always_inline))
+#define CO_KERNEL static __attribute__((unused, noinline))
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#define CO_X86 1
+#define CO_AVX512 __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq,bmi,bmi2,popcnt,fma")))
+#else
+#define CO_X86 0
+#endif
+
+/* One copy of a function for each SIMD width; the loader picks. */
+#if CO_X86 && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12 \
+    && !defined(__SANITIZE_ADDRESS__)
+#define CO_CLONED static __attribute__((unused, \
+    target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#else
+#define CO_CLONED CO_KERNEL
+#endif
+
+/* COITERATE_PORTABLE=1 in the environment keeps to the kernels that run anywhere. */
+static inline int co_has_avx512(void) {
+#if CO_X86
+    static int known = -1;
+    int answer = __atomic_load_n(&known, __ATOMIC_RELAXED);
+    if (answer < 0) {
+        const char *portable = getenv("COITERATE_PORTABLE");
+        answer = !(portable && portable[0] == '1') && __builtin_cpu_supports("avx512bw")
+            && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
+        __atomic_store_n(&known, answer, __ATOMIC_RELAXED);
+    }
+    return answer;
+#else
+    return 0;
+#endif
+}
+
+/* The address need not be valid. */
+#define co_prefetch(base, n_bytes) __builtin_prefetch((const void *)((uintptr_t)(base) + (n_bytes)))
+#define co_lowest_bit(word) __builtin_ctzll(word)
+#define co_atomic_add(counter, amount) __atomic_fetch_add(counter, amount, __ATOMIC_SEQ_CST)
+#define co_atomic_load(counter) __atomic_load_n(counter, __ATOMIC_ACQUIRE)
+
+static inline double co_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + 1e-9 * now.tv_nsec;
+}
+
+/* Faulting a large result in by small pages costs more than computing it. */
+static inline void co_advise_huge_pages(void *start, size_t n_bytes) {
+#ifdef MADV_HUGEPAGE
+    uintptr_t slack = (uintptr_t)start % 4096;
+    if (n_bytes >= (1 << 22)) madvise((char *)start - slack, n_bytes + slack, MADV_HUGEPAGE);
+#endif
+}
+
+#endif

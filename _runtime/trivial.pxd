@@ -1,0 +1,29 @@
+from libc.stdint cimport int32_t, int64_t
+
+from coiterate._runtime.core cimport Bounds, Stream
+from coiterate._runtime.fibers cimport Fibers
+from coiterate._runtime.system cimport idx
+
+
+cdef class TrivialIterator(Stream):
+    cdef Fibers fibers
+    cdef idx n_parents
+    cdef idx next_parent
+    cdef bint descending
+
+    # Where the parents' fibers lie end to end: their part of the level's positions.
+    cdef const void* boundaries
+    cdef int64_t cursor
+    # Otherwise: what is left of each fiber.
+    cdef int64_t* lows
+    cdef int64_t* highs
+
+    cdef int32_t* offsets
+    cdef int64_t* starts
+    cdef int64_t* positions
+    cdef void* coordinates
+
+    cdef int find_fibers(self, const Bounds* bounds) except -1 nogil
+    cdef void take_adjacent(self) noexcept nogil
+    cdef void take_scattered(self) noexcept nogil
+    cdef void copy_coordinates(self) noexcept nogil

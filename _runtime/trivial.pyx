@@ -1,0 +1,182 @@
+"""The trivial iterator: walks a level of unique coordinates, by views where it can."""
+
+from libc.stdint cimport int32_t, int64_t
+
+from coiterate._runtime cimport moves
+from coiterate._runtime.core cimport RUN, Block, Bounds, Builder, integers
+from coiterate._runtime.fibers cimport Range, fiber_at
+from coiterate._runtime.indices cimport (
+    index_address, index_at, index_size, search, set_index,
+)
+from coiterate._runtime.operand cimport IndexArray
+from coiterate._runtime.system cimport idx, prefetch
+
+cdef idx PREFETCH_LANES = 16
+
+
+cdef class TrivialIterator(Stream):
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.fibers = <Fibers>builder.node(spec.fibers)
+        self.lows = <int64_t*>self.allocate(sizeof(int64_t))
+        self.highs = <int64_t*>self.allocate(sizeof(int64_t))
+        self.starts = <int64_t*>self.allocate(sizeof(int64_t))
+        self.positions = <int64_t*>self.allocate(sizeof(int64_t))
+        self.coordinates = self.allocate(index_size(self.wide))
+        self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
+        return 0
+
+    cdef int start(self, const Bounds* bounds) except -1 nogil:
+        cdef IndexArray positions = self.fibers.positions
+        self.fibers.parents.update()
+        if not (
+            self.fibers.positions_a_fiber == 1
+            and self.fibers.parents.form == RUN and self.fibers.parents.step == 1
+            and self.fibers.parents.present == NULL
+            and bounds.gate == NULL and not bounds.descending
+            and not narrows(bounds, self.fibers.size)
+        ):
+            return self.find_fibers(bounds)
+        self.n_parents, self.next_parent, self.descending = self.parent.block.n_lanes, 0, False
+        self.boundaries = index_address(positions.data, positions.wide, self.fibers.parents.start)
+        self.cursor = index_at(self.boundaries, positions.wide, 0)
+        return 0
+
+    cdef int find_fibers(self, const Bounds* bounds) except -1 nogil:
+        """Set `lows` and `highs`, searching each fiber for its bounds."""
+        cdef idx parent, n = self.parent.block.n_lanes
+        cdef int64_t* lows = self.lows
+        cdef int64_t* highs = self.highs
+        cdef IndexArray level = self.fibers.coordinates, positions = self.fibers.positions
+        cdef int64_t low = bounds.low, high = bounds.high, at
+        cdef Range fiber
+        self.n_parents, self.next_parent, self.descending = n, 0, bounds.descending
+        self.boundaries = NULL
+        self.fibers.read()
+        cdef const int64_t* parents = integers(self.fibers.parents)
+        if self.fibers.positions_a_fiber == 1 and self.fibers.parents.present == NULL:
+            for parent in range(n):
+                lows[parent] = index_at(positions.data, positions.wide, parents[parent])
+                highs[parent] = index_at(positions.data, positions.wide, parents[parent] + 1)
+        else:
+            for parent in range(n):
+                fiber = fiber_at(self.fibers, parent)
+                lows[parent], highs[parent] = fiber.start, fiber.end
+        if bounds.gate != NULL:
+            for parent in range(n):
+                highs[parent] = highs[parent] if bounds.gate[parent] else lows[parent]
+        if not narrows(bounds, self.fibers.size):
+            return 0
+        for parent in range(n):
+            at = lows[min(parent + PREFETCH_LANES, n - 1)]
+            prefetch(level.data, at * index_size(level.wide))
+            if lows[parent] >= highs[parent]:
+                continue
+            if bounds.lows != NULL:
+                low, high = bounds.lows[parent], bounds.highs[parent]
+            if low > 0 and index_at(level.data, level.wide, lows[parent]) < low:
+                lows[parent] = search(level.data, level.wide, lows[parent], highs[parent], low)
+            if index_at(level.data, level.wide, highs[parent] - 1) >= high:
+                highs[parent] = search(level.data, level.wide, lows[parent], highs[parent], high)
+        return 0
+
+    cdef int next(self) except -1 nogil:
+        if not self.next_ranges():
+            return 0
+        if self.block.ranged:
+            self.copy_coordinates()
+        return 1
+
+    cdef int next_ranges(self) except -1 nogil:
+        cdef Block* block = &self.block
+        cdef IndexArray level = self.fibers.coordinates
+        if self.next_parent == self.n_parents:
+            return 0
+        block.first, block.starts, block.positions[0] = self.next_parent, NULL, NULL
+        if self.boundaries != NULL:
+            self.take_adjacent()
+        else:
+            self.take_scattered()
+        self.next_parent += block.n_segments - block.open
+        block.ranged = block.starts != NULL
+        if block.ranged:
+            block.coordinates = level.data
+            if self.descending or level.wide != self.wide:
+                self.copy_coordinates()
+            return 1
+        block.coordinates = index_address(level.data, level.wide, block.start)
+        if level.wide != self.wide:
+            moves.shift(
+                self.coordinates, self.wide, block.coordinates, level.wide, 0, block.n_lanes)
+            block.coordinates = self.coordinates
+        return 1
+
+    cdef void take_adjacent(self) noexcept nogil:
+        cdef Block* block = &self.block
+        cdef bint wide = self.fibers.positions.wide
+        cdef const void* boundaries = index_address(self.boundaries, wide, self.next_parent)
+        cdef idx n = self.n_parents - self.next_parent
+        cdef int64_t end = index_at(boundaries, wide, n)
+        block.open = False
+        if end > self.cursor + self.capacity:
+            end = self.cursor + self.capacity
+            n = search(boundaries, wide, 1, n, end + 1) - 1  # the fibers that fit whole
+            if n:
+                end = index_at(boundaries, wide, n)
+            else:
+                n, block.open = 1, True
+        moves.shift(self.offsets, False, boundaries, wide, -self.cursor, n)
+        block.start, block.n_segments, block.n_lanes = self.cursor, n, end - self.cursor
+        self.offsets[0], self.offsets[n] = 0, block.n_lanes
+        self.cursor = end
+
+    cdef void take_scattered(self) noexcept nogil:
+        cdef Block* block = &self.block
+        cdef int64_t* lows = self.lows + self.next_parent
+        cdef int64_t* highs = self.highs + self.next_parent
+        cdef int32_t* offsets = self.offsets
+        cdef idx n = 0, n_left = self.n_parents - self.next_parent
+        cdef int64_t n_lanes = 0, capacity = self.capacity, gaps = 0
+        while n < n_left and highs[n] - lows[n] <= capacity - n_lanes:
+            offsets[n] = n_lanes
+            gaps |= lows[n] - lows[0] - n_lanes
+            n_lanes += highs[n] - lows[n]
+            n += 1
+        block.open, block.start, block.starts = n == 0, lows[0], lows
+        if block.open:
+            offsets[0], n, n_lanes = 0, 1, capacity
+            if self.descending:
+                highs[0] -= capacity
+                self.starts[0] = highs[0]
+                block.starts = self.starts
+            else:
+                lows[0] += capacity
+        if not gaps and not self.descending:
+            block.starts = NULL
+        offsets[n] = n_lanes
+        block.n_segments, block.n_lanes = n, n_lanes
+
+    cdef void copy_coordinates(self) noexcept nogil:
+        cdef Block* block = &self.block
+        cdef IndexArray level = self.fibers.coordinates
+        cdef const int32_t* offsets = self.offsets
+        cdef idx segment, lane
+        cdef int64_t position
+        block.ranged, block.coordinates = False, self.coordinates
+        if level.wide == self.wide and not self.descending:
+            moves.copy_ranges(
+                <char*>self.coordinates, <const char*>level.data, level.length, block.starts,
+                offsets, block.n_segments, index_size(self.wide))
+            return
+        for segment in range(block.n_segments):
+            for lane in range(offsets[segment], offsets[segment + 1]):
+                position = block.starts[segment] + (
+                    offsets[segment + 1] - 1 - lane if self.descending else lane - offsets[segment]
+                )
+                self.positions[lane] = position
+                set_index(
+                    self.coordinates, self.wide, lane, index_at(level.data, level.wide, position))
+        block.positions[0], block.starts = self.positions, NULL
+
+
+cdef inline bint narrows(const Bounds* bounds, int64_t size) noexcept nogil:
+    return bounds.lows != NULL or bounds.low > 0 or bounds.high < size

@@ -1,0 +1,39 @@
+from libc.stdint cimport int32_t, int64_t
+
+from coiterate._runtime.core cimport Block, Bounds, Column, Stream
+
+
+cdef class Wrapper(Stream):
+    cdef Stream inner
+    cdef int64_t offset
+    cdef Column offset_column
+    cdef const int64_t* parent_offsets
+    cdef int64_t step
+    cdef int64_t size
+    cdef int64_t* lows
+    cdef int64_t* highs
+    cdef int64_t* shifts
+    cdef int32_t* offsets
+    cdef void* coordinates
+
+    cdef int start_inner(self, const Bounds* bounds, int64_t width) except -1 nogil
+    cdef int next_shifted(self, bint ranged) except -1 nogil
+
+
+cdef struct Segment:
+    # Where to read a segment's coordinates, what to add to them, and the position of the first.
+    int64_t start
+    int64_t end
+    int64_t shift
+    int64_t position
+
+
+cdef inline Segment segment_at(const Block* block, Py_ssize_t segment) noexcept nogil:
+    """One view of a segment, whether or not its block is ranged."""
+    cdef Segment found = Segment(block.offsets[segment], block.offsets[segment + 1], 0, 0)
+    found.position = block.start + found.start if block.starts == NULL else block.starts[segment]
+    if block.ranged:
+        found.end += found.position - found.start
+        found.start = found.position
+        found.shift = block.shift + (0 if block.shifts == NULL else block.shifts[segment])
+    return found

@@ -1,0 +1,83 @@
+"""What the iterators that wrap another share: their `c` is its `offset + step * c`."""
+
+from libc.stdint cimport int32_t, int64_t
+
+from coiterate._runtime cimport moves
+from coiterate._runtime.core cimport UNIFORM, Block, Bounds, Builder, integers
+from coiterate._runtime.indices cimport index_address, index_size
+from coiterate._runtime.system cimport idx
+
+
+cdef class Wrapper(Stream):
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.inner = builder.stream(spec.inner, self.parent)
+        self.lows = <int64_t*>self.allocate(sizeof(int64_t))
+        self.highs = <int64_t*>self.allocate(sizeof(int64_t))
+        self.shifts = <int64_t*>self.allocate(sizeof(int64_t))
+        self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
+        self.coordinates = self.allocate(index_size(self.wide))
+        return 0
+
+    cdef int start(self, const Bounds* bounds) except -1 nogil:
+        return self.start_inner(bounds, 1)
+
+    cdef int start_inner(self, const Bounds* bounds, int64_t width) except -1 nogil:
+        """Start on the inner coordinates that ours within `bounds` cover, each `width` wide."""
+        cdef Bounds inner = bounds[0]
+        cdef int64_t low = bounds.low, high = bounds.high, offset, first, last
+        cdef idx parent
+        self.parent_offsets = NULL
+        if self.offset_column is not None:
+            self.offset_column.read_strided()
+            self.offset = integers(self.offset_column)[0]
+            if self.offset_column.form != UNIFORM:
+                self.offset_column.read()
+                self.offset, self.parent_offsets = 0, integers(self.offset_column)
+        cdef bint each = bounds.lows != NULL or self.parent_offsets != NULL
+        for parent in range(self.parent.block.n_lanes if each else 1):
+            if bounds.lows != NULL:
+                low, high = bounds.lows[parent], bounds.highs[parent]
+            offset = self.offset if self.parent_offsets == NULL else self.parent_offsets[parent]
+            first, last = max(low, 0), min(high, self.size) - 1
+            if first > last:
+                self.lows[parent] = self.highs[parent] = 0
+            else:
+                first, last = offset + self.step * first, offset + self.step * last
+                self.lows[parent], self.highs[parent] = min(first, last), max(first, last) + width
+        if each:
+            inner.lows, inner.highs = self.lows, self.highs
+        else:
+            inner.low, inner.high = self.lows[0], self.highs[0]
+        inner.descending = bounds.descending != (self.step < 0)
+        return self.inner.start(&inner)
+
+    cdef int next_shifted(self, bint ranged) except -1 nogil:
+        """The next block when the step is 1, so that no lane is dropped."""
+        cdef Block* block = &self.block
+        cdef idx segment, lane
+        if not (self.inner.next_ranges() if ranged else self.inner.next()):
+            return 0
+        block[0] = self.inner.block
+        if block.ranged:
+            block.shift -= self.offset
+            if self.parent_offsets != NULL:
+                for segment in range(block.n_segments):
+                    self.shifts[segment] = (
+                        (0 if block.shifts == NULL else block.shifts[segment])
+                        - self.parent_offsets[block.first + segment]
+                    )
+                block.shifts = self.shifts
+        elif self.parent_offsets != NULL:
+            for segment in range(block.n_segments):
+                lane = block.offsets[segment]
+                moves.shift(
+                    index_address(self.coordinates, self.wide, lane), self.wide,
+                    index_address(block.coordinates, self.wide, lane), self.wide,
+                    -self.parent_offsets[block.first + segment], block.offsets[segment + 1] - lane)
+            block.coordinates = self.coordinates
+        elif self.offset:
+            moves.shift(
+                self.coordinates, self.wide, block.coordinates, self.wide, -self.offset,
+                block.n_lanes)
+            block.coordinates = self.coordinates
+        return 1

@@ -1,0 +1,416 @@
+"""What the runtime runs: loops, the streams that drive them, columns over their lanes, and sinks.
+
+A `SizeSlot` numbers one of the program's integer arguments, and a `ConstantSlot` one of its
+scalars. Nodes compare by identity, and a column that is reached twice is computed once.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
+
+import numpy as np
+
+from coiterate.planner.levels import LevelType
+
+SizeSlot: TypeAlias = int
+ConstantSlot: TypeAlias = int
+DType: TypeAlias = np.dtype[Any]
+
+_Class = TypeVar("_Class", bound=type)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def part(cls: _Class) -> _Class:
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+class Stream:
+    """Turns a block of parents into blocks of lanes, sorted by parent and coordinate."""
+
+
+@part
+class Loop:
+    index: str
+    parent: "Loop | None"  # None for the root, which has one lane and no source
+    source: Stream | None
+
+
+@part
+class Column:
+    """One value, and whether it is present, for each lane of a loop."""
+
+    loop: Loop
+    dtype: DType
+
+
+@part
+class Fibers:
+    """The fibers of one sparse level under a column of parent positions."""
+
+    label: str
+    operand: int
+    level: int
+    type: LevelType
+    size: SizeSlot
+    parents: Column
+    parent_ends: Column | None  # under a nonunique level, each parent is a run of positions
+    unique: bool
+
+
+@part
+class Folding:
+    ufunc: np.ufunc
+    dtype: DType
+    identity: ConstantSlot  # only a filler unless `has_identity`
+    has_identity: bool
+
+
+@part
+class Term:
+    """What a scatter folds in: `values`, times `scale` from the loop above if there is one."""
+
+    values: Column
+    scale: Column | None
+
+
+@part
+class RowTerm:
+    """`scale` times the elementwise product of one or two rows, each a column of addresses."""
+
+    scale: Column | None
+    first: Column
+    second: Column | None
+    dtype: DType
+    width: SizeSlot
+
+
+@part
+class Workspace:
+    """Folds the lanes of the last loop by coordinate, for one parent of the first at a time."""
+
+    loops: tuple[Loop, ...]
+    owners: Column  # in the last loop but one: the parent that each lane descends from
+    extent: SizeSlot
+    folding: Folding | None  # None collects coordinates only
+    term: Term | None
+
+
+# Iterators. Their lanes carry positions.
+
+
+@part
+class Trivial(Stream):
+    fibers: Fibers
+
+
+@part
+class Dedup(Stream):
+    inner: Trivial
+
+
+@part
+class Sliced(Stream):
+    """Shows the inner coordinate `offset + step * c` as `c`, for `c < size`."""
+
+    inner: Stream
+    offset: SizeSlot
+    step: SizeSlot
+    size: SizeSlot
+
+
+@part
+class Padded(Stream):
+    inner: Stream
+    before: SizeSlot
+
+
+@part
+class SubsectionTraversal(Stream):
+    """A slice whose offset differs from parent to parent."""
+
+    inner: Stream
+    offsets: Column
+    step: SizeSlot
+    size: SizeSlot
+
+
+@part
+class NonEmptySubsection(Stream):
+    """Each `c < size` for which the `width` coordinates from `offset + step * c` hold an entry."""
+
+    inner: Stream
+    offsets: Column
+    step: SizeSlot
+    size: SizeSlot
+    width: SizeSlot
+
+
+@part
+class Lookup(Stream):
+    """Intersects with fibers that seldom change, each scattered once into a table."""
+
+    inner: Stream
+    fibers: Fibers
+
+
+# Other streams.
+
+
+@part
+class Universal(Stream):
+    extent: SizeSlot
+
+
+@part
+class Gated(Stream):
+    inner: Stream
+    gate: Column  # parents where it is false have no lanes
+
+
+@part
+class Values(Stream):
+    """The lanes of the column's loop where the column is present, carrying its values."""
+
+    column: Column
+
+
+@part
+class Join(Stream):
+    """A union or intersection. With `dtypes`, its lanes carry both sides' values."""
+
+    left: Stream
+    right: Stream
+    union: bool
+    extent: SizeSlot
+    dtypes: tuple[DType, DType] | None = None
+    fills: tuple[ConstantSlot, ConstantSlot] | None = None
+
+
+@part
+class Drained(Stream):
+    workspace: Workspace
+
+
+# Columns of positions and coordinates.
+
+
+@part
+class Linear(Column):
+    """`constant + outer + scale * coordinate + sum(factor * term)`, present where all are."""
+
+    constant: SizeSlot
+    outer: Column | None  # in the loop above
+    scale: SizeSlot | None
+    terms: tuple[tuple[Column, SizeSlot], ...]
+
+
+@part
+class LaneNumber(Column):
+    pass
+
+
+@part
+class Inside(Column):
+    """Zero, present where `low <= coordinate < high`."""
+
+    coordinate: Column
+    low: SizeSlot
+    high: SizeSlot
+
+
+@part
+class Position(Column):
+    """What the loop's iterator (side 0) or its lookup (side 1) carries."""
+
+    side: int
+
+
+@part
+class Locate(Column):
+    fibers: Fibers
+    coordinate: Column
+
+
+@part
+class RunEnd(Column):
+    """Where the run of equal coordinates that starts at a position ends."""
+
+    position: Column
+
+
+# Columns of values.
+
+
+@part
+class Broadcast(Column):
+    constant: ConstantSlot
+    present: bool
+
+
+@part
+class Expand(Column):
+    outer: Column
+
+
+@part
+class Load(Column):
+    label: str
+    operand: int
+    position: Column
+    fill: ConstantSlot | None
+
+
+@part
+class Payload(Column):
+    side: int
+
+
+@part
+class Apply(Column):
+    """A ufunc, present where all of `deciders` are, or with none, where any of `counted` is."""
+
+    ufunc: np.ufunc
+    arguments: tuple[Column, ...]
+    deciders: tuple[int, ...] = ()
+    counted: tuple[int, ...] = ()
+    fill: ConstantSlot | None = None
+
+
+@part
+class Convert(Column):
+    """A cast, or the imaginary part of a complex column."""
+
+    argument: Column
+    imaginary: bool
+
+
+@part
+class Choose(Column):
+    condition: Column
+    if_true: Column
+    if_false: Column
+
+
+@part
+class IsPresent(Column):
+    argument: Column
+
+
+@part
+class Everywhere(Column):
+    """The same values, all counted as present."""
+
+    argument: Column
+
+
+@part
+class Reduce(Column):
+    """Folds the present lanes of `body`, a column of a loop inside this one."""
+
+    folding: Folding
+    body: Column
+    factors: tuple[Column, Column] | None  # of the body, for the gather-dot kernel
+
+
+@part
+class WorkspaceProbe(Column):
+    workspace: Workspace
+
+
+@part
+class FoldGaps(Column):
+    """Folds `background` into `partial` once for each of the `total - count` lanes not visited."""
+
+    folding: Folding
+    partial: Column
+    count: Column
+    background: Column
+    total: SizeSlot
+    idempotent: bool
+    annihilates: bool
+    fill: ConstantSlot | None
+
+
+# Rows: a dense innermost index as a lane's width. A column of rows holds their addresses.
+
+
+@part
+class OperandRows(Column):
+    label: str
+    operand: int
+    position: Column
+    step: SizeSlot
+    width: SizeSlot
+    element: DType
+
+
+@part
+class ComputedRows(Column):
+    body: Column  # in a universal loop inside this one
+    width: SizeSlot
+
+
+@part
+class Panel(Column):
+    """The sum of `term` over the lanes of `inner`."""
+
+    inner: Loop
+    term: RowTerm
+
+
+@part
+class RowElement(Column):
+    rows: Column  # in the loop above
+    width: SizeSlot
+
+
+@part
+class RowDot(Column):
+    term: RowTerm
+
+
+@part
+class Sink:
+    """Writes the lanes of the last of `loops` to the result. Tasks cut the first."""
+
+    loops: tuple[Loop, ...]
+
+
+@part
+class Store(Sink):
+    position: Column
+    values: Column
+
+
+@part
+class Scatter(Sink):
+    position: Column
+    folding: Folding
+    term: Term
+
+
+@part
+class StoreRows(Sink):
+    position: Column
+    rows: Panel
+
+
+@part
+class ScatterRows(Sink):
+    position: Column
+    term: RowTerm
+
+
+@part
+class Total(Sink):
+    """Writes one partial result a task."""
+
+    values: Reduce
+
+
+@part
+class Assemble(Sink):
+    """Builds `n_dense` dense levels, then compressed ones."""
+
+    n_dense: int
+    prefix: Column  # the position under the dense levels
+    values: Column
