@@ -1,0 +1,159 @@
+"""Runs a random case and holds its result against everything that the API fixes."""
+
+import warnings
+from contextlib import contextmanager
+
+import numpy as np
+import random_formats as formats
+import scipy.sparse as sp
+from random_cases import HEADER
+
+import coiterate as co
+
+IMPORTS = compile(HEADER, "<header>", "exec")
+
+
+class Mismatch(AssertionError):
+    def __init__(self, kind, detail=""):
+        super().__init__(f"{kind}: {detail}" if detail else kind)
+        self.kind = kind
+
+
+def require(condition, kind, detail=lambda: ""):
+    if not condition:
+        raise Mismatch(kind, detail())
+
+
+def run(case):
+    """Raises `Mismatch`, or whatever the package raised."""
+    names = {name: array.copy() for name, array in case.arrays.items()}
+    exec(IMPORTS, names)
+    exec(case.setup_code, names)
+    inputs = [names[operand.name] for operand in case.operands if operand.name != case.into]
+    inputs += [names[name] for name in case.arrays if not name.startswith(f"{case.into}_")]
+    with unchanged(inputs), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        exec(case.call_code, names)
+    result = names["result"]
+    if case.into:
+        require(result is names[case.into], "the array written into is not returned")
+    else:
+        check_kind(case, result)
+        shared = (np.may_share_memory(a, b) for a in buffers([result]) for b in buffers(inputs))
+        require(not any(shared), "the result shares memory with an operand")
+        if "plan" in names:
+            dtype = names["plan"].dtype
+            require(dtype == case.expected.dtype, "wrong plan.dtype", lambda: str(dtype))
+    if isinstance(result, co.Tensor):
+        check_sorted(result, case.layout)
+        check_values(case, result.toarray())
+        check_structure(case, result)
+    else:
+        check_values(case, np.asarray(result))
+
+
+def buffers(objects):
+    for item in objects:
+        if isinstance(item, np.ndarray):
+            yield item
+        elif sp.issparse(item):
+            yield item.data
+            yield from item.coords if item.format == "coo" else (item.indices, item.indptr)
+        elif isinstance(item, co.Tensor):
+            try:
+                arrays = [item.values, *(part for level in item.levels for part in level)]
+            except ValueError:  # a view has no buffers to show
+                continue
+            yield from buffers(arrays)
+
+
+@contextmanager
+def unchanged(inputs):
+    before = [array.tobytes() for array in buffers(inputs)]
+    yield
+    require([array.tobytes() for array in buffers(inputs)] == before, "an operand was changed")
+
+
+def check_kind(case, result):
+    def found():
+        return type(result).__name__
+
+    if not case.expected.ndim:
+        require(isinstance(result, np.generic), "the result is not a NumPy scalar", found)
+    elif isinstance(result, co.Tensor):
+        require(case.layout != (), "the result is not dense", lambda: str(result.format))
+        if case.layout:
+            text = formats.spell(case.layout)
+            same = result.format == co.Format(text)
+            require(same, "wrong result format", lambda: f"{result.format}, expected {text}")
+    else:
+        require(type(result) is np.ndarray, "the result is not an array or a Tensor", found)
+        require(case.may_be_dense or case.layout == (), "the result is not sparse")
+
+
+def check_values(case, found):
+    expected, term = case.expected, case.term
+    require(found.shape == expected.shape, "wrong shape", lambda: str(found.shape))
+    require(
+        found.dtype == expected.dtype,
+        "wrong dtype",
+        lambda: f"{found.dtype}, expected {expected.dtype}",
+    )
+    agree = found == expected
+    if expected.dtype.kind in "fc":
+        agree = agree | (np.isnan(found) & np.isnan(expected))
+        if term.vague or (term.risky and case.into):
+            agree = agree | ~(np.isfinite(found) | np.isfinite(expected))
+        if term.error:
+            added = 16 * np.finfo(expected.dtype).eps if case.into else 0
+            with np.errstate(invalid="ignore"):
+                agree = agree | (np.abs(found - expected) <= 2 * term.error + added)
+
+    def first():
+        at = tuple(np.argwhere(~agree)[0].tolist())
+        return (
+            f"{found[at]} at {at}, expected {expected[at]}; {(~agree).sum()} of {agree.size} differ"
+        )
+
+    require(agree.all(), "wrong values", first)
+
+
+def check_sorted(result, layout):
+    """In each fiber, the coordinates of a level and its singletons together rise strictly."""
+    levels = result.levels
+    co.from_levels(result.format, result.shape, levels, result.values)  # validates the buffers
+    for n, (positions, coordinates) in enumerate(levels):
+        if positions is None:
+            continue
+        loose = bool(layout) and layout[n].type == "loose_compressed"
+        lows, highs = positions.reshape(-1, 2).T if loose else (positions[:-1], positions[1:])
+        keys = coordinates.astype(np.int64)
+        for below_positions, below in levels[n + 1 :]:
+            if below_positions is not None or below is None:
+                break
+            keys = keys * (max(result.shape) + 1) + below
+        falls = np.concatenate([[0], np.cumsum(keys[1:] <= keys[:-1])])
+        filled = highs > lows
+        rising = falls[highs[filled] - 1] == falls[lows[filled]]
+        require(rising.all(), "the result is unsorted or has duplicates", lambda n=n: f"level {n}")
+
+
+def check_structure(case, result):
+    if case.term.linear and case.term.indices:
+        require(result.fill_value == 0, "wrong fill", lambda: str(result.fill_value))
+    layout, present = case.layout, case.present
+    if not layout or layout[-1].structured:
+        return
+    if result.dtype == bool:
+        present = case.expected != result.fill_value
+    if present is None:
+        return
+    stored = np.zeros(result.shape, bool)
+    stored[tuple(result.to_coords()[0])] = True
+    expected = formats.slots(layout, present)
+
+    def counts():
+        return f"{(stored & ~expected).sum()} extra, {(expected & ~stored).sum()} missing"
+
+    require((stored == expected).all(), "wrong stored entries", counts)
+    require(result.nnz == expected.sum(), "wrong nnz", lambda: str(result.nnz))

@@ -1,0 +1,14 @@
+"""A quick share of the property test; campaign.py runs long ones."""
+
+import campaign
+import pytest
+from random_cases import seeds
+
+N_CASES = {"a": 450, "b": 450, "c": 900}
+
+
+@pytest.mark.parametrize("tier", N_CASES)
+def test_random_expressions_agree_with_dense_numpy(tier):
+    outcomes = map(campaign.attempt, seeds(0, N_CASES[tier], tier))
+    if failures := [found for found in outcomes if found]:
+        pytest.fail(campaign.report(failures), pytrace=False)
