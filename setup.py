@@ -13,7 +13,7 @@ RUNTIME = Path("_runtime")
 PXD_ROOT = Path("build/pxd")
 JOBS = os.cpu_count() or 1
 
-# Integer results wrap around as NumPy's do, and gcc's unroll-and-jam slows the row panel.
+# Integer results wrap around as NumPy's do.
 GCC_FLAGS = ["-O3", "-g0", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno"]
 
 
@@ -30,17 +30,17 @@ def mirror_pxd_files() -> None:
 
 
 def extension(source: Path) -> Extension:
-    text = source.read_text(encoding="utf-8")
     return Extension(
         f"coiterate._runtime.{source.stem}",
         [source.as_posix()],
         include_dirs=[numpy.get_include(), str(RUNTIME)],
-        depends=[path.as_posix() for path in RUNTIME.glob("*.h") if path.name in text],
+        depends=[path.as_posix() for path in RUNTIME.glob("*.h")],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+            ("CYTHON_CCOMPLEX", "0"),
         ],
-        extra_compile_args=[] if sys.platform == "win32" else GCC_FLAGS,
+        extra_compile_args=GCC_FLAGS,
     )
 
 

@@ -16,6 +16,8 @@ from coiterate._runtime.memory cimport Control, Scratch
 from coiterate._runtime.operand cimport Operand
 from coiterate._runtime.system cimport idx
 
+from coiterate.planner import program
+
 
 cdef class Node:
     cdef int build(self, object spec, Builder builder) except -1:
@@ -286,3 +288,6 @@ cdef class Builder:
         """An operand's array of values."""
         operand = self.operands[slot]
         return (<Operand>operand).values if isinstance(operand, Operand) else operand
+
+
+NODES = {program.Loop: Frame}

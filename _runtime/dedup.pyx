@@ -7,6 +7,8 @@ from coiterate._runtime.indices cimport gallop, index_at, search, set_index
 from coiterate._runtime.operand cimport IndexArray
 from coiterate._runtime.system cimport idx
 
+from coiterate.planner import program
+
 # Runs up to this long end sooner by scanning than by galloping.
 cdef int64_t SHORT_RUN = 32
 
@@ -70,3 +72,6 @@ cdef class DedupIterator(Stream):
         offsets[block.n_segments] = block.n_lanes = n
         self.inner.next_parent = parent
         return 1
+
+
+NODES = {program.Dedup: DedupIterator}

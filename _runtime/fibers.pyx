@@ -3,6 +3,8 @@
 from coiterate._runtime.core cimport Builder
 from coiterate._runtime.operand cimport LevelArrays, Operand
 
+from coiterate.planner import program
+
 cdef dict POSITIONS_A_FIBER = {"singleton": 0, "compressed": 1, "loose_compressed": 2}
 
 
@@ -21,3 +23,6 @@ cdef class Fibers(Node):
     cdef int read(self) except -1 nogil:
         self.parents.read()
         return 0 if self.parent_ends is None else self.parent_ends.read()
+
+
+NODES = {program.Fibers: Fibers}

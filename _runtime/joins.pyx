@@ -9,6 +9,8 @@ from coiterate._runtime.indices cimport index_at, index_size, search
 from coiterate._runtime.merge cimport Merger, Side
 from coiterate._runtime.system cimport idx
 
+from coiterate.planner import program
+
 
 cdef struct Cursor:
     # How far one side's block has been merged.
@@ -170,3 +172,6 @@ cdef class Join(Stream):
                     moves.compact(out, source, cursor.flags, end - cursor.lane, size)
             cursor.lane = end
         self.block.n_lanes += n
+
+
+NODES = {program.Join: Join}

@@ -10,6 +10,8 @@ from coiterate._runtime.operand cimport IndexArray
 from coiterate._runtime.system cimport idx, prefetch
 from coiterate._runtime.wrapper cimport Segment, segment_at
 
+from coiterate.planner import program
+
 cdef idx PREFETCH_SEGMENTS = 8
 
 
@@ -112,3 +114,6 @@ cdef idx keep_matches(LookupJoin self, const Block* block, index_t* out) noexcep
                 self.match_ends[lane] = fiber.start + ends[coordinate]
     self.offsets[block.n_segments] = n
     return n
+
+
+NODES = {program.Lookup: LookupJoin}

@@ -4,6 +4,8 @@ from libc.stdint cimport INT64_MAX
 
 from coiterate._runtime.core cimport Builder
 
+from coiterate.planner import program
+
 
 cdef class PaddedIterator(Wrapper):
     cdef int build(self, object spec, Builder builder) except -1:
@@ -16,3 +18,6 @@ cdef class PaddedIterator(Wrapper):
 
     cdef int next_ranges(self) except -1 nogil:
         return self.next_shifted(True)
+
+
+NODES = {program.Padded: PaddedIterator}

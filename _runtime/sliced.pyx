@@ -7,6 +7,8 @@ from coiterate._runtime.indices cimport index_t
 from coiterate._runtime.system cimport idx, lowest_bit, prefetch
 from coiterate._runtime.wrapper cimport Segment, segment_at
 
+from coiterate.planner import program
+
 
 cdef idx keep_multiples(SlicedIterator self, const Block* block, index_t* out) noexcept nogil:
     """Write the coordinates on the step, and their positions; or lanes, if `block` has positions.
@@ -84,3 +86,6 @@ cdef class SlicedIterator(Wrapper):
         block.offsets, block.coordinates = self.offsets, self.coordinates
         block.positions[0] = self.positions
         return 1
+
+
+NODES = {program.Sliced: SlicedIterator}

@@ -7,6 +7,8 @@ from coiterate._runtime.core cimport UNIFORM, Block, Bounds, Builder, Column, Fr
 from coiterate._runtime.indices cimport index_address, index_size
 from coiterate._runtime.system cimport idx
 
+from coiterate.planner import program
+
 
 cdef class UniversalIndex(Stream):
     """Every coordinate, under every parent."""
@@ -137,3 +139,6 @@ cdef class ValueStream(Stream):
         block.offsets, block.coordinates = self.offsets, self.coordinates
         block.values[0] = self.values
         return 1
+
+
+NODES = {program.Universal: UniversalIndex, program.Gated: GatedStream, program.Values: ValueStream}

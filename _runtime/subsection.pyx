@@ -6,6 +6,8 @@ from coiterate._runtime.core cimport Block, Bounds, Builder
 from coiterate._runtime.indices cimport index_at, set_index
 from coiterate._runtime.system cimport idx
 
+from coiterate.planner import program
+
 
 cdef inline int64_t floor_divide(int64_t number, int64_t divisor) noexcept nogil:
     if divisor == 1:
@@ -82,3 +84,9 @@ cdef class SubsectionTraversalIterator(SlicedIterator):
     cdef int build(self, object spec, Builder builder) except -1:
         self.offset_column = builder.column(spec.offsets)
         return self.build_slice(spec, builder)
+
+
+NODES = {
+    program.NonEmptySubsection: NonEmptySubsectionIterator,
+    program.SubsectionTraversal: SubsectionTraversalIterator,
+}

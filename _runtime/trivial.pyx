@@ -11,6 +11,8 @@ from coiterate._runtime.indices cimport (
 from coiterate._runtime.operand cimport IndexArray
 from coiterate._runtime.system cimport idx, prefetch
 
+from coiterate.planner import program
+
 cdef idx PREFETCH_LANES = 16
 
 
@@ -180,3 +182,6 @@ cdef class TrivialIterator(Stream):
 
 cdef inline bint narrows(const Bounds* bounds, int64_t size) noexcept nogil:
     return bounds.lows != NULL or bounds.low > 0 or bounds.high < size
+
+
+NODES = {program.Trivial: TrivialIterator}

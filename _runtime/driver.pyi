@@ -1,0 +1,6 @@
+from coiterate._runtime.core import Builder
+from coiterate.planner.program import Sink
+
+def work(
+    builder: Builder, spec: Sink, target: object, cuts: tuple[int, ...] = ..., task_step: int = ...
+) -> None: ...

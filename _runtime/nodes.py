@@ -1,0 +1,14 @@
+"""Which class runs each part of a program."""
+
+from importlib import import_module
+
+MODULES = (
+    *("core", "fibers", "trivial", "dedup", "sliced", "padded", "subsection"),
+    *("lookup", "streams", "joins", "workspace"),
+    *("positions", "values", "folds", "rows", "sinks", "scatter", "assembly"),
+)
+CLASSES: dict[type, type] = {
+    part: node
+    for name in MODULES
+    for part, node in import_module(f"coiterate._runtime.{name}").NODES.items()
+}

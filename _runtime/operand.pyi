@@ -1,0 +1,10 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+class Operand:
+    def __init__(
+        self,
+        levels: tuple[tuple[NDArray[Any] | None, NDArray[Any] | None], ...],
+        values: NDArray[Any],
+    ) -> None: ...

@@ -1,0 +1,84 @@
+"""NumPy's own loops, called on a block. No other module uses that interface."""
+
+cimport numpy as cnp
+from cpython.object cimport PyTypeObject
+from cpython.ref cimport Py_INCREF
+
+from coiterate._runtime.system cimport idx
+
+import numpy as np
+
+cnp.import_array()
+cnp.import_umath()
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(
+        PyTypeObject* subtype, cnp.dtype dtype, int ndim, cnp.npy_intp* shape,
+        cnp.npy_intp* strides, void* data, int flags, void* parent)
+
+
+cdef enum:
+    MAX_ARGUMENTS = 64
+
+
+cdef class UfuncLoop:
+    cdef int call(self, char** arguments, const idx* steps, idx n) except -1 nogil:
+        """A loop may leave a Python error set, which the driver raises."""
+        cdef char* pointers[MAX_ARGUMENTS]
+        cdef cnp.npy_intp length = n
+        cdef int number
+        if self.function == NULL:
+            with gil:
+                return self.call_ufunc(arguments, steps, n)
+        for number in range(self.n_arguments):  # scipy.special's loops advance these in place
+            pointers[number] = arguments[number]
+        self.function(pointers, &length, <cnp.npy_intp*>steps, self.data)
+        return 0
+
+    cdef int combine(
+        self, char* out, idx out_step, const char* a, idx a_step, const char* b, idx b_step, idx n
+    ) except -1 nogil:
+        """A binary loop. With `out` as `a` and both steps 0, it folds `b` into `out`."""
+        cdef char* arguments[3]
+        cdef idx steps[3]
+        arguments[0], arguments[1], arguments[2] = <char*>a, <char*>b, out
+        steps[0], steps[1], steps[2] = a_step, b_step, out_step
+        return self.call(arguments, steps, n)
+
+    cdef int call_ufunc(self, char** arguments, const idx* steps, idx n) except -1:
+        cdef cnp.npy_intp length = n, step
+        cdef int number
+        arrays = []
+        for number in range(self.n_arguments):
+            step, dtype = steps[number], self.dtypes[number]
+            Py_INCREF(dtype)  # the call below takes a reference
+            arrays.append(PyArray_NewFromDescr(
+                <PyTypeObject*>cnp.ndarray, dtype, 1, &length, &step, arguments[number],
+                cnp.NPY_ARRAY_WRITEABLE, NULL))
+        out = arrays.pop()
+        with np.errstate(all="ignore"):
+            if n > 1 and step == 0:
+                for number in range(n):
+                    self.ufunc(*[array[number:number + 1] for array in arrays], out=out[:1])
+            else:
+                self.ufunc(*arrays, out=out)
+        return 0
+
+
+cdef UfuncLoop find_loop(object ufunc, tuple dtypes):
+    """`dtypes` are those of the inputs and the output, as `resolve_dtypes` gives them."""
+    cdef UfuncLoop loop = UfuncLoop.__new__(UfuncLoop)
+    cdef cnp.ufunc table = <cnp.ufunc?>ufunc
+    cdef int row, number, n = len(dtypes)
+    loop.ufunc, loop.dtypes, loop.n_arguments = ufunc, dtypes, n
+    for row in range(table.ntypes):
+        for number in range(n):
+            if table.types[row * n + number] != (<cnp.dtype>dtypes[number]).type_num:
+                break
+        else:
+            loop.function, loop.data = table.functions[row], NULL
+            if table.data != NULL:
+                loop.data = table.data[row]
+            break
+    return loop
