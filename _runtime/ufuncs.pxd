@@ -2,11 +2,14 @@ cimport numpy as cnp
 
 from coiterate._runtime.system cimport idx
 
+# NumPy's own declaration of this type does not say that it runs without the GIL.
+ctypedef void (*LoopFunction)(char**, cnp.npy_intp*, cnp.npy_intp*, void*) noexcept nogil
+
 
 cdef class UfuncLoop:
     cdef object ufunc
     cdef tuple dtypes
-    cdef cnp.PyUFuncGenericFunction function  # NULL if the ufunc exposes no loop
+    cdef LoopFunction function  # NULL if the ufunc exposes no loop
     cdef void* data
     cdef int n_arguments
 

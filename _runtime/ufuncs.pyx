@@ -77,7 +77,7 @@ cdef UfuncLoop find_loop(object ufunc, tuple dtypes):
             if table.types[row * n + number] != (<cnp.dtype>dtypes[number]).type_num:
                 break
         else:
-            loop.function, loop.data = table.functions[row], NULL
+            loop.function, loop.data = <LoopFunction>table.functions[row], NULL
             if table.data != NULL:
                 loop.data = table.data[row]
             break
