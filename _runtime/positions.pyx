@@ -1,3 +1,320 @@
-"""To be written."""
+"""Columns of positions and coordinates, kept as a formula wherever they follow one."""
 
-NODES = {}
+from cpython.object cimport PyObject
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memset
+
+from coiterate._runtime cimport moves
+from coiterate._runtime.core cimport (
+    ARRAY, RUN, SCALED, UNIFORM, Block, Builder, Column, integers,
+)
+from coiterate._runtime.fibers cimport Fibers, Range, fiber_at
+from coiterate._runtime.indices cimport gallop, index_at, search
+from coiterate._runtime.operand cimport IndexArray
+from coiterate._runtime.system cimport idx
+
+from coiterate.planner import program
+
+
+cdef extern from "positions.h" nogil:
+    void add_multiple "co_add_multiple"(
+        int64_t* out, const void* source, bint wide, int64_t factor, idx n)
+    void add_run "co_add_run"(int64_t* out, int64_t start, int64_t step, idx n)
+    void count_ranges "co_count_ranges"(
+        int64_t* out, const int64_t* starts, const int32_t* offsets, idx n_segments)
+
+
+cdef struct Addend:
+    PyObject* column
+    int64_t factor
+
+
+cdef struct Formula:
+    # `start + by_lane * lane + by_coordinate * coordinate`
+    int64_t start
+    int64_t by_lane
+    int64_t by_coordinate
+
+
+cdef inline int64_t integer_at(Column column, idx lane) noexcept nogil:
+    """One lane of an updated column, in whichever form it is."""
+    if column.form == RUN:
+        return column.start + column.step * lane
+    if column.form == SCALED:
+        return column.start + column.step * index_at(
+            column.frame.block.coordinates, column.wide, lane)
+    return integers(column)[0 if column.form == UNIFORM else lane]
+
+
+cdef inline bint add_formula(Formula* formula, Column column, int64_t factor) noexcept nogil:
+    """Add a multiple of an updated column, unless that is an array."""
+    if column.form == ARRAY:
+        return False
+    formula.start += factor * (integers(column)[0] if column.form == UNIFORM else column.start)
+    if column.form == RUN:
+        formula.by_lane += factor * column.step
+    elif column.form == SCALED:
+        formula.by_coordinate += factor * column.step
+    return True
+
+
+cdef class Ranges(Column):
+    """Positions that may count up by one within each segment, and so need not be listed."""
+
+    cdef int find_starts(self, const int64_t** starts) except -1 nogil:
+        """Give 1 and each segment's start if this block is so, all present, and not one run."""
+        return 0
+
+
+cdef class Linear(Ranges):
+    cdef int64_t constant
+    cdef int64_t scale
+    cdef Column outer
+    cdef list columns
+    cdef Addend* terms
+    cdef idx n_terms
+    cdef int64_t* by_segment
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        cdef idx number
+        self.constant = builder.size(spec.constant)
+        self.scale = 0 if spec.scale is None else builder.size(spec.scale)
+        self.outer = builder.column(spec.outer)
+        if self.outer is not None:
+            self.by_segment = <int64_t*>self.allocate(sizeof(int64_t))
+        terms = spec.terms
+        self.n_terms = len(terms)
+        if self.n_terms:
+            self.columns = [builder.column(column) for column, _ in terms]
+            self.terms = <Addend*>self.scratch.allocate(self.n_terms, sizeof(Addend))
+            for number in range(self.n_terms):
+                column = self.columns[number]
+                self.terms[number] = Addend(<PyObject*>column, builder.size(terms[number][1]))
+        return 0
+
+    cdef int find_starts(self, const int64_t** starts) except -1 nogil:
+        cdef const Block* block = &self.frame.block
+        cdef Formula formula = Formula(0, 0, 1)
+        cdef idx segment
+        if self.outer is None or self.n_terms or self.scale != 1 or not block.extent:
+            return 0
+        self.outer.update()
+        if self.outer.present != NULL or self.absorb_outer(&formula):
+            return 0
+        self.list_outer()
+        for segment in range(block.n_segments):
+            self.by_segment[segment] += self.constant
+        self.by_segment[0] += index_at(block.coordinates, self.wide, 0)
+        starts[0] = self.by_segment
+        return 1
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef const Block* block = &self.frame.block
+        cdef Formula formula = Formula(self.constant, 0, self.scale)
+        cdef idx number, n_arrays = 0
+        cdef bint repeats = False
+        for number in range(self.n_terms):
+            (<Column>self.terms[number].column).update()
+        if self.outer is not None:
+            self.outer.update()
+            if self.outer.present != NULL:
+                moves.repeat(
+                    <char*>self.flags, <const char*>self.outer.present + block.first,
+                    block.offsets, block.n_segments, 1)
+                self.use_flags()
+        for number in range(self.n_terms):
+            self.require((<Column>self.terms[number].column).present)
+            n_arrays += not add_formula(
+                &formula, <Column>self.terms[number].column, self.terms[number].factor)
+        if self.outer is not None:
+            repeats = not self.absorb_outer(&formula)
+        if block.counting and block.n_segments == 1:
+            formula.start += formula.by_coordinate * index_at(block.coordinates, self.wide, 0)
+            formula.by_lane += formula.by_coordinate
+            formula.by_coordinate = 0
+        if repeats or n_arrays or (formula.by_lane and formula.by_coordinate):
+            self.list_lanes(formula, repeats)
+        elif formula.by_lane:
+            self.form, self.start, self.step = RUN, formula.start, formula.by_lane
+        elif formula.by_coordinate:
+            self.form, self.start, self.step = SCALED, formula.start, formula.by_coordinate
+        else:
+            self.form = UNIFORM
+            (<int64_t*>self.buffer)[0] = formula.start
+        return 0
+
+    cdef bint absorb_outer(self, Formula* formula) noexcept nogil:
+        """Add the loop above's column to the formula, if the sum is still one."""
+        cdef const Block* block = &self.frame.block
+        if self.outer.form != UNIFORM and block.n_segments > 1:
+            if not (
+                block.extent and self.outer.form == RUN
+                and self.outer.step == block.extent * formula.by_coordinate
+            ):
+                return False
+            formula.start += formula.by_coordinate * index_at(block.coordinates, self.wide, 0)
+            formula.by_lane += formula.by_coordinate
+            formula.by_coordinate = 0
+        formula.start += integer_at(self.outer, block.first)
+        return True
+
+    cdef void list_outer(self) noexcept nogil:
+        """Fill `by_segment`. Reading `outer` instead would cost its other users its formula."""
+        cdef const Block* block = &self.frame.block
+        cdef idx segment
+        if self.outer.form == ARRAY:
+            moves.shift(
+                self.by_segment, True, integers(self.outer) + block.first, True, 0,
+                block.n_segments)
+            return
+        for segment in range(block.n_segments):
+            self.by_segment[segment] = integer_at(self.outer, block.first + segment)
+
+    cdef void list_lanes(self, Formula formula, bint repeats) noexcept nogil:
+        cdef const Block* block = &self.frame.block
+        cdef int64_t* out = <int64_t*>self.buffer
+        cdef idx number, n = block.n_lanes
+        cdef Addend term
+        if repeats:
+            self.list_outer()
+            moves.repeat(
+                self.buffer, <const char*>self.by_segment, block.offsets, block.n_segments,
+                sizeof(int64_t))
+            if formula.start or formula.by_lane:
+                add_run(out, formula.start, formula.by_lane, n)
+        else:
+            moves.count_up(out, True, formula.start, formula.by_lane, n)
+        if formula.by_coordinate:
+            add_multiple(out, block.coordinates, self.wide, formula.by_coordinate, n)
+        for number in range(self.n_terms):
+            term = self.terms[number]
+            if (<Column>term.column).form == ARRAY:
+                add_multiple(out, (<Column>term.column).data, True, term.factor, n)
+
+
+cdef class LaneNumber(Column):
+    cdef int evaluate(self) except -1 nogil:
+        self.form, self.start, self.step = RUN, 0, 1
+        return 0
+
+
+cdef class Inside(Column):
+    cdef Column coordinate
+    cdef int64_t low
+    cdef int64_t high
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.coordinate = builder.column(spec.coordinate)
+        self.low, self.high = builder.size(spec.low), builder.size(spec.high)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        self.coordinate.read()
+        cdef const int64_t* coordinates = integers(self.coordinate)
+        cdef uint8_t* flags = self.flags
+        cdef int64_t low = self.low, high = self.high
+        cdef idx lane
+        for lane in range(self.frame.block.n_lanes):
+            flags[lane] = (low <= coordinates[lane]) & (coordinates[lane] < high)
+        self.use_flags()
+        self.require(self.coordinate.present)
+        self.form = UNIFORM
+        memset(self.buffer, 0, self.size)
+        return 0
+
+
+cdef class Position(Ranges):
+    cdef idx side
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.side = spec.side
+        return 0
+
+    cdef int find_starts(self, const int64_t** starts) except -1 nogil:
+        cdef const Block* block = &self.frame.block
+        starts[0] = block.starts
+        return block.positions[self.side] == NULL and block.starts != NULL and block.n_segments > 1
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef const Block* block = &self.frame.block
+        self.ends = block.ends[self.side]
+        if block.positions[self.side] != NULL:
+            self.data = <const char*>block.positions[self.side]
+        elif block.starts == NULL:
+            self.form, self.start, self.step = RUN, block.start, 1
+        elif block.n_segments == 1:
+            self.form, self.start, self.step = RUN, block.starts[0], 1
+        else:
+            count_ranges(<int64_t*>self.buffer, block.starts, block.offsets, block.n_segments)
+        return 0
+
+
+cdef class Locate(Column):
+    cdef Fibers fibers
+    cdef Column coordinate
+    cdef int64_t* run_ends
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.fibers = <Fibers>builder.node(spec.fibers)
+        self.coordinate = builder.column(spec.coordinate)
+        if not self.fibers.unique:
+            self.run_ends = <int64_t*>self.allocate(sizeof(int64_t))
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        self.fibers.read()
+        self.coordinate.read()
+        cdef IndexArray level = self.fibers.coordinates
+        cdef const int64_t* coordinates = integers(self.coordinate)
+        cdef const uint8_t* wanted = self.coordinate.present
+        cdef int64_t* out = <int64_t*>self.buffer
+        cdef int64_t* ends = self.run_ends
+        cdef uint8_t* flags = self.flags
+        cdef Range fiber, searched = Range(0, 0)
+        cdef int64_t coordinate, previous = 0, at = 0
+        cdef idx lane
+        for lane in range(self.frame.block.n_lanes):
+            fiber, coordinate = fiber_at(self.fibers, lane), coordinates[lane]
+            if fiber.start >= fiber.end or (wanted != NULL and not wanted[lane]):
+                flags[lane] = False
+                continue
+            if fiber.start == searched.start and fiber.end == searched.end and (
+                coordinate >= previous
+            ):
+                at = gallop(level.data, level.wide, at, fiber.end, coordinate)
+            else:
+                at = search(level.data, level.wide, fiber.start, fiber.end, coordinate)
+            searched, previous, out[lane] = fiber, coordinate, at
+            flags[lane] = index_at(level.data, level.wide, min(at, fiber.end - 1)) == coordinate
+            if ends != NULL and flags[lane]:
+                ends[lane] = gallop(level.data, level.wide, at, fiber.end, coordinate + 1)
+        self.ends = ends
+        self.use_flags()
+        return 0
+
+
+cdef class RunEnd(Column):
+    cdef Column position
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.position = builder.column(spec.position)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        self.position.read()
+        self.present = self.position.present
+        if self.position.ends != NULL:
+            self.data = <const char*>self.position.ends
+        else:  # every position is a run of its own
+            moves.shift(self.buffer, True, self.position.data, True, 1, self.frame.block.n_lanes)
+        return 0
+
+
+NODES = {
+    program.Linear: Linear,
+    program.LaneNumber: LaneNumber,
+    program.Inside: Inside,
+    program.Position: Position,
+    program.Locate: Locate,
+    program.RunEnd: RunEnd,
+}

@@ -1,3 +1,43 @@
-"""To be written."""
+"""The sinks that write each item of a dense result once."""
 
-NODES = {}
+from libc.string cimport memmove
+
+from coiterate._runtime cimport moves
+from coiterate._runtime.core cimport RUN, UNIFORM, Builder, Column, column_step, integers
+from coiterate._runtime.driver cimport Sink
+from coiterate._runtime.system cimport idx
+from coiterate._runtime.values cimport update_into
+
+from coiterate.planner import program
+
+
+cdef class Store(Sink):
+    cdef Column position
+    cdef Column values
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.position, self.values = builder.column(spec.position), builder.column(spec.values)
+        return 0
+
+    cdef int consume(self) except -1 nogil:
+        cdef idx size = self.values.size, n = self.values.frame.block.n_lanes
+        if n == 0:
+            return 0
+        self.position.update()
+        if self.position.form != RUN:
+            self.position.read()
+            self.values.read()
+            moves.put(self.data, integers(self.position), self.values.data, n, size)
+            return 0
+        cdef char* out = self.data + self.position.start * size
+        cdef idx step = self.position.step * size
+        update_into(self.values, out if step == size else NULL)
+        self.values.read_strided()
+        if step != size or self.values.form == UNIFORM:
+            moves.copy_strided(out, step, self.values.data, column_step(self.values), n, size)
+        elif self.values.data != out:
+            memmove(out, self.values.data, n * size)
+        return 0
+
+
+NODES = {program.Store: Store}

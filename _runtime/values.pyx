@@ -1,3 +1,301 @@
-"""To be written."""
+"""Columns of values: loaded from operands, or computed lane by lane from other columns."""
 
-NODES = {}
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy, memset
+
+from coiterate._runtime cimport moves
+from coiterate._runtime.core cimport (
+    ARRAY, RUN, SCALED, UNIFORM, Block, Builder, Column, column_step, integers,
+)
+from coiterate._runtime.positions cimport Ranges
+from coiterate._runtime.system cimport idx
+from coiterate._runtime.ufuncs cimport UfuncLoop, find_loop
+
+from coiterate.planner import program
+
+cnp.import_array()
+
+
+cdef extern from "casts.h":
+    ctypedef void (*Cast "co_cast")(
+        void* source, void* out, cnp.npy_intp n, void* unused, void* unused_too) noexcept nogil
+    Cast find_cast "co_find_cast"(object source, int type_number)
+    void doubles_to_halves "co_doubles_to_halves"(char* out, const double* source, idx n) nogil
+
+
+cdef const uint8_t* ALWAYS = b"\x01"
+
+
+cdef class Broadcast(Column):
+    cdef const char* constant
+    cdef bint absent
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.constant, self.absent = builder.constant(spec.constant), not spec.present
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        self.form = UNIFORM
+        memcpy(self.buffer, self.constant, self.size)
+        if self.absent:
+            self.present = <uint8_t*>memset(self.flags, 0, self.frame.block.n_lanes)
+        return 0
+
+
+cdef class Expand(Column):
+    cdef Column outer
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.outer = builder.column(spec.outer)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef const Block* block = &self.frame.block
+        self.outer.read_strided()
+        cdef const char* items = self.outer.data + block.first * column_step(self.outer)
+        if self.outer.form == UNIFORM or block.n_segments == 1:
+            self.form, self.data = UNIFORM, items
+        else:
+            moves.repeat(self.buffer, items, block.offsets, block.n_segments, self.size)
+        if self.outer.present != NULL:
+            moves.repeat(
+                <char*>self.flags, <const char*>self.outer.present + block.first, block.offsets,
+                block.n_segments, 1)
+            self.use_flags()
+        return 0
+
+
+cdef class Load(Column):
+    cdef int build(self, object spec, Builder builder) except -1:
+        cdef cnp.ndarray values = <cnp.ndarray?>builder.values(spec.operand)
+        self.source = <const char*>cnp.PyArray_DATA(values)
+        self.length = cnp.PyArray_SIZE(values) if cnp.PyArray_ISONESEGMENT(values) else 0
+        self.position = builder.column(spec.position)
+        self.ranges = <Ranges>self.position if isinstance(self.position, Ranges) else None
+        self.fill = builder.constant(spec.fill)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef const Block* block = &self.frame.block
+        cdef idx size = self.size, n = block.n_lanes
+        cdef const int64_t* starts
+        if self.ranges is not None and self.ranges.find_starts(&starts):
+            moves.copy_ranges(
+                self.buffer, self.source, self.length, starts, block.offsets, block.n_segments,
+                size)
+            return 0
+        self.position.update()
+        cdef const char* first = self.source + self.position.start * size
+        cdef idx step = self.position.step * size
+        if self.position.present != NULL:
+            self.position.read()
+            self.present = self.position.present
+            moves.gather_present(
+                self.output(), self.source, integers(self.position), self.present, self.fill, n,
+                size)
+        elif self.position.form == ARRAY:
+            moves.gather(self.output(), self.source, self.position.data, True, size, n, size)
+        elif self.position.form == SCALED:
+            moves.gather(self.output(), first, block.coordinates, self.wide, step, n, size)
+        elif self.position.form != RUN:
+            self.form, self.data = UNIFORM, self.source + integers(self.position)[0] * size
+        elif step == size:
+            self.data = first
+        else:
+            moves.copy_strided(self.output(), size, first, step, n, size)
+        return 0
+
+
+cdef class Payload(Column):
+    cdef idx side
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.side = spec.side
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        self.data = self.frame.block.values[self.side]
+        return 0
+
+
+cdef struct Argument:
+    PyObject* column
+    bint matters  # to the result's presence
+
+
+cdef class Apply(Column):
+    cdef UfuncLoop loop
+    cdef list columns
+    cdef Argument* arguments
+    cdef char** pointers
+    cdef idx* steps
+    cdef idx n_arguments
+    cdef bint needs_all
+    cdef bint needs_any
+    cdef const char* fill
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        cdef tuple arguments = spec.arguments
+        cdef idx number, n = len(arguments)
+        self.columns = [builder.column(argument) for argument in arguments]
+        self.loop = find_loop(
+            spec.ufunc, (*[argument.dtype for argument in arguments], spec.dtype))
+        self.n_arguments = n
+        self.arguments = <Argument*>self.scratch.allocate(n, sizeof(Argument))
+        self.pointers = <char**>self.scratch.allocate(n + 1, sizeof(char*))
+        self.steps = <idx*>self.scratch.allocate(n + 1, sizeof(idx))
+        for number in range(n):
+            column = self.columns[number]
+            self.arguments[number] = Argument(<PyObject*>column, False)
+        for number in spec.deciders or spec.counted:
+            self.arguments[number].matters = True
+        self.needs_all = bool(spec.deciders)
+        self.needs_any = not self.needs_all and bool(spec.counted)
+        self.fill = builder.constant(spec.fill)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef idx number, size = self.size, n = self.frame.block.n_lanes, last = self.n_arguments
+        cdef bint uniform = True
+        for number in range(last):
+            (<Column>self.arguments[number].column).read_strided()
+            self.pointers[number] = <char*>(<Column>self.arguments[number].column).data
+            self.steps[number] = column_step(<Column>self.arguments[number].column)
+            uniform = uniform and self.steps[number] == 0
+            if self.needs_all and self.arguments[number].matters:
+                self.require((<Column>self.arguments[number].column).present)
+        if self.needs_any:
+            self.unite_presence()
+        cdef char* out = self.buffer if uniform else self.output()
+        self.pointers[last], self.steps[last] = out, size
+        self.loop.call(self.pointers, self.steps, 1 if uniform else n)
+        if self.needs_all and self.present != NULL and self.fill != NULL:
+            if uniform:
+                moves.fill(out + size, out, n - 1, size)
+            moves.select(out, self.present, out, size, self.fill, 0, n, size)
+        elif uniform:
+            self.form = UNIFORM
+        return 0
+
+    cdef void unite_presence(self) noexcept nogil:
+        cdef uint8_t* flags = self.flags
+        cdef const uint8_t* present
+        cdef idx number, lane, n = self.frame.block.n_lanes
+        memset(flags, 0, n)
+        for number in range(self.n_arguments):
+            if self.arguments[number].matters:
+                present = (<Column>self.arguments[number].column).present
+                if present == NULL:
+                    return
+                for lane in range(n):
+                    flags[lane] |= present[lane]
+        self.use_flags()
+
+
+cdef class Convert(Column):
+    cdef Column argument
+    cdef Cast cast  # NULL for the imaginary part
+    cdef double* doubles  # the way to float16
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        cdef int type_number = (<cnp.dtype>spec.dtype).type_num
+        self.argument = builder.column(spec.argument)
+        if type_number == cnp.NPY_FLOAT16:
+            self.doubles, type_number = <double*>self.allocate(sizeof(double)), cnp.NPY_DOUBLE
+        if not spec.imaginary:
+            self.cast = find_cast(spec.argument.dtype, type_number)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        self.argument.read_strided()
+        self.form, self.present = self.argument.form, self.argument.present
+        cdef idx size = self.size, n = 1 if self.form == UNIFORM else self.frame.block.n_lanes
+        cdef char* out = self.buffer if self.form == UNIFORM else self.output()
+        cdef char* source = <char*>self.argument.data
+        if self.cast == NULL:
+            moves.copy_strided(out, size, source + size, 2 * size, n, size)
+        elif self.doubles == NULL:
+            self.cast(source, out, n, NULL, NULL)
+        else:
+            self.cast(source, self.doubles, n, NULL, NULL)
+            doubles_to_halves(out, self.doubles, n)
+        return 0
+
+
+cdef class Choose(Column):
+    cdef Column condition
+    cdef Column if_true
+    cdef Column if_false
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.condition = builder.column(spec.condition)
+        self.if_true, self.if_false = builder.column(spec.if_true), builder.column(spec.if_false)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        self.condition.update()
+        if self.condition.form == UNIFORM:
+            return self.become(self.if_true) if self.condition.data[0] else self.become(
+                self.if_false)
+        self.if_true.read_strided()
+        self.if_false.read_strided()
+        cdef const uint8_t* condition = <const uint8_t*>self.condition.data
+        cdef const uint8_t* yes = self.if_true.present
+        cdef const uint8_t* no = self.if_false.present
+        cdef idx n = self.frame.block.n_lanes
+        moves.select(
+            self.output(), condition, self.if_true.data, column_step(self.if_true),
+            self.if_false.data, column_step(self.if_false), n, self.size)
+        if yes != NULL or no != NULL:
+            moves.select(
+                <char*>self.flags, condition, <const char*>(ALWAYS if yes == NULL else yes),
+                yes != NULL, <const char*>(ALWAYS if no == NULL else no), no != NULL, n, 1)
+            self.use_flags()
+        return 0
+
+    cdef int become(self, Column branch) except -1 nogil:
+        branch.update()
+        self.adopt(branch)
+        return 0
+
+
+cdef class Unary(Column):
+    cdef Column argument
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.argument = builder.column(spec.argument)
+        return 0
+
+
+cdef class IsPresent(Unary):
+    cdef int evaluate(self) except -1 nogil:
+        self.argument.update()
+        self.present = self.argument.present
+        if self.present == NULL:
+            self.form, self.buffer[0] = UNIFORM, True
+        else:
+            self.data = <const char*>self.present
+        return 0
+
+
+cdef class Everywhere(Unary):
+    cdef int evaluate(self) except -1 nogil:
+        update_into(self.argument, self.target)
+        self.adopt(self.argument)
+        self.present = NULL
+        return 0
+
+
+NODES = {
+    program.Broadcast: Broadcast,
+    program.Expand: Expand,
+    program.Load: Load,
+    program.Payload: Payload,
+    program.Apply: Apply,
+    program.Convert: Convert,
+    program.Choose: Choose,
+    program.IsPresent: IsPresent,
+    program.Everywhere: Everywhere,
+}
