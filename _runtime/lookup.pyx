@@ -4,15 +4,20 @@ from libc.stdint cimport int32_t, int64_t
 
 from coiterate._runtime.core cimport Block, Bounds, Builder, Stream
 from coiterate._runtime.fibers cimport Fibers, Range, fiber_at
-from coiterate._runtime.indices cimport index_at, index_size, index_t
+from coiterate._runtime.indices cimport gallop, index_at, index_size, index_t
 from coiterate._runtime.memory cimport Growable, new_growable
 from coiterate._runtime.operand cimport IndexArray
 from coiterate._runtime.system cimport idx, prefetch
+from coiterate._runtime.trivial cimport TrivialIterator
 from coiterate._runtime.wrapper cimport Segment, segment_at
 
 from coiterate.planner import program
 
-cdef idx PREFETCH_SEGMENTS = 8
+cdef enum:
+    PREFETCH_SEGMENTS = 8
+    SEARCH_COST = 32  # in coordinates looked up in the table
+    WORK_A_BLOCK = 1 << 16  # likewise; it bounds the time between polls
+    LONGEST_RANGES = 1 << 30
 
 
 cdef class LookupJoin(Stream):
@@ -27,10 +32,16 @@ cdef class LookupJoin(Stream):
     cdef int64_t* positions
     cdef int64_t* matches
     cdef int64_t* match_ends
+    # How far the inner block has been read: whole segments, and lanes of the next.
+    cdef bint has_block
+    cdef idx segment
+    cdef idx n_read
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.inner = builder.stream(spec.inner, self.parent)
         self.fibers = <Fibers>builder.node(spec.fibers)
+        if type(spec.inner) is program.Trivial:
+            lift_capacity(<TrivialIterator>self.inner)
         self.run_ends = new_growable(self.scratch.control, "a lookup table")
         self.run_ends.renew((self.fibers.size + 1) * sizeof(int32_t))
         self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
@@ -45,6 +56,7 @@ cdef class LookupJoin(Stream):
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:
         self.fibers.read()
+        self.has_block = False
         return self.inner.start(bounds)
 
     cdef void load(self, Range fiber) noexcept nogil:
@@ -66,8 +78,11 @@ cdef class LookupJoin(Stream):
         cdef const Block* inner = &self.inner.block
         cdef Block* block = &self.block
         cdef idx lane
-        if not self.inner.next_ranges():
-            return 0
+        if not self.has_block:
+            if not self.inner.next_ranges():
+                return 0
+            self.segment = self.n_read = 0
+        cdef idx first = self.segment
         if self.wide:
             block.n_lanes = keep_matches(self, inner, <int64_t*>self.coordinates)
         else:
@@ -75,33 +90,57 @@ cdef class LookupJoin(Stream):
         if inner.positions[0] != NULL:
             for lane in range(block.n_lanes):
                 self.positions[lane] = inner.positions[0][self.positions[lane]]
-        block.first, block.n_segments, block.open = inner.first, inner.n_segments, inner.open
+        self.has_block = self.segment < inner.n_segments
+        block.open = self.n_read > 0 if self.has_block else inner.open
+        block.first = inner.first + first
+        block.n_segments = self.segment - first + (self.n_read > 0)
+        self.offsets[block.n_segments] = block.n_lanes
         return 1
 
 
+cdef void lift_capacity(TrivialIterator inner) noexcept:
+    """One that copies no coordinates can give whole fibers, however long, to be searched."""
+    if inner.fibers.coordinates.wide == inner.wide:
+        inner.capacity = LONGEST_RANGES
+
+
 cdef idx keep_matches(LookupJoin self, const Block* block, index_t* out) noexcept nogil:
+    """Read on in the inner block until ours is full; gives the number of lanes."""
     cdef const index_t* coordinates = <const index_t*>block.coordinates
     cdef const int32_t* ends = <const int32_t*>self.run_ends.data
     cdef const int32_t* shifted
     cdef int64_t* kept = self.positions
-    cdef int64_t at, coordinate, to_position
-    cdef idx number, lane, first, n = 0
+    cdef int64_t at, stop, coordinate, to_position
+    cdef idx lane, first, n = 0, capacity = self.capacity, work = 0
+    cdef idx number = self.segment, n_read = self.n_read
     cdef Segment segment
     cdef Range fiber
-    for number in range(block.n_segments):
-        self.offsets[number] = first = n
+    while number < block.n_segments and n < capacity and work < WORK_A_BLOCK:
+        self.offsets[number - self.segment] = first = n
         if block.ranged and number + PREFETCH_SEGMENTS < block.n_segments:
             prefetch(coordinates, block.starts[number + PREFETCH_SEGMENTS] * sizeof(index_t))
         segment = segment_at(block, number)
-        if segment.start == segment.end:
-            continue
         fiber = fiber_at(self.fibers, block.first + number)
+        if segment.start == segment.end or fiber.start == fiber.end:
+            number += 1
+            continue
         if fiber.start != self.loaded.start or fiber.end != self.loaded.end:
             self.load(fiber)
-        shifted = ends + segment.shift
-        for at in range(segment.start, segment.end):
-            kept[n] = at
-            n += shifted[coordinates[at]] != 0
+        at = segment.start + n_read
+        if (fiber.end - fiber.start) * SEARCH_COST < segment.end - at:
+            work += (fiber.end - fiber.start) * SEARCH_COST
+            n = search_segment(self, block, segment, at, n)
+            stop = segment.end if n < capacity else kept[n - 1] + 1
+        else:
+            stop = min(segment.end, at + capacity - n)
+            if stop < segment.end and n:  # the next block may have room for all of it
+                break
+            work += stop - at
+            shifted = ends + segment.shift
+            while at < stop:
+                kept[n] = at
+                n += shifted[coordinates[at]] != 0
+                at += 1
         to_position = 0 if block.positions[0] != NULL else segment.position - segment.start
         for lane in range(first, n):
             coordinate = coordinates[kept[lane]] + segment.shift
@@ -112,7 +151,31 @@ cdef idx keep_matches(LookupJoin self, const Block* block, index_t* out) noexcep
             else:
                 self.matches[lane] = fiber.start + (<int32_t*>self.run_starts.data)[coordinate]
                 self.match_ends[lane] = fiber.start + ends[coordinate]
-    self.offsets[block.n_segments] = n
+        if stop < segment.end:
+            n_read = stop - segment.start
+            break
+        number, n_read = number + 1, 0
+    self.segment, self.n_read = number, n_read
+    return n
+
+
+cdef idx search_segment(
+    LookupJoin self, const Block* block, Segment segment, int64_t at, idx n
+) noexcept nogil:
+    """Keep each place from `at` on that holds a loaded coordinate, while the block has room."""
+    cdef IndexArray level = self.fibers.coordinates
+    cdef int64_t wanted = index_at(block.coordinates, self.wide, at) + segment.shift
+    cdef int64_t position = gallop(
+        level.data, level.wide, self.loaded.start, self.loaded.end, wanted)
+    while position < self.loaded.end and n < self.capacity:
+        wanted = index_at(level.data, level.wide, position) - segment.shift
+        at = gallop(block.coordinates, self.wide, at, segment.end, wanted)
+        if at == segment.end:
+            break
+        if index_at(block.coordinates, self.wide, at) == wanted:
+            self.positions[n] = at
+            n, at = n + 1, at + 1
+        position += 1
     return n
 
 
