@@ -1,3 +1,183 @@
-"""To be written."""
+"""A workspace folds an inner loop by coordinate, a parent at a time, to be drained or probed."""
 
-NODES = {}
+cimport cython
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
+from libc.string cimport memset
+
+from coiterate._runtime.accumulator cimport Accumulator, new_accumulator
+from coiterate._runtime.core cimport (
+    Block, Bounds, Builder, Column, Nest, Node, Stream, integers,
+)
+from coiterate._runtime.indices cimport index_address, index_size
+from coiterate._runtime.system cimport idx
+from coiterate._runtime.term cimport Term, new_term
+
+from coiterate.planner import program
+
+
+@cython.final
+cdef class Workspace(Node):
+    cdef Nest nest
+    cdef Column owner_column
+    cdef Term term
+    cdef Accumulator fiber
+    # The last loop's block: each segment's owner, and how many have been folded.
+    cdef const int64_t* owners
+    cdef idx n_segments
+    cdef idx segment
+    cdef int64_t next_owner  # past every parent, once the loops have ended
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        folding = spec.folding
+        self.nest = builder.nest(spec.loops)
+        self.owner_column = builder.column(spec.owners)
+        self.term = new_term(spec.term, folding, self.nest.frames[self.nest.n_frames - 1], builder)
+        identity = builder.constant(None if folding is None else folding.identity)
+        self.fiber = new_accumulator(self.term, builder.size(spec.extent), identity)
+        return 0
+
+    cdef int start(self, const uint8_t* gate) except -1 nogil:
+        cdef Bounds bounds = Bounds(gate, 0, INT64_MAX, NULL, NULL, False)
+        self.nest.start(&bounds)
+        return self.next_block()
+
+    cdef int next_block(self) except -1 nogil:
+        cdef const Block* block = &self.term.frame.block
+        while self.nest.next(self.term.takes_ranges):
+            if block.n_lanes:
+                self.owner_column.read()
+                self.owners = integers(self.owner_column) + block.first
+                self.segment, self.n_segments, self.next_owner = 0, block.n_segments, self.owners[0]
+                self.term.read(NULL)
+                return self.fiber.expect(block.n_lanes)
+        self.next_owner = INT64_MAX
+        return 0
+
+    cdef inline int fill(self, idx parent) except -1 nogil:
+        """Fold the parent's lanes into `fiber`. Earlier parents that were skipped have none."""
+        cdef const int64_t* owners
+        cdef idx end, n_segments
+        while self.next_owner <= parent:
+            owners, end, n_segments = self.owners, self.segment + 1, self.n_segments
+            while end < n_segments and owners[end] <= parent:
+                end += 1
+            self.fiber.add(self.segment, end)
+            if end < n_segments:
+                self.segment, self.next_owner = end, owners[end]
+            else:
+                self.next_block()
+        return 0
+
+
+cdef class Drained(Stream):
+    cdef Workspace workspace
+    cdef idx next_parent
+    cdef idx n_taken  # of the fiber that the workspace holds
+    cdef int32_t* offsets
+    cdef void* coordinates
+    cdef char* values
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.workspace = <Workspace>builder.node(spec.workspace)
+        self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
+        self.block.coordinates = self.coordinates = self.allocate(index_size(self.wide))
+        self.block.sizes[0] = self.workspace.term.size
+        if self.block.sizes[0]:
+            self.block.values[0] = self.values = <char*>self.allocate(self.block.sizes[0])
+        return 0
+
+    cdef int start(self, const Bounds* bounds) except -1 nogil:
+        self.next_parent = self.n_taken = 0
+        self.workspace.fiber.clear()
+        return self.workspace.start(bounds.gate)
+
+    cdef int next(self) except -1 nogil:
+        cdef Block* block = &self.block
+        cdef const idx* n_touched = &self.workspace.fiber.slots.n_touched
+        cdef idx count, n = 0, parent = self.next_parent, n_parents = self.parent.block.n_lanes
+        if parent == n_parents:
+            return 0
+        block.first, block.open = parent, False
+        while parent < n_parents:
+            self.offsets[parent - block.first] = n
+            if n_touched[0] == 0 and self.workspace.next_owner <= parent:
+                self.workspace.fill(parent)
+                self.workspace.fiber.sort()
+            count = n_touched[0] - self.n_taken
+            if count > self.capacity - n:
+                if n:
+                    break
+                count, block.open = self.capacity, True
+            if count:
+                self.workspace.fiber.take(
+                    self.n_taken, count, index_address(self.coordinates, self.wide, n),
+                    self.values + n * block.sizes[0])
+                n += count
+            if block.open:
+                self.n_taken += count
+                break
+            self.n_taken = 0
+            parent += 1
+        block.n_segments = parent - block.first + block.open
+        self.offsets[block.n_segments] = block.n_lanes = n
+        self.next_parent = parent
+        return 1
+
+
+cdef class WorkspaceProbe(Column):
+    cdef Workspace workspace
+    cdef uint8_t* gate
+    # Whose fiber the workspace holds: a block of parents, and a lane of it.
+    cdef int64_t held_stamp
+    cdef idx held_parent
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.workspace = <Workspace>builder.node(spec.workspace)
+        self.gate = <uint8_t*>self.allocate(1)
+        return 0
+
+    cdef int start_workspace(self) except -1 nogil:
+        """Start on the parents that have lanes in this block, but for one that is held."""
+        cdef const Block* block = &self.frame.block
+        cdef uint8_t* gate = self.gate + block.first
+        cdef idx segment
+        cdef bint held = (
+            self.held_stamp == self.frame.parent.stamp and self.held_parent == block.first)
+        if not held:
+            self.held_stamp, self.held_parent = self.frame.parent.stamp, -1
+        elif block.offsets[1] == block.n_lanes:
+            return 0
+        memset(self.gate, 0, self.frame.parent.block.n_lanes)
+        for segment in range(held, block.n_segments):
+            gate[segment] = block.offsets[segment + 1] > block.offsets[segment]
+        return self.workspace.start(self.gate)
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef const Block* block = &self.frame.block
+        cdef char* out = self.output()
+        cdef idx segment, lane, count
+        # Starting folds nothing yet, so the held fiber is still whole after it.
+        self.start_workspace()
+        for segment in range(block.n_segments):
+            lane = block.offsets[segment]
+            count = block.offsets[segment + 1] - lane
+            if count == 0:
+                continue
+            if self.held_parent != block.first + segment:
+                self.held_parent = block.first + segment
+                self.workspace.fiber.clear()
+                self.workspace.fill(self.held_parent)
+            self.workspace.fiber.probe(
+                index_address(block.coordinates, self.wide, lane), count, out + lane * self.size,
+                self.flags + lane)
+        if self.workspace.term.size == 0:
+            memset(out, 0, block.n_lanes * self.size)
+        self.use_flags()
+        return 0
+
+
+NODES = {
+    program.Workspace: Workspace,
+    program.Drained: Drained,
+    program.WorkspaceProbe: WorkspaceProbe,
+}

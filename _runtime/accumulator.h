@@ -1,0 +1,107 @@
+/* Putting a workspace's touched keys in order, and emptying their slots. Keys are distinct. */
+#ifndef COITERATE_ACCUMULATOR_H
+#define COITERATE_ACCUMULATOR_H
+
+#include "moves.h"
+#include "term.h"
+
+enum { CO_MOST_RANKED = 96, CO_KEY_SLACK = 16, CO_DIGIT_BITS = 11 };
+
+/* A key's place is the number of smaller keys: quadratic, but in SIMD and with no branch. */
+#define CO_DEFINE_RANK_SORT(BITS) \
+    CO_CLONED void co_rank_sort_##BITS(int64_t *restrict keys, ptrdiff_t n) { \
+        enum { WIDTH = 256 / BITS }; \
+        typedef int##BITS##_t group __attribute__((vector_size(32), aligned(4))); \
+        int##BITS##_t items[CO_MOST_RANKED], ranks[CO_MOST_RANKED]; \
+        for (ptrdiff_t l = 0; l < n; l += 2 * WIDTH) { \
+            CO_EACH(k, 2 * WIDTH) items[l + k] = keys[l + k]; \
+        } \
+        for (ptrdiff_t l = 0; l < n; l += 2 * WIDTH) { \
+            group left = *(group *)(items + l), right = *(group *)(items + l + WIDTH); \
+            group left_ranks = {0}, right_ranks = {0}; \
+            CO_EACH(k, n) left_ranks -= left > items[k], right_ranks -= right > items[k]; \
+            *(group *)(ranks + l) = left_ranks, *(group *)(ranks + l + WIDTH) = right_ranks; \
+        } \
+        CO_EACH(l, n) keys[ranks[l]] = items[l]; \
+    }
+CO_DEFINE_RANK_SORT(32)
+CO_DEFINE_RANK_SORT(64)
+
+/* Sorts keys that lie from `low` to `low + span`. */
+CO_KERNEL void co_radix_sort(int64_t *keys, int64_t *spare, ptrdiff_t n, int64_t low,
+                             int64_t span) {
+    ptrdiff_t counts[1 << CO_DIGIT_BITS];
+    int bits = 64 - __builtin_clzll(span | 1), widest = n < 1024 ? 8 : CO_DIGIT_BITS;
+    int n_passes = (bits + widest - 1) / widest, digit_bits = (bits + n_passes - 1) / n_passes;
+    int64_t mask = (1 << digit_bits) - 1, *from = keys, *to = spare;
+    for (int shift = 0; shift < bits; shift += digit_bits) {
+        memset(counts, 0, (mask + 1) * sizeof *counts);
+        CO_EACH(l, n) counts[(from[l] - low) >> shift & mask]++;
+        ptrdiff_t total = 0;
+        CO_EACH(digit, mask + 1) total += counts[digit], counts[digit] = total - counts[digit];
+        CO_EACH(l, n) to[counts[(from[l] - low) >> shift & mask]++] = from[l];
+        int64_t *emptied = from;
+        from = to, to = emptied;
+    }
+    if (from != keys) memcpy(keys, from, n * sizeof *keys);
+}
+
+/* One bit for each of 64 marks. */
+CO_INLINE uint64_t co_mark_bits(const int8_t *marks) {
+    uint64_t bits = 0;
+#if CO_X86
+    CO_EACH(k, 4) bits |= (uint64_t)_mm_movemask_epi8(_mm_loadu_si128((void *)(marks + 16 * k)))
+        << 16 * k;
+#else
+    CO_EACH(k, 64) bits |= (uint64_t)(marks[k] & 1) << k;
+#endif
+    return bits;
+}
+
+/* Lists the marked keys from `low` to `high`. It reads up to 63 marks further, which are 0. */
+CO_CLONED void co_list_marked(int64_t *restrict keys, const int8_t *marks, int64_t low,
+                              int64_t high) {
+    const uint64_t last_bit = (uint64_t)1 << 63;
+    for (int64_t base = low; base <= high; base += 64) {
+        uint64_t bits = co_mark_bits(marks + base);
+        int64_t *next = keys + __builtin_popcountll(bits);
+        CO_EACH(k, 3) *keys++ = base + co_lowest_bit(bits | last_bit), bits &= bits - 1;
+        while (bits) CO_EACH(k, 8) *keys++ = base + co_lowest_bit(bits | last_bit), bits &= bits - 1;
+        keys = next;
+    }
+}
+
+CO_CLONED void co_key_range(const int64_t *keys, ptrdiff_t n, int64_t *low, int64_t *high) {
+    int64_t least = INT64_MAX, greatest = 0;
+    CO_EACH(l, n) {
+        least = keys[l] < least ? keys[l] : least;
+        greatest = keys[l] > greatest ? keys[l] : greatest;
+    }
+    *low = least, *high = greatest;
+}
+
+/* Moves `n` touched slots' values to `out`, if given, and leaves them unmarked at `identity`. */
+CO_INLINE void co_empty_slots(const co_slots *slots, ptrdiff_t first, ptrdiff_t n,
+                              char *restrict out, const char *restrict identity, ptrdiff_t size) {
+    const int64_t *restrict touched = slots->touched + first;
+    int8_t *restrict marks = slots->marks;
+    char *restrict values = slots->values;
+    if (!size) CO_EACH(l, n) marks[touched[l]] = 0;
+    else CO_BY_SIZE(size, CO_EACH(l, n) {
+        int64_t key = touched[l];
+        if (out) CO_MOVE(out, l, values + key * SIZE);
+        CO_MOVE(values, key, identity);
+        marks[key] = 0;
+    })
+}
+
+/* Copies keys to a block's coordinates, going up to 7 past the end of both. */
+CO_INLINE void co_copy_keys(void *restrict out, int wide, const int64_t *restrict keys,
+                            ptrdiff_t n) {
+    for (ptrdiff_t l = 0; l < n; l += 8) {
+        if (wide) CO_EACH(k, 8) ((int64_t *)out)[l + k] = keys[l + k];
+        else CO_EACH(k, 8) ((int32_t *)out)[l + k] = keys[l + k];
+    }
+}
+
+#endif

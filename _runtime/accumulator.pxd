@@ -1,0 +1,46 @@
+cimport cython
+from libc.stdint cimport int64_t, uint8_t
+
+from coiterate._runtime.memory cimport Growable, Scratch
+from coiterate._runtime.system cimport idx
+from coiterate._runtime.term cimport Slots, Term
+
+
+@cython.final
+cdef class Accumulator:
+    cdef Scratch scratch
+    cdef Term term
+    cdef int64_t extent
+    cdef const char* identity
+    cdef Slots slots
+    cdef Growable values
+    cdef Growable marks
+    cdef Growable touched
+    cdef Growable spare
+    cdef bint dense
+    cdef int64_t n_folded
+
+    # While hashed: each slot's coordinate, and a table whose places hold `epoch + 1 + slot`.
+    # Raising the epoch empties the table.
+    cdef Growable keys
+    cdef Growable table
+    cdef int table_bits
+    cdef int64_t epoch
+    cdef int64_t n_slots
+
+    cdef int expect(self, idx n_lanes) except -1 nogil
+    cdef int become_dense(self) except -1 nogil
+    cdef int add(self, idx first, idx end) except -1 nogil
+    cdef int add_hashed(self, idx first, idx end) except -1 nogil
+    cdef int grow_hashed(self, idx n_lanes) except -1 nogil
+    cdef int64_t* place_of(self, int64_t coordinate) noexcept nogil
+    cdef int sort(self) except -1 nogil
+    cdef int sort_keys(self, int64_t* keys) except -1 nogil
+    cdef void take(self, idx first, idx n, void* coordinates, char* values) noexcept nogil
+    cdef void probe(
+        self, const void* coordinates, idx n, char* values, uint8_t* present) noexcept nogil
+    cdef void clear(self) noexcept nogil
+    cdef void forget(self) noexcept nogil
+
+
+cdef Accumulator new_accumulator(Term term, int64_t extent, const char* identity)

@@ -1,0 +1,250 @@
+"""One fiber's running folds, by coordinate: hashed at first, and dense once the work pays."""
+
+cimport cython
+from libc.stdint cimport INT32_MAX, int8_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from coiterate._runtime cimport moves
+from coiterate._runtime.indices cimport index_at, set_index
+from coiterate._runtime.memory cimport Growable, new_growable
+from coiterate._runtime.system cimport atomic_load, idx
+from coiterate._runtime.term cimport Lanes, Slots, Term, count_of, fold, shift_of, start_of
+
+
+cdef extern from "accumulator.h" nogil:
+    enum:
+        MOST_RANKED "CO_MOST_RANKED"
+        KEY_SLACK "CO_KEY_SLACK"
+    void rank_sort_32 "co_rank_sort_32"(int64_t* keys, idx n)
+    void rank_sort_64 "co_rank_sort_64"(int64_t* keys, idx n)
+    void radix_sort "co_radix_sort"(int64_t* keys, int64_t* spare, idx n, int64_t low, int64_t span)
+    void list_marked "co_list_marked"(int64_t* keys, const int8_t* marks, int64_t low, int64_t high)
+    void key_range "co_key_range"(const int64_t* keys, idx n, int64_t* low, int64_t* high)
+    void empty_slots "co_empty_slots"(
+        const Slots* slots, idx first, idx n, char* out, const char* identity, idx size)
+    void copy_keys "co_copy_keys"(void* out, bint wide, const int64_t* keys, idx n)
+
+
+cdef enum:
+    SLOTS_A_LANE = 8  # clearing so many dense slots costs about what hashing a lane does
+    MOST_IDLE_BYTES = 1 << 27  # of dense slots, unless one fiber fills a good part of them
+    MARKS_A_KEY = 160  # scanning so many marks costs about what sorting does for one key
+    MARK_SLACK = 64
+
+cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15
+
+
+cdef Growable new_buffer(Term term):
+    return new_growable(term.scratch.control, "a workspace")
+
+
+cdef Accumulator new_accumulator(Term term, int64_t extent, const char* identity):
+    cdef Accumulator new = Accumulator.__new__(Accumulator)
+    new.scratch, new.term, new.extent, new.identity = term.scratch, term, extent, identity
+    new.values, new.marks, new.touched = new_buffer(term), new_buffer(term), new_buffer(term)
+    new.spare, new.keys, new.table = new_buffer(term), new_buffer(term), new_buffer(term)
+    return new
+
+
+@cython.final
+cdef class Accumulator:
+    """A slot that is not marked holds the identity. When dense, a coordinate is its own slot."""
+
+    cdef int expect(self, idx n_lanes) except -1 nogil:
+        """Get ready for a block of the term."""
+        cdef int64_t most = min(self.slots.n_touched + n_lanes, self.extent), n_bytes
+        self.touched.reserve((most + KEY_SLACK) * sizeof(int64_t))
+        self.slots.touched = <int64_t*>self.touched.data
+        self.n_folded += n_lanes
+        if self.dense or self.n_folded < self.extent // SLOTS_A_LANE:
+            return 0
+        n_bytes = self.extent * (self.term.size + 1)
+        if n_bytes <= atomic_load(&self.scratch.control.bytes_left) // 4 and (
+            n_bytes <= MOST_IDLE_BYTES or most >= self.extent // SLOTS_A_LANE
+        ):
+            self.become_dense()
+        return 0
+
+    cdef int become_dense(self) except -1 nogil:
+        cdef idx slot, n = self.slots.n_touched, size = self.term.size
+        cdef const int64_t* keys = <const int64_t*>self.keys.data
+        self.table.release()
+        self.marks.renew(self.extent + MARK_SLACK)
+        for slot in range(n):
+            self.slots.touched[slot], self.marks.data[keys[slot]] = keys[slot], -1
+        if size:
+            if n:
+                self.spare.reserve(n * size)
+                memcpy(self.spare.data, self.values.data, n * size)
+            self.values.renew((self.extent + 1) * size)
+            if not is_zero(self.identity, size):
+                moves.fill(self.values.data, self.identity, self.extent, size)
+            moves.put(self.values.data, keys, self.spare.data, n, size)
+        self.keys.release()
+        self.slots.values, self.slots.marks = self.values.data, <int8_t*>self.marks.data
+        self.dense = True
+        return 0
+
+    cdef int add(self, idx first, idx end) except -1 nogil:
+        """Fold in the term's segments from `first` up to `end`."""
+        if self.dense:
+            return fold(self.term, &self.slots, &self.term.lanes, first, end)
+        return self.add_hashed(first, end)
+
+    cdef int add_hashed(self, idx first, idx end) except -1 nogil:
+        """Give each new coordinate the next slot, and fold with slots for keys."""
+        cdef const Lanes* lanes = &self.term.lanes
+        cdef Lanes renamed = lanes[0]
+        cdef idx segment, lane, n_lanes = lanes.offsets[end] - lanes.offsets[first]
+        cdef int64_t start, shift, coordinate, n_used
+        cdef int64_t* place
+        if n_lanes == 0:
+            return 0
+        self.grow_hashed(n_lanes)
+        cdef int64_t* keys = <int64_t*>self.keys.data
+        cdef int64_t* slots = <int64_t*>self.spare.data
+        renamed.wide, renamed.shift, renamed.shifts = True, 0, NULL
+        for segment in range(first, end):
+            start, shift = start_of(lanes, segment), shift_of(lanes, segment)
+            n_used = self.slots.n_touched
+            for lane in range(count_of(lanes, segment)):
+                coordinate = index_at(lanes.keys, lanes.wide, start + lane) + shift
+                place = self.place_of(coordinate)
+                if place[0] <= self.epoch:
+                    keys[n_used] = coordinate
+                    n_used += 1
+                    place[0] = self.epoch + n_used
+                slots[lane] = place[0] - self.epoch - 1
+            renamed.keys = slots - start
+            fold(self.term, &self.slots, &renamed, segment, segment + 1)
+        return 0
+
+    cdef int grow_hashed(self, idx n_lanes) except -1 nogil:
+        cdef int64_t slot, n = self.slots.n_touched, most = n + n_lanes
+        cdef idx size = self.term.size
+        self.spare.reserve(n_lanes * sizeof(int64_t))
+        if most > self.n_slots:
+            self.keys.reserve((most + KEY_SLACK) * sizeof(int64_t))
+            self.marks.reserve(most)
+            memset(self.marks.data + self.n_slots, 0, most - self.n_slots)
+            if size:
+                self.values.reserve(most * size)
+                moves.fill(
+                    self.values.data + self.n_slots * size, self.identity, most - self.n_slots,
+                    size)
+            self.slots.values, self.slots.marks = self.values.data, <int8_t*>self.marks.data
+            self.n_slots = most
+        if 2 * most <= <int64_t>1 << self.table_bits:
+            return 0
+        # Collisions cost mispredicted branches, so a table that fits the cache is kept emptier.
+        while (8 if most < 2048 else 3) * most > <int64_t>1 << self.table_bits:
+            self.table_bits += 1
+        if <int64_t>sizeof(int64_t) << self.table_bits > self.table.n_bytes:
+            self.table.renew(sizeof(int64_t) << self.table_bits)
+        self.epoch += n
+        for slot in range(n):
+            self.place_of((<int64_t*>self.keys.data)[slot])[0] = self.epoch + 1 + slot
+            if slot % 4096 == 4095:
+                self.scratch.poll()
+        return 0
+
+    cdef inline int64_t* place_of(self, int64_t coordinate) noexcept nogil:
+        """The table's place that holds the coordinate's slot, or the free one that would."""
+        cdef int64_t* table = <int64_t*>self.table.data
+        cdef const int64_t* keys = <const int64_t*>self.keys.data
+        cdef uint64_t mixed = <uint64_t>coordinate * GOLDEN_RATIO
+        # A second round keeps evenly spaced coordinates from piling up.
+        cdef uint64_t at = (mixed ^ mixed >> 32) * GOLDEN_RATIO >> (64 - self.table_bits)
+        while table[at] > self.epoch and keys[table[at] - self.epoch - 1] != coordinate:
+            at = (at + 1) & ((<uint64_t>1 << self.table_bits) - 1)
+        return table + at
+
+    cdef int sort(self) except -1 nogil:
+        """Put the touched slots in order of coordinate. Only `take` may follow."""
+        cdef int64_t* touched = self.slots.touched
+        cdef idx number, n = self.slots.n_touched
+        if n < 2:
+            return 0
+        if self.dense:
+            return self.sort_keys(touched)
+        memcpy(touched, self.keys.data, n * sizeof(int64_t))
+        self.sort_keys(touched)
+        for number in range(n):
+            touched[number] = self.place_of(touched[number])[0] - self.epoch - 1
+            if number % 4096 == 4095:
+                self.scratch.poll()
+        return 0
+
+    cdef inline int sort_keys(self, int64_t* keys) except -1 nogil:
+        cdef idx n = self.slots.n_touched
+        cdef int64_t low = 0, high = self.extent - 1
+        if n <= MOST_RANKED and not (self.dense and high < n * n // 2):
+            if high <= INT32_MAX:
+                rank_sort_32(keys, n)
+            else:
+                rank_sort_64(keys, n)
+            return 0
+        if high > n * MARKS_A_KEY:
+            key_range(keys, n, &low, &high)
+        if self.dense and high - low <= n * MARKS_A_KEY:
+            list_marked(keys, self.slots.marks, low, high)
+        else:
+            self.spare.reserve(n * sizeof(int64_t))
+            radix_sort(keys, <int64_t*>self.spare.data, n, low, high - low)
+        return 0
+
+    cdef void take(self, idx first, idx n, void* coordinates, char* values) noexcept nogil:
+        """Move out `n` of the touched slots. Taking the last leaves none touched."""
+        cdef const int64_t* touched = self.slots.touched + first
+        cdef const int64_t* keys = <const int64_t*>self.keys.data
+        cdef idx lane
+        if self.dense:
+            copy_keys(coordinates, self.term.wide, touched, n)
+        else:
+            for lane in range(n):
+                set_index(coordinates, self.term.wide, lane, keys[touched[lane]])
+        empty_slots(&self.slots, first, n, values, self.identity, self.term.size)
+        if first + n == self.slots.n_touched:
+            self.forget()
+
+    cdef void probe(
+        self, const void* coordinates, idx n, char* values, uint8_t* present
+    ) noexcept nogil:
+        cdef idx lane, size = self.term.size
+        cdef bint wide = self.term.wide
+        cdef const int8_t* marks = self.slots.marks
+        cdef const char* item
+        cdef int64_t slot
+        if self.dense:
+            for lane in range(n):
+                present[lane] = marks[index_at(coordinates, wide, lane)] & 1
+            if size:
+                moves.gather(values, self.slots.values, coordinates, wide, size, n, size)
+            return
+        for lane in range(n):
+            slot = -1
+            if self.slots.n_touched:
+                slot = self.place_of(index_at(coordinates, wide, lane))[0] - self.epoch - 1
+            present[lane] = slot >= 0
+            if size:
+                item = self.identity
+                if slot >= 0:
+                    item = self.slots.values + slot * size
+                memcpy(values + lane * size, item, size)
+
+    cdef void clear(self) noexcept nogil:
+        if self.slots.n_touched:
+            empty_slots(&self.slots, 0, self.slots.n_touched, NULL, self.identity, self.term.size)
+            self.forget()
+
+    cdef inline void forget(self) noexcept nogil:
+        self.epoch += self.slots.n_touched
+        self.slots.n_touched = self.table_bits = 0
+
+
+cdef bint is_zero(const char* item, idx size) noexcept nogil:
+    cdef idx number
+    for number in range(size):
+        if item[number]:
+            return False
+    return True

@@ -1,0 +1,107 @@
+/* slots[key] = fold(slots[key], scale * value), over the segments of a block. */
+#ifndef COITERATE_TERM_H
+#define COITERATE_TERM_H
+
+#include "system.h"
+
+/* Segment s has its keys and values from starts[s] on, or without `starts`, from offsets[s].
+ * Its keys are shifted by `shift + shifts[s]`. Any array but `offsets` and `keys` may be NULL. */
+typedef struct {
+    const int32_t *offsets;
+    ptrdiff_t n_segments;
+    const int64_t *starts;
+    const void *keys;
+    int wide;
+    int64_t shift;
+    const int64_t *shifts;
+    const char *values;
+    const char *scales;
+    const uint8_t *gate; /* segments where it is 0 do not count */
+} co_lanes;
+
+/* With `marks`, a slot's is set to -1 when it is first touched, and its key is listed. */
+typedef struct {
+    char *values;
+    int8_t *marks;
+    int64_t *touched; /* has room for one more than can be listed */
+    ptrdiff_t n_touched;
+} co_slots;
+
+typedef void (*co_scatter)(co_slots *, const co_lanes *, ptrdiff_t first, ptrdiff_t end);
+
+enum { CO_SEGMENTS_AHEAD = 8 };
+
+/* NumPy aligns a complex number as one of its parts. */
+typedef float co_complex64 __attribute__((vector_size(8), aligned(4)));
+typedef double co_complex128 __attribute__((vector_size(16), aligned(8)));
+
+#define CO_ADD(T, slot, x) slot += x
+#define CO_AXPY(T, slot, x) slot += scale * x
+#define CO_COMPLEX_AXPY(T, slot, x) \
+    slot += (T){scale[0], scale[0]} * x + (T){-scale[1], scale[1]} * (T){x[1], x[0]}
+#define CO_MIN(T, slot, x) slot = x < slot ? x : slot; if (__builtin_expect(x != x, 0)) slot = x
+#define CO_MAX(T, slot, x) slot = x > slot ? x : slot; if (__builtin_expect(x != x, 0)) slot = x
+#define CO_OR(T, slot, x) slot = (slot | x) != 0
+#define CO_AND(T, slot, x) slot = (slot != 0) & (x != 0)
+#define CO_NOTHING(T, slot, x)
+
+#define CO_SCATTER_LOOP(T, FOLD, SCALED, INDEX, MARKED) \
+    for (ptrdiff_t s = first; s < end; s++) { \
+        ptrdiff_t at = offsets[s], stop = offsets[s + 1]; \
+        if (starts) { \
+            stop += starts[s] - at, at = starts[s]; \
+            if (s + CO_SEGMENTS_AHEAD < lanes->n_segments) { \
+                co_prefetch(keys, starts[s + CO_SEGMENTS_AHEAD] * sizeof(INDEX)); \
+                co_prefetch(values, starts[s + CO_SEGMENTS_AHEAD] * sizeof(T)); \
+            } \
+        } \
+        if (lanes->gate && !lanes->gate[s]) continue; \
+        int64_t shift = lanes->shift + (lanes->shifts ? lanes->shifts[s] : 0); \
+        T scale __attribute__((unused)) = SCALED ? ((const T *)lanes->scales)[s] : (T){0}; \
+        for (; at < stop; at++) { \
+            int64_t key = ((const INDEX *)keys)[at] + shift; \
+            if (MARKED) *touched = key, touched += 1 + marks[key], marks[key] = -1; \
+            FOLD(T, out[key], values[at]); \
+        } \
+    }
+
+#define CO_DEFINE_SCATTER(NAME, T, FOLD, SCALED) \
+    CO_KERNEL void co_scatter_##NAME(co_slots *slots, const co_lanes *restrict lanes, \
+                                     ptrdiff_t first, ptrdiff_t end) { \
+        const int32_t *offsets = lanes->offsets; \
+        const int64_t *starts = lanes->starts; \
+        const void *keys = lanes->keys; \
+        const T *restrict values = (const T *)lanes->values; \
+        T *restrict out __attribute__((unused)) = (T *)slots->values; \
+        int8_t *restrict marks = slots->marks; \
+        int64_t *restrict touched = slots->touched; \
+        if (marks) { \
+            touched += slots->n_touched; \
+            if (lanes->wide) CO_SCATTER_LOOP(T, FOLD, SCALED, int64_t, 1) \
+            else CO_SCATTER_LOOP(T, FOLD, SCALED, int32_t, 1) \
+            slots->n_touched = touched - slots->touched; \
+        } \
+        else if (lanes->wide) CO_SCATTER_LOOP(T, FOLD, SCALED, int64_t, 0) \
+        else CO_SCATTER_LOOP(T, FOLD, SCALED, int32_t, 0) \
+    }
+
+/* Each is named for its fold, and for NumPy's kind and item size. */
+#define CO_SCATTERS(X) \
+    X(axpy_f4, float, CO_AXPY, 1) X(axpy_f8, double, CO_AXPY, 1) X(axpy_i8, int64_t, CO_AXPY, 1) \
+    X(axpy_c8, co_complex64, CO_COMPLEX_AXPY, 1) X(axpy_c16, co_complex128, CO_COMPLEX_AXPY, 1) \
+    X(add_f4, float, CO_ADD, 0) X(add_f8, double, CO_ADD, 0) \
+    X(add_c8, co_complex64, CO_ADD, 0) X(add_c16, co_complex128, CO_ADD, 0) \
+    X(add_i4, int32_t, CO_ADD, 0) X(add_i8, int64_t, CO_ADD, 0) \
+    X(min_f4, float, CO_MIN, 0) X(min_f8, double, CO_MIN, 0) \
+    X(min_i4, int32_t, CO_MIN, 0) X(min_i8, int64_t, CO_MIN, 0) \
+    X(max_f4, float, CO_MAX, 0) X(max_f8, double, CO_MAX, 0) \
+    X(max_i4, int32_t, CO_MAX, 0) X(max_i8, int64_t, CO_MAX, 0) \
+    X(or_b1, uint8_t, CO_OR, 0) X(and_b1, uint8_t, CO_AND, 0) X(mark, uint8_t, CO_NOTHING, 0)
+CO_SCATTERS(CO_DEFINE_SCATTER)
+
+#define CO_SCATTER_ROW(NAME, T, FOLD, SCALED) {#NAME, co_scatter_##NAME},
+typedef struct { const char *name; co_scatter kernel; } co_named_scatter;
+static const co_named_scatter co_scatters[] __attribute__((unused)) = {
+    CO_SCATTERS(CO_SCATTER_ROW) {NULL, NULL}};
+
+#endif

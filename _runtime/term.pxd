@@ -1,0 +1,78 @@
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
+
+from coiterate._runtime.core cimport Builder, Column, Frame, Node
+from coiterate._runtime.system cimport idx
+from coiterate._runtime.ufuncs cimport UfuncLoop
+
+
+cdef extern from "term.h" nogil:
+    ctypedef struct Lanes "co_lanes":
+        const int32_t* offsets
+        idx n_segments
+        const int64_t* starts
+        const void* keys
+        bint wide
+        int64_t shift
+        const int64_t* shifts
+        const char* values
+        const char* scales
+        const uint8_t* gate
+
+    ctypedef struct Slots "co_slots":
+        char* values
+        int8_t* marks
+        int64_t* touched
+        idx n_touched
+
+    ctypedef void (*Kernel "co_scatter")(Slots*, const Lanes*, idx, idx) noexcept nogil
+
+
+cdef class Term(Node):
+    cdef Frame frame
+    cdef Column values
+    cdef Column scale
+    cdef idx size
+    cdef bint has_identity
+    cdef bint takes_ranges
+    cdef const char* stored  # the operand's values, if the term reads them as they are
+    cdef Kernel kernel
+    cdef UfuncLoop loop
+    cdef Lanes lanes
+    cdef int32_t whole[2]
+    cdef int32_t* kept_offsets
+    cdef int32_t* ranks
+    cdef char* kept_keys
+    cdef char* kept_values
+
+    cdef int read(self, const int64_t* keys) except -1 nogil
+    cdef int drop_absent(self) except -1 nogil
+    cdef void join_segments(self) noexcept nogil
+    cdef int fold_by_ufunc(
+        self, Slots* slots, const Lanes* lanes, idx first, idx end) except -1 nogil
+
+
+cdef Term new_term(object spec, object folding, Frame frame, Builder builder)
+
+
+cdef inline int fold(
+    Term term, Slots* slots, const Lanes* lanes, idx first, idx end
+) except -1 nogil:
+    """Fold the segments from `first` up to `end`."""
+    if term.kernel == NULL:
+        return term.fold_by_ufunc(slots, lanes, first, end)
+    term.kernel(slots, lanes, first, end)
+    return 0
+
+
+cdef inline int64_t start_of(const Lanes* lanes, idx segment) noexcept nogil:
+    return lanes.offsets[segment] if lanes.starts == NULL else lanes.starts[segment]
+
+
+cdef inline int64_t shift_of(const Lanes* lanes, idx segment) noexcept nogil:
+    return lanes.shift + (0 if lanes.shifts == NULL else lanes.shifts[segment])
+
+
+cdef inline idx count_of(const Lanes* lanes, idx segment) noexcept nogil:
+    if lanes.gate != NULL and not lanes.gate[segment]:
+        return 0
+    return lanes.offsets[segment + 1] - lanes.offsets[segment]

@@ -1,0 +1,147 @@
+"""What scatters and workspaces share: a block's counted lanes, and their fold into slots."""
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memcpy
+
+from coiterate._runtime cimport moves
+from coiterate._runtime.core cimport Block, Builder, Frame
+from coiterate._runtime.indices cimport index_at, index_size
+from coiterate._runtime.system cimport idx
+from coiterate._runtime.ufuncs cimport find_loop
+
+import numpy as np
+
+from coiterate.planner import program
+
+cnp.import_array()
+
+
+cdef extern from "term.h":
+    ctypedef struct NamedKernel "co_named_scatter":
+        const char* name
+        Kernel kernel
+
+    const NamedKernel* KERNELS "co_scatters"
+
+
+cdef dict number_kernels():
+    """Each kernel's place in the table, by ufunc, dtype and whether there is a scale."""
+    cdef dict places = {}, numbers = {}
+    while KERNELS[len(places)].name != NULL:
+        places[KERNELS[len(places)].name.decode()] = len(places)
+    numbers[None] = places["mark"]
+    for dtype in map(np.dtype, "fdFDiIlLqQ"):
+        code = f"{dtype.kind}{dtype.itemsize}"
+        wrapping = code.replace("u", "i")
+        numbers[np.add, dtype, True] = places.get(f"axpy_{wrapping}")
+        numbers[np.add, dtype, False] = places.get(f"add_{wrapping}")
+        numbers[np.minimum, dtype, False] = places.get(f"min_{code}")
+        numbers[np.maximum, dtype, False] = places.get(f"max_{code}")
+    for ufunc in (np.logical_or, np.bitwise_or, np.add, np.maximum):
+        numbers[ufunc, np.dtype(bool), False] = places["or_b1"]
+    for ufunc in (np.logical_and, np.bitwise_and, np.multiply, np.minimum):
+        numbers[ufunc, np.dtype(bool), False] = places["and_b1"]
+    return numbers
+
+
+cdef dict KERNEL_NUMBERS = number_kernels()
+
+
+cdef Term new_term(object spec, object folding, Frame frame, Builder builder):
+    """With no `folding`, slots are only marked."""
+    cdef Term term = Term.__new__(Term)
+    term.scratch, term.capacity, term.wide = builder.scratch, builder.capacity, builder.wide
+    term.frame, term.takes_ranges, number = frame, True, KERNEL_NUMBERS[None]
+    if spec is not None:
+        values = spec.values
+        term.values, term.scale = builder.column(values), builder.column(spec.scale)
+        term.takes_ranges = (
+            type(values) is program.Load
+            and type(values.position) is program.Position and values.position.side == 0
+        )
+        if term.takes_ranges:
+            term.stored = <const char*>cnp.PyArray_DATA(builder.values(values.operand))
+    if folding is not None:
+        ufunc, dtype = folding.ufunc, folding.dtype
+        term.size, term.has_identity = term.values.size, folding.has_identity
+        number = KERNEL_NUMBERS.get((ufunc, dtype, term.scale is not None))
+        if number is None or not term.has_identity:
+            term.loop = find_loop(ufunc, (dtype, dtype, dtype))
+            return term
+    term.kernel = KERNELS[<idx>number].kernel
+    return term
+
+
+cdef class Term(Node):
+    cdef int read(self, const int64_t* keys) except -1 nogil:
+        """Set `lanes` from a block that has some. Without `keys`, coordinates are the keys."""
+        cdef const Block* block = &self.frame.block
+        cdef Lanes* lanes = &self.lanes
+        lanes[0] = Lanes(
+            block.offsets, block.n_segments, NULL, block.coordinates, self.wide, 0, NULL,
+            NULL, NULL, NULL)
+        if block.offsets == NULL:  # the root
+            self.whole[1], lanes.offsets, lanes.n_segments = 1, self.whole, 1
+        if keys != NULL:
+            lanes.keys, lanes.wide = keys, True
+        if self.scale is not None:
+            self.scale.read()
+            lanes.scales = self.scale.data + block.first * self.scale.size
+            if self.scale.present != NULL:
+                lanes.gate = self.scale.present + block.first
+        if block.ranged:
+            lanes.starts, lanes.values = block.starts, self.stored
+            lanes.shift, lanes.shifts = block.shift, block.shifts
+        elif self.values is not None:
+            self.values.read()
+            lanes.values = self.values.data
+            if self.values.present != NULL:
+                self.drop_absent()
+        return 0
+
+    cdef int drop_absent(self) except -1 nogil:
+        cdef Lanes* lanes = &self.lanes
+        cdef const uint8_t* present = self.values.present
+        cdef idx n = self.frame.block.n_lanes
+        if self.kept_values == NULL:
+            with gil:
+                self.kept_offsets = <int32_t*>self.allocate(sizeof(int32_t))
+                self.ranks = <int32_t*>self.allocate(sizeof(int32_t))
+                self.kept_keys = <char*>self.allocate(sizeof(int64_t))
+                self.kept_values = <char*>self.allocate(self.values.size)
+        moves.compact_offsets(
+            self.kept_offsets, lanes.offsets, lanes.n_segments, present, self.ranks)
+        moves.compact(self.kept_keys, <const char*>lanes.keys, present, n, index_size(lanes.wide))
+        moves.compact(self.kept_values, lanes.values, present, n, self.values.size)
+        lanes.offsets, lanes.keys = self.kept_offsets, self.kept_keys
+        lanes.values = self.kept_values
+        return 0
+
+    cdef void join_segments(self) noexcept nogil:
+        """Make one segment of them all, if nothing tells them apart."""
+        cdef Lanes* lanes = &self.lanes
+        if lanes.starts == NULL and lanes.shifts == NULL and lanes.scales == NULL:
+            self.whole[1] = lanes.offsets[lanes.n_segments]
+            lanes.offsets, lanes.n_segments = self.whole, 1
+
+    cdef int fold_by_ufunc(
+        self, Slots* slots, const Lanes* lanes, idx first, idx end
+    ) except -1 nogil:
+        """A lane at a time, since keys may repeat."""
+        cdef idx segment, size = self.size
+        cdef int64_t at, start, key
+        cdef char* slot
+        for segment in range(first, end):
+            start = start_of(lanes, segment)
+            for at in range(start, start + count_of(lanes, segment)):
+                key = index_at(lanes.keys, lanes.wide, at) + shift_of(lanes, segment)
+                slot = slots.values + key * size
+                if slots.marks != NULL and not slots.marks[key]:
+                    slots.marks[key], slots.touched[slots.n_touched] = -1, key
+                    slots.n_touched += 1
+                    if not self.has_identity:
+                        memcpy(slot, lanes.values + at * size, size)
+                        continue
+                self.loop.combine(slot, size, slot, size, lanes.values + at * size, size, 1)
+        return 0
