@@ -1,4 +1,4 @@
-/* Two-way merges of many fibers at once, with AVX-512.
+/* Two-way merges of many fibers at once, with AVX2.
  *
  * Each lane becomes a 32-bit key: its segment, then its coordinate, then its side. One flat
  * bitonic merge of the keys then has no branch that depends on the data or on a fiber's length.
@@ -6,6 +6,7 @@
 #ifndef COITERATE_MERGE_H
 #define COITERATE_MERGE_H
 
+#include "masked.h"
 #include "system.h"
 
 typedef struct {
@@ -15,115 +16,182 @@ typedef struct {
 } co_side;
 
 #if CO_X86
-CO_AVX512 CO_INLINE ptrdiff_t co_make_keys(uint32_t *keys, const co_side *side,
-                                           ptrdiff_t n_segments, int bits, uint32_t tag) {
-    const int32_t *offsets = side->offsets, *coordinates = side->coordinates;
-    ptrdiff_t first = offsets[0], n = offsets[n_segments] - first;
-    __m512i prefix = _mm512_set1_epi32(tag), stride = _mm512_set1_epi32((uint32_t)(2ull << bits));
-    keys -= first;
-    for (ptrdiff_t s = 0; s < n_segments; s++) {
-        ptrdiff_t lane = offsets[s], end = offsets[s + 1];
-        do {
-            ptrdiff_t left = end - lane;
-            __m512i some = _mm512_maskz_loadu_epi32(_bzhi_u32(~0u, left < 16 ? left : 16),
-                                                    coordinates + lane);
-            co_prefetch(coordinates + lane, 2048);
-            _mm512_storeu_si512(keys + lane, _mm512_add_epi32(_mm512_add_epi32(some, some), prefix));
-            lane += 16;
-        } while (lane < end);
-        prefix = _mm512_add_epi32(prefix, stride);
+#define CO_QUARTERS(v) _Pragma("GCC unroll 4") for (int v = 0; v < 4; v++)
+
+/* AMD's first two Zen designs run `pext` slower than a scalar merge. */
+static inline int co_can_merge_vectors(void) {
+    return co_has_avx2() && !__builtin_cpu_is("amdfam17h");
+}
+
+CO_AVX2 CO_INLINE void co_pad_keys(uint32_t *keys) {
+    CO_QUARTERS(v) CO_STORE(keys + 8 * v, _mm256_set1_epi32(-1));
+}
+
+/* The left side's keys go up from `keys`, and the right side's down from just before it. Either
+ * ends with 32 keys of padding. `marks` is scratch for one more than the lanes. */
+CO_AVX2 CO_INLINE void co_make_keys(uint32_t *keys, const co_side *side, const int is_right,
+                                    int wide, ptrdiff_t n_segments, int bits, uint32_t *marks) {
+    const int32_t *offsets = side->offsets;
+    ptrdiff_t lane = 0, first = offsets[0], n = offsets[n_segments] - first;
+    const int32_t *from32 = (const int32_t *)side->coordinates + first;
+    const int64_t *from64 = (const int64_t *)side->coordinates + first;
+    uint32_t prefix = is_right;
+    memset(marks, 0, n * sizeof *marks);
+    _Pragma("GCC unroll 4") for (ptrdiff_t s = 0; s < n_segments; s++, prefix += 2u << bits)
+        marks[offsets[s] - first] = prefix;
+
+    /* A lane's prefix is the greatest mark so far. */
+    __m256i carried = _mm256_setzero_si256();
+    for (; lane + 8 <= n; lane += 8) {
+        __m256i prefixes = CO_LOAD(marks + lane), some;
+        prefixes = _mm256_max_epu32(prefixes, _mm256_slli_epi64(prefixes, 32));
+        prefixes = _mm256_max_epu32(prefixes, _mm256_shuffle_epi32(prefixes, 0x54));
+        __m256i lasts = _mm256_shuffle_epi32(prefixes, 0xFF);
+        __m256i crossed = _mm256_permute2x128_si256(lasts, lasts, 0x01);
+        prefixes = _mm256_max_epu32(prefixes, _mm256_blend_epi32(prefixes, crossed, 0xF0));
+        prefixes = _mm256_max_epu32(prefixes, carried);
+        carried = _mm256_max_epu32(carried, _mm256_max_epu32(lasts, crossed));
+        if (wide) {
+            co_prefetch(from64 + lane, 1024);
+            some = _mm256_permute4x64_epi64((__m256i)_mm256_shuffle_ps(
+                (__m256)CO_LOAD(from64 + lane), (__m256)CO_LOAD(from64 + lane + 4), 0x88), 0xD8);
+        } else {
+            co_prefetch(from32 + lane, 1024);
+            some = CO_LOAD(from32 + lane);
+        }
+        some = _mm256_add_epi32(_mm256_add_epi32(some, some), prefixes);
+        if (is_right) CO_STORE(keys - 8 - lane, _mm256_permutevar8x32_epi32(
+            some, _mm256_set_epi32(0, 1, 2, 3, 4, 5, 6, 7)));
+        else CO_STORE(keys + lane, some);
     }
-    _mm512_storeu_si512(keys + first + n, _mm512_set1_epi32(-1));
-    _mm512_storeu_si512(keys + first + n + 16, _mm512_set1_epi32(-1));
-    return n;
-}
-
-CO_AVX512 CO_INLINE __m512i co_exchange(__m512i keys, __m512i partners, __mmask16 greater) {
-    return _mm512_mask_max_epu32(_mm512_min_epu32(keys, partners), greater, keys, partners);
-}
-
-/* Sorts a bitonic vector: upwards if `flip` is 0, downwards if it is 0xFFFF. */
-CO_AVX512 CO_INLINE __m512i co_sort_bitonic(__m512i keys, __mmask16 flip) {
-    keys = co_exchange(keys, _mm512_shuffle_i32x4(keys, keys, 0x4E), 0xFF00 ^ flip);
-    keys = co_exchange(keys, _mm512_shuffle_i32x4(keys, keys, 0xB1), 0xF0F0 ^ flip);
-    keys = co_exchange(keys, _mm512_shuffle_epi32(keys, 0x4E), 0xCCCC ^ flip);
-    return co_exchange(keys, _mm512_shuffle_epi32(keys, 0xB1), 0xAAAA ^ flip);
-}
-
-CO_AVX512 CO_INLINE void co_merge_keys(uint32_t *out, const uint32_t *a, const uint32_t *b,
-                                       ptrdiff_t n) {
-    __m512i held = _mm512_permutexvar_epi32(
-        _mm512_set_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15),
-        _mm512_loadu_si512(b));
-    b += 16;
-    for (ptrdiff_t done = 0; done < n; done += 16) {
-        /* Once both sides show their padding, `a` stays on it. */
-        uintptr_t take_b = -(uintptr_t)(*b < *a), move_a = ~take_b & -(uintptr_t)(*a != ~0u);
-        __m512i next = _mm512_loadu_si512(
-            (const void *)(((uintptr_t)b & take_b) | ((uintptr_t)a & ~take_b)));
-        a += 16 & move_a;
-        b += 16 & take_b;
-        _mm512_storeu_si512(out + done, co_sort_bitonic(_mm512_min_epu32(next, held), 0));
-        held = co_sort_bitonic(_mm512_max_epu32(next, held), 0xFFFF);
+    for (prefix = _mm256_cvtsi256_si32(carried); lane < n; lane++) {
+        prefix = marks[lane] > prefix ? marks[lane] : prefix;
+        keys[is_right ? -1 - lane : lane] = prefix + 2 * (uint32_t)(wide ? from64[lane] : from32[lane]);
     }
-    _mm512_storeu_si512(out + n, _mm512_set1_epi32(-1));
+    co_pad_keys(is_right ? keys - n - 32 : keys + n);
 }
 
-CO_AVX512 CO_INLINE void co_store_flags(uint8_t *flags, unsigned mask) {
-    _mm_storeu_si128((__m128i *)flags, _mm_maskz_set1_epi8(mask, 1));
+CO_AVX2 CO_INLINE void co_exchange(__m256i *low, __m256i *high, __m256i x, __m256i y) {
+    *low = _mm256_min_epu32(x, y), *high = _mm256_max_epu32(x, y);
+}
+
+/* Sorts a bitonic sequence of 16 keys. */
+CO_AVX2 CO_INLINE void co_store_sorted(uint32_t *out, __m256i x, __m256i y) {
+    co_exchange(&x, &y, x, y);
+    co_exchange(&x, &y, _mm256_permute2x128_si256(x, y, 0x20), _mm256_permute2x128_si256(x, y, 0x31));
+    co_exchange(&x, &y, _mm256_unpacklo_epi32(x, y), _mm256_unpackhi_epi32(x, y));
+    co_exchange(&x, &y, _mm256_unpacklo_epi32(x, y), _mm256_unpackhi_epi32(x, y));
+    __m256i low = _mm256_unpacklo_epi32(x, y), high = _mm256_unpackhi_epi32(x, y);
+    CO_STORE(out, _mm256_permute2x128_si256(low, high, 0x20));
+    CO_STORE(out + 8, _mm256_permute2x128_si256(low, high, 0x31));
+}
+
+/* Of 32 rising keys and 32 falling ones, the lesser of each pair are the least 32, and bitonic. */
+CO_AVX2 CO_INLINE void co_merge_keys(uint32_t *out, const uint32_t *a, const uint32_t *b,
+                                     ptrdiff_t n) {
+    for (ptrdiff_t done = 0; done < n; done += 32) {
+        __m256i least[4], from_a[4];
+        CO_QUARTERS(v) {
+            __m256i rising = CO_LOAD(a + 8 * v);
+            least[v] = _mm256_min_epu32(rising, CO_LOAD(b - 32 + 8 * v));
+            from_a[v] = _mm256_cmpeq_epi32(least[v], rising);
+        }
+        ptrdiff_t taken = __builtin_popcount(_mm256_movemask_epi8(_mm256_packs_epi16(
+            _mm256_packs_epi32(from_a[0], from_a[1]), _mm256_packs_epi32(from_a[2], from_a[3]))));
+        a += taken;
+        b -= 32 - taken;
+        co_exchange(&least[0], &least[2], least[0], least[2]);
+        co_exchange(&least[1], &least[3], least[1], least[3]);
+        co_store_sorted(out + done, least[0], least[1]);
+        co_store_sorted(out + done + 16, least[2], least[3]);
+    }
+    co_pad_keys(out + n);
+}
+
+/* One bit for each of 32 words that are 0 or -1. */
+CO_AVX2 CO_INLINE uint32_t co_word_bits(const __m256i words[4]) {
+    __m256i bytes = _mm256_packs_epi16(
+        _mm256_packs_epi32(words[0], words[1]), _mm256_packs_epi32(words[2], words[3]));
+    return _mm256_movemask_epi8(
+        _mm256_permutevar8x32_epi32(bytes, _mm256_set_epi32(7, 3, 6, 2, 5, 1, 4, 0)));
+}
+
+CO_AVX2 CO_INLINE void co_store_flags(uint8_t *flags, uint32_t bits) {
+    const int64_t ones = 0x0101010101010101;
+    __m256i bytes = _mm256_shuffle_epi8(
+        _mm256_set1_epi32(bits), _mm256_set_epi64x(3 * ones, 2 * ones, ones, 0));
+    bytes = _mm256_and_si256(bytes, _mm256_set1_epi64x(0x8040201008040201));
+    CO_STORE(flags, _mm256_min_epu8(bytes, _mm256_set1_epi8(1)));
+}
+
+/* Writes the coordinates and flags of `n` merged keys, from `out[count]` on. A summary of 32 keys
+ * is the count before them, and which of them are kept. */
+CO_AVX2 CO_INLINE void co_split_keys(const int is_union, const uint32_t *merged, ptrdiff_t n,
+                                     int bits, void *out, int wide, ptrdiff_t count,
+                                     uint8_t *left_flags, uint8_t *right_flags,
+                                     uint32_t *summaries) {
+    const __m256i one = _mm256_set1_epi32(1), low = _mm256_set1_epi32((1u << bits) - 1);
+    uint32_t carried = 0;
+    for (ptrdiff_t at = 0; at < n; at += 32, summaries += 2) {
+        __m256i keys[4], odds[4], pairs[4];
+        CO_QUARTERS(v) {
+            keys[v] = CO_LOAD(merged + at + 8 * v);
+            odds[v] = _mm256_cmpeq_epi32(_mm256_and_si256(keys[v], one), one);
+            pairs[v] = _mm256_cmpeq_epi32(
+                _mm256_xor_si256(keys[v], one), CO_LOAD(merged + at + 8 * v + 1));
+        }
+        uint32_t live = _bzhi_u32(~0u, n - at < 32 ? n - at : 32);
+        uint32_t odd = co_word_bits(odds) & live, even = ~odd & live;
+        uint32_t paired = co_word_bits(pairs) & live, second = paired << 1 | carried;
+        uint32_t kept = is_union ? live & ~second : paired;
+        carried = paired >> 31;
+        co_store_flags(left_flags, is_union ? _pext_u32(even, kept) : _pext_u32(paired, even));
+        co_store_flags(right_flags, is_union ? _pext_u32(odd | paired, kept) : _pext_u32(second, odd));
+        left_flags += __builtin_popcount(is_union ? kept : even);
+        right_flags += __builtin_popcount(is_union ? kept : odd);
+        summaries[0] = count, summaries[1] = kept;
+        CO_QUARTERS(v) {
+            uint32_t mask = kept >> 8 * v & 0xFF;
+            __m256i some = _mm256_permutevar8x32_epi32(
+                _mm256_and_si256(_mm256_srli_epi32(keys[v], 1), low),
+                co_order(co_compact_orders, mask, 4));
+            if (wide) {
+                int64_t *to = (int64_t *)out + count;
+                CO_STORE(to, _mm256_cvtepu32_epi64(_mm256_castsi256_si128(some)));
+                CO_STORE(to + 4, _mm256_cvtepu32_epi64(_mm256_extracti128_si256(some, 1)));
+            }
+            else CO_STORE((int32_t *)out + count, some);
+            count += __builtin_popcount(mask);
+        }
+    }
+    summaries[0] = count, summaries[1] = 0;
 }
 
 /* Coordinates are below 2**bits, and `n_segments << bits` is below 2**31. Appends to `out` from
- * `ends[-1]` on, and sets each segment's end. `scratch` has room for 3 * (lanes + 64) keys. */
-CO_AVX512 CO_KERNEL void co_merge_avx512(int is_union, const co_side *left, const co_side *right,
-                                         ptrdiff_t n_segments, int bits, int32_t *out,
-                                         int32_t *ends, uint32_t *scratch) {
-    uint32_t *a = scratch;
-    ptrdiff_t n_left = co_make_keys(a, left, n_segments, bits, 0);
-    uint32_t *b = a + n_left + 32;
-    ptrdiff_t n = n_left + co_make_keys(b, right, n_segments, bits, 1);
-    uint32_t *merged = scratch + n + 65, *summaries = scratch;
-    co_merge_keys(merged, a, b, n);
-    merged[-1] = ~0u;
-
-    const __m512i one = _mm512_set1_epi32(1), low = _mm512_set1_epi32((1u << bits) - 1);
-    uint8_t *left_flags = left->flags, *right_flags = right->flags;
-    ptrdiff_t first = ends[-1], count = 0, group = 0;
-    for (ptrdiff_t at = 0; at < n; at += 16, group += 2) {
-        unsigned live = _bzhi_u32(0xFFFF, n - at < 16 ? n - at : 16);
-        __m512i keys = _mm512_loadu_si512(merged + at), twins = _mm512_xor_si512(keys, one);
-        unsigned odd = _mm512_test_epi32_mask(keys, one) & live, even = ~odd & live;
-        unsigned paired = _mm512_cmpeq_epi32_mask(twins, _mm512_loadu_si512(merged + at + 1)) & live;
-        unsigned second = _mm512_cmpeq_epi32_mask(twins, _mm512_loadu_si512(merged + at - 1)) & live;
-        unsigned kept = is_union ? live & ~second : paired;
-        keys = _mm512_and_si512(_mm512_srli_epi32(keys, 1), low);
-        _mm512_storeu_si512(out + first + count, _mm512_mask_compress_epi32(keys, kept, keys));
-        if (is_union) {
-            co_store_flags(left_flags + count, _pext_u32(even, kept));
-            co_store_flags(right_flags + count, _pext_u32(odd | paired, kept));
-        } else {
-            co_store_flags(left_flags, _pext_u32(paired, even));
-            co_store_flags(right_flags, _pext_u32(second, odd));
-            left_flags += __builtin_popcount(even);
-            right_flags += __builtin_popcount(odd);
-        }
-        summaries[group] = first + count;
-        summaries[group + 1] = kept;
-        count += __builtin_popcount(kept);
-    }
-    summaries[group] = first + count;
-    summaries[group + 1] = 0;
-
+ * `ends[-1]` on, and sets each segment's end. `scratch` has room for 2 * lanes + 128 keys. */
+CO_AVX2 CO_KERNEL void co_merge_vectors(int is_union, const co_side *left, const co_side *right,
+                                        int wide, ptrdiff_t n_segments, int bits, void *out,
+                                        int32_t *ends, uint32_t *scratch) {
     const int32_t *left_ends = left->offsets + 1, *right_ends = right->offsets + 1;
     ptrdiff_t before = left->offsets[0] + right->offsets[0];
+    ptrdiff_t n = left_ends[n_segments - 1] + right_ends[n_segments - 1] - before;
+    uint32_t *a = scratch, *b = scratch + (n + 71) / 8 * 8, *merged = b, *summaries = scratch;
+    co_make_keys(a, left, 0, wide, n_segments, bits, merged);
+    co_make_keys(b, right, 1, wide, n_segments, bits, merged);
+    co_merge_keys(merged, a, b, n);
+    if (is_union)
+        co_split_keys(1, merged, n, bits, out, wide, ends[-1], left->flags, right->flags, summaries);
+    else
+        co_split_keys(0, merged, n, bits, out, wide, ends[-1], left->flags, right->flags, summaries);
     for (ptrdiff_t s = 0; s < n_segments; s++) {
         size_t at = left_ends[s] + right_ends[s] - before;
-        const uint32_t *summary = summaries + at / 16 * 2;
-        ends[s] = summary[0] + __builtin_popcount(_bzhi_u32(summary[1], at % 16));
+        const uint32_t *summary = summaries + at / 32 * 2;
+        ends[s] = summary[0] + __builtin_popcount(_bzhi_u32(summary[1], at % 32));
     }
 }
 #else
-#define co_merge_avx512(...) abort()
+#define co_can_merge_vectors() 0
+#define co_merge_vectors(...) abort()
 #endif
 
 #endif

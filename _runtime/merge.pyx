@@ -5,17 +5,19 @@ from libc.string cimport memcmp, memcpy, memset
 
 from coiterate._runtime cimport moves
 from coiterate._runtime.indices cimport gallop, index_address, index_size, index_t
-from coiterate._runtime.system cimport has_avx512, idx
+from coiterate._runtime.system cimport idx
 
 
 cdef extern from "merge.h" nogil:
-    void merge_avx512 "co_merge_avx512"(
-        bint is_union, const Side* left, const Side* right, idx n_segments, int bits,
-        int32_t* out, int32_t* ends, uint32_t* scratch)
+    bint can_merge_vectors "co_can_merge_vectors"()
+    void merge_vectors "co_merge_vectors"(
+        bint is_union, const Side* left, const Side* right, bint wide, idx n_segments, int bits,
+        void* out, int32_t* ends, uint32_t* scratch)
 
 
 # From experiment: the ratio of sizes past which searching beats merging.
 cdef idx GALLOP_RATIO = 24
+cdef idx LEAST_VECTOR_LANES = 24  # a vector merge of fewer does not repay its setup
 
 
 cdef void unite(
@@ -24,7 +26,7 @@ cdef void unite(
     cdef const index_t* a = <const index_t*>left.coordinates
     cdef const index_t* b = <const index_t*>right.coordinates
     cdef idx segment, i = left.offsets[0], j = right.offsets[0], i_end, j_end, n = 0
-    cdef idx first = ends[-1]
+    cdef idx first = (ends - 1)[0]
     cdef index_t x, y
     out += first
     for segment in range(n_segments):
@@ -56,7 +58,7 @@ cdef void intersect(
     cdef const index_t* b = <const index_t*>right.coordinates
     cdef uint8_t* a_kept = left.flags - left.offsets[0]
     cdef uint8_t* b_kept = right.flags - right.offsets[0]
-    cdef idx segment, i, j, i_end, j_end, n = ends[-1]
+    cdef idx segment, i, j, i_end, j_end, n = (ends - 1)[0]
     cdef index_t x, y
     memset(left.flags, 0, lanes_of(left, n_segments))
     memset(right.flags, 0, lanes_of(right, n_segments))
@@ -116,9 +118,9 @@ cdef class Merger(Node):
     cdef int prepare(self, bint is_union, int64_t extent) except -1:
         self.is_union = is_union
         self.bits = (<object>extent).bit_length()
-        if not self.wide and self.bits < 30 and has_avx512():
+        if self.bits < 30 and can_merge_vectors():
             self.vector_segments = (1 << (31 - self.bits)) - 1
-            self.keys = <uint32_t*>self.allocate(3 * sizeof(uint32_t))
+            self.keys = <uint32_t*>self.scratch.allocate(2 * self.capacity + 128, sizeof(uint32_t))
         return 0
 
     cdef bint merge(
@@ -128,7 +130,7 @@ cdef class Merger(Node):
 
         Gives true, and leaves the flags unset, if both sides have the same coordinates.
         """
-        cdef idx some, first = ends[-1]
+        cdef idx some, n_merged, first = (ends - 1)[0]
         cdef idx n_left = lanes_of(left, n_segments), n_right = lanes_of(right, n_segments)
         if same_structure(left, right, n_segments, self.wide):
             memcpy(
@@ -138,13 +140,17 @@ cdef class Merger(Node):
             moves.shift(ends, False, left.offsets + 1, False, first - left.offsets[0], n_segments)
             return True
         cdef bint skewed = max(n_left, n_right) > GALLOP_RATIO * min(n_left, n_right)
-        if self.vector_segments and (self.is_union or not skewed):
+        cdef bint vectors = self.vector_segments and (self.is_union or not skewed)
+        if vectors and (
+            n_left + n_right > LEAST_VECTOR_LANES * (1 + n_segments // self.vector_segments)
+        ):
             while n_segments:
                 some = min(n_segments, self.vector_segments)
-                merge_avx512(
-                    self.is_union, &left, &right, some, self.bits, <int32_t*>out, ends, self.keys)
-                left.flags += ends[some - 1] - ends[-1] if self.is_union else lanes_of(left, some)
-                right.flags += ends[some - 1] - ends[-1] if self.is_union else lanes_of(right, some)
+                merge_vectors(
+                    self.is_union, &left, &right, self.wide, some, self.bits, out, ends, self.keys)
+                n_merged = ends[some - 1] - (ends - 1)[0]
+                left.flags += n_merged if self.is_union else lanes_of(left, some)
+                right.flags += n_merged if self.is_union else lanes_of(right, some)
                 left.offsets += some
                 right.offsets += some
                 ends += some

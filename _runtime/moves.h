@@ -3,6 +3,7 @@
 #ifndef COITERATE_MOVES_H
 #define COITERATE_MOVES_H
 
+#include "masked.h"
 #include "system.h"
 
 /* Runs its statement with SIZE a constant for the common sizes, so each memcpy is one move. */
@@ -117,67 +118,49 @@ CO_CLONED void co_shift(void *restrict out, int out_wide, const void *restrict s
     else CO_EACH(l, n) ((int32_t *)out)[l] = from32[l] + (int32_t)shift;
 }
 
-#if CO_X86
-CO_AVX512 CO_INLINE __mmask16 co_flag_mask(const uint8_t *flags, __mmask16 live) {
-    __m128i bytes = _mm_maskz_loadu_epi8(live, flags);
-    return _mm_test_epi8_mask(bytes, bytes);
+CO_CLONED void co_shift_in_place(void *indices, int wide, int64_t shift, ptrdiff_t n) {
+    if (wide) CO_EACH(l, n) ((int64_t *)indices)[l] += shift;
+    else CO_EACH(l, n) ((int32_t *)indices)[l] += (int32_t)shift;
 }
 
-#define CO_LIVE(lane, n, width) ((n) - (lane) >= width ? (1u << width) - 1 : (1u << ((n) - (lane))) - 1)
-
-#define CO_DEFINE_MASKED_MOVES(BITS, WIDTH) \
-    CO_AVX512 CO_KERNEL ptrdiff_t co_compact_##BITS(char *out, const char *source, \
-                                                    const uint8_t *flags, ptrdiff_t n) { \
-        ptrdiff_t kept = 0; \
-        for (ptrdiff_t l = 0; l < n; l += WIDTH) { \
-            unsigned mask = co_flag_mask(flags + l, CO_LIVE(l, n, WIDTH)); \
-            __m512i items = _mm512_maskz_loadu_epi##BITS(mask, source + l * (BITS / 8)); \
-            co_prefetch(source, l * (BITS / 8) + 2048); \
-            _mm512_storeu_si512(out + kept * (BITS / 8), \
-                                _mm512_mask_compress_epi##BITS(items, mask, items)); \
-            kept += __builtin_popcount(mask); \
-        } \
-        return kept; \
-    } \
-    CO_AVX512 CO_KERNEL void co_spread_##BITS(char *out, const char *source, \
-                                              const uint8_t *flags, const char *fill, ptrdiff_t n) { \
-        int##BITS##_t item; \
-        memcpy(&item, fill, sizeof item); \
-        __m512i fills = _mm512_set1_epi##BITS(item); \
-        for (ptrdiff_t l = 0; l < n; l += WIDTH) { \
-            unsigned mask = co_flag_mask(flags + l, CO_LIVE(l, n, WIDTH)); \
-            int count = __builtin_popcount(mask); \
-            __m512i items = _mm512_maskz_loadu_epi##BITS((1u << count) - 1, source); \
-            co_prefetch(source, 2048); \
-            _mm512_storeu_si512(out + l * (BITS / 8), \
-                                _mm512_mask_expand_epi##BITS(fills, mask, items)); \
-            source += count * (BITS / 8); \
-        } \
+/* `start + step * source`. */
+CO_CLONED void co_scale(int64_t *restrict out, const void *restrict source, int wide, int64_t start,
+                        int64_t step, ptrdiff_t n) {
+    const int32_t *from32 = source;
+    const int64_t *from64 = source;
+    if (step > 0 && (step & (step - 1)) == 0) {
+        int bits = co_lowest_bit(step);
+        if (wide) CO_EACH(l, n) out[l] = start + ((uint64_t)from64[l] << bits);
+        else CO_EACH(l, n) out[l] = start + ((uint64_t)from32[l] << bits);
     }
-CO_DEFINE_MASKED_MOVES(32, 16)
-CO_DEFINE_MASKED_MOVES(64, 8)
-#endif
+    else if (wide) CO_EACH(l, n) out[l] = start + step * from64[l];
+    else CO_EACH(l, n) out[l] = start + step * from32[l];
+}
 
-/* Keeps the items whose flag is set, and counts them. */
+/* Keeps the items whose flag is set, and counts them. `out` may be `source`. */
 CO_KERNEL ptrdiff_t co_compact(char *out, const char *source, const uint8_t *flags, ptrdiff_t n,
                                ptrdiff_t size) {
-    ptrdiff_t kept = 0;
+    ptrdiff_t kept = 0, done = 0;
 #if CO_X86
-    if (size == 8 && co_has_avx512()) return co_compact_64(out, source, flags, n);
-    if (size == 4 && co_has_avx512()) return co_compact_32(out, source, flags, n);
+    if ((size == 4 || size == 8) && co_has_avx2())
+        kept = co_compact_avx2(out, source, flags, done = n / 32 * 32, size);
 #endif
-    CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(out, kept, source + l * SIZE), kept += flags[l] != 0)
+    CO_BY_SIZE(size, for (ptrdiff_t l = done; l < n; l++) {
+        memmove(out + kept * SIZE, source + l * SIZE, SIZE);
+        kept += flags[l] != 0;
+    })
     return kept;
 }
 
 /* The reverse: the next item where a flag (0 or 1) is set, and `fill` elsewhere. */
 CO_KERNEL void co_spread(char *out, const char *source, const uint8_t *flags, const char *fill,
                          ptrdiff_t n, ptrdiff_t size) {
+    ptrdiff_t done = 0;
 #if CO_X86
-    if (size == 8 && co_has_avx512()) return co_spread_64(out, source, flags, fill, n);
-    if (size == 4 && co_has_avx512()) return co_spread_32(out, source, flags, fill, n);
+    if ((size == 4 || size == 8) && co_has_avx2())
+        source = co_spread_avx2(out, source, flags, fill, done = n / 32 * 32, size);
 #endif
-    CO_BY_SIZE(size, CO_EACH(l, n) {
+    CO_BY_SIZE(size, for (ptrdiff_t l = done; l < n; l++) {
         uintptr_t mask = -(uintptr_t)flags[l];
         CO_MOVE(out, l, (const char *)(((uintptr_t)source & mask) | ((uintptr_t)fill & ~mask)));
         source += SIZE & mask;

@@ -25,6 +25,9 @@ cdef extern from "moves.h" nogil:
     void count_up "co_count_up"(void* out, bint wide, int64_t start, int64_t step, idx n)
     void shift "co_shift"(
         void* out, bint out_wide, const void* source, bint wide, int64_t shift, idx n)
+    void shift_in_place "co_shift_in_place"(void* indices, bint wide, int64_t shift, idx n)
+    void scale "co_scale"(
+        int64_t* out, const void* source, bint wide, int64_t start, int64_t step, idx n)
     idx compact "co_compact"(char* out, const char* source, const uint8_t* flags, idx n, idx size)
     void spread "co_spread"(
         char* out, const char* source, const uint8_t* flags, const char* fill, idx n, idx size)

@@ -16,7 +16,7 @@
 #if defined(__x86_64__)
 #include <immintrin.h>
 #define CO_X86 1
-#define CO_AVX512 __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq,bmi,bmi2,popcnt,fma")))
+#define CO_AVX2 __attribute__((target("avx2,bmi,bmi2,popcnt,fma")))
 #else
 #define CO_X86 0
 #endif
@@ -24,21 +24,20 @@
 /* One copy of a function for each SIMD width; the loader picks. */
 #if CO_X86 && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12 \
     && !defined(__SANITIZE_ADDRESS__)
-#define CO_CLONED static __attribute__((unused, \
-    target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#define CO_CLONED static __attribute__((unused, target_clones("arch=x86-64-v3", "default")))
 #else
 #define CO_CLONED CO_KERNEL
 #endif
 
 /* COITERATE_PORTABLE=1 in the environment keeps to the kernels that run anywhere. */
-static inline int co_has_avx512(void) {
+static inline int co_has_avx2(void) {
 #if CO_X86
     static int known = -1;
     int answer = __atomic_load_n(&known, __ATOMIC_RELAXED);
     if (answer < 0) {
         const char *portable = getenv("COITERATE_PORTABLE");
-        answer = !(portable && portable[0] == '1') && __builtin_cpu_supports("avx512bw")
-            && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
+        answer = !(portable && portable[0] == '1') && __builtin_cpu_supports("avx2")
+            && __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("fma");
         __atomic_store_n(&known, answer, __ATOMIC_RELAXED);
     }
     return answer;
@@ -57,6 +56,13 @@ static inline double co_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec + 1e-9 * now.tv_nsec;
+}
+
+/* One round of waiting for another thread: brief at first, then asleep. */
+static inline void co_back_off(int64_t *n_waits) {
+    struct timespec nap = {0, 50000};
+    if (++*n_waits < 1000) sched_yield();
+    else nanosleep(&nap, NULL);
 }
 
 /* Faulting a large result in by small pages costs more than computing it. */

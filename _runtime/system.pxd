@@ -4,11 +4,12 @@ ctypedef Py_ssize_t idx
 
 
 cdef extern from "system.h" nogil:
-    bint has_avx512 "co_has_avx512"()
+    bint has_avx2 "co_has_avx2"()
     void prefetch "co_prefetch"(const void* base, int64_t n_bytes)
     int lowest_bit "co_lowest_bit"(uint64_t word)
     int64_t atomic_add "co_atomic_add"(int64_t* counter, int64_t amount)
     int64_t atomic_load "co_atomic_load"(int64_t* counter)
     double seconds "co_seconds"()
     void advise_huge_pages "co_advise_huge_pages"(void* start, size_t n_bytes)
+    void back_off "co_back_off"(int64_t* n_waits)
     int sched_yield()

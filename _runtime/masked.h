@@ -1,0 +1,102 @@
+/* Compacting and spreading items of 4 or 8 bytes by their flags, with AVX2. */
+#ifndef COITERATE_MASKED_H
+#define COITERATE_MASKED_H
+
+#include "system.h"
+
+#if CO_X86
+#define CO_LOAD(address) _mm256_loadu_si256((const __m256i *)(address))
+#define CO_STORE(address, vector) _mm256_storeu_si256((__m256i *)(address), vector)
+
+/* For each mask of eight 32-bit words, a permutation as eight bytes. A spread's byte is negative
+ * where the mask is clear. */
+#define CO_RANK(mask, k) __builtin_popcount((mask) & ((1 << k) - 1))
+#define CO_COMPACT_BYTE(mask, k) ((uint64_t)((mask) >> k & 1) * k << 8 * CO_RANK(mask, k))
+#define CO_SPREAD_BYTE(mask, k) ((uint64_t)((mask) >> k & 1 ? CO_RANK(mask, k) : 0x80) << 8 * k)
+#define CO_ORDER(BYTE, mask) (BYTE(mask, 0) | BYTE(mask, 1) | BYTE(mask, 2) | BYTE(mask, 3) \
+    | BYTE(mask, 4) | BYTE(mask, 5) | BYTE(mask, 6) | BYTE(mask, 7))
+#define CO_ORDERS_4(BYTE, mask, unit) CO_ORDER(BYTE, mask), CO_ORDER(BYTE, mask + unit), \
+    CO_ORDER(BYTE, mask + 2 * unit), CO_ORDER(BYTE, mask + 3 * unit)
+#define CO_ORDERS_16(BYTE, mask) CO_ORDERS_4(BYTE, mask, 1), CO_ORDERS_4(BYTE, mask + 4, 1), \
+    CO_ORDERS_4(BYTE, mask + 8, 1), CO_ORDERS_4(BYTE, mask + 12, 1)
+#define CO_ORDERS_64(BYTE, mask) CO_ORDERS_16(BYTE, mask), CO_ORDERS_16(BYTE, mask + 16), \
+    CO_ORDERS_16(BYTE, mask + 32), CO_ORDERS_16(BYTE, mask + 48)
+/* All 256 masks, then the 16 masks of four items of two words each. */
+#define CO_PAIR_ORDERS_4(BYTE, mask) CO_ORDER(BYTE, mask), CO_ORDER(BYTE, mask + 3), \
+    CO_ORDER(BYTE, mask + 12), CO_ORDER(BYTE, mask + 15)
+#define CO_ORDERS(BYTE) { \
+    CO_ORDERS_64(BYTE, 0), CO_ORDERS_64(BYTE, 64), CO_ORDERS_64(BYTE, 128), \
+    CO_ORDERS_64(BYTE, 192), CO_PAIR_ORDERS_4(BYTE, 0), CO_PAIR_ORDERS_4(BYTE, 48), \
+    CO_PAIR_ORDERS_4(BYTE, 192), CO_PAIR_ORDERS_4(BYTE, 240)}
+
+static const uint64_t co_compact_orders[] = CO_ORDERS(CO_COMPACT_BYTE);
+static const uint64_t co_spread_orders[] = CO_ORDERS(CO_SPREAD_BYTE);
+
+CO_AVX2 CO_INLINE __m256i co_order(const uint64_t *orders, size_t mask, const int size) {
+    return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)(orders + (size == 8) * 256 + mask)));
+}
+
+/* One bit for each of 32 flags. */
+CO_AVX2 CO_INLINE uint32_t co_flag_bits(const uint8_t *flags) {
+    return ~_mm256_movemask_epi8(_mm256_cmpeq_epi8(CO_LOAD(flags), _mm256_setzero_si256()));
+}
+
+CO_AVX2 CO_INLINE ptrdiff_t co_compact_sized(char *out, const char *source, const uint8_t *flags,
+                                             ptrdiff_t n, const int size) {
+    const int width = 32 / size;
+    ptrdiff_t kept = 0;
+    for (ptrdiff_t lane = 0; lane < n; lane += 32, source += 32 * size) {
+        uint32_t bits = co_flag_bits(flags + lane);
+        if (!bits) continue;
+        _Pragma("GCC unroll 8") for (int v = 0; v < size; v++, bits >>= width) {
+            uint32_t mask = bits & ((1 << width) - 1);
+            if (v % 2 == 0) co_prefetch(source, 32 * v + 1024);
+            CO_STORE(out + kept * size, _mm256_permutevar8x32_epi32(
+                CO_LOAD(source + 32 * v), co_order(co_compact_orders, mask, size)));
+            kept += __builtin_popcount(mask);
+        }
+    }
+    return kept;
+}
+
+CO_AVX2 CO_INLINE const char *co_spread_sized(char *out, const char *source, const uint8_t *flags,
+                                              const char *fill, ptrdiff_t n, const int size) {
+    static const int32_t leading[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
+    const int width = 32 / size;
+    int64_t item = 0;
+    memcpy(&item, fill, size);
+    __m256 fills = (__m256)(size == 8 ? _mm256_set1_epi64x(item) : _mm256_set1_epi32(item));
+    for (ptrdiff_t lane = 0; lane < n; lane += 32, out += 32 * size) {
+        uint32_t bits = co_flag_bits(flags + lane);
+        _Pragma("GCC unroll 8") for (int v = 0; v < size; v++, bits >>= width) {
+            uint32_t mask = bits & ((1 << width) - 1);
+            ptrdiff_t n_bytes = (ptrdiff_t)__builtin_popcount(mask) * size;
+            __m256i order = co_order(co_spread_orders, mask, size);
+            /* The source may end with its last item. */
+            __m256 items = _mm256_maskload_ps(
+                (const float *)source, CO_LOAD((const char *)(leading + 8) - n_bytes));
+            if (v % 2 == 0) co_prefetch(source, 1024);
+            items = _mm256_blendv_ps(_mm256_permutevar8x32_ps(items, order), fills, (__m256)order);
+            CO_STORE(out + 32 * v, (__m256i)items);
+            source += n_bytes;
+        }
+    }
+    return source;
+}
+
+/* In both, `n` is a multiple of 32. */
+CO_AVX2 CO_KERNEL ptrdiff_t co_compact_avx2(char *out, const char *source, const uint8_t *flags,
+                                            ptrdiff_t n, ptrdiff_t size) {
+    return size == 8 ? co_compact_sized(out, source, flags, n, 8)
+                     : co_compact_sized(out, source, flags, n, 4);
+}
+
+/* Gives what is left of the source. */
+CO_AVX2 CO_KERNEL const char *co_spread_avx2(char *out, const char *source, const uint8_t *flags,
+                                             const char *fill, ptrdiff_t n, ptrdiff_t size) {
+    return size == 8 ? co_spread_sized(out, source, flags, fill, n, 8)
+                     : co_spread_sized(out, source, flags, fill, n, 4);
+}
+#endif
+
+#endif
