@@ -1,0 +1,105 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sketches import Sketch, compress
+
+from coiterate._runtime.assembly import Assembly, NarrowOverflow
+from coiterate._runtime.memory import fail_allocation
+from coiterate.planner import program as p
+
+
+def assemble(sketch, values, visited, kept, n_dense, *, threads=1, n_tasks=1, limit=2**31 - 1):
+    """Stores `values` where `kept`, from loops over `visited`, or over everything if it is None."""
+    loops, flat, position = [], None, sketch.linear(sketch.root)
+    prefix = position
+    for level, extent in enumerate(values.shape):
+        if visited is None:
+            loops.append(sketch.universal(loops[-1] if loops else sketch.root, extent))
+        else:
+            walk = sketch.walk(position, compress(visited, 0)[level], extent=extent)
+            position = walk.position
+            loops.append(walk.loop)
+        flat = sketch.linear(loops[-1], flat and sketch.times(flat, extent), 1)
+        if level == n_dense - 1:
+            prefix = flat
+    sink = p.Assemble(
+        tuple(loops), n_dense, prefix, sketch.load(sketch.where(flat, kept), values.ravel())
+    )
+    n_prefix, n_compressed = math.prod(values.shape[:n_dense]), values.ndim - n_dense
+    wide = sketch.wide != (sketch.capacity == 3)  # the loops' width need not be the result's
+    result = Assembly(
+        sketch.control, n_prefix, n_compressed, values.dtype, wide, limit, 0, threads > 1
+    )
+    cuts = tuple(np.linspace(0, values.shape[0], n_tasks + 1).astype(int).tolist())
+    levels, stored = sketch.run(sink, result, cuts, threads).finish()
+    assert {array.itemsize for array in itertools.chain(*levels)} == {8 if wide else 4}
+    return levels, stored
+
+
+def check(result, values, stored, n_dense):
+    for found, expected in zip(result[0], compress(stored, n_dense), strict=True):
+        assert_array_equal(found[0], expected[0])
+        assert_array_equal(found[1], expected[1])
+    assert_array_equal(result[1], values[stored], strict=True)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_levels_hold_what_is_present_and_nothing_else(threads):
+    for seed in range(400):
+        rng = np.random.default_rng(seed)
+        shape = tuple(rng.integers(0 if seed % 9 == 0 else 1, 9, rng.integers(1, 5)))
+        values = rng.uniform(1, 99, shape).astype(rng.choice(list("?befdDG")))
+        kept = rng.random(shape) < rng.choice([0, 0.03, 0.4, 1])
+        visited = rng.random(shape) < rng.choice([0.05, 0.5]) if seed % 2 else None
+        n_dense = int(rng.integers(len(shape)))
+        sketch = Sketch(int(rng.choice([2, 3, 7, 100, 2048])), wide=seed % 3 == 0)
+        n_tasks = rng.integers(1, 7)
+        result = assemble(sketch, values, visited, kept, n_dense, threads=threads, n_tasks=n_tasks)
+        check(result, values, kept if visited is None else kept & visited, n_dense)
+
+
+def large():
+    rng = np.random.default_rng(0)
+    values = rng.random((300, 20, 100))
+    return values, (values < 0.3) & (rng.random((300, 1, 1)) < 0.7)
+
+
+@pytest.mark.parametrize("n_dense", [0, 1, 2])
+@pytest.mark.parametrize("n_tasks", [5, 200])
+def test_threads_that_overlap_while_the_result_grows(n_dense, n_tasks):
+    values, kept = large()
+    result = assemble(Sketch(64), values, None, kept, n_dense, threads=4, n_tasks=n_tasks)
+    check(result, values, kept, n_dense)
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_limits_raise_on_whichever_thread_meets_them(threads):
+    values, kept = large()
+    run = {"threads": threads, "n_tasks": 50}
+    check(assemble(Sketch(64), values, None, kept, 1, limit=kept.sum(), **run), values, kept, 1)
+    for limit in (10, kept.sum() // 2, kept.sum() - 1):
+        with pytest.raises(NarrowOverflow):
+            assemble(Sketch(64), values, None, kept, 1, limit=limit, **run)
+    with pytest.raises(MemoryError, match="max_bytes"):
+        assemble(Sketch(64, max_bytes=500_000), values, None, kept, 1, **run)
+
+
+def test_a_failed_allocation_ends_every_thread():
+    values, kept = large()
+    for number in range(1, 30):
+        fail_allocation(number)
+        try:
+            with pytest.raises(MemoryError):
+                assemble(Sketch(64), values, None, kept, 1, threads=3, n_tasks=50)
+        finally:
+            fail_allocation(0)
+
+
+def test_an_estimate_past_the_limit_is_only_an_estimate():
+    control = Sketch(max_bytes=1000).control
+    levels, values = Assembly(control, 3, 1, np.dtype(float), True, 0, 10**30, False).finish()
+    assert levels[0][0].tolist() == [0, 0, 0, 0]
+    assert len(values) == 0
