@@ -5,7 +5,7 @@ from importlib import import_module
 MODULES = (
     *("core", "fibers", "trivial", "dedup", "sliced", "padded", "subsection"),
     *("lookup", "streams", "joins", "workspace"),
-    *("positions", "values", "folds", "rows", "sinks", "scatter", "assembly"),
+    *("positions", "values", "folds", "rows", "panels", "sinks", "scatter", "assembly"),
 )
 CLASSES: dict[type, type] = {
     part: node

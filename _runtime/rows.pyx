@@ -1,3 +1,175 @@
-"""To be written."""
+"""Rows: a dense innermost index as a lane's width. A column of rows holds their addresses."""
 
-NODES = {}
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
+from libc.string cimport memcpy, memset
+
+from coiterate._runtime cimport moves
+from coiterate._runtime.core cimport RUN, SCALED, Block, Builder, Column, Frame, integers
+from coiterate._runtime.indices cimport index_address, index_at
+from coiterate._runtime.memory cimport new_growable
+from coiterate._runtime.system cimport idx
+
+from coiterate.planner import program
+
+cnp.import_array()
+
+cdef idx BUFFER_BLOCKS = 8  # a buffer of rows has as many items as this many blocks have lanes
+cdef idx LONG_ROW_BYTES = 1 << 20  # a buffer past this counts against max_bytes
+
+
+cdef int find_addresses(int64_t* out, const char* data, Column position, idx size) except -1 nogil:
+    """Where each lane's position is in `data`, whose items are of `size`."""
+    cdef const Block* block = &position.frame.block
+    position.update()
+    cdef int64_t start = <uintptr_t>data + position.start * size, step = position.step * size
+    if position.form == RUN:
+        moves.count_up(out, True, start, step, block.n_lanes)
+    elif position.form == SCALED:
+        moves.scale(out, block.coordinates, position.wide, start, step, block.n_lanes)
+    else:
+        position.read()
+        moves.scale(out, position.data, True, <uintptr_t>data, size, block.n_lanes)
+    return 0
+
+
+cdef class BufferedRows(Column):
+    """Rows that may need memory of their own, which they take when first used."""
+
+    cdef int limit_block(self, int64_t n_items, idx size) except -1:
+        self.width = row_bytes(n_items, size)
+        self.most_lanes = self.frame.limit_rows(n_items, BUFFER_BLOCKS * self.frame.capacity)
+        return 0
+
+    cdef int lay_out(self) except -1 nogil:
+        """Give each lane a row of `rows`, one after another."""
+        cdef int64_t n_bytes = self.most_lanes * self.width
+        if self.rows == NULL:
+            with gil:
+                if n_bytes > LONG_ROW_BYTES:
+                    self.long_row = new_growable(self.scratch.control, "a dense row")
+                    self.long_row.reserve(n_bytes)
+                    self.rows = self.long_row.data
+                else:
+                    self.rows = <char*>self.scratch.allocate(n_bytes, 1)
+        moves.count_up(
+            self.buffer, True, <uintptr_t>self.rows, self.width, self.frame.block.n_lanes)
+        return 0
+
+
+cdef class OperandRows(BufferedRows):
+    cdef const char* values
+    cdef Column position
+    cdef int64_t n_items
+    cdef idx item_size
+    cdef int64_t item_step
+    cdef bint packed
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.values = <const char*>cnp.PyArray_DATA(builder.values(spec.operand))
+        self.position = builder.column(spec.position)
+        self.n_items, self.item_size = builder.size(spec.width), spec.element.itemsize
+        self.item_step = builder.size(spec.step)
+        self.packed = self.item_step != 1 and self.n_items > 1
+        return self.limit_block(self.n_items, self.item_size) if self.packed else 0
+
+    cdef int evaluate(self) except -1 nogil:
+        if self.packed:
+            self.pack()
+        else:
+            find_addresses(<int64_t*>self.buffer, self.values, self.position, self.item_size)
+        self.present = self.position.present
+        return 0
+
+    cdef int pack(self) except -1 nogil:
+        self.position.read()
+        self.lay_out()
+        cdef const int64_t* positions = integers(self.position)
+        cdef const uint8_t* present = self.position.present
+        cdef int64_t* addresses = <int64_t*>self.buffer
+        cdef idx lane, latest = -1, size = self.item_size
+        for lane in range(self.frame.block.n_lanes):
+            if present != NULL and not present[lane]:
+                continue
+            if latest >= 0 and positions[lane] == positions[latest]:
+                addresses[lane] = addresses[latest]
+                continue
+            moves.copy_strided(
+                row_at(addresses, lane), size, self.values + positions[lane] * size,
+                self.item_step * size, self.n_items, size)
+            latest = lane
+        return 0
+
+
+cdef class ComputedRows(BufferedRows):
+    cdef Column body
+    cdef Frame inner
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.body = builder.column(spec.body)
+        self.inner = self.body.frame
+        return self.limit_block(builder.size(spec.width), self.body.size)
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef const Block* block = &self.inner.block
+        cdef bint continued = False
+        cdef idx segment
+        self.lay_out()
+        if self.width == 0:
+            return 0
+        cdef char* out = self.rows
+        memset(self.flags, 1, self.frame.block.n_lanes)
+        self.inner.start(NULL)
+        while self.inner.next():
+            self.body.target = out
+            self.body.read()
+            if self.body.data != out:
+                memcpy(out, self.body.data, block.n_lanes * self.body.size)
+            out += block.n_lanes * self.body.size
+            if self.body.present != NULL:
+                for segment in range(continued, block.n_segments):
+                    self.flags[block.first + segment] = self.body.present[block.offsets[segment]]
+            continued = block.open
+        self.use_flags()
+        return 0
+
+
+cdef class RowElement(Column):
+    cdef Column rows
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.rows = builder.column(spec.rows)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef const Block* block = &self.frame.block
+        cdef const int32_t* offsets = block.offsets
+        cdef idx segment, lane, n, size = self.size
+        self.rows.read()
+        cdef const uint8_t* present = self.rows.present
+        cdef const char* row
+        cdef char* out = self.output()
+        for segment in range(block.n_segments):
+            lane, n = offsets[segment], offsets[segment + 1] - offsets[segment]
+            row = row_at(integers(self.rows), block.first + segment)
+            if present != NULL and not present[block.first + segment]:
+                memset(out + lane * size, 0, n * size)
+            elif block.counting and n:
+                row += index_at(block.coordinates, self.wide, lane) * size
+                memcpy(out + lane * size, row, n * size)
+            else:
+                moves.gather(
+                    out + lane * size, row, index_address(block.coordinates, self.wide, lane),
+                    self.wide, size, n, size)
+        if present != NULL:
+            moves.repeat(
+                <char*>self.flags, <const char*>present + block.first, offsets, block.n_segments, 1)
+            self.use_flags()
+        return 0
+
+
+NODES = {
+    program.OperandRows: OperandRows,
+    program.ComputedRows: ComputedRows,
+    program.RowElement: RowElement,
+}

@@ -1,0 +1,201 @@
+/* Sums of products of dense rows, in register tiles. A row is an address, with any alignment;
+ * a complex row is pairs of reals. Widths and offsets within a row are in bytes. */
+#ifndef COITERATE_PANELS_H
+#define COITERATE_PANELS_H
+
+#include "moves.h"
+
+/* Lane l stands for scale[l] * first[l][:] * second[l][:]; `scale` and `second` may be NULL. */
+typedef struct {
+    const char *scale;
+    const int64_t *first, *second;
+    ptrdiff_t n_lanes;
+} co_term;
+
+/* Segment s sums into the row at outs[s]. The first `n_added` add to what is there. */
+typedef struct {
+    const int32_t *offsets;
+    const int64_t *outs;
+    ptrdiff_t n_segments, n_added;
+} co_sums;
+
+typedef void (*co_panel_kernel)(const co_term *, const co_sums *, ptrdiff_t from, ptrdiff_t width);
+typedef void (*co_dot_kernel)(const co_term *, char *out, ptrdiff_t width);
+
+#define CO_TILE 8          /* vectors summed at once: half of AVX2's registers */
+#define CO_ROWS_AHEAD 16   /* lanes between a row's prefetch and its use */
+#define CO_DOT_LEAF 2048   /* a longer row is summed pairwise */
+#define CO_UNROLLED(v, n) _Pragma("GCC unroll 8") for (int v = 0; v < (n); v++)
+#define CO_ROW(addresses, lane) ((char *)(uintptr_t)(addresses)[lane])
+
+CO_INLINE void co_prefetch_row(const int64_t *rows, ptrdiff_t lane, ptrdiff_t n_lanes,
+                               ptrdiff_t from, ptrdiff_t width, const int n_lines) {
+    lane += CO_ROWS_AHEAD;
+    const char *row = CO_ROW(rows, lane < n_lanes ? lane : n_lanes - 1);
+    CO_UNROLLED(line, n_lines) co_prefetch(row, from + 64 * line);
+    co_prefetch(row, from + width - 1);
+}
+
+/* The vector type NAME of BYTES, whose numbers have PARTS reals each, and its kernels. A tile's
+ * last vector ends where the tile does, so it may overlap the one before. */
+#define CO_DEFINE_TILE(NAME, REAL, PARTS, BYTES) \
+    typedef REAL NAME __attribute__((vector_size(BYTES))); \
+    CO_INLINE void NAME##_multiply(NAME *a, const NAME *b) { \
+        NAME swapped, real, imaginary, signs; \
+        if (PARTS == 1) { *a *= *b; return; } \
+        CO_UNROLLED(k, (int)(BYTES / sizeof(REAL))) { \
+            swapped[k] = (*a)[k ^ (PARTS - 1)], signs[k] = k % 2 ? 1 : -1; \
+            real[k] = (*b)[k & ~(PARTS - 1)], imaginary[k] = (*b)[k | (PARTS - 1)]; \
+        } \
+        *a = *a * real + swapped * (imaginary * signs); \
+    } \
+    CO_INLINE void NAME##_product(NAME *out, const char *a, const char *b, ptrdiff_t at, \
+                                  const int paired) { \
+        NAME other; \
+        memcpy(out, a + at, BYTES); \
+        if (paired) memcpy(&other, b + at, BYTES), NAME##_multiply(out, &other); \
+    } \
+    CO_INLINE void NAME##_tile(const co_term term, const co_sums sums, ptrdiff_t from, \
+                               ptrdiff_t width, const int N, const int paired) { \
+        static const REAL one[2] = {1}; \
+        const char *scales = term.scale ? term.scale : (const char *)one; \
+        const ptrdiff_t scale_step = term.scale ? PARTS * sizeof(REAL) : 0, last = width - BYTES; \
+        const int n_lines = (N * BYTES + 63) / 64; \
+        ptrdiff_t lane = sums.offsets[0]; \
+        CO_EACH(s, sums.n_segments) { \
+            char *out = CO_ROW(sums.outs, s) + from; \
+            NAME totals[CO_TILE]; \
+            CO_UNROLLED(v, N) totals[v] = (NAME){0}; \
+            if (s < sums.n_added) { \
+                co_prefetch_row(sums.outs, s, sums.n_segments, from, width, n_lines); \
+                CO_UNROLLED(v, N) { \
+                    NAME held; \
+                    memcpy(&held, out + (v < N - 1 ? v * BYTES : last), BYTES); \
+                    totals[v] = held; \
+                } \
+            } \
+            for (ptrdiff_t end = sums.offsets[s + 1]; lane < end; lane++) { \
+                const char *a = CO_ROW(term.first, lane) + from; \
+                const char *b = paired ? CO_ROW(term.second, lane) + from : NULL; \
+                REAL parts[PARTS]; \
+                NAME scale, product; \
+                memcpy(parts, scales + lane * scale_step, sizeof parts); \
+                CO_UNROLLED(k, (int)(BYTES / sizeof(REAL))) scale[k] = parts[k % PARTS]; \
+                co_prefetch_row(term.first, lane, term.n_lanes, from, width, n_lines); \
+                if (paired) co_prefetch_row(term.second, lane, term.n_lanes, from, width, n_lines); \
+                CO_UNROLLED(v, N) { \
+                    NAME##_product(&product, a, b, v < N - 1 ? v * BYTES : last, paired); \
+                    /* A complex 1 would turn an infinity into NaN. */ \
+                    if (PARTS == 1 || scale_step) NAME##_multiply(&product, &scale); \
+                    totals[v] += product; \
+                } \
+            } \
+            CO_UNROLLED(v, N) { \
+                NAME total = totals[v]; \
+                memcpy(out + (v < N - 1 ? v * BYTES : last), &total, BYTES); \
+            } \
+        } \
+    }
+
+#define CO_TILE_OF(NAME, N) (term->second ? NAME##_tile(*term, *sums, from, some, N, 1) \
+                                          : NAME##_tile(*term, *sums, from, some, N, 0))
+
+/* The kernels of one dtype. Its rows of under 16 bytes are tiled by the number. */
+#define CO_DEFINE_ROWS(NAME, REAL, PARTS) \
+    CO_DEFINE_TILE(NAME##_wide, REAL, PARTS, 32) \
+    CO_DEFINE_TILE(NAME##_half, REAL, PARTS, 16) \
+    CO_DEFINE_TILE(NAME##_one, REAL, PARTS, (PARTS * (int)sizeof(REAL))) \
+    CO_CLONED void NAME##_panel(const co_term *term, const co_sums *sums, ptrdiff_t from, \
+                                ptrdiff_t width) { \
+        const ptrdiff_t size = PARTS * sizeof(REAL), most = 32 * CO_TILE / PARTS; \
+        for (ptrdiff_t some; width; from += some, width -= some) { \
+            some = width <= most ? width : width < most + 32 ? most / 2 : most; \
+            if (some < 16) { \
+                if (size == 4 && some == 12) CO_TILE_OF(NAME##_one, 3); \
+                else if (size == 4 && some == 8) CO_TILE_OF(NAME##_one, 2); \
+                else if (size < 16) CO_TILE_OF(NAME##_one, 1); \
+            } \
+            else if (some == 16) CO_TILE_OF(NAME##_half, 1); \
+            else if (some < 32) CO_TILE_OF(NAME##_half, 2); \
+            else if (some == 32) CO_TILE_OF(NAME##_wide, 1); \
+            else if (some <= 64) CO_TILE_OF(NAME##_wide, 2); \
+            else if (some <= 96) CO_TILE_OF(NAME##_wide, 3); \
+            else if (some <= 128 || PARTS == 2) CO_TILE_OF(NAME##_wide, 4); \
+            else if (some <= 160) CO_TILE_OF(NAME##_wide, 5); \
+            else if (some <= 192) CO_TILE_OF(NAME##_wide, 6); \
+            else if (some <= 224) CO_TILE_OF(NAME##_wide, 7); \
+            else CO_TILE_OF(NAME##_wide, 8); \
+        } \
+    } \
+    CO_INLINE void NAME##_dot_leaf(NAME##_one *out, const char *a, const char *b, \
+                                   ptrdiff_t width, const int paired) { \
+        enum { SIZE = sizeof *out, N = 32 / sizeof(REAL) }; \
+        NAME##_one total = {0}, number; \
+        ptrdiff_t at = 0; \
+        if (width >= 32) { \
+            NAME##_wide even = {0}, odd = {0}, product; \
+            NAME##_half halves[2]; \
+            for (; at + 64 <= width; at += 64) { \
+                NAME##_wide_product(&product, a, b, at, paired), even += product; \
+                NAME##_wide_product(&product, a, b, at + 32, paired), odd += product; \
+            } \
+            if (at + 32 <= width) \
+                NAME##_wide_product(&product, a, b, at, paired), even += product, at += 32; \
+            even += odd; \
+            memcpy(halves, &even, sizeof even); \
+            halves[0] += halves[1]; \
+            CO_UNROLLED(k, N / 2) total[k % PARTS] += halves[0][k]; \
+        } \
+        for (; at < width; at += SIZE) \
+            NAME##_one_product(&number, a, b, at, paired), total += number; \
+        *out = total; \
+    } \
+    CO_CLONED void NAME##_dot_long(NAME##_one *out, const char *a, const char *b, \
+                                   ptrdiff_t width) { \
+        ptrdiff_t half = width / 128 * 64; \
+        NAME##_one rest; \
+        if (width > CO_DOT_LEAF) { \
+            NAME##_dot_long(out, a, b, half); \
+            NAME##_dot_long(&rest, a + half, b ? b + half : NULL, width - half); \
+            *out += rest; \
+        } \
+        else if (b) NAME##_dot_leaf(out, a, b, width, 1); \
+        else NAME##_dot_leaf(out, a, b, width, 0); \
+    } \
+    CO_INLINE void NAME##_dot_lanes(const co_term term, char *out, ptrdiff_t width, \
+                                    const int paired, const int n_lines) { \
+        const ptrdiff_t fetched = width < 64 * n_lines ? width : 64 * n_lines; \
+        CO_EACH(lane, term.n_lanes) { \
+            const char *a = CO_ROW(term.first, lane), *b = paired ? CO_ROW(term.second, lane) : 0; \
+            NAME##_one total; \
+            co_prefetch_row(term.first, lane, term.n_lanes, 0, fetched, n_lines); \
+            if (paired) co_prefetch_row(term.second, lane, term.n_lanes, 0, fetched, n_lines); \
+            NAME##_dot_leaf(&total, a, b, width, paired); \
+            memcpy(out + lane * sizeof total, &total, sizeof total); \
+        } \
+    } \
+    CO_CLONED void NAME##_dot(const co_term *term, char *out, ptrdiff_t width) { \
+        if (width > CO_DOT_LEAF) CO_EACH(lane, term->n_lanes) { \
+            NAME##_one total; \
+            NAME##_dot_long(&total, CO_ROW(term->first, lane), \
+                            term->second ? CO_ROW(term->second, lane) : NULL, width); \
+            memcpy(out + lane * sizeof total, &total, sizeof total); \
+        } \
+        else if (!term->second) NAME##_dot_lanes(*term, out, width, 0, 2); \
+        else if (width <= 64) NAME##_dot_lanes(*term, out, width, 1, 1); \
+        else if (width <= 128) NAME##_dot_lanes(*term, out, width, 1, 2); \
+        else if (width <= 256) NAME##_dot_lanes(*term, out, width, 1, 4); \
+        else NAME##_dot_lanes(*term, out, width, 1, 8); \
+    }
+
+CO_DEFINE_ROWS(co_float32, float, 1)
+CO_DEFINE_ROWS(co_float64, double, 1)
+CO_DEFINE_ROWS(co_complex64, float, 2)
+CO_DEFINE_ROWS(co_complex128, double, 2)
+
+static const co_panel_kernel co_panel_kernels[] = {
+    co_float32_panel, co_float64_panel, co_complex64_panel, co_complex128_panel};
+static const co_dot_kernel co_dot_kernels[] = {
+    co_float32_dot, co_float64_dot, co_complex64_dot, co_complex128_dot};
+
+#endif

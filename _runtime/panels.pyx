@@ -1,0 +1,274 @@
+"""Arithmetic on rows: sums over a loop, dot products, and the sinks that write rows."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memcpy, memset
+
+from coiterate._runtime cimport moves
+from coiterate._runtime.core cimport Block, Builder, Column, Frame, Node, integers
+from coiterate._runtime.driver cimport Sink
+from coiterate._runtime.rows cimport BufferedRows, find_addresses, row_at, row_bytes
+from coiterate._runtime.system cimport idx
+
+from coiterate.planner import program
+
+
+cdef extern from "panels.h" nogil:
+    ctypedef struct Term "co_term":
+        const char* scale
+        const int64_t* first
+        const int64_t* second
+        idx n_lanes
+
+    ctypedef struct Sums "co_sums":
+        const int32_t* offsets
+        const int64_t* outs
+        idx n_segments
+        idx n_added
+
+    ctypedef void (*PanelKernel "co_panel_kernel")(const Term*, const Sums*, idx, idx) noexcept
+    ctypedef void (*DotKernel "co_dot_kernel")(const Term*, char*, idx) noexcept
+
+    const PanelKernel PANEL_KERNELS "co_panel_kernels"[4]
+    const DotKernel DOT_KERNELS "co_dot_kernels"[4]
+
+
+cdef dict KERNEL_NUMBERS = {"f": 0, "d": 1, "F": 2, "D": 3}
+cdef idx STRIP_BYTES = 1 << 14  # of each row, between polls
+cdef idx POLL_BYTES = 1 << 24
+
+
+cdef class RowTerm(Node):
+    """The lanes of a block that count, side by side."""
+
+    cdef Frame frame
+    cdef Column scale
+    cdef Column first
+    cdef Column second
+    cdef idx size
+    cdef int64_t width  # in bytes
+    cdef PanelKernel panel
+    cdef DotKernel dot
+
+    cdef Term lanes
+    cdef const uint8_t* counted  # NULL if every lane is
+    cdef uint8_t* flags
+    cdef char* scales
+    cdef int64_t* firsts
+    cdef int64_t* seconds
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        cdef idx number = KERNEL_NUMBERS[spec.dtype.char]
+        self.panel, self.dot = PANEL_KERNELS[number], DOT_KERNELS[number]
+        self.scale = builder.column(spec.scale)
+        self.first = builder.column(spec.first)
+        self.second = builder.column(spec.second)
+        self.frame, self.size = self.first.frame, spec.dtype.itemsize
+        self.width = row_bytes(builder.size(spec.width), self.size)
+        return 0
+
+    cdef int read(self, const uint8_t* wanted) except -1 nogil:
+        """Set `lanes` to those where `wanted`, if given, and every factor are present."""
+        cdef Term* lanes = &self.lanes
+        cdef idx n = self.frame.block.n_lanes
+        self.counted, lanes.n_lanes = wanted, n
+        self.read_factor(self.scale, <const char**>&lanes.scale)
+        self.read_factor(self.first, <const char**>&lanes.first)
+        self.read_factor(self.second, <const char**>&lanes.second)
+        if self.counted == NULL:
+            return 0
+        self.allocate_spares()
+        lanes.n_lanes = moves.compact(<char*>self.firsts, self.first.data, self.counted, n, 8)
+        lanes.first = self.firsts
+        if self.second is not None:
+            moves.compact(<char*>self.seconds, self.second.data, self.counted, n, 8)
+            lanes.second = self.seconds
+        if self.scale is not None:
+            moves.compact(self.scales, self.scale.data, self.counted, n, self.size)
+            lanes.scale = self.scales
+        return 0
+
+    cdef int read_factor(self, Column factor, const char** data) except -1 nogil:
+        if factor is None:
+            return 0
+        factor.read()
+        data[0] = factor.data
+        cdef const uint8_t* counted = self.counted
+        cdef const uint8_t* present = factor.present
+        cdef uint8_t* flags
+        cdef idx lane
+        if counted == NULL:
+            self.counted = present
+        elif present != NULL:
+            self.allocate_spares()
+            self.counted = flags = self.flags
+            for lane in range(self.frame.block.n_lanes):
+                flags[lane] = counted[lane] & present[lane]
+        return 0
+
+    cdef int allocate_spares(self) except -1 nogil:
+        if self.flags == NULL:
+            with gil:
+                self.scales = <char*>self.allocate(self.size)
+                self.firsts = <int64_t*>self.allocate(sizeof(int64_t))
+                self.seconds = <int64_t*>self.allocate(sizeof(int64_t))
+                self.flags = <uint8_t*>self.allocate(1)
+        return 0
+
+    cdef int sum_into(self, Sums sums) except -1 nogil:
+        cdef int64_t done = 0
+        while done < self.width:
+            if done:
+                self.scratch.poll()
+            self.panel(&self.lanes, &sums, done, min(self.width - done, STRIP_BYTES))
+            done += STRIP_BYTES
+        return 0
+
+    cdef int dot_into(self, char* out) except -1 nogil:
+        cdef Term some = self.lanes
+        cdef idx left = some.n_lanes, most = POLL_BYTES // self.width + 1
+        while left:
+            some.n_lanes = min(left, most)
+            self.dot(&some, out, self.width)
+            left -= some.n_lanes
+            if left:
+                self.scratch.poll()
+                out += most * self.size
+                some.first += most
+                if some.second != NULL:
+                    some.second += most
+        return 0
+
+
+cdef class Panel(BufferedRows):
+    cdef Frame inner
+    cdef RowTerm term
+    cdef const int64_t* destinations  # a sink's wish for where the next block's rows should go
+    cdef int32_t* offsets
+    cdef int32_t* ranks
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.inner = builder.frame(spec.inner)
+        self.term = <RowTerm>builder.node(spec.term)
+        self.offsets = <int32_t*>self.inner.allocate(sizeof(int32_t))
+        self.ranks = <int32_t*>self.inner.allocate(sizeof(int32_t))
+        return self.limit_block(builder.size(spec.term.width), self.term.size)
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef const Block* block = &self.inner.block
+        cdef const int32_t* offsets
+        cdef uint8_t* flags
+        cdef bint continued = False, had_lanes
+        cdef idx segment
+        if self.destinations != NULL:
+            self.data = <const char*>self.destinations
+        else:
+            self.lay_out()
+        self.inner.start(NULL)
+        while self.inner.next():
+            self.term.read(NULL)
+            offsets, flags = block.offsets, self.flags + block.first
+            if self.term.counted != NULL:
+                moves.compact_offsets(
+                    self.offsets, offsets, block.n_segments, self.term.counted, self.ranks)
+                offsets = self.offsets
+            self.term.sum_into(
+                Sums(offsets, integers(self) + block.first, block.n_segments, continued))
+            had_lanes = continued and flags[0]
+            for segment in range(block.n_segments):
+                flags[segment] = offsets[segment + 1] > offsets[segment]
+            flags[0] |= had_lanes
+            continued = block.open
+        self.use_flags()
+        return 0
+
+
+cdef class RowDot(Column):
+    cdef RowTerm term
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.term = <RowTerm>builder.node(spec.term)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef idx n = self.frame.block.n_lanes
+        cdef int64_t zero[2]
+        if self.term.width == 0:  # a sum of nothing is absent
+            memset(self.output(), 0, n * self.size)
+            self.present = <uint8_t*>memset(self.flags, 0, n)
+            return 0
+        self.term.read(NULL)
+        self.present = self.term.counted
+        if self.present == NULL:
+            return self.term.dot_into(self.output())
+        zero[0] = zero[1] = 0
+        self.term.dot_into(self.term.scales)
+        moves.spread(self.buffer, self.term.scales, self.present, <char*>zero, n, self.size)
+        return 0
+
+
+cdef class StoreRows(Sink):
+    cdef Column position
+    cdef Panel rows
+    cdef int64_t* outs
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.position = builder.column(spec.position)
+        self.rows = <Panel?>builder.column(spec.rows)
+        self.outs = <int64_t*>self.position.allocate(sizeof(int64_t))
+        return 0
+
+    cdef int consume(self) except -1 nogil:
+        cdef idx lane, n = self.rows.frame.block.n_lanes
+        if n == 0:
+            return 0
+        find_addresses(self.outs, self.data, self.position, self.rows.term.size)
+        cdef const uint8_t* present = self.position.present
+        self.rows.destinations = self.outs if present == NULL else NULL
+        self.rows.read()
+        self.rows.destinations = NULL
+        if integers(self.rows) == self.outs:
+            return 0
+        for lane in range(n):
+            if present == NULL or present[lane]:
+                memcpy(
+                    row_at(self.outs, lane), row_at(integers(self.rows), lane), self.rows.width)
+        return 0
+
+
+cdef class ScatterRows(Sink):
+    """A panel in which each lane is a segment, added to its own row."""
+
+    cdef Column position
+    cdef RowTerm term
+    cdef int64_t* outs
+    cdef int32_t* offsets
+    cdef idx n_offsets
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.position = builder.column(spec.position)
+        self.term = <RowTerm>builder.node(spec.term)
+        self.outs = <int64_t*>self.allocate(sizeof(int64_t))
+        self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
+        return 0
+
+    cdef int consume(self) except -1 nogil:
+        cdef idx n = self.position.frame.block.n_lanes
+        if n == 0:
+            return 0
+        if n >= self.n_offsets:
+            self.n_offsets = n + 1
+            moves.count_up(self.offsets, False, 0, 1, n + 1)
+        find_addresses(self.outs, self.data, self.position, self.term.size)
+        self.term.read(self.position.present)
+        if self.term.counted != NULL:
+            n = moves.compact(<char*>self.outs, <char*>self.outs, self.term.counted, n, 8)
+        return self.term.sum_into(Sums(self.offsets, self.outs, n, n))
+
+
+NODES = {
+    program.RowTerm: RowTerm,
+    program.Panel: Panel,
+    program.RowDot: RowDot,
+    program.StoreRows: StoreRows,
+    program.ScatterRows: ScatterRows,
+}

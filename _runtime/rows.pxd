@@ -1,0 +1,27 @@
+from libc.stdint cimport int64_t, uintptr_t
+
+from coiterate._runtime.core cimport Column
+from coiterate._runtime.memory cimport Growable
+from coiterate._runtime.system cimport idx
+
+
+cdef class BufferedRows(Column):
+    cdef int64_t width  # in bytes
+    cdef idx most_lanes
+    cdef char* rows
+    cdef Growable long_row
+
+    cdef int limit_block(self, int64_t n_items, idx size) except -1
+    cdef int lay_out(self) except -1 nogil
+
+
+cdef int find_addresses(int64_t* out, const char* data, Column position, idx size) except -1 nogil
+
+
+cdef inline char* row_at(const int64_t* addresses, idx lane) noexcept nogil:
+    return <char*><uintptr_t>addresses[lane]
+
+
+cdef inline int64_t row_bytes(int64_t n_items, idx size) noexcept nogil:
+    """Saturates at more than can be allocated."""
+    return min(n_items, (<int64_t>1) << 56) * size
