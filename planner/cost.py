@@ -1,0 +1,117 @@
+"""Rough nanoseconds that an expression takes in one loop order."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from coiterate.planner.drivers import SEARCH, SEGMENT, Bound, Driver, Drivers, Everything
+from coiterate.planner.nesting import Ranks, late_indices
+from coiterate.planner.nodes import Fold, Node, Read, parts
+from coiterate.planner.rows import RowProduct, dot_product, is_stored_row, panel_product
+
+OPERATION, GATHER, STRIDED, WORKSPACE, ROW, ROW_ITEM = 0.4, 1.0, 3.0, 4.0, 3.0, 0.15
+UNTHREADED = 2.0  # what lies outside every loop is not shared among threads
+
+
+class Estimate(NamedTuple):
+    """For one parent of a nest of loops."""
+
+    cost: float
+    lanes: float  # of the innermost loop
+
+
+class Costs:
+    def __init__(self, ranks: Ranks, extents: Mapping[str, float], fused: bool) -> None:
+        self.ranks, self.fused = ranks, fused
+        self.drivers = Drivers(ranks, extents, fused, self.workspace)
+        self.parts: dict[Node, list[Node]] = {}
+        self.nests: dict[tuple[Node, Bound, Bound], Estimate] = {}
+        self.n_visits = 0
+
+    def nest(self, node: Node, indices: Bound, bound: Bound = ()) -> Estimate:
+        """Loops over `indices`, with all of the node that they complete."""
+        key = node, indices, bound
+        if key not in self.nests:
+            cost, lanes = 0.0, 1.0
+            for index in indices:
+                driver = self.drivers.of(node, index, bound)
+                cost += lanes * (SEGMENT + driver.work) * (1 if bound else self.serial(driver))
+                lanes, bound = lanes * driver.fanout, (*bound, index)
+                cost += lanes * self.completed(node, bound, driver)
+            self.nests[key] = Estimate(cost, lanes)
+        return self.nests[key]
+
+    @staticmethod
+    def serial(driver: Driver) -> float:
+        return UNTHREADED if any(isinstance(node, Fold) for node in driver.carried) else 1
+
+    def parts_of(self, root: Node) -> list[Node]:
+        if root not in self.parts:
+            self.parts[root] = parts(root)
+        self.n_visits += len(self.parts[root])
+        return self.parts[root]
+
+    def outside_loops(self, root: Node) -> float:
+        folds = [n for n in self.parts_of(root) if isinstance(n, Fold) and not n.indices]
+        return UNTHREADED * sum(self.dot(fold, ()) for fold in folds)
+
+    def completed(self, root: Node, bound: Bound, driver: Driver) -> float:
+        """For one lane: the parts of `root` whose last index is the innermost."""
+        index, known, cost = bound[-1], frozenset(bound), 0.0
+        for node in self.parts_of(root):
+            if index not in node.indices or node in driver.carried:
+                continue
+            if isinstance(node, Read):
+                cost += self.probe(node, index, known, isinstance(driver, Everything))
+            elif not node.indices <= known:
+                continue
+            elif not isinstance(node, Fold):
+                cost += OPERATION
+            elif not late_indices(node, self.ranks):
+                cost += self.dot(node, bound)
+            else:
+                filling = self.filling(node, index, bound[:-1]) * (1 if bound[1:] else UNTHREADED)
+                cost += GATHER + filling / max(driver.fanout, 1e-9)
+        return cost
+
+    @staticmethod
+    def probe(read: Read, index: str, known: frozenset[str], counting: bool) -> float:
+        layout = read.source.layout
+        cost = SEARCH * sum(
+            not level.dense and index in needs and needs <= known
+            for level, needs in zip(layout, read.needs, strict=True)
+        )
+        if not read.indices <= known:
+            return cost
+        if index not in read.by_level[-1].indices:
+            return cost + STRIDED
+        return cost + (OPERATION if counting else GATHER)
+
+    def dot(self, fold: Fold, bound: Bound) -> float:
+        if not (self.fused and (product := dot_product(fold))):
+            cost, lanes = self.nest(fold.body, fold.bound, bound)
+            return cost + OPERATION * lanes
+        cost, lanes = self.nest(fold.body, fold.bound[:-1], bound)
+        return cost + lanes * self.row(product, fold.bound[-1], (*bound, *fold.bound[:-1]))
+
+    def filling(self, fold: Fold, index: str, bound: Bound) -> float:
+        if self.fused and (product := panel_product(fold, index, self.ranks)):
+            cost, lanes = self.nest(fold.body, fold.bound, bound)
+            clearing = ROW_ITEM * self.drivers.extent(index)
+            return cost + clearing + lanes * self.row(product, index, (*bound, *fold.bound))
+        return self.workspace(fold, index, bound)[0]
+
+    def workspace(self, fold: Fold, index: str, bound: Bound) -> tuple[float, float]:
+        cost, lanes = self.nest(fold.body, (*fold.bound, index), bound)
+        return cost + WORKSPACE * lanes, lanes
+
+    def row(self, product: RowProduct, index: str, bound: Bound) -> float:
+        width = self.drivers.extent(index)
+        cost = ROW + ROW_ITEM * width
+        for row in product.rows:
+            if isinstance(row, Read) and is_stored_row(row, index):
+                cost += 0 if index in row.by_level[-1].indices else STRIDED * width
+            elif isinstance(row, Fold) and panel_product(row, index, self.ranks):
+                cost += self.filling(row, index, bound)
+            else:
+                cost += width * self.completed(row, (*bound, index), self.drivers.everything(index))
+        return cost

@@ -1,0 +1,230 @@
+"""The lattice of a loop, kept factored, and which of its parts are to produce the lanes.
+
+A driver gives at least the lanes where a node is present. Whatever does not drive is probed.
+Costs are rough nanoseconds for one parent.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import TypeAlias
+
+from coiterate.planner.nesting import Ranks, late_indices
+from coiterate.planner.nodes import Absent, Complete, Fold, Map, Node, Read, Select
+from coiterate.planner.rows import panel_product
+from coiterate.planner.sizes import written
+
+Bound: TypeAlias = tuple[str, ...]
+"""The indices of the loops around a place, outermost first."""
+
+SEGMENT, LANE, MERGE, LOOKUP, SEARCH, DRAIN = 3.0, 0.4, 2.0, 1.0, 10.0, 6.0
+PROBE_RATIO = 8  # past this ratio of sizes, searching the longer side beats merging
+OVERLAP = 0.1  # real operands are correlated: an intersection keeps at least this share
+MAX_TABLE = 2**26
+
+
+@dataclass
+class Driver:
+    fanout: float
+    work: float
+    carried: tuple[Node, ...]  # the reads and folds that need no probe
+
+
+@dataclass
+class Everything(Driver):
+    pass
+
+
+@dataclass
+class Iterate(Driver):
+    read: Read
+    level: int
+    window: tuple[str, ...]  # the subscript's indices whose loops come later
+
+
+@dataclass
+class Project(Driver):
+    """The coordinates of a level under all the fibers in a window of the levels above."""
+
+    read: Read
+    through: tuple[str, ...]
+
+
+@dataclass
+class Drain(Driver):
+    fold: Fold
+
+
+@dataclass
+class Gate(Driver):
+    node: Node  # of the loops outside
+    inner: Driver
+
+
+@dataclass
+class Merge(Driver):
+    left: Driver
+    right: Driver
+    union: bool
+    node: Map | None  # set if the lanes carry the values of its two arguments
+
+
+@dataclass
+class Lookup(Driver):
+    inner: Iterate
+    table: Iterate
+
+
+class Drivers:
+    def __init__(
+        self,
+        ranks: Ranks,
+        extents: Mapping[str, float],
+        fused: bool,
+        workspace: Callable[[Fold, str, Bound], tuple[float, float]],
+    ) -> None:
+        """`workspace` gives the cost of filling one, and the lanes folded into it."""
+        self.ranks, self.extents, self.fused, self.workspace = ranks, extents, fused, workspace
+        self.found: dict[tuple[Node, str, Bound], Driver] = {}
+
+    def extent(self, index: str) -> float:
+        return self.extents[written(index)]
+
+    def everything(self, index: str) -> Driver:
+        return Everything(self.extent(index), LANE * self.extent(index), ())
+
+    def of(self, node: Node, index: str, bound: Bound) -> Driver:
+        key = node, index, bound
+        if key not in self.found:
+            self.found[key] = self.find(node, index, bound)
+        return self.found[key]
+
+    def find(self, node: Node, index: str, bound: Bound) -> Driver:
+        if node.fill is None:
+            return self.everything(index)
+        if isinstance(node, Absent):
+            return Gate(0, 0, (), node, self.everything(index))
+        if node.indices.issubset(bound):
+            return self.gated(node, self.everything(index))
+        if isinstance(node, Read):
+            return self.of_read(node, index, bound)
+        if isinstance(node, Fold) and late_indices(node, self.ranks) == [index]:
+            if self.fused and panel_product(node, index, self.ranks):
+                return self.everything(index)
+            work, lanes = self.workspace(node, index, bound)
+            fanout = min(lanes, self.extent(index))
+            return Drain(fanout, work + DRAIN * fanout, (node,), node)
+        if isinstance(node, Map):
+            drivers = [self.of(child, index, bound) for child in node.carriers]
+            paired = len(drivers) == len(node.children) == 2 and node.indices <= {*bound, index}
+            owner = node if paired and all(index in n.indices for n in node.children) else None
+            if node.deciders:
+                return reduce(lambda a, b: self.meet(a, b, index, bound, owner), drivers)
+            return reduce(lambda a, b: self.join(a, b, index, owner), drivers)
+        if isinstance(node, Select | Complete):
+            a, b = (self.of(child, index, bound) for child in node.children[1:])
+            if isinstance(node, Select) and node.default:
+                usual, other = (a, b) if node.default == 1 else (b, a)
+                condition = self.of(node.children[0], index, bound)
+                a, b = usual, self.meet(condition, other, index, bound, None)
+            return self.join(a, b, index, None)
+        return self.of(node.children[0], index, bound)
+
+    def gated(self, node: Node, inner: Driver) -> Driver:
+        return Gate(inner.fanout, inner.work, inner.carried, node, inner)
+
+    def of_read(self, read: Read, index: str, bound: Bound) -> Driver:
+        source, known = read.source, 0
+        while known < source.n_carrying and read.needs[known].issubset(bound):
+            known += 1
+        driver = self.everything(index)
+        if any(not level.dense for level in source.layout[:known]):
+            driver = self.gated(read, driver)
+        for n in range(known, source.n_carrying):
+            if source.layout[n].dense or index not in read.by_level[n].indices:
+                continue
+            if n == known:
+                return self.iterate(read, n, index, bound)
+            through = sorted(read.needs[n - 1].difference(bound), key=self.ranks.__getitem__)
+            if all(self.in_window(read, k, bound) for k in through):
+                return self.project(read, tuple(through), index, bound)
+            break
+        return driver
+
+    @staticmethod
+    def in_window(read: Read, index: str, bound: Bound) -> bool:
+        first = next(item for item in read.by_level if index in item.indices)
+        return any(other in bound for other in first.indices)
+
+    def iterate(self, read: Read, level: int, index: str, bound: Bound) -> Driver:
+        source, subscript = read.source, read.by_level[level]
+        window = tuple(k for k in subscript.indices if k != index and k not in bound)
+        fiber = source.fanout(level)
+        if level and bound and not read.needs[level - 1].issubset(bound[:1]):
+            fiber *= source.hints.skews[level]  # other entries lead to long fibers more often
+        density = fiber / max(source.hints.shape[source.layout[level].dimension], 1)
+        for other in window:
+            density *= self.extent(other)
+        fanout = self.extent(index) * min(density, 1)
+        work = LANE * fanout if subscript.bare else SEARCH + 2 * fanout
+        return Iterate(fanout, work, () if window else (read,), read, level, window)
+
+    def project(self, read: Read, through: tuple[str, ...], index: str, bound: Bound) -> Driver:
+        lanes, work = 1.0, 0.0
+        for inner in (*through, index):
+            driver = self.of(read, inner, bound)
+            work += lanes * (SEGMENT + SEARCH + driver.work)
+            lanes, bound = lanes * driver.fanout, (*bound, inner)
+        return Project(min(lanes, self.extent(index)), work + DRAIN * lanes, (), read, through)
+
+    def join(self, a: Driver, b: Driver, index: str, node: Map | None) -> Driver:
+        for one, other in ((a, b), (b, a)):
+            if isinstance(one, Everything) or _is_empty(other):
+                return one
+        fanout = min(a.fanout + b.fanout, self.extent(index))
+        return self.merge(a, b, True, fanout, node)
+
+    def meet(self, a: Driver, b: Driver, index: str, bound: Bound, node: Map | None) -> Driver:
+        for one, other in ((a, b), (b, a)):
+            if isinstance(other, Everything) or _is_empty(one):
+                return one
+        for one, other in ((a, b), (b, a)):
+            if isinstance(one, Gate):
+                return self.gated(one.node, self.meet(one.inner, other, index, bound, None))
+        short, long = (a, b) if a.fanout <= b.fanout else (b, a)
+        if PROBE_RATIO * short.fanout < long.fanout or isinstance(long, Drain):
+            return short
+        if isinstance(short, Drain):  # a workspace is read at its mask, and never sorted
+            return long
+        share = max(long.fanout / max(self.extent(index), 1), OVERLAP)
+        fanout = short.fanout * min(share, 1)
+        for one, other in ((a, b), (b, a)):
+            if isinstance(one, Iterate) and isinstance(other, Iterate):  # noqa: SIM102
+                if self.suits_lookup(one, other, index, bound):
+                    work = one.work + LOOKUP * one.fanout
+                    return Lookup(fanout, work, (one.read, other.read), one, other)
+        return self.merge(a, b, False, fanout, node)
+
+    def merge(self, a: Driver, b: Driver, union: bool, fanout: float, node: Map | None) -> Driver:
+        work = SEGMENT + a.work + b.work + MERGE * (a.fanout + b.fanout)
+        return Merge(fanout, work, a.carried + b.carried if node else (), a, b, union, node)
+
+    def suits_lookup(self, inner: Iterate, table: Iterate, index: str, bound: Bound) -> bool:
+        """Whether `table`'s fiber stays the same while the loop above moves."""
+        read, source = table.read, table.read.source
+        view = source.views[source.layout[table.level].dimension]
+        walked = inner.read.source
+        return (
+            self.fused
+            and len(bound) > 0
+            and bound[-1] not in read.needs[table.level]
+            and read.by_level[table.level].bare == index
+            and not (any(view.kind) or inner.window)
+            and walked.unique[inner.level]
+            and max(source.hints.shape[source.layout[table.level].dimension], self.extent(index))
+            <= min(MAX_TABLE, 16 * walked.n_entries + 64)
+        )
+
+
+def _is_empty(driver: Driver) -> bool:
+    return isinstance(driver, Gate) and isinstance(driver.node, Absent)

@@ -1,0 +1,146 @@
+"""From an assignment as written to typed nodes."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from coiterate.planner import elementwise, syntax
+from coiterate.planner.constants import Facts, argument, derived, literal
+from coiterate.planner.elementwise import Value, Weak, cast, strong
+from coiterate.planner.errors import ExpressionError
+from coiterate.planner.nodes import Coordinate, Node, Read
+from coiterate.planner.program import DType
+from coiterate.planner.reductions import INT64, reduction
+from coiterate.planner.sources import Hints, Kind, operand_source
+from coiterate.planner.syntax import Assignment, Subscript
+
+
+class ScalarKind(NamedTuple):
+    type: type  # a Python number's, or a NumPy scalar's
+
+
+class Typed(NamedTuple):
+    root: Node
+    reads: list[Read]
+    bodies: Mapping[str, list[Node]]  # what each index's loops compute, as written
+
+
+def elaborate(
+    assignment: Assignment,
+    kinds: Mapping[str, Kind | ScalarKind],
+    hints: Mapping[str, Hints],
+    functions: Mapping[str, np.ufunc],
+    facts: Facts,
+) -> Typed:
+    elaborator = _Elaborator(kinds, hints, functions, facts)
+    root = strong(elaborator.value(assignment.body, {index: index for index in assignment.indices}))
+    for index in assignment.indices:
+        elaborator.bodies[index].append(root)
+    return Typed(root, elaborator.reads, elaborator.bodies)
+
+
+class _Elaborator:
+    def __init__(
+        self,
+        kinds: Mapping[str, Kind | ScalarKind],
+        hints: Mapping[str, Hints],
+        functions: Mapping[str, np.ufunc],
+        facts: Facts,
+    ) -> None:
+        self.kinds, self.functions, self.facts = kinds, functions, facts
+        self.sources = {
+            name: operand_source(name, kind, hints[name])
+            for name, kind in kinds.items()
+            if isinstance(kind, Kind)
+        }
+        self.reads: list[Read] = []
+        self.bodies: dict[str, list[Node]] = defaultdict(list)
+
+    def value(self, expression: syntax.Expression, names: dict[str, str]) -> Value:
+        """`names` gives the name of each index in scope, primed if it hides another."""
+        match expression:
+            case syntax.Number(value=number):
+                return Weak(literal(number), type(number))
+            case syntax.IndexValue(index=index):
+                return Coordinate(INT64, None, (), names[index])
+            case syntax.Access():
+                return self.access(expression, names)
+            case syntax.Operator(ufunc=name, arguments=arguments):
+                values = [self.value(item, names) for item in arguments]
+                return elementwise.operate(self.facts, getattr(np, name), values)
+            case syntax.Call(function=name, arguments=arguments):
+                return self.call(name, [self.value(item, names) for item in arguments])
+        inner = names | {k: f"{names[k]}'" if k in names else k for k in expression.indices}
+        body = strong(self.value(expression.body, inner))
+        name = expression.ufunc
+        ufunc = self.ufunc(name, 2) if expression.named else getattr(np, name)
+        indices = tuple(inner[index] for index in expression.indices)
+        for index in indices:
+            self.bodies[index].append(body)
+        return reduction(self.facts, ufunc, indices, body)
+
+    def access(self, access: syntax.Access, names: dict[str, str]) -> Value:
+        kind = self.kinds.get(access.name)
+        if kind is None:  # inf or nan
+            return Weak(literal(float(access.name)), float)
+        if isinstance(kind, ScalarKind):
+            value = argument(("scalar", access.name, 0))
+            if issubclass(kind.type, np.generic):
+                return elementwise.scalar(value, np.dtype(kind.type))
+            return Weak(value, kind.type)
+        source = self.sources[access.name]
+        given = (
+            Subscript(tuple((names[k], scale) for k, scale in item.terms), item.constant)
+            for item in access.subscripts
+        )
+        subscripts = tuple(Subscript(()) if v.kind.dropped else next(given) for v in source.views)
+        gaps = source.n_carrying or any(view.kind.padded for view in source.views)
+        read = Read(kind.dtype, kind.fill if gaps else None, (), source, subscripts, access.text)
+        self.reads.append(read)
+        return read
+
+    def call(self, name: str, values: list[Value]) -> Value:
+        if name not in self.functions:
+            if name == "where":
+                return elementwise.where(self.facts, *values)
+            if name == "stored":
+                return elementwise.has(strong(values[0]))
+            if name in ("real", "imag"):
+                return self.part(values[0], name == "imag")
+            kind = getattr(np, name, None)
+            if isinstance(kind, type) and issubclass(kind, np.number | np.bool_):
+                return self.converted(values[0], np.dtype(kind), name, len(values))
+        return elementwise.apply(self.facts, self.ufunc(name, len(values)), values)
+
+    def converted(self, value: Value, dtype: DType, name: str, n_arguments: int) -> Node:
+        if n_arguments != 1:
+            raise ExpressionError(f"{name} takes one argument, not {n_arguments}")
+        if isinstance(value, Weak) and dtype.kind in "fc" and value.type is int:
+            return cast(value, dtype)  # it may not fit any integer dtype
+        return cast(strong(value), dtype)
+
+    def part(self, value: Value, imaginary: bool) -> Value:
+        if isinstance(value, Weak):
+            result = derived(np.imag if imaginary else np.real, value.value)
+            return Weak(result, self.facts.ask(type, result))
+        if value.dtype.kind == "c":
+            return cast(value, np.finfo(value.dtype).dtype, imaginary)
+        if not imaginary:
+            return value
+        # Zeros that keep the argument's presence.
+        flags = cast(value, elementwise.BOOL)
+        return cast(elementwise.apply(self.facts, np.logical_xor, [flags, flags]), value.dtype)
+
+    def ufunc(self, name: str, n_arguments: int) -> np.ufunc:
+        ufunc = self.functions.get(name) or getattr(np, name, None)
+        if not isinstance(ufunc, np.ufunc):
+            raise ExpressionError(
+                f"{name} is not a NumPy ufunc; bind one to the name with {name}=..."
+            )
+        if ufunc.nout != 1 or ufunc.signature is not None:
+            raise ExpressionError(f"{name} is not an elementwise ufunc with one result")
+        if ufunc.nin != n_arguments:
+            raise ExpressionError(f"{name} takes {ufunc.nin} arguments, not {n_arguments}")
+        return ufunc

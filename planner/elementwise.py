@@ -1,0 +1,238 @@
+"""Builds elementwise nodes: their dtypes, their fills, and what an absent argument decides."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from coiterate.planner import constants
+from coiterate.planner.constants import Constant, Facts, derived, literal, zero_of
+from coiterate.planner.limits import INTEGER_BITS
+from coiterate.planner.nodes import Absent, Cast, Has, Map, Node, Present, Scalar, Select
+from coiterate.planner.program import DType
+
+BOOL = np.dtype(bool)
+FALSE = zero_of(BOOL)
+
+# The arguments in which an absent zero makes the result an absent zero.
+ZERO_DECIDES: dict[np.ufunc, tuple[int, ...]] = {
+    np.multiply: (0, 1),
+    np.bitwise_and: (0, 1),
+    np.logical_and: (0, 1),
+    np.divide: (0,),
+    np.floor_divide: (0,),
+    np.left_shift: (0,),
+    np.right_shift: (0,),
+}
+COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+EXACT_ON_INTEGERS: dict[np.ufunc, Callable[..., Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.negative: operator.neg,
+    np.power: operator.pow,
+    np.left_shift: operator.lshift,
+}
+
+
+class Weak(NamedTuple):
+    """A Python number, which takes its dtype from what it meets."""
+
+    value: Constant
+    type: type
+
+
+Value: TypeAlias = Node | Weak
+
+
+def scalar(value: Constant, dtype: DType) -> Scalar:
+    return Scalar(dtype, None, (), value)
+
+
+TRUE = scalar(literal(np.True_), BOOL)
+
+
+def absent(fill: Constant, dtype: DType) -> Absent:
+    return Absent(dtype, fill, ())
+
+
+def present(node: Node) -> Node:
+    return node if node.fill is None else Present(node.dtype, None, (node,))
+
+
+def background(node: Node) -> Constant | None:
+    """Its value where it is absent, or everywhere if it is a scalar."""
+    return node.value if isinstance(node, Scalar) else node.fill
+
+
+def strong(value: Value) -> Node:
+    return cast(value, np.dtype(value.type)) if isinstance(value, Weak) else value
+
+
+def cast(value: Value, dtype: DType, imaginary: bool = False) -> Node:
+    if isinstance(value, Weak):
+        return scalar(derived(constants.adopt_value, value.value, literal(dtype)), dtype)
+    if value.dtype == dtype:
+        return value
+    if (constant := background(value)) is not None:
+        constant = derived(np.imag, constant) if imaginary else constant
+        constant = derived(constants.cast_value, constant, literal(dtype))
+        if isinstance(value, Scalar):
+            return scalar(constant, dtype)
+    return Cast(dtype, constant, (value,), imaginary)
+
+
+def python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
+    if ufunc in EXACT_ON_INTEGERS and all(type(number) is int for number in numbers):
+        a, b = numbers[0], numbers[-1]
+        bits = {np.power: (a.bit_length() - 1) * b, np.left_shift: b}.get(ufunc, 0)
+        if max(bits, a.bit_length(), b.bit_length()) > INTEGER_BITS:
+            raise TypeError(f"{ufunc.__name__} of Python integers gives one that no dtype holds")
+        if b >= 0 or ufunc not in (np.power, np.left_shift):
+            return EXACT_ON_INTEGERS[ufunc](*numbers)
+        if ufunc is np.power:
+            numbers = (float(a), b)
+    return np.asarray(ufunc(*numbers)).item()
+
+
+def operate(facts: Facts, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
+    """An operator, which on Python numbers gives a Python number."""
+    weak = [value for value in values if isinstance(value, Weak)]
+    if len(weak) < len(values):
+        return apply(facts, ufunc, values)
+    result = derived(python_arithmetic, literal(ufunc), *[value.value for value in weak])
+    return Weak(result, facts.ask(type, result))
+
+
+@lru_cache(maxsize=1024)
+def loop_dtypes(ufunc: np.ufunc, given: tuple[Any, ...], _types: object) -> tuple[DType, ...]:
+    """`_types` keeps a Python type apart from the dtype that compares equal to it."""
+    try:
+        dtypes = ufunc.resolve_dtypes((*given, None))
+    except TypeError as error:
+        names = " and ".join(getattr(kind, "__name__", str(kind)) for kind in given)
+        raise TypeError(f"{ufunc.__name__} cannot take {names}; cast first ({error})") from None
+    if any(dtype.kind not in "biufc" for dtype in dtypes):
+        raise TypeError(f"{ufunc.__name__} has no loop on numbers for {given}")
+    return dtypes
+
+
+def overflow_side(value: int, dtype: DType) -> int:
+    return (value > np.iinfo(dtype).max) - (value < np.iinfo(dtype).min)
+
+
+def apply(facts: Facts, ufunc: np.ufunc, values: Sequence[Value]) -> Node:
+    values = [strong(v) if isinstance(v, Weak) and v.type is bool else v for v in values]
+    if all(isinstance(value, Weak) for value in values):
+        values = [strong(value) for value in values]
+    if ufunc in COMPARISONS:  # an integer compares rightly with a dtype that cannot hold it
+        for n, (value, other) in enumerate(zip(values, values[::-1], strict=True)):
+            if isinstance(value, Weak) and value.type is int and isinstance(other, Node):
+                dtype = np.dtype(int) if other.dtype == BOOL else other.dtype
+                if dtype.kind in "iu" and (
+                    side := facts.ask(overflow_side, value.value, literal(dtype))
+                ):
+                    values[n] = Weak(literal(side * np.inf), float)
+    given = tuple(value.type if isinstance(value, Weak) else value.dtype for value in values)
+    *inputs, dtype = loop_dtypes(ufunc, given, tuple(map(type, given)))
+    children = tuple(map(cast, values, inputs))
+    last = children[-1]
+    if ufunc is np.power and isinstance(last, Scalar) and last.value.value == 2:
+        ufunc, children = np.square, children[:1]
+    return _mapped(facts, ufunc, children, dtype)
+
+
+def _mapped(facts: Facts, ufunc: np.ufunc, children: tuple[Node, ...], dtype: DType) -> Node:
+    fills = {n: child.fill for n, child in enumerate(children) if child.fill is not None}
+    deciders: list[int] = []
+    if ufunc in ZERO_DECIDES:
+        fill = zero_of(dtype)
+        places = ZERO_DECIDES[ufunc]
+        deciders = [n for n in places if n in fills and facts.ask(constants.is_zero, fills[n])]
+    elif ufunc is np.logical_or or (ufunc is np.bitwise_or and dtype == BOOL):
+        fill = TRUE.value
+        deciders = [n for n in fills if not facts.ask(constants.is_zero, fills[n])]
+    elif ufunc is np.add and dtype.kind == "f" and Scalar not in map(type, children):
+        deciders = [n for n in fills if facts.ask(constants.is_infinite, fills[n])]
+        if deciders:
+            fill = fills[deciders[0]]
+            if len(fills) == 2 and facts.ask(np.isnan, both := derived(np.add, *fills.values())):
+                return _sum_with_nan_fill(children, deciders, both)
+    if deciders:
+        return Map(dtype, fill, children, ufunc, tuple(deciders))
+    known = [constant for child in children if (constant := background(child)) is not None]
+    if len(known) < len(children):
+        return Map(dtype, None, children, ufunc, ())
+    if not fills:
+        return scalar(derived(ufunc, *known), dtype)
+    return Map(dtype, derived(ufunc, *known), children, ufunc, ())
+
+
+def _sum_with_nan_fill(children: tuple[Node, ...], infinite: list[int], nan: Constant) -> Node:
+    """An absent inf still wins over a present value, but the result must then be stored."""
+    dtype = children[0].dtype
+    node: Node = Map(dtype, nan, children, np.add, ())
+    for n in infinite:
+        fill = children[n].fill
+        assert fill is not None
+        alone = Map(BOOL, FALSE, (has(children[1 - n]), has(children[n])), np.greater, ())
+        node = Select(dtype, nan, (alone, scalar(fill, dtype), node), 2)
+    return node
+
+
+def where(facts: Facts, condition: Value, a: Value, b: Value) -> Node:
+    dtype = np.result_type(*[v.type(0) if isinstance(v, Weak) else v.dtype for v in (a, b)])
+    test, branches = cast(condition, BOOL), [cast(a, dtype), cast(b, dtype)]
+    if isinstance(test, Scalar):
+        return branches[facts.ask(constants.is_zero, test.value)]
+    default = 0 if test.fill is None else 1 + facts.ask(constants.is_zero, test.fill)
+    candidates = [background(branches[default - 1])] if default else []
+    candidates += [branch.fill for branch in branches]
+    candidates += [
+        branch.value
+        for branch in branches
+        if isinstance(branch, Scalar) and facts.ask(constants.is_zero, branch.value)
+    ]
+    fill = next((candidate for candidate in candidates if candidate is not None), None)
+    for n, branch in enumerate(branches):
+        own = background(branch)
+        if fill is None or own is None or not facts.ask(constants.same, own, fill):
+            branches[n] = present(branch)
+        elif isinstance(branch, Scalar):
+            branches[n] = absent(fill, dtype)
+    return Select(dtype, fill, (test, *branches), default)
+
+
+def has(node: Node) -> Node:
+    """Where a node is present, without computing its values if that can be helped."""
+    if node.fill is None:
+        return TRUE
+    match node:
+        case Absent():
+            return absent(FALSE, BOOL)
+        case Has():
+            return node
+        case Cast():
+            return has(node.children[0])
+        case Map():
+            return reduce(both if node.deciders else either, map(has, node.carriers))
+    return Has(BOOL, FALSE, (node,))
+
+
+def both(a: Node, b: Node) -> Node:
+    """Of two nodes that are present exactly where they are true; so is the result."""
+    if a is TRUE or a is b or isinstance(b, Absent):
+        return b
+    if b is TRUE or isinstance(a, Absent):
+        return a
+    return Map(BOOL, FALSE, (a, b), np.logical_and, (0, 1))
+
+
+def either(a: Node, b: Node) -> Node:
+    if b is TRUE or a is b or isinstance(a, Absent):
+        return b
+    if a is TRUE or isinstance(b, Absent):
+        return a
+    return Map(BOOL, FALSE, (a, b), np.logical_or, ())

@@ -1,0 +1,80 @@
+"""Shapes reductions to a loop order, taking each factor out of the sums that it is free of."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import TypeAlias
+
+import numpy as np
+
+from coiterate.planner.constants import zero_of
+from coiterate.planner.elementwise import present
+from coiterate.planner.nodes import Fold, Map, Node, rewrite
+from coiterate.planner.program import DType
+
+Ranks: TypeAlias = Mapping[str, int]
+"""Each index's place in the loop order."""
+
+
+def distributes(dtype: DType) -> bool:
+    return dtype.itemsize >= (4 if dtype.kind in "fc" else 8)
+
+
+def factors_of(node: Node) -> list[Node]:
+    """Factors that are each never absent, or absent as zeros; or the node itself."""
+    product = isinstance(node, Map) and node.ufunc is np.multiply and distributes(node.dtype)
+    if not (isinstance(node, Map) and product and (node.deciders or node.fill is None)):
+        return [node]
+    return [
+        factor
+        for n, child in enumerate(node.children)
+        for factor in factors_of(child if n in node.deciders else present(child))
+    ]
+
+
+def product_of(factors: Sequence[Node]) -> Node:
+    def times(a: Node, b: Node) -> Node:
+        deciders = tuple(n for n, factor in enumerate((a, b)) if factor.fill is not None)
+        return Map(a.dtype, zero_of(a.dtype) if deciders else None, (a, b), np.multiply, deciders)
+
+    return reduce(times, factors)
+
+
+def late_indices(fold: Fold, ranks: Ranks) -> list[str]:
+    """The free indices whose loops lie inside the fold's: none for a dot, one for a workspace."""
+    first = ranks[fold.bound[0]]
+    return [index for index in fold.indices if ranks[index] > first]
+
+
+def nested(root: Node, ranks: Ranks) -> Node:
+    return rewrite(root, lambda node: _nested(node, ranks) if isinstance(node, Fold) else node)
+
+
+def _nested(fold: Fold, ranks: Ranks) -> Node:
+    factors = factors_of(fold.body) if fold.ufunc is np.add else [fold.body]
+    indices = sorted(fold.bound, key=ranks.__getitem__)
+    inner: Fold | None = None
+    for index in reversed(indices):
+        inside = [factor for factor in factors if index in factor.indices] or factors
+        outside = [factor for factor in factors if factor not in inside]
+        if index == indices[0] and not _worth_hoisting(outside, inside, index, ranks):
+            inside, outside = factors, []
+        if inner is not None and inside == [inner] and _adjacent(index, inner, ranks):
+            inner = fold.like((index, *inner.bound), inner.body)
+        else:
+            # The factors of outer loops come first, so that their product is hoisted.
+            inside.sort(key=lambda factor: max(map(ranks.__getitem__, factor.indices), default=-1))
+            inner = fold.like((index,), product_of(inside))
+        factors = [*outside, inner]
+    return product_of(factors)
+
+
+def _adjacent(index: str, inner: Fold, ranks: Ranks) -> bool:
+    return not any(ranks[index] < ranks[k] < ranks[inner.bound[0]] for k in inner.indices)
+
+
+def _worth_hoisting(outside: list[Node], inside: list[Node], index: str, ranks: Ranks) -> bool:
+    """Dense factors stay inside a scatter, which can then write straight into the result."""
+    used = frozenset[str]().union(*[factor.indices for factor in inside])
+    if all(ranks[k] <= ranks[index] for k in used):
+        return True
+    return any(factor.fill is not None or not factor.indices <= used for factor in outside)

@@ -1,0 +1,233 @@
+"""Typed expressions.
+
+A node that can be absent has a `fill`, which is its value wherever it is. It `vanishes` if it is
+absent wherever all its sparse operands are. Equal nodes are one object, so they compare by
+identity and a repeated subexpression is computed once.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar, dataclass_transform
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from coiterate.planner.constants import Constant
+from coiterate.planner.program import DType
+from coiterate.planner.sources import Source
+from coiterate.planner.syntax import Subscript
+
+_Class = TypeVar("_Class", bound=type)
+_LIVE: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+
+class _Interned(type):
+    def __call__(cls, *fields: Any) -> Any:
+        key = (cls, *fields)
+        return _LIVE.get(key) or _LIVE.setdefault(key, super().__call__(*fields))
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def _node(cls: _Class) -> _Class:
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+@_node
+class Node(metaclass=_Interned):
+    dtype: DType
+    fill: Constant | None
+    children: tuple["Node", ...]
+
+    @cached_property
+    def indices(self) -> frozenset[str]:
+        """The free ones."""
+        return frozenset().union(*[child.indices for child in self.children])
+
+    @cached_property
+    def vanishes(self) -> bool:
+        return self.fill is not None and all(
+            child.vanishes for child in self.children if not isinstance(child, Scalar)
+        )
+
+    def over(self, children: tuple["Node", ...]) -> "Node":
+        """The same operation on children that have the same values."""
+        if children == self.children:
+            return self
+        rest = [getattr(self, name) for name in self.__match_args__[3:]]
+        return type(self)(self.dtype, self.fill, children, *rest)
+
+
+@_node
+class Scalar(Node):
+    value: Constant
+
+
+@_node
+class Absent(Node):
+    pass
+
+
+@_node
+class Coordinate(Node):
+    index: str
+
+    @cached_property
+    def indices(self) -> frozenset[str]:
+        return frozenset([self.index])
+
+
+@_node
+class Read(Node):
+    source: Source
+    subscripts: tuple[Subscript, ...]  # one a stored dimension
+    text: str
+
+    @cached_property
+    def indices(self) -> frozenset[str]:
+        return frozenset(index for subscript in self.subscripts for index in subscript.indices)
+
+    @cached_property
+    def vanishes(self) -> bool:
+        return self.source.n_carrying > 0
+
+    @cached_property
+    def by_level(self) -> tuple[Subscript, ...]:
+        return tuple(self.subscripts[level.dimension] for level in self.source.layout)
+
+    @cached_property
+    def needs(self) -> tuple[frozenset[str], ...]:
+        """For each level, the indices that must be bound to find its position."""
+        found = [frozenset[str]()]
+        for subscript in self.by_level:
+            found.append(found[-1].union(subscript.indices))
+        return tuple(found[1:])
+
+    def of(self, source: Source) -> "Read":
+        return Read(self.dtype, self.fill, (), source, self.subscripts, self.text)
+
+
+@_node
+class Map(Node):
+    """A ufunc. It is absent where a decider is, or with none, where all but the scalars are."""
+
+    ufunc: np.ufunc
+    deciders: tuple[int, ...]
+
+    @cached_property
+    def vanishes(self) -> bool:
+        if self.deciders:
+            return any(self.children[n].vanishes for n in self.deciders)
+        return super().vanishes
+
+    @property
+    def carriers(self) -> list[Node]:
+        """The children that its presence follows from."""
+        if self.deciders:
+            return [self.children[n] for n in self.deciders]
+        return [child for child in self.children if not isinstance(child, Scalar)]
+
+
+@_node
+class Cast(Node):
+    imaginary: bool
+
+
+@_node
+class Select(Node):
+    """`where`: a condition and two branches. Its presence is the chosen branch's."""
+
+    default: int  # the child that an absent condition chooses, or 0 if it is never absent
+
+    @cached_property
+    def vanishes(self) -> bool:
+        condition, a, b = self.children
+        chosen = self.default > 0 and condition.vanishes and self.children[self.default].vanishes
+        return self.fill is not None and (chosen or (a.vanishes and b.vanishes))
+
+
+@_node
+class Has(Node):
+    """True where its child is present, and absent elsewhere."""
+
+
+@_node
+class Present(Node):
+    """Its child's values, with the absent ones counted as present."""
+
+
+@_node
+class Pruned(Node):
+    """A bool, absent wherever it equals its fill."""
+
+
+@_node
+class Fold(Node):
+    """A reduction of the present values of its child alone."""
+
+    ufunc: np.ufunc
+    bound: tuple[str, ...]
+    identity: Constant  # only a filler unless `has_identity`
+    has_identity: bool
+
+    @cached_property
+    def indices(self) -> frozenset[str]:
+        return self.body.indices.difference(self.bound)
+
+    @property
+    def body(self) -> Node:
+        return self.children[0]
+
+    def like(self, bound: tuple[str, ...], body: Node) -> "Fold":
+        fill = None if body.fill is None else self.identity
+        return Fold(self.dtype, fill, (body,), self.ufunc, bound, self.identity, self.has_identity)
+
+
+@_node
+class Complete(Node):
+    """A whole reduction, from a Fold of some lanes, their count, and the value of all others."""
+
+    fold: Fold  # as first written, for its ufunc and indices
+    idempotent: bool
+    annihilates: bool
+
+    @cached_property
+    def vanishes(self) -> bool:
+        return self.fill is not None and self.children[1].vanishes and self.children[2].vanishes
+
+
+def parts(root: Node) -> list[Node]:
+    """Each distinct node once, parents before their children."""
+    seen: dict[Node, None] = {}
+
+    def visit(node: Node) -> None:
+        if node not in seen:
+            for child in reversed(node.children):
+                visit(child)
+            seen[node] = None
+
+    visit(root)
+    return list(reversed(seen))
+
+
+def rewrite(root: Node, rule: Callable[[Node], Node]) -> Node:
+    """Apply `rule` from the leaves up."""
+    done: dict[Node, Node] = {}
+
+    def visit(node: Node) -> Node:
+        if node not in done:
+            done[node] = rule(node.over(tuple(map(visit, node.children))))
+        return done[node]
+
+    return visit(root)
+
+
+def substitute(root: Node, replacements: Mapping[Any, Node]) -> Node:
+    done: dict[Node, Node] = dict(replacements)
+
+    def visit(node: Node) -> Node:
+        if node not in done:
+            done[node] = node.over(tuple(map(visit, node.children)))
+        return done[node]
+
+    return visit(root) if replacements else root

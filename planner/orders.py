@@ -1,0 +1,57 @@
+"""The loop orders that are worth costing, likeliest first."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from coiterate.planner.nodes import Read
+
+Order = tuple[str, ...]
+
+
+def first_guesses(result: Order, reduced: Order, reads: Sequence[Read]) -> list[Order]:
+    """`result` is in the order of the result's levels."""
+    outward = _outward(result, reduced, reads)
+    gathered = (*result, *outward)
+    guesses = [_following_levels(gathered, reads), gathered]
+    if result and reduced:
+        scattered = (*result[:-1], *outward, result[-1])
+        guesses += [_following_levels(scattered, reads), scattered]
+    return list(dict.fromkeys(guesses))
+
+
+def _outward(result: Order, reduced: Order, reads: Sequence[Read]) -> Order:
+    """The reduced indices, those nearest to the result's first, so that chains nest."""
+    reached = list(result or reduced[:1])
+    for index in reached:
+        for read in reads:
+            if index in read.indices:
+                reached += [k for k in reduced if k in read.indices and k not in reached]
+    return tuple(dict.fromkeys([*reached[len(result) :], *reduced]))
+
+
+def _following_levels(preferred: Order, reads: Sequence[Read]) -> Order:
+    """As near to `preferred` as the level orders allow, with the largest operands heeded first."""
+    after: dict[str, set[str]] = {index: set() for index in preferred}
+    for read in sorted(reads, key=lambda read: -read.source.n_entries):
+        for level in range(1, read.source.n_carrying):
+            for index in read.needs[level] - read.needs[level - 1]:
+                for earlier in sorted(read.needs[level - 1]):
+                    if index not in after[earlier]:
+                        for other, before in after.items():
+                            if other == index or index in before:
+                                before |= {earlier, *after[earlier]}
+    order: list[str] = []
+    while len(order) < len(preferred):
+        order.append(next(k for k in preferred if k not in order and after[k].issubset(order)))
+    return tuple(order)
+
+
+def neighbours(order: Order) -> Iterator[Order]:
+    """Every order of a few indices; of more, those that move one index."""
+    if len(order) <= 4:
+        yield from itertools.permutations(order)
+        return
+    for n, index in enumerate(order):
+        rest = order[:n] + order[n + 1 :]
+        for place in range(len(order)):
+            yield (*rest[:place], index, *rest[place:])

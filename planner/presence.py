@@ -1,0 +1,64 @@
+"""Whether a subexpression may go into a dense temporary, which forgets where it was absent."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from coiterate.planner.nodes import Complete, Fold, Has, Map, Node, Present, Pruned, Scalar, Select
+
+KEEP_NAN = {
+    *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.conjugate),
+    *(np.minimum, np.maximum, np.sqrt, np.square, np.exp, np.log, np.tanh),
+}
+
+
+class Need(IntEnum):
+    NONE = 0
+    UNLESS_FINITE = 1  # forgetting can only turn a value into NaN, which is checked for
+    EXACT = 2
+
+
+def presence_need(root: Node, target: Node, sparse_result: bool) -> Need:
+    worst, seen = Need.NONE, set()
+    pending = [(root, Need.EXACT if sparse_result else Need.NONE, True)]
+    while pending:
+        node, need, shows_nan = state = pending.pop()
+        if state in seen or (node is target and node.fill is None):
+            continue
+        seen.add(state)
+        if node is target:
+            worst = max(worst, need)
+            continue
+        shows_nan = shows_nan and node.dtype.kind in "fc"
+        if isinstance(node, Map | Fold):
+            shows_nan = shows_nan and node.ufunc in KEEP_NAN
+        elif isinstance(node, Complete):
+            shows_nan = shows_nan and node.fold.ufunc in KEEP_NAN
+        for n, child in enumerate(node.children):
+            pending.append((child, _of_child(node, n, need, shows_nan), shows_nan))
+    return worst
+
+
+def _of_child(node: Node, n: int, need: Need, shows_nan: bool) -> Need:
+    match node:
+        case Has():
+            return Need.EXACT
+        case Present() | Pruned():
+            return Need.NONE
+        case Select():
+            return need if n else Need.NONE
+        case Complete():
+            return Need.NONE if n < 2 else Need.EXACT if node.annihilates else need
+        case Fold() if not node.has_identity or node.body.fill != node.identity:
+            return Need.EXACT
+        case Map() if node.deciders:
+            if n not in node.deciders:
+                return Need.NONE
+            if node.dtype.kind in "fc" and not _is_harmless(node.children[1 - n]):
+                return max(need, Need.UNLESS_FINITE if shows_nan else Need.EXACT)
+    return need
+
+
+def _is_harmless(node: Node) -> bool:
+    value = node.value.value if isinstance(node, Scalar) else None
+    return value is not None and bool(np.isfinite(value) and value != 0)

@@ -1,0 +1,183 @@
+"""Builds reductions, so that the lanes which hold no entry are counted and never visited."""
+
+import math
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coiterate.planner import constants
+from coiterate.planner.constants import Constant, Facts, argument, derived, literal, zero_of
+from coiterate.planner.elementwise import (
+    BOOL,
+    FALSE,
+    TRUE,
+    absent,
+    both,
+    cast,
+    either,
+    has,
+    present,
+    scalar,
+)
+from coiterate.planner.errors import ExpressionError, ShapeError
+from coiterate.planner.nodes import Absent, Cast, Complete, Fold, Map, Node, Present, Select
+from coiterate.planner.program import DType
+from coiterate.planner.sizes import extent_symbol, written
+
+INT64 = np.dtype(np.int64)
+MAX_COUNT = 2**62
+IDEMPOTENT = {
+    *(np.minimum, np.maximum, np.fmin, np.fmax),
+    *(np.logical_and, np.logical_or, np.bitwise_and, np.bitwise_or),
+}
+
+
+class Split(NamedTuple):
+    """Wherever `visited` is false, a node equals `rest`, which is free of the reduced indices."""
+
+    visited: Node
+    rest: Node
+
+
+@lru_cache(maxsize=256)
+def reduced_dtype(ufunc: np.ufunc, dtype: DType) -> DType:
+    name = ufunc.__name__
+    try:
+        result: DType = ufunc.reduce(np.ones(1, dtype)).dtype
+        if ufunc.resolve_dtypes((result, result, None)) != (result,) * 3:
+            raise TypeError("its result has another dtype than its arguments")
+    except (TypeError, AttributeError) as error:
+        raise TypeError(f"{name} cannot reduce dtype {dtype} ({error})") from None
+    if getattr(np, name, None) is ufunc and ufunc not in (np.lcm, np.equal, np.not_equal):
+        try:
+            ufunc.reduce(np.ones((1, 1), dtype), axis=(0, 1))
+        except ValueError:
+            raise ExpressionError(
+                f"reduce needs an associative and commutative ufunc, which {name} is not"
+            ) from None
+    return result
+
+
+def identity_of(ufunc: np.ufunc, dtype: DType) -> Any:
+    """None if there is none."""
+    if ufunc.identity is not None:
+        return constants.cast_value(ufunc.identity, dtype)
+    if ufunc not in (np.minimum, np.maximum, np.fmin, np.fmax) or dtype.kind == "c":
+        return None
+    least = ufunc in (np.minimum, np.fmin)
+    if dtype.kind == "f":
+        return dtype.type(np.nan if ufunc in (np.fmin, np.fmax) else np.inf if least else -np.inf)
+    if dtype.kind == "b":
+        return np.bool_(least)
+    return dtype.type(np.iinfo(dtype).max if least else np.iinfo(dtype).min)
+
+
+def repeated(ufunc: np.ufunc, value: Any, *extents: int) -> Any:
+    """The reduction of copies of one value, by doubling."""
+    count, total = math.prod(extents), identity_of(ufunc, value.dtype)
+    while count:
+        if count & 1:
+            total = value if total is None else ufunc(total, value)
+        value, count = ufunc(value, value), count >> 1
+    return total
+
+
+def _count_class(*extents: int) -> int:
+    count = math.prod(extents)
+    return (count > 0) + (count > MAX_COUNT)
+
+
+def _extents(indices: tuple[str, ...]) -> list[Constant]:
+    return [argument(extent_symbol(index)) for index in indices]
+
+
+def reduction(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node) -> Node:
+    dtype = reduced_dtype(ufunc, body.dtype)
+    if not facts.ask(_count_class, *_extents(indices)):
+        if ufunc.identity is None:
+            names = " or ".join(map(written, indices))
+            raise ShapeError(f"{ufunc.__name__} of no values has no result: {names} has extent 0")
+        empty = literal(identity_of(ufunc, dtype))
+        if body.fill is None:
+            return Present(dtype, None, (scalar(empty, dtype),))
+        return absent(empty, dtype)
+    narrow = dtype == np.float16 and ufunc in (np.add, np.multiply)
+    working = np.dtype(np.float32) if narrow else dtype
+    return cast(_folded(facts, ufunc, indices, cast(cast(body, dtype), working)), dtype)
+
+
+def _folded(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node) -> Node:
+    dtype, identity = body.dtype, identity_of(ufunc, body.dtype)
+    start = zero_of(dtype) if identity is None else literal(identity)
+    fill = None if body.fill is None else start
+    fold = Fold(dtype, fill, (body,), ufunc, indices, start, identity is not None)
+    split = _split(body, frozenset(indices), {})
+    plain = split is None or isinstance(split.rest, Absent)
+    if plain and len(indices) > 1:
+        for index in indices:
+            alone = _split(body, frozenset([index]), {})
+            if alone is not None and not isinstance(alone.rest, Absent):
+                return _one_first(facts, ufunc, index, indices, body)
+    if split is None or split.visited is TRUE:
+        return fold.like(indices, present(body))
+    if plain and identity is not None and body.fill is not None:  # noqa: SIM102
+        if facts.ask(constants.same, body.fill, start):
+            return fold
+    if len(indices) > 1 and facts.ask(_count_class, *_extents(indices)) > 1:
+        return _one_first(facts, ufunc, indices[-1], indices, body)
+    return _completed(facts, fold, split)
+
+
+def _one_first(
+    facts: Facts, ufunc: np.ufunc, index: str, indices: tuple[str, ...], body: Node
+) -> Node:
+    others = tuple(other for other in indices if other != index)
+    return _folded(facts, ufunc, others, _folded(facts, ufunc, (index,), body))
+
+
+def _completed(facts: Facts, fold: Fold, split: Split) -> Node:
+    body, ufunc, indices = fold.body, fold.ufunc, fold.bound
+    if isinstance(split.rest, Absent):
+        visited, partial = has(body), fold
+    else:
+        visited = both(split.visited, either(has(body), has(split.rest)))
+        branches = present(body), absent(fold.identity, fold.dtype)
+        partial = fold.like(indices, Select(fold.dtype, fold.identity, (visited, *branches), 2))
+    zero = zero_of(INT64)
+    count = Fold(INT64, zero, (cast(visited, INT64),), np.add, indices, zero, True)
+    fill, annihilates = body.fill, False
+    if fill is not None:
+        annihilates = ufunc is np.multiply and facts.ask(constants.is_zero, fill)
+        extents = [literal(1)] if ufunc in IDEMPOTENT or annihilates else _extents(indices)
+        fill = derived(repeated, literal(ufunc), fill, *extents)
+    children = partial, count, split.rest
+    return Complete(fold.dtype, fill, children, fold, ufunc in IDEMPOTENT, annihilates)
+
+
+def _split(node: Node, indices: frozenset[str], done: dict[Node, Split | None]) -> Split | None:
+    """None if the node depends on the indices even where it has no entry."""
+    if not node.indices & indices:
+        return Split(absent(FALSE, BOOL), node)
+    if node not in done:
+        done[node] = None if node.fill is None else Split(has(node), absent(node.fill, node.dtype))
+        if isinstance(node, Map | Cast | Select | Present):
+            splits = [_split(child, indices, done) for child in node.children]
+            known = [split for split in splits if split is not None]
+            gone = [split is not None and isinstance(split.rest, Absent) for split in splits]
+            if len(known) == len(splits) and not _absent_without(node, gone):
+                visited = reduce(either, [split.visited for split in known])
+                done[node] = Split(visited, node.over(tuple(split.rest for split in known)))
+    return done[node]
+
+
+def _absent_without(node: Node, gone: list[bool]) -> bool:
+    """Whether the node is absent wherever the children marked as `gone` are."""
+    if node.fill is None:
+        return False
+    if isinstance(node, Select):
+        return (gone[1] and gone[2]) or (node.default > 0 and gone[0] and gone[node.default])
+    if isinstance(node, Map):
+        flags = [gone[node.children.index(child)] for child in node.carriers]
+        return any(flags) if node.deciders else all(flags)
+    return gone[0]

@@ -1,0 +1,67 @@
+"""Where a dense innermost index can be a lane's width, for the dot and panel kernels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from coiterate.planner.nesting import Ranks, factors_of, late_indices, product_of
+from coiterate.planner.nodes import Cast, Fold, Map, Node, Read
+
+ROW_TYPES = "fdFD"
+
+
+class RowProduct(NamedTuple):
+    scale: Node | None
+    rows: tuple[Node, ...]  # one or two
+
+
+def is_stored_row(node: Node, index: str) -> bool:
+    """Whether it is a read whose position steps evenly with the index, with no gaps."""
+    if not isinstance(node, Read):
+        return False
+    source = node.source
+    return all(
+        n >= source.n_carrying and not source.views[level.dimension].kind.padded
+        for n, level in enumerate(source.layout)
+        if index in node.by_level[n].indices
+    )
+
+
+def _is_row(node: Node, index: str) -> bool:
+    """Whether it is present for all of the index's coordinates or for none."""
+    if node.fill is None or index not in node.indices:
+        return True
+    if isinstance(node, Map | Cast | Fold):
+        return all(_is_row(child, index) for child in node.children)
+    return is_stored_row(node, index)
+
+
+def row_product(fold: Fold, index: str) -> RowProduct | None:
+    """The body of a sum as a scale times rows along `index`."""
+    if fold.ufunc is not np.add or fold.dtype.char not in ROW_TYPES:
+        return None
+    if fold.body.fill not in (None, fold.identity) or not _is_row(fold.body, index):
+        return None
+    factors = factors_of(fold.body)
+    rows = [factor for factor in factors if index in factor.indices]
+    scales = [factor for factor in factors if index not in factor.indices]
+    if not rows:
+        return None
+    if len(rows) > 2:
+        rows = [rows[0], product_of(rows[1:])]
+    return RowProduct(product_of(scales) if scales else None, tuple(rows))
+
+
+def panel_product(node: Node, index: str, ranks: Ranks) -> RowProduct | None:
+    if isinstance(node, Fold) and late_indices(node, ranks) == [index]:
+        return row_product(node, index)
+    return None
+
+
+def dot_product(fold: Fold) -> RowProduct | None:
+    """For a fold's last index, if it runs along stored rows alone."""
+    index = fold.bound[-1]
+    product = row_product(fold, index)
+    if product is None or product.scale is not None:
+        return None
+    return product if all(is_stored_row(row, index) for row in product.rows) else None

@@ -1,0 +1,81 @@
+"""Integers that are known only at run time, as polynomials in extents, sizes and strides."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+Symbol: TypeAlias = tuple[str, str, int]
+"""What is meant, the index or operand that it belongs to, and a dimension."""
+
+Arguments: TypeAlias = Mapping[Symbol, Any]
+Monomial: TypeAlias = tuple[Symbol, ...]
+
+
+class Size:
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = frozenset([term for term in terms.items() if term[1]])
+
+    def __add__(self, other: "Size") -> "Size":
+        if not self.terms or not other.terms:
+            return self if self.terms else other
+        terms = dict(self.terms)
+        for monomial, factor in other.terms:
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return Size(terms)
+
+    def __sub__(self, other: "Size") -> "Size":
+        return self + other * MINUS_ONE
+
+    def __mul__(self, other: "Size") -> "Size":
+        if self is ONE or other is ONE:
+            return other if self is ONE else self
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms:
+            for right, b in other.terms:
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return Size(terms)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Size) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(self.terms)
+
+    def at(self, arguments: Arguments) -> int:
+        total = 0
+        for monomial, factor in self.terms:
+            for name in monomial:
+                factor *= arguments[name]
+            total += factor
+        return total
+
+
+ZERO, ONE, MINUS_ONE = Size({}), Size({(): 1}), Size({(): -1})
+
+
+def fixed(value: int) -> Size:
+    return ONE if value == 1 else Size({(): value})
+
+
+def symbol(meaning: str, owner: str, dimension: int = 0) -> Size:
+    return Size({((meaning, owner, dimension),): 1})
+
+
+def written(index: str) -> str:
+    """An index that hides another of its name is primed; this is the name without primes."""
+    return index.rstrip("'")
+
+
+def extent_symbol(index: str) -> Symbol:
+    return ("extent", written(index), 0)
+
+
+def extent_of(index: str) -> Size:
+    return symbol(*extent_symbol(index))
+
+
+def volume(indices: tuple[str, ...]) -> Size:
+    return math.prod(map(extent_of, indices), start=ONE)  # type: ignore[arg-type, return-value]

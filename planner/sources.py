@@ -1,0 +1,132 @@
+"""What the planner knows of the tensors that a step reads: operands, copies and temporaries."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from coiterate.planner.constants import Constant
+from coiterate.planner.layouts import is_array, level_groups
+from coiterate.planner.levels import Layout, Level, LevelType
+from coiterate.planner.program import DType
+from coiterate.planner.sizes import ONE, ZERO, Size, symbol
+
+if TYPE_CHECKING:
+    from coiterate.planner.schedule import Schedule
+
+
+class AxisKind(NamedTuple):
+    sliced: bool = False
+    padded: bool = False
+    dropped: bool = False
+
+
+class Kind(NamedTuple):
+    """All that decides whether a program can run on a tensor."""
+
+    layout: Layout
+    dtype: DType
+    fill: Constant
+    canonical: bool
+    axes: tuple[AxisKind, ...] | None
+
+
+class Hints(NamedTuple):
+    """Rough sizes, which decide only which program is best."""
+
+    shape: tuple[int, ...]  # as stored
+    counts: tuple[float, ...]  # of each level's positions
+    skews: tuple[float, ...]  # the mean fiber as an entry sees it, over the plain mean
+
+
+class View(NamedTuple):
+    """Shows the stored coordinate `start + step * c` at `before + c`, for `c < length`."""
+
+    kind: AxisKind
+    start: Size
+    step: Size
+    length: Size
+    before: Size
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    label: str
+    layout: Layout
+    dtype: DType
+    shape: tuple[Size, ...]
+    strides: tuple[Size, ...] | None  # of an array, in items
+    views: tuple[View, ...]
+    hints: Hints
+    origin: "str | Source | Schedule"  # an operand's name, what is copied, or what is computed
+    in_place: bool = True  # whether iterators can walk it as it is
+
+    @cached_property
+    def n_carrying(self) -> int:
+        """The number of levels, trailing dense ones aside."""
+        return max((n + 1 for n, level in enumerate(self.layout) if not level.dense), default=0)
+
+    @cached_property
+    def unique(self) -> tuple[bool, ...]:
+        """In canonical storage, the last level of a group has no duplicates left to show."""
+        lasts = {group[-1] for group in level_groups(self.layout)}
+        return tuple(level.unique or n in lasts for n, level in enumerate(self.layout))
+
+    @property
+    def n_entries(self) -> float:
+        return self.hints.counts[-1] if self.layout else 1
+
+    def fanout(self, level: int) -> float:
+        counts = self.hints.counts
+        return counts[level] / max(counts[level - 1], 1) if level else counts[0]
+
+
+def plain_view(size: Size) -> View:
+    return View(AxisKind(), ZERO, ONE, size, ZERO)
+
+
+def operand_source(name: str, kind: Kind, hints: Hints) -> Source:
+    dimensions = range(len(hints.shape))
+    shape = tuple(symbol("size", name, n) for n in dimensions)
+    views = [plain_view(size) for size in shape]
+    for n, axis in enumerate(kind.axes or ()):
+        start, step, length, before = (
+            symbol(field, name, n) for field in ("start", "step", "length", "before")
+        )
+        if axis.sliced:
+            views[n] = View(axis, start, step, length, before if axis.padded else ZERO)
+        else:
+            views[n] = View(axis, ZERO, ONE, shape[n], before if axis.padded else ZERO)
+    array = is_array(kind.layout)
+    strides = tuple(symbol("stride", name, n) for n in dimensions) if array else None
+    in_place = kind.canonical and not any(
+        level.blocked or level.structure for level in kind.layout
+    )
+    return Source(name, kind.layout, kind.dtype, shape, strides, tuple(views), hints, name, in_place)
+
+
+def sparse_layout(dimensions: tuple[int, ...], first_size: float, n_entries: float) -> Layout:
+    """Compressed levels; the first is dense if that costs no more than the entries do."""
+    dense = len(dimensions) > 1 and first_size <= 4 * n_entries + 64
+    return tuple(
+        Level(dimension, LevelType.DENSE if dense and not n else LevelType.COMPRESSED)
+        for n, dimension in enumerate(dimensions)
+    )
+
+
+def spread_hints(layout: Layout, shape: tuple[int, ...], n_entries: float) -> Hints:
+    """For entries that are spread evenly."""
+    counts, count = [], 1.0
+    for level in layout:
+        count *= shape[level.dimension]
+        count = count if level.dense else min(count, n_entries)
+        counts.append(count)
+    return Hints(shape, tuple(counts), (1.0,) * len(layout))
+
+
+def copy_of(source: Source, dimensions: tuple[int, ...]) -> Source:
+    shape, n_entries = source.hints.shape, min(source.n_entries, math.prod(source.hints.shape))
+    layout = sparse_layout(dimensions, shape[dimensions[0]], n_entries)
+    hints = spread_hints(layout, shape, n_entries)
+    hints = hints._replace(skews=(max(source.hints.skews),) * len(layout))
+    return replace(source, layout=layout, hints=hints, origin=source, in_place=True)
