@@ -1,0 +1,93 @@
+"""One call: from a recipe and its keywords to the result."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from coiterate.buffers import number_dtype, plain_array
+from coiterate.execution import DoubtfulNaN, Execution
+from coiterate.operands import Bound, Number, bind
+from coiterate.preparation import Recipe, Target, prepare
+from coiterate.settings import SETTINGS
+from coiterate.storage import Array, Storage
+from coiterate.tensor import tensor_of
+
+
+def call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
+    try:
+        values = [names[name] for name in recipe.names]
+    except KeyError:
+        raise missing(recipe, names) from None
+    skew = recipe.weighs_skew
+    operands = [bind(name, value, skew) for name, value in zip(recipe.names, values, strict=True)]
+    out = names.get(recipe.assignment.result)
+    if isinstance(out, np.ndarray):
+        return _call_into(recipe, operands, out)
+    if recipe.assignment.accumulates:
+        raise TypeError(f"+= needs an array to add to: pass {recipe.assignment.result}=array")
+    made, fill = _run(recipe, operands, None, None)
+    if type(made) is Storage:
+        return tensor_of(made, fill)
+    return made if made.ndim else made[()]
+
+
+def missing(recipe: Recipe, names: Mapping[str, Any]) -> TypeError:
+    absent = [name for name in recipe.names if name not in names]
+    return TypeError(f"no value for {', '.join(absent)}; pass {absent[0]}=...")
+
+
+def _run(
+    recipe: Recipe, operands: Sequence[Bound | Number], target: Target | None, out: Array | None
+) -> tuple[Any, np.generic]:
+    """The result is `out` itself if the program could write there."""
+    settings, exact = SETTINGS.get(), False
+    while True:
+        prepared = prepare(recipe, operands, target, settings, exact)
+        program, into = prepared.program, None
+        if target is not None:
+            _check_cast(recipe, program.dtype, target.dtype)
+            suits = program.accumulates if recipe.assignment.accumulates else target.direct
+            into = out if suits and program.dtype == target.dtype else None
+        try:
+            return Execution(prepared, recipe.names, operands, settings).result(into), prepared.fill
+        except DoubtfulNaN:
+            exact = True
+
+
+def _check_cast(recipe: Recipe, dtype: np.dtype[Any], target: np.dtype[Any]) -> None:
+    dtype = np.result_type(dtype, target) if recipe.assignment.accumulates else dtype
+    if not np.can_cast(dtype, target, "same_kind"):
+        raise TypeError(
+            f"the result has dtype {dtype}, which {recipe.assignment.result}, of dtype {target}, "
+            "cannot take under same_kind casting; cast in the expression"
+        )
+
+
+def target_of(name: str, out: Array, operands: Sequence[Bound | Number]) -> Target:
+    array = plain_array(out, name)
+    if not array.flags.writeable:
+        raise ValueError(f"the result {name} is read-only")
+    dtype = number_dtype(array.dtype)
+    direct = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+    for operand in operands:
+        if isinstance(operand, Bound):
+            storage = operand.storage
+            levels = [a for pair in storage.levels for a in pair if a is not None] if storage else []
+            if any(np.may_share_memory(array, buffer) for buffer in levels):
+                raise ValueError(f"the result {name} shares memory with an operand's coordinates")
+            values: Any = storage.values if storage else operand.buffers
+            direct = direct and not np.may_share_memory(array, values)
+    return Target(array.shape, dtype, direct)
+
+
+def _call_into(recipe: Recipe, operands: Sequence[Bound | Number], out: Array) -> Array:
+    target, array = target_of(recipe.assignment.result, out, operands), np.asarray(out)
+    made, _ = _run(recipe, operands, target, array)
+    if made is not array:
+        with np.errstate(all="ignore"):
+            if recipe.assignment.accumulates:
+                np.add(array, made, out=array)
+            else:
+                np.copyto(array, made)
+    return out

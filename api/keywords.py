@@ -1,0 +1,94 @@
+"""Sorts a call's keywords into operands, the result, extents and functions."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coiterate.planner.errors import ExpressionError, FormatError
+from coiterate.planner.extents import checked
+from coiterate.planner.formats import Format, layout_of
+from coiterate.planner.levels import Layout
+from coiterate.planner.parse import parse
+from coiterate.preparation import Recipe
+
+
+class Choices(NamedTuple):
+    """All that a plan remembers of its keywords."""
+
+    text: str
+    layout: Layout | None = None
+    extents: tuple[tuple[str, int], ...] = ()
+    functions: tuple[tuple[str, np.ufunc], ...] = ()
+    numbers: tuple[str, ...] = ()  # `inf` and `nan`, where they name operands
+    order: tuple[str, ...] | None = None
+
+
+@lru_cache(maxsize=256)
+def recipe_for(choices: Choices) -> Recipe:
+    assignment = parse(choices.text)
+    names = dict.fromkeys(
+        access.name
+        for access in assignment.accesses
+        if access.subscripts or access.name not in ("inf", "nan") or access.name in choices.numbers
+    )
+    n_indices = len({*assignment.indices, *assignment.reduced, *assignment.summed})
+    n_matrices = sum(len(access.subscripts) > 1 for access in assignment.accesses)
+    return Recipe(
+        assignment,
+        tuple(names),
+        choices.layout,
+        dict(choices.extents),
+        dict(choices.functions),
+        choices.order,
+        weighs_skew=n_indices > 2 and n_matrices > 1,
+    )
+
+
+def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
+    """`choices`, with what the keywords that are not arrays add or change."""
+    recipe = recipe_for(choices)
+    assignment = recipe.assignment
+    for name, value in names.items():
+        if name in recipe.names:
+            continue
+        if name == assignment.result:
+            choices = choices._replace(layout=_result_layout(name, value, recipe))
+        elif name in assignment.summed:
+            raise ExpressionError(
+                f"{name}=... could mean a shift or a window, since {name} is summed implicitly; "
+                f"write sum({name}, ...) to give its extent, or put the number in the subscript"
+            )
+        elif name in assignment.indices or name in assignment.reduced:
+            extents = dict(choices.extents) | {name: checked(name, value)}
+            choices = choices._replace(extents=tuple(sorted(extents.items())))
+        elif name in assignment.functions:
+            if not isinstance(value, np.ufunc):
+                value = getattr(value, "ufunc", value)  # as numba.vectorize wraps one
+            if not isinstance(value, np.ufunc):
+                raise TypeError(
+                    f"function {name} must be a NumPy ufunc with compiled loops, not "
+                    f"{type(names[name]).__name__}; numba.vectorize with signatures makes one"
+                )
+            functions = dict(choices.functions) | {name: value}
+            choices = choices._replace(functions=tuple(sorted(functions.items())))
+        elif any(access.name == name for access in assignment.accesses):
+            choices = choices._replace(numbers=tuple(sorted({*choices.numbers, name})))
+        else:
+            raise TypeError(f"keyword {name} binds no name in the expression {choices.text!r}")
+    return choices
+
+
+def _result_layout(name: str, value: Any, recipe: Recipe) -> Layout | None:
+    if value is None or isinstance(value, np.ndarray):
+        return recipe.layout
+    if not isinstance(value, str | Format):
+        raise TypeError(
+            f"the result {name} takes a format, or a NumPy array to write into, "
+            f"not {type(value).__name__}"
+        )
+    try:
+        return layout_of(value, len(recipe.assignment.indices))
+    except FormatError as error:
+        raise FormatError(f"the result {name}: {error}") from None

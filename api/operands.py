@@ -1,0 +1,169 @@
+"""What a call knows of each operand, and the keys by which its programs are found again."""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coiterate._runtime.operand import Operand
+from coiterate.construct import astensor
+from coiterate.planner.constants import literal, zero_of
+from coiterate.planner.elaborate import ScalarKind
+from coiterate.planner.errors import FormatError, ShapeError
+from coiterate.planner.formats import Format, layout_of
+from coiterate.planner.layouts import is_array, level_sizes
+from coiterate.planner.levels import Axis, Layout, Level, LevelType
+from coiterate.planner.sizes import Symbol
+from coiterate.planner.sources import AxisKind, Hints, Kind, spread_hints
+from coiterate.storage import Array, Storage
+from coiterate.tensor import Tensor
+
+PYTHON_NUMBERS = (bool, int, float, complex)
+STAND_IN_SIZE, STAND_IN_ENTRIES = 4096, 65536
+
+
+class Description:
+    """All of a tensor but its buffers. Equal ones are shared, so that keys compare quickly."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...] | None,
+        axes: tuple[Axis, ...] | None,
+        hints: Hints,
+    ) -> None:
+        self.kind, self.stored, self.strides, self.axes, self.hints = kind, shape, strides, axes, hints
+        self.shape = shape if axes is None else tuple(a.size for a in axes if not a.dropped)
+
+    def symbols(self, name: str) -> dict[Symbol, Any]:
+        found = {("size", name, n): size for n, size in enumerate(self.stored)}
+        found.update((("stride", name, n), step) for n, step in enumerate(self.strides or ()))
+        for n, axis in enumerate(self.axes or ()):
+            found.update(((field, name, n), getattr(axis, field)) for field in Axis._fields)
+        return found
+
+
+class Bound(NamedTuple):
+    description: Description
+    buffers: Operand | Array  # for the runtime
+    storage: Storage | None
+
+
+class Number(NamedTuple):
+    kind: ScalarKind
+    value: Any
+
+
+def rough(count: float) -> int:
+    """Programs are chosen for rounded sizes, so that the choice is the same in every process."""
+    return int(count) if count <= 4 else 1 << round(math.log2(count))
+
+
+def bind(name: str, operand: Any, weighs_skew: bool) -> Bound | Number:
+    kind = type(operand)
+    if kind is np.ndarray and operand.flags.aligned:
+        if description := _of_array(operand.dtype, operand.shape, operand.strides):
+            return Bound(description, operand, None)
+    elif kind in PYTHON_NUMBERS or (isinstance(operand, np.number | np.bool_) and operand.dtype.kind != "m"):
+        return Number(ScalarKind(kind), operand)
+    tensor = operand if kind is Tensor else _tensor(name, operand)
+    if tensor._bound is None:
+        if not tensor._storage.shape:
+            value = tensor._storage.values[()]
+            return Number(ScalarKind(type(value)), value)
+        tensor._bound = [None, None]
+    if (bound := tensor._bound[weighs_skew]) is None:
+        bound = tensor._bound[weighs_skew] = _of_tensor(tensor, weighs_skew)
+    return bound  # type: ignore[no-any-return]
+
+
+def _tensor(name: str, operand: Any) -> Tensor:
+    if isinstance(operand, str | Format):
+        raise TypeError(f"operand {name} is given a format, which only co.plan takes in its place")
+    try:
+        return astensor(operand)
+    except (FormatError, ShapeError, TypeError) as error:
+        raise type(error)(f"operand {name}: {error}") from None
+
+
+def buffers_of(storage: Storage) -> Operand | Array:
+    return storage.values if is_array(storage.layout) else Operand(storage.levels, storage.values)
+
+
+@lru_cache(maxsize=1024)
+def _of_array(
+    dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
+) -> Description | None:
+    """None for an array that the runtime cannot read as it is."""
+    size = dtype.itemsize
+    if not (shape and dtype.kind in "biufc" and dtype.isnative) or any(s % size for s in strides):
+        return None
+    steps = tuple(stride // size for stride in strides)
+    return _described(_array_layout(steps), dtype, zero_of(dtype), True, shape, steps, None, (), ())
+
+
+def _array_layout(steps: tuple[int, ...]) -> Layout:
+    order = sorted(range(len(steps)), key=lambda n: -abs(steps[n]))
+    return tuple(Level(n, LevelType.DENSE) for n in order)
+
+
+def _of_tensor(tensor: Tensor, weighs_skew: bool) -> Bound:
+    storage, steps = tensor._storage, None
+    layout, values = storage.layout, storage.values
+    counts: list[int] = []
+    skews: list[int] = []
+    if is_array(layout):
+        steps = tuple(stride // values.itemsize for stride in values.strides)
+        layout = _array_layout(steps)
+    else:
+        count, sizes = 1, level_sizes(layout, storage.shape)
+        for level, size, (positions, column) in zip(layout, sizes, storage.levels, strict=True):
+            count = count * size if column is None else len(column)
+            if not level.unique:  # it has fewer distinct coordinates than positions
+                count = min(count, size * (counts[-1] if counts else 1))
+            counts.append(rough(count))
+            compressed = weighs_skew and level.type is LevelType.COMPRESSED
+            skews.append(_skew(positions) if compressed and positions is not None else 1)
+    description = _described(
+        *(layout, values.dtype, literal(tensor._fill), storage.canonical),
+        *(storage.shape, steps, tensor._axes, tuple(counts), tuple(skews)),
+    )
+    return Bound(description, buffers_of(storage), storage)
+
+
+def _skew(positions: Array) -> int:
+    squares, chunk = 0.0, 1 << 14
+    for start in range(0, len(positions) - 1, chunk):
+        squares += float(np.square(np.diff(positions[start : start + chunk + 1]), dtype=float).sum())
+    total = max(int(positions[-1]) - int(positions[0]), 1)
+    return max(rough(squares * (len(positions) - 1) / total**2), 1)
+
+
+@lru_cache(maxsize=1024)
+def _described(*fields: Any) -> Description:
+    layout, dtype, fill, canonical, shape, steps, axes, counts, skews = fields
+    kinds = axes and tuple(map(_axis_kind, axes, shape))
+    sizes = tuple(map(rough, shape))
+    hints = Hints(sizes, counts, skews) if counts else spread_hints(layout, sizes, math.inf)
+    return Description(Kind(layout, dtype, fill, canonical, kinds), shape, steps, axes, hints)
+
+
+def _axis_kind(axis: Axis, size: int) -> AxisKind:
+    return AxisKind(axis[:3] != (0, 1, size), axis.size != axis.length, axis.dropped)
+
+
+def stand_in(name: str, format: Format | str, ndim: int) -> Bound | Number:
+    """A float64 operand of middling size, with no buffers."""
+    dtype = np.dtype(float)
+    if not ndim and format in ("dense", Format("dense")):
+        return Number(ScalarKind(np.float64), np.float64(1))
+    try:
+        layout = layout_of(format, ndim)
+    except FormatError as error:
+        raise FormatError(f"operand {name}: {error}") from None
+    shape = (STAND_IN_SIZE,) * ndim
+    hints = spread_hints(layout, shape, STAND_IN_ENTRIES if ndim > 1 else STAND_IN_SIZE // 16)
+    kind = Kind(layout, dtype, zero_of(dtype), True, None)
+    return Bound(Description(kind, shape, None, None, hints), np.empty(0), None)

@@ -1,0 +1,179 @@
+"""Plan once and run often, or do both at once."""
+
+import html
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from coiterate import preparation
+from coiterate.calls import call, missing, target_of
+from coiterate.keywords import Choices, recipe_for, revised
+from coiterate.operands import Bound, Number, bind, stand_in
+from coiterate.planner.cases import Case, cases_of
+from coiterate.planner.elaborate import Typed
+from coiterate.planner.errors import ExpressionError, FormatError
+from coiterate.planner.explain import explain
+from coiterate.planner.formats import Format, format_of, layout_of, spell
+from coiterate.planner.sizes import written
+from coiterate.planner.steps import Program
+from coiterate.preparation import Recipe, Target
+from coiterate.sample import Sample, read_sample, write_sample
+from coiterate.settings import SETTINGS
+
+PICKLE_VERSION = 1
+CASES_SHOWN = 4
+
+
+class Plan:
+    """An expression, planned. Make one with `plan`, and call it with its operands."""
+
+    __module__ = "coiterate"
+    __slots__ = ("__weakref__", "_choices", "_program", "_recipe", "_sample", "_typed")
+
+    _choices: Choices
+    _recipe: Recipe
+    _sample: Sample
+    _program: Program
+    _typed: Typed
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("make a Plan with co.plan")
+
+    def __call__(self, /, **names: Any) -> Any:
+        """Run on these operands. Any other keyword overrides the plan's, for this call."""
+        recipe = self._recipe
+        if len(names) != len(recipe.names) or not all(map(names.__contains__, recipe.names)):
+            recipe = recipe_for(revised(self._choices, names))
+        return call(recipe, names)
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """The loop order, outermost first."""
+        return self._program.order
+
+    @property
+    def format(self) -> Format:
+        """The result's."""
+        return format_of(self._program.layout)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The result's."""
+        return self._program.dtype
+
+    @property
+    def fill_value(self) -> Any:
+        """The result's, or None where it depends on a scalar or an extent."""
+        return self._program.fill.value
+
+    def with_order(self, *indices: str) -> "Plan":
+        """A new plan whose loops are in this order, outermost first."""
+        if not all(isinstance(k, str) for k in indices) or sorted(indices) != sorted(self.order):
+            raise ExpressionError(
+                f"the order must list each of the indices {', '.join(self.order)} once, "
+                f"not {indices}"
+            )
+        return _planned(self._choices._replace(order=indices), self._sample)
+
+    def cases(self, index: str) -> Iterator[Case]:
+        """The sets of accesses under which the loop over `index` has work, supersets first."""
+        if index not in self.order:
+            raise ExpressionError(f"no index {index!r}; the indices are {', '.join(self.order)}")
+        return cases_of(self._typed.bodies[index], index)
+
+    def explain(self) -> str:
+        """The steps and loops that run, with their iterators, cases, kernels and copies."""
+        described: set[str] = set()
+
+        def lattice(index: str) -> str:
+            if index in described:
+                return ""
+            described.add(index)
+            cases = list(itertools.islice(self.cases(written(index)), CASES_SHOWN + 1))
+            shown = [f"{{{', '.join(sorted(case))}}}" for case in cases[:CASES_SHOWN]]
+            return f"  # cases {' '.join(shown)}{' ...' * (len(cases) > CASES_SHOWN)}"
+
+        return f"{self._choices.text.strip()}\n{explain(self._program, lattice)}"
+
+    def __repr__(self) -> str:
+        return f"<Plan {self._choices.text.strip()!r} -> {self.format}, {self.dtype}>"
+
+    def _repr_html_(self) -> str:
+        title, _, steps = self.explain().rpartition("\nstep 1: ")
+        return (
+            f"<div><b>Plan</b> <code>{html.escape(title)}</code>"
+            f'<pre style="margin-top:0.5em">step 1: {html.escape(steps)}</pre></div>'
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        text, layout, *rest = self._choices
+        format = None if layout is None else spell(layout)
+        return restore, (PICKLE_VERSION, text, format, *rest, write_sample(self._sample))
+
+
+def restore(version: int, text: str, format: str | None, *state: Any) -> Plan:
+    """Pickles name this function, so it keeps its place and reads every earlier version."""
+    if version != PICKLE_VERSION:
+        raise FormatError(f"this Plan was pickled as version {version}; upgrade coiterate")
+    *rest, sample = state
+    ndim = len(recipe_for(Choices(text)).assignment.indices)
+    layout = None if format is None else layout_of(format, ndim)
+    return _planned(Choices(text, layout, *rest), read_sample(sample))
+
+
+def _planned(choices: Choices, sample: Sample) -> Plan:
+    recipe, (operands, target, extents) = recipe_for(choices), sample
+    made = object.__new__(Plan)
+    made._choices, made._recipe, made._sample = choices, recipe, sample
+    with np.errstate(all="ignore"):
+        arguments = preparation.arguments_for(recipe, operands, extents)
+        made._program, made._typed = preparation.program_for(
+            recipe, operands, target, SETTINGS.get(), extents, arguments
+        )
+    return made
+
+
+def _choices(expression: str, names: Mapping[str, Any]) -> Choices:
+    if not isinstance(expression, str):
+        raise TypeError(f"an expression is a string, not {type(expression).__name__}")
+    return revised(Choices(expression), names)
+
+
+def plan(expression: str, /, **names: Any) -> Plan:
+    """Plan `expression` for operands like these; a format may stand for a float64 operand.
+
+    Each keyword binds a name in the expression: an operand, the result's format or array, an
+    index's extent, or a ufunc.
+    """
+    choices = _choices(expression, names)
+    recipe = recipe_for(choices)
+    assignment = recipe.assignment
+    if not names.keys() >= set(recipe.names):
+        raise missing(recipe, names)
+    ranks = {access.name: len(access.subscripts) for access in assignment.accesses}
+    real = {
+        name: bind(name, names[name], recipe.weighs_skew)
+        for name in recipe.names
+        if not isinstance(names[name], str | Format)
+    }
+    operands = [real.get(n) or stand_in(n, names[n], ranks[n]) for n in recipe.names]
+    out, target = names.get(assignment.result), None
+    if isinstance(out, np.ndarray):
+        target = target_of(assignment.result, out, operands)
+    if len(real) == len(operands):
+        extents = preparation.extents_for(recipe, operands, target)
+    else:
+        extents = preparation.guessed_extents(recipe, real)
+    if assignment.accumulates and target is None:
+        shape = tuple(extents[index] for index in assignment.indices)
+        target = Target(shape, np.dtype(float), True)
+    # A plan holds no array.
+    kept = [o if isinstance(o, Number) else Bound(o.description, np.empty(0), None) for o in operands]
+    return _planned(choices, Sample(kept, target, extents))
+
+
+def compute(expression: str, /, **names: Any) -> Any:
+    """Plan `expression` and run it, through a bounded cache of plans. Keywords are as in `plan`."""
+    return call(recipe_for(_choices(expression, names)), names)

@@ -1,0 +1,157 @@
+"""Finds or makes the program for a call, and works out its arguments."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from coiterate.operands import STAND_IN_SIZE, Bound, Number, rough
+from coiterate.planner.build import Request, build
+from coiterate.planner.elaborate import Typed
+from coiterate.planner.extents import infer_extents
+from coiterate.planner.formats import layout_of
+from coiterate.planner.levels import Layout
+from coiterate.planner.schedule import Options
+from coiterate.planner.sizes import Arguments, Symbol, extent_symbol
+from coiterate.planner.steps import Program
+from coiterate.planner.syntax import Assignment
+from coiterate.settings import Settings
+
+MAX_REMEMBERED = 64
+_Key, _Value = TypeVar("_Key"), TypeVar("_Value")
+
+
+def remember(memory: dict[_Key, _Value], key: _Key, value: _Value) -> _Value:
+    if len(memory) >= MAX_REMEMBERED:
+        memory.clear()  # unlike dropping the oldest, this is safe among threads
+    memory[key] = value
+    return value
+
+
+class Target(NamedTuple):
+    """An array that the result goes into."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    direct: bool  # contiguous, and apart from every operand
+
+
+class Prepared(NamedTuple):
+    program: Program
+    sizes: tuple[int, ...]
+    constants: list[bytes]
+    fill: np.generic
+    shape: tuple[int, ...]
+    largest: int  # of all extents and dimensions
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """What a plan fixes, and the programs that have been made from it."""
+
+    assignment: Assignment
+    names: tuple[str, ...]  # of the operands
+    layout: Layout | None
+    extents: Mapping[str, int]
+    functions: Mapping[str, np.ufunc]
+    order: tuple[str, ...] | None
+    weighs_skew: bool
+    programs: dict[Any, tuple[tuple[Program, Typed], ...]] = field(default_factory=dict)
+    prepared: dict[Any, Prepared] = field(default_factory=dict)
+
+
+def prepare(
+    recipe: Recipe,
+    operands: Sequence[Bound | Number],
+    target: Target | None,
+    settings: Settings,
+    exact: bool = False,
+) -> Prepared:
+    # Zeros of either sign are equal, and a NaN never matches, which costs only time.
+    key = (
+        *[o[0] if type(o) is Bound else (o, o[1] == 0 and repr(o[1])) for o in operands],
+        *(target, settings.block, settings.fused, exact),
+    )
+    if (prepared := recipe.prepared.get(key)) is not None:
+        return prepared
+    extents = extents_for(recipe, operands, target)
+    with np.errstate(all="ignore"):
+        arguments = arguments_for(recipe, operands, extents)
+        program, _ = program_for(recipe, operands, target, settings, extents, arguments, exact)
+        constants = [constant.at(arguments).tobytes() for constant in program.constants]
+        fill = program.fill.at(arguments)
+    # Positions wrap around in the runtime, so their coefficients may too.
+    sizes = tuple((size.at(arguments) + 2**63) % 2**64 - 2**63 for size in program.sizes)
+    tensors = [operand.description for operand in operands if isinstance(operand, Bound)]
+    dimensions = [size for tensor in tensors for size in (*tensor.stored, *tensor.shape)]
+    shape = tuple(extents[index] for index in recipe.assignment.indices)
+    largest = max([*extents.values(), *dimensions], default=0)
+    return remember(recipe.prepared, key, Prepared(program, sizes, constants, fill, shape, largest))
+
+
+def extents_for(
+    recipe: Recipe, operands: Sequence[Bound | Number], target: Target | None
+) -> dict[str, int]:
+    shapes = {
+        name: operand.description.shape
+        for name, operand in zip(recipe.names, operands, strict=True)
+        if isinstance(operand, Bound)
+    }
+    if target is not None:
+        shapes[recipe.assignment.result] = target.shape
+    return infer_extents(recipe.assignment, shapes, recipe.extents)
+
+
+def guessed_extents(recipe: Recipe, operands: Mapping[str, Bound | Number]) -> dict[str, int]:
+    """For a plan in which formats stand for some operands; `operands` has the others."""
+    assignment = recipe.assignment
+    indices = assignment.indices + assignment.reduced + assignment.summed
+    extents = dict.fromkeys(indices, STAND_IN_SIZE)
+    for access in assignment.accesses:
+        if isinstance(operand := operands.get(access.name), Bound):
+            pairs = zip(access.subscripts, operand.description.shape, strict=False)
+            extents.update((item.bare, size) for item, size in pairs if item.bare)
+    return extents | dict(recipe.extents)
+
+
+def arguments_for(
+    recipe: Recipe, operands: Sequence[Bound | Number], extents: Mapping[str, int]
+) -> Arguments:
+    arguments: dict[Symbol, Any] = {extent_symbol(k): extent for k, extent in extents.items()}
+    for name, operand in zip(recipe.names, operands, strict=True):
+        if isinstance(operand, Bound):
+            arguments.update(operand.description.symbols(name))
+        else:
+            arguments["scalar", name, 0] = operand.value
+    return arguments
+
+
+def program_for(
+    recipe: Recipe,
+    operands: Sequence[Bound | Number],
+    target: Target | None,
+    settings: Settings,
+    extents: Mapping[str, int],
+    arguments: Arguments,
+    exact: bool = False,
+) -> tuple[Program, Typed]:
+    assignment, named = recipe.assignment, list(zip(recipe.names, operands, strict=True))
+    kinds = {n: o.description.kind if isinstance(o, Bound) else o.kind for n, o in named}
+    hints = {n: o.description.hints for n, o in named if isinstance(o, Bound)}
+    sizes = {index: rough(extent) for index, extent in extents.items()}
+    layout = recipe.layout if target is None else layout_of("dense", len(target.shape))
+    adds_to = target.dtype if target and target.direct and assignment.accumulates else None
+    options = Options(settings.fused, settings.block, exact, recipe.order)
+    key = *kinds.values(), *hints.values(), *sizes.items(), layout, str(adds_to), options
+    known = recipe.programs.get(key, ())
+    for found in known:
+        if all(guard.question.at(arguments) == guard.answer for guard in found[0].guards):
+            return found
+    given = frozenset(recipe.extents)
+    request = Request(
+        assignment, recipe.functions, given, kinds, hints, sizes, layout, adds_to, options
+    )
+    found = build(request, arguments)
+    remember(recipe.programs, key, (found, *known[:15]))
+    return found

@@ -1,0 +1,55 @@
+"""What a plan keeps of the operands that it was made for, and the plain data that it pickles as."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coiterate.operands import Bound, Description, Number
+from coiterate.planner.constants import literal
+from coiterate.planner.elaborate import ScalarKind
+from coiterate.planner.formats import layout_of, spell
+from coiterate.planner.levels import Axis
+from coiterate.planner.sources import AxisKind, Hints, Kind
+from coiterate.preparation import Target
+
+
+class Sample(NamedTuple):
+    operands: list[Bound | Number]
+    target: Target | None
+    extents: dict[str, int]
+
+
+def write_sample(sample: Sample) -> tuple[Any, ...]:
+    operands = [o.value if isinstance(o, Number) else _plain(o.description) for o in sample.operands]
+    return operands, sample.target and tuple(sample.target), sample.extents
+
+
+def read_sample(state: tuple[Any, ...]) -> Sample:
+    operands, target, extents = state
+    return Sample([_operand(item) for item in operands], target and Target(*target), extents)
+
+
+def _plain(description: Description) -> dict[str, Any]:
+    kind = description.kind
+    return {
+        "format": spell(kind.layout),
+        "fill": kind.fill.value,
+        "canonical": kind.canonical,
+        "views": kind.axes and tuple(map(tuple, kind.axes)),
+        "shape": description.stored,
+        "strides": description.strides,
+        "axes": description.axes and tuple(map(tuple, description.axes)),
+        "hints": tuple(description.hints),
+    }
+
+
+def _operand(item: Any) -> Bound | Number:
+    if not isinstance(item, dict):
+        return Number(ScalarKind(type(item)), item)
+    shape, fill = item["shape"], item["fill"]
+    views = item["views"] and tuple(AxisKind(*view) for view in item["views"])
+    axes = item["axes"] and tuple(Axis(*axis) for axis in item["axes"])
+    layout = layout_of(item["format"], len(shape))
+    kind = Kind(layout, fill.dtype, literal(fill), item["canonical"], views)
+    description = Description(kind, shape, item["strides"], axes, Hints(*item["hints"]))
+    return Bound(description, np.empty(0), None)

@@ -1,0 +1,43 @@
+"""Cuts a step's first loop into tasks, at places that do not depend on the number of threads."""
+
+import numpy as np
+
+from coiterate.planner.levels import LevelType
+from coiterate.storage import Storage
+
+LEAST_COST = 400_000  # nanoseconds below which a step stays whole
+TASK_COST = 250_000
+MAX_TASKS = 1024
+MAX_TASK_ENTRIES = 1 << 16  # of a sparse result, which a thread keeps in its cache
+MAX_PRIVATE = 16
+PRIVATE_ITEM = 12.0  # nanoseconds of work that make one more item of a private result worthwhile
+
+
+def count_tasks(cost: float, n_entries: float, n_private_items: int | None, scale: float) -> int:
+    """`scale` shrinks the thresholds along with the block."""
+    if cost < LEAST_COST * scale:
+        return 1
+    count = min(cost / (TASK_COST * scale), MAX_TASKS)
+    if n_private_items is not None and n_private_items > 1:
+        count = min(count, MAX_PRIVATE, cost / (PRIVATE_ITEM * n_private_items) + 1)
+        return 1 << (int(max(count, 1)).bit_length() - 1)
+    return int(max(count, min(n_entries / MAX_TASK_ENTRIES, 64 * MAX_TASKS), 2))
+
+
+def cut(extent: int, n_tasks: int, guide: Storage | None) -> tuple[int, ...]:
+    """Coordinates from 0 to `extent`, with about as many of the guide's entries between each."""
+    n_tasks = max(min(n_tasks, extent), 1)
+    inner = [extent * n // n_tasks for n in range(1, n_tasks)]
+    if guide is not None and inner:
+        coordinates = guide.levels[0][1]
+        compressed = len(guide.layout) > 1 and guide.layout[1].type is LevelType.COMPRESSED
+        positions = guide.levels[1][0] if compressed else None
+        shares = np.arange(1, n_tasks) / n_tasks
+        if positions is not None:
+            places = positions.searchsorted((shares * positions[-1]).astype(positions.dtype))
+        if positions is not None and coordinates is None:
+            inner = places.tolist()
+        elif coordinates is not None and len(coordinates):
+            places = (shares * len(coordinates)).astype(int) if positions is None else places
+            inner = coordinates.take(places, mode="clip").tolist()
+    return (0, *sorted({place for place in inner if 0 < place < extent}), extent)

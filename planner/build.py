@@ -1,0 +1,132 @@
+"""The planner's passes, from an assignment and its operands' kinds to a program."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from coiterate.planner.constants import Facts, zero_of
+from coiterate.planner.elaborate import ScalarKind, Typed, elaborate
+from coiterate.planner.formats import layout_of
+from coiterate.planner.layouts import is_array
+from coiterate.planner.levels import Layout
+from coiterate.planner.nodes import Fold, Node, Read, parts
+from coiterate.planner.program import DType
+from coiterate.planner.results import as_stored, default_layout, with_zero_fill
+from coiterate.planner.schedule import Goal, Options, Schedule, Scheduler
+from coiterate.planner.scopes import Slots
+from coiterate.planner.sinks import lowered
+from coiterate.planner.sizes import Arguments, written
+from coiterate.planner.sources import Hints, Kind, Source
+from coiterate.planner.steps import Copy, Program, Run
+from coiterate.planner.syntax import Assignment
+
+
+class Request(NamedTuple):
+    assignment: Assignment
+    functions: Mapping[str, np.ufunc]
+    given: frozenset[str]  # the indices whose extents the caller chose
+    kinds: Mapping[str, Kind | ScalarKind]
+    hints: Mapping[str, Hints]
+    extents: Mapping[str, float]  # rough ones
+    layout: Layout | None  # of the result
+    adds_to: DType | None  # of a contiguous array that the result may be added straight into
+    options: Options
+
+
+def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
+    """The program holds for any arguments that pass its guards, as these do."""
+    assignment, facts = request.assignment, Facts(arguments)
+    typed = elaborate(assignment, request.kinds, request.hints, request.functions, facts)
+    root, layout = typed.root, request.layout
+    layout = default_layout(assignment, root, typed.reads) if layout is None else layout
+    dense = all(level.dense for level in layout)
+    accumulates = request.adds_to is not None and request.adds_to == root.dtype
+    accumulates = accumulates and bool(assignment.indices)
+    if accumulates:
+        root = with_zero_fill(root, facts)
+    elif not dense:
+        root = as_stored(root, facts)
+    options = request.options._replace(exact=request.options.exact or accumulates)
+    own = layout if is_array(layout) or not dense else layout_of("dense", len(assignment.indices))
+    schedule = Scheduler(request.extents, options).best(Goal(root, assignment.indices, dense, own))
+    fold = schedule.scattered
+    accumulates = accumulates and (fold is None or fold.ufunc is np.add)
+
+    steps = _Steps(request.given)
+    if not dense and isinstance(root, Read) and _is_copy(root, assignment.indices, request.given):
+        dimensions = tuple([s.bare for s in root.subscripts].index(k) for k in assignment.indices)
+        steps.steps.append(Copy(-1, steps.source(root.source), layout, dimensions))
+    else:
+        steps.run(schedule, -1, accumulates)
+    slots = steps.slots
+    everything = assignment.indices + assignment.reduced + assignment.summed
+    chosen = _order_of(schedule, set(everything))
+    program = Program(
+        tuple(steps.steps),
+        tuple((s.origin, n) for s, n in slots.tensor.items.items() if isinstance(s.origin, str)),
+        (*[slots.labels[source] for source in slots.tensor.items], assignment.result),
+        tuple(slots.size.items),
+        tuple(slots.constant.items),
+        facts.guards,
+        layout,
+        root.dtype,
+        root.fill if root.fill and (root.vanishes or not dense) else zero_of(root.dtype),
+        options.order or tuple(dict.fromkeys((*chosen, *everything))),
+        accumulates,
+    )
+    return program, typed
+
+
+def _is_copy(read: Read, indices: tuple[str, ...], given: frozenset[str]) -> bool:
+    """Whether loops would only repeat what the conversion to the result's format does."""
+    source = read.source
+    return (
+        source.n_carrying > 0
+        and not (given or any(any(view.kind) for view in source.views))
+        and sorted(subscript.bare or "" for subscript in read.subscripts) == sorted(indices)
+    )
+
+
+def _reads(node: Node) -> list[Read]:
+    return [part for part in parts(node) if isinstance(part, Read)]
+
+
+def _order_of(schedule: Schedule, wanted: set[str]) -> list[str]:
+    """The step's own loops, then those of its temporaries."""
+    own = set(schedule.goal.indices)
+    own.update(k for part in parts(schedule.node) if isinstance(part, Fold) for k in part.bound)
+    order = [written(index) for index in schedule.order if index in own]
+    for read in _reads(schedule.node):
+        origin = read.source.origin
+        origin = origin.origin if isinstance(origin, Source) else origin
+        if isinstance(origin, Schedule) and not wanted.issubset(order):
+            order += _order_of(origin, wanted)
+    return order
+
+
+class _Steps:
+    """Lists each step after those that it reads."""
+
+    def __init__(self, given: frozenset[str]) -> None:
+        self.given, self.slots = given, Slots()
+        self.steps: list[Copy | Run] = []
+
+    def source(self, source: Source) -> int:
+        labels, origin = self.slots.labels, source.origin
+        if source not in labels:
+            if isinstance(origin, Source):
+                copied = self.source(origin)
+                labels[source] = f"{labels[origin]}#{len(self.steps) + 1}"
+                self.steps.append(Copy(self.slots.tensor(source), copied, source.layout))
+            elif isinstance(origin, Schedule):
+                self.run(origin, self.slots.tensor(source), False)
+                labels[source] = f"#{len(self.steps)}"
+            else:
+                labels[source] = origin
+        return self.slots.tensor(source)
+
+    def run(self, schedule: Schedule, target: int, accumulates: bool) -> None:
+        for read in _reads(schedule.node):
+            self.source(read.source)
+        self.steps.append(lowered(schedule, target, self.slots, self.given, accumulates))

@@ -1,0 +1,182 @@
+"""Prints the program that runs: its steps, loops, iterators, kernels and copies."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import fields
+from typing import Any
+
+from coiterate.planner import program as part
+from coiterate.planner.formats import format_of
+from coiterate.planner.steps import Copy, Program
+
+ITERATORS = {
+    part.Dedup: "dedup",
+    part.Sliced: "sliced",
+    part.Padded: "padded",
+    part.SubsectionTraversal: "subsection traversal",
+    part.NonEmptySubsection: "non-empty subsection",
+    part.Gated: "gated",
+}
+SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
+LONGEST = 400  # characters of one formula
+
+
+def explain(program: Program, cases: Callable[[str], str]) -> str:
+    """`cases` describes an index's lattice."""
+    lines: list[str] = []
+    for number, step in enumerate(program.steps, 1):
+        head = f"step {number}: {program.labels[step.target]} ({format_of(step.layout)})"
+        if isinstance(step, Copy):
+            lines.append(f"{head} is a copy of {program.labels[step.source]}")
+            continue
+        tasks = "one task" if step.division is None else "tasks divide the first loop"
+        lines.append(f"{head}, {step.dtype}; {tasks}")
+        lines += _Printer(program, cases).sink(step.sink)
+    if program.steps[-1].layout != program.layout:
+        lines.append(f"then a copy into {format_of(program.layout)}")
+    return "\n".join(lines)
+
+
+def _members(item: Any) -> Iterator[Any]:
+    if isinstance(item, tuple):
+        for member in item:
+            yield from _members(member)
+    elif type(item).__module__ == part.__name__:
+        yield item
+
+
+class _Printer:
+    def __init__(self, program: Program, cases: Callable[[str], str]) -> None:
+        self.program, self.cases = program, cases
+        self.inner: dict[part.Loop | None, list[part.Loop]] = {}
+        self.actions: dict[part.Loop | None, list[str]] = {}
+        self.names: dict[Any, str] = {}
+        self.seen: set[Any] = set()
+
+    def sink(self, sink: part.Sink) -> list[str]:
+        self.visit(sink)
+        (root,) = self.inner[None]
+        match sink:
+            case part.Store():
+                text = f"store {self.formula(sink.values)}"
+            case part.Assemble():
+                text = f"assemble {self.formula(sink.values)}"
+            case part.Scatter():
+                text = f"scatter {sink.folding.ufunc.__name__} of {self.term(sink.term)}"
+            case part.StoreRows():
+                text = f"store the rows {self.formula(sink.rows)}"
+            case part.ScatterRows():
+                text = f"scatter the rows {self.term(sink.term)}"
+            case _:
+                text = "store the total of all tasks"
+        last = sink.loops[-1] if sink.loops and not isinstance(sink, part.Total) else root
+        self.actions.setdefault(last, []).append(text)
+        return list(self.body(root, 1))
+
+    def visit(self, item: Any) -> None:
+        if item in self.seen:
+            return
+        self.seen.add(item)
+        for field in fields(item):
+            for member in _members(getattr(item, field.name)):
+                self.visit(member)
+        match item:
+            case part.Loop():
+                self.inner.setdefault(item.parent, []).append(item)
+            case part.Reduce():
+                kernel = "gather-dot" if item.factors else item.folding.ufunc.__name__
+                self.define(item, item.body.loop, f"{kernel} of {self.formula(item.body)}")
+            case part.Panel():
+                self.define(item, item.inner, f"row panel of {self.term(item.term)}")
+            case part.ComputedRows():
+                self.define(item, item.body.loop, f"rows of {self.formula(item.body)}")
+            case part.Values():
+                self.define(item, item.column.loop, self.formula(item.column))
+            case part.Workspace(folding=part.Folding(ufunc=ufunc), term=part.Term() as term):
+                text = f"workspace, by scatter {ufunc.__name__} of {self.term(term)}"
+                self.define(item, item.loops[-1], text)
+            case part.Workspace():
+                self.define(item, item.loops[-1], "workspace of coordinates")
+            case part.Locate():
+                text = f"locate {item.fibers.label} in level {item.fibers.level}"
+                self.actions.setdefault(item.loop, []).append(text)
+
+    def define(self, item: Any, loop: part.Loop, text: str) -> None:
+        self.names[item] = f"t{len(self.names) + 1}"
+        self.actions.setdefault(loop, []).append(f"{self.names[item]} = {text}")
+
+    def body(self, loop: part.Loop, depth: int) -> Iterator[str]:
+        for inner in self.inner.get(loop, ()):
+            cases = self.cases(inner.index)
+            yield f"{'  ' * depth}for {inner.index} in {self.stream(inner.source)}:{cases}"
+            yield from self.body(inner, depth + 1)
+        yield from ("  " * depth + action for action in self.actions.get(loop, ()))
+
+    def stream(self, stream: Any) -> str:
+        match stream:
+            case part.Trivial(fibers=fibers):
+                return f"trivial({fibers.label} level {fibers.level})"
+            case part.Lookup(fibers=fibers):
+                return f"lookup({self.stream(stream.inner)}, {fibers.label} level {fibers.level})"
+            case part.Join():
+                sides = f"{self.stream(stream.left)}, {self.stream(stream.right)}"
+                return f"{'union' if stream.union else 'intersection'}({sides})"
+            case part.Values():
+                return self.names[stream]
+            case part.Drained():
+                return f"drained({self.names[stream.workspace]})"
+            case part.Universal():
+                return "the universal index"
+        return f"{ITERATORS[type(stream)]}({self.stream(stream.inner)})"
+
+    def term(self, term: part.Term | part.RowTerm) -> str:
+        rest = [term.values] if isinstance(term, part.Term) else [term.first, term.second]
+        return " * ".join(self.formula(column) for column in (term.scale, *rest) if column)
+
+    def formula(self, column: part.Column, room: int = LONGEST) -> str:
+        if column in self.names or room <= 0:
+            return self.names.get(column, "...")
+
+        def call(name: str, *arguments: part.Column) -> str:
+            texts: list[str] = []
+            for argument in arguments:
+                texts.append(self.formula(argument, room - 4 - sum(map(len, texts))))
+            if name in SYMBOLS:
+                return f"({f' {SYMBOLS[name]} '.join(texts)})"
+            return f"{name}({', '.join(texts)})"
+
+        match column:
+            case part.Load() | part.OperandRows():
+                return column.label
+            case part.Broadcast(present=present):
+                constant = self.program.constants[column.constant]
+                value = str(constant.value) if constant.known else "scalar"
+                return value if present else f"absent({value})"
+            case part.Expand(outer=same) | part.Everywhere(argument=same) | part.RowElement(rows=same):
+                return self.formula(same, room)
+            case part.Payload():
+                source: Any = column.loop.source
+                while isinstance(source, part.Gated):
+                    source = source.inner
+                if isinstance(source, part.Join):
+                    return self.names[source.right if column.side else source.left]
+                return self.names[source.workspace]
+            case part.Apply():
+                return call(column.ufunc.__name__, *column.arguments)
+            case part.Convert():
+                return call("imag" if column.imaginary else str(column.dtype), column.argument)
+            case part.Choose():
+                return call("where", column.condition, column.if_true, column.if_false)
+            case part.IsPresent():
+                return call("stored", column.argument)
+            case part.WorkspaceProbe():
+                return f"probed({self.names[column.workspace]})"
+            case part.FoldGaps():
+                name = f"counted_{column.folding.ufunc.__name__}"
+                return call(name, column.partial, column.count, column.background)
+            case part.RowDot():
+                return f"dense dot({self.term(column.term)})"
+            case part.Locate():
+                return column.fibers.label
+            case part.Linear(outer=part.Column() as outer, scale=None, terms=()):
+                return self.formula(outer, room)
+        return column.loop.index

@@ -1,0 +1,37 @@
+"""Stacks the iterators that show one level's stored coordinates as those of a loop's index."""
+
+from coiterate.planner import program
+from coiterate.planner.drivers import Iterate
+from coiterate.planner.scopes import Place, Positions, Scope, place_of
+from coiterate.planner.sizes import ONE, ZERO, extent_of, fixed, written
+
+
+def iterator(
+    driver: Iterate, index: str, scope: Scope, positions: Positions, given: frozenset[str]
+) -> program.Stream:
+    """`given` has the indices whose extents need not be their dimensions' sizes."""
+    read, level, size = driver.read, driver.level, positions.slots.size
+    view = read.source.views[read.source.layout[level].dimension]
+    trivial = program.Trivial(positions.fibers(read, level, scope))
+    stream = trivial if read.source.unique[level] else program.Dedup(trivial)
+    if view.kind.sliced:
+        stream = program.Sliced(stream, size(view.start), size(view.step), size(view.length))
+    if view.kind.padded:
+        stream = program.Padded(stream, size(view.before))
+    subscript = read.by_level[level]
+    if subscript.bare and written(index) not in given:
+        return stream
+
+    scales = dict(subscript.terms)
+    step, extent = size(fixed(scales[index])), size(extent_of(index))
+    offset = place_of(subscript).without(index, *driver.window)
+    if driver.window:
+        low, width = ZERO, ONE
+        for other in driver.window:
+            reach = (extent_of(other) - ONE) * fixed(abs(scales[other]))
+            low, width = low - reach if scales[other] < 0 else low, width + reach
+        offsets = positions.column(offset.plus(Place(low)), scope)
+        return program.NonEmptySubsection(stream, offsets, step, extent, size(width))
+    if offset.terms:
+        return program.SubsectionTraversal(stream, positions.column(offset, scope), step, extent)
+    return program.Sliced(stream, size(offset.constant), step, extent)

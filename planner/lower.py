@@ -1,0 +1,264 @@
+"""Turns scheduled nodes into loops, streams and columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from coiterate.planner import drivers, program
+from coiterate.planner.constants import derived
+from coiterate.planner.cost import Costs
+from coiterate.planner.drivers import Driver
+from coiterate.planner.elementwise import BOOL, TRUE
+from coiterate.planner.iterators import iterator
+from coiterate.planner.nesting import distributes, factors_of, late_indices, product_of
+from coiterate.planner.nodes import (
+    Absent,
+    Cast,
+    Complete,
+    Coordinate,
+    Fold,
+    Has,
+    Map,
+    Node,
+    Present,
+    Pruned,
+    Read,
+    Scalar,
+    Select,
+)
+from coiterate.planner.program import Column, Loop
+from coiterate.planner.rows import RowProduct, dot_product, is_stored_row, panel_product
+from coiterate.planner.scopes import POSITION, Place, Positions, Scope, Slots, position_key
+from coiterate.planner.sizes import ONE, ZERO, extent_of, volume
+
+
+class Lowering:
+    def __init__(self, slots: Slots, costs: Costs, given: frozenset[str]) -> None:
+        self.slots, self.positions, self.given = slots, Positions(slots), given
+        self.drivers, self.ranks, self.fused = costs.drivers, costs.ranks, costs.fused
+        self.root = Scope(Loop("", None, None))
+        self.divisible = True  # whether tasks can share out the first loop without repeating work
+
+    def enter(self, node: Node, indices: Sequence[str], scope: Scope) -> list[Scope]:
+        """`scope`, then a loop for each index that visits at least where `node` is present."""
+        scopes = [scope]
+        for index in indices:
+            scope = self.open(self.drivers.of(node, index, scope.bound), index, scope)
+            scopes.append(scope)
+        return scopes
+
+    def open(self, driver: Driver, index: str, outer: Scope) -> Scope:
+        scope = outer.inner(index, self.stream(driver, index, outer, True))
+        while isinstance(driver, drivers.Gate):
+            driver = driver.inner
+        loop, known = scope.loop, scope.known
+        match driver:
+            case drivers.Iterate(window=()):
+                known[position_key(driver.read, driver.level)] = program.Position(loop, POSITION, 0)
+            case drivers.Lookup():
+                for side, walked in enumerate((driver.inner, driver.table)):
+                    key = position_key(walked.read, walked.level)
+                    known[key] = program.Position(loop, POSITION, side)
+            case drivers.Drain(fold=fold):
+                known[fold] = program.Payload(loop, fold.dtype, 0)
+            case drivers.Merge(node=Map() as node):
+                sides = (program.Payload(loop, c.dtype, n) for n, c in enumerate(node.children))
+                known[node] = program.Apply(loop, node.dtype, node.ufunc, tuple(sides))
+        return scope
+
+    def stream(self, driver: Driver, index: str, scope: Scope, loaded: bool) -> program.Stream:
+        """Unless `loaded`, only its coordinates are wanted."""
+        extent = self.slots.size(extent_of(index))
+        match driver:
+            case drivers.Iterate():
+                return iterator(driver, index, scope, self.positions, self.given)
+            case drivers.Lookup(table=table):
+                inner = self.stream(driver.inner, index, scope, loaded)
+                return program.Lookup(inner, self.positions.fibers(table.read, table.level, scope))
+            case drivers.Gate():
+                inner = self.stream(driver.inner, index, scope, loaded)
+                gate = self.presence(driver.node, scope)
+                return inner if gate is None else program.Gated(inner, gate)
+            case drivers.Drain(fold=fold):
+                indices = (*fold.bound, index)
+                return program.Drained(self.workspace(fold.body, indices, scope, fold if loaded else None))
+            case drivers.Project(read=read):
+                return program.Drained(self.workspace(read, (*driver.through, index), scope, None))
+            case drivers.Merge(node=Map(children=(a, b))) if loaded:
+                left, right = (
+                    program.Values(self.column(child, self.open(side, index, scope)))
+                    for child, side in ((a, driver.left), (b, driver.right))
+                )
+                assert a.fill is not None and b.fill is not None
+                fills = self.slots.constant(a.fill), self.slots.constant(b.fill)
+                return program.Join(left, right, driver.union, extent, (a.dtype, b.dtype), fills)
+            case drivers.Merge():
+                sides = [self.stream(s, index, scope, False) for s in (driver.left, driver.right)]
+                return program.Join(sides[0], sides[1], driver.union, extent)
+        return program.Universal(extent)
+
+    def presence(self, node: Node, scope: Scope) -> Column | None:
+        """Of as much of the node as the scope binds; None if the scope's iterators vouch for it."""
+        if isinstance(node, Read):
+            known = sum(needs.issubset(scope.bound) for needs in node.needs)
+            place = self.positions.place(node, known, scope)
+            guards = [term for term, _ in place.terms if isinstance(term, Column)]
+            if all(isinstance(term, program.Position) for term in guards):
+                return None
+            column = self.positions.column(Place(ZERO, tuple((t, ONE) for t in guards)), scope)
+        else:
+            column = self.column(node, scope)
+        return program.IsPresent(scope.loop, BOOL, column)
+
+    def column(self, node: Node, scope: Scope) -> Column:
+        if node not in scope.known:
+            home = scope if isinstance(node, Scalar | Absent) else scope.where_bound(node.indices)
+            scope.known[node] = (
+                self.computed(node, scope)
+                if home is scope
+                else scope.expanded(self.column(node, home))
+            )
+        return scope.known[node]
+
+    def computed(self, node: Node, scope: Scope) -> Column:
+        loop, dtype, slots = scope.loop, node.dtype, self.slots
+        fill = slots.optional(node.fill)
+        match node:
+            case Scalar():
+                return program.Broadcast(loop, dtype, slots.constant(node.value), True)
+            case Absent() if fill is not None:
+                return program.Broadcast(loop, dtype, fill, False)
+            case Coordinate():
+                return self.positions.column(Place(ZERO, ((node.index, ONE),)), scope)
+            case Read(source=source):
+                place = self.positions.place(node, len(source.layout), scope)
+                position = self.positions.column(place, scope)
+                return program.Load(loop, dtype, slots.label(node), slots.tensor(source), position, fill)
+            case Fold():
+                return self.fold(node, scope)
+            case Has(children=(child,)):
+                always = program.Broadcast(loop, dtype, slots.constant(TRUE.value), True)
+                return self.presence(child, scope) or always
+        first, *others = columns = tuple(self.column(child, scope) for child in node.children)
+        match node:
+            case Map() if node.deciders:
+                return program.Apply(loop, dtype, node.ufunc, columns, node.deciders, (), fill)
+            case Map():
+                varying = [n for n, c in enumerate(node.children) if not isinstance(c, Scalar)]
+                counted = () if fill is None else tuple(varying)
+                return program.Apply(loop, dtype, node.ufunc, columns, (), counted)
+            case Cast():
+                return program.Convert(loop, dtype, first, node.imaginary)
+            case Select():
+                return program.Choose(loop, dtype, first, *others)
+            case Present():
+                return program.Everywhere(loop, dtype, first)
+            case Pruned() if fill is not None and node.fill is not None:
+                other = slots.constant(derived(np.logical_not, node.fill))
+                kept = program.Broadcast(loop, dtype, other, True)
+                dropped = program.Broadcast(loop, dtype, fill, False)
+                usual = program.Broadcast(loop, dtype, fill, True)
+                differs = program.Apply(loop, dtype, np.logical_xor, (first, usual))
+                return program.Choose(loop, dtype, differs, kept, dropped)
+            case Complete(fold=fold):
+                count, rest = others
+                total = slots.size(volume(fold.bound))
+                traits = node.idempotent, node.annihilates
+                return program.FoldGaps(
+                    loop, dtype, self.folding(fold), first, count, rest, total, *traits, fill
+                )
+        raise AssertionError(node)
+
+    def folding(self, fold: Fold) -> program.Folding:
+        identity = self.slots.constant(fold.identity)
+        return program.Folding(fold.ufunc, fold.dtype, identity, fold.has_identity)
+
+    def fold(self, fold: Fold, scope: Scope) -> Column:
+        if not late_indices(fold, self.ranks):
+            return self.reduce(fold, scope)
+        index, outer = scope.index, scope.parent
+        assert outer is not None
+        if self.fused and panel_product(fold, index, self.ranks):
+            rows, width = self.rows(fold, index, outer), self.slots.size(extent_of(index))
+            return program.RowElement(scope.loop, fold.dtype, rows, width)
+        workspace = self.workspace(fold.body, (*fold.bound, index), outer, fold)
+        return program.WorkspaceProbe(scope.loop, fold.dtype, workspace)
+
+    def reduce(self, fold: Fold, scope: Scope) -> Column:
+        product = dot_product(fold) if self.fused and fold.indices.union(fold.bound[1:]) else None
+        scopes = self.enter(fold.body, fold.bound[:-1] if product else fold.bound, scope)
+        last, factors = scopes[-1], None
+        if product:
+            term = self.row_term(product, fold.bound[-1], last)
+            column: Column = program.RowDot(last.loop, fold.dtype, term)
+        else:
+            column = self.column(fold.body, last)
+            multiplies = isinstance(column, program.Apply) and column.ufunc is np.multiply
+            if self.fused and multiplies and fold.ufunc is np.add and distributes(fold.dtype):
+                assert isinstance(column, program.Apply)
+                factors = column.arguments[0], column.arguments[1]
+        for outer in reversed(scopes[:-1]):
+            column = program.Reduce(outer.loop, fold.dtype, self.folding(fold), column, factors)
+            factors = None
+        return column
+
+    def workspace(
+        self, body: Node, indices: tuple[str, ...], scope: Scope, fold: Fold | None
+    ) -> program.Workspace:
+        self.divisible = self.divisible and scope is not self.root
+        scopes = self.enter(body, indices, scope)
+        return program.Workspace(
+            tuple(inner.loop for inner in scopes[1:]),
+            scopes[-2].expanded(program.LaneNumber(scope.loop, POSITION)),
+            self.slots.size(extent_of(indices[-1])),
+            None if fold is None else self.folding(fold),
+            None if fold is None else self.term(fold.body, fold.ufunc, scopes[-1]),
+        )
+
+    def term(self, body: Node, ufunc: np.ufunc, scope: Scope) -> program.Term:
+        factors = factors_of(body) if self.fused and ufunc is np.add else [body]
+        inner = [factor for factor in factors if scope.index in factor.indices]
+        outer = [factor for factor in factors if factor not in inner]
+        if body in scope.known or not (inner and outer and scope.parent):
+            return program.Term(self.column(body, scope), None)
+        scale = self.column(product_of(outer), scope.parent)
+        return program.Term(self.column(product_of(inner), scope), scale)
+
+    def row_term(self, product: RowProduct, index: str, scope: Scope) -> program.RowTerm:
+        first, *second = (self.rows(row, index, scope) for row in product.rows)
+        return program.RowTerm(
+            None if product.scale is None else self.column(product.scale, scope),
+            first,
+            second[0] if second else None,
+            product.rows[0].dtype,
+            self.slots.size(extent_of(index)),
+        )
+
+    def rows(self, node: Node, index: str, scope: Scope) -> Column:
+        """For each lane of `scope`, the address of the node's values along `index`."""
+        home = scope.where_bound(node.indices - {index})
+        if not (isinstance(node, Read) and is_stored_row(node, index)):
+            home = scope  # a buffer of rows holds for its own block alone
+        if (node, index) not in home.known:
+            home.known[node, index] = self.new_rows(node, index, home)
+        return scope.expanded(home.known[node, index])
+
+    def new_rows(self, node: Node, index: str, scope: Scope) -> Column:
+        slots, width = self.slots, self.slots.size(extent_of(index))
+        if isinstance(node, Read) and is_stored_row(node, index):
+            place = self.positions.place(node, len(node.source.layout), scope)
+            start = self.positions.column(place.without(index), scope)
+            operand, step = slots.tensor(node.source), slots.size(place.step(index))
+            return program.OperandRows(
+                scope.loop, POSITION, slots.label(node), operand, start, step, width, node.dtype
+            )
+        if isinstance(node, Fold) and (product := panel_product(node, index, self.ranks)):
+            self.divisible = self.divisible and scope is not self.root
+            scopes = self.enter(node.body, node.bound, scope)
+            term = self.row_term(product, index, scopes[-1])
+            for outer, inner in zip(scopes[-2::-1], scopes[::-1], strict=False):
+                panel = program.Panel(outer.loop, POSITION, inner.loop, term)
+                term = program.RowTerm(None, panel, None, node.dtype, width)
+            return term.first
+        body = self.column(node, scope.inner(index, program.Universal(width)))
+        return program.ComputedRows(scope.loop, POSITION, body, width)

@@ -1,0 +1,58 @@
+"""The kind of a result whose format is not given, and the fill of a sparse one."""
+
+from collections.abc import Sequence
+
+from coiterate.planner import constants
+from coiterate.planner.constants import Facts, zero_of
+from coiterate.planner.elementwise import BOOL, present
+from coiterate.planner.formats import layout_of
+from coiterate.planner.layouts import view_layout
+from coiterate.planner.levels import Axis, Layout, Level, LevelType
+from coiterate.planner.nodes import Node, Pruned, Read
+from coiterate.planner.syntax import Assignment
+
+
+def default_layout(assignment: Assignment, root: Node, reads: Sequence[Read]) -> Layout:
+    indices = assignment.indices
+    shown = [(read, _shown_layout(read)) for read in reads]
+    sparse = [(read, layout) for read, layout in shown if not all(item.dense for item in layout)]
+    carried = {index for read, layout in sparse for index in _carried(read, layout)} & set(indices)
+    has_vector = any(len({level.dimension for level in layout}) == 1 for _, layout in sparse)
+    reduces = bool(assignment.reduced or assignment.summed)
+    if not (carried and root.vanishes) or (reduces and len(carried) == 1 and not has_vector):
+        return layout_of("dense", len(indices))
+    csr, csc = layout_of("csr", 2), layout_of("csc", 2)
+    layouts = {layout for _, layout in sparse}
+    if len(indices) == 2 and layouts <= {csr, csc}:
+        return csr if csr in layouts else csc
+    levels = [
+        Level(n, LevelType.COMPRESSED if index in carried else LevelType.DENSE)
+        for n, index in enumerate(indices)
+    ]
+    return tuple(sorted(levels, key=lambda level: level.dense))
+
+
+def _shown_layout(read: Read) -> Layout:
+    kinds = [view.kind for view in read.source.views]
+    if not any(kind.dropped for kind in kinds):
+        return read.source.layout
+    axes = [Axis(0, 1, 0, dropped=kind.dropped) for kind in kinds]
+    return view_layout(read.source.layout, axes)
+
+
+def _carried(read: Read, layout: Layout) -> list[str]:
+    pairs = zip(read.subscripts, read.source.views, strict=True)
+    subscripts = [subscript for subscript, view in pairs if not view.kind.dropped]
+    last = max(n for n, level in enumerate(layout) if not level.dense)
+    return [k for level in layout[: last + 1] for k in subscripts[level.dimension].indices]
+
+
+def with_zero_fill(root: Node, facts: Facts) -> Node:
+    """The same values, absent only where they are 0."""
+    return root if root.fill is None or facts.ask(constants.is_zero, root.fill) else present(root)
+
+
+def as_stored(root: Node, facts: Facts) -> Node:
+    """Present exactly where a sparse result has an entry."""
+    root = root if root.vanishes else with_zero_fill(root, facts)
+    return Pruned(BOOL, root.fill or zero_of(BOOL), (root,)) if root.dtype == BOOL else root

@@ -1,0 +1,191 @@
+"""The loops around a place in a program, and the positions and coordinates known there."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from coiterate.planner import program
+from coiterate.planner.constants import Constant
+from coiterate.planner.drivers import Bound
+from coiterate.planner.nodes import Read
+from coiterate.planner.program import Column, Loop
+from coiterate.planner.sizes import ONE, ZERO, Size, fixed
+from coiterate.planner.sources import Source
+from coiterate.planner.syntax import Subscript
+
+POSITION = np.dtype(np.int64)
+_Item = TypeVar("_Item", bound=Hashable)
+
+
+class Numbering(Generic[_Item]):
+    def __init__(self) -> None:
+        self.items: dict[_Item, int] = {}
+
+    def __call__(self, item: _Item) -> int:
+        return self.items.setdefault(item, len(self.items))
+
+
+class Slots:
+    """A program's arguments, numbered as they are first used."""
+
+    def __init__(self) -> None:
+        self.size = Numbering[Size]()
+        self.constant = Numbering[Constant]()
+        self.tensor = Numbering[Source]()
+        self.labels: dict[Source, str] = {}
+
+    def optional(self, constant: Constant | None) -> int | None:
+        return None if constant is None else self.constant(constant)
+
+    def label(self, read: Read) -> str:
+        return self.labels[read.source] + "".join(read.text.partition("[")[1:])
+
+
+@dataclass(eq=False)
+class Scope:
+    loop: Loop
+    parent: "Scope | None" = None
+    bound: Bound = ()
+    known: dict[Any, Column] = field(default_factory=dict)
+
+    @property
+    def index(self) -> str:
+        return self.loop.index
+
+    def inner(self, index: str, source: program.Stream) -> "Scope":
+        return Scope(Loop(index, self.loop, source), self, (*self.bound, index))
+
+    def where_bound(self, indices: frozenset[str]) -> "Scope":
+        """The outermost scope that has all of `indices`."""
+        scope = self
+        while scope.parent is not None and scope.index not in indices:
+            scope = scope.parent
+        return scope
+
+    def expanded(self, column: Column) -> Column:
+        """A column of a loop outside, in this one."""
+        if column.loop is self.loop:
+            return column
+        assert self.parent is not None
+        if column not in self.known:
+            outer = self.parent.expanded(column)
+            self.known[column] = program.Expand(self.loop, column.dtype, outer)
+        return self.known[column]
+
+
+class Place(NamedTuple):
+    """A sum of a constant, and of indices and columns that are each times a size."""
+
+    constant: Size = ZERO
+    terms: tuple[tuple[str | Column, Size], ...] = ()
+
+    def plus(self, other: "Place") -> "Place":
+        terms = dict(self.terms)
+        for term, factor in other.terms:
+            terms[term] = terms.get(term, ZERO) + factor
+        return Place(self.constant + other.constant, tuple(terms.items()))
+
+    def times(self, size: Size) -> "Place":
+        return Place(self.constant * size, tuple((term, f * size) for term, f in self.terms))
+
+    def without(self, *indices: str) -> "Place":
+        return Place(self.constant, tuple(pair for pair in self.terms if pair[0] not in indices))
+
+    def step(self, index: str) -> Size:
+        return dict(self.terms).get(index, ZERO)
+
+
+def place_of(subscript: Subscript) -> Place:
+    return Place(fixed(subscript.constant), tuple((k, fixed(n)) for k, n in subscript.terms))
+
+
+class Positions:
+    """Finds where an access is stored, as early in the nest of loops as it can."""
+
+    def __init__(self, slots: Slots) -> None:
+        self.slots = slots
+
+    def column(self, place: Place, scope: Scope) -> Column:
+        if place not in scope.known:
+            scope.known[place] = self.linear(place, scope)
+        return scope.known[place]
+
+    def linear(self, place: Place, scope: Scope) -> Column:
+        size, loop = self.slots.size, scope.loop
+        own = [(t, f) for t, f in place.terms if isinstance(t, Column) and t.loop is loop]
+        scale = dict(place.terms).get(scope.index)
+        rest = tuple(pair for pair in place.without(scope.index).terms if pair not in own)
+        if len(own) == 1 and place == Place(ZERO, ((own[0][0], ONE),)):
+            return own[0][0]
+        outer, constant = None, place.constant
+        if rest:
+            assert scope.parent is not None
+            outer, constant = self.column(Place(constant, rest), scope.parent), ZERO
+        terms = tuple((term, size(factor)) for term, factor in own)
+        slot = None if scale is None else size(scale)
+        return program.Linear(loop, POSITION, size(constant), outer, slot, terms)
+
+    def coordinate(self, read: Read, dimension: int, scope: Scope) -> Place:
+        """As stored; absent in the padding."""
+        view, subscript = read.source.views[dimension], read.subscripts[dimension]
+        shown = place_of(subscript)
+        stored = shown.plus(Place(ZERO - view.before)).times(view.step).plus(Place(view.start))
+        if not view.kind.padded:
+            return stored
+        scope = scope.where_bound(frozenset(subscript.indices))
+        key = shown, view
+        if key not in scope.known:
+            low, high = map(self.slots.size, (view.before, view.before + view.length))
+            scope.known[key] = program.Inside(
+                scope.loop, POSITION, self.column(shown, scope), low, high
+            )
+        return stored.plus(Place(ZERO, ((scope.known[key], ONE),)))
+
+    def place(self, read: Read, n_levels: int, scope: Scope) -> Place:
+        """The position after `n_levels`. An index that is not bound yet stays as a term."""
+        source, place = read.source, Place()
+        if source.strides is not None:
+            for dimension, stride in enumerate(source.strides):
+                place = place.plus(self.coordinate(read, dimension, scope).times(stride))
+            return place
+        n_sparse = max((n + 1 for n in range(n_levels) if not source.layout[n].dense), default=0)
+        if n_sparse:
+            place = Place(ZERO, ((self.position(read, n_sparse - 1, scope), ONE),))
+        for level in source.layout[n_sparse:n_levels]:
+            coordinate = self.coordinate(read, level.dimension, scope)
+            place = place.times(source.shape[level.dimension]).plus(coordinate)
+        return place
+
+    def position(self, read: Read, level: int, scope: Scope) -> Column:
+        """In a sparse level: what its iterator gave, or else what a search finds."""
+        scope, key = scope.where_bound(read.needs[level]), position_key(read, level)
+        if key not in scope.known:
+            coordinate = self.coordinate(read, read.source.layout[level].dimension, scope)
+            scope.known[key] = program.Locate(
+                scope.loop, POSITION, self.fibers(read, level, scope), self.column(coordinate, scope)
+            )
+        return scope.known[key]
+
+    def fibers(self, read: Read, level: int, scope: Scope) -> program.Fibers:
+        source, ends = read.source, None
+        if level and not source.unique[level - 1]:
+            run = self.position(read, level - 1, scope)
+            home = scope.where_bound(read.needs[level - 1])
+            ends = home.known.setdefault(("end", run), program.RunEnd(run.loop, POSITION, run))
+            ends = scope.expanded(ends)
+        return program.Fibers(
+            self.slots.label(read),
+            self.slots.tensor(source),
+            level,
+            source.layout[level].type,
+            self.slots.size(source.shape[source.layout[level].dimension]),
+            self.column(self.place(read, level, scope), scope),
+            ends,
+            source.unique[level],
+        )
+
+
+def position_key(read: Read, level: int) -> Hashable:
+    return read.source, read.by_level[: level + 1]

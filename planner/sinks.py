@@ -1,0 +1,128 @@
+"""Lowers one scheduled step, ending in the sink that suits its result."""
+
+import numpy as np
+
+from coiterate.planner import program
+from coiterate.planner.constants import Constant, zero_of
+from coiterate.planner.drivers import Everything
+from coiterate.planner.lower import Lowering
+from coiterate.planner.nodes import Fold, Node, Read, parts
+from coiterate.planner.rows import panel_product
+from coiterate.planner.schedule import Schedule, dense_strides, loop_indices, scattered_rows
+from coiterate.planner.scopes import Place, Scope, Slots
+from coiterate.planner.sizes import ONE, ZERO, extent_of, volume
+from coiterate.planner.steps import Division, Run
+
+
+def lowered(
+    schedule: Schedule, target: int, slots: Slots, given: frozenset[str], accumulates: bool
+) -> Run:
+    step = _Step(schedule, Lowering(slots, schedule.costs, given))
+    goal = schedule.goal
+    sink = step.dense(accumulates) if goal.dense else step.sparse()
+    return Run(
+        target,
+        sink,
+        schedule.layout,
+        tuple(slots.size(extent_of(index)) for index in goal.indices),
+        schedule.node.dtype,
+        slots.optional(step.initial),
+        step.division(sink),
+        schedule.own_cost,
+        schedule.n_entries,
+        schedule.checks_nan,
+    )
+
+
+def _loops(scopes: list[Scope]) -> tuple[program.Loop, ...]:
+    return tuple(scope.loop for scope in scopes[1:])
+
+
+class _Step:
+    def __init__(self, schedule: Schedule, lowering: Lowering) -> None:
+        self.schedule, self.lowering, self.node = schedule, lowering, schedule.node
+        self.fold = schedule.scattered
+        self.indices = loop_indices(schedule.goal, self.fold, lowering.ranks)
+        self.initial: Constant | None = None
+
+    def sparse(self) -> program.Sink:
+        lowering, indices = self.lowering, self.indices
+        scopes = lowering.enter(self.node, indices, lowering.root)
+        n_dense = sum(level.dense for level in self.schedule.layout)
+        terms = tuple((indices[n], volume(indices[n + 1 : n_dense])) for n in range(n_dense))
+        prefix = lowering.positions.column(Place(ZERO, terms), scopes[n_dense])
+        values = lowering.column(self.node, scopes[-1])
+        return program.Assemble(_loops(scopes), n_dense, prefix, values)
+
+    def dense(self, accumulates: bool) -> program.Sink:
+        lowering, node, goal = self.lowering, self.node, self.schedule.goal
+        strides = dense_strides(goal.indices, self.schedule.layout)
+        place = Place(ZERO, tuple(zip(goal.indices, strides, strict=True)))
+        if self.fold or accumulates:
+            return self.scatter(place, accumulates)
+        if not goal.indices and isinstance(node, Fold) and node.has_identity:
+            total = lowering.column(node, lowering.root)
+            assert isinstance(total, program.Reduce)
+            self.fold = node
+            return program.Total((total.body.loop,), total)
+        scopes = self.enter_all(node, self.indices)
+        position = lowering.positions.column(place, scopes[-1])
+        return program.Store(_loops(scopes), position, lowering.column(node, scopes[-1]))
+
+    def enter_all(self, node: Node, indices: tuple[str, ...]) -> list[Scope]:
+        """Notes that the result needs its fill first, if the loops may skip part of it."""
+        drivers = self.lowering.drivers
+        for n, index in enumerate(indices):
+            if not isinstance(drivers.of(node, index, indices[:n]), Everything):
+                self.initial = node.fill
+        return self.lowering.enter(node, indices, self.lowering.root)
+
+    def scatter(self, place: Place, accumulates: bool) -> program.Sink:
+        lowering, fold, indices = self.lowering, self.fold, self.indices
+        if fold is None:  # `+=`
+            zero = zero_of(self.node.dtype)
+            fold = Fold(self.node.dtype, zero, (self.node,), np.add, (), zero, True)
+        elif lowering.fused and place.step(indices[-1]) == ONE:  # noqa: SIM102
+            if (sink := self.rows(fold, place, accumulates)) is not None:
+                return sink
+        self.initial = fold.identity
+        scopes = lowering.enter(fold.body, indices, lowering.root)
+        position = lowering.positions.column(place, scopes[-1])
+        term = lowering.term(fold.body, fold.ufunc, scopes[-1])
+        return program.Scatter(_loops(scopes), position, lowering.folding(fold), term)
+
+    def rows(self, fold: Fold, place: Place, accumulates: bool) -> program.Sink | None:
+        lowering, (*outer, index) = self.lowering, self.indices
+        if (product := scattered_rows(fold, self.indices)) is None:
+            return None
+        owners = tuple(outer[: -len(fold.bound)])
+        if owners and not accumulates and panel_product(fold, index, lowering.ranks):
+            scopes = self.enter_all(fold, owners)
+            position = lowering.positions.column(place.without(index), scopes[-1])
+            panel = lowering.rows(fold, index, scopes[-1])
+            assert isinstance(panel, program.Panel)
+            return program.StoreRows(_loops(scopes), position, panel)
+        self.initial = fold.identity
+        scopes = lowering.enter(fold.body, outer, lowering.root)
+        position = lowering.positions.column(place.without(index), scopes[-1])
+        term = lowering.row_term(product, index, scopes[-1])
+        return program.ScatterRows(_loops(scopes), position, term)
+
+    def division(self, sink: program.Sink) -> Division | None:
+        lowering = self.lowering
+        if not (sink.loops and lowering.divisible):
+            return None
+        index = sink.loops[0].index
+        reads = [
+            read
+            for read in parts(self.node)
+            if isinstance(read, Read) and read.source.n_carrying and read.by_level[0].bare == index
+            if not any(read.source.views[read.source.layout[0].dimension].kind)
+        ]
+        guide = max(reads, key=lambda read: read.source.n_entries, default=None)
+        shared = self.fold is not None and index in self.fold.bound
+        return Division(
+            lowering.slots.size(extent_of(index)),
+            None if guide is None else lowering.slots.tensor(guide.source),
+            lowering.folding(self.fold) if self.fold and shared else None,
+        )

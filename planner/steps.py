@@ -1,0 +1,56 @@
+"""A whole program: copies and runs of the driver, each of which makes one tensor."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from coiterate.planner.constants import Constant, Guard
+from coiterate.planner.levels import Layout
+from coiterate.planner.program import ConstantSlot, DType, Folding, Sink, SizeSlot
+from coiterate.planner.sizes import Size
+
+
+class Copy(NamedTuple):
+    """The general conversion. With `dimensions`, it also relabels them, as a transpose does."""
+
+    target: int
+    source: int
+    layout: Layout
+    dimensions: tuple[int, ...] | None = None
+
+
+class Division(NamedTuple):
+    """How the first loop may be cut into tasks."""
+
+    extent: SizeSlot
+    guide: int | None  # a tensor whose first level that loop walks, to balance its entries
+    folding: Folding | None  # set if each task needs a result of its own, to be folded afterwards
+
+
+class Run(NamedTuple):
+    target: int
+    sink: Sink
+    layout: Layout
+    shape: tuple[SizeSlot, ...]
+    dtype: DType
+    initial: ConstantSlot | None  # what a dense result holds first, unless all of it is written
+    division: Division | None
+    cost: float  # rough nanoseconds
+    n_entries: float
+    checks_nan: bool  # a NaN in the result may be false, and calls for an exact program
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The last step makes the result, which is then converted if it is not in `layout`."""
+
+    steps: tuple[Copy | Run, ...]
+    operands: tuple[tuple[str, int], ...]  # each one's name and number among the tensors
+    labels: tuple[str, ...]  # of the tensors
+    sizes: tuple[Size, ...]
+    constants: tuple[Constant, ...]
+    guards: tuple[Guard, ...]
+    layout: Layout
+    dtype: DType
+    fill: Constant
+    order: tuple[str, ...]
+    accumulates: bool  # the last step adds to what its result holds
