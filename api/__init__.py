@@ -4,6 +4,7 @@ from coiterate.construct import astensor, from_coords, from_levels
 from coiterate.files import load, save
 from coiterate.planner.errors import ExpressionError, FormatError, ShapeError
 from coiterate.planner.formats import Format
+from coiterate.plans import Plan, compute, plan
 from coiterate.settings import config
 from coiterate.tensor import Tensor
 from coiterate.views import pad
@@ -12,13 +13,16 @@ __all__ = [
     "ExpressionError",
     "Format",
     "FormatError",
+    "Plan",
     "ShapeError",
     "Tensor",
     "astensor",
+    "compute",
     "config",
     "from_coords",
     "from_levels",
     "load",
     "pad",
+    "plan",
     "save",
 ]

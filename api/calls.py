@@ -73,7 +73,9 @@ def target_of(name: str, out: Array, operands: Sequence[Bound | Number]) -> Targ
     for operand in operands:
         if isinstance(operand, Bound):
             storage = operand.storage
-            levels = [a for pair in storage.levels for a in pair if a is not None] if storage else []
+            levels = (
+                [a for pair in storage.levels for a in pair if a is not None] if storage else []
+            )
             if any(np.may_share_memory(array, buffer) for buffer in levels):
                 raise ValueError(f"the result {name} shares memory with an operand's coordinates")
             values: Any = storage.values if storage else operand.buffers

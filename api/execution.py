@@ -148,7 +148,14 @@ class Execution:
         for wide in (False, True)[prepared.largest > limit :]:
             control = Control(self.bytes_left)
             assembly = Assembly(
-                control, n_prefix, len(shape) - len(prefix), step.dtype, wide, limit, expected, threaded
+                control,
+                n_prefix,
+                len(shape) - len(prefix),
+                step.dtype,
+                wide,
+                limit,
+                expected,
+                threaded,
             )
             try:
                 self.drive(step, control, wide, assembly, cuts, 0)
@@ -167,10 +174,18 @@ class Execution:
         extent, slot, _ = step.division
         n_entries = step.n_entries if isinstance(step.sink, Assemble) else 0
         n_tasks = count_tasks(step.cost, n_entries, n_private_items, scale)
-        return cut(self.prepared.sizes[extent], n_tasks, None if slot is None else self.storages[slot])
+        return cut(
+            self.prepared.sizes[extent], n_tasks, None if slot is None else self.storages[slot]
+        )
 
     def drive(
-        self, step: Run, control: Control, wide: bool, target: object, cuts: tuple[int, ...], stride: int
+        self,
+        step: Run,
+        control: Control,
+        wide: bool,
+        target: object,
+        cuts: tuple[int, ...],
+        stride: int,
     ) -> None:
         prepared, settings = self.prepared, self.settings
         block = min(settings.block, SMALL_BLOCK) if prepared.largest < 32 else settings.block

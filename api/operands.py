@@ -34,7 +34,13 @@ class Description:
         axes: tuple[Axis, ...] | None,
         hints: Hints,
     ) -> None:
-        self.kind, self.stored, self.strides, self.axes, self.hints = kind, shape, strides, axes, hints
+        self.kind, self.stored, self.strides, self.axes, self.hints = (
+            kind,
+            shape,
+            strides,
+            axes,
+            hints,
+        )
         self.shape = shape if axes is None else tuple(a.size for a in axes if not a.dropped)
 
     def symbols(self, name: str) -> dict[Symbol, Any]:
@@ -66,7 +72,9 @@ def bind(name: str, operand: Any, weighs_skew: bool) -> Bound | Number:
     if kind is np.ndarray and operand.flags.aligned:
         if description := _of_array(operand.dtype, operand.shape, operand.strides):
             return Bound(description, operand, None)
-    elif kind in PYTHON_NUMBERS or (isinstance(operand, np.number | np.bool_) and operand.dtype.kind != "m"):
+    elif kind in PYTHON_NUMBERS or (
+        isinstance(operand, np.number | np.bool_) and operand.dtype.kind != "m"
+    ):
         return Number(ScalarKind(kind), operand)
     tensor = operand if kind is Tensor else _tensor(name, operand)
     if tensor._bound is None:
@@ -136,7 +144,9 @@ def _of_tensor(tensor: Tensor, weighs_skew: bool) -> Bound:
 def _skew(positions: Array) -> int:
     squares, chunk = 0.0, 1 << 14
     for start in range(0, len(positions) - 1, chunk):
-        squares += float(np.square(np.diff(positions[start : start + chunk + 1]), dtype=float).sum())
+        squares += float(
+            np.square(np.diff(positions[start : start + chunk + 1]), dtype=float).sum()
+        )
     total = max(int(positions[-1]) - int(positions[0]), 1)
     return max(rough(squares * (len(positions) - 1) / total**2), 1)
 

@@ -170,7 +170,9 @@ def plan(expression: str, /, **names: Any) -> Plan:
         shape = tuple(extents[index] for index in assignment.indices)
         target = Target(shape, np.dtype(float), True)
     # A plan holds no array.
-    kept = [o if isinstance(o, Number) else Bound(o.description, np.empty(0), None) for o in operands]
+    kept = [
+        o if isinstance(o, Number) else Bound(o.description, np.empty(0), None) for o in operands
+    ]
     return _planned(choices, Sample(kept, target, extents))
 
 

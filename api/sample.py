@@ -20,7 +20,9 @@ class Sample(NamedTuple):
 
 
 def write_sample(sample: Sample) -> tuple[Any, ...]:
-    operands = [o.value if isinstance(o, Number) else _plain(o.description) for o in sample.operands]
+    operands = [
+        o.value if isinstance(o, Number) else _plain(o.description) for o in sample.operands
+    ]
     return operands, sample.target and tuple(sample.target), sample.extents
 
 

@@ -45,7 +45,9 @@ def literal(value: Any) -> Constant:
     # Equal values can differ, as 0.0 and -0.0 do, and NaN equals nothing.
     if isinstance(value, np.generic):
         return Constant((type(value), value.tobytes()), value)
-    return Constant((type(value), repr(value) if isinstance(value, float | complex) else value), value)
+    return Constant(
+        (type(value), repr(value) if isinstance(value, float | complex) else value), value
+    )
 
 
 def argument(name: Symbol) -> Constant:

@@ -151,7 +151,11 @@ class _Printer:
                 constant = self.program.constants[column.constant]
                 value = str(constant.value) if constant.known else "scalar"
                 return value if present else f"absent({value})"
-            case part.Expand(outer=same) | part.Everywhere(argument=same) | part.RowElement(rows=same):
+            case (
+                part.Expand(outer=same)
+                | part.Everywhere(argument=same)
+                | part.RowElement(rows=same)
+            ):
                 return self.formula(same, room)
             case part.Payload():
                 source: Any = column.loop.source

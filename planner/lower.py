@@ -81,7 +81,9 @@ class Lowering:
                 return inner if gate is None else program.Gated(inner, gate)
             case drivers.Drain(fold=fold):
                 indices = (*fold.bound, index)
-                return program.Drained(self.workspace(fold.body, indices, scope, fold if loaded else None))
+                return program.Drained(
+                    self.workspace(fold.body, indices, scope, fold if loaded else None)
+                )
             case drivers.Project(read=read):
                 return program.Drained(self.workspace(read, (*driver.through, index), scope, None))
             case drivers.Merge(node=Map(children=(a, b))) if loaded:
@@ -133,7 +135,9 @@ class Lowering:
             case Read(source=source):
                 place = self.positions.place(node, len(source.layout), scope)
                 position = self.positions.column(place, scope)
-                return program.Load(loop, dtype, slots.label(node), slots.tensor(source), position, fill)
+                return program.Load(
+                    loop, dtype, slots.label(node), slots.tensor(source), position, fill
+                )
             case Fold():
                 return self.fold(node, scope)
             case Has(children=(child,)):

@@ -65,7 +65,9 @@ def scattered_fold(node: Node, goal: Goal, ranks: Ranks) -> Fold | None:
     """The step's reduction, if it is folded straight into a dense result."""
     if goal.dense and isinstance(node, Fold) and node.has_identity:
         first = ranks[node.bound[0]]
-        if late_indices(node, ranks) and all(k in node.indices or ranks[k] < first for k in goal.indices):
+        if late_indices(node, ranks) and all(
+            k in node.indices or ranks[k] < first for k in goal.indices
+        ):
             return node
     return None
 
@@ -249,7 +251,9 @@ class Scheduler:
         reordered = goal.layout is not None and _dimensions(goal.layout) != dimensions
         if goal.dense:
             cost += DENSE_ITEM * n_entries + 2 * GATHER * lanes * reordered
-        total = cost + (COPY * n_entries + COPY_OVERHEAD * overhead) * (reordered and not goal.dense)
+        total = cost + (COPY * n_entries + COPY_OVERHEAD * overhead) * (
+            reordered and not goal.dense
+        )
         for source in {part.source for part in costs.parts_of(node) if isinstance(part, Read)}:
             total += self.cost_of_making(source)
         self.budget, costs.n_visits = self.budget - costs.n_visits - 10, 0

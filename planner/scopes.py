@@ -164,7 +164,10 @@ class Positions:
         if key not in scope.known:
             coordinate = self.coordinate(read, read.source.layout[level].dimension, scope)
             scope.known[key] = program.Locate(
-                scope.loop, POSITION, self.fibers(read, level, scope), self.column(coordinate, scope)
+                scope.loop,
+                POSITION,
+                self.fibers(read, level, scope),
+                self.column(coordinate, scope),
             )
         return scope.known[key]
 

@@ -99,10 +99,10 @@ def operand_source(name: str, kind: Kind, hints: Hints) -> Source:
             views[n] = View(axis, ZERO, ONE, shape[n], before if axis.padded else ZERO)
     array = is_array(kind.layout)
     strides = tuple(symbol("stride", name, n) for n in dimensions) if array else None
-    in_place = kind.canonical and not any(
-        level.blocked or level.structure for level in kind.layout
+    in_place = kind.canonical and not any(level.blocked or level.structure for level in kind.layout)
+    return Source(
+        name, kind.layout, kind.dtype, shape, strides, tuple(views), hints, name, in_place
     )
-    return Source(name, kind.layout, kind.dtype, shape, strides, tuple(views), hints, name, in_place)
 
 
 def sparse_layout(dimensions: tuple[int, ...], first_size: float, n_entries: float) -> Layout:
