@@ -22,8 +22,8 @@ cdef extern from "Python.h" nogil:
 
 cdef extern from "numpy/arrayobject.h":
     object PyArray_NewFromDescr(
-        PyTypeObject* subtype, cnp.dtype dtype, int ndim, cnp.npy_intp* shape, cnp.npy_intp* strides,
-        void* data, int flags, void* parent)
+        PyTypeObject* subtype, cnp.dtype dtype, int ndim, cnp.npy_intp* shape,
+        cnp.npy_intp* strides, void* data, int flags, void* parent)
 
 
 cdef idx CHUNK_BYTES = 1 << 16
