@@ -163,7 +163,7 @@ class Execution:
                 break
             except NarrowOverflow:
                 del assembly
-        made = storage_of(step.layout, shape, [(None, None)] * len(prefix) + levels, values)
+        made = storage_of(step.layout, shape, [*[(None, None)] * len(prefix), *levels], values)
         self.bytes_left = max(self.bytes_left - _n_bytes(made), 0)
         return made
 

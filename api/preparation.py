@@ -19,7 +19,8 @@ from coiterate.planner.syntax import Assignment
 from coiterate.settings import Settings
 
 MAX_REMEMBERED = 64
-_Key, _Value = TypeVar("_Key"), TypeVar("_Value")
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 
 def remember(memory: dict[_Key, _Value], key: _Key, value: _Value) -> _Value:

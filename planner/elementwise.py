@@ -87,7 +87,7 @@ def cast(value: Value, dtype: DType, imaginary: bool = False) -> Node:
 def python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
     if ufunc in EXACT_ON_INTEGERS and all(type(number) is int for number in numbers):
         a, b = numbers[0], numbers[-1]
-        bits = {np.power: (a.bit_length() - 1) * b, np.left_shift: b}.get(ufunc, 0)
+        bits = (a.bit_length() - 1) * b if ufunc is np.power else b * (ufunc is np.left_shift)
         if max(bits, a.bit_length(), b.bit_length()) > INTEGER_BITS:
             raise TypeError(f"{ufunc.__name__} of Python integers gives one that no dtype holds")
         if b >= 0 or ufunc not in (np.power, np.left_shift):
@@ -123,8 +123,8 @@ def overflow_side(value: int, dtype: DType) -> int:
     return (value > np.iinfo(dtype).max) - (value < np.iinfo(dtype).min)
 
 
-def apply(facts: Facts, ufunc: np.ufunc, values: Sequence[Value]) -> Node:
-    values = [strong(v) if isinstance(v, Weak) and v.type is bool else v for v in values]
+def apply(facts: Facts, ufunc: np.ufunc, arguments: Sequence[Value]) -> Node:
+    values = [strong(v) if isinstance(v, Weak) and v.type is bool else v for v in arguments]
     if all(isinstance(value, Weak) for value in values):
         values = [strong(value) for value in values]
     if ufunc in COMPARISONS:  # an integer compares rightly with a dtype that cannot hold it
@@ -186,7 +186,7 @@ def where(facts: Facts, condition: Value, a: Value, b: Value) -> Node:
     dtype = np.result_type(*[v.type(0) if isinstance(v, Weak) else v.dtype for v in (a, b)])
     test, branches = cast(condition, BOOL), [cast(a, dtype), cast(b, dtype)]
     if isinstance(test, Scalar):
-        return branches[facts.ask(constants.is_zero, test.value)]
+        return branches[1 if facts.ask(constants.is_zero, test.value) else 0]
     default = 0 if test.fill is None else 1 + facts.ask(constants.is_zero, test.fill)
     candidates = [background(branches[default - 1])] if default else []
     candidates += [branch.fill for branch in branches]

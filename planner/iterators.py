@@ -13,7 +13,7 @@ def iterator(
     read, level, size = driver.read, driver.level, positions.slots.size
     view = read.source.views[read.source.layout[level].dimension]
     trivial = program.Trivial(positions.fibers(read, level, scope))
-    stream = trivial if read.source.unique[level] else program.Dedup(trivial)
+    stream: program.Stream = trivial if read.source.unique[level] else program.Dedup(trivial)
     if view.kind.sliced:
         stream = program.Sliced(stream, size(view.start), size(view.step), size(view.length))
     if view.kind.padded:

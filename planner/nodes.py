@@ -30,7 +30,8 @@ class _Interned(type):
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 def _node(cls: _Class) -> _Class:
-    return dataclass(frozen=True, eq=False, repr=False)(cls)
+    dataclass(frozen=True, eq=False, repr=False)(cls)
+    return cls
 
 
 @_node
@@ -54,7 +55,7 @@ class Node(metaclass=_Interned):
         """The same operation on children that have the same values."""
         if children == self.children:
             return self
-        rest = [getattr(self, name) for name in self.__match_args__[3:]]
+        rest = [getattr(self, name) for name in list(self.__dataclass_fields__)[3:]]
         return type(self)(self.dtype, self.fill, children, *rest)
 
 

@@ -78,4 +78,4 @@ def extent_of(index: str) -> Size:
 
 
 def volume(indices: tuple[str, ...]) -> Size:
-    return math.prod(map(extent_of, indices), start=ONE)  # type: ignore[arg-type, return-value]
+    return math.prod(map(extent_of, indices), start=ONE)
