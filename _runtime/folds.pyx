@@ -1,3 +1,225 @@
-"""To be written."""
+"""Reductions: for a block of parents, run a loop to its end and fold each parent's lanes."""
 
-NODES = {}
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memcpy
+
+from coiterate._runtime cimport moves, segments
+from coiterate._runtime.core cimport (
+    RUN, SCALED, UNIFORM, Block, Bounds, Builder, Column, column_step,
+)
+from coiterate._runtime.segments cimport (
+    ADD, BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, MAXIMUM, MINIMUM, MULTIPLY,
+    NO_OPERATION, NO_TYPE, UINT64, Operation, Segments, Type, is_single,
+)
+from coiterate._runtime.system cimport idx
+from coiterate._runtime.ufuncs cimport find_loop
+from coiterate._runtime.values cimport Load
+
+import numpy as np
+
+from coiterate.planner import program
+
+cnp.import_array()
+
+cdef dict TYPES = {
+    np.dtype(np.bool): BOOL,
+    np.dtype(np.int32): INT32,
+    np.dtype(np.int64): INT64,
+    np.dtype(np.uint64): UINT64,
+    np.dtype(np.float32): FLOAT32,
+    np.dtype(np.float64): FLOAT64,
+    np.dtype(np.complex64): COMPLEX64,
+    np.dtype(np.complex128): COMPLEX128,
+}
+cdef dict COMPLEX_FOLDS = {np.add: ADD}
+cdef dict REAL_FOLDS = {np.add: ADD, np.minimum: MINIMUM, np.maximum: MAXIMUM}
+cdef dict BOOL_FOLDS = {
+    **dict.fromkeys([np.logical_and, np.bitwise_and, np.multiply, np.minimum], MINIMUM),
+    **dict.fromkeys([np.logical_or, np.bitwise_or, np.add, np.maximum], MAXIMUM),
+}
+cdef dict PAIRINGS = {np.add: ADD, np.multiply: MULTIPLY}
+
+
+cdef class Fold(Column):
+    """What the columns that fold with a ufunc share."""
+
+    cdef int build_folding(self, object folding, Builder builder) except -1:
+        dtype, ufunc = folding.dtype, folding.ufunc
+        self.loop = find_loop(ufunc, (dtype, dtype, dtype))
+        self.identity, self.has_identity = builder.constant(folding.identity), folding.has_identity
+        self.type = TYPES.get(dtype, NO_TYPE)
+        if self.type == NO_TYPE or not self.has_identity:
+            return 0
+        cdef dict folds = REAL_FOLDS if self.type < COMPLEX64 else COMPLEX_FOLDS
+        self.operation = (BOOL_FOLDS if self.type == BOOL else folds).get(ufunc, NO_OPERATION)
+        if self.operation != NO_OPERATION and is_single(self.type):
+            self.doubles = <char*>self.allocate(2 * self.size)
+        return 0
+
+    cdef int add_multiples(
+        self, char* out, Column items, const int64_t* counts, idx n
+    ) except -1 nogil:
+        """Write the sum of `counts` copies of each item, when the operation is ADD."""
+        items.read_strided()
+        segments.multiples(
+            out if self.doubles == NULL else self.doubles, items.data, column_step(items), counts,
+            n, self.type)
+        if self.doubles != NULL:
+            segments.narrow(out, self.doubles, n, self.type)
+        return 0
+
+
+cdef class Reduce(Fold):
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.build_folding(spec.folding, builder)
+        self.body = builder.column(spec.body)
+        self.inner = self.body.frame
+        self.offsets = <int32_t*>self.inner.allocate(sizeof(int32_t))
+        # It takes a block's compacted values and their ranks, or its products as doubles.
+        self.job.staging = <double*>self.inner.allocate(max(2 * self.size, 8))
+        self.job.type, self.job.fold = self.type, self.operation
+        if spec.factors is not None and self.operation != NO_OPERATION and self.type >= FLOAT32:
+            self.job.pairing = PAIRINGS[getattr(spec.body, "ufunc", np.multiply)]
+            self.first = builder.column(spec.factors[0])
+            self.second = builder.column(spec.factors[1])
+            self.is_load = [isinstance(self.first, Load), isinstance(self.second, Load)]
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        self.fold(NULL, self.output())
+        self.use_flags()
+        return 0
+
+    cdef int fold(self, const Bounds* bounds, char* out) except -1 nogil:
+        """Write a result and a flag for each parent."""
+        cdef const Block* block = &self.inner.block
+        cdef char* results = out if self.doubles == NULL else self.doubles
+        cdef bint continues = False
+        cdef uint8_t seen
+        self.inner.start(bounds)
+        while self.inner.next():
+            if block.n_segments == 0:
+                continue
+            seen = continues and self.flags[block.first]
+            self.job.offsets, self.job.n_segments = block.offsets, block.n_segments
+            if self.operation == NO_OPERATION:
+                self.fold_by_ufunc(results + block.first * self.size, seen)
+            else:
+                self.fold_typed(results, seen)
+            segments.flag_nonempty(self.flags + block.first, self.job.offsets, block.n_segments)
+            self.flags[block.first] |= seen
+            continues = block.open
+        if self.doubles != NULL:
+            segments.narrow(out, results, self.frame.block.n_lanes, self.type)
+        return 0
+
+    cdef int fold_typed(self, char* out, bint continues) except -1 nogil:
+        cdef idx size = self.size if self.doubles == NULL else 2 * self.size
+        cdef double[4] parts  # of the first segment: before this block, and within it
+        cdef int64_t* lengths = <int64_t*>self.job.staging
+        out += self.inner.block.first * size
+        if continues:
+            memcpy(parts, out, size)
+        if self.first is None or not self.fold_factors(out):
+            self.take_body(self.operation != ADD)
+            if self.body.form == UNIFORM:
+                segments.lengths(lengths, self.job.offsets, self.job.n_segments)
+                segments.multiples(out, self.body.data, 0, lengths, self.job.n_segments, self.type)
+            else:
+                segments.fold(out, &self.job)
+        if continues:
+            memcpy(<char*>parts + size, out, size)
+            fold_two(out, <const char*>parts, self.type, self.operation)
+        return 0
+
+    cdef int fold_factors(self, char* out) except -1 nogil:
+        """Fold the body without computing it apart, or give 0."""
+        cdef bint swapped = False
+        if self.inner.block.n_lanes == 0:
+            return 0
+        self.job.at = NULL
+        if not (self.is_load[1] and self.gather_from(<Load>self.second)):
+            swapped = self.is_load[0] and self.gather_from(<Load>self.first)
+        if self.job.at == NULL:
+            self.second.read()
+            if self.second.present != NULL:
+                return 0
+            self.job.second = self.second.data
+        if swapped:
+            return fold_with(self.second, out, &self.job)
+        return fold_with(self.first, out, &self.job)
+
+    cdef int gather_from(self, Load load) except -1 nogil:
+        """Leave a load for the kernel to do, or give 0 if it is no gather."""
+        cdef const int64_t* starts
+        if load.ranges is not None and load.ranges.find_starts(&starts):
+            return 0
+        load.position.update()
+        if load.position.present != NULL or load.position.form in (UNIFORM, RUN):
+            return 0
+        if load.position.form == SCALED and load.position.step == 1:
+            self.job.second = load.source + load.position.start * self.size
+            self.job.at, self.job.wide = self.inner.block.coordinates, self.wide
+        else:
+            load.position.read()
+            self.job.second, self.job.at, self.job.wide = load.source, load.position.data, True
+        return 1
+
+    cdef int fold_by_ufunc(self, char* out, bint continues) except -1 nogil:
+        self.take_body(True)
+        cdef const int32_t* offsets = self.job.offsets
+        cdef const char* items = self.job.first
+        cdef idx segment, lane, end, size = self.size
+        for segment in range(self.job.n_segments):
+            lane, end = offsets[segment], offsets[segment + 1]
+            if segment == 0 and continues:
+                pass
+            elif self.has_identity or lane == end:
+                memcpy(out, self.identity, size)
+            else:
+                memcpy(out, items + lane * size, size)
+                lane += 1
+            if lane < end:
+                self.loop.combine(out, 0, out, 0, items + lane * size, size, end - lane)
+            out += size
+        return 0
+
+    cdef int take_body(self, bint as_array) except -1 nogil:
+        """Point the job at the body's present lanes."""
+        cdef const Block* block = &self.inner.block
+        if as_array:
+            self.body.read()
+        else:
+            self.body.read_strided()
+        self.job.first = self.body.data
+        if self.body.present == NULL:
+            return 0
+        moves.compact_offsets(
+            self.offsets, block.offsets, block.n_segments, self.body.present,
+            <int32_t*>self.job.staging)
+        self.job.offsets = self.offsets
+        if self.body.form != UNIFORM:
+            self.job.first = <const char*>self.job.staging
+            moves.compact(
+                <char*>self.job.staging, self.body.data, self.body.present, block.n_lanes,
+                self.size)
+        return 0
+
+
+cdef int fold_with(Column first, char* out, Segments* job) except -1 nogil:
+    first.read()
+    job.first = first.data
+    return first.present == NULL and segments.fold_pairs(out, job)
+
+
+cdef void fold_two(char* out, const char* results, Type type, Operation operation) noexcept nogil:
+    cdef int32_t[2] offsets = [0, 2]
+    if is_single(type):
+        type = FLOAT64 if type == FLOAT32 else COMPLEX128
+    cdef Segments job = Segments(
+        &offsets[0], 1, type, operation, results, NULL, NULL, False, NO_OPERATION, NULL)
+    segments.fold(out, &job)
+
+
+NODES = {program.Reduce: Reduce}

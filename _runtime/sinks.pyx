@@ -3,8 +3,11 @@
 from libc.string cimport memmove
 
 from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport RUN, UNIFORM, Builder, Column, column_step, integers
+from coiterate._runtime.core cimport (
+    RUN, UNIFORM, Bounds, Builder, Column, column_step, integers,
+)
 from coiterate._runtime.driver cimport Sink
+from coiterate._runtime.folds cimport Reduce
 from coiterate._runtime.system cimport idx
 from coiterate._runtime.values cimport update_into
 
@@ -40,4 +43,15 @@ cdef class Store(Sink):
         return 0
 
 
-NODES = {program.Store: Store}
+cdef class Total(Sink):
+    cdef Reduce values
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.values = <Reduce?>builder.column(spec.values)
+        return 0
+
+    cdef int run(self, const Bounds* bounds) except -1 nogil:
+        return self.values.fold(bounds, self.data)
+
+
+NODES = {program.Store: Store, program.Total: Total}

@@ -1,0 +1,37 @@
+from libc.stdint cimport int32_t, int64_t
+
+from coiterate._runtime.core cimport Bounds, Builder, Column, Frame
+from coiterate._runtime.segments cimport Operation, Segments, Type
+from coiterate._runtime.system cimport idx
+from coiterate._runtime.ufuncs cimport UfuncLoop
+from coiterate._runtime.values cimport Load
+
+
+cdef class Fold(Column):
+    cdef UfuncLoop loop
+    cdef const char* identity
+    cdef bint has_identity
+    cdef Operation operation  # of the typed kernels, if they have this fold
+    cdef Type type
+    cdef char* doubles  # the kernels' results, if the type is of single precision
+
+    cdef int build_folding(self, object folding, Builder builder) except -1
+    cdef int add_multiples(
+        self, char* out, Column items, const int64_t* counts, idx n) except -1 nogil
+
+
+cdef class Reduce(Fold):
+    cdef Frame inner
+    cdef Column body
+    cdef Column first
+    cdef Column second
+    cdef bint is_load[2]
+    cdef Segments job
+    cdef int32_t* offsets
+
+    cdef int fold(self, const Bounds* bounds, char* out) except -1 nogil
+    cdef int fold_typed(self, char* out, bint continues) except -1 nogil
+    cdef int fold_factors(self, char* out) except -1 nogil
+    cdef int gather_from(self, Load load) except -1 nogil
+    cdef int fold_by_ufunc(self, char* out, bint continues) except -1 nogil
+    cdef int take_body(self, bint as_array) except -1 nogil

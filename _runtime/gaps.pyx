@@ -1,0 +1,124 @@
+"""Folds in the lanes that a reduction's loop did not visit, knowing only how many they are."""
+
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy
+
+from coiterate._runtime cimport moves
+from coiterate._runtime.core cimport Builder, Column, column_step, integers
+from coiterate._runtime.folds cimport Fold
+from coiterate._runtime.segments cimport ADD
+from coiterate._runtime.system cimport idx
+
+from coiterate.planner import program
+
+
+cdef class FoldGaps(Fold):
+    cdef Column partial
+    cdef Column count
+    cdef Column background
+    cdef int64_t total
+    cdef bint idempotent
+    cdef bint annihilates
+    cdef const char* fill
+    cdef int64_t* gaps
+    cdef char* copies  # some number of backgrounds, folded together
+    cdef char* folded
+    cdef uint8_t* started  # whether a lane's result holds anything yet
+    cdef uint8_t* chosen
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.build_folding(spec.folding, builder)
+        self.partial, self.count = builder.column(spec.partial), builder.column(spec.count)
+        self.background = builder.column(spec.background)
+        self.total, self.fill = builder.size(spec.total), builder.constant(spec.fill)
+        self.idempotent, self.annihilates = spec.idempotent, spec.annihilates
+        self.gaps = <int64_t*>self.allocate(sizeof(int64_t))
+        self.copies, self.folded = <char*>self.allocate(self.size), <char*>self.allocate(self.size)
+        self.started, self.chosen = <uint8_t*>self.allocate(1), <uint8_t*>self.allocate(1)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        self.partial.read()
+        self.count.read()
+        self.background.read_strided()
+        cdef idx lane, size = self.size, n = self.frame.block.n_lanes
+        cdef const int64_t* counts = integers(self.count)
+        cdef int64_t* gaps = self.gaps
+        cdef uint8_t* started = self.started
+        cdef int64_t total = self.total
+        cdef char* out = self.output()
+        for lane in range(n):
+            gaps[lane], started[lane] = total - counts[lane], counts[lane] != 0
+        memcpy(self.flags, started, n)
+        moves.select(out, started, self.partial.data, size, self.identity, 0, n, size)
+        if self.operation == ADD:
+            self.add_multiples(self.copies, self.background, gaps, n)
+            self.loop.combine(out, size, out, size, self.copies, size, n)
+        elif self.idempotent:
+            self.choose(-1)
+            self.fold_in(out, self.background.data, column_step(self.background))
+        else:
+            self.fold_by_doubling(out)
+        if self.background.present != NULL:
+            self.apply_absence(out)
+        return 0
+
+    cdef bint choose(self, int64_t bits) noexcept nogil:
+        """Choose the lanes whose number of gaps has any of `bits`, and tell if there is one."""
+        cdef const int64_t* gaps = self.gaps
+        cdef uint8_t* chosen = self.chosen
+        cdef uint8_t some = False
+        cdef idx lane
+        for lane in range(self.frame.block.n_lanes):
+            chosen[lane] = gaps[lane] & bits != 0
+            some |= chosen[lane]
+        return some
+
+    cdef int fold_in(self, char* out, const char* items, idx step) except -1 nogil:
+        """Fold an item into each chosen lane."""
+        cdef idx lane, size = self.size, n = self.frame.block.n_lanes
+        cdef uint8_t* started = self.started
+        cdef const uint8_t* chosen = self.chosen
+        self.loop.combine(self.folded, size, out, size, items, step, n)
+        if not self.has_identity:
+            moves.select(self.folded, started, self.folded, size, items, step, n, size)
+            for lane in range(n):
+                started[lane] |= chosen[lane]
+        moves.select(out, chosen, self.folded, size, out, size, n, size)
+        return 0
+
+    cdef int fold_by_doubling(self, char* out) except -1 nogil:
+        cdef idx size = self.size, step = column_step(self.background)
+        cdef idx n = self.frame.block.n_lanes if step else 1
+        cdef int bit = 0
+        memcpy(self.copies, self.background.data, n * size)
+        while True:
+            if self.choose(<int64_t>1 << bit):
+                self.fold_in(out, self.copies, step)
+            bit += 1
+            if self.total >> bit == 0:
+                return 0
+            self.loop.combine(self.copies, size, self.copies, size, self.copies, size, n)
+
+    cdef void apply_absence(self, char* out) noexcept nogil:
+        """The rules for lanes whose background is absent. `flags` says which had any entry."""
+        cdef idx lane, size = self.size, n = self.frame.block.n_lanes
+        cdef const uint8_t* present = self.background.present
+        cdef const int64_t* gaps = self.gaps
+        cdef uint8_t* flags = self.flags
+        cdef uint8_t* chosen = self.chosen
+        if self.annihilates:
+            for lane in range(n):
+                chosen[lane] = (gaps[lane] != 0) & (present[lane] ^ 1)
+            moves.select(
+                out, chosen, self.background.data, column_step(self.background), out, size, n, size)
+        if self.fill == NULL:
+            return
+        for lane in range(n):
+            flags[lane] |= present[lane]
+        self.use_flags()
+        if self.present != NULL:
+            moves.select(out, flags, out, size, self.fill, 0, n, size)
+
+
+NODES = {program.FoldGaps: FoldGaps}
