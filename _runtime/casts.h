@@ -1,16 +1,13 @@
-/* Casts between number types: NumPy's own functions, whose table has no column for float16. */
+/* Casts between number types, each named by NumPy's character for it. */
 #ifndef COITERATE_CASTS_H
 #define COITERATE_CASTS_H
 
 #include <math.h>
-#include <numpy/arrayobject.h>
 
-#include "system.h"
-
-typedef void (*co_cast)(void *source, void *out, npy_intp n, void *unused, void *unused_too);
+#include "moves.h"
 
 /* Rounds to the nearest, ties to even. */
-CO_INLINE uint16_t co_half_of(double value) {
+CO_INLINE uint16_t co_to_half(double value) {
     uint16_t sign = signbit(value) ? 0x8000 : 0;
     double size = fabs(value);
     int exponent;
@@ -21,12 +18,47 @@ CO_INLINE uint16_t co_half_of(double value) {
     return sign | (((exponent + 13) << 10) + significand);
 }
 
-CO_KERNEL void co_doubles_to_halves(char *out, const double *source, ptrdiff_t n) {
-    for (ptrdiff_t l = 0; l < n; l++) ((uint16_t *)out)[l] = co_half_of(source[l]);
+CO_INLINE float co_from_half(uint16_t half) {
+    int exponent = half >> 10 & 31, fraction = half & 1023;
+    float size = exponent == 31 ? (fraction ? NAN : INFINITY)
+        : exponent ? (1024 + fraction) * 0x1p-25f * (1 << exponent) : fraction * 0x1p-24f;
+    return half & 0x8000 ? -size : size;
 }
 
-CO_INLINE co_cast co_find_cast(PyObject *from, int to) {
-    return PyDataType_GetArrFuncs((PyArray_Descr *)from)->cast[to];
+#define CO_CAST_TO(TYPE, VALUE) CO_EACH(l, n) ((TYPE *)out)[l] = VALUE; break;
+#define CO_CAST_FROM(VALUE) switch (to) { \
+    case '?': CO_CAST_TO(uint8_t, (VALUE) != 0) \
+    case 'b': case 'B': CO_CAST_TO(int8_t, (int32_t)(VALUE)) \
+    case 'h': case 'H': CO_CAST_TO(int16_t, (int32_t)(VALUE)) \
+    case 'i': CO_CAST_TO(int32_t, VALUE) \
+    case 'I': CO_CAST_TO(uint32_t, VALUE) \
+    case 'q': CO_CAST_TO(int64_t, VALUE) \
+    case 'Q': CO_CAST_TO(uint64_t, VALUE) \
+    case 'e': CO_CAST_TO(uint16_t, co_to_half(VALUE)) \
+    case 'f': CO_CAST_TO(float, VALUE) \
+    case 'd': CO_CAST_TO(double, VALUE) \
+    default: CO_CAST_TO(long double, VALUE) \
+    } break;
+#define CO_ITEM(TYPE) ((const TYPE *)source)[l]
+
+/* Between real types; 64-bit integers are 'q' and 'Q'. */
+CO_KERNEL void co_cast(char *restrict out, char to, const char *restrict source, char from,
+                       ptrdiff_t n) {
+    switch (from) {
+    case '?': CO_CAST_FROM(CO_ITEM(uint8_t) != 0)
+    case 'b': CO_CAST_FROM(CO_ITEM(int8_t))
+    case 'B': CO_CAST_FROM(CO_ITEM(uint8_t))
+    case 'h': CO_CAST_FROM(CO_ITEM(int16_t))
+    case 'H': CO_CAST_FROM(CO_ITEM(uint16_t))
+    case 'i': CO_CAST_FROM(CO_ITEM(int32_t))
+    case 'I': CO_CAST_FROM(CO_ITEM(uint32_t))
+    case 'q': CO_CAST_FROM(CO_ITEM(int64_t))
+    case 'Q': CO_CAST_FROM(CO_ITEM(uint64_t))
+    case 'e': CO_CAST_FROM(co_from_half(CO_ITEM(uint16_t)))
+    case 'f': CO_CAST_FROM(CO_ITEM(float))
+    case 'd': CO_CAST_FROM(CO_ITEM(double))
+    default: CO_CAST_FROM(CO_ITEM(long double))
+    }
 }
 
 #endif

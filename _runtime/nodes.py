@@ -5,7 +5,8 @@ from importlib import import_module
 MODULES = (
     *("core", "fibers", "trivial", "dedup", "sliced", "padded", "subsection"),
     *("lookup", "streams", "joins", "workspace"),
-    *("positions", "values", "folds", "rows", "panels", "sinks", "scatter", "assembly"),
+    *("positions", "values", "casts", "folds", "gaps"),
+    *("rows", "panels", "sinks", "scatter", "assembly"),
 )
 CLASSES: dict[type, type] = {
     part: node

@@ -5,7 +5,8 @@
 #ifndef COITERATE_SEGMENTS_AVX2_H
 #define COITERATE_SEGMENTS_AVX2_H
 
-#define CO_VECTOR CO_AVX2 CO_INLINE
+#define CO_UNFUSED __attribute__((target("avx2")))
+#define CO_VECTOR CO_UNFUSED CO_INLINE
 
 enum {
     CO_LANES_AHEAD = 256, /* how far to prefetch */
@@ -165,7 +166,7 @@ CO_INLINE int co_lengths_repeat(const int32_t *offsets, ptrdiff_t n_segments) {
     return changes <= CO_LENGTHS_SAMPLED / 8;
 }
 
-CO_AVX2 CO_KERNEL int co_fold_avx2(double *out, const co_segments *job);
+CO_UNFUSED CO_KERNEL int co_fold_avx2(double *out, const co_segments *job);
 
 /* Gives 0 if a NaN was lost. */
 CO_VECTOR int co_fold_terms(double *out, const co_segments *job, co_type type, co_operation fold,
@@ -196,14 +197,14 @@ CO_VECTOR int co_fold_terms(double *out, const co_segments *job, co_type type, c
     CO_FOLD_CASE(CO_FLOAT64, CO_MINIMUM, __VA_ARGS__) CO_FOLD_CASE(CO_FLOAT32, CO_MINIMUM, __VA_ARGS__) \
     CO_FOLD_CASE(CO_FLOAT64, CO_MAXIMUM, __VA_ARGS__) CO_FOLD_CASE(CO_FLOAT32, CO_MAXIMUM, __VA_ARGS__)
 
-CO_AVX2 CO_KERNEL int co_fold_avx2(double *out, const co_segments *job) {
+CO_UNFUSED CO_KERNEL int co_fold_avx2(double *out, const co_segments *job) {
     CO_SUM_CASES(CO_NO_OPERATION, CO_UNPAIRED)
     CO_EXTREME_CASES(CO_NO_OPERATION, CO_UNPAIRED)
     return 0;
 }
 
 #define CO_DEFINE_GATHERED(NAME, ACCESS) \
-    CO_AVX2 CO_KERNEL int NAME(double *out, const co_segments *job) { \
+    CO_UNFUSED CO_KERNEL int NAME(double *out, const co_segments *job) { \
         if (job->pairing == CO_ADD) { \
             CO_EXTREME_CASES(CO_ADD, ACCESS) \
         } else { \
@@ -215,7 +216,7 @@ CO_AVX2 CO_KERNEL int co_fold_avx2(double *out, const co_segments *job) {
 CO_DEFINE_GATHERED(co_fold_at_int32, CO_AT_INT32)
 CO_DEFINE_GATHERED(co_fold_at_int64, CO_AT_INT64)
 
-CO_AVX2 CO_KERNEL int co_fold_pairs_avx2(double *out, const co_segments *job) {
+CO_UNFUSED CO_KERNEL int co_fold_pairs_avx2(double *out, const co_segments *job) {
     if (job->at) return job->wide ? co_fold_at_int64(out, job) : co_fold_at_int32(out, job);
     if (job->pairing == CO_MULTIPLY) {
         CO_SUM_CASES(CO_MULTIPLY, CO_BY_LANE)

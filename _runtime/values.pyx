@@ -17,14 +17,6 @@ from coiterate.planner import program
 
 cnp.import_array()
 
-
-cdef extern from "casts.h":
-    ctypedef void (*Cast "co_cast")(
-        void* source, void* out, cnp.npy_intp n, void* unused, void* unused_too) noexcept nogil
-    Cast find_cast "co_find_cast"(object source, int type_number)
-    void doubles_to_halves "co_doubles_to_halves"(char* out, const double* source, idx n) nogil
-
-
 cdef const uint8_t* ALWAYS = b"\x01"
 
 
@@ -194,36 +186,6 @@ cdef class Apply(Column):
         self.use_flags()
 
 
-cdef class Convert(Column):
-    cdef Column argument
-    cdef Cast cast  # NULL for the imaginary part
-    cdef double* doubles  # the way to float16
-
-    cdef int build(self, object spec, Builder builder) except -1:
-        cdef int type_number = (<cnp.dtype>spec.dtype).type_num
-        self.argument = builder.column(spec.argument)
-        if type_number == cnp.NPY_FLOAT16:
-            self.doubles, type_number = <double*>self.allocate(sizeof(double)), cnp.NPY_DOUBLE
-        if not spec.imaginary:
-            self.cast = find_cast(spec.argument.dtype, type_number)
-        return 0
-
-    cdef int evaluate(self) except -1 nogil:
-        self.argument.read_strided()
-        self.form, self.present = self.argument.form, self.argument.present
-        cdef idx size = self.size, n = 1 if self.form == UNIFORM else self.frame.block.n_lanes
-        cdef char* out = self.buffer if self.form == UNIFORM else self.output()
-        cdef char* source = <char*>self.argument.data
-        if self.cast == NULL:
-            moves.copy_strided(out, size, source + size, 2 * size, n, size)
-        elif self.doubles == NULL:
-            self.cast(source, out, n, NULL, NULL)
-        else:
-            self.cast(source, self.doubles, n, NULL, NULL)
-            doubles_to_halves(out, self.doubles, n)
-        return 0
-
-
 cdef class Choose(Column):
     cdef Column condition
     cdef Column if_true
@@ -294,7 +256,6 @@ NODES = {
     program.Load: Load,
     program.Payload: Payload,
     program.Apply: Apply,
-    program.Convert: Convert,
     program.Choose: Choose,
     program.IsPresent: IsPresent,
     program.Everywhere: Everywhere,

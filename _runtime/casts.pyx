@@ -1,0 +1,63 @@
+"""The column that changes a type, as `ndarray.astype` does."""
+
+from libc.string cimport memset
+
+from coiterate._runtime cimport moves
+from coiterate._runtime.core cimport UNIFORM, Builder, Column
+from coiterate._runtime.system cimport idx
+
+import numpy as np
+
+from coiterate.planner import program
+
+
+cdef extern from "casts.h" nogil:
+    void cast "co_cast"(char* out, char to, const char* source, char source_type, idx n)
+
+
+# Of a real type, or a complex one's parts. Equal dtypes with two characters get one.
+cdef dict CHARACTERS = {
+    np.dtype(name): ord(name.lower() if name in "FDG" else name) for name in "?bBhHiIqQegdfGDF"
+}
+
+
+cdef class Convert(Column):
+    cdef Column argument
+    cdef char source_type
+    cdef char type
+    cdef bint from_complex
+    cdef bint to_complex
+    cdef bint imaginary
+    cdef char* parts  # cast, on their way into or out of complex numbers
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        source, dtype = spec.argument.dtype, spec.dtype
+        self.argument, self.imaginary = builder.column(spec.argument), spec.imaginary
+        self.source_type, self.type = CHARACTERS[source], CHARACTERS[dtype]
+        self.from_complex, self.to_complex = source.kind == "c", dtype.kind == "c"
+        if self.from_complex != self.to_complex:
+            self.parts = <char*>self.allocate(2 * self.size)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        self.argument.read_strided()
+        self.form, self.present = self.argument.form, self.argument.present
+        cdef idx lane, size = self.size
+        cdef idx n = 1 if self.form == UNIFORM else self.frame.block.n_lanes
+        cdef char* out = self.buffer if self.form == UNIFORM else self.output()
+        cdef char* parts = out if self.parts == NULL else self.parts
+        cast(parts, self.type, self.argument.data, self.source_type, n << self.from_complex)
+        if self.parts == NULL:
+            return 0
+        if self.to_complex:
+            memset(out, 0, n * size)
+            moves.copy_strided(out, size, parts, size // 2, n, size // 2)
+        elif self.type == c"?" and not self.imaginary:
+            for lane in range(n):
+                out[lane] = parts[2 * lane] | parts[2 * lane + 1]
+        else:
+            moves.copy_strided(out, size, parts + self.imaginary * size, 2 * size, n, size)
+        return 0
+
+
+NODES = {program.Convert: Convert}
