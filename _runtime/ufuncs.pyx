@@ -1,6 +1,7 @@
 """NumPy's own loops, called on a block. No other module uses that interface."""
 
 cimport numpy as cnp
+from cpython.exc cimport PyErr_Occurred
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
 
@@ -49,6 +50,8 @@ cdef class UfuncLoop:
     cdef int call_ufunc(self, char** arguments, const idx* steps, idx n) except -1:
         cdef cnp.npy_intp length = n, step
         cdef int number
+        if PyErr_Occurred():  # left by another loop
+            return -1
         arrays = []
         for number in range(self.n_arguments):
             step, dtype = steps[number], self.dtypes[number]

@@ -71,12 +71,10 @@ class Execution:
             if step.target >= 0:
                 self.storages[step.target] = made
                 self.buffers[step.target] = buffers_of(made) if isinstance(made, Storage) else made
-        if step.layout is program.layout or step.layout == program.layout:
+        if not isinstance(made, Storage) or step.layout == program.layout:
             return made
         self.buffers.clear()
         self.storages.clear()
-        if not isinstance(made, Storage):
-            made = Storage(step.layout, made.shape, ((None, None),) * made.ndim, made, True)
         with override(max_bytes=max(self.settings.max_bytes - _n_bytes(made), 0)):
             return repack(made, program.layout, self.prepared.fill)
 

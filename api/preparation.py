@@ -11,6 +11,7 @@ from coiterate.planner.build import Request, build
 from coiterate.planner.elaborate import Typed
 from coiterate.planner.extents import infer_extents
 from coiterate.planner.formats import layout_of
+from coiterate.planner.layouts import level_sizes
 from coiterate.planner.levels import Layout
 from coiterate.planner.schedule import Options
 from coiterate.planner.sizes import Arguments, Symbol, extent_symbol
@@ -87,6 +88,7 @@ def prepare(
     tensors = [operand.description for operand in operands if isinstance(operand, Bound)]
     dimensions = [size for tensor in tensors for size in (*tensor.stored, *tensor.shape)]
     shape = tuple(extents[index] for index in recipe.assignment.indices)
+    level_sizes(program.layout, shape)  # refuses blocks that do not divide it
     largest = max([*extents.values(), *dimensions], default=0)
     return remember(recipe.prepared, key, Prepared(program, sizes, constants, fill, shape, largest))
 

@@ -146,7 +146,7 @@ class Drivers:
             if n == known:
                 return self.iterate(read, n, index, bound)
             through = sorted(read.needs[n - 1].difference(bound), key=self.ranks.__getitem__)
-            if all(self.in_window(read, k, bound) for k in through):
+            if index not in through and all(self.in_window(read, k, bound) for k in through):
                 return self.project(read, tuple(through), index, bound)
             break
         return driver

@@ -6,6 +6,7 @@ from typing import Any
 
 from coiterate.planner import program as part
 from coiterate.planner.formats import format_of
+from coiterate.planner.layouts import is_array
 from coiterate.planner.steps import Copy, Program
 
 ITERATORS = {
@@ -31,7 +32,7 @@ def explain(program: Program, cases: Callable[[str], str]) -> str:
         tasks = "one task" if step.division is None else "tasks divide the first loop"
         lines.append(f"{head}, {step.dtype}; {tasks}")
         lines += _Printer(program, cases).sink(step.sink)
-    if program.steps[-1].layout != program.layout:
+    if program.steps[-1].layout != program.layout and not is_array(program.steps[-1].layout):
         lines.append(f"then a copy into {format_of(program.layout)}")
     return "\n".join(lines)
 
