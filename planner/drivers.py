@@ -18,6 +18,7 @@ Bound: TypeAlias = tuple[str, ...]
 """The indices of the loops around a place, outermost first."""
 
 SEGMENT, LANE, MERGE, LOOKUP, SEARCH, DRAIN = 3.0, 0.4, 2.0, 1.0, 10.0, 6.0
+WINDOW, EMPTY_WINDOW = 2.0, 30.0
 PROBE_RATIO = 8  # past this ratio of sizes, searching the longer side beats merging
 OVERLAP = 0.1  # real operands are correlated: an intersection keeps at least this share
 MAX_TABLE = 2**26
@@ -144,10 +145,11 @@ class Drivers:
             if source.layout[n].dense or index not in read.by_level[n].indices:
                 continue
             if n == known:
-                return self.iterate(read, n, index, bound)
+                walked = self.iterate(read, n, index, bound)
+                return self.if_selective(walked, driver) if walked.window else walked
             through = sorted(read.needs[n - 1].difference(bound), key=self.ranks.__getitem__)
             if index not in through and all(self.in_window(read, k, bound) for k in through):
-                return self.project(read, tuple(through), index, bound)
+                return self.if_selective(self.project(read, tuple(through), index, bound), driver)
             break
         return driver
 
@@ -156,17 +158,26 @@ class Drivers:
         first = next(item for item in read.by_level if index in item.indices)
         return any(other in bound for other in first.indices)
 
-    def iterate(self, read: Read, level: int, index: str, bound: Bound) -> Driver:
+    @staticmethod
+    def if_selective(windows: Driver, all_windows: Driver) -> Driver:
+        """Finding the non-empty windows must cost less than looking into the empty ones."""
+        saved = EMPTY_WINDOW * (all_windows.fanout - windows.fanout)
+        return windows if windows.work < all_windows.work + saved else all_windows
+
+    def iterate(self, read: Read, level: int, index: str, bound: Bound) -> Iterate:
         source, subscript = read.source, read.by_level[level]
         window = tuple(k for k in subscript.indices if k != index and k not in bound)
         fiber = source.fanout(level)
         if level and bound and not read.needs[level - 1].issubset(bound[:1]):
             fiber *= source.hints.skews[level]  # other entries lead to long fibers more often
         density = fiber / max(source.hints.shape[source.layout[level].dimension], 1)
+        reach = sum(abs(n) * self.extent(k) for k, n in subscript.terms if k not in bound)
+        scanned = min(fiber, density * reach)
         for other in window:
             density *= self.extent(other)
         fanout = self.extent(index) * min(density, 1)
-        work = LANE * fanout if subscript.bare else SEARCH + 2 * fanout
+        work = LANE * scanned + (0 if subscript.bare else SEARCH)
+        work += WINDOW * (scanned + fanout) if window else 0
         return Iterate(fanout, work, () if window else (read,), read, level, window)
 
     def project(self, read: Read, through: tuple[str, ...], index: str, bound: Bound) -> Driver:

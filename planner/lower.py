@@ -220,7 +220,8 @@ class Lowering:
         )
 
     def term(self, body: Node, ufunc: np.ufunc, scope: Scope) -> program.Term:
-        factors = factors_of(body) if self.fused and ufunc is np.add else [body]
+        scales = self.fused and ufunc is np.add and body.dtype.char not in "gG"
+        factors = factors_of(body) if scales else [body]
         inner = [factor for factor in factors if scope.index in factor.indices]
         outer = [factor for factor in factors if factor not in inner]
         if body in scope.known or not (inner and outer and scope.parent):
