@@ -41,6 +41,10 @@ cdef class TrivialIterator(Stream):
         self.n_parents, self.next_parent, self.descending = self.parent.block.n_lanes, 0, False
         self.boundaries = index_address(positions.data, positions.wide, self.fibers.parents.start)
         self.cursor = index_at(self.boundaries, positions.wide, 0)
+        # Blocks are cut by binary search, which would miss the cache at every step.
+        cdef idx line
+        for line in range(self.n_parents * index_size(positions.wide) // 64 + 1):
+            prefetch(self.boundaries, 64 * line)
         return 0
 
     cdef int find_fibers(self, const Bounds* bounds) except -1 nogil:
