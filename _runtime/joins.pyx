@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 from coiterate._runtime cimport moves
 from coiterate._runtime.core cimport Block, Bounds, Builder, Stream
 from coiterate._runtime.indices cimport index_at, index_size, search
-from coiterate._runtime.merge cimport Merger, Side
+from coiterate._runtime.merge cimport LISTED, SAME, Merger, Route, Side
 from coiterate._runtime.system cimport idx
 
 from coiterate.planner import program
@@ -19,6 +19,7 @@ cdef struct Cursor:
     idx n_segments
     idx lane
     uint8_t* flags
+    int32_t* kept
     char* values
     const char* fill
 
@@ -27,6 +28,11 @@ cdef inline idx whole_fibers(const Cursor* cursor) noexcept nogil:
     if cursor.lane != cursor.block.offsets[cursor.segment]:
         return 0
     return cursor.n_segments - cursor.segment - cursor.block.open
+
+
+cdef inline Side side_of(const Cursor* cursor, const int32_t* offsets, idx size) noexcept nogil:
+    cdef const Block* block = cursor.block
+    return Side(block.coordinates, offsets, cursor.flags, cursor.kept, block.values[0], size)
 
 
 cdef class Join(Stream):
@@ -51,6 +57,8 @@ cdef class Join(Stream):
         self.cursors[0].block, self.cursors[1].block = &self.left.block, &self.right.block
         for side in range(2):
             self.cursors[side].flags = <uint8_t*>self.allocate(1)
+            if not self.merger.is_union:
+                self.cursors[side].kept = <int32_t*>self.allocate(sizeof(int32_t))
             if spec.dtypes is not None:
                 self.block.sizes[side] = spec.dtypes[side].itemsize
                 self.cursors[side].values = <char*>self.allocate(self.block.sizes[side])
@@ -151,9 +159,9 @@ cdef class Join(Stream):
         self, const int32_t* left, const int32_t* right, idx n_segments, int32_t* ends
     ) noexcept nogil:
         cdef Cursor* cursor = self.cursors
-        cdef bint same = self.merger.merge(
-            Side(cursor[0].block.coordinates, left, cursor[0].flags),
-            Side(cursor[1].block.coordinates, right, cursor[1].flags),
+        cdef Route route = self.merger.merge(
+            side_of(&cursor[0], left, self.block.sizes[0]),
+            side_of(&cursor[1], right, self.block.sizes[1]),
             n_segments, self.coordinates, ends)
         cdef idx side, size, end, first = self.block.n_lanes, n = ends[n_segments - 1] - first
         cdef const char* source
@@ -164,8 +172,10 @@ cdef class Join(Stream):
             if size and n:
                 source = cursor.block.values[0] + cursor.lane * size
                 out = cursor.values + first * size
-                if same:
+                if route == SAME:
                     memcpy(out, source, n * size)
+                elif route == LISTED:
+                    moves.gather(out, cursor.block.values[0], cursor.kept, False, size, n, size)
                 elif self.merger.is_union:
                     moves.spread(out, source, cursor.flags, cursor.fill, n, size)
                 else:

@@ -33,7 +33,8 @@ static const uint64_t co_compact_orders[] = CO_ORDERS(CO_COMPACT_BYTE);
 static const uint64_t co_spread_orders[] = CO_ORDERS(CO_SPREAD_BYTE);
 
 CO_AVX2 CO_INLINE __m256i co_order(const uint64_t *orders, size_t mask, const int size) {
-    return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)(orders + (size == 8) * 256 + mask)));
+    const uint64_t *order = orders + (size == 8) * 256 + mask;
+    return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)order));
 }
 
 /* One bit for each of 32 flags. */

@@ -12,7 +12,10 @@
 typedef struct {
     const void *coordinates;
     const int32_t *offsets;
-    uint8_t *flags; /* union: whether each output is on this side; else whether each input is kept */
+    uint8_t *flags; /* union: whether each output is on this side; else whether an input is kept */
+    int32_t *kept;  /* or, from a scalar intersection, the inputs kept */
+    const char *values; /* of lane 0; only prefetched, since a merge leaves the memory idle */
+    ptrdiff_t value_size;
 } co_side;
 
 #if CO_X86
@@ -21,6 +24,21 @@ typedef struct {
 /* AMD's first two Zen designs run `pext` slower than a scalar merge. */
 static inline int co_can_merge_vectors(void) {
     return co_has_avx2() && !__builtin_cpu_is("amdfam17h");
+}
+
+/* Memory that will be read next, fetched in equal shares, one for every 32 keys. */
+typedef struct {
+    uintptr_t at, share;
+} co_wanted;
+
+CO_INLINE co_wanted co_want(const void *items, ptrdiff_t size, ptrdiff_t first, ptrdiff_t n_items,
+                            ptrdiff_t n_keys) {
+    return (co_wanted){(uintptr_t)items + first * size, n_items * size / (n_keys / 32 + 1) + 1};
+}
+
+CO_INLINE void co_fetch_share(co_wanted *wanted) {
+    CO_QUARTERS(v) if (v < 2 || wanted->share > 64u * v) co_prefetch(wanted->at, 64 * v);
+    wanted->at += wanted->share;
 }
 
 CO_AVX2 CO_INLINE void co_pad_keys(uint32_t *keys) {
@@ -66,7 +84,8 @@ CO_AVX2 CO_INLINE void co_make_keys(uint32_t *keys, const co_side *side, const i
     }
     for (prefix = _mm256_cvtsi256_si32(carried); lane < n; lane++) {
         prefix = marks[lane] > prefix ? marks[lane] : prefix;
-        keys[is_right ? -1 - lane : lane] = prefix + 2 * (uint32_t)(wide ? from64[lane] : from32[lane]);
+        uint32_t coordinate = wide ? from64[lane] : from32[lane];
+        keys[is_right ? -1 - lane : lane] = prefix + 2 * coordinate;
     }
     co_pad_keys(is_right ? keys - n - 32 : keys + n);
 }
@@ -78,7 +97,8 @@ CO_AVX2 CO_INLINE void co_exchange(__m256i *low, __m256i *high, __m256i x, __m25
 /* Sorts a bitonic sequence of 16 keys. */
 CO_AVX2 CO_INLINE void co_store_sorted(uint32_t *out, __m256i x, __m256i y) {
     co_exchange(&x, &y, x, y);
-    co_exchange(&x, &y, _mm256_permute2x128_si256(x, y, 0x20), _mm256_permute2x128_si256(x, y, 0x31));
+    co_exchange(&x, &y, _mm256_permute2x128_si256(x, y, 0x20),
+                _mm256_permute2x128_si256(x, y, 0x31));
     co_exchange(&x, &y, _mm256_unpacklo_epi32(x, y), _mm256_unpackhi_epi32(x, y));
     co_exchange(&x, &y, _mm256_unpacklo_epi32(x, y), _mm256_unpackhi_epi32(x, y));
     __m256i low = _mm256_unpacklo_epi32(x, y), high = _mm256_unpackhi_epi32(x, y);
@@ -88,9 +108,10 @@ CO_AVX2 CO_INLINE void co_store_sorted(uint32_t *out, __m256i x, __m256i y) {
 
 /* Of 32 rising keys and 32 falling ones, the lesser of each pair are the least 32, and bitonic. */
 CO_AVX2 CO_INLINE void co_merge_keys(uint32_t *out, const uint32_t *a, const uint32_t *b,
-                                     ptrdiff_t n) {
+                                     ptrdiff_t n, co_wanted left, co_wanted right) {
     for (ptrdiff_t done = 0; done < n; done += 32) {
         __m256i least[4], from_a[4];
+        co_fetch_share(&left), co_fetch_share(&right);
         CO_QUARTERS(v) {
             __m256i rising = CO_LOAD(a + 8 * v);
             least[v] = _mm256_min_epu32(rising, CO_LOAD(b - 32 + 8 * v));
@@ -129,11 +150,12 @@ CO_AVX2 CO_INLINE void co_store_flags(uint8_t *flags, uint32_t bits) {
 CO_AVX2 CO_INLINE void co_split_keys(const int is_union, const uint32_t *merged, ptrdiff_t n,
                                      int bits, void *out, int wide, ptrdiff_t count,
                                      uint8_t *left_flags, uint8_t *right_flags,
-                                     uint32_t *summaries) {
+                                     uint32_t *summaries, co_wanted left, co_wanted right) {
     const __m256i one = _mm256_set1_epi32(1), low = _mm256_set1_epi32((1u << bits) - 1);
     uint32_t carried = 0;
     for (ptrdiff_t at = 0; at < n; at += 32, summaries += 2) {
         __m256i keys[4], odds[4], pairs[4];
+        co_fetch_share(&left), co_fetch_share(&right);
         CO_QUARTERS(v) {
             keys[v] = CO_LOAD(merged + at + 8 * v);
             odds[v] = _mm256_cmpeq_epi32(_mm256_and_si256(keys[v], one), one);
@@ -146,7 +168,8 @@ CO_AVX2 CO_INLINE void co_split_keys(const int is_union, const uint32_t *merged,
         uint32_t kept = is_union ? live & ~second : paired;
         carried = paired >> 31;
         co_store_flags(left_flags, is_union ? _pext_u32(even, kept) : _pext_u32(paired, even));
-        co_store_flags(right_flags, is_union ? _pext_u32(odd | paired, kept) : _pext_u32(second, odd));
+        co_store_flags(right_flags,
+                       is_union ? _pext_u32(odd | paired, kept) : _pext_u32(second, odd));
         left_flags += __builtin_popcount(is_union ? kept : even);
         right_flags += __builtin_popcount(is_union ? kept : odd);
         summaries[0] = count, summaries[1] = kept;
@@ -173,18 +196,22 @@ CO_AVX2 CO_KERNEL void co_merge_vectors(int is_union, const co_side *left, const
                                         int wide, ptrdiff_t n_segments, int bits, void *out,
                                         int32_t *ends, uint32_t *scratch) {
     const int32_t *left_ends = left->offsets + 1, *right_ends = right->offsets + 1;
-    ptrdiff_t before = left->offsets[0] + right->offsets[0];
-    ptrdiff_t n = left_ends[n_segments - 1] + right_ends[n_segments - 1] - before;
+    ptrdiff_t i = left->offsets[0], n_left = left_ends[n_segments - 1] - i;
+    ptrdiff_t j = right->offsets[0], n_right = right_ends[n_segments - 1] - j;
+    ptrdiff_t n = n_left + n_right, size = wide ? 8 : 4;
     uint32_t *a = scratch, *b = scratch + (n + 71) / 8 * 8, *merged = b, *summaries = scratch;
     co_make_keys(a, left, 0, wide, n_segments, bits, merged);
     co_make_keys(b, right, 1, wide, n_segments, bits, merged);
-    co_merge_keys(merged, a, b, n);
-    if (is_union)
-        co_split_keys(1, merged, n, bits, out, wide, ends[-1], left->flags, right->flags, summaries);
-    else
-        co_split_keys(0, merged, n, bits, out, wide, ends[-1], left->flags, right->flags, summaries);
+    co_merge_keys(merged, a, b, n, co_want(left->values, left->value_size, i, n_left, n),
+                  co_want(right->values, right->value_size, j, n_right, n));
+    co_wanted next_left = co_want(left->coordinates, size, i + n_left, n_left, n);
+    co_wanted next_right = co_want(right->coordinates, size, j + n_right, n_right, n);
+    if (is_union) co_split_keys(1, merged, n, bits, out, wide, ends[-1], left->flags, right->flags,
+                                summaries, next_left, next_right);
+    else co_split_keys(0, merged, n, bits, out, wide, ends[-1], left->flags, right->flags,
+                       summaries, next_left, next_right);
     for (ptrdiff_t s = 0; s < n_segments; s++) {
-        size_t at = left_ends[s] + right_ends[s] - before;
+        size_t at = left_ends[s] + right_ends[s] - i - j;
         const uint32_t *summary = summaries + at / 32 * 2;
         ends[s] = summary[0] + __builtin_popcount(_bzhi_u32(summary[1], at % 32));
     }

@@ -9,6 +9,16 @@ cdef extern from "merge.h" nogil:
         const void* coordinates
         const int32_t* offsets
         uint8_t* flags
+        int32_t* kept
+        const char* values
+        idx value_size
+
+
+# How the values are to follow a merge.
+cdef enum Route:
+    SAME     # both sides had the same coordinates
+    FLAGGED  # by each side's `flags`
+    LISTED   # by each side's `kept`
 
 
 cdef class Merger(Node):
@@ -20,5 +30,5 @@ cdef class Merger(Node):
     cdef unsigned calls
 
     cdef int prepare(self, bint is_union, int64_t extent) except -1
-    cdef bint merge(
+    cdef Route merge(
         self, Side left, Side right, idx n_segments, void* out, int32_t* ends) noexcept nogil

@@ -1,7 +1,7 @@
 """Merges of sorted fibers. They move coordinates only, and leave flags by which values follow."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy
 
 from coiterate._runtime cimport moves
 from coiterate._runtime.indices cimport gallop, index_address, index_size, index_t
@@ -17,6 +17,7 @@ cdef extern from "merge.h" nogil:
 
 # From experiment: the ratio of sizes past which searching beats merging.
 cdef idx GALLOP_RATIO = 24
+cdef idx EMPTY_RATIO = 8  # fibers to an entry, past which empty ones are skipped in bulk
 cdef idx LEAST_VECTOR_LANES = 24  # a vector merge of fewer does not repay its setup
 
 
@@ -56,14 +57,22 @@ cdef void intersect(
 ) noexcept nogil:
     cdef const index_t* a = <const index_t*>left.coordinates
     cdef const index_t* b = <const index_t*>right.coordinates
-    cdef uint8_t* a_kept = left.flags - left.offsets[0]
-    cdef uint8_t* b_kept = right.flags - right.offsets[0]
-    cdef idx segment, i, j, i_end, j_end, n = (ends - 1)[0]
+    cdef idx segment = 0, i, j, i_end, j_end, first = (ends - 1)[0], n = 0, busy
     cdef index_t x, y
-    memset(left.flags, 0, lanes_of(left, n_segments))
-    memset(right.flags, 0, lanes_of(right, n_segments))
-    for segment in range(n_segments):
-        i, i_end = left.offsets[segment], left.offsets[segment + 1]
+    if lanes_of(right, n_segments) < lanes_of(left, n_segments):
+        intersect(right, left, n_segments, out, ends)
+        return
+    cdef bint mostly_empty = lanes_of(left, n_segments) * EMPTY_RATIO < n_segments
+    out += first
+    while segment < n_segments:
+        i = left.offsets[segment]
+        if mostly_empty:
+            busy = gallop(left.offsets + 1, False, segment, n_segments, i + 1)
+            moves.count_up(ends + segment, False, first + n, 0, busy - segment)
+            segment = busy
+            if segment == n_segments:
+                break
+        i_end = left.offsets[segment + 1]
         j, j_end = right.offsets[segment], right.offsets[segment + 1]
         if j_end - j > GALLOP_RATIO * (i_end - i) or i_end - i > GALLOP_RATIO * (j_end - j):
             while i < i_end and j < j_end:
@@ -72,14 +81,15 @@ cdef void intersect(
                 elif b[j] < a[i]:
                     j = gallop(b, index_t is int64_t, j, j_end, a[i])
                 else:
-                    out[n], a_kept[i], b_kept[j], i, j, n = a[i], 1, 1, i + 1, j + 1, n + 1
+                    out[n], left.kept[n], right.kept[n], i, j, n = a[i], i, j, i + 1, j + 1, n + 1
         while i < i_end and j < j_end:
             x, y = a[i], b[j]
-            out[n], a_kept[i], b_kept[j] = x, x == y, x == y
+            out[n], left.kept[n], right.kept[n] = x, i, j
             n += x == y
             i += x <= y
             j += y <= x
-        ends[segment] = n
+        ends[segment] = first + n
+        segment += 1
 
 
 cdef inline idx lanes_of(Side side, idx n_segments) noexcept nogil:
@@ -123,13 +133,10 @@ cdef class Merger(Node):
             self.keys = <uint32_t*>self.scratch.allocate(2 * self.capacity + 128, sizeof(uint32_t))
         return 0
 
-    cdef bint merge(
+    cdef Route merge(
         self, Side left, Side right, idx n_segments, void* out, int32_t* ends
     ) noexcept nogil:
-        """Append to `out` from `ends[-1]` on, and set each segment's end.
-
-        Gives true, and leaves the flags unset, if both sides have the same coordinates.
-        """
+        """Append to `out` from `ends[-1]` on, and set each segment's end."""
         cdef idx some, n_merged, first = (ends - 1)[0]
         cdef idx n_left = lanes_of(left, n_segments), n_right = lanes_of(right, n_segments)
         if same_structure(left, right, n_segments, self.wide):
@@ -138,7 +145,7 @@ cdef class Merger(Node):
                 index_address(left.coordinates, self.wide, left.offsets[0]),
                 n_left * index_size(self.wide))
             moves.shift(ends, False, left.offsets + 1, False, first - left.offsets[0], n_segments)
-            return True
+            return SAME
         cdef bint skewed = max(n_left, n_right) > GALLOP_RATIO * min(n_left, n_right)
         cdef bint vectors = self.vector_segments and (self.is_union or not skewed)
         if vectors and (
@@ -166,8 +173,10 @@ cdef class Merger(Node):
                     repeats(left.flags, ends[n_segments - 1] - first)
                     and repeats(right.flags, ends[n_segments - 1] - first)
                 )
-        elif self.wide:
-            intersect(left, right, n_segments, <int64_t*>out, ends)
         else:
-            intersect(left, right, n_segments, <int32_t*>out, ends)
-        return False
+            if self.wide:
+                intersect(left, right, n_segments, <int64_t*>out, ends)
+            else:
+                intersect(left, right, n_segments, <int32_t*>out, ends)
+            return LISTED
+        return FLAGGED
