@@ -114,6 +114,7 @@ cdef class Join(Stream):
             else:
                 most = middle - 1
         if n:
+            n = self.merger.choose(side_of(&cursors[0], left, 0), side_of(&cursors[1], right, 0), n)
             self.merge(left, right, n, self.offsets + self.block.n_segments + 1)
             self.block.n_segments += n
             self.close(n)

@@ -18,6 +18,25 @@ typedef struct {
     ptrdiff_t value_size;
 } co_side;
 
+/* How many of the first `n` indices are `step` less than the one `period` places on. */
+#define CO_COUNT_STEADY(INDEX) { \
+    const INDEX *from = indices; \
+    for (INDEX differences = 0; done + 32 <= n; done += 32) { \
+        co_prefetch(from + done, 2048), co_prefetch(from + done, 2048 + 64); \
+        _Pragma("GCC unroll 1") for (int k = 0; k < 32; k++) \
+            differences |= from[done + k + period] - from[done + k] - (INDEX)step; \
+        if (differences) break; \
+    } \
+    while (done < n && from[done + period] - from[done] == step) done++; }
+
+CO_CLONED ptrdiff_t co_count_steady(const void *indices, int wide, ptrdiff_t period, int64_t step,
+                                    ptrdiff_t n) {
+    ptrdiff_t done = 0;
+    if (wide) CO_COUNT_STEADY(int64_t)
+    else CO_COUNT_STEADY(int32_t)
+    return done;
+}
+
 #if CO_X86
 #define CO_QUARTERS(v) _Pragma("GCC unroll 4") for (int v = 0; v < 4; v++)
 

@@ -26,9 +26,13 @@ cdef class Merger(Node):
     cdef int bits
     cdef idx vector_segments
     cdef uint32_t* keys
-    cdef bint branching
-    cdef unsigned calls
+    cdef bint repeating  # the fibers chosen are copies of the first, each `step` further on
+    cdef int64_t step
 
     cdef int prepare(self, bint is_union, int64_t extent) except -1
+    cdef idx choose(self, Side left, Side right, idx n_segments) noexcept nogil
+    cdef idx count_copies(self, Side left, Side right, idx n_segments) noexcept nogil
+    cdef void repeat(
+        self, Side left, Side right, idx n_segments, void* out, int32_t* ends) noexcept nogil
     cdef Route merge(
         self, Side left, Side right, idx n_segments, void* out, int32_t* ends) noexcept nogil

@@ -4,11 +4,13 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcmp, memcpy
 
 from coiterate._runtime cimport moves
-from coiterate._runtime.indices cimport gallop, index_address, index_size, index_t
+from coiterate._runtime.indices cimport gallop, index_address, index_at, index_size, index_t
 from coiterate._runtime.system cimport idx
 
 
 cdef extern from "merge.h" nogil:
+    idx count_steady "co_count_steady"(
+        const void* indices, bint wide, idx period, int64_t step, idx n)
     bint can_merge_vectors "co_can_merge_vectors"()
     void merge_vectors "co_merge_vectors"(
         bint is_union, const Side* left, const Side* right, bint wide, idx n_segments, int bits,
@@ -18,12 +20,12 @@ cdef extern from "merge.h" nogil:
 # From experiment: the ratio of sizes past which searching beats merging.
 cdef idx GALLOP_RATIO = 24
 cdef idx EMPTY_RATIO = 8  # fibers to an entry, past which empty ones are skipped in bulk
+cdef idx LEAST_COPIES = 16
+cdef idx MOST_ODD_FIBERS = 4  # between runs of copies, as at the edge of a grid
 cdef idx LEAST_VECTOR_LANES = 24  # a vector merge of fewer does not repay its setup
 
 
-cdef void unite(
-    Side left, Side right, idx n_segments, index_t* out, int32_t* ends, bint branching
-) noexcept nogil:
+cdef void unite(Side left, Side right, idx n_segments, index_t* out, int32_t* ends) noexcept nogil:
     cdef const index_t* a = <const index_t*>left.coordinates
     cdef const index_t* b = <const index_t*>right.coordinates
     cdef idx segment, i = left.offsets[0], j = right.offsets[0], i_end, j_end, n = 0
@@ -34,16 +36,9 @@ cdef void unite(
         i_end, j_end = left.offsets[segment + 1], right.offsets[segment + 1]
         while i < i_end and j < j_end:
             x, y = a[i], b[j]
-            if not branching:
-                out[n], left.flags[n], right.flags[n] = min(x, y), x <= y, y <= x
-                i += x <= y
-                j += y <= x
-            elif x == y:
-                out[n], left.flags[n], right.flags[n], i, j = x, 1, 1, i + 1, j + 1
-            elif x < y:
-                out[n], left.flags[n], right.flags[n], i = x, 1, 0, i + 1
-            else:
-                out[n], left.flags[n], right.flags[n], j = y, 0, 1, j + 1
+            out[n], left.flags[n], right.flags[n] = min(x, y), x <= y, y <= x
+            i += x <= y
+            j += y <= x
             n += 1
         while i < i_end:
             out[n], left.flags[n], right.flags[n], i, n = a[i], 1, 0, i + 1, n + 1
@@ -110,18 +105,18 @@ cdef bint same_structure(Side left, Side right, idx n_segments, bint wide) noexc
     return differences == 0
 
 
-cdef bint repeats(const uint8_t* flags, idx n) noexcept nogil:
-    """Whether the flags mostly recur with a short period, so that branches on them predict."""
-    cdef idx period, lane, misses
-    if n < 256:
-        return False
-    for period in range(1, 64):
-        misses = 0
-        for lane in range(64, 256):
-            misses += flags[lane] != flags[lane - period]
-        if misses < 16:
-            return True
-    return False
+cdef void repeat_indices(void* out, bint wide, idx period, idx n, int64_t step) noexcept nogil:
+    """Extend the first `period` indices to `n`, each copy `step` above the last."""
+    while 0 < period < n:
+        moves.shift(
+            index_address(out, wide, period), wide, out, wide, step, min(period, n - period))
+        period, step = 2 * period, 2 * step
+
+
+cdef void repeat_flags(uint8_t* flags, idx period, idx n) noexcept nogil:
+    while 0 < period < n:
+        memcpy(flags + period, flags, min(period, n - period))
+        period *= 2
 
 
 cdef class Merger(Node):
@@ -133,13 +128,65 @@ cdef class Merger(Node):
             self.keys = <uint32_t*>self.scratch.allocate(2 * self.capacity + 128, sizeof(uint32_t))
         return 0
 
+    cdef idx choose(self, Side left, Side right, idx n_segments) noexcept nogil:
+        """How many of these fibers to merge next, so that a run of copies is merged by itself.
+
+        The rows of a band or a stencil are one pattern moved along, which need be merged only once.
+        """
+        cdef idx n_copies, n_odd = 0
+        while n_odd <= MOST_ODD_FIBERS and n_segments - n_odd >= LEAST_COPIES:
+            n_copies = self.count_copies(left, right, LEAST_COPIES if n_odd else n_segments)
+            if n_copies >= LEAST_COPIES:
+                self.repeating = n_odd == 0
+                return n_odd or n_copies
+            left.offsets += n_copies
+            right.offsets += n_copies
+            n_odd += n_copies
+        return n_segments
+
+    cdef idx count_copies(self, Side left, Side right, idx n_segments) noexcept nogil:
+        """How many of two or more fibers are the first, moved along by equal steps."""
+        cdef Side side
+        cdef const void* first
+        cdef idx number, length, n_more = n_segments - 1
+        for number in range(2):
+            side = right if number else left
+            length = lanes_of(side, 1)
+            if length == 0 or lanes_of(side, 2) != 2 * length:
+                return 1
+        for number in range(2):
+            side = right if number else left
+            length = lanes_of(side, 1)
+            first = index_address(side.coordinates, self.wide, side.offsets[0])
+            if number == 0:
+                self.step = index_at(first, self.wide, length) - index_at(first, self.wide, 0)
+            n_more = count_steady(side.offsets + 1, False, 1, length, n_more)
+            n_more = count_steady(first, self.wide, length, self.step, n_more * length) // length
+        return n_more + 1
+
+    cdef void repeat(
+        self, Side left, Side right, idx n_segments, void* out, int32_t* ends
+    ) noexcept nogil:
+        """Extend the merge of the first fiber to its copies."""
+        cdef idx first = (ends - 1)[0], period = ends[0] - first, n = period * n_segments
+        moves.count_up(ends, False, ends[0], period, n_segments)
+        repeat_indices(index_address(out, self.wide, first), self.wide, period, n, self.step)
+        if self.is_union:
+            repeat_flags(left.flags, period, n)
+            repeat_flags(right.flags, period, n)
+        else:
+            repeat_indices(left.kept, False, period, n, lanes_of(left, 1))
+            repeat_indices(right.kept, False, period, n, lanes_of(right, 1))
+
     cdef Route merge(
         self, Side left, Side right, idx n_segments, void* out, int32_t* ends
     ) noexcept nogil:
         """Append to `out` from `ends[-1]` on, and set each segment's end."""
         cdef idx some, n_merged, first = (ends - 1)[0]
         cdef idx n_left = lanes_of(left, n_segments), n_right = lanes_of(right, n_segments)
-        if same_structure(left, right, n_segments, self.wide):
+        cdef idx n_distinct = 1 if self.repeating else n_segments
+        self.repeating = False
+        if same_structure(left, right, n_distinct, self.wide):
             memcpy(
                 index_address(out, self.wide, first),
                 index_address(left.coordinates, self.wide, left.offsets[0]),
@@ -148,7 +195,7 @@ cdef class Merger(Node):
             return SAME
         cdef bint skewed = max(n_left, n_right) > GALLOP_RATIO * min(n_left, n_right)
         cdef bint vectors = self.vector_segments and (self.is_union or not skewed)
-        if vectors and (
+        if vectors and n_distinct == n_segments and (
             n_left + n_right > LEAST_VECTOR_LANES * (1 + n_segments // self.vector_segments)
         ):
             while n_segments:
@@ -162,21 +209,15 @@ cdef class Merger(Node):
                 right.offsets += some
                 ends += some
                 n_segments -= some
+            return FLAGGED
+        if self.is_union and self.wide:
+            unite(left, right, n_distinct, <int64_t*>out, ends)
         elif self.is_union:
-            if self.wide:
-                unite(left, right, n_segments, <int64_t*>out, ends, self.branching)
-            else:
-                unite(left, right, n_segments, <int32_t*>out, ends, self.branching)
-            self.calls += 1
-            if self.calls % 16 == 1:
-                self.branching = (
-                    repeats(left.flags, ends[n_segments - 1] - first)
-                    and repeats(right.flags, ends[n_segments - 1] - first)
-                )
+            unite(left, right, n_distinct, <int32_t*>out, ends)
+        elif self.wide:
+            intersect(left, right, n_distinct, <int64_t*>out, ends)
         else:
-            if self.wide:
-                intersect(left, right, n_segments, <int64_t*>out, ends)
-            else:
-                intersect(left, right, n_segments, <int32_t*>out, ends)
-            return LISTED
-        return FLAGGED
+            intersect(left, right, n_distinct, <int32_t*>out, ends)
+        if n_distinct < n_segments:
+            self.repeat(left, right, n_segments, out, ends)
+        return FLAGGED if self.is_union else LISTED

@@ -28,6 +28,19 @@ def join(sketch, sides, columns, extent, union, side):
     return sketch.run(sink, result).finish()
 
 
+def check_join(rng, stored, columns, extent, union):
+    dtype = rng.choice(list("bhfdD"))
+    sides = [(rng.integers(1, 100, pattern.shape) * pattern).astype(dtype) for pattern in stored]
+    kept = stored[0] | stored[1] if union else stored[0] & stored[1]
+    [expected] = compress(kept, 1)
+    for side in range(2):
+        sketch = Sketch(int(rng.choice([5, 67, 2048])), wide=extent >= 2**31 or rng.random() < 0.3)
+        [level], values = join(sketch, sides, columns, extent, union, side)
+        assert_array_equal(level[0], expected[0])
+        assert_array_equal(level[1], columns[expected[1]])
+        assert_array_equal(values, sides[side][kept])
+
+
 @pytest.mark.parametrize("union", [True, False])
 def test_joins_of_random_patterns(union):
     for seed in range(400):
@@ -40,16 +53,25 @@ def test_joins_of_random_patterns(union):
         stored = [rng.random(shape) < rng.choice([0, 0.01, 0.3, 0.6, 1]) for _ in range(2)]
         if seed % 7 == 0:
             stored[1] = stored[0] ^ (rng.random(shape) < 0.002)
-        dtype = rng.choice(list("bhfdD"))
-        sides = [(rng.integers(1, 100, shape) * pattern).astype(dtype) for pattern in stored]
-        kept = stored[0] | stored[1] if union else stored[0] & stored[1]
-        [expected] = compress(kept, 1)
-        for side in range(2):
-            sketch = Sketch(int(rng.choice([5, 67, 2048])), wide=bits > 31 or seed % 3 == 0)
-            [level], values = join(sketch, sides, columns, extent, union, side)
-            assert_array_equal(level[0], expected[0])
-            assert_array_equal(level[1], columns[expected[1]])
-            assert_array_equal(values, sides[side][kept])
+        check_join(rng, stored, columns, extent, union)
+
+
+@pytest.mark.parametrize("union", [True, False])
+def test_joins_of_bands_with_flaws(union):
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        rows = np.arange(200)[:, None]
+        steps = rng.integers(-1, 3, 2) if seed % 4 == 0 else [rng.integers(-1, 3)] * 2
+        stored = np.zeros((2, 200, 610), bool)
+        for pattern, step in zip(stored, steps, strict=True):
+            pattern[rows, 200 + step * rows + rng.integers(6, size=rng.integers(1, 6))] = True
+        if seed % 5 == 0:
+            stored[1] = stored[0]
+        for side, row in rng.integers([2, 200], size=(rng.integers(8), 2)):
+            fiber = stored[side, row]
+            fiber[np.flatnonzero(fiber)[-1:]] = False
+            fiber[609] = rng.integers(2)
+        check_join(rng, stored, np.arange(610), 610, union)
 
 
 def test_the_portable_kernels_give_the_same():
