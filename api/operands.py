@@ -8,6 +8,7 @@ import numpy as np
 
 from coiterate._runtime.operand import Operand
 from coiterate.construct import astensor
+from coiterate.crowding import crowds
 from coiterate.planner.constants import literal, zero_of
 from coiterate.planner.elaborate import ScalarKind
 from coiterate.planner.errors import FormatError, ShapeError
@@ -121,42 +122,31 @@ def _of_tensor(tensor: Tensor, weighs_skew: bool) -> Bound:
     storage, steps = tensor._storage, None
     layout, values = storage.layout, storage.values
     counts: list[int] = []
-    skews: list[int] = []
+    crowded = (0,) * len(storage.shape)
     if is_array(layout):
         steps = tuple(stride // values.itemsize for stride in values.strides)
         layout = _array_layout(steps)
     else:
         count, sizes = 1, level_sizes(layout, storage.shape)
-        for level, size, (positions, column) in zip(layout, sizes, storage.levels, strict=True):
+        for level, size, (_, column) in zip(layout, sizes, storage.levels, strict=True):
             count = count * size if column is None else len(column)
             if not level.unique:  # it has fewer distinct coordinates than positions
                 count = min(count, size * (counts[-1] if counts else 1))
             counts.append(rough(count))
-            compressed = weighs_skew and level.type is LevelType.COMPRESSED
-            skews.append(_skew(positions) if compressed and positions is not None else 1)
+        crowded = tuple(map(rough, crowds(storage))) if weighs_skew else crowded
     description = _described(
         *(layout, values.dtype, literal(tensor._fill), storage.canonical),
-        *(storage.shape, steps, tensor._axes, tuple(counts), tuple(skews)),
+        *(storage.shape, steps, tensor._axes, tuple(counts), crowded),
     )
     return Bound(description, buffers_of(storage), storage)
 
 
-def _skew(positions: Array) -> int:
-    squares, chunk = 0.0, 1 << 14
-    for start in range(0, len(positions) - 1, chunk):
-        squares += float(
-            np.square(np.diff(positions[start : start + chunk + 1]), dtype=float).sum()
-        )
-    total = max(int(positions[-1]) - int(positions[0]), 1)
-    return max(rough(squares * (len(positions) - 1) / total**2), 1)
-
-
 @lru_cache(maxsize=1024)
 def _described(*fields: Any) -> Description:
-    layout, dtype, fill, canonical, shape, steps, axes, counts, skews = fields
+    layout, dtype, fill, canonical, shape, steps, axes, counts, crowded = fields
     kinds = axes and tuple(map(_axis_kind, axes, shape))
     sizes = tuple(map(rough, shape))
-    hints = Hints(sizes, counts, skews) if counts else spread_hints(layout, sizes, math.inf)
+    hints = Hints(sizes, counts, crowded) if counts else spread_hints(layout, sizes, math.inf)
     return Description(Kind(layout, dtype, fill, canonical, kinds), shape, steps, axes, hints)
 
 

@@ -168,15 +168,19 @@ class Drivers:
         source, subscript = read.source, read.by_level[level]
         window = tuple(k for k in subscript.indices if k != index and k not in bound)
         fiber = source.fanout(level)
-        if level and bound and not read.needs[level - 1].issubset(bound[:1]):
-            fiber *= source.hints.skews[level]  # other entries lead to long fibers more often
+        if level == 1 and not read.needs[0].issubset(bound[:1]):
+            # Other entries lead to the long fibers more often than to the short.
+            crowd = source.hints.crowds[source.layout[0].dimension]
+            fiber = max(fiber, crowd * source.hints.counts[1] / max(source.n_entries, 1))
         density = fiber / max(source.hints.shape[source.layout[level].dimension], 1)
         reach = sum(abs(n) * self.extent(k) for k, n in subscript.terms if k not in bound)
         scanned = min(fiber, density * reach)
         for other in window:
             density *= self.extent(other)
         fanout = self.extent(index) * min(density, 1)
-        work = LANE * scanned + (0 if subscript.bare else SEARCH)
+        if any(k in bound for k in subscript.indices):  # the loops above may skip empty windows
+            fanout = max(fanout, min(fiber, 1))
+        work = LANE * scanned + (0 if subscript.bare else 2 * SEARCH)
         work += WINDOW * (scanned + fanout) if window else 0
         return Iterate(fanout, work, () if window else (read,), read, level, window)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from coiterate.planner.constants import zero_of
 from coiterate.planner.elementwise import present
-from coiterate.planner.nodes import Fold, Map, Node, rewrite
+from coiterate.planner.nodes import Fold, Map, Node, Read, rewrite
 from coiterate.planner.program import DType
 
 Ranks: TypeAlias = Mapping[str, int]
@@ -46,7 +46,31 @@ def late_indices(fold: Fold, ranks: Ranks) -> list[str]:
 
 
 def nested(root: Node, ranks: Ranks) -> Node:
-    return rewrite(root, lambda node: _nested(node, ranks) if isinstance(node, Fold) else node)
+    def rule(node: Node) -> Node:
+        return _masked(_nested(node, ranks) if isinstance(node, Fold) else node, ranks)
+
+    return rewrite(root, rule)
+
+
+def _masked(node: Node, ranks: Ranks) -> Node:
+    """Moves sparse factors into a sum that fills a workspace, so that they filter its terms."""
+    factors = factors_of(node)
+    for fold in factors if len(factors) > 1 else ():
+        if isinstance(fold, Fold) and fold.ufunc is np.add and fold.body.fill == fold.identity:
+            late = late_indices(fold, ranks)
+            masks = [
+                factor
+                for factor in factors
+                if isinstance(factor, Read) and factor.vanishes and len(late) == 1
+                if factor.by_level[factor.source.n_carrying - 1].bare == late[0]
+                if len(factor.indices) > 1 and factor.indices <= fold.indices
+            ]
+            if masks:
+                others = [factor for factor in factors if factor not in masks]
+                body = product_of([*factors_of(fold.body), *masks])
+                others[others.index(fold)] = fold.like(fold.bound, body)
+                return product_of(others)
+    return node
 
 
 def _nested(fold: Fold, ranks: Ranks) -> Node:

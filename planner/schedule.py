@@ -132,10 +132,7 @@ class Scheduler:
         while pending:
             centre, guessing = best, not tried
             for order in pending:
-                if best and (
-                    best.cost < NEGLIGIBLE * self.options.overhead
-                    or self.budget < (-BUDGET if guessing else 0)
-                ):
+                if best and self.is_good_enough(best, guessing):
                     return best
                 if order not in tried:
                     tried.add(order)
@@ -145,6 +142,12 @@ class Scheduler:
             pending = [] if best is centre else list(neighbours(best.order))
         assert best is not None
         return best
+
+    def is_good_enough(self, best: Schedule, guessing: bool) -> bool:
+        """More planning must be able to pay for itself within a few runs."""
+        if best.cost < NEGLIGIBLE * self.options.overhead or self.budget < -BUDGET * guessing:
+            return True
+        return not guessing and best.cost < (BUDGET - self.budget) * self.options.overhead
 
     def in_order(self, goal: Goal, order: Order, choose: bool) -> Schedule | None:
         """None if the step's own reduction would need a workspace of several indices."""

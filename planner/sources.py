@@ -36,7 +36,7 @@ class Hints(NamedTuple):
 
     shape: tuple[int, ...]  # as stored
     counts: tuple[float, ...]  # of each level's positions
-    skews: tuple[float, ...]  # the mean fiber as an entry sees it, over the plain mean
+    crowds: tuple[float, ...]  # by dimension: the entries that share a typical one's coordinate
 
 
 class View(NamedTuple):
@@ -121,12 +121,12 @@ def spread_hints(layout: Layout, shape: tuple[int, ...], n_entries: float) -> Hi
         count *= shape[level.dimension]
         count = count if level.dense else min(count, n_entries)
         counts.append(count)
-    return Hints(shape, tuple(counts), (1.0,) * len(layout))
+    return Hints(shape, tuple(counts), (0,) * len(shape))
 
 
 def copy_of(source: Source, dimensions: tuple[int, ...]) -> Source:
     shape, n_entries = source.hints.shape, min(source.n_entries, math.prod(source.hints.shape))
     layout = sparse_layout(dimensions, shape[dimensions[0]], n_entries)
     hints = spread_hints(layout, shape, n_entries)
-    hints = hints._replace(skews=(max(source.hints.skews),) * len(layout))
+    hints = hints._replace(crowds=source.hints.crowds)
     return replace(source, layout=layout, hints=hints, origin=source, in_place=True)

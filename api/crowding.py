@@ -1,0 +1,32 @@
+"""Estimates, from a sample, how unevenly a tensor's entries fall along each dimension."""
+
+import numpy as np
+
+from coiterate.planner.levels import LevelType
+from coiterate.storage import Storage
+
+N_SAMPLES = 1024
+CHANCE_PAIRS = 8  # this many equal pairs in a sample prove nothing
+# Steps of the golden ratio are the same in every process, and never fall in with a pattern.
+SHARES = np.sort(np.arange(N_SAMPLES) * (5**0.5 - 1) / 2 % 1)
+
+
+def crowds(storage: Storage) -> list[float]:
+    """For each dimension, how many entries share a typical entry's coordinate; 0 if few do."""
+    found, n_entries = [0.0] * len(storage.shape), len(storage.values)
+    if n_entries < 4 * N_SAMPLES or any(level.blocked for level in storage.layout):
+        return found
+    places = (SHARES * n_entries).astype(np.int64)
+    for level, (positions, column) in zip(storage.layout[::-1], storage.levels[::-1], strict=True):
+        if column is None:
+            places, coordinates = np.divmod(places, storage.shape[level.dimension])
+        else:
+            coordinates = column.take(places, mode="clip")
+        counts = np.unique(coordinates, return_counts=True)[1]
+        n_pairs = max(int(counts @ (counts - 1)) // 2 - CHANCE_PAIRS, 0)
+        found[level.dimension] = n_entries * 2 * n_pairs / N_SAMPLES**2
+        if level.type is LevelType.LOOSE_COMPRESSED:
+            break
+        if positions is not None:
+            places = positions.searchsorted(places.astype(positions.dtype), "right") - 1
+    return found
