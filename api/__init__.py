@@ -1,6 +1,8 @@
 """Any sparse tensor expression, fused, with no compiler at run time."""
 
+from coiterate import dispatch as dispatch  # Tensor's operators run through it
 from coiterate.construct import astensor, from_coords, from_levels
+from coiterate.contractions import einsum
 from coiterate.files import load, save
 from coiterate.planner.errors import ExpressionError, FormatError, ShapeError
 from coiterate.planner.formats import Format
@@ -19,6 +21,7 @@ __all__ = [
     "astensor",
     "compute",
     "config",
+    "einsum",
     "from_coords",
     "from_levels",
     "load",

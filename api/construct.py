@@ -118,7 +118,7 @@ def from_levels(
 
 
 def _shared(obj: Any) -> Tensor:
-    library = _library_of(type(obj))  # type: ignore[arg-type]
+    library = library_of(type(obj))  # type: ignore[arg-type]
     if library == "scipy":
         storage = from_scipy(obj)
     elif library == "sparse":
@@ -133,7 +133,7 @@ def _shared(obj: Any) -> Tensor:
 
 
 @lru_cache(maxsize=256)
-def _library_of(kind: type) -> str | None:
+def library_of(kind: type) -> str | None:
     """Goes by the names of base classes, so that no library has to be imported."""
     for base in kind.__mro__:
         module = f"{base.__module__}."

@@ -15,6 +15,7 @@ from coiterate.axes import checked_axes, indexed, normalised, whole_axes
 from coiterate.buffers import checked_shape, copy_of, fill_of, number_dtype
 from coiterate.convert import convert, detached, from_entries, sorted_entries
 from coiterate.entries import Entries, entries_in_view, entries_of, without_fill
+from coiterate.operators import Operators
 from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.formats import Format, format_of, layout_of, spell
 from coiterate.planner.layouts import is_array, relabel, view_layout
@@ -27,7 +28,7 @@ from coiterate.walk import count_entries, trimmed
 PICKLE_VERSION = 1
 
 
-class Tensor:
+class Tensor(Operators):
     """A tensor in any format. Make one with `astensor`, `from_coords` or `from_levels`."""
 
     __module__ = "coiterate"
@@ -176,9 +177,6 @@ class Tensor:
 
     def __iter__(self) -> NoReturn:
         raise TypeError("a Tensor is not iterable; use to_coords(), space() or toarray()")
-
-    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        raise TypeError("a Tensor does not become dense unasked; use toarray()")
 
     def __repr__(self) -> str:
         return display.headline(self)

@@ -1,0 +1,137 @@
+"""Elementwise operations and reductions with NumPy's broadcasting, axes and dtypes."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from coiterate.buffers import number_dtype
+from coiterate.planner.errors import ShapeError
+from coiterate.planner.reductions import reduced_dtype
+from coiterate.statements import (
+    DType,
+    Shape,
+    Statement,
+    access,
+    broadcast,
+    converted,
+    numbered,
+    operand_name,
+    out_shape,
+    shape_of,
+    statement,
+    typed_operand,
+    weak_operand,
+)
+
+
+def apply(function: np.ufunc | str, inputs: Sequence[Any], out: Any = None) -> Any:
+    """`function` is a ufunc, or the name of another function of the language."""
+    operands = list(map(weak_operand, inputs))
+    return _elementwise(function, tuple(map(shape_of, operands)), out_shape(out)).run(operands, out)
+
+
+@lru_cache(maxsize=256)
+def _elementwise(function: np.ufunc | str, shapes: tuple[Shape, ...], out: Shape | None) -> Statement:
+    whole = broadcast(shapes if out is None else (*shapes, out))
+    if out not in (None, whole):
+        raise ShapeError(f"out has shape {out}, but the result has shape {whole}")
+    indices, accesses = numbered("i", len(whole)), []
+    for n, shape in enumerate(shapes):
+        places = enumerate(shape, len(whole) - len(shape))
+        subscripts = [indices[k] if size == whole[k] else "0" for k, size in places]
+        accesses.append(access(operand_name(n), subscripts))
+    name, ufunc = (function, None) if isinstance(function, str) else ("f", function)
+    return statement(indices, f"{name}({', '.join(accesses)})", len(shapes), ufunc=ufunc)
+
+
+def reduce(
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = 0,
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+    keepdims: bool = False,
+) -> Any:
+    a = typed_operand(a)
+    axes, wanted = _axes(a.shape, axis, keepdims, out), _dtype(dtype)
+    if wanted is None:
+        wanted = reduced_dtype(ufunc, a.dtype)
+    return _reduction(ufunc, a.ndim, axes, bool(keepdims), a.dtype, wanted).run([a], out)
+
+
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+    keepdims: bool = False,
+) -> Any:
+    a = typed_operand(a)
+    axes, wanted = _axes(a.shape, axis, keepdims, out), _dtype(dtype)
+    if wanted is None:
+        wanted = a.dtype if a.dtype.kind in "fc" else np.dtype(float)
+    # An absent sum divided by 0 would be 0, where NumPy's mean of nothing is NaN.
+    count = math.prod(float(a.shape[n]) for n in axes)
+    found = _mean(a.ndim, axes, bool(keepdims), a.dtype, wanted, not count)
+    return found.run([a, count or math.nan], out)
+
+
+def _dtype(dtype: DTypeLike | None) -> DType | None:
+    return None if dtype is None else number_dtype(dtype)
+
+
+def _axes(shape: Shape, axis: Any, keepdims: bool, out: Any) -> tuple[int, ...]:
+    axes = normalize_axis_tuple(range(len(shape)) if axis is None else axis, len(shape))
+    if out is not None:
+        sizes = enumerate(shape)
+        kept = tuple(1 if n in axes else size for n, size in sizes if keepdims or n not in axes)
+        if out_shape(out) != kept:
+            raise ShapeError(f"out has shape {out.shape}, but the result has shape {kept}")
+    return tuple(sorted(axes))
+
+
+@lru_cache(maxsize=256)
+def _reduction(
+    ufunc: np.ufunc, ndim: int, axes: tuple[int, ...], keepdims: bool, given: DType, wanted: DType
+) -> Statement:
+    body = converted(access(operand_name(0), numbered("i", ndim)), given, wanted)
+    if not axes:
+        return _without(ndim, axes, keepdims, body, 1)
+    body = f"reduce(f, {_indices(axes)}, {body})"
+    body = converted(body, reduced_dtype(ufunc, wanted), wanted)
+    return _without(ndim, axes, keepdims, body, 1, ufunc)
+
+
+@lru_cache(maxsize=256)
+def _mean(
+    ndim: int, axes: tuple[int, ...], keepdims: bool, given: DType, wanted: DType, empty: bool
+) -> Statement:
+    summed = np.dtype(np.float32) if wanted == np.float16 else wanted
+    body = converted(access(operand_name(0), numbered("i", ndim)), given, summed)
+    if axes:
+        body = converted(f"sum({_indices(axes)}, {body})", reduced_dtype(np.add, summed), summed)
+    body = f"{body} {'+' if empty else '/'} {operand_name(1)}"
+    return _without(ndim, axes, keepdims, converted(body, np.result_type(summed, 1.0), wanted), 2)
+
+
+def _indices(axes: tuple[int, ...]) -> str:
+    return ", ".join(f"i{n}" for n in axes)
+
+
+def _without(
+    ndim: int,
+    axes: tuple[int, ...],
+    keepdims: bool,
+    body: str,
+    n_operands: int,
+    ufunc: np.ufunc | None = None,
+) -> Statement:
+    """The statement whose result lacks `axes`, or has them with size 1."""
+    left = [f"k{n}" if n in axes else f"i{n}" for n in range(ndim) if keepdims or n not in axes]
+    extents = tuple((f"k{n}", 1) for n in axes if keepdims)
+    return statement(left, body, n_operands, extents=extents, ufunc=ufunc)

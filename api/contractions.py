@@ -1,0 +1,162 @@
+"""Sums of products as NumPy spells them: einsum, matmul, tensordot and dot."""
+
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from coiterate.einsum_notation import Labels, from_sublists, read_labels
+from coiterate.planner.errors import ShapeError
+from coiterate.planner.formats import Format, layout_of
+from coiterate.statements import (
+    DType,
+    Shape,
+    Statement,
+    access,
+    broadcast,
+    converted,
+    numbered,
+    operand_name,
+    out_shape,
+    statement,
+    typed_operand,
+)
+
+
+def einsum(subscripts: Any, /, *operands: Any, format: Format | str | None = None) -> Any:
+    """`numpy.einsum`, with its broadcasting and dtypes, as one planned expression.
+
+    `format` is the result's; without it, the result is of the kind that `compute` gives.
+    """
+    return einsum_into((subscripts, *operands), format, None)
+
+
+def einsum_into(arguments: Sequence[Any], format: Format | str | None, out: Any) -> Any:
+    subscripts, given = arguments[0], arguments[1:]
+    if not isinstance(subscripts, str):
+        subscripts, given = from_sublists(arguments)
+    operands = list(map(typed_operand, given))
+    labels, result = read_labels(subscripts, tuple(operand.ndim for operand in operands))
+    return _contract(labels, result, operands, format, out)
+
+
+def matmul(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = typed_operand(a), typed_operand(b)
+    out_shape(out)
+    return _matmul(a.shape, b.shape, a.dtype, b.dtype).run((a, b), out)
+
+
+@lru_cache(maxsize=256)
+def _matmul(a: Shape, b: Shape, *dtypes: DType) -> Statement:
+    if not (a and b):
+        raise ShapeError("a matrix product takes no scalar; use *")
+    if a[-1] != (inner := b[-min(len(b), 2)]):
+        raise ShapeError(f"shapes {a} and {b} have no matrix product: {a[-1]} is not {inner}")
+    batch = numbered("b", len(broadcast((a[:-2], b[:-2]))))
+    rows, columns = ("i",) * (len(a) > 1), ("j",) * (len(b) > 1)
+    labels = (*batch, *rows, "k")[-len(a) :], (*batch, "k", *columns)[-len(b) :]
+    return _contraction(labels, batch + rows + columns, (a, b), dtypes, None)
+
+
+def matvec(a: Any, x: Any, adjoint: bool) -> Any:
+    x = typed_operand(x)
+    return _matvec(a.shape, x.shape, a.dtype, x.dtype, adjoint).run((a, x))
+
+
+@lru_cache(maxsize=256)
+def _matvec(a: Shape, x: Shape, a_dtype: DType, x_dtype: DType, adjoint: bool) -> Statement:
+    if len(a) != 2:
+        raise ShapeError(f"only a matrix is a linear operator, and this tensor has shape {a}")
+    if x not in ((n := a[not adjoint],), (n, 1)):
+        raise ShapeError(f"the vector must have shape ({n},) or ({n}, 1), not {x}")
+    labels = ("k", "i") if adjoint else ("i", "k"), ("k", "j")[: len(x)]
+    conjugate = adjoint and a_dtype.kind == "c"
+    return _contraction(labels, ("i", "j")[: len(x)], (a, x), (a_dtype, x_dtype), "dense", conjugate)
+
+
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    a, b = typed_operand(a), typed_operand(b)
+    if not np.iterable(axes):
+        if not 0 <= (n := operator.index(axes)) <= min(a.ndim, b.ndim):
+            raise ShapeError(f"shapes {a.shape} and {b.shape} have no {n} axes to sum over")
+        axes = range(-n, 0), range(n)
+    of_a, of_b = axes
+    return _paired(a, normalize_axis_tuple(of_a, a.ndim), b, normalize_axis_tuple(of_b, b.ndim))
+
+
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = typed_operand(a), typed_operand(b)
+    if not (a.ndim and b.ndim):
+        return _paired(a, (), b, (), out)
+    return _paired(a, (a.ndim - 1,), b, (max(b.ndim - 2, 0),), out)
+
+
+def _paired(a: Any, of_a: Sequence[int], b: Any, of_b: Sequence[int], out: Any = None) -> Any:
+    if [a.shape[n] for n in of_a] != [b.shape[n] for n in of_b]:
+        raise ShapeError(
+            f"axes {of_a} of shape {a.shape} do not match axes {of_b} of shape {b.shape}"
+        )
+    left, right = numbered("i", a.ndim), list(numbered("j", b.ndim))
+    for m, n in zip(of_a, of_b, strict=True):
+        right[n] = left[m]
+    result = tuple(k for k in (*left, *right) if (k in left) != (k in right))
+    return _contract((left, tuple(right)), result, (a, b), None, out)
+
+
+def _contract(
+    labels: tuple[Labels, ...],
+    result: Labels,
+    operands: Sequence[Any],
+    format: Format | str | None,
+    out: Any,
+) -> Any:
+    out_shape(out)
+    shapes, dtypes = tuple(x.shape for x in operands), tuple(x.dtype for x in operands)
+    return _contraction(labels, result, shapes, dtypes, format).run(operands, out)
+
+
+@lru_cache(maxsize=256)
+def _contraction(
+    labels: tuple[Labels, ...],
+    result: Labels,
+    shapes: tuple[Shape, ...],
+    dtypes: tuple[DType, ...],
+    format: Format | str | None,
+    conjugate_first: bool = False,
+) -> Statement:
+    extents, dtype = _extents(labels, shapes), np.result_type(*dtypes)
+    summed = [k for k in extents if k not in result]
+    # Wrap-around commutes with sums and products, so integers need narrowing only at the end.
+    working = np.dtype(f"{dtype.kind}8") if summed and dtype.kind in "iu" else dtype
+    factors = []
+    for n, (indices, shape) in enumerate(zip(labels, shapes, strict=True)):
+        pairs = zip(indices, shape, strict=True)
+        factor = access(operand_name(n), [k if size == extents[k] else "0" for k, size in pairs])
+        factor = f"conj({factor})" if conjugate_first and not n else factor
+        factors.append(converted(factor, dtypes[n].newbyteorder("="), working))
+    total, times = ("any", " & ") if dtype.kind == "b" else ("sum", " * ")
+    body = times.join(factors)
+    if summed:
+        body = converted(f"{total}({', '.join(summed)}, {body})", working, dtype)
+    layout = None if format is None else layout_of(format, len(result))
+    return statement(result, body, len(shapes), layout=layout)
+
+
+def _extents(labels: tuple[Labels, ...], shapes: tuple[Shape, ...]) -> dict[str, int]:
+    """A size of 1 is broadcast against other operands' sizes, but not along a diagonal."""
+    extents: dict[str, int] = {}
+    for n, (indices, shape) in enumerate(zip(labels, shapes, strict=True)):
+        own: dict[str, int] = {}
+        for index, size in zip(indices, shape, strict=True):
+            known = extents.get(index, 1)
+            if own.setdefault(index, size) != size or (known != size and 1 not in (known, size)):
+                name = f"subscript {index}" if len(index) == 1 else "a dimension of the ellipsis"
+                other = known if own[index] == size else own[index]
+                raise ShapeError(
+                    f"{name} has size {size} in operand {n}, of shape {shape}, but {other} earlier"
+                )
+            extents[index] = size if known == 1 else known
+    return extents

@@ -1,0 +1,118 @@
+"""A Tensor's operators, reductions and NumPy protocols.
+
+The engine imports Tensor, so these methods reach it through the package, when they are called.
+"""
+
+import sys
+from collections.abc import Callable, Collection, Mapping
+from types import FrameType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import coiterate
+from coiterate.storage import Array
+
+Axes: TypeAlias = int | tuple[int, ...] | None
+SCIPY_OPERATORS = frozenset(
+    f"__{name}__" for name in "add sub mul truediv matmul eq ne lt le gt ge".split()
+)
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    return lambda self: coiterate.dispatch.operate(ufunc, self)
+
+
+def _binary(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    return lambda self, other: coiterate.dispatch.operate(ufunc, self, other)
+
+
+def _both_ways(ufunc: np.ufunc) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    return _binary(ufunc), lambda self, other: coiterate.dispatch.operate(ufunc, other, self)
+
+
+def _in_scipy_operator(frame: FrameType | None) -> bool:
+    """Whether the calls that lead to `frame` entered scipy.sparse through a binary operator."""
+    entry = ""
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("scipy.sparse._"):
+        entry, frame = frame.f_code.co_name, frame.f_back
+    return entry in SCIPY_OPERATORS
+
+
+class Operators:
+    """Each has NumPy's meaning, broadcasting and dtypes, and runs as one cached plan."""
+
+    __slots__ = ()
+
+    __add__, __radd__ = _both_ways(np.add)
+    __sub__, __rsub__ = _both_ways(np.subtract)
+    __mul__, __rmul__ = _both_ways(np.multiply)
+    __matmul__, __rmatmul__ = _both_ways(np.matmul)
+    __truediv__, __rtruediv__ = _both_ways(np.divide)
+    __floordiv__, __rfloordiv__ = _both_ways(np.floor_divide)
+    __mod__, __rmod__ = _both_ways(np.remainder)
+    __pow__, __rpow__ = _both_ways(np.power)
+    __and__, __rand__ = _both_ways(np.bitwise_and)
+    __or__, __ror__ = _both_ways(np.bitwise_or)
+    __xor__, __rxor__ = _both_ways(np.bitwise_xor)
+    __lshift__, __rlshift__ = _both_ways(np.left_shift)
+    __rshift__, __rrshift__ = _both_ways(np.right_shift)
+    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
+    __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
+    __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **given: Any) -> Any:
+        return coiterate.dispatch.array_ufunc(ufunc, method, inputs, given)
+
+    def __array_function__(
+        self, function: Any, kinds: Collection[type], args: Any, kwargs: Mapping[str, Any]
+    ) -> Any:
+        return coiterate.dispatch.array_function(function, kinds, args, kwargs)
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        # SciPy's operators give way to their right operand only if it converts to an object
+        # array of rank 0. They have no other protocol, so `csr @ t` depends on this.
+        if _in_scipy_operator(sys._getframe().f_back):
+            return np.empty((), object)
+        raise TypeError("a Tensor does not become dense unasked; use toarray()")
+
+    def sum(
+        self, axis: Axes = None, dtype: DTypeLike | None = None, out: Array | None = None, keepdims: bool = False
+    ) -> Any:
+        return coiterate.arithmetic.reduce(np.add, self, axis, dtype, out, keepdims)
+
+    def prod(
+        self, axis: Axes = None, dtype: DTypeLike | None = None, out: Array | None = None, keepdims: bool = False
+    ) -> Any:
+        return coiterate.arithmetic.reduce(np.multiply, self, axis, dtype, out, keepdims)
+
+    def mean(
+        self, axis: Axes = None, dtype: DTypeLike | None = None, out: Array | None = None, keepdims: bool = False
+    ) -> Any:
+        """Absent entries count, as their fill."""
+        return coiterate.arithmetic.mean(self, axis, dtype, out, keepdims)
+
+    def min(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
+        """Absent entries count, as their fill."""
+        return coiterate.arithmetic.reduce(np.minimum, self, axis, None, out, keepdims)
+
+    def max(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
+        """Absent entries count, as their fill."""
+        return coiterate.arithmetic.reduce(np.maximum, self, axis, None, out, keepdims)
+
+    def any(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
+        return coiterate.arithmetic.reduce(np.logical_or, self, axis, None, out, keepdims)
+
+    def all(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
+        return coiterate.arithmetic.reduce(np.logical_and, self, axis, None, out, keepdims)
+
+    def matvec(self, x: Any) -> Any:
+        """`self @ x` as a NumPy array, for `scipy.sparse.linalg`; `x` is `(n,)` or `(n, 1)`."""
+        return coiterate.contractions.matvec(self, x, adjoint=False)
+
+    def rmatvec(self, x: Any) -> Any:
+        """As `matvec`, for the conjugate transpose."""
+        return coiterate.contractions.matvec(self, x, adjoint=True)

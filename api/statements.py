@@ -1,0 +1,96 @@
+"""What operators and einsum share to spell a NumPy operation as an expression, and run it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from coiterate.calls import call
+from coiterate.construct import astensor
+from coiterate.keywords import Choices, recipe_for
+from coiterate.operands import PYTHON_NUMBERS
+from coiterate.planner.errors import ShapeError
+from coiterate.planner.levels import Layout
+from coiterate.preparation import Recipe
+from coiterate.tensor import Tensor
+
+Shape: TypeAlias = tuple[int, ...]
+DType: TypeAlias = np.dtype[Any]
+RESULT = "out"
+AS_GIVEN = frozenset((Tensor, np.ndarray, *PYTHON_NUMBERS))
+
+
+class Statement(NamedTuple):
+    recipe: Recipe
+    names: tuple[str, ...]
+
+    def run(self, operands: Iterable[Any], out: Any = None) -> Any:
+        names = dict(zip(self.names, operands, strict=True))
+        if out is not None:
+            names[RESULT] = out
+        return call(self.recipe, names)
+
+
+def statement(
+    indices: Sequence[str],
+    body: str,
+    n_operands: int,
+    *,
+    layout: Layout | None = None,
+    extents: tuple[tuple[str, int], ...] = (),
+    ufunc: np.ufunc | None = None,
+) -> Statement:
+    """In `body`, operands are named by `operand_name`, and `ufunc` is `f`."""
+    functions = () if ufunc is None else (("f", ufunc),)
+    choices = Choices(f"{access(RESULT, indices)} = {body}", layout, extents, functions)
+    return Statement(recipe_for(choices), tuple(map(operand_name, range(n_operands))))
+
+
+def operand_name(n: int) -> str:
+    return f"x{n}"
+
+
+def access(name: str, subscripts: Sequence[str]) -> str:
+    return f"{name}[{','.join(subscripts)}]" if subscripts else name
+
+
+def converted(text: str, given: DType, wanted: DType) -> str:
+    return text if given == wanted else f"{wanted.type.__name__}({text})"
+
+
+def numbered(prefix: str, n: int) -> tuple[str, ...]:
+    return tuple(f"{prefix}{k}" for k in range(n))
+
+
+def weak_operand(obj: Any) -> Any:
+    """Something with a shape and a dtype; or a Python number, which stays weakly typed."""
+    return obj if type(obj) in AS_GIVEN or isinstance(obj, np.number | np.bool_) else astensor(obj)
+
+
+def typed_operand(obj: Any) -> Any:
+    if type(obj) is Tensor or (type(obj) is np.ndarray and obj.dtype.kind in "biufc"):
+        return obj
+    return astensor(obj)
+
+
+def shape_of(operand: Any) -> Shape:
+    return getattr(operand, "shape", ())
+
+
+def out_shape(out: Any) -> Shape | None:
+    if out is None:
+        return None
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+    return out.shape
+
+
+def broadcast(shapes: Sequence[Shape]) -> Shape:
+    """Unlike `numpy.broadcast_shapes`, takes shapes whose product passes 64 bits."""
+    sizes = []
+    for back in range(-max(map(len, shapes)), 0):
+        found = {shape[back] for shape in shapes if len(shape) >= -back} - {1}
+        if len(found) > 1:
+            raise ShapeError(f"shapes {' and '.join(map(str, shapes))} cannot be broadcast")
+        sizes.append(found.pop() if found else 1)
+    return tuple(sizes)
