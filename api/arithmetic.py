@@ -36,7 +36,9 @@ def apply(function: np.ufunc | str, inputs: Sequence[Any], out: Any = None) -> A
 
 
 @lru_cache(maxsize=256)
-def _elementwise(function: np.ufunc | str, shapes: tuple[Shape, ...], out: Shape | None) -> Statement:
+def _elementwise(
+    function: np.ufunc | str, shapes: tuple[Shape, ...], out: Shape | None
+) -> Statement:
     whole = broadcast(shapes if out is None else (*shapes, out))
     if out not in (None, whole):
         raise ShapeError(f"out has shape {out}, but the result has shape {whole}")

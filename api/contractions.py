@@ -74,7 +74,9 @@ def _matvec(a: Shape, x: Shape, a_dtype: DType, x_dtype: DType, adjoint: bool) -
         raise ShapeError(f"the vector must have shape ({n},) or ({n}, 1), not {x}")
     labels = ("k", "i") if adjoint else ("i", "k"), ("k", "j")[: len(x)]
     conjugate = adjoint and a_dtype.kind == "c"
-    return _contraction(labels, ("i", "j")[: len(x)], (a, x), (a_dtype, x_dtype), "dense", conjugate)
+    return _contraction(
+        labels, ("i", "j")[: len(x)], (a, x), (a_dtype, x_dtype), "dense", conjugate
+    )
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:

@@ -10,12 +10,13 @@ from coiterate import arithmetic, contractions
 from coiterate.construct import library_of
 from coiterate.tensor import Tensor
 
+OPERANDS = Tensor, np.ndarray, np.number, np.bool_, int, float, complex, list, tuple, range
+
 
 @lru_cache(maxsize=256)
 def is_operand(kind: type) -> bool:
     """Any other type, such as a lazy or labelled array, gets its own turn at the operation."""
-    known = Tensor | np.ndarray | np.number | np.bool_ | int | float | complex | list | tuple | range
-    return issubclass(kind, known) or library_of(kind) is not None
+    return issubclass(kind, OPERANDS) or library_of(kind) is not None  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=256)

@@ -15,9 +15,10 @@ import coiterate
 from coiterate.storage import Array
 
 Axes: TypeAlias = int | tuple[int, ...] | None
-SCIPY_OPERATORS = frozenset(
-    f"__{name}__" for name in "add sub mul truediv matmul eq ne lt le gt ge".split()
-)
+SCIPY_OPERATORS = {
+    *("__add__", "__sub__", "__mul__", "__truediv__", "__matmul__"),
+    *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
+}
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
@@ -80,17 +81,29 @@ class Operators:
         raise TypeError("a Tensor does not become dense unasked; use toarray()")
 
     def sum(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, out: Array | None = None, keepdims: bool = False
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        keepdims: bool = False,
     ) -> Any:
         return coiterate.arithmetic.reduce(np.add, self, axis, dtype, out, keepdims)
 
     def prod(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, out: Array | None = None, keepdims: bool = False
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        keepdims: bool = False,
     ) -> Any:
         return coiterate.arithmetic.reduce(np.multiply, self, axis, dtype, out, keepdims)
 
     def mean(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, out: Array | None = None, keepdims: bool = False
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        keepdims: bool = False,
     ) -> Any:
         """Absent entries count, as their fill."""
         return coiterate.arithmetic.mean(self, axis, dtype, out, keepdims)

@@ -82,7 +82,7 @@ def out_shape(out: Any) -> Shape | None:
         return None
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
-    return out.shape
+    return shape_of(out)
 
 
 def broadcast(shapes: Sequence[Shape]) -> Shape:

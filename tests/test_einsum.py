@@ -12,7 +12,7 @@ A = co.astensor(DENSE, "csr")
 
 
 def random_einsum(rng):
-    sizes = dict(zip("ijkB", rng.choice([0, 1, 2, 3, 4], 4, p=[0.03, 0.12, 0.25, 0.3, 0.3])))
+    sizes = {k: rng.choice(5, p=[0.03, 0.12, 0.25, 0.3, 0.3]) for k in "ijkB"}
     batch = list(rng.integers(1, 4, 2))
     terms, shapes = [], []
     for _ in range(rng.integers(1, 4)):

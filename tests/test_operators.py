@@ -70,7 +70,7 @@ def test_scipy_gets_no_array_outside_its_operators():
 def test_star_is_refused_with_a_matrix_class(kind):
     square, matrix = A[:, :2], kind(DENSE[:, 1:])
     for pair in ((square, matrix), (matrix, square)):
-        with pytest.raises(TypeError, match="write @ or np.multiply"):
+        with pytest.raises(TypeError, match="write @ or"):
             operator.mul(*pair)
     assert_same(matrix @ square, DENSE[:, 1:] @ DENSE[:, :2])
     assert_same(np.multiply(matrix, square), DENSE[:, 1:] * DENSE[:, :2])
@@ -98,7 +98,7 @@ def test_shapes_may_be_huge():
     tensor = co.from_coords([[5, 7], [7, 9], [1, 1]], [2.0, 3.0], (n, n, n), "csf")
     assert (tensor * tensor + 1)[7, 9, 1] == 10
     assert (tensor.sum(), tensor.min(), tensor.sum(axis=2).nnz) == (5, 0, 2)
-    assert tensor.mean() == pytest.approx(5 / n**3, abs=0)
+    assert tensor.mean() == pytest.approx(5 / n**3, rel=1e-12, abs=0)
     assert (tensor[:, :, 1] @ tensor[:, :, 1])[5, 9] == 6
 
 

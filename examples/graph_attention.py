@@ -1,0 +1,29 @@
+"""Dot-product attention over a graph's edges, with a softmax over each vertex's neighbours."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import coiterate as co
+
+Features = NDArray[np.floating[Any]]
+
+SCORES = "S[i,j] = where(stored(A[i,j]), scale * sum(d, Q[i,d] * K[j,d]), -inf)"
+WEIGHTS = "W[i,j] = where(stored(S[i,j]), exp(S[i,j] - max(k, S[i,k])), 0)"
+MIXED = "out[i,d] = sum(j, W[i,j] * V[j,d]) / sum(j, W[i,j])"
+
+
+def attention(graph: Any, queries: Features, keys: Features, values: Features) -> Features:
+    """Vertex `i` attends to each `j` stored in its row. A vertex with none gets zeros."""
+    scores = co.compute(SCORES, A=graph, Q=queries, K=keys, scale=keys.shape[1] ** -0.5)
+    weights = co.compute(WEIGHTS, S=scores)
+    mixed: Features = co.compute(MIXED, W=weights, V=values)
+    return mixed
+
+
+if __name__ == "__main__":
+    n, rng = 200_000, np.random.default_rng(0)
+    graph = co.from_coords(rng.integers(n, size=(2, 10 * n)), np.ones(10 * n, bool), (n, n), "csr")
+    mixed = attention(graph, *rng.standard_normal((3, n, 32), np.float32))
+    print(f"{graph.nnz:,} edges give features of shape {mixed.shape} and dtype {mixed.dtype}")
