@@ -7,9 +7,10 @@
 
 enum { CO_MOST_RANKED = 96, CO_KEY_SLACK = 16, CO_DIGIT_BITS = 11 };
 
-/* A key's place is the number of smaller keys: quadratic, but in SIMD and with no branch. */
-#define CO_DEFINE_RANK_SORT(BITS) \
-    CO_CLONED void co_rank_sort_##BITS(int64_t *restrict keys, ptrdiff_t n) { \
+/* Lists the places of the keys, from the least key's up. A key's rank is the number of smaller
+ * keys: quadratic, but in SIMD and with no branch. */
+#define CO_DEFINE_RANKING(BITS) \
+    CO_CLONED void co_rank_##BITS(uint8_t *restrict order, const int64_t *keys, ptrdiff_t n) { \
         enum { WIDTH = 256 / BITS }; \
         typedef int##BITS##_t group __attribute__((vector_size(32), aligned(4))); \
         int##BITS##_t items[CO_MOST_RANKED], ranks[CO_MOST_RANKED]; \
@@ -22,10 +23,19 @@ enum { CO_MOST_RANKED = 96, CO_KEY_SLACK = 16, CO_DIGIT_BITS = 11 };
             CO_EACH(k, n) left_ranks -= left > items[k], right_ranks -= right > items[k]; \
             *(group *)(ranks + l) = left_ranks, *(group *)(ranks + l + WIDTH) = right_ranks; \
         } \
-        CO_EACH(l, n) keys[ranks[l]] = items[l]; \
+        CO_EACH(l, n) order[ranks[l]] = l; \
     }
-CO_DEFINE_RANK_SORT(32)
-CO_DEFINE_RANK_SORT(64)
+CO_DEFINE_RANKING(32)
+CO_DEFINE_RANKING(64)
+
+CO_INLINE int co_is_in_order(const uint8_t *order, const int64_t *keys, ptrdiff_t n) {
+    int64_t previous = -1;
+    _Pragma("GCC unroll 4") CO_EACH(l, n) {
+        if (keys[order[l]] < previous) return 0;
+        previous = keys[order[l]];
+    }
+    return 1;
+}
 
 /* Sorts keys that lie from `low` to `low + span`. */
 CO_KERNEL void co_radix_sort(int64_t *keys, int64_t *spare, ptrdiff_t n, int64_t low,
@@ -58,17 +68,19 @@ CO_INLINE uint64_t co_mark_bits(const int8_t *marks) {
     return bits;
 }
 
-/* Lists the marked keys from `low` to `high`. It reads up to 63 marks further, which are 0. */
-CO_CLONED void co_list_marked(int64_t *restrict keys, const int8_t *marks, int64_t low,
-                              int64_t high) {
+/* Lists and counts the marked keys from `low` to `high`. It reads up to 63 marks further. */
+CO_CLONED ptrdiff_t co_list_marked(int64_t *restrict keys, const int8_t *marks, int64_t low,
+                                   int64_t high) {
     const uint64_t last_bit = (uint64_t)1 << 63;
+    int64_t *out = keys;
     for (int64_t base = low; base <= high; base += 64) {
         uint64_t bits = co_mark_bits(marks + base);
-        int64_t *next = keys + __builtin_popcountll(bits);
-        CO_EACH(k, 3) *keys++ = base + co_lowest_bit(bits | last_bit), bits &= bits - 1;
-        while (bits) CO_EACH(k, 8) *keys++ = base + co_lowest_bit(bits | last_bit), bits &= bits - 1;
-        keys = next;
+        int64_t *next = out + __builtin_popcountll(bits);
+        CO_EACH(k, 3) *out++ = base + co_lowest_bit(bits | last_bit), bits &= bits - 1;
+        while (bits) CO_EACH(k, 8) *out++ = base + co_lowest_bit(bits | last_bit), bits &= bits - 1;
+        out = next;
     }
+    return out - keys;
 }
 
 CO_CLONED void co_key_range(const int64_t *keys, ptrdiff_t n, int64_t *low, int64_t *high) {
@@ -80,28 +92,37 @@ CO_CLONED void co_key_range(const int64_t *keys, ptrdiff_t n, int64_t *low, int6
     *low = least, *high = greatest;
 }
 
-/* Moves `n` touched slots' values to `out`, if given, and leaves them unmarked at `identity`. */
-CO_INLINE void co_empty_slots(const co_slots *slots, ptrdiff_t first, ptrdiff_t n,
-                              char *restrict out, const char *restrict identity, ptrdiff_t size) {
-    const int64_t *restrict touched = slots->touched + first;
+/* Moves out the keys and values of `n` touched slots, and leaves them unmarked at `identity`. */
+#define CO_TAKE(INDEX, KEY) { \
+    INDEX *restrict out = keys; \
+    if (!size) CO_EACH(l, n) out[l] = KEY, marks[out[l]] = 0; \
+    else CO_BY_SIZE(size, CO_EACH(l, n) { \
+        int64_t key = KEY; \
+        out[l] = key, marks[key] = 0; \
+        CO_MOVE(taken, l, values + key * SIZE); \
+        CO_MOVE(values, key, identity); \
+    }) }
+
+CO_KERNEL void co_take_slots(const co_slots *slots, const uint8_t *restrict order, ptrdiff_t first,
+                             ptrdiff_t n, void *keys, int wide, char *restrict taken,
+                             const char *restrict identity, ptrdiff_t size) {
+    const int64_t *restrict touched = slots->touched;
     int8_t *restrict marks = slots->marks;
     char *restrict values = slots->values;
-    if (!size) CO_EACH(l, n) marks[touched[l]] = 0;
-    else CO_BY_SIZE(size, CO_EACH(l, n) {
-        int64_t key = touched[l];
-        if (out) CO_MOVE(out, l, values + key * SIZE);
-        CO_MOVE(values, key, identity);
-        marks[key] = 0;
-    })
+    if (order && wide) CO_TAKE(int64_t, touched[order[first + l]])
+    else if (order) CO_TAKE(int32_t, touched[order[first + l]])
+    else if (wide) CO_TAKE(int64_t, touched[first + l])
+    else CO_TAKE(int32_t, touched[first + l])
 }
 
-/* Copies keys to a block's coordinates, going up to 7 past the end of both. */
-CO_INLINE void co_copy_keys(void *restrict out, int wide, const int64_t *restrict keys,
-                            ptrdiff_t n) {
-    for (ptrdiff_t l = 0; l < n; l += 8) {
-        if (wide) CO_EACH(k, 8) ((int64_t *)out)[l + k] = keys[l + k];
-        else CO_EACH(k, 8) ((int32_t *)out)[l + k] = keys[l + k];
-    }
+CO_KERNEL void co_clear_slots(const co_slots *slots, const char *restrict identity,
+                              ptrdiff_t size) {
+    const int64_t *restrict touched = slots->touched;
+    int8_t *restrict marks = slots->marks;
+    char *restrict values = slots->values;
+    ptrdiff_t n = slots->n_touched;
+    CO_EACH(l, n) marks[touched[l]] = 0;
+    if (size) CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(values, touched[l], identity))
 }
 
 #endif

@@ -6,6 +6,11 @@ from coiterate._runtime.system cimport idx
 from coiterate._runtime.term cimport Slots, Term
 
 
+cdef extern from "accumulator.h":
+    enum:
+        MOST_RANKED "CO_MOST_RANKED"
+
+
 @cython.final
 cdef class Accumulator:
     cdef Scratch scratch
@@ -19,6 +24,15 @@ cdef class Accumulator:
     cdef Growable spare
     cdef bint dense
     cdef int64_t n_folded
+
+    # Lanes past so many in a fiber only mark their slots, since all marks will then be scanned.
+    cdef int64_t most_listed
+    cdef int64_t n_unlisted
+
+    # The order of the latest short fiber's touched slots, and whether that is the present one.
+    cdef uint8_t order[MOST_RANKED]
+    cdef idx n_ranked
+    cdef bint ranked
 
     # While hashed: each slot's coordinate, and a table whose places hold `epoch + 1 + slot`.
     # Raising the epoch empties the table.
@@ -35,7 +49,7 @@ cdef class Accumulator:
     cdef int grow_hashed(self, idx n_lanes) except -1 nogil
     cdef int64_t* place_of(self, int64_t coordinate) noexcept nogil
     cdef int sort(self) except -1 nogil
-    cdef int sort_keys(self, int64_t* keys) except -1 nogil
+    cdef int sort_many(self) except -1 nogil
     cdef void take(self, idx first, idx n, void* coordinates, char* values) noexcept nogil
     cdef void probe(
         self, const void* coordinates, idx n, char* values, uint8_t* present) noexcept nogil
@@ -43,4 +57,4 @@ cdef class Accumulator:
     cdef void forget(self) noexcept nogil
 
 
-cdef Accumulator new_accumulator(Term term, int64_t extent, const char* identity)
+cdef Accumulator new_accumulator(Term term, int64_t extent, const char* identity, bint drains)

@@ -1,7 +1,7 @@
 """One fiber's running folds, by coordinate: hashed at first, and dense once the work pays."""
 
 cimport cython
-from libc.stdint cimport INT32_MAX, int8_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport INT32_MAX, INT64_MAX, int8_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from coiterate._runtime cimport moves
@@ -13,16 +13,17 @@ from coiterate._runtime.term cimport Lanes, Slots, Term, count_of, fold, shift_o
 
 cdef extern from "accumulator.h" nogil:
     enum:
-        MOST_RANKED "CO_MOST_RANKED"
         KEY_SLACK "CO_KEY_SLACK"
-    void rank_sort_32 "co_rank_sort_32"(int64_t* keys, idx n)
-    void rank_sort_64 "co_rank_sort_64"(int64_t* keys, idx n)
+    void rank_32 "co_rank_32"(uint8_t* order, const int64_t* keys, idx n)
+    void rank_64 "co_rank_64"(uint8_t* order, const int64_t* keys, idx n)
+    bint is_in_order "co_is_in_order"(const uint8_t* order, const int64_t* keys, idx n)
     void radix_sort "co_radix_sort"(int64_t* keys, int64_t* spare, idx n, int64_t low, int64_t span)
-    void list_marked "co_list_marked"(int64_t* keys, const int8_t* marks, int64_t low, int64_t high)
+    idx list_marked "co_list_marked"(int64_t* keys, const int8_t* marks, int64_t low, int64_t high)
     void key_range "co_key_range"(const int64_t* keys, idx n, int64_t* low, int64_t* high)
-    void empty_slots "co_empty_slots"(
-        const Slots* slots, idx first, idx n, char* out, const char* identity, idx size)
-    void copy_keys "co_copy_keys"(void* out, bint wide, const int64_t* keys, idx n)
+    void take_slots "co_take_slots"(
+        const Slots* slots, const uint8_t* order, idx first, idx n, void* keys, bint wide,
+        char* values, const char* identity, idx size)
+    void clear_slots "co_clear_slots"(const Slots* slots, const char* identity, idx size)
 
 
 cdef enum:
@@ -38,11 +39,12 @@ cdef Growable new_buffer(Term term):
     return new_growable(term.scratch.control, "a workspace")
 
 
-cdef Accumulator new_accumulator(Term term, int64_t extent, const char* identity):
+cdef Accumulator new_accumulator(Term term, int64_t extent, const char* identity, bint drains):
     cdef Accumulator new = Accumulator.__new__(Accumulator)
     new.scratch, new.term, new.extent, new.identity = term.scratch, term, extent, identity
     new.values, new.marks, new.touched = new_buffer(term), new_buffer(term), new_buffer(term)
     new.spare, new.keys, new.table = new_buffer(term), new_buffer(term), new_buffer(term)
+    new.most_listed = extent // MARKS_A_KEY if drains else INT64_MAX
     return new
 
 
@@ -52,8 +54,8 @@ cdef class Accumulator:
 
     cdef int expect(self, idx n_lanes) except -1 nogil:
         """Get ready for a block of the term."""
-        cdef int64_t most = min(self.slots.n_touched + n_lanes, self.extent), n_bytes
-        self.touched.reserve((most + KEY_SLACK) * sizeof(int64_t))
+        cdef int64_t n_bytes, most = self.slots.n_touched + self.n_unlisted + n_lanes
+        self.touched.reserve((min(most, self.extent) + KEY_SLACK) * sizeof(int64_t))
         self.slots.touched = <int64_t*>self.touched.data
         self.n_folded += n_lanes
         if self.dense or self.n_folded < self.extent // SLOTS_A_LANE:
@@ -87,9 +89,16 @@ cdef class Accumulator:
 
     cdef int add(self, idx first, idx end) except -1 nogil:
         """Fold in the term's segments from `first` up to `end`."""
-        if self.dense:
-            return fold(self.term, &self.slots, &self.term.lanes, first, end)
-        return self.add_hashed(first, end)
+        cdef const Lanes* lanes = &self.term.lanes
+        cdef idx n_lanes = lanes.offsets[end] - lanes.offsets[first]
+        cdef Slots unlisted
+        if not self.dense:
+            return self.add_hashed(first, end)
+        if self.slots.n_touched + self.n_unlisted + n_lanes < self.most_listed:
+            return fold(self.term, &self.slots, lanes, first, end)
+        self.n_unlisted += n_lanes
+        unlisted = Slots(self.slots.values, self.slots.marks, NULL, 0)
+        return fold(self.term, &unlisted, lanes, first, end)
 
     cdef int add_hashed(self, idx first, idx end) except -1 nogil:
         """Give each new coordinate the next slot, and fold with slots for keys."""
@@ -161,49 +170,53 @@ cdef class Accumulator:
 
     cdef int sort(self) except -1 nogil:
         """Put the touched slots in order of coordinate. Only `take` may follow."""
+        cdef idx n = self.slots.n_touched
+        cdef const int64_t* keys = self.slots.touched if self.dense else <int64_t*>self.keys.data
+        self.ranked = n <= MOST_RANKED and not self.n_unlisted
+        if not self.ranked:
+            return self.sort_many()
+        # In a regular pattern, one fiber's coordinates come in the same order as the last one's.
+        if n != self.n_ranked or not is_in_order(self.order, keys, n):
+            if self.extent <= INT32_MAX:
+                rank_32(self.order, keys, n)
+            else:
+                rank_64(self.order, keys, n)
+            self.n_ranked = n
+        return 0
+
+    cdef int sort_many(self) except -1 nogil:
         cdef int64_t* touched = self.slots.touched
         cdef idx number, n = self.slots.n_touched
-        if n < 2:
+        cdef int64_t low, high
+        if self.n_unlisted:
+            self.slots.n_touched = list_marked(touched, self.slots.marks, 0, self.extent - 1)
+            self.n_unlisted = 0
             return 0
-        if self.dense:
-            return self.sort_keys(touched)
-        memcpy(touched, self.keys.data, n * sizeof(int64_t))
-        self.sort_keys(touched)
-        for number in range(n):
+        if not self.dense:
+            memcpy(touched, self.keys.data, n * sizeof(int64_t))
+        key_range(touched, n, &low, &high)
+        if self.dense and high - low <= n * MARKS_A_KEY:
+            list_marked(touched, self.slots.marks, low, high)
+            return 0
+        self.spare.reserve(n * sizeof(int64_t))
+        radix_sort(touched, <int64_t*>self.spare.data, n, low, high - low)
+        for number in range(0 if self.dense else n):
             touched[number] = self.place_of(touched[number])[0] - self.epoch - 1
             if number % 4096 == 4095:
                 self.scratch.poll()
         return 0
 
-    cdef inline int sort_keys(self, int64_t* keys) except -1 nogil:
-        cdef idx n = self.slots.n_touched
-        cdef int64_t low = 0, high = self.extent - 1
-        if n <= MOST_RANKED and not (self.dense and high < n * n // 2):
-            if high <= INT32_MAX:
-                rank_sort_32(keys, n)
-            else:
-                rank_sort_64(keys, n)
-            return 0
-        if high > n * MARKS_A_KEY:
-            key_range(keys, n, &low, &high)
-        if self.dense and high - low <= n * MARKS_A_KEY:
-            list_marked(keys, self.slots.marks, low, high)
-        else:
-            self.spare.reserve(n * sizeof(int64_t))
-            radix_sort(keys, <int64_t*>self.spare.data, n, low, high - low)
-        return 0
-
     cdef void take(self, idx first, idx n, void* coordinates, char* values) noexcept nogil:
         """Move out `n` of the touched slots. Taking the last leaves none touched."""
-        cdef const int64_t* touched = self.slots.touched + first
         cdef const int64_t* keys = <const int64_t*>self.keys.data
+        cdef bint wide = self.term.wide
+        cdef uint8_t* order = self.order
         cdef idx lane
-        if self.dense:
-            copy_keys(coordinates, self.term.wide, touched, n)
-        else:
-            for lane in range(n):
-                set_index(coordinates, self.term.wide, lane, keys[touched[lane]])
-        empty_slots(&self.slots, first, n, values, self.identity, self.term.size)
+        take_slots(
+            &self.slots, order if self.ranked else NULL, first, n, coordinates, wide, values,
+            self.identity, self.term.size)
+        for lane in range(0 if self.dense else n):
+            set_index(coordinates, wide, lane, keys[index_at(coordinates, wide, lane)])
         if first + n == self.slots.n_touched:
             self.forget()
 
@@ -234,7 +247,7 @@ cdef class Accumulator:
 
     cdef void clear(self) noexcept nogil:
         if self.slots.n_touched:
-            empty_slots(&self.slots, 0, self.slots.n_touched, NULL, self.identity, self.term.size)
+            clear_slots(&self.slots, self.identity, self.term.size)
             self.forget()
 
     cdef inline void forget(self) noexcept nogil:

@@ -9,7 +9,7 @@
 typedef struct {
     const int32_t *offsets;
     ptrdiff_t n_segments;
-    const int64_t *starts;
+    const int64_t *starts; /* in a block's buffer, so its slack can be read */
     const void *keys;
     int wide;
     int64_t shift;
@@ -19,7 +19,7 @@ typedef struct {
     const uint8_t *gate; /* segments where it is 0 do not count */
 } co_lanes;
 
-/* With `marks`, a slot's is set to -1 when it is first touched, and its key is listed. */
+/* With `marks`, a touched slot's is set to -1. With `touched` too, new keys are listed. */
 typedef struct {
     char *values;
     int8_t *marks;
@@ -29,7 +29,8 @@ typedef struct {
 
 typedef void (*co_scatter)(co_slots *, const co_lanes *, ptrdiff_t first, ptrdiff_t end);
 
-enum { CO_SEGMENTS_AHEAD = 8 };
+enum { CO_SEGMENTS_AHEAD = 8, CO_ITEMS_AHEAD = 256 };
+enum { CO_UNMARKED, CO_MARKED, CO_LISTED };
 
 /* NumPy aligns a complex number as one of its parts. */
 typedef float co_complex64 __attribute__((vector_size(8), aligned(4)));
@@ -45,44 +46,61 @@ typedef double co_complex128 __attribute__((vector_size(16), aligned(8)));
 #define CO_AND(T, slot, x) slot = (slot != 0) & (x != 0)
 #define CO_NOTHING(T, slot, x)
 
-#define CO_SCATTER_LOOP(T, FOLD, SCALED, INDEX, MARKED) \
+/* PLAIN promises that there is no gate, and no shift for each segment. */
+#define CO_SCATTER_LOOP(T, FOLD, SCALED, INDEX, MARKING, RANGED, PLAIN) { \
+    const INDEX *restrict keys = lanes->keys; \
+    ptrdiff_t at = offsets[first]; \
     for (ptrdiff_t s = first; s < end; s++) { \
-        ptrdiff_t at = offsets[s], stop = offsets[s + 1]; \
-        if (starts) { \
-            stop += starts[s] - at, at = starts[s]; \
-            if (s + CO_SEGMENTS_AHEAD < lanes->n_segments) { \
-                co_prefetch(keys, starts[s + CO_SEGMENTS_AHEAD] * sizeof(INDEX)); \
-                co_prefetch(values, starts[s + CO_SEGMENTS_AHEAD] * sizeof(T)); \
-            } \
+        ptrdiff_t stop = offsets[s + 1]; \
+        if (RANGED) { \
+            at = starts[s], stop += at - offsets[s]; \
+            ptrdiff_t ahead = starts[s + CO_SEGMENTS_AHEAD]; \
+            co_prefetch(keys, ahead * sizeof(INDEX)); \
+            co_prefetch(values, ahead * sizeof(T)); \
+            co_prefetch(values, ahead * sizeof(T) + 64); \
+        } else if (SCALED) { \
+            co_prefetch(keys, (at + CO_ITEMS_AHEAD) * sizeof(INDEX)); \
+            co_prefetch(values, (at + CO_ITEMS_AHEAD) * sizeof(T)); \
         } \
-        if (lanes->gate && !lanes->gate[s]) continue; \
-        int64_t shift = lanes->shift + (lanes->shifts ? lanes->shifts[s] : 0); \
-        T scale __attribute__((unused)) = SCALED ? ((const T *)lanes->scales)[s] : (T){0}; \
+        if (!PLAIN && lanes->gate && !lanes->gate[s]) at = stop; \
+        int64_t shift = PLAIN ? 0 : lanes->shift + (lanes->shifts ? lanes->shifts[s] : 0); \
+        T scale __attribute__((unused)) = SCALED ? scales[s] : (T){0}; \
         for (; at < stop; at++) { \
-            int64_t key = ((const INDEX *)keys)[at] + shift; \
-            if (MARKED) *touched = key, touched += 1 + marks[key], marks[key] = -1; \
+            int64_t key = keys[at] + shift; \
             FOLD(T, out[key], values[at]); \
+            if (MARKING == CO_LISTED) *touched = key, touched += 1 + marks[key]; \
+            if (MARKING != CO_UNMARKED) marks[key] = -1; \
         } \
-    }
+    } }
+
+/* Only scaled terms have many short segments often enough to be worth loops of their own. */
+#define CO_SCATTER_BY_LAYOUT(T, FOLD, SCALED, INDEX, MARKING) { \
+    if (!SCALED || lanes->gate || lanes->shift || lanes->shifts) \
+        CO_SCATTER_LOOP(T, FOLD, SCALED, INDEX, MARKING, starts, 0) \
+    else if (starts) CO_SCATTER_LOOP(T, FOLD, SCALED, INDEX, MARKING, 1, 1) \
+    else CO_SCATTER_LOOP(T, FOLD, SCALED, INDEX, MARKING, 0, 1) }
+
+#define CO_SCATTER_BY_WIDTH(T, FOLD, SCALED, MARKING) { \
+    if (lanes->wide) CO_SCATTER_BY_LAYOUT(T, FOLD, SCALED, int64_t, MARKING) \
+    else CO_SCATTER_BY_LAYOUT(T, FOLD, SCALED, int32_t, MARKING) }
 
 #define CO_DEFINE_SCATTER(NAME, T, FOLD, SCALED) \
     CO_KERNEL void co_scatter_##NAME(co_slots *slots, const co_lanes *restrict lanes, \
                                      ptrdiff_t first, ptrdiff_t end) { \
-        const int32_t *offsets = lanes->offsets; \
-        const int64_t *starts = lanes->starts; \
-        const void *keys = lanes->keys; \
+        const int32_t *restrict offsets = lanes->offsets; \
+        const int64_t *restrict starts = lanes->starts; \
         const T *restrict values = (const T *)lanes->values; \
+        const T *restrict scales = (const T *)lanes->scales; \
         T *restrict out __attribute__((unused)) = (T *)slots->values; \
         int8_t *restrict marks = slots->marks; \
         int64_t *restrict touched = slots->touched; \
-        if (marks) { \
+        if (touched) { \
             touched += slots->n_touched; \
-            if (lanes->wide) CO_SCATTER_LOOP(T, FOLD, SCALED, int64_t, 1) \
-            else CO_SCATTER_LOOP(T, FOLD, SCALED, int32_t, 1) \
+            CO_SCATTER_BY_WIDTH(T, FOLD, SCALED, CO_LISTED) \
             slots->n_touched = touched - slots->touched; \
         } \
-        else if (lanes->wide) CO_SCATTER_LOOP(T, FOLD, SCALED, int64_t, 0) \
-        else CO_SCATTER_LOOP(T, FOLD, SCALED, int32_t, 0) \
+        else if (marks) CO_SCATTER_BY_WIDTH(T, FOLD, SCALED, CO_MARKED) \
+        else CO_SCATTER_BY_WIDTH(T, FOLD, SCALED, CO_UNMARKED) \
     }
 
 /* Each is named for its fold, and for NumPy's kind and item size. */

@@ -138,8 +138,10 @@ cdef class Term(Node):
                 key = index_at(lanes.keys, lanes.wide, at) + shift_of(lanes, segment)
                 slot = slots.values + key * size
                 if slots.marks != NULL and not slots.marks[key]:
-                    slots.marks[key], slots.touched[slots.n_touched] = -1, key
-                    slots.n_touched += 1
+                    slots.marks[key] = -1
+                    if slots.touched != NULL:
+                        slots.touched[slots.n_touched] = key
+                        slots.n_touched += 1
                     if not self.has_identity:
                         memcpy(slot, lanes.values + at * size, size)
                         continue

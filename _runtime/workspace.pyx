@@ -27,13 +27,13 @@ cdef class Workspace(Node):
     cdef idx segment
     cdef int64_t next_owner  # past every parent, once the loops have ended
 
-    cdef int build(self, object spec, Builder builder) except -1:
+    cdef int prepare(self, object spec, Builder builder, bint drains) except -1:
         folding = spec.folding
         self.nest = builder.nest(spec.loops)
         self.owner_column = builder.column(spec.owners)
         self.term = new_term(spec.term, folding, self.nest.frames[self.nest.n_frames - 1], builder)
         identity = builder.constant(None if folding is None else folding.identity)
-        self.fiber = new_accumulator(self.term, builder.size(spec.extent), identity)
+        self.fiber = new_accumulator(self.term, builder.size(spec.extent), identity, drains)
         return 0
 
     cdef int start(self, const uint8_t* gate) except -1 nogil:
@@ -78,7 +78,8 @@ cdef class Drained(Stream):
     cdef char* values
 
     cdef int build(self, object spec, Builder builder) except -1:
-        self.workspace = <Workspace>builder.node(spec.workspace)
+        self.workspace = <Workspace>builder.new(spec.workspace)
+        self.workspace.prepare(spec.workspace, builder, True)
         self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
         self.block.coordinates = self.coordinates = self.allocate(index_size(self.wide))
         self.block.sizes[0] = self.workspace.term.size
@@ -132,7 +133,8 @@ cdef class WorkspaceProbe(Column):
     cdef idx held_parent
 
     cdef int build(self, object spec, Builder builder) except -1:
-        self.workspace = <Workspace>builder.node(spec.workspace)
+        self.workspace = <Workspace>builder.new(spec.workspace)
+        self.workspace.prepare(spec.workspace, builder, False)
         self.gate = <uint8_t*>self.allocate(1)
         return 0
 
