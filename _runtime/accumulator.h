@@ -5,7 +5,7 @@
 #include "moves.h"
 #include "term.h"
 
-enum { CO_MOST_RANKED = 96, CO_KEY_SLACK = 16, CO_DIGIT_BITS = 11 };
+enum { CO_MOST_RANKED = 96, CO_KEY_SLACK = 16, CO_DIGIT_BITS = 11, CO_LARGEST_ITEM = 32 };
 
 /* Lists the places of the keys, from the least key's up. A key's rank is the number of smaller
  * keys: quadratic, but in SIMD and with no branch. */
@@ -56,33 +56,6 @@ CO_KERNEL void co_radix_sort(int64_t *keys, int64_t *spare, ptrdiff_t n, int64_t
     if (from != keys) memcpy(keys, from, n * sizeof *keys);
 }
 
-/* One bit for each of 64 marks. */
-CO_INLINE uint64_t co_mark_bits(const int8_t *marks) {
-    uint64_t bits = 0;
-#if CO_X86
-    CO_EACH(k, 4) bits |= (uint64_t)_mm_movemask_epi8(_mm_loadu_si128((void *)(marks + 16 * k)))
-        << 16 * k;
-#else
-    CO_EACH(k, 64) bits |= (uint64_t)(marks[k] & 1) << k;
-#endif
-    return bits;
-}
-
-/* Lists and counts the marked keys from `low` to `high`. It reads up to 63 marks further. */
-CO_CLONED ptrdiff_t co_list_marked(int64_t *restrict keys, const int8_t *marks, int64_t low,
-                                   int64_t high) {
-    const uint64_t last_bit = (uint64_t)1 << 63;
-    int64_t *out = keys;
-    for (int64_t base = low; base <= high; base += 64) {
-        uint64_t bits = co_mark_bits(marks + base);
-        int64_t *next = out + __builtin_popcountll(bits);
-        CO_EACH(k, 3) *out++ = base + co_lowest_bit(bits | last_bit), bits &= bits - 1;
-        while (bits) CO_EACH(k, 8) *out++ = base + co_lowest_bit(bits | last_bit), bits &= bits - 1;
-        out = next;
-    }
-    return out - keys;
-}
-
 CO_CLONED void co_key_range(const int64_t *keys, ptrdiff_t n, int64_t *low, int64_t *high) {
     int64_t least = INT64_MAX, greatest = 0;
     CO_EACH(l, n) {
@@ -92,27 +65,32 @@ CO_CLONED void co_key_range(const int64_t *keys, ptrdiff_t n, int64_t *low, int6
     *low = least, *high = greatest;
 }
 
-/* Moves out the keys and values of `n` touched slots, and leaves them unmarked at `identity`. */
-#define CO_TAKE(INDEX, KEY) { \
-    INDEX *restrict out = keys; \
-    if (!size) CO_EACH(l, n) out[l] = KEY, marks[out[l]] = 0; \
-    else CO_BY_SIZE(size, CO_EACH(l, n) { \
+/* Moves the value in a slot to lane `l` of `taken`, and leaves the identity there. */
+#define CO_TAKE_EACH(KEY, ALSO) CO_BY_SIZE(size, { \
+    char blank[CO_LARGEST_ITEM]; \
+    memcpy(blank, identity, SIZE); \
+    _Pragma("GCC unroll 4") CO_EACH(l, n) { \
         int64_t key = KEY; \
-        out[l] = key, marks[key] = 0; \
+        ALSO; \
         CO_MOVE(taken, l, values + key * SIZE); \
-        CO_MOVE(values, key, identity); \
-    }) }
+        CO_MOVE(values, key, blank); \
+    } })
 
-CO_KERNEL void co_take_slots(const co_slots *slots, const uint8_t *restrict order, ptrdiff_t first,
-                             ptrdiff_t n, void *keys, int wide, char *restrict taken,
-                             const char *restrict identity, ptrdiff_t size) {
+/* Moves out the keys and values of the `n` touched slots that `order` lists, and unmarks them. */
+CO_KERNEL void co_take_ranked(const co_slots *slots, const uint8_t *restrict order, ptrdiff_t n,
+                              void *restrict keys, int wide, char *restrict taken,
+                              const char *identity, ptrdiff_t size) {
     const int64_t *restrict touched = slots->touched;
     int8_t *restrict marks = slots->marks;
     char *restrict values = slots->values;
-    if (order && wide) CO_TAKE(int64_t, touched[order[first + l]])
-    else if (order) CO_TAKE(int32_t, touched[order[first + l]])
-    else if (wide) CO_TAKE(int64_t, touched[first + l])
-    else CO_TAKE(int32_t, touched[first + l])
+    if (wide) CO_TAKE_EACH(touched[order[l]], (((int64_t *)keys)[l] = key, marks[key] = 0))
+    else CO_TAKE_EACH(touched[order[l]], (((int32_t *)keys)[l] = key, marks[key] = 0))
+}
+
+CO_KERNEL void co_take_values(char *restrict taken, char *restrict values,
+                              const int64_t *restrict keys, ptrdiff_t n, const char *identity,
+                              ptrdiff_t size) {
+    CO_TAKE_EACH(keys[l], )
 }
 
 CO_KERNEL void co_clear_slots(const co_slots *slots, const char *restrict identity,

@@ -1,7 +1,7 @@
 """One fiber's running folds, by coordinate: hashed at first, and dense once the work pays."""
 
 cimport cython
-from libc.stdint cimport INT32_MAX, INT64_MAX, int8_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport INT32_MAX, INT64_MAX, int8_t, int64_t, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from coiterate._runtime cimport moves
@@ -18,19 +18,28 @@ cdef extern from "accumulator.h" nogil:
     void rank_64 "co_rank_64"(uint8_t* order, const int64_t* keys, idx n)
     bint is_in_order "co_is_in_order"(const uint8_t* order, const int64_t* keys, idx n)
     void radix_sort "co_radix_sort"(int64_t* keys, int64_t* spare, idx n, int64_t low, int64_t span)
-    idx list_marked "co_list_marked"(int64_t* keys, const int8_t* marks, int64_t low, int64_t high)
     void key_range "co_key_range"(const int64_t* keys, idx n, int64_t* low, int64_t* high)
-    void take_slots "co_take_slots"(
-        const Slots* slots, const uint8_t* order, idx first, idx n, void* keys, bint wide,
-        char* values, const char* identity, idx size)
+    void take_ranked "co_take_ranked"(
+        const Slots* slots, const uint8_t* order, idx n, void* keys, bint wide, char* taken,
+        const char* identity, idx size)
+    void take_values "co_take_values"(
+        char* taken, char* values, const int64_t* keys, idx n, const char* identity, idx size)
     void clear_slots "co_clear_slots"(const Slots* slots, const char* identity, idx size)
 
+
+cdef extern from "marks.h" nogil:
+    enum:
+        WORD_MARKS "CO_WORD_MARKS"
+    void list_bit_places "co_list_bit_places"()
+    idx scan_marks "co_scan_marks"(int64_t* keys, int8_t* marks, int64_t low, int64_t high)
+
+
+list_bit_places()
 
 cdef enum:
     SLOTS_A_LANE = 8  # clearing so many dense slots costs about what hashing a lane does
     MOST_IDLE_BYTES = 1 << 27  # of dense slots, unless one fiber fills a good part of them
     MARKS_A_KEY = 160  # scanning so many marks costs about what sorting does for one key
-    MARK_SLACK = 64
 
 cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
@@ -71,9 +80,10 @@ cdef class Accumulator:
         cdef idx slot, n = self.slots.n_touched, size = self.term.size
         cdef const int64_t* keys = <const int64_t*>self.keys.data
         self.table.release()
-        self.marks.renew(self.extent + MARK_SLACK)
+        self.marks.renew(self.extent + 2 * WORD_MARKS)
+        self.slots.marks = <int8_t*>self.marks.data + -<uintptr_t>self.marks.data % WORD_MARKS
         for slot in range(n):
-            self.slots.touched[slot], self.marks.data[keys[slot]] = keys[slot], -1
+            self.slots.touched[slot], self.slots.marks[keys[slot]] = keys[slot], -1
         if size:
             if n:
                 self.spare.reserve(n * size)
@@ -83,8 +93,7 @@ cdef class Accumulator:
                 moves.fill(self.values.data, self.identity, self.extent, size)
             moves.put(self.values.data, keys, self.spare.data, n, size)
         self.keys.release()
-        self.slots.values, self.slots.marks = self.values.data, <int8_t*>self.marks.data
-        self.dense = True
+        self.slots.values, self.dense = self.values.data, True
         return 0
 
     cdef int add(self, idx first, idx end) except -1 nogil:
@@ -185,22 +194,29 @@ cdef class Accumulator:
         return 0
 
     cdef int sort_many(self) except -1 nogil:
+        """Sort the list itself, and unmark the slots."""
         cdef int64_t* touched = self.slots.touched
         cdef idx number, n = self.slots.n_touched
+        cdef int8_t* marks = self.slots.marks
         cdef int64_t low, high
         if self.n_unlisted:
-            self.slots.n_touched = list_marked(touched, self.slots.marks, 0, self.extent - 1)
+            self.slots.n_touched = scan_marks(touched, marks, 0, self.extent - 1)
             self.n_unlisted = 0
             return 0
         if not self.dense:
             memcpy(touched, self.keys.data, n * sizeof(int64_t))
         key_range(touched, n, &low, &high)
         if self.dense and high - low <= n * MARKS_A_KEY:
-            list_marked(touched, self.slots.marks, low, high)
+            scan_marks(touched, marks, low, high)
             return 0
         self.spare.reserve(n * sizeof(int64_t))
         radix_sort(touched, <int64_t*>self.spare.data, n, low, high - low)
-        for number in range(0 if self.dense else n):
+        if self.dense:
+            for number in range(n):
+                marks[touched[number]] = 0
+            return 0
+        memset(marks, 0, n)
+        for number in range(n):
             touched[number] = self.place_of(touched[number])[0] - self.epoch - 1
             if number % 4096 == 4095:
                 self.scratch.poll()
@@ -210,11 +226,15 @@ cdef class Accumulator:
         """Move out `n` of the touched slots. Taking the last leaves none touched."""
         cdef const int64_t* keys = <const int64_t*>self.keys.data
         cdef bint wide = self.term.wide
-        cdef uint8_t* order = self.order
-        cdef idx lane
-        take_slots(
-            &self.slots, order if self.ranked else NULL, first, n, coordinates, wide, values,
-            self.identity, self.term.size)
+        cdef idx lane, size = self.term.size
+        if self.ranked:
+            take_ranked(
+                &self.slots, self.order + first, n, coordinates, wide, values, self.identity, size)
+        else:
+            moves.shift(coordinates, wide, self.slots.touched + first, True, 0, n)
+            if size:
+                take_values(
+                    values, self.slots.values, self.slots.touched + first, n, self.identity, size)
         for lane in range(0 if self.dense else n):
             set_index(coordinates, wide, lane, keys[index_at(coordinates, wide, lane)])
         if first + n == self.slots.n_touched:

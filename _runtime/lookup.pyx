@@ -1,8 +1,9 @@
 """An intersection with a fiber that stays the same over many parents, by a table of it."""
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport UINT32_MAX, int32_t, int64_t, uint32_t
+from libc.string cimport memset
 
-from coiterate._runtime.core cimport Block, Bounds, Builder, Stream
+from coiterate._runtime.core cimport Block, Bounds, Builder, Stream, integers
 from coiterate._runtime.fibers cimport Fibers, Range, fiber_at
 from coiterate._runtime.indices cimport gallop, index_at, index_size, index_t
 from coiterate._runtime.memory cimport Growable, new_growable
@@ -12,6 +13,16 @@ from coiterate._runtime.trivial cimport TrivialIterator
 from coiterate._runtime.wrapper cimport Segment, segment_at
 
 from coiterate.planner import program
+
+
+cdef extern from "lookup.h" nogil:
+    void number_coordinates "co_number_coordinates"(
+        uint32_t* table, const void* coordinates, bint wide, int64_t start, int64_t end,
+        uint32_t first)
+    idx keep_loaded "co_keep_loaded"(
+        int64_t* kept, const uint32_t* table, uint32_t epoch, const void* coordinates, bint wide,
+        int64_t start, int64_t end)
+
 
 cdef enum:
     PREFETCH_SEGMENTS = 8
@@ -24,7 +35,9 @@ cdef class LookupJoin(Stream):
     cdef Stream inner
     cdef Fibers fibers
     cdef Range loaded
-    # By coordinate: how far into the loaded fiber its run ends, or 0; and where the run starts.
+    # By coordinate: `epoch` plus how far into the loaded fiber its run ends, and how far in it
+    # starts. What earlier fibers left is no more than `epoch`, so it need not be cleared.
+    cdef uint32_t epoch
     cdef Growable run_ends
     cdef Growable run_starts
     cdef int32_t* offsets
@@ -59,21 +72,6 @@ cdef class LookupJoin(Stream):
         self.has_block = False
         return self.inner.start(bounds)
 
-    cdef void load(self, Range fiber) noexcept nogil:
-        cdef IndexArray level = self.fibers.coordinates
-        cdef int32_t* ends = <int32_t*>self.run_ends.data
-        cdef int32_t* starts
-        cdef int64_t at
-        for at in range(self.loaded.start, self.loaded.end):
-            ends[index_at(level.data, level.wide, at)] = 0
-        for at in range(fiber.start, fiber.end):
-            ends[index_at(level.data, level.wide, at)] = at + 1 - fiber.start
-        if not self.fibers.unique:
-            starts = <int32_t*>self.run_starts.data
-            for at in range(fiber.end - 1, fiber.start - 1, -1):
-                starts[index_at(level.data, level.wide, at)] = at - fiber.start
-        self.loaded = fiber
-
     cdef int next(self) except -1 nogil:
         cdef const Block* inner = &self.inner.block
         cdef Block* block = &self.block
@@ -104,59 +102,91 @@ cdef void lift_capacity(TrivialIterator inner) noexcept:
         inner.capacity = LONGEST_RANGES
 
 
+cdef inline void load(LookupJoin self, Range fiber) noexcept nogil:
+    cdef IndexArray level = self.fibers.coordinates
+    cdef int64_t at, epoch = <int64_t>self.epoch + self.loaded.end - self.loaded.start
+    cdef uint32_t* ends = <uint32_t*>self.run_ends.data
+    cdef uint32_t* starts
+    if epoch + fiber.end - fiber.start > UINT32_MAX:
+        epoch = 0
+        memset(ends, 0, self.run_ends.n_bytes)
+    number_coordinates(ends, level.data, level.wide, fiber.start, fiber.end, epoch + 1)
+    if self.match_ends != NULL:
+        starts = <uint32_t*>self.run_starts.data
+        for at in range(fiber.end - 1, fiber.start - 1, -1):
+            starts[index_at(level.data, level.wide, at)] = at - fiber.start
+    self.loaded, self.epoch = fiber, epoch
+
+
 cdef idx keep_matches(LookupJoin self, const Block* block, index_t* out) noexcept nogil:
     """Read on in the inner block until ours is full; gives the number of lanes."""
     cdef const index_t* coordinates = <const index_t*>block.coordinates
-    cdef const int32_t* ends = <const int32_t*>self.run_ends.data
-    cdef const int32_t* shifted
+    cdef const uint32_t* ends = <const uint32_t*>self.run_ends.data
+    cdef const int64_t* parents = integers(self.fibers.parents) + block.first
+    cdef bint by_parent = self.fibers.parents.present == NULL and self.fibers.parent_ends is None
     cdef int64_t* kept = self.positions
-    cdef int64_t at, stop, coordinate, to_position
-    cdef idx lane, first, n = 0, capacity = self.capacity, work = 0
+    cdef int32_t* offsets = self.offsets - self.segment
+    cdef int64_t at, stop, parent = -1, search_work = 0
+    cdef idx first, n = 0, capacity = self.capacity, work = 0
     cdef idx number = self.segment, n_read = self.n_read
     cdef Segment segment
     cdef Range fiber
     while number < block.n_segments and n < capacity and work < WORK_A_BLOCK:
-        self.offsets[number - self.segment] = first = n
-        if block.ranged and number + PREFETCH_SEGMENTS < block.n_segments:
-            prefetch(coordinates, block.starts[number + PREFETCH_SEGMENTS] * sizeof(index_t))
+        offsets[number] = first = n
         segment = segment_at(block, number)
-        fiber = fiber_at(self.fibers, block.first + number)
-        if segment.start == segment.end or fiber.start == fiber.end:
-            number += 1
-            continue
-        if fiber.start != self.loaded.start or fiber.end != self.loaded.end:
-            self.load(fiber)
-        at = segment.start + n_read
-        if (fiber.end - fiber.start) * SEARCH_COST < segment.end - at:
-            work += (fiber.end - fiber.start) * SEARCH_COST
+        if block.ranged:
+            at = block.starts[number + PREFETCH_SEGMENTS]  # a buffer has slack
+            prefetch(coordinates, at * sizeof(index_t))
+            prefetch(coordinates, at * sizeof(index_t) + 64)
+        at, stop = segment.start + n_read, segment.end
+        if at < stop and (parents[number] != parent or not by_parent):
+            parent, fiber = parents[number], fiber_at(self.fibers, block.first + number)
+            search_work = (fiber.end - fiber.start) * SEARCH_COST
+            if fiber.start != self.loaded.start or fiber.end != self.loaded.end:
+                load(self, fiber)
+        if stop - at > search_work:
+            work += search_work
             n = search_segment(self, block, segment, at, n)
-            stop = segment.end if n < capacity else kept[n - 1] + 1
+            if n == capacity:
+                stop = kept[n - 1] + 1
         else:
-            stop = min(segment.end, at + capacity - n)
-            if stop < segment.end and n:  # the next block may have room for all of it
-                break
+            if stop - at > capacity - n:
+                if n:  # the next block may have room for all of it
+                    break
+                stop = at + capacity
             work += stop - at
-            shifted = ends + segment.shift
-            while at < stop:
-                kept[n] = at
-                n += shifted[coordinates[at]] != 0
-                at += 1
-        to_position = 0 if block.positions[0] != NULL else segment.position - segment.start
-        for lane in range(first, n):
-            coordinate = coordinates[kept[lane]] + segment.shift
-            out[lane] = <index_t>coordinate
-            kept[lane] += to_position
-            if self.match_ends == NULL:
-                self.matches[lane] = fiber.start + ends[coordinate] - 1
-            else:
-                self.matches[lane] = fiber.start + (<int32_t*>self.run_starts.data)[coordinate]
-                self.match_ends[lane] = fiber.start + ends[coordinate]
+            n += keep_loaded(
+                kept + n, ends + segment.shift, self.epoch, coordinates, index_t is int64_t,
+                at, stop)
+        if n > first:
+            describe_matches(self, block, segment, out, first, n)
         if stop < segment.end:
             n_read = stop - segment.start
             break
         number, n_read = number + 1, 0
     self.segment, self.n_read = number, n_read
     return n
+
+
+cdef inline void describe_matches(
+    LookupJoin self, const Block* block, Segment segment, index_t* out, idx first, idx end
+) noexcept nogil:
+    """From where the kept lanes' coordinates are, work out those and both sides' positions."""
+    cdef const index_t* coordinates = <const index_t*>block.coordinates
+    cdef const uint32_t* ends = <const uint32_t*>self.run_ends.data
+    cdef int64_t* kept = self.positions
+    cdef int64_t* matches = self.matches
+    cdef int64_t to_position = 0 if block.positions[0] != NULL else segment.position - segment.start
+    cdef int64_t coordinate, to_match = self.loaded.start - self.epoch - 1
+    cdef idx lane
+    for lane in range(first, end):
+        coordinate = coordinates[kept[lane]] + segment.shift
+        out[lane], matches[lane] = <index_t>coordinate, ends[coordinate] + to_match
+        kept[lane] += to_position
+    if self.match_ends != NULL:
+        for lane in range(first, end):
+            self.match_ends[lane] = matches[lane] + 1
+            matches[lane] = self.loaded.start + (<uint32_t*>self.run_starts.data)[out[lane]]
 
 
 cdef idx search_segment(
