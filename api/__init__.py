@@ -8,6 +8,7 @@ from coiterate.planner.errors import ExpressionError, FormatError, ShapeError
 from coiterate.planner.formats import Format
 from coiterate.plans import Plan, compute, plan
 from coiterate.settings import config
+from coiterate.spaces import coiterate, windows
 from coiterate.tensor import Tensor
 from coiterate.views import pad
 
@@ -19,6 +20,7 @@ __all__ = [
     "ShapeError",
     "Tensor",
     "astensor",
+    "coiterate",
     "compute",
     "config",
     "einsum",
@@ -28,4 +30,5 @@ __all__ = [
     "pad",
     "plan",
     "save",
+    "windows",
 ]

@@ -21,6 +21,7 @@ from coiterate.planner.formats import Format, format_of, layout_of, spell
 from coiterate.planner.layouts import is_array, relabel, view_layout
 from coiterate.planner.levels import Axis, Layout
 from coiterate.settings import check_bytes
+from coiterate.spaces import Cursor, Space, space_of
 from coiterate.storage import Array, LevelBuffers, Storage
 from coiterate.validation import validated
 from coiterate.walk import count_entries, trimmed
@@ -171,6 +172,13 @@ class Tensor(Operators):
         layout = self._layout()
         entries = without_fill(sorted_entries(self._entries(), layout), self._fill)
         return tensor_of(from_entries(entries, layout, self._fill), self._fill)
+
+    def space(self, parent: Cursor | None = None, levels: int = 1) -> Space:
+        """The coordinates of the next `levels` levels under a cursor, or from the top.
+
+        Iterating it yields cursors with `coord` and, at the last level, `value`.
+        """
+        return space_of(self, parent, levels)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a Tensor has no truth value; use any() or all()")

@@ -1,0 +1,42 @@
+"""Hands a nest's blocks to Python, where a plan would hand them to a sink."""
+
+from coiterate._runtime.core cimport Builder, Column, Frame, Nest, integers
+from coiterate._runtime.system cimport idx
+
+
+cdef class Reader:
+    """For each block of the last loop, a list for each int64 column, with None where absent."""
+
+    cdef Builder builder
+    cdef Nest nest
+    cdef Frame last
+    cdef list columns
+
+    def __cinit__(self, Builder builder not None, tuple loops, tuple columns):
+        self.builder, self.nest = builder, builder.nest(loops)
+        self.last = self.nest.frames[len(loops) - 1]
+        self.columns = [builder.column(column) for column in columns]
+        self.nest.start(NULL)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef bint more = True
+        with nogil:
+            while more:
+                more = self.nest.next()
+                if self.last.block.n_lanes:
+                    break
+        if not more:
+            raise StopIteration
+        return [listed(column) for column in self.columns]
+
+
+cdef list listed(Column column):
+    cdef idx lane
+    column.read()
+    return [
+        <object>integers(column)[lane] if column.present == NULL or column.present[lane] else None
+        for lane in range(column.frame.block.n_lanes)
+    ]

@@ -1,0 +1,261 @@
+"""Iterating by hand: spaces, their cursors, `coiterate` and `windows`."""
+
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from coiterate._runtime.core import Builder
+from coiterate._runtime.memory import Control
+from coiterate._runtime.nodes import CLASSES
+from coiterate._runtime.operand import Operand
+from coiterate._runtime.reader import Reader
+from coiterate.axes import whole_axes
+from coiterate.convert import convert
+from coiterate.planner.errors import ShapeError
+from coiterate.planner.layouts import is_array, level_groups
+from coiterate.planner.levels import Axis, Layout, Level, LevelType
+from coiterate.settings import SETTINGS
+from coiterate.space_programs import (
+    Listing,
+    Outline,
+    ShownLevel,
+    StoredLevel,
+    joined,
+    nonempty_windows,
+)
+
+if TYPE_CHECKING:
+    from coiterate.tensor import Tensor
+
+BLOCK = 256  # Python's cost for each lane dwarfs a block's, and many fibers are short
+ALONE = (frozenset([0]),)
+Step: TypeAlias = "tuple[Any, frozenset[int], tuple[Cursor | None, ...]]"
+
+
+class Tree:
+    """A tensor's buffers in a form that iterators can walk, shared by the cursors in it."""
+
+    __slots__ = ("levels", "operand", "tensor", "values")
+
+    def __init__(self, tensor: "Tensor") -> None:
+        storage = tensor._storage
+        layout = _unblocked(storage.layout)
+        if layout is not storage.layout or not storage.canonical:
+            storage = convert(storage, layout, tensor._fill)
+        self.tensor, self.values = tensor, storage.values
+        self.operand = Operand(storage.levels, storage.values)
+        self.levels = _shown_levels(layout, storage.shape, tensor._axes)
+
+    def is_of(self, tensor: "Tensor") -> bool:
+        """A view that is made twice, as `t.T` may be, counts as one tensor."""
+        if tensor is self.tensor:
+            return True
+        ours, theirs = self.tensor._storage, tensor._storage
+        return (
+            ours.levels is theirs.levels
+            and (ours.layout, self.tensor._axes) == (theirs.layout, tensor._axes)
+            and ours.values.__array_interface__ == theirs.values.__array_interface__
+        )
+
+
+class Cursor:
+    """A place in a tensor. `coord` is an integer, or a tuple for a space of several levels."""
+
+    __slots__ = ("_depth", "_end", "_position", "_tree", "coord")
+
+    def __init__(self, tree: Tree, depth: int, coord: Any, position: int, end: int) -> None:
+        self._tree, self._depth, self.coord = tree, depth, coord
+        self._position, self._end = position, end
+
+    @property
+    def value(self) -> Any:
+        """The stored value, at the last level."""
+        if left := len(self._tree.levels) - self._depth:
+            raise AttributeError(
+                f"only a cursor at the last level has a value, and this one has {left} below it; "
+                "go down with t.space(cursor)"
+            )
+        return self._tree.values.flat[self._position]
+
+    def __repr__(self) -> str:
+        value = f", value={self.value}" if hasattr(self, "value") else ""
+        return f"Cursor(coord={self.coord}{value})"
+
+
+class Space:
+    """The coordinates of some levels under one parent. It can be iterated any number of times."""
+
+    __slots__ = ("_arguments", "_depth", "_outline", "_tree")
+
+    def __init__(
+        self, tree: Tree, depth: int, outline: Outline, arguments: tuple[int, int, int]
+    ) -> None:
+        """`depth` is that of its cursors."""
+        self._tree, self._depth, self._outline, self._arguments = tree, depth, outline, arguments
+
+    def __iter__(self) -> Iterator[Cursor]:
+        tree, depth = self._tree, self._depth
+        for *coordinates, positions, ends in _read(joined((self._outline,), ALONE), [self]):
+            for coord, position, end in zip(_coords(coordinates), positions, ends, strict=True):
+                yield Cursor(tree, depth, coord, position, end)
+
+    def __repr__(self) -> str:
+        return f"<Space of shape {self._outline.shape}>"
+
+
+def space_of(tensor: "Tensor", parent: Cursor | None, levels: int) -> Space:
+    levels = _positive("levels", levels)
+    if parent is None:
+        tree, depth, arguments = Tree(tensor), 0, (0, 1, 0)
+    elif not isinstance(parent, Cursor):
+        raise TypeError(f"parent must be a cursor or None, not {type(parent).__name__}")
+    elif not parent._tree.is_of(tensor):
+        raise ValueError("parent is a cursor of another tensor, or of another view of this one")
+    else:
+        tree, depth, arguments = parent._tree, parent._depth, (parent._position, parent._end, 0)
+    shown = tree.levels[depth : depth + levels]
+    if len(shown) < levels:
+        where = "the tensor has" if parent is None else "under this cursor there are"
+        raise ShapeError(f"levels is {levels}, but {where} {len(shown)}")
+    outline = Outline(shown, tuple([level.own.axis.size for level in shown]), False)
+    return Space(tree, depth + levels, outline, arguments)
+
+
+def coiterate(spaces: Iterable[Space], cases: Iterable[Iterable[int]]) -> Iterator[Step]:
+    """Walk spaces of one shape together, yielding `(coord, case, cursors)` in order.
+
+    `cases` lists sets of positions in `spaces`. At each coordinate the largest that is wholly
+    present wins, the first listed on a tie; `set()` takes every coordinate that no other does.
+    `cursors[n]` is None unless `n` is in the case.
+    """
+    if isinstance(spaces, Space):
+        raise TypeError("spaces must be a list of spaces, not one space")
+    listed = [_checked_space(f"spaces[{n}]", space) for n, space in enumerate(spaces)]
+    if not listed:
+        raise ValueError("coiterate needs at least one space")
+    for n, space in enumerate(listed):
+        if (shape := space._outline.shape) != (first := listed[0]._outline.shape):
+            raise ShapeError(f"spaces[{n}] has shape {shape}, but spaces[0] has shape {first}")
+    checked = [_checked_case(case, len(listed)) for case in cases]
+    return _steps(listed, tuple(sorted(checked, key=len, reverse=True)))
+
+
+def windows(space: Space, size: int, stride: int = 1) -> Iterator[tuple[int, Space]]:
+    """Yield `(n, window)` for each `[n * stride, n * stride + size)` that fits and is not empty.
+
+    A window is a space whose coordinates count from its start.
+    """
+    shape = _checked_space("space", space)._outline.shape
+    size, stride = _positive("size", size), _positive("stride", stride)
+    if len(shape) > 1:
+        raise ShapeError(f"windows takes a space of one level, not of {len(shape)}")
+    return _windows(space, size, stride)
+
+
+def _steps(spaces: list[Space], cases: tuple[frozenset[int], ...]) -> Iterator[Step]:
+    """`cases` are in order of precedence."""
+    if not cases:
+        return
+    outlines = tuple([space._outline for space in spaces])
+    n_levels = len(outlines[0].shape)
+    winners: dict[tuple[bool, ...], frozenset[int]] = {}
+    for columns in _read(joined(outlines, cases), spaces):
+        coords = _coords(columns[:n_levels])
+        positions, ends = columns[n_levels::2], columns[n_levels + 1 :: 2]
+        patterns = zip(*[[at is not None for at in column] for column in positions], strict=True)
+        for lane, (coord, present) in enumerate(zip(coords, patterns, strict=True)):
+            if (case := winners.get(present)) is None:
+                case = winners[present] = next(c for c in cases if all(present[n] for n in c))
+            cursors: list[Cursor | None] = [None] * len(spaces)
+            for n in case:
+                tree, depth = spaces[n]._tree, spaces[n]._depth
+                cursors[n] = Cursor(tree, depth, coord, positions[n][lane], ends[n][lane])
+            yield coord, case, tuple(cursors)
+
+
+def _windows(space: Space, size: int, stride: int) -> Iterator[tuple[int, Space]]:
+    count = (space._outline.shape[0] - size) // stride + 1
+    if count <= 0:
+        return
+    outline = Outline(space._outline.levels, (size,), True)
+    position, end, offset = space._arguments
+    listing = nonempty_windows(space._outline, size, stride if count > 1 else 1, count)
+    for (numbers,) in _read(listing, [space]):
+        for n in numbers:
+            yield n, Space(space._tree, space._depth, outline, (position, end, offset + n * stride))
+
+
+def _read(listing: Listing, spaces: Sequence[Space]) -> Reader:
+    settings = SETTINGS.get()
+    operands = [space._tree.operand for space in spaces]
+    sizes = (*[number for space in spaces for number in space._arguments], *listing.sizes)
+    control, block = Control(settings.max_bytes), min(settings.block, BLOCK)
+    builder = Builder(CLASSES, control, block, True, operands, sizes, [])
+    return Reader(builder, listing.loops, listing.columns)
+
+
+def _coords(columns: list[list[int]]) -> Iterable[Any]:
+    return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
+
+
+def _unblocked(layout: Layout) -> Layout:
+    """One level a dimension. Only leading ones stay dense, since others could gain entries."""
+    if not any(level.blocked for level in layout):
+        return layout
+    sparse = {level.dimension for level in layout if not level.dense}
+    levels, kind = [], LevelType.DENSE
+    for dimension in dict.fromkeys(level.dimension for level in layout):
+        kind = LevelType.COMPRESSED if dimension in sparse else kind
+        levels.append(Level(dimension, kind))
+    return tuple(levels)
+
+
+@lru_cache(maxsize=256)
+def _shown_levels(
+    layout: Layout, shape: tuple[int, ...], axes: tuple[Axis, ...] | None
+) -> tuple[ShownLevel, ...]:
+    axes = axes or whole_axes(shape)
+    lasts = {group[-1] for group in level_groups(layout)} if layout else set()
+    shown: list[ShownLevel] = []
+    above: list[StoredLevel] = []
+    for number, level in enumerate(layout):
+        dimension, unique = level.dimension, level.unique or number in lasts
+        stride = math.prod(shape[dimension + 1 :]) if is_array(layout) else None
+        stored = StoredLevel(number, level.type, unique, shape[dimension], axes[dimension], stride)
+        if not stored.axis.dropped:
+            shown.append(ShownLevel(() if shown else tuple(above), stored, ()))
+        elif shown:
+            shown[-1] = shown[-1]._replace(below=(*shown[-1].below, stored))
+        else:
+            above.append(stored)
+    return tuple(shown)
+
+
+def _integer(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    return operator.index(value)
+
+
+def _positive(name: str, value: Any) -> int:
+    if (number := _integer(name, value)) < 1:
+        raise ValueError(f"{name} must be at least 1, not {number}")
+    return number
+
+
+def _checked_space(name: str, space: object) -> Space:
+    if not isinstance(space, Space):
+        raise TypeError(f"{name} must be a space, as t.space() gives, not {type(space).__name__}")
+    return space
+
+
+def _checked_case(case: Any, n_spaces: int) -> frozenset[int]:
+    if not isinstance(case, Iterable):
+        raise TypeError(f"cases must list sets of positions, as in [{{0, 1}}, {{0}}], not {case!r}")
+    members = frozenset([_integer("a case's member", member) for member in case])
+    for member in members:
+        if not 0 <= member < n_spaces:
+            raise ValueError(f"a case has {member}, but the spaces are 0 to {n_spaces - 1}")
+    return members
