@@ -1,0 +1,153 @@
+"""From a call's keywords to a lazy Dask array."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.task_spec import DataNode
+from dask.tokenize import tokenize
+
+from coiterate.calls import missing
+from coiterate.construct import astensor
+from coiterate.dask.graph import Chunked, Graph, chunked
+from coiterate.dask.tasks import Promise
+from coiterate.keywords import Choices, recipe_for, revised
+from coiterate.operands import Number, bind
+from coiterate.planner.constants import literal
+from coiterate.planner.errors import ExpressionError, ShapeError
+from coiterate.planner.extents import infer_extents
+from coiterate.planner.outlines import Scope, is_sparse
+from coiterate.planner.rewriting import access, renamed, with_leaves
+from coiterate.planner.stages import split
+from coiterate.planner.syntax import Access, Expression, Subscript
+from coiterate.preparation import Recipe
+from coiterate.settings import SETTINGS, physical_memory
+
+
+def compute(expression: str, /, **names: Any) -> da.Array:
+    """As `coiterate.compute`, but any operand may be a Dask array, and the result is a lazy one.
+
+    Chunks are NumPy arrays, SciPy sparse arrays or Tensors, and operands' chunkings may differ.
+    The result's chunks are NumPy arrays if it is dense, and Tensors if it is sparse.
+    """
+    recipe = _recipe(expression, names)
+    assignment = recipe.assignment
+    written, operands = _bound(recipe, names)
+    lazy_scalars = [a.name for a in assignment.accesses if a.name in operands and not a.subscripts]
+    body = _with_scalars(assignment.body, {s: access(s, [Subscript(())]) for s in lazy_scalars})
+    # Under the caller's names, for the errors that a local call would raise.
+    vanishes = written.outline(body, assignment.indices).vanishes
+    if lazy_scalars and not vanishes:
+        _check_lazy_scalars(recipe, written, lazy_scalars)
+
+    scope = Scope()
+    tensors = {name: scope.tensor(kind) for name, kind in written.kinds.items()}
+    functions = {name: scope.function(ufunc) for name, ufunc in written.functions.items()}
+    left = {index: scope.index(written.extents[index]) for index in assignment.indices}
+    values = tensors | {name: scope.scalar(value) for name, value in written.scalars.items()}
+    body = renamed(body, left, values, functions, lambda k: scope.index(written.extents[k]))
+    edges = {tensors[name]: operand.edges for name, operand in operands.items()}
+    stages = split(scope, tuple(left.values()), body, recipe.layout, edges)
+
+    limit = SETTINGS.get().max_bytes
+    max_bytes = None if limit == physical_memory() else limit
+    # As they were given, since numba's wrapper can be pickled and its ufunc cannot.
+    given = {name: names[name] for name in functions}
+    sources = {name: operand.array.name for name, operand in operands.items()}
+    scalars = {name: repr(literal(value).key) for name, value in written.scalars.items()}
+    choices = written.extents, repr(recipe.layout), max_bytes
+    graph = Graph(
+        tokenize(expression, sources, scalars, given, choices),
+        scope,
+        {tensors[name]: operand for name, operand in operands.items()},
+        {functions[name]: function for name, function in given.items()},
+        max_bytes,
+    )
+    return [graph.add(stage) for stage in stages][-1]
+
+
+def _bound(recipe: Recipe, names: Mapping[str, Any]) -> tuple[Scope, dict[str, Chunked]]:
+    scope, operands, shapes = Scope(), {}, {}
+    for name in recipe.names:
+        value = _checked(name, names[name])
+        if isinstance(value, da.Array):
+            array = value if value.ndim else value[None]
+            shapes[name], sample = tuple(map(int, value.shape)), array._meta
+        elif isinstance(bound := bind(name, value, False), Number):
+            scope.scalars[name] = bound.value
+            continue
+        else:
+            array, sample = _one_chunk(value), value
+            shapes[name] = array.shape
+        bound = bind(name, sample, False)
+        assert not isinstance(bound, Number)
+        tensor = astensor(sample)
+        promise = Promise(name, tensor.dtype, is_sparse(tensor._layout()), tensor.fill_value)
+        operands[name], scope.kinds[name] = chunked(array, promise), bound.description.kind
+    scope.extents = infer_extents(recipe.assignment, shapes, recipe.extents)
+    scope.functions = dict(recipe.functions)
+    return scope, operands
+
+
+def _recipe(expression: str, names: Mapping[str, Any]) -> Recipe:
+    if not isinstance(expression, str):
+        raise TypeError(f"an expression is a string, not {type(expression).__name__}")
+    assignment = recipe_for(Choices(expression)).assignment
+    result = assignment.result
+    if assignment.accumulates:
+        raise ExpressionError(f"a lazy result cannot be added into {result}; use `=` and a term")
+    if isinstance(names.get(result), np.ndarray | da.Array):
+        raise TypeError(
+            f"the result {result} is lazy, so it takes a format and not an array; "
+            "dask.array.store writes it into one"
+        )
+    recipe = recipe_for(revised(Choices(expression), names))
+    if not names.keys() >= set(recipe.names):
+        raise missing(recipe, names)
+    return recipe
+
+
+def _checked(name: str, value: Any) -> Any:
+    if isinstance(value, da.Array):
+        if any(map(math.isnan, value.shape)):
+            raise ShapeError(
+                f"operand {name} has chunks of unknown size; call {name}.compute_chunk_sizes()"
+            )
+    elif dask.is_dask_collection(value):
+        raise TypeError(
+            f"operand {name} is a lazy {type(value).__name__}, which would be gathered whole; "
+            "pass a Dask array"
+        )
+    return value
+
+
+def _one_chunk(value: Any) -> Any:
+    """A copy, since the caller may change the operand before the result is computed."""
+    tensor = astensor(value)
+    chunk = np.array(value) if type(value) is np.ndarray else copy.deepcopy(tensor)
+    name = f"coiterate-operand-{tokenize(chunk)}"
+    key = (name, *[0] * tensor.ndim)
+    chunks = tuple((size,) for size in tensor.shape)
+    return da.Array({key: DataNode(key, chunk)}, name, chunks, meta=chunk)
+
+
+def _with_scalars(body: Expression, replacements: Mapping[str, Access]) -> Expression:
+    return with_leaves(
+        body, lambda leaf: replacements.get(leaf.name, leaf) if isinstance(leaf, Access) else leaf
+    )
+
+
+def _check_lazy_scalars(recipe: Recipe, written: Scope, names: Sequence[str]) -> None:
+    """A lazy scalar is read as an array of one entry, which must not make the result dense."""
+    scope = copy.copy(written)
+    scope.scalars = written.scalars | {name: written.kinds[name].dtype.type(1) for name in names}
+    local = scope.outline(recipe.assignment.body, recipe.assignment.indices)
+    if local.vanishes and is_sparse(local.layout if recipe.layout is None else recipe.layout):
+        raise ExpressionError(
+            f"the result's fill depends on the lazy scalar {' or '.join(names)}; compute that "
+            "first, or ask for a dense result"
+        )

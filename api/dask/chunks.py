@@ -1,0 +1,87 @@
+"""Tensor as a chunk type. It travels by pickle, which hands over its buffers without a copy."""
+
+import itertools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from dask.array import register_chunk_type
+from dask.array.dispatch import concatenate_lookup
+from dask.sizeof import sizeof
+from dask.tokenize import normalize_token
+from numpy.lib.array_utils import normalize_axis_index
+
+from coiterate.buffers import index_dtype
+from coiterate.construct import astensor, from_coords
+from coiterate.planner.constants import same
+from coiterate.planner.errors import ShapeError
+from coiterate.planner.formats import format_of
+from coiterate.planner.levels import Layout
+from coiterate.planner.outlines import exact_layout, is_sparse
+from coiterate.tensor import Tensor
+
+
+def has_gaps(tensor: Tensor) -> bool:
+    padded = any(axis.size != axis.length for axis in tensor._axes or ())
+    return padded or is_sparse(tensor._storage.layout)
+
+
+def joined(
+    pieces: Sequence[Tensor],
+    corners: Sequence[Sequence[int]],
+    shape: Sequence[int],
+    layout: Layout | None = None,
+) -> Tensor:
+    """A copy of pieces that tile `shape`. With no layout, it stores just what they do."""
+    fills = [piece.fill_value for piece in pieces if has_gaps(piece)]
+    dtype = np.result_type(*[piece.dtype for piece in pieces])
+    if not fills:
+        array = np.empty(shape, dtype)
+        for piece, corner in zip(pieces, corners, strict=True):
+            array[tuple(map(slice, corner, np.add(corner, piece.shape)))] = piece.toarray()
+        return astensor(array)
+    for fill in fills:
+        if not same(fill, fills[0]):
+            raise ValueError(f"chunks with fills {fills[0]} and {fill} cannot be joined")
+    listed = [(piece if piece.dtype == dtype else piece.copy())._entries() for piece in pieces]
+    values = np.concatenate([entries.values for entries in listed], dtype=dtype)
+    coords = np.empty((len(shape), len(values)), index_dtype(*shape))
+    start = 0
+    for entries, corner in zip(listed, corners, strict=True):
+        end = start + len(entries.values)
+        for row, column, offset in zip(coords, entries.coords, corner, strict=True):
+            np.add(column, offset, out=row[start:end], dtype=coords.dtype)
+        start = end
+    layout = layout or exact_layout(pieces[0]._layout(), len(shape))
+    return from_coords(coords, values, shape, format_of(layout), fill_value=fills[0])
+
+
+def concatenate(chunks: Sequence[Any], axis: int = 0) -> Tensor:
+    pieces = [astensor(chunk) for chunk in chunks]
+    shape, layout = list(pieces[0].shape), pieces[0]._layout()
+    axis = normalize_axis_index(axis, len(shape))
+    if len({(piece.ndim, *piece.shape[:axis], *piece.shape[axis + 1 :]) for piece in pieces}) > 1:
+        shapes = ", ".join(str(piece.shape) for piece in pieces)
+        raise ShapeError(f"chunks of shapes {shapes} cannot be joined along dimension {axis}")
+    *starts, shape[axis] = itertools.accumulate((p.shape[axis] for p in pieces), initial=0)
+    corners = [[start * (n == axis) for n in range(len(shape))] for start in starts]
+    alike = is_sparse(layout) and all(piece._layout() == layout for piece in pieces)
+    return joined(pieces, corners, shape, layout if alike else None)
+
+
+def n_bytes(tensor: Tensor) -> int:
+    """A view holds on to all of what it views."""
+    storage = tensor._storage
+    arrays = [array for pair in storage.levels for array in pair if array is not None]
+    return sys.getsizeof(tensor) + storage.values.nbytes + sum(array.nbytes for array in arrays)
+
+
+def token(tensor: Tensor) -> Any:
+    return "coiterate.Tensor", normalize_token(tensor.__reduce__()[1])
+
+
+register_chunk_type(Tensor)
+concatenate_lookup.register(Tensor, concatenate)
+sizeof.register(Tensor, n_bytes)
+normalize_token.register(Tensor, token)

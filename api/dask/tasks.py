@@ -1,0 +1,129 @@
+"""What runs on a worker: one plan on one thread, over windows of the operands' chunks."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from coiterate.construct import astensor
+from coiterate.dask.chunks import has_gaps, joined
+from coiterate.planner.constants import same
+from coiterate.planner.errors import FormatError, ShapeError
+from coiterate.planner.outlines import is_sparse
+from coiterate.plans import compute
+from coiterate.settings import config
+from coiterate.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Promise:
+    """What an operand's `meta` says of its chunks. The split is right only if they keep to it."""
+
+    name: str
+    dtype: np.dtype[Any]
+    sparse: bool
+    fill: Any
+
+    def checked(self, chunk: Any, shape: tuple[int, ...]) -> Tensor:
+        try:
+            tensor = astensor(chunk)
+        except (FormatError, ShapeError, TypeError) as error:
+            raise type(error)(f"a chunk of operand {self.name}: {error}") from None
+        if tensor.shape != shape:
+            raise ShapeError(
+                f"a chunk of operand {self.name} has shape {tensor.shape}, but its Dask array "
+                f"says {shape}"
+            )
+        sparse = is_sparse(tensor._layout())
+        if tensor.dtype != self.dtype:
+            found, said = f"has dtype {tensor.dtype}", str(self.dtype)
+        elif sparse != self.sparse:
+            found, said = ("is sparse", "dense") if sparse else ("is dense", "sparse")
+        elif sparse and not same(tensor.fill_value, self.fill):
+            found, said = f"has fill {tensor.fill_value}", str(self.fill)
+        else:
+            return tensor
+        raise TypeError(
+            f"a chunk of operand {self.name} {found}, but its Dask array's meta says {said}; "
+            "make the array with meta=co.astensor(a chunk like its own)"
+        )
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A part of one chunk."""
+
+    promise: Promise
+    shape: tuple[int, ...]  # of the chunk
+    part: tuple[range, ...]
+
+    def view(self, chunk: Any) -> Tensor:
+        key = tuple(slice(span.start, span.stop) for span in self.part)
+        tensor = self.promise.checked(chunk, self.shape)
+        if tuple(map(len, self.part)) == self.shape:
+            return tensor
+        # The engine reads a slice of an array faster than a view of one.
+        viewed: Tensor = astensor(chunk[key]) if type(chunk) is np.ndarray else tensor[key]
+        return viewed
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of an operand that one access reads in one block."""
+
+    pieces: tuple[Piece | None, ...]  # None for one that `cut_out` has made
+    lengths: tuple[tuple[int, ...], ...]  # of the pieces, along each dimension
+
+    def read(self, chunks: Iterator[Any]) -> Tensor:
+        views = [piece.view(next(chunks)) if piece else next(chunks) for piece in self.pieces]
+        if len(views) == 1:
+            return views[0]
+        starts = [itertools.accumulate(lengths[:-1], initial=0) for lengths in self.lengths]
+        return joined(views, list(itertools.product(*starts)), tuple(map(sum, self.lengths)))
+
+
+@dataclass(frozen=True)
+class Job:
+    text: str
+    keywords: Mapping[str, Any]
+    operands: Mapping[str, Window | None]  # None takes a task's result as it is
+    fill: Any  # that a sparse result must have, or None if any will do
+    max_bytes: int | None
+
+
+def cut_out(piece: Piece, chunk: Any) -> Tensor:
+    """A copy, so that a halo travels without the rest of its chunk."""
+    with config(threads=1):
+        view = piece.view(chunk)
+        return joined([view], [[0] * view.ndim], view.shape)
+
+
+def run(job: Job, *inputs: Any) -> Any:
+    chunks = iter(inputs)
+    with config(threads=1, max_bytes=job.max_bytes, progress=False):
+        operands = {
+            name: window.read(chunks) if window else next(chunks)
+            for name, window in job.operands.items()
+        }
+        result = compute(job.text, **job.keywords, **operands)
+        if job.fill is None or not isinstance(result, Tensor) or not has_gaps(result):
+            return result
+        return with_fill(result, job.fill)
+
+
+def with_fill(block: Tensor, fill: Any) -> Tensor:
+    """The same values under the fill that the whole expression has."""
+    if same(block.fill_value, fill):
+        return block
+    with np.errstate(all="ignore"):
+        # A reduction of fills rounds differently when it is taken in blocks.
+        rounded = block.dtype.kind in "fc" and np.isclose(
+            block.fill_value, fill, rtol=np.sqrt(np.finfo(block.dtype).eps), atol=0
+        )
+    if rounded:
+        return astensor(block, fill_value=fill)
+    # The whole has no constant fill, and so stores every entry, though this block has one.
+    full = astensor(astensor(block.toarray()), fill_value=fill).asformat(block.format)
+    return full.prune() if block.dtype == bool else full

@@ -1,0 +1,104 @@
+"""Cuts indices into blocks that follow the operands' chunks, and finds what each block reads."""
+
+import itertools
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from coiterate.planner.rewriting import access, accesses_in, operate, spelled, with_leaves
+from coiterate.planner.syntax import Access, Expression, IndexValue, Subscript
+
+Cuts: TypeAlias = tuple[int, ...]
+"""Where each chunk or block starts, then where the last one ends."""
+
+Block: TypeAlias = Mapping[str, range]
+"""The values that each index takes in one task."""
+
+RESULT = "result"
+
+
+class Local(NamedTuple):
+    """An assignment in which every index runs from 0, and every access has its own operand."""
+
+    text: str
+    windows: dict[str, tuple[str, tuple[range, ...]]]  # a whole operand's name, and its part
+    keywords: dict[str, int]  # extents
+    origins: dict[str, int]  # int64 scalars, which make index values global
+
+
+def cuts_of(
+    expression: Expression, chunks: Mapping[str, Sequence[Cuts]], extents: Mapping[str, int]
+) -> dict[str, Cuts]:
+    """For each index. A block reads one chunk of each access, and a halo if indices add up."""
+    starts: dict[str, set[int]] = {index: set() for index in extents}
+    for item in accesses_in(expression):
+        for subscript, edges in zip(item.subscripts, chunks.get(item.name, ()), strict=False):
+            inner = [edge for edge in edges if 0 < edge < edges[-1]]
+            if not inner or not subscript.terms:
+                continue
+            (index, scale), *others = sorted(
+                subscript.terms, key=lambda term: -abs(term[1]) * (extents[term[0]] - 1)
+            )
+            least = subscript.constant + sum(min(s, 0) * (extents[k] - 1) for k, s in others)
+            for edge in inner:  # the first value of the index that is across the edge
+                gap = edge - least
+                starts[index].add(-(-gap // scale) if scale > 0 else -gap // -scale + 1)
+            widest = max(b - a for a, b in itertools.pairwise(edges))
+            for index, scale in others:  # so that no halo is wider than a chunk
+                starts[index].update(range(0, extents[index], widest // abs(scale) + 1))
+    return {
+        index: (0, *sorted(n for n in starts[index] if 0 < n < extent), extent)
+        for index, extent in extents.items()
+    }
+
+
+def aligned(cuts: Cuts, multiple: int) -> Cuts:
+    return (0, *sorted({n - n % multiple for n in cuts[1:-1]} - {0}), cuts[-1])
+
+
+def spans(cuts: Cuts) -> list[range]:
+    return list(itertools.starmap(range, itertools.pairwise(cuts)))
+
+
+def overlaps(window: range, edges: Cuts) -> list[tuple[int, range]]:
+    """The chunks that a window takes from, each with its part. There is always one."""
+    found = []
+    for n in range(bisect_right(edges, window.start) - 1, len(edges) - 1):
+        low, high = edges[n : n + 2]
+        if low >= window.stop:
+            break
+        if part := range(max(window.start, low) - low, min(window.stop, high) - low):
+            found.append((n, part))
+    return found or [(0, range(0))]
+
+
+def window_of(subscript: Subscript, block: Block) -> tuple[range, Subscript]:
+    """The coordinates that a subscript reaches, and the same subscript within them."""
+    if not all(block[index] for index in subscript.indices):
+        return range(0), Subscript(subscript.terms)
+    first = subscript.constant + sum(scale * block[k].start for k, scale in subscript.terms)
+    steps = [scale * (len(block[k]) - 1) for k, scale in subscript.terms]
+    below, above = -sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps)
+    return range(first - below, first + above + 1), Subscript(subscript.terms, below)
+
+
+def localised(indices: Sequence[str], body: Expression, block: Block) -> Local:
+    """`result[indices] = body`, within one block."""
+    windows: dict[str, tuple[str, tuple[range, ...]]] = {}
+    origins: dict[str, int] = {}
+    extents = {index: len(span) for index, span in block.items()}
+    accesses: dict[Access, Access] = {}
+
+    def local(leaf: Access | IndexValue) -> Expression:
+        if isinstance(leaf, IndexValue):
+            origins[origin := f"{leaf.index}_origin"] = block[leaf.index].start
+            return operate("add", leaf, access(origin))
+        if leaf.subscripts and leaf not in accesses:
+            window, subscripts = zip(*(window_of(s, block) for s in leaf.subscripts), strict=True)
+            windows[name := f"{leaf.name}_{len(windows)}"] = leaf.name, window
+            accesses[leaf] = access(name, subscripts)
+            for subscript in subscripts:  # a loop whose extent is inferred needs no bounds checks
+                extents.pop(subscript.bare, None)
+        return accesses.get(leaf, leaf)
+
+    return Local(spelled(RESULT, indices, with_leaves(body, local)), windows, extents, origins)

@@ -1,0 +1,135 @@
+"""Walks and renames expressions as written, and turns them back into text."""
+
+import ast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from coiterate.planner.spellings import OPERATORS
+from coiterate.planner.syntax import (
+    Access,
+    Call,
+    Expression,
+    IndexValue,
+    Number,
+    Operator,
+    Reduction,
+    Subscript,
+)
+
+SYMBOLS = {ufunc: kind() for kind, ufunc in OPERATORS.items()}
+
+
+def access(name: str, subscripts: Sequence[Subscript] = ()) -> Access:
+    listed = ",".join(map(str, subscripts))
+    return Access(name, tuple(subscripts), f"{name}[{listed}]" if subscripts else name)
+
+
+def bare(indices: Sequence[str]) -> list[Subscript]:
+    return [Subscript(((index, 1),)) for index in indices]
+
+
+def call(function: str, *arguments: Expression) -> Call:
+    return Call(function, arguments)
+
+
+def operate(ufunc: str, *arguments: Expression) -> Operator:
+    return Operator(ufunc, arguments)
+
+
+def descendants(expression: Expression) -> Iterator[Expression]:
+    """The expression itself, then all that is in it."""
+    yield expression
+    if isinstance(expression, Reduction):
+        yield from descendants(expression.body)
+    elif isinstance(expression, Operator | Call):
+        for argument in expression.arguments:
+            yield from descendants(argument)
+
+
+def accesses_in(expression: Expression) -> list[Access]:
+    return list(dict.fromkeys(e for e in descendants(expression) if isinstance(e, Access)))
+
+
+def bound_indices(expression: Expression) -> list[str]:
+    return [k for e in descendants(expression) if isinstance(e, Reduction) for k in e.indices]
+
+
+def free_indices(expression: Expression) -> tuple[str, ...]:
+    """In order of appearance. No reduction may hide an index by binding its name again."""
+    used = [k for item in accesses_in(expression) for s in item.subscripts for k in s.indices]
+    used += [e.index for e in descendants(expression) if isinstance(e, IndexValue)]
+    bound = bound_indices(expression)
+    return tuple(index for index in dict.fromkeys(used) if index not in bound)
+
+
+def with_leaves(
+    expression: Expression, rule: Callable[[Access | IndexValue], Expression]
+) -> Expression:
+    match expression:
+        case Number():
+            return expression
+        case Access() | IndexValue():
+            return rule(expression)
+        case Reduction():
+            return replace(expression, body=with_leaves(expression.body, rule))
+    return replace(expression, arguments=tuple(with_leaves(e, rule) for e in expression.arguments))
+
+
+def renamed(
+    expression: Expression,
+    indices: Mapping[str, str],
+    operands: Mapping[str, str],
+    functions: Mapping[str, str],
+    new_index: Callable[[str], str],
+) -> Expression:
+    """Each reduction gets indices of its own from `new_index`."""
+
+    def visit(part: Expression, scope: Mapping[str, str]) -> Expression:
+        match part:
+            case Number():
+                return part
+            case IndexValue():
+                return IndexValue(scope[part.index])
+            case Access():
+                written = [
+                    Subscript(tuple((scope[k], scale) for k, scale in s.terms), s.constant)
+                    for s in part.subscripts
+                ]
+                return access(operands.get(part.name, part.name), written)
+            case Reduction():
+                own = {index: new_index(index) for index in part.indices}
+                ufunc = functions.get(part.ufunc, part.ufunc) if part.named else part.ufunc
+                body = visit(part.body, {**scope, **own})
+                return Reduction(ufunc, tuple(own.values()), body, named=True)
+        arguments = tuple(visit(argument, scope) for argument in part.arguments)
+        if isinstance(part, Operator):
+            return Operator(part.ufunc, arguments)
+        return Call(functions.get(part.function, part.function), arguments)
+
+    return visit(expression, indices)
+
+
+def spelled(result: str, indices: Sequence[str], body: Expression) -> str:
+    """Text that parses to this assignment."""
+    return f"{access(result, bare(indices)).text} = {ast.unparse(_tree(body))}"
+
+
+def _tree(expression: Expression) -> ast.expr:
+    match expression:
+        case Number():
+            return ast.Constant(expression.value)
+        case IndexValue(index=text) | Access(text=text):
+            return ast.Name(text)
+        case Reduction():
+            names = map(ast.Name, (expression.ufunc, *expression.indices))
+            return ast.Call(ast.Name("reduce"), [*names, _tree(expression.body)], [])
+    arguments = [_tree(argument) for argument in expression.arguments]
+    if isinstance(expression, Call):
+        return ast.Call(ast.Name(expression.function), arguments, [])
+    symbol = SYMBOLS[expression.ufunc]
+    if isinstance(symbol, ast.unaryop):
+        return ast.UnaryOp(symbol, arguments[0])
+    if isinstance(symbol, ast.cmpop):
+        return ast.Compare(arguments[0], [symbol], arguments[1:])
+    assert isinstance(symbol, ast.operator)
+    return ast.BinOp(arguments[0], symbol, arguments[1])
