@@ -10,6 +10,7 @@ typedef struct {
     const char *scale;
     const int64_t *first, *second;
     ptrdiff_t n_lanes;
+    int first_scattered, second_scattered;
 } co_term;
 
 /* Segment s sums into the row at outs[s]. The first `n_added` add to what is there. */
@@ -24,6 +25,7 @@ typedef void (*co_dot_kernel)(const co_term *, char *out, ptrdiff_t width);
 
 #define CO_TILE 8          /* vectors summed at once: half of AVX2's registers */
 #define CO_ROWS_AHEAD 16   /* lanes between a row's prefetch and its use */
+#define CO_CACHED_BYTES (1 << 17)
 #define CO_DOT_LEAF 2048   /* a longer row is summed pairwise */
 #define CO_UNROLLED(v, n) _Pragma("GCC unroll 8") for (int v = 0; v < (n); v++)
 #define CO_ROW(addresses, lane) ((char *)(uintptr_t)(addresses)[lane])
@@ -34,6 +36,28 @@ CO_INLINE void co_prefetch_row(const int64_t *rows, ptrdiff_t lane, ptrdiff_t n_
     const char *row = CO_ROW(rows, lane < n_lanes ? lane : n_lanes - 1);
     CO_UNROLLED(line, n_lines) co_prefetch(row, from + 64 * line);
     co_prefetch(row, from + width - 1);
+}
+
+CO_INLINE void co_prefetch_term(const co_term *term, ptrdiff_t lane, ptrdiff_t from,
+                                ptrdiff_t width, const int n_lines, const int paired) {
+    if (term->first_scattered)
+        co_prefetch_row(term->first, lane, term->n_lanes, from, width, n_lines);
+    if (paired && term->second_scattered)
+        co_prefetch_row(term->second, lane, term->n_lanes, from, width, n_lines);
+}
+
+/* Whether rows lie far from those before them, going by a sample. Prefetching rows that repeat,
+ * follow one another or fit the cache only takes load slots. */
+CO_CLONED int co_scattered(const int64_t *rows, ptrdiff_t n_lanes, ptrdiff_t width) {
+    if (!rows || n_lanes < 64) return rows && n_lanes > CO_ROWS_AHEAD;
+    int64_t low = INT64_MAX, high = 0, n_near = 0;
+    CO_EACH(sample, 4) {
+        const int64_t *before = rows + (n_lanes - 33) * sample / 3, row = before[32];
+        int64_t near = 0;
+        CO_EACH(l, 32) near |= (before[l] <= row) & (row - before[l] <= width);
+        n_near += near, low = row < low ? row : low, high = row > high ? row : high;
+    }
+    return n_near < 4 && high - low > CO_CACHED_BYTES;
 }
 
 /* The vector type NAME of BYTES, whose numbers have PARTS reals each, and its kernels. A tile's
@@ -81,8 +105,7 @@ CO_INLINE void co_prefetch_row(const int64_t *rows, ptrdiff_t lane, ptrdiff_t n_
                 NAME scale, product; \
                 memcpy(parts, scales + lane * scale_step, sizeof parts); \
                 CO_UNROLLED(k, (int)(BYTES / sizeof(REAL))) scale[k] = parts[k % PARTS]; \
-                co_prefetch_row(term.first, lane, term.n_lanes, from, width, n_lines); \
-                if (paired) co_prefetch_row(term.second, lane, term.n_lanes, from, width, n_lines); \
+                co_prefetch_term(&term, lane, from, width, n_lines, paired); \
                 CO_UNROLLED(v, N) { \
                     NAME##_product(&product, a, b, v < N - 1 ? v * BYTES : last, paired); \
                     /* A complex 1 would turn an infinity into NaN. */ \
@@ -168,8 +191,7 @@ CO_INLINE void co_prefetch_row(const int64_t *rows, ptrdiff_t lane, ptrdiff_t n_
         CO_EACH(lane, term.n_lanes) { \
             const char *a = CO_ROW(term.first, lane), *b = paired ? CO_ROW(term.second, lane) : 0; \
             NAME##_one total; \
-            co_prefetch_row(term.first, lane, term.n_lanes, 0, fetched, n_lines); \
-            if (paired) co_prefetch_row(term.second, lane, term.n_lanes, 0, fetched, n_lines); \
+            co_prefetch_term(&term, lane, 0, fetched, n_lines, paired); \
             NAME##_dot_leaf(&total, a, b, width, paired); \
             memcpy(out + lane * sizeof total, &total, sizeof total); \
         } \
@@ -182,6 +204,9 @@ CO_INLINE void co_prefetch_row(const int64_t *rows, ptrdiff_t lane, ptrdiff_t n_
             memcpy(out + lane * sizeof total, &total, sizeof total); \
         } \
         else if (!term->second) NAME##_dot_lanes(*term, out, width, 0, 2); \
+        else if (width == 64) NAME##_dot_lanes(*term, out, 64, 1, 1); \
+        else if (width == 128) NAME##_dot_lanes(*term, out, 128, 1, 2); \
+        else if (width == 256) NAME##_dot_lanes(*term, out, 256, 1, 4); \
         else if (width <= 64) NAME##_dot_lanes(*term, out, width, 1, 1); \
         else if (width <= 128) NAME##_dot_lanes(*term, out, width, 1, 2); \
         else if (width <= 256) NAME##_dot_lanes(*term, out, width, 1, 4); \

@@ -18,6 +18,8 @@ cdef extern from "panels.h" nogil:
         const int64_t* first
         const int64_t* second
         idx n_lanes
+        bint first_scattered
+        bint second_scattered
 
     ctypedef struct Sums "co_sums":
         const int32_t* offsets
@@ -28,6 +30,7 @@ cdef extern from "panels.h" nogil:
     ctypedef void (*PanelKernel "co_panel_kernel")(const Term*, const Sums*, idx, idx) noexcept
     ctypedef void (*DotKernel "co_dot_kernel")(const Term*, char*, idx) noexcept
 
+    bint scattered "co_scattered"(const int64_t* rows, idx n_lanes, idx width)
     const PanelKernel PANEL_KERNELS "co_panel_kernels"[4]
     const DotKernel DOT_KERNELS "co_dot_kernels"[4]
 
@@ -69,13 +72,19 @@ cdef class RowTerm(Node):
     cdef int read(self, const uint8_t* wanted) except -1 nogil:
         """Set `lanes` to those where `wanted`, if given, and every factor are present."""
         cdef Term* lanes = &self.lanes
-        cdef idx n = self.frame.block.n_lanes
-        self.counted, lanes.n_lanes = wanted, n
+        self.counted, lanes.n_lanes = wanted, self.frame.block.n_lanes
         self.read_factor(self.scale, <const char**>&lanes.scale)
         self.read_factor(self.first, <const char**>&lanes.first)
         self.read_factor(self.second, <const char**>&lanes.second)
-        if self.counted == NULL:
-            return 0
+        if self.counted != NULL:
+            self.drop_uncounted()
+        lanes.first_scattered = scattered(lanes.first, lanes.n_lanes, self.width)
+        lanes.second_scattered = scattered(lanes.second, lanes.n_lanes, self.width)
+        return 0
+
+    cdef int drop_uncounted(self) except -1 nogil:
+        cdef Term* lanes = &self.lanes
+        cdef idx n = lanes.n_lanes
         self.allocate_spares()
         lanes.n_lanes = moves.compact(<char*>self.firsts, self.first.data, self.counted, n, 8)
         lanes.first = self.firsts
