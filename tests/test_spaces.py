@@ -7,6 +7,7 @@ import random
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from random_operands import Operands
 from storage_samples import DTYPES, FORMATS, RANKED_FORMATS, SHAPES, TWO_FOUR, random_entries
 from test_views import draw_view
 
@@ -254,7 +255,7 @@ def test_a_view_that_is_made_again_takes_the_same_cursors(format):
     assert found == [3, 4, 1, 2]
 
 
-def first(tensor, levels=1):
+def first_of(tensor, levels=1):
     return next(iter(tensor.space(levels=levels)))
 
 
@@ -262,16 +263,16 @@ def first(tensor, levels=1):
     ("use", "error", "message"),
     [
         (lambda t: t.space(0), TypeError, "must be a cursor"),
-        (lambda t: t.space(first(t.copy())), ValueError, "another tensor"),
-        (lambda t: t.T.space(first(t)), ValueError, "another view"),
-        (lambda t: t[1:].space(first(t)), ValueError, "another view"),
-        (lambda t: t.space(first(t, 2)), co.ShapeError, "there are 0"),
+        (lambda t: t.space(first_of(t.copy())), ValueError, "another tensor"),
+        (lambda t: t.T.space(first_of(t)), ValueError, "another view"),
+        (lambda t: t[1:].space(first_of(t)), ValueError, "another view"),
+        (lambda t: t.space(first_of(t, 2)), co.ShapeError, "there are 0"),
         (lambda t: t.space(levels=3), co.ShapeError, "has 2"),
         (lambda t: t[0, 0, ...].space(), co.ShapeError, "has 0"),
         (lambda t: co.astensor(1.0).space(), co.ShapeError, "has 0"),
         (lambda t: t.space(levels=0), ValueError, "at least 1"),
         (lambda t: t.space(levels=1.0), TypeError, "integer"),
-        (lambda t: first(t).value, AttributeError, "last level"),
+        (lambda t: first_of(t).value, AttributeError, "last level"),
         (lambda t: co.coiterate([], [set()]), ValueError, "at least one"),
         (lambda t: co.coiterate(t.space(), [{0}]), TypeError, "list of spaces"),
         (lambda t: co.coiterate([t], [{0}]), TypeError, r"spaces\[0\] must be a space"),
@@ -291,3 +292,21 @@ def first(tensor, levels=1):
 def test_misuse_is_refused_at_the_call(use, error, message):
     with pytest.raises(error, match=message):
         use(co.astensor(np.eye(3), "csr"))
+
+
+def test_random_operands():
+    """These have every level type, with unsorted fibers, duplicates and unused slots."""
+    for seed in range(300):
+        rng = random.Random(seed)
+        shape = tuple(rng.choice([0, 1, 4, 6, 8, 8]) for _ in range(rng.randint(1, 3)))
+        operand = Operands(rng, "b").tensor("A", shape)
+        tensor = co.astensor(eval(operand.code, {"co": co, "np": np, "sp": sp, **operand.arrays}))
+        order = level_order(tensor)
+        with override(block=rng.choice(BLOCKS)):
+            found = descend(rng, tensor, None)
+        dense = np.full(shape, tensor.fill_value).transpose(order)
+        for at, value in found:
+            dense[at] = value
+        assert all(a[0] < b[0] for a, b in itertools.pairwise(found)), seed
+        assert np.array_equal(dense, operand.dense.transpose(order)), seed
+        assert len(found) == len(tensor.to_coords()[1]), seed
