@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: build test demo bench lint clean
+.PHONY: build test demo bench bench-cython lint clean
 
 # The first install compiles the runtime; `build` then recompiles only what has changed.
 $(VENV)/installed: pyproject.toml
@@ -25,6 +25,9 @@ $(VENV)/peers: $(VENV)/installed
 
 bench: build $(VENV)/peers
 	$(BIN)/python -m bench $(if $(DATA),--data "$(DATA)") $(ARGS)
+
+bench-cython: build
+	$(BIN)/python -m bench.compiled $(ARGS)
 
 # mypy needs the three source folders laid out as the one package that they install as.
 lint: $(VENV)/installed

@@ -1,0 +1,1 @@
+"""Each iterator, join and sink, driven from Cython beside a hand-written loop."""
