@@ -1,5 +1,21 @@
+from collections.abc import Sequence
+from typing import Any
+
 from coiterate._runtime.core import Builder
-from coiterate.planner.program import Sink
+from coiterate.planner.program import DType, Sink
+
+class Shortcut:
+    def __init__(
+        self,
+        arguments: tuple[dict[type, type], int, bool, tuple[int, ...], list[bytes]],
+        sink: Sink,
+        places: list[int],
+        shape: tuple[int, ...],
+        dtype: DType,
+        initial: bytes | None,
+        max_bytes: int,
+    ) -> None: ...
+    def run(self, operands: Sequence[tuple[Any, ...]]) -> Any: ...
 
 def work(
     builder: Builder, spec: Sink, target: object, cuts: tuple[int, ...] = ..., task_step: int = ...

@@ -4,9 +4,12 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_Occurred
 from libc.stdint cimport INT64_MAX, int64_t
 
+from coiterate._runtime cimport moves
 from coiterate._runtime.core cimport Bounds, Builder, Node
 from coiterate._runtime.memory cimport Control
 from coiterate._runtime.system cimport atomic_add, idx
+
+from numpy import empty
 
 cnp.import_array()
 
@@ -53,6 +56,34 @@ def work(
             sink.run(&bounds)
             atomic_add(&control.tasks_done, 1)
     raise_pending()
+
+
+cdef class Shortcut:
+    """A whole program of one task with a dense result, called with the least Python."""
+
+    cdef tuple arguments
+    cdef object sink
+    cdef list places
+    cdef tuple shape
+    cdef object dtype
+    cdef bytes initial
+    cdef object max_bytes
+
+    def __init__(self, arguments, sink, places, shape, dtype, initial, max_bytes):
+        self.arguments, self.sink, self.places = arguments, sink, places
+        self.shape, self.dtype, self.initial, self.max_bytes = shape, dtype, initial, max_bytes
+
+    def run(self, list operands):
+        """Each operand's buffers are its second field."""
+        classes, capacity, wide, sizes, constants = self.arguments
+        buffers = [operands[place][1] for place in self.places]
+        cdef cnp.ndarray result = empty(self.shape, self.dtype)
+        if self.initial is not None:
+            moves.fill(result.data, self.initial, cnp.PyArray_SIZE(result), len(self.initial))
+        control = Control.__new__(Control, self.max_bytes)
+        builder = Builder(classes, control, capacity, wide, buffers, sizes, constants)
+        work(builder, self.sink, result)
+        return result
 
 
 cdef int raise_pending() except -1:

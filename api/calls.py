@@ -15,20 +15,23 @@ from coiterate.tensor import tensor_of
 
 
 def call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
-    try:
-        values = [names[name] for name in recipe.names]
-    except KeyError:
-        raise missing(recipe, names) from None
-    skew = recipe.weighs_skew
-    operands = [bind(name, value, skew) for name, value in zip(recipe.names, values, strict=True)]
+    operands = []
+    for name in recipe.names:
+        if name not in names:
+            raise missing(recipe, names)
+        operands.append(bind(name, names[name], recipe.weighs_skew))
     out = names.get(recipe.assignment.result)
     if isinstance(out, np.ndarray):
         return _call_into(recipe, operands, out)
     if recipe.assignment.accumulates:
         raise TypeError(f"+= needs an array to add to: pass {recipe.assignment.result}=array")
-    made, fill = _run(recipe, operands, None, None)
-    if type(made) is Storage:
-        return tensor_of(made, fill)
+    prepared = prepare(recipe, operands, None, SETTINGS.get())
+    if prepared.shortcut is not None:
+        made = prepared.shortcut.run(operands)
+    else:
+        made = _run(recipe, operands, None, None)
+        if type(made) is Storage:
+            return tensor_of(made, prepared.fill)
     return made if made.ndim else made[()]
 
 
@@ -39,7 +42,7 @@ def missing(recipe: Recipe, names: Mapping[str, Any]) -> TypeError:
 
 def _run(
     recipe: Recipe, operands: Sequence[Bound | Number], target: Target | None, out: Array | None
-) -> tuple[Any, np.generic]:
+) -> Any:
     """The result is `out` itself if the program could write there."""
     settings, exact = SETTINGS.get(), False
     while True:
@@ -50,7 +53,7 @@ def _run(
             suits = program.accumulates if recipe.assignment.accumulates else target.direct
             into = out if suits and program.dtype == target.dtype else None
         try:
-            return Execution(prepared, recipe.names, operands, settings).result(into), prepared.fill
+            return Execution(prepared, recipe.names, operands, settings).result(into)
         except DoubtfulNaN:
             exact = True
 
@@ -85,7 +88,7 @@ def target_of(name: str, out: Array, operands: Sequence[Bound | Number]) -> Targ
 
 def _call_into(recipe: Recipe, operands: Sequence[Bound | Number], out: Array) -> Array:
     target, array = target_of(recipe.assignment.result, out, operands), np.asarray(out)
-    made, _ = _run(recipe, operands, target, array)
+    made = _run(recipe, operands, target, array)
     if made is not array:
         with np.errstate(all="ignore"):
             if recipe.assignment.accumulates:

@@ -23,11 +23,9 @@ from coiterate.preparation import Prepared
 from coiterate.progress import progress_bar
 from coiterate.settings import Settings, override, thread_count
 from coiterate.storage import Array, Storage
-from coiterate.tasks import LEAST_COST, count_tasks, cut
+from coiterate.tasks import count_tasks, cut, is_short
 
 WHOLE = (0, 2**63 - 1)
-DEFAULT_BLOCK = Settings(None, 0).block
-SMALL_BLOCK = 128  # for small tensors, whose calls would else be spent on allocating buffers
 
 
 class DoubtfulNaN(Exception):
@@ -114,7 +112,7 @@ class Execution:
             into[...] = np.frombuffer(prepared.constants[step.initial], step.dtype)[0]
         folding = step.division and step.division.folding
         cuts = self.cuts(step, array.size if folding else None)
-        wide = prepared.largest > self.settings.narrow_limit
+        wide = prepared.wide
         if folding and len(cuts) > 2 and array.nbytes * len(cuts) <= self.bytes_left:
             partials = self.allocate(step, (len(cuts) - 1, *shape))
             self.drive(step, Control(self.bytes_left), wide, partials, cuts, array.nbytes)
@@ -143,7 +141,7 @@ class Execution:
             )
         threaded = len(cuts) > 2 and thread_count() > 1
         expected = int(min(2 * step.n_entries, math.prod(shape), 1 << 31))
-        for wide in (False, True)[prepared.largest > limit :]:
+        for wide in (False, True)[prepared.wide :]:
             control = Control(self.bytes_left)
             assembly = Assembly(
                 control,
@@ -166,12 +164,10 @@ class Execution:
         return made
 
     def cuts(self, step: Run, n_private_items: int | None) -> tuple[int, ...]:
-        scale = (self.settings.block / DEFAULT_BLOCK) ** 1.5
-        if step.division is None or step.cost < LEAST_COST * scale:
+        if step.division is None or is_short(step, self.settings):
             return WHOLE
         extent, slot, _ = step.division
-        n_entries = step.n_entries if isinstance(step.sink, Assemble) else 0
-        n_tasks = count_tasks(step.cost, n_entries, n_private_items, scale)
+        n_tasks = count_tasks(step, n_private_items, self.settings)
         return cut(
             self.prepared.sizes[extent], n_tasks, None if slot is None else self.storages[slot]
         )
@@ -186,7 +182,7 @@ class Execution:
         stride: int,
     ) -> None:
         prepared, settings = self.prepared, self.settings
-        block = min(settings.block, SMALL_BLOCK) if prepared.largest < 32 else settings.block
+        block = prepared.block
         shared = CLASSES, control, block, wide, self.buffers, prepared.sizes, prepared.constants
         if len(cuts) == 2 and not settings.progress:
             work(Builder(*shared), step.sink, target, cuts, stride)

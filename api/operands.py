@@ -72,7 +72,7 @@ def bind(name: str, operand: Any, weighs_skew: bool) -> Bound | Number:
     kind = type(operand)
     if kind is np.ndarray and operand.flags.aligned:
         if description := _of_array(operand.dtype, operand.shape, operand.strides):
-            return Bound(description, operand, None)
+            return tuple.__new__(Bound, (description, operand, None))  # the quickest way
     elif kind in PYTHON_NUMBERS or (
         isinstance(operand, np.number | np.bool_) and operand.dtype.kind != "m"
     ):

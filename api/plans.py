@@ -44,7 +44,7 @@ class Plan:
     def __call__(self, /, **names: Any) -> Any:
         """Run on these operands. Any other keyword overrides the plan's, for this call."""
         recipe = self._recipe
-        if len(names) != len(recipe.names) or not all(map(names.__contains__, recipe.names)):
+        if not names.keys() <= recipe.name_set:
             recipe = recipe_for(revised(self._choices, names))
         return call(recipe, names)
 

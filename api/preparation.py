@@ -1,11 +1,15 @@
 """Finds or makes the program for a call, and works out its arguments."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from coiterate._runtime.driver import Shortcut
+from coiterate._runtime.nodes import CLASSES
 from coiterate.operands import STAND_IN_SIZE, Bound, Number, rough
 from coiterate.planner.build import Request, build
 from coiterate.planner.elaborate import Typed
@@ -15,11 +19,13 @@ from coiterate.planner.layouts import level_sizes
 from coiterate.planner.levels import Layout
 from coiterate.planner.schedule import Options
 from coiterate.planner.sizes import Arguments, Symbol, extent_symbol
-from coiterate.planner.steps import Program
+from coiterate.planner.steps import Program, Run
 from coiterate.planner.syntax import Assignment
 from coiterate.settings import Settings
+from coiterate.tasks import is_short
 
 MAX_REMEMBERED = 64
+SMALL_SIZE, SMALL_BLOCK = 32, 64  # a small call would else be spent on allocating buffers
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
@@ -45,7 +51,9 @@ class Prepared(NamedTuple):
     constants: list[bytes]
     fill: np.generic
     shape: tuple[int, ...]
-    largest: int  # of all extents and dimensions
+    wide: bool  # whether coordinates need 64 bits
+    block: int
+    shortcut: Shortcut | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +70,10 @@ class Recipe:
     programs: dict[Any, tuple[tuple[Program, Typed], ...]] = field(default_factory=dict)
     prepared: dict[Any, Prepared] = field(default_factory=dict)
 
+    @cached_property
+    def name_set(self) -> frozenset[str]:
+        return frozenset(self.names)
+
 
 def prepare(
     recipe: Recipe,
@@ -71,10 +83,10 @@ def prepare(
     exact: bool = False,
 ) -> Prepared:
     # Zeros of either sign are equal, and a NaN never matches, which costs only time.
-    key = (
-        *[o[0] if type(o) is Bound else (o, o[1] == 0 and repr(o[1])) for o in operands],
-        *(target, settings.block, settings.fused, exact),
-    )
+    parts: list[object] = [target, settings, exact]
+    for o in operands:
+        parts.append(o[0] if type(o) is Bound else (o, o[1] == 0 and repr(o[1])))
+    key = tuple(parts)
     if (prepared := recipe.prepared.get(key)) is not None:
         return prepared
     extents = extents_for(recipe, operands, target)
@@ -90,7 +102,26 @@ def prepare(
     shape = tuple(extents[index] for index in recipe.assignment.indices)
     level_sizes(program.layout, shape)  # refuses blocks that do not divide it
     largest = max([*extents.values(), *dimensions], default=0)
-    return remember(recipe.prepared, key, Prepared(program, sizes, constants, fill, shape, largest))
+    wide = largest > settings.narrow_limit
+    block = min(settings.block, SMALL_BLOCK) if largest < SMALL_SIZE else settings.block
+    prepared = Prepared(program, sizes, constants, fill, shape, wide, block, None)
+    prepared = prepared._replace(shortcut=_shortcut(prepared, recipe.names, settings))
+    return remember(recipe.prepared, key, prepared)
+
+
+def _shortcut(prepared: Prepared, names: tuple[str, ...], settings: Settings) -> Shortcut | None:
+    """For one short step into a plain array, which needs no tasks, threads or conversions."""
+    program, sizes, constants, _, shape, wide, block, _ = prepared
+    step = program.steps[0]
+    if len(program.steps) > 1 or not isinstance(step, Run) or step.checks_nan:
+        return None
+    room = settings.max_bytes - math.prod(shape) * step.dtype.itemsize
+    if step.layout != layout_of("dense", len(shape)) or room < 0 or not is_short(step, settings):
+        return None
+    places = [names.index(name) for name, _ in sorted(program.operands, key=lambda pair: pair[1])]
+    initial = None if step.initial is None else constants[step.initial]
+    arguments = CLASSES, block, wide, sizes, constants
+    return Shortcut(arguments, step.sink, places, shape, step.dtype, initial, room)
 
 
 def extents_for(

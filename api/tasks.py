@@ -1,8 +1,13 @@
 """Cuts a step's first loop into tasks, at places that do not depend on the number of threads."""
 
+import math
+
 import numpy as np
 
 from coiterate.planner.levels import LevelType
+from coiterate.planner.program import Assemble
+from coiterate.planner.steps import Run
+from coiterate.settings import Settings
 from coiterate.storage import Storage
 
 LEAST_COST = 400_000  # nanoseconds below which a step stays whole
@@ -13,11 +18,19 @@ MAX_PRIVATE = 16
 PRIVATE_ITEM = 12.0  # nanoseconds of work that make one more item of a private result worthwhile
 
 
-def count_tasks(cost: float, n_entries: float, n_private_items: int | None, scale: float) -> int:
-    """`scale` shrinks the thresholds along with the block."""
-    if cost < LEAST_COST * scale:
-        return 1
-    count = min(cost / (TASK_COST * scale), MAX_TASKS)
+def _scale(settings: Settings) -> float:
+    """The thresholds shrink with the block, so that tests reach them with small tensors."""
+    return math.pow(settings.block / Settings._field_defaults["block"], 1.5)
+
+
+def is_short(step: Run, settings: Settings) -> bool:
+    return step.cost < LEAST_COST * _scale(settings)
+
+
+def count_tasks(step: Run, n_private_items: int | None, settings: Settings) -> int:
+    """`n_private_items` is the size of the result, if each task needs one of its own."""
+    cost, n_entries = step.cost, step.n_entries if isinstance(step.sink, Assemble) else 0
+    count = min(cost / (TASK_COST * _scale(settings)), MAX_TASKS)
     if n_private_items is not None and n_private_items > 1:
         count = min(count, MAX_PRIVATE, cost / (PRIVATE_ITEM * n_private_items) + 1)
         return 1 << (int(max(count, 1)).bit_length() - 1)
