@@ -10,7 +10,7 @@ import numpy as np
 from coiterate.planner import constants
 from coiterate.planner.constants import Constant, Facts, derived, literal, zero_of
 from coiterate.planner.limits import INTEGER_BITS
-from coiterate.planner.nodes import Absent, Cast, Has, Map, Node, Present, Scalar, Select
+from coiterate.planner.nodes import Absent, Cast, Has, Map, Node, Present, Read, Scalar, Select
 from coiterate.planner.program import DType
 
 BOOL = np.dtype(bool)
@@ -216,6 +216,8 @@ def has(node: Node) -> Node:
             return node
         case Cast():
             return has(node.children[0])
+        case Read():
+            node = node.structure
         case Map():
             return reduce(both if node.deciders else either, map(has, node.carriers))
     return Has(BOOL, FALSE, (node,))

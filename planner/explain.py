@@ -49,7 +49,7 @@ class _Printer:
     def __init__(self, program: Program, cases: Callable[[str], str]) -> None:
         self.program, self.cases = program, cases
         self.inner: dict[part.Loop | None, list[part.Loop]] = {}
-        self.actions: dict[part.Loop | None, list[str]] = {}
+        self.actions: list[tuple[part.Loop, str]] = []  # each after those that it uses
         self.names: dict[Any, str] = {}
         self.seen: set[Any] = set()
 
@@ -70,7 +70,7 @@ class _Printer:
             case _:
                 text = "store the total of all tasks"
         last = sink.loops[-1] if sink.loops and not isinstance(sink, part.Total) else root
-        self.actions.setdefault(last, []).append(text)
+        self.actions.append((last, text))
         return list(self.body(root, 1))
 
     def visit(self, item: Any) -> None:
@@ -99,18 +99,22 @@ class _Printer:
                 self.define(item, item.loops[-1], "workspace of coordinates")
             case part.Locate():
                 text = f"locate {item.fibers.label} in level {item.fibers.level}"
-                self.actions.setdefault(item.loop, []).append(text)
+                self.actions.append((item.loop, text))
 
     def define(self, item: Any, loop: part.Loop, text: str) -> None:
         self.names[item] = f"t{len(self.names) + 1}"
-        self.actions.setdefault(loop, []).append(f"{self.names[item]} = {text}")
+        self.actions.append((loop, f"{self.names[item]} = {text}"))
 
     def body(self, loop: part.Loop, depth: int) -> Iterator[str]:
-        for inner in self.inner.get(loop, ()):
+        for inner in sorted(self.inner.get(loop, ()), key=self.last_action):
             cases = self.cases(inner.index)
             yield f"{'  ' * depth}for {inner.index} in {self.stream(inner.source)}:{cases}"
             yield from self.body(inner, depth + 1)
-        yield from ("  " * depth + action for action in self.actions.get(loop, ()))
+        yield from ("  " * depth + text for place, text in self.actions if place is loop)
+
+    def last_action(self, loop: part.Loop) -> int:
+        own = [n for n, (place, _) in enumerate(self.actions) if place is loop]
+        return max([*own, *map(self.last_action, self.inner.get(loop, ()))], default=0)
 
     def stream(self, stream: Any) -> str:
         match stream:

@@ -8,7 +8,7 @@ from coiterate.planner import drivers, program
 from coiterate.planner.constants import derived
 from coiterate.planner.cost import Costs
 from coiterate.planner.drivers import Driver
-from coiterate.planner.elementwise import BOOL, TRUE
+from coiterate.planner.elementwise import BOOL, FALSE, TRUE
 from coiterate.planner.iterators import iterator
 from coiterate.planner.nesting import distributes, factors_of, late_indices, product_of
 from coiterate.planner.nodes import (
@@ -161,9 +161,10 @@ class Lowering:
                 other = slots.constant(derived(np.logical_not, node.fill))
                 kept = program.Broadcast(loop, dtype, other, True)
                 dropped = program.Broadcast(loop, dtype, fill, False)
-                usual = program.Broadcast(loop, dtype, fill, True)
-                differs = program.Apply(loop, dtype, np.logical_xor, (first, usual))
-                return program.Choose(loop, dtype, differs, kept, dropped)
+                if node.fill != FALSE:
+                    usual = program.Broadcast(loop, dtype, fill, True)
+                    first = program.Apply(loop, dtype, np.logical_xor, (first, usual))
+                return program.Choose(loop, dtype, first, kept, dropped)
             case Complete(fold=fold):
                 count, rest = others
                 total = slots.size(volume(fold.bound))

@@ -80,7 +80,7 @@ def _nested(fold: Fold, ranks: Ranks) -> Node:
     for index in reversed(indices):
         inside = [factor for factor in factors if index in factor.indices] or factors
         outside = [factor for factor in factors if factor not in inside]
-        if index == indices[0] and not _worth_hoisting(outside, inside, index, ranks):
+        if not _worth_hoisting(outside, inside, ranks[index], ranks, index == indices[0]):
             inside, outside = factors, []
         if inner is not None and inside == [inner] and _adjacent(index, inner, ranks):
             inner = fold.like((index, *inner.bound), inner.body)
@@ -93,12 +93,19 @@ def _nested(fold: Fold, ranks: Ranks) -> Node:
 
 
 def _adjacent(index: str, inner: Fold, ranks: Ranks) -> bool:
-    return not any(ranks[index] < ranks[k] < ranks[inner.bound[0]] for k in inner.indices)
+    """Whether `inner` has nothing to gain from being finished before the loop over `index` is."""
+    between = any(ranks[index] < ranks[k] < ranks[inner.bound[0]] for k in inner.indices)
+    return not between or bool(late_indices(inner, ranks))
 
 
-def _worth_hoisting(outside: list[Node], inside: list[Node], index: str, ranks: Ranks) -> bool:
+def _worth_hoisting(
+    outside: list[Node], inside: list[Node], rank: int, ranks: Ranks, outermost: bool
+) -> bool:
     """Dense factors stay inside a scatter, which can then write straight into the result."""
     used = frozenset[str]().union(*[factor.indices for factor in inside])
-    if all(ranks[k] <= ranks[index] for k in used):
+    n_late = sum(ranks[index] > rank for index in used)
+    if n_late == 0 or (n_late == 1 and not outermost):
         return True
-    return any(factor.fill is not None or not factor.indices <= used for factor in outside)
+    return outermost and any(
+        factor.fill is not None or not factor.indices <= used for factor in outside
+    )

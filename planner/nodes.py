@@ -104,6 +104,15 @@ class Read(Node):
             found.append(found[-1].union(subscript.indices))
         return tuple(found[1:])
 
+    @property
+    def structure(self) -> "Read":
+        """A read with the same presence, less the subscripts that have no bearing on it."""
+        source, subscripts = self.source, list(self.subscripts)
+        for level in source.layout[source.n_carrying :] if source.in_place else ():
+            if not source.views[level.dimension].kind.padded:
+                subscripts[level.dimension] = Subscript(())
+        return Read(self.dtype, self.fill, (), source, tuple(subscripts), self.text)
+
     def of(self, source: Source) -> "Read":
         return Read(self.dtype, self.fill, (), source, self.subscripts, self.text)
 

@@ -225,8 +225,11 @@ class Scheduler:
         return min((self.costed(goal, v, order, costs) for v in variants), key=lambda s: s.cost)
 
     def copy(self, read: Read, ranks: Ranks) -> Read:
+        trailing = [level.dimension for level in read.source.layout[read.source.n_carrying :]]
+
         def when(dimension: int) -> list[int]:
-            return sorted((ranks[k] for k in read.subscripts[dimension].indices), reverse=True)
+            places = sorted((ranks[k] for k in read.subscripts[dimension].indices), reverse=True)
+            return places or [len(ranks)] * (dimension in trailing)
 
         stored = dict.fromkeys(level.dimension for level in read.source.layout)
         key = read.source, tuple(sorted(stored, key=when))
