@@ -7,7 +7,6 @@ from coiterate._runtime.wrapper cimport Wrapper
 cdef class SlicedIterator(Wrapper):
     cdef uint64_t inverse
     cdef int twos
-    cdef uint64_t greatest_quotient
     cdef int64_t* positions
     cdef int64_t* ends
 

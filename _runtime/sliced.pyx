@@ -1,6 +1,6 @@
 """The sliced iterator: keeps the coordinates `offset + step * c`, searching for the ends."""
 
-from libc.stdint cimport UINT64_MAX, int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from coiterate._runtime.core cimport Block, Builder
 from coiterate._runtime.indices cimport index_t
@@ -9,16 +9,19 @@ from coiterate._runtime.wrapper cimport Segment, segment_at
 
 from coiterate.planner import program
 
+# Up to this step, scanning a fiber's ends costs less than searching for them.
+cdef int64_t SHORT_STEP = 16
+
 
 cdef idx keep_multiples(SlicedIterator self, const Block* block, index_t* out) noexcept nogil:
     """Write the coordinates on the step, and their positions; or lanes, if `block` has positions.
 
     Multiplying by the odd part's inverse and rotating the twos out divides exactly, and leaves
-    a number above `greatest_quotient` for all that the step does not divide.
+    a number beyond the slice's size for all that the step does not divide.
     """
     cdef const index_t* coordinates = <const index_t*>block.coordinates
     cdef int64_t* kept = self.positions
-    cdef uint64_t quotient, inverse = self.inverse, greatest = self.greatest_quotient
+    cdef uint64_t quotient, inverse = self.inverse, size = self.size
     cdef int twos = self.twos
     cdef idx number, n = 0
     cdef int64_t at, shift, to_position
@@ -36,7 +39,7 @@ cdef idx keep_multiples(SlicedIterator self, const Block* block, index_t* out) n
             quotient = <uint64_t>(coordinates[at] + shift) * inverse
             quotient = quotient >> twos | quotient << (-twos & 63)
             out[n], kept[n] = <index_t>quotient, at + to_position
-            n += quotient <= greatest
+            n += quotient < size
     self.offsets[block.n_segments] = n
     return n
 
@@ -54,7 +57,7 @@ cdef class SlicedIterator(Wrapper):
         if self.step != 1:
             self.twos = lowest_bit(self.step)
             self.inverse = pow(<object>(self.step >> self.twos), -1, 1 << 64)
-            self.greatest_quotient = UINT64_MAX // <uint64_t>max(self.step, -self.step)
+            self.margin = min(max(self.step, -self.step), SHORT_STEP) - 1
             self.positions = <int64_t*>self.allocate(sizeof(int64_t))
             self.ends = <int64_t*>self.allocate(sizeof(int64_t))
         return 0

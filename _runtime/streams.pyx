@@ -19,6 +19,7 @@ cdef class UniversalIndex(Stream):
     cdef int64_t cursor
     cdef const uint8_t* gate
     cdef idx next_parent
+    cdef idx n_whole  # how many whole extents the buffers hold already
     cdef int32_t* offsets
     cdef void* coordinates
 
@@ -43,6 +44,10 @@ cdef class UniversalIndex(Stream):
         if parent == n_parents:
             return 0
         block.first, block.n_segments, block.open = parent, 0, False
+        if 0 < block.extent <= self.capacity:
+            self.take_whole(min(n_parents - parent, self.capacity // block.extent))
+            return 1
+        self.n_whole = 0
         while parent < n_parents and n < self.capacity:
             self.offsets[block.n_segments] = n
             block.n_segments += 1
@@ -57,6 +62,19 @@ cdef class UniversalIndex(Stream):
         self.offsets[block.n_segments] = block.n_lanes = n
         self.next_parent = parent
         return 1
+
+    cdef void take_whole(self, idx n_segments) noexcept nogil:
+        """Every such block has the same offsets and coordinates, so they are written once."""
+        cdef idx segment, extent = self.extent
+        self.offsets[0] = 0
+        for segment in range(self.n_whole, n_segments):
+            self.offsets[segment + 1] = (segment + 1) * extent
+            moves.count_up(
+                index_address(self.coordinates, self.wide, segment * extent), self.wide, 0, 1,
+                extent)
+        self.n_whole = max(self.n_whole, n_segments)
+        self.block.n_segments, self.block.n_lanes = n_segments, n_segments * extent
+        self.next_parent += n_segments
 
 
 cdef class GatedStream(Stream):

@@ -41,10 +41,6 @@ cdef class TrivialIterator(Stream):
         self.n_parents, self.next_parent, self.descending = self.parent.block.n_lanes, 0, False
         self.boundaries = index_address(positions.data, positions.wide, self.fibers.parents.start)
         self.cursor = index_at(self.boundaries, positions.wide, 0)
-        # Blocks are cut by binary search, which would miss the cache at every step.
-        cdef idx line
-        for line in range(self.n_parents * index_size(positions.wide) // 64 + 1):
-            prefetch(self.boundaries, 64 * line)
         return 0
 
     cdef int find_fibers(self, const Bounds* bounds) except -1 nogil:
@@ -120,7 +116,7 @@ cdef class TrivialIterator(Stream):
         cdef Block* block = &self.block
         cdef bint wide = self.fibers.positions.wide
         cdef const void* boundaries = index_address(self.boundaries, wide, self.next_parent)
-        cdef idx n = self.n_parents - self.next_parent
+        cdef idx line, n = self.n_parents - self.next_parent
         cdef int64_t end = index_at(boundaries, wide, n)
         block.open = False
         if end > self.cursor + self.capacity:
@@ -134,6 +130,9 @@ cdef class TrivialIterator(Stream):
         block.start, block.n_segments, block.n_lanes = self.cursor, n, end - self.cursor
         self.offsets[0], self.offsets[n] = 0, block.n_lanes
         self.cursor = end
+        # Later blocks are cut by binary search, which would miss the cache at every step.
+        for line in range(n * index_size(wide) // 64 + 1):
+            prefetch(boundaries, self.capacity * index_size(wide) + 64 * line)
 
     cdef void take_scattered(self) noexcept nogil:
         cdef Block* block = &self.block

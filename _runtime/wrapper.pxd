@@ -10,6 +10,7 @@ cdef class Wrapper(Stream):
     cdef const int64_t* parent_offsets
     cdef int64_t step
     cdef int64_t size
+    cdef int64_t margin  # how far past its bounds the inner stream may go without harm
     cdef int64_t* lows
     cdef int64_t* highs
     cdef int64_t* shifts

@@ -1,6 +1,6 @@
 """What the iterators that wrap another share: their `c` is its `offset + step * c`."""
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport INT64_MAX, int32_t, int64_t
 
 from coiterate._runtime cimport moves
 from coiterate._runtime.core cimport UNIFORM, Block, Bounds, Builder, integers
@@ -43,7 +43,9 @@ cdef class Wrapper(Stream):
                 self.lows[parent] = self.highs[parent] = 0
             else:
                 first, last = offset + self.step * first, offset + self.step * last
-                self.lows[parent], self.highs[parent] = min(first, last), max(first, last) + width
+                self.lows[parent] = min(first, last) - self.margin
+                self.highs[parent] = max(first, last) + width
+                self.highs[parent] += min(self.margin, INT64_MAX - max(self.highs[parent], 0))
         if each:
             inner.lows, inner.highs = self.lows, self.highs
         else:

@@ -259,3 +259,13 @@ def test_presence_passes_through_apply_and_choose():
     m.check(p.IsPresent(m.cells, BOOL, total), m.mask | band)
     m.check(chosen, np.where(band, np.where(m.mask, np.inf, 7), dense * m.mask))
     m.check(p.IsPresent(m.cells, BOOL, chosen), m.mask)
+
+
+@pytest.mark.parametrize(("offset", "step", "size"), [(1, 3, 19), (58, -3, 19), (5, 20, 2)])
+def test_a_slice_drops_the_entries_just_outside_it(offset, step, size):
+    m = Matrix()
+    dense = numbers("d", m.mask.shape)
+    sliced = p.Sliced(m.entries.source, m.size(offset), m.size(step), m.size(size))
+    m.entries = p.Loop("j", m.rows, sliced)
+    kept = offset + step * np.arange(size)
+    m.check(m.reduce(np.add, m.stored(dense), 0), (dense * m.mask)[:, kept].sum(axis=1))
