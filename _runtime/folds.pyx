@@ -38,7 +38,7 @@ cdef dict BOOL_FOLDS = {
     **dict.fromkeys([np.logical_and, np.bitwise_and, np.multiply, np.minimum], MINIMUM),
     **dict.fromkeys([np.logical_or, np.bitwise_or, np.add, np.maximum], MAXIMUM),
 }
-cdef dict PAIRINGS = {np.add: ADD, np.multiply: MULTIPLY}
+cdef dict PAIRINGS = {np.add: ADD, np.multiply: MULTIPLY, np.square: MULTIPLY}
 
 
 cdef class Fold(Column):

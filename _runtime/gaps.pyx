@@ -3,13 +3,20 @@
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
-from coiterate._runtime cimport moves
 from coiterate._runtime.core cimport Builder, Column, column_step, integers
 from coiterate._runtime.folds cimport Fold
 from coiterate._runtime.segments cimport ADD
 from coiterate._runtime.system cimport idx
+from coiterate._runtime.values cimport blend
 
 from coiterate.planner import program
+
+
+cdef extern from "gaps.h" nogil:
+    void count_gaps "co_count_gaps"(
+        int64_t* gaps, uint8_t* visited, const int64_t* counts, int64_t total, idx n)
+    bint flag_with_bits "co_flag_with_bits"(
+        uint8_t* flags, const int64_t* numbers, int64_t bits, idx n)
 
 
 cdef class FoldGaps(Fold):
@@ -41,38 +48,22 @@ cdef class FoldGaps(Fold):
         self.partial.read()
         self.count.read()
         self.background.read_strided()
-        cdef idx lane, size = self.size, n = self.frame.block.n_lanes
-        cdef const int64_t* counts = integers(self.count)
-        cdef int64_t* gaps = self.gaps
-        cdef uint8_t* started = self.started
-        cdef int64_t total = self.total
+        cdef idx size = self.size, n = self.frame.block.n_lanes
         cdef char* out = self.output()
-        for lane in range(n):
-            gaps[lane], started[lane] = total - counts[lane], counts[lane] != 0
-        memcpy(self.flags, started, n)
-        moves.select(out, started, self.partial.data, size, self.identity, 0, n, size)
+        count_gaps(self.gaps, self.started, integers(self.count), self.total, n)
+        memcpy(self.flags, self.started, n)
+        blend(out, self.started, self.partial.data, self.identity, 0, n, size)
         if self.operation == ADD:
-            self.add_multiples(self.copies, self.background, gaps, n)
+            self.add_multiples(self.copies, self.background, self.gaps, n)
             self.loop.combine(out, size, out, size, self.copies, size, n)
         elif self.idempotent:
-            self.choose(-1)
+            flag_with_bits(self.chosen, self.gaps, -1, n)
             self.fold_in(out, self.background.data, column_step(self.background))
         else:
             self.fold_by_doubling(out)
         if self.background.present != NULL:
             self.apply_absence(out)
         return 0
-
-    cdef bint choose(self, int64_t bits) noexcept nogil:
-        """Choose the lanes whose number of gaps has any of `bits`, and tell if there is one."""
-        cdef const int64_t* gaps = self.gaps
-        cdef uint8_t* chosen = self.chosen
-        cdef uint8_t some = False
-        cdef idx lane
-        for lane in range(self.frame.block.n_lanes):
-            chosen[lane] = gaps[lane] & bits != 0
-            some |= chosen[lane]
-        return some
 
     cdef int fold_in(self, char* out, const char* items, idx step) except -1 nogil:
         """Fold an item into each chosen lane."""
@@ -81,10 +72,10 @@ cdef class FoldGaps(Fold):
         cdef const uint8_t* chosen = self.chosen
         self.loop.combine(self.folded, size, out, size, items, step, n)
         if not self.has_identity:
-            moves.select(self.folded, started, self.folded, size, items, step, n, size)
+            blend(self.folded, started, self.folded, items, step, n, size)
             for lane in range(n):
                 started[lane] |= chosen[lane]
-        moves.select(out, chosen, self.folded, size, out, size, n, size)
+        blend(out, chosen, self.folded, out, size, n, size)
         return 0
 
     cdef int fold_by_doubling(self, char* out) except -1 nogil:
@@ -93,7 +84,7 @@ cdef class FoldGaps(Fold):
         cdef int bit = 0
         memcpy(self.copies, self.background.data, n * size)
         while True:
-            if self.choose(<int64_t>1 << bit):
+            if flag_with_bits(self.chosen, self.gaps, <int64_t>1 << bit, self.frame.block.n_lanes):
                 self.fold_in(out, self.copies, step)
             bit += 1
             if self.total >> bit == 0:
@@ -109,16 +100,15 @@ cdef class FoldGaps(Fold):
         cdef uint8_t* chosen = self.chosen
         if self.annihilates:
             for lane in range(n):
-                chosen[lane] = (gaps[lane] != 0) & (present[lane] ^ 1)
-            moves.select(
-                out, chosen, self.background.data, column_step(self.background), out, size, n, size)
+                chosen[lane] = (gaps[lane] == 0) | present[lane]
+            blend(out, chosen, out, self.background.data, column_step(self.background), n, size)
         if self.fill == NULL:
             return
         for lane in range(n):
             flags[lane] |= present[lane]
         self.use_flags()
         if self.present != NULL:
-            moves.select(out, flags, out, size, self.fill, 0, n, size)
+            blend(out, flags, out, self.fill, 0, n, size)
 
 
 NODES = {program.FoldGaps: FoldGaps}

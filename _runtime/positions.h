@@ -15,9 +15,9 @@ CO_CLONED void co_add_multiple(int64_t *restrict out, const void *restrict sourc
     else CO_EACH(l, n) out[l] += factor * from32[l];
 }
 
-/* `out += start + step * lane` */
-CO_CLONED void co_add_run(int64_t *out, int64_t start, int64_t step, ptrdiff_t n) {
-    CO_EACH(l, n) out[l] += start, start += step;
+/* `out += step * lane` */
+CO_CLONED void co_add_run(int64_t *out, int64_t step, ptrdiff_t n) {
+    CO_EACH(l, n) out[l] += step * l;
 }
 
 /* Counts up from each segment's start. Writes up to 8 items past the end. */

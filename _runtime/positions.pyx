@@ -9,7 +9,7 @@ from coiterate._runtime.core cimport (
     ARRAY, RUN, SCALED, UNIFORM, Block, Builder, Column, integers,
 )
 from coiterate._runtime.fibers cimport Fibers, Range, fiber_at
-from coiterate._runtime.indices cimport gallop, index_at, search
+from coiterate._runtime.indices cimport gallop, index_address, index_at, search
 from coiterate._runtime.operand cimport IndexArray
 from coiterate._runtime.system cimport idx
 
@@ -19,7 +19,7 @@ from coiterate.planner import program
 cdef extern from "positions.h" nogil:
     void add_multiple "co_add_multiple"(
         int64_t* out, const void* source, bint wide, int64_t factor, idx n)
-    void add_run "co_add_run"(int64_t* out, int64_t start, int64_t step, idx n)
+    void add_run "co_add_run"(int64_t* out, int64_t step, idx n)
     void count_ranges "co_count_ranges"(
         int64_t* out, const int64_t* starts, const int32_t* offsets, idx n_segments)
 
@@ -95,15 +95,12 @@ cdef class Linear(Ranges):
     cdef int find_starts(self, const int64_t** starts) except -1 nogil:
         cdef const Block* block = &self.frame.block
         cdef Formula formula = Formula(0, 0, 1)
-        cdef idx segment
         if self.outer is None or self.n_terms or self.scale != 1 or not block.extent:
             return 0
         self.outer.update()
         if self.outer.present != NULL or self.absorb_outer(&formula):
             return 0
-        self.list_outer()
-        for segment in range(block.n_segments):
-            self.by_segment[segment] += self.constant
+        self.list_outer(self.constant)
         self.by_segment[0] += index_at(block.coordinates, self.wide, 0)
         starts[0] = self.by_segment
         return 1
@@ -158,17 +155,19 @@ cdef class Linear(Ranges):
         formula.start += integer_at(self.outer, block.first)
         return True
 
-    cdef void list_outer(self) noexcept nogil:
+    cdef void list_outer(self, int64_t shift) noexcept nogil:
         """Fill `by_segment`. Reading `outer` instead would cost its other users its formula."""
-        cdef const Block* block = &self.frame.block
-        cdef idx segment
+        cdef idx first = self.frame.block.first, n = self.frame.block.n_segments
+        cdef const void* coordinates = self.outer.frame.block.coordinates
         if self.outer.form == ARRAY:
-            moves.shift(
-                self.by_segment, True, integers(self.outer) + block.first, True, 0,
-                block.n_segments)
-            return
-        for segment in range(block.n_segments):
-            self.by_segment[segment] = integer_at(self.outer, block.first + segment)
+            moves.shift(self.by_segment, True, integers(self.outer) + first, True, shift, n)
+        elif self.outer.form == SCALED:
+            moves.scale(
+                self.by_segment, index_address(coordinates, self.wide, first), self.wide,
+                self.outer.start + shift, self.outer.step, n)
+        else:
+            moves.count_up(
+                self.by_segment, True, integer_at(self.outer, first) + shift, self.outer.step, n)
 
     cdef void list_lanes(self, Formula formula, bint repeats) noexcept nogil:
         cdef const Block* block = &self.frame.block
@@ -176,12 +175,12 @@ cdef class Linear(Ranges):
         cdef idx number, n = block.n_lanes
         cdef Addend term
         if repeats:
-            self.list_outer()
+            self.list_outer(formula.start)
             moves.repeat(
                 self.buffer, <const char*>self.by_segment, block.offsets, block.n_segments,
                 sizeof(int64_t))
-            if formula.start or formula.by_lane:
-                add_run(out, formula.start, formula.by_lane, n)
+            if formula.by_lane:
+                add_run(out, formula.by_lane, n)
         else:
             moves.count_up(out, True, formula.start, formula.by_lane, n)
         if formula.by_coordinate:

@@ -98,7 +98,9 @@ CO_CLONED void co_multiples(char *restrict out, const char *restrict items, ptrd
     case CO_FLOAT64: CO_MULTIPLES(double, double, 1)
     case CO_COMPLEX64: CO_MULTIPLES(float, double, 2)
     case CO_COMPLEX128: CO_MULTIPLES(double, double, 2)
-    default: CO_EACH(l, n) ((int64_t *)out)[l] = *(const int64_t *)(items + l * step) * counts[l];
+    default:
+        if (step == 0 && *(const int64_t *)items == 1) memcpy(out, counts, n * sizeof *counts);
+        else CO_EACH(l, n) ((int64_t *)out)[l] = *(const int64_t *)(items + l * step) * counts[l];
     }
 }
 

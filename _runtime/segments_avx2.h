@@ -10,7 +10,8 @@
 
 enum {
     CO_LANES_AHEAD = 256, /* how far to prefetch */
-    CO_SHORT_SEGMENT = 6, /* below this mean length, pairing in a pass of its own is faster */
+    CO_SHORT_SEGMENT = 10, /* below this mean length, pairing in a pass of its own is faster */
+    CO_TINY_SEGMENT = 5, /* and below this one, masking two vectors rather than four */
     CO_LENGTHS_SAMPLED = 16,
 };
 
@@ -62,6 +63,14 @@ CO_VECTOR __m256d co_terms_at(co_terms terms, ptrdiff_t lane, int n) {
     return co_double_terms(terms, lane, n);
 }
 
+#define CO_REAL_TERM(SCALAR) (((const SCALAR *)terms.first)[lane] \
+    * (terms.access == CO_UNPAIRED ? 1 : *(const SCALAR *)co_second_at(terms, lane)))
+
+/* One term of a sum. */
+CO_VECTOR double co_real_term(co_terms terms, ptrdiff_t lane) {
+    return CO_IS_SINGLE(terms.type) ? CO_REAL_TERM(float) : CO_REAL_TERM(double);
+}
+
 CO_VECTOR void co_prefetch_terms(co_terms terms, ptrdiff_t lane) {
     lane += CO_LANES_AHEAD;
     co_prefetch(terms.first, lane * CO_ITEM_SIZE(terms));
@@ -74,10 +83,10 @@ CO_VECTOR __m256d co_identities(co_terms terms) {
     return _mm256_set1_pd(terms.fold == CO_ADD ? 0 : terms.fold == CO_MINIMUM ? INFINITY : -INFINITY);
 }
 
-/* The identity in place of all but the first `n` lanes, for `n` from minus one vector to two. */
+/* The identity in place of all but the first `n` lanes, for `n` within four vectors of 0. */
 CO_VECTOR __m256d co_keep_first(co_terms terms, __m256d values, ptrdiff_t n) {
-    static const int64_t masks[16] __attribute__((aligned(64))) = {-1, -1, -1, -1, -1, -1, -1, -1};
-    __m256d mask = _mm256_loadu_pd((const double *)masks + 8 - n * CO_PARTS(terms.type));
+    static const int64_t masks[32] __attribute__((aligned(64))) = {[0 ... 15] = -1};
+    __m256d mask = _mm256_loadu_pd((const double *)masks + 16 - n * CO_PARTS(terms.type));
     if (terms.fold == CO_ADD) return _mm256_and_pd(values, mask);
     return _mm256_blendv_pd(co_identities(terms), values, mask);
 }
@@ -85,7 +94,7 @@ CO_VECTOR __m256d co_keep_first(co_terms terms, __m256d values, ptrdiff_t n) {
 /* The processor's minimum and maximum lose NaN, so `nans` notes it. */
 CO_VECTOR __m256d co_fold_in(co_terms terms, __m256d results, __m256d values, __m256d *nans) {
     if (terms.fold == CO_ADD) return results + values;
-    *nans = _mm256_or_pd(*nans, _mm256_cmp_pd(values, values, _CMP_UNORD_Q));
+    if (nans) *nans = _mm256_or_pd(*nans, _mm256_cmp_pd(values, values, _CMP_UNORD_Q));
     return terms.fold == CO_MINIMUM ? _mm256_min_pd(results, values) : _mm256_max_pd(results, values);
 }
 
@@ -99,6 +108,17 @@ CO_VECTOR void co_store_result(co_terms terms, double *out, ptrdiff_t segment, _
                                  _mm256_extractf128_pd(results, 1));
     if (CO_PARTS(terms.type) == 2) _mm_storeu_pd(out + 2 * segment, two);
     else out[segment] = co_fold_halves(terms, two, _mm_unpackhi_pd(two, two))[0];
+}
+
+/* The same for a segment and the next, in fewer steps. */
+CO_VECTOR void co_store_two_results(co_terms terms, double *out, ptrdiff_t segment, __m256d a,
+                                    __m256d b) {
+    __m256d halves = co_fold_in(terms, _mm256_blend_pd(a, b, 12),
+                                _mm256_permute2f128_pd(a, b, 0x21), NULL);
+    __m128d low = _mm256_castpd256_pd128(halves), high = _mm256_extractf128_pd(halves, 1);
+    if (CO_PARTS(terms.type) == 2) _mm256_storeu_pd(out + 2 * segment, halves);
+    else _mm_storeu_pd(out + segment, co_fold_halves(terms, _mm_unpacklo_pd(low, high),
+                                                     _mm_unpackhi_pd(low, high)));
 }
 
 /* Reads each segment's own lanes alone. It is the fastest form while lengths repeat. */
@@ -123,29 +143,66 @@ CO_VECTOR void co_fold_exactly(co_terms terms, double *out, const int32_t *offse
     }
 }
 
-/* Reads on past each segment's end and masks the excess, so that short ones take no branch.
- * It stops short of the block's end, and gives the segment that it reached. */
-CO_VECTOR ptrdiff_t co_fold_masked(co_terms terms, double *out, const int32_t *offsets,
-                                   ptrdiff_t n_segments, __m256d *nans) {
-    const int width = CO_WIDTH(terms), n_vectors = terms.access == CO_UNPAIRED ? 2 : 1;
-    const int step = width * n_vectors;
-    ptrdiff_t s = 0, last = offsets[n_segments] - step;
-    for (ptrdiff_t lane = 0, end; s < n_segments && (end = offsets[s + 1]) <= last; s++, lane = end) {
-        __m256d results = co_identities(terms);
-        for (; lane + step < end; lane += step) {
-            co_prefetch_terms(terms, lane);
-            CO_EACH(k, n_vectors)
-                results = co_fold_in(terms, results, co_terms_at(terms, lane + k * width, width), nans);
-        }
-        co_prefetch_terms(terms, lane);
+/* Reads on past the segment's end and masks the excess, so that a short one takes no branch. */
+CO_VECTOR __m256d co_masked_segment(co_terms terms, const int32_t *offsets, int n_vectors,
+                                    __m256d *nans) {
+    const int width = CO_WIDTH(terms), step = width * n_vectors;
+    ptrdiff_t lane = offsets[0], end = offsets[1];
+    __m256d results = co_identities(terms);
+    for (; lane + step < end; lane += step) {
         CO_EACH(k, n_vectors) {
-            __m256d values = co_terms_at(terms, lane + k * width, width);
-            values = co_keep_first(terms, values, end - lane - k * width);
-            results = co_fold_in(terms, results, values, nans);
+            if (k % 2 == 0) co_prefetch_terms(terms, lane + k * width);
+            results = co_fold_in(terms, results, co_terms_at(terms, lane + k * width, width), nans);
         }
-        co_store_result(terms, out, s, results);
+    }
+    CO_EACH(k, n_vectors) {
+        if (k % 2 == 0) co_prefetch_terms(terms, lane + k * width);
+        __m256d values = co_terms_at(terms, lane + k * width, width);
+        values = co_keep_first(terms, values, end - lane - k * width);
+        results = co_fold_in(terms, results, values, nans);
+    }
+    return results;
+}
+
+/* Stops short of the block's end, and gives the segment that it reached. */
+CO_VECTOR ptrdiff_t co_fold_masked(co_terms terms, double *out, const int32_t *offsets,
+                                   ptrdiff_t n_segments, int n_vectors, __m256d *nans) {
+    ptrdiff_t s = 0, last = offsets[n_segments] - CO_WIDTH(terms) * n_vectors;
+    if (terms.access != CO_UNPAIRED) {
+        for (; s < n_segments && offsets[s + 1] <= last; s++)
+            co_store_result(terms, out, s, co_masked_segment(terms, offsets + s, n_vectors, nans));
+        return s;
+    }
+    for (; s + 2 <= n_segments && offsets[s + 2] <= last; s += 2) {
+        __m256d a = co_masked_segment(terms, offsets + s, n_vectors, nans);
+        __m256d b = co_masked_segment(terms, offsets + s + 1, n_vectors, nans);
+        co_store_two_results(terms, out, s, a, b);
     }
     return s;
+}
+
+/* The sums of segments of `length` real terms, for as long as they last. Scalars spare the sum
+ * across a vector, which is most of the work for so few terms. */
+CO_VECTOR ptrdiff_t co_sum_run(co_terms terms, double *out, const int32_t *offsets, ptrdiff_t s,
+                               ptrdiff_t n_segments, int length) {
+    ptrdiff_t lane = offsets[s];
+    do {
+        double sums[4] = {-0.0, -0.0, -0.0, -0.0}; /* adding to these costs nothing */
+        co_prefetch_terms(terms, lane);
+        _Pragma("GCC unroll 8") CO_EACH(k, length) sums[k % 4] += co_real_term(terms, lane + k);
+        out[s++] = (sums[0] + sums[2]) + (sums[1] + sums[3]) + 0.0;
+        lane += length;
+    } while (s < n_segments && offsets[s + 1] == lane + length);
+    return s;
+}
+
+CO_VECTOR void co_sum_runs(co_terms terms, double *out, const int32_t *offsets,
+                           ptrdiff_t n_segments) {
+#define CO_RUN(N) case N: s = co_sum_run(terms, out, offsets, s, n_segments, N); break;
+    for (ptrdiff_t s = 0; s < n_segments;) switch (offsets[s + 1] - offsets[s]) {
+        CO_RUN(0) CO_RUN(1) CO_RUN(2) CO_RUN(3) CO_RUN(4) CO_RUN(5) CO_RUN(6) CO_RUN(7)
+        default: co_fold_exactly(terms, out, offsets, s, s + 1, NULL), s++;
+    }
 }
 
 CO_VECTOR void co_stage_terms(co_terms terms, double *staging, ptrdiff_t n) {
@@ -182,7 +239,13 @@ CO_VECTOR int co_fold_terms(double *out, const co_segments *job, co_type type, c
             return co_fold_avx2(out, &(co_segments){offsets, n_segments, staged, fold,
                                                     (const char *)job->staging});
         }
-        s = co_fold_masked(terms, out, offsets, n_segments, &nans);
+        if (access != CO_UNPAIRED) s = co_fold_masked(terms, out, offsets, n_segments, 1, &nans);
+        else if (n * CO_PARTS(type) < CO_TINY_SEGMENT * n_segments)
+            s = co_fold_masked(terms, out, offsets, n_segments, 2, &nans);
+        else s = co_fold_masked(terms, out, offsets, n_segments, 4, &nans);
+    } else if (fold == CO_ADD && CO_PARTS(type) == 1 && n < 8 * n_segments) {
+        co_sum_runs(terms, out, offsets, n_segments);
+        return 1;
     }
     co_fold_exactly(terms, out, offsets, s, n_segments, &nans);
     return !_mm256_movemask_pd(nans);

@@ -1,7 +1,17 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 
 from coiterate._runtime.core cimport Column
 from coiterate._runtime.positions cimport Ranges
+from coiterate._runtime.system cimport idx
+
+
+cdef extern from "values.h" nogil:
+    const idx MOVE_BYTES "CO_MOVE_BYTES"
+    void blend "co_blend"(
+        char* out, const uint8_t* flags, const char* kept, const char* others, idx step, idx n,
+        idx size)
+    void copy_rows "co_copy_rows"(
+        char* out, const char* source, const int64_t* starts, idx n, idx n_bytes, idx size)
 
 
 cdef class Load(Column):
@@ -10,6 +20,8 @@ cdef class Load(Column):
     cdef const char* source
     cdef int64_t length  # how many items can be read from `source` on
     cdef const char* fill
+
+    cdef void copy_ranges(self, const int64_t* starts) noexcept nogil
 
 
 cdef inline int update_into(Column column, char* target) except -1 nogil:

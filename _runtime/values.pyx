@@ -74,9 +74,7 @@ cdef class Load(Column):
         cdef idx size = self.size, n = block.n_lanes
         cdef const int64_t* starts
         if self.ranges is not None and self.ranges.find_starts(&starts):
-            moves.copy_ranges(
-                self.buffer, self.source, self.length, starts, block.offsets, block.n_segments,
-                size)
+            self.copy_ranges(starts)
             return 0
         self.position.update()
         cdef const char* first = self.source + self.position.start * size
@@ -98,6 +96,14 @@ cdef class Load(Column):
         else:
             moves.copy_strided(self.output(), size, first, step, n, size)
         return 0
+
+    cdef void copy_ranges(self, const int64_t* starts) noexcept nogil:
+        cdef const Block* block = &self.frame.block
+        cdef idx size = self.size, n = block.n_segments
+        if block.extent * n == block.n_lanes and block.extent * size >= MOVE_BYTES:
+            copy_rows(self.buffer, self.source, starts, n, block.extent * size, size)
+        else:
+            moves.copy_ranges(self.buffer, self.source, self.length, starts, block.offsets, n, size)
 
 
 cdef class Payload(Column):
@@ -166,7 +172,7 @@ cdef class Apply(Column):
         if self.needs_all and self.present != NULL and self.fill != NULL:
             if uniform:
                 moves.fill(out + size, out, n - 1, size)
-            moves.select(out, self.present, out, size, self.fill, 0, n, size)
+            blend(out, self.present, out, self.fill, 0, n, size)
         elif uniform:
             self.form = UNIFORM
         return 0
@@ -199,21 +205,24 @@ cdef class Choose(Column):
     cdef int evaluate(self) except -1 nogil:
         self.condition.update()
         if self.condition.form == UNIFORM:
-            return self.become(self.if_true) if self.condition.data[0] else self.become(
-                self.if_false)
-        self.if_true.read_strided()
+            if self.condition.data[0]:
+                return self.become(self.if_true)
+            return self.become(self.if_false)
+        self.if_true.read()
         self.if_false.read_strided()
         cdef const uint8_t* condition = <const uint8_t*>self.condition.data
         cdef const uint8_t* yes = self.if_true.present
         cdef const uint8_t* no = self.if_false.present
         cdef idx n = self.frame.block.n_lanes
-        moves.select(
-            self.output(), condition, self.if_true.data, column_step(self.if_true),
-            self.if_false.data, column_step(self.if_false), n, self.size)
+        blend(
+            self.output(), condition, self.if_true.data, self.if_false.data,
+            column_step(self.if_false), n, self.size)
         if yes != NULL or no != NULL:
-            moves.select(
-                <char*>self.flags, condition, <const char*>(ALWAYS if yes == NULL else yes),
-                yes != NULL, <const char*>(ALWAYS if no == NULL else no), no != NULL, n, 1)
+            if yes == NULL:
+                yes = <uint8_t*>memset(self.flags, 1, n)
+            blend(
+                <char*>self.flags, condition, <const char*>yes,
+                <const char*>(ALWAYS if no == NULL else no), no != NULL, n, 1)
             self.use_flags()
         return 0
 
