@@ -71,6 +71,8 @@ class Operators:
     def __array_function__(
         self, function: Any, kinds: Collection[type], args: Any, kwargs: Mapping[str, Any]
     ) -> Any:
+        if function is np.atleast_2d and _in_scipy_operator(sys._getframe().f_back):
+            return np.empty((1, 1), object)  # as in __array__, for the * of SciPy 1.13
         return coiterate.dispatch.array_function(function, kinds, args, kwargs)
 
     def __array__(self, dtype: object = None, copy: object = None) -> Array:
