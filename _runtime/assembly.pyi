@@ -18,5 +18,6 @@ class Assembly:
         narrow_limit: int,
         expected_entries: int,
         threaded: bool,
+        width: int = ...,
     ) -> None: ...
     def finish(self) -> tuple[list[tuple[NDArray[Any], NDArray[Any]]], NDArray[Any]]: ...

@@ -84,6 +84,7 @@ cdef class Assembly:
     cdef list levels
     cdef object dtype
     cdef int64_t n_prefix
+    cdef idx width  # of a last, dense level
     cdef bint threaded
     cdef int64_t turn       # the task that may add to the levels
     cdef int64_t n_copying  # earlier tasks still moving their scratch in, so nothing may grow
@@ -91,12 +92,12 @@ cdef class Assembly:
 
     def __init__(
         self, Control control, object n_prefix, idx n_compressed, object dtype, bint wide,
-        int64_t narrow_limit, object expected_entries, bint threaded,
+        int64_t narrow_limit, object expected_entries, bint threaded, idx width=1,
     ):
-        cdef idx number, value_size = dtype.itemsize, size = index_size(wide)
+        cdef idx number, value_size = dtype.itemsize * width, size = index_size(wide)
         cdef int64_t limit = MOST_ITEMS if wide else narrow_limit
         cdef Level level
-        self.dtype, self.threaded, self.levels = dtype, threaded, []
+        self.dtype, self.threaded, self.levels, self.width = dtype, threaded, [], width
         self.n_prefix = min(n_prefix, <object>MOST_ITEMS)
         for number in range(n_compressed):
             level = new_level(control, wide, value_size * (number == n_compressed - 1), limit)
@@ -125,7 +126,7 @@ cdef class Assembly:
                 level.coordinates.into_array(index_dtype, level.count),
             ))
             n_fibers = level.count
-        return arrays, level.values.into_array(self.dtype, level.count)
+        return arrays, level.values.into_array(self.dtype, level.count * self.width)
 
 
 cdef class LevelWriter(Node):
@@ -386,4 +387,21 @@ cdef class Assemble(Sink):
         return self.last.store(self.values.present, 0, n)
 
 
-NODES = {program.Assemble: Assemble}
+cdef class AssembleRows(Assemble):
+    cdef int consume(self) except -1 nogil:
+        cdef idx lane, n = self.last.frame.block.n_lanes, size = self.last.result.value_size
+        if n == 0:
+            return 0
+        self.values.read()
+        cdef const uint8_t* present = self.values.present
+        cdef int64_t count = (<Level>self.last.level).count
+        self.last.reserve((<Level>self.last.level).values, count + n, size)
+        cdef char* out = (<Level>self.last.level).values.data + count * size
+        for lane in range(n if size else 0):
+            if present == NULL or present[lane]:
+                memcpy(out, <const char*>integers(self.values)[lane], size)
+                out += size
+        return self.last.store(present, 0, n)
+
+
+NODES = {program.Assemble: Assemble, program.AssembleRows: AssembleRows}

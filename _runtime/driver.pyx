@@ -66,20 +66,21 @@ cdef class Shortcut:
     cdef list places
     cdef tuple shape
     cdef object dtype
-    cdef bytes initial
+    cdef object initial  # the constant that the result holds first
     cdef object max_bytes
 
     def __init__(self, arguments, sink, places, shape, dtype, initial, max_bytes):
         self.arguments, self.sink, self.places = arguments, sink, places
         self.shape, self.dtype, self.initial, self.max_bytes = shape, dtype, initial, max_bytes
 
-    def run(self, list operands):
+    def run(self, list operands, list constants):
         """Each operand's buffers are its second field."""
-        classes, capacity, wide, sizes, constants = self.arguments
+        classes, capacity, wide, sizes = self.arguments
         buffers = [operands[place][1] for place in self.places]
         cdef cnp.ndarray result = empty(self.shape, self.dtype)
         if self.initial is not None:
-            moves.fill(result.data, self.initial, cnp.PyArray_SIZE(result), len(self.initial))
+            initial = <bytes>constants[self.initial]
+            moves.fill(result.data, initial, cnp.PyArray_SIZE(result), len(initial))
         control = Control.__new__(Control, self.max_bytes)
         builder = Builder(classes, control, capacity, wide, buffers, sizes, constants)
         work(builder, self.sink, result)

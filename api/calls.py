@@ -27,7 +27,7 @@ def call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
         raise TypeError(f"+= needs an array to add to: pass {recipe.assignment.result}=array")
     prepared = prepare(recipe, operands, None, SETTINGS.get())
     if prepared.shortcut is not None:
-        made = prepared.shortcut.run(operands)
+        made = prepared.shortcut.run(operands, prepared.constants)
     else:
         made = _run(recipe, operands, None, None)
         if type(made) is Storage:

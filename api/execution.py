@@ -57,7 +57,7 @@ class Execution:
         for step in program.steps:
             if type(step) is Copy:
                 made = self.copy(step)
-            elif type(step.sink) is Assemble:  # type: ignore[union-attr]
+            elif isinstance(step.sink, Assemble):  # type: ignore[union-attr]
                 made = self.sparse(step)  # type: ignore[arg-type]
             else:
                 made = self.dense(step, into if step.target < 0 else None)  # type: ignore[arg-type]
@@ -131,27 +131,30 @@ class Execution:
     def sparse(self, step: Run) -> Storage:
         prepared, limit = self.prepared, self.settings.narrow_limit
         shape = tuple([prepared.sizes[slot] for slot in step.shape])
-        prefix = [shape[level.dimension] for level in step.layout if level.dense]
+        prefix = [shape[level.dimension] for level in step.layout[:-1] if level.dense]
+        widths = [shape[level.dimension] for level in step.layout[-1:] if level.dense]
+        n_compressed, width = len(shape) - len(prefix) - len(widths), math.prod(widths)
         n_prefix, cuts = math.prod(prefix), self.cuts(step, None)
-        if 4 * n_prefix > self.bytes_left:
+        if (n_slots := max(n_prefix, width)) * 4 > self.bytes_left:
             raise MemoryError(
-                f"the dense levels of {prepared.program.labels[step.target]} have {n_prefix:,} "
+                f"the dense levels of {prepared.program.labels[step.target]} have {n_slots:,} "
                 f"positions, and max_bytes leaves {self.bytes_left:,} bytes; compress them, as "
                 "'dcsr' does, or raise the limit with co.config(max_bytes=...)"
             )
         threaded = len(cuts) > 2 and thread_count() > 1
-        expected = int(min(2 * step.n_entries, math.prod(shape), 1 << 31))
+        expected = int(min(2 * step.n_entries, math.prod(shape), 1 << 31)) // max(width, 1)
         for wide in (False, True)[prepared.wide :]:
             control = Control(self.bytes_left)
             assembly = Assembly(
                 control,
                 n_prefix,
-                len(shape) - len(prefix),
+                n_compressed,
                 step.dtype,
                 wide,
                 limit,
                 expected,
                 threaded,
+                width,
             )
             try:
                 self.drive(step, control, wide, assembly, cuts, 0)
@@ -159,7 +162,12 @@ class Execution:
                 break
             except NarrowOverflow:
                 del assembly
-        made = storage_of(step.layout, shape, [*[(None, None)] * len(prefix), *levels], values)
+        made = storage_of(
+            step.layout,
+            shape,
+            [*[(None, None)] * len(prefix), *levels, *[(None, None)] * len(widths)],
+            values,
+        )
         self.bytes_left = max(self.bytes_left - _n_bytes(made), 0)
         return made
 

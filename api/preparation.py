@@ -1,6 +1,7 @@
 """Finds or makes the program for a call, and works out its arguments."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -47,13 +48,15 @@ class Target(NamedTuple):
 
 class Prepared(NamedTuple):
     program: Program
+    arguments: Arguments
     sizes: tuple[int, ...]
-    constants: list[bytes]
-    fill: np.generic
     shape: tuple[int, ...]
     wide: bool  # whether coordinates need 64 bits
     block: int
     shortcut: Shortcut | None
+    scalars: list[Any]  # the operands from which the last two were worked out
+    constants: list[bytes]
+    fill: np.generic
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,19 +85,43 @@ def prepare(
     settings: Settings,
     exact: bool = False,
 ) -> Prepared:
-    # Zeros of either sign are equal, and a NaN never matches, which costs only time.
     parts: list[object] = [target, settings, exact]
-    for o in operands:
-        parts.append(o[0] if type(o) is Bound else (o, o[1] == 0 and repr(o[1])))
+    scalars = []
+    for operand in operands:
+        parts.append(operand[0])
+        if type(operand) is Number:
+            scalars.append(operand[1])
     key = tuple(parts)
-    if (prepared := recipe.prepared.get(key)) is not None:
+    prepared = recipe.prepared.get(key)
+    if prepared and (not scalars or all(map(operator.is_, scalars, prepared.scalars))):
         return prepared
-    extents = extents_for(recipe, operands, target)
     with np.errstate(all="ignore"):
-        arguments = arguments_for(recipe, operands, extents)
-        program, _ = program_for(recipe, operands, target, settings, extents, arguments, exact)
+        if prepared is not None:
+            arguments = {**prepared.arguments, **_scalar_arguments(recipe, operands)}
+        if prepared is None or not _holds(prepared.program, arguments):
+            prepared = _laid_out(recipe, operands, target, settings, exact)
+            arguments = dict(prepared.arguments)
+        program = prepared.program
         constants = [constant.at(arguments).tobytes() for constant in program.constants]
-        fill = program.fill.at(arguments)
+        prepared = Prepared(*prepared[:-3], scalars, constants, program.fill.at(arguments))
+    return remember(recipe.prepared, key, prepared)
+
+
+def _holds(program: Program, arguments: Arguments) -> bool:
+    return all(question.at(arguments) == answer for question, answer in program.guards)
+
+
+def _laid_out(
+    recipe: Recipe,
+    operands: Sequence[Bound | Number],
+    target: Target | None,
+    settings: Settings,
+    exact: bool,
+) -> Prepared:
+    """All but the values of the constants."""
+    extents = extents_for(recipe, operands, target)
+    arguments = arguments_for(recipe, operands, extents)
+    program, _ = program_for(recipe, operands, target, settings, extents, arguments, exact)
     # Positions wrap around in the runtime, so their coefficients may too.
     sizes = tuple((size.at(arguments) + 2**63) % 2**64 - 2**63 for size in program.sizes)
     tensors = [operand.description for operand in operands if isinstance(operand, Bound)]
@@ -104,14 +131,13 @@ def prepare(
     largest = max([*extents.values(), *dimensions], default=0)
     wide = largest > settings.narrow_limit
     block = min(settings.block, SMALL_BLOCK) if largest < SMALL_SIZE else settings.block
-    prepared = Prepared(program, sizes, constants, fill, shape, wide, block, None)
-    prepared = prepared._replace(shortcut=_shortcut(prepared, recipe.names, settings))
-    return remember(recipe.prepared, key, prepared)
+    prepared = Prepared(program, arguments, sizes, shape, wide, block, None, [], [], np.False_)
+    return prepared._replace(shortcut=_shortcut(prepared, recipe.names, settings))
 
 
 def _shortcut(prepared: Prepared, names: tuple[str, ...], settings: Settings) -> Shortcut | None:
     """For one short step into a plain array, which needs no tasks, threads or conversions."""
-    program, sizes, constants, _, shape, wide, block, _ = prepared
+    program, _, sizes, shape, wide, block, *_ = prepared
     step = program.steps[0]
     if len(program.steps) > 1 or not isinstance(step, Run) or step.checks_nan:
         return None
@@ -119,9 +145,8 @@ def _shortcut(prepared: Prepared, names: tuple[str, ...], settings: Settings) ->
     if step.layout != layout_of("dense", len(shape)) or room < 0 or not is_short(step, settings):
         return None
     places = [names.index(name) for name, _ in sorted(program.operands, key=lambda pair: pair[1])]
-    initial = None if step.initial is None else constants[step.initial]
-    arguments = CLASSES, block, wide, sizes, constants
-    return Shortcut(arguments, step.sink, places, shape, step.dtype, initial, room)
+    arguments = CLASSES, block, wide, sizes
+    return Shortcut(arguments, step.sink, places, shape, step.dtype, step.initial, room)
 
 
 def extents_for(
@@ -156,9 +181,12 @@ def arguments_for(
     for name, operand in zip(recipe.names, operands, strict=True):
         if isinstance(operand, Bound):
             arguments.update(operand.description.symbols(name))
-        else:
-            arguments["scalar", name, 0] = operand.value
-    return arguments
+    return arguments | _scalar_arguments(recipe, operands)
+
+
+def _scalar_arguments(recipe: Recipe, operands: Sequence[Bound | Number]) -> dict[Symbol, Any]:
+    pairs = zip(recipe.names, operands, strict=True)
+    return {("scalar", name, 0): o.value for name, o in pairs if isinstance(o, Number)}
 
 
 def program_for(
@@ -180,7 +208,7 @@ def program_for(
     key = *kinds.values(), *hints.values(), *sizes.items(), layout, str(adds_to), options
     known = recipe.programs.get(key, ())
     for found in known:
-        if all(guard.question.at(arguments) == guard.answer for guard in found[0].guards):
+        if _holds(found[0], arguments):
             return found
     given = frozenset(recipe.extents)
     request = Request(

@@ -13,7 +13,8 @@ from coiterate.planner.levels import Layout
 from coiterate.planner.nodes import Fold, Node, Read, parts
 from coiterate.planner.program import DType
 from coiterate.planner.results import as_stored, default_layout, with_zero_fill
-from coiterate.planner.schedule import Goal, Options, Schedule, Scheduler
+from coiterate.planner.schedule import Goal, Options, Schedule
+from coiterate.planner.scheduler import Scheduler
 from coiterate.planner.scopes import Slots
 from coiterate.planner.sinks import lowered
 from coiterate.planner.sizes import Arguments, written

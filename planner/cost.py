@@ -8,7 +8,7 @@ from coiterate.planner.nesting import Ranks, late_indices
 from coiterate.planner.nodes import Fold, Node, Read, parts
 from coiterate.planner.rows import RowProduct, dot_product, is_stored_row, panel_product
 
-OPERATION, GATHER, STRIDED, WORKSPACE, ROW, ROW_ITEM = 0.4, 1.0, 3.0, 4.0, 3.0, 0.15
+OPERATION, GATHER, STRIDED, WORKSPACE, ROW, ROW_ITEM = 0.4, 1.0, 3.0, 4.0, 4.0, 0.15
 UNTHREADED = 2.0  # what lies outside every loop is not shared among threads
 
 

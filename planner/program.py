@@ -415,3 +415,8 @@ class Assemble(Sink):
     n_dense: int
     prefix: Column  # the position under the dense levels
     values: Column
+
+
+@part
+class AssembleRows(Assemble):
+    """The same, then one more dense level: `values` is a column of rows."""

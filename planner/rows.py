@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coiterate.planner.nesting import Ranks, factors_of, late_indices, product_of
-from coiterate.planner.nodes import Cast, Fold, Map, Node, Read
+from coiterate.planner.nodes import Cast, Complete, Fold, Map, Node, Read, Select
 
 ROW_TYPES = "fdFD"
 
@@ -27,12 +27,14 @@ def is_stored_row(node: Node, index: str) -> bool:
     )
 
 
-def _is_row(node: Node, index: str) -> bool:
+def is_row(node: Node, index: str) -> bool:
     """Whether it is present for all of the index's coordinates or for none."""
     if node.fill is None or index not in node.indices:
         return True
-    if isinstance(node, Map | Cast | Fold):
-        return all(_is_row(child, index) for child in node.children)
+    if isinstance(node, Select) and index in node.children[0].indices:
+        return False
+    if isinstance(node, Map | Cast | Fold | Select | Complete):
+        return all(is_row(child, index) for child in node.children)
     return is_stored_row(node, index)
 
 
@@ -40,7 +42,7 @@ def row_product(fold: Fold, index: str) -> RowProduct | None:
     """The body of a sum as a scale times rows along `index`."""
     if fold.ufunc is not np.add or fold.dtype.char not in ROW_TYPES:
         return None
-    if fold.body.fill not in (None, fold.identity) or not _is_row(fold.body, index):
+    if fold.body.fill not in (None, fold.identity) or not is_row(fold.body, index):
         return None
     factors = factors_of(fold.body)
     rows = [factor for factor in factors if index in factor.indices]

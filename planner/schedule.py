@@ -1,31 +1,16 @@
-"""Chooses a step's loop order, which of its reductions become steps, and what to copy."""
+"""One step as it is to run: what it computes, in which loop order, and into which layout."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-from coiterate.planner import sources
-from coiterate.planner.constants import zero_of
-from coiterate.planner.cost import GATHER, Costs
-from coiterate.planner.elementwise import cast
+from coiterate.planner.cost import Costs
 from coiterate.planner.levels import Layout, Level, LevelType
-from coiterate.planner.nesting import Ranks, late_indices, nested
-from coiterate.planner.nodes import Fold, Node, Read, parts, substitute
-from coiterate.planner.orders import Order, first_guesses, neighbours
-from coiterate.planner.presence import Need, presence_need
-from coiterate.planner.rows import RowProduct, row_product
-from coiterate.planner.sizes import Size, extent_of, volume, written
-from coiterate.planner.sources import Source, plain_view, sparse_layout, spread_hints
-from coiterate.planner.syntax import Subscript
-
-COPY, SORT, ASSEMBLE, SCATTER, DENSE_ITEM = 12.0, 40.0, 2.0, 1.5, 1.0
-# In units of `Options.overhead`: a step, a copy, and a run too short to be worth more planning.
-STEP_OVERHEAD, COPY_OVERHEAD, NEGLIGIBLE = 2, 20, 10
-BUDGET = 12_000  # nodes costed, after which only first guesses are
-LONG_SUM = 4096  # float32 terms that may be added one after another
+from coiterate.planner.nesting import Ranks, late_indices
+from coiterate.planner.nodes import Fold, Node
+from coiterate.planner.orders import Order
+from coiterate.planner.rows import ROW_TYPES, RowProduct, is_row, row_product
+from coiterate.planner.sizes import Size, volume
+from coiterate.planner.sources import sparse_layout
 
 
 class Options(NamedTuple):
@@ -76,217 +61,26 @@ def loop_indices(goal: Goal, fold: Fold | None, ranks: Ranks) -> Order:
     return tuple(sorted(goal.indices + (fold.bound if fold else ()), key=ranks.__getitem__))
 
 
-class Scheduler:
-    def __init__(self, extents: Mapping[str, float], options: Options) -> None:
-        self.extents, self.options = extents, options
-        self.budget = BUDGET
-        self.schedules: dict[tuple[Goal, bool], Schedule] = {}
-        self.copies: dict[tuple[Source, tuple[int, ...]], Source] = {}
-        self.temporaries: dict[Schedule, Read] = {}
-
-    def volume(self, indices: Order) -> float:
-        return min(math.prod(self.extents[written(index)] for index in indices), 1e100)
-
-    def best(self, goal: Goal, free: bool = False) -> Schedule:
-        """`free` sets aside an order that the user gave."""
-        if (goal, free) not in self.schedules:
-            forced = None if free else self.options.order
-            found = self.search(goal) if forced is None else self.follow(goal, forced)
-            self.schedules[goal, free] = self.widened(found, free)
-        return self.schedules[goal, free]
-
-    def widened(self, schedule: Schedule, free: bool) -> Schedule:
-        """A scatter adds terms one by one, so a long float32 one works in double precision."""
-        fold, goal = schedule.scattered, schedule.goal
-        if fold is None or fold.ufunc is not np.add or fold.dtype.char not in "fF":
-            return schedule
-        indices = loop_indices(goal, fold, schedule.costs.ranks)
-        if schedule.costs.nest(fold.body, indices).lanes <= LONG_SUM * self.volume(goal.indices):
-            return schedule
-        dtype = np.promote_types(fold.dtype, np.float64)
-        body = cast(fold.body, dtype)
-        zero = zero_of(dtype)
-        wide = Fold(dtype, body.fill and zero, (body,), np.add, fold.bound, zero, True)
-        read = self.temporary(self.best(Goal(wide, _free(wide), True), free))
-        narrowed = self.best(goal._replace(node=cast(read, fold.dtype)), free)
-        return replace(narrowed, checks_nan=schedule.checks_nan)
-
-    def follow(self, goal: Goal, forced: Order) -> Schedule:
-        indices = goal.indices + _reduced(goal.node)
-        order = tuple(sorted(indices, key=lambda k: (forced.index(written(k)), k)))
-        if schedule := self.in_order(goal, order, False):
-            return schedule
-        # No workspace holds two indices: store the terms in this order, then reduce them.
-        fold = nested(goal.node, {index: n for n, index in enumerate(order)})
-        assert isinstance(fold, Fold)
-        terms = self.temporary(self.best(Goal(fold.body, _free(fold.body), fold.fill is None)))
-        return self.best(goal._replace(node=fold.over((terms,))), True)
-
-    def search(self, goal: Goal) -> Schedule:
-        reads = [node for node in parts(goal.node) if isinstance(node, Read)]
-        levels = [level.dimension for level in goal.layout or ()] or range(len(goal.indices))
-        result = tuple(dict.fromkeys(goal.indices[n] for n in levels))
-        pending = first_guesses(result, _reduced(goal.node), reads)
-        tried: set[Order] = set()
-        best: Schedule | None = None
-        while pending:
-            centre, guessing = best, not tried
-            for order in pending:
-                if best and self.is_good_enough(best, guessing):
-                    return best
-                if order not in tried:
-                    tried.add(order)
-                    found = self.in_order(goal, order, True)
-                    best = found if found and (best is None or found.cost < best.cost) else best
-            assert best is not None  # the result's indices can always come first
-            pending = [] if best is centre else list(neighbours(best.order))
-        assert best is not None
-        return best
-
-    def is_good_enough(self, best: Schedule, guessing: bool) -> bool:
-        """More planning must be able to pay for itself within a few runs."""
-        if best.cost < NEGLIGIBLE * self.options.overhead or self.budget < -BUDGET * guessing:
-            return True
-        return not guessing and best.cost < (BUDGET - self.budget) * self.options.overhead
-
-    def in_order(self, goal: Goal, order: Order, choose: bool) -> Schedule | None:
-        """None if the step's own reduction would need a workspace of several indices."""
-        ranks = {index: n for n, index in enumerate(order)}
-        costs = Costs(ranks, self.extents, self.options.fused)
-        node = nested(goal.node, ranks)
-        if _is_too_wide(node, ranks) and not scattered_fold(node, goal, ranks):
-            return None
-        checks_nan = False
-        while wide := next((n for n in parts(node)[1:] if _is_too_wide(n, ranks)), None):
-            node, checked = self.stored(node, wide, goal, choose)
-            checks_nan |= checked
-        best = self.with_copies(goal, node, order, costs)
-        for fold in parts(node)[1:] if choose else ():
-            if best.cost < NEGLIGIBLE * self.options.overhead or self.budget < -4 * BUDGET:
-                break
-            if isinstance(fold, Fold) and fold in parts(node) and self.may_gain(fold, ranks):
-                split, checked = self.stored(node, fold, goal, choose)
-                if (other := self.with_copies(goal, split, order, costs)).cost < best.cost:
-                    node, best, checks_nan = split, other, checks_nan or checked
-        return replace(best, checks_nan=checks_nan)
-
-    @staticmethod
-    def may_gain(fold: Fold, ranks: Ranks) -> bool:
-        """A fold of stored rows alone, under every loop outside it, has nothing to share."""
-        outside = {index for index, rank in ranks.items() if rank < ranks[fold.bound[0]]}
-        return fold.fill is not None or fold.indices != outside
-
-    def stored(self, root: Node, fold: Node, goal: Goal, free: bool) -> tuple[Node, bool]:
-        """`root` reading `fold` from a temporary, and whether it must then check for NaN."""
-        need = presence_need(root, fold, not goal.dense)
-        allowed = Need.NONE if self.options.exact else Need.UNLESS_FINITE
-        indices, free = _free(fold), free and self.options.order is not None
-        options = [self.best(Goal(fold, indices, True), free)] if need <= allowed else []
-        small = options and self.volume(indices) < options[0].cost / 4
-        if fold.fill is not None and indices and not small:
-            options.append(self.best(Goal(fold, indices, False), free))
-        if not options:  # a scalar that must keep its presence stays where it is
-            return root, False
-        schedule = min(options, key=lambda option: option.cost)
-        checked = schedule.goal.dense and need > Need.NONE
-        return substitute(root, {fold: self.temporary(schedule)}), checked
-
-    def temporary(self, schedule: Schedule) -> Read:
-        if schedule not in self.temporaries:
-            node, indices, dense, _ = schedule.goal
-            shape = tuple(map(extent_of, indices))
-            sizes = tuple(int(self.extents[written(index)]) for index in indices)
-            source = Source(
-                "",
-                schedule.layout,
-                node.dtype,
-                shape,
-                dense_strides(indices, schedule.layout) if dense else None,
-                tuple(map(plain_view, shape)),
-                spread_hints(schedule.layout, sizes, schedule.n_entries),
-                schedule,
-            )
-            subscripts = tuple(Subscript(((index, 1),)) for index in indices)
-            text = f"[{','.join(indices)}]"
-            self.temporaries[schedule] = Read(node.dtype, node.fill, (), source, subscripts, text)
-        return self.temporaries[schedule]
-
-    def with_copies(self, goal: Goal, node: Node, order: Order, costs: Costs) -> Schedule:
-        """An operand whose levels go against the order is either copied or searched."""
-        reads = [part for part in costs.parts_of(node) if isinstance(part, Read)]
-        copied = {r: self.copy(r, costs.ranks) for r in reads if _conflicts(r, costs.ranks)}
-        optional = [read for read in copied if read.source.in_place]
-        kept: list[list[Read]] = [[], optional] if optional else [[]]
-        kept += [[read] for read in optional] if 1 < len(optional) <= 3 else []
-        variants = (
-            substitute(node, {read: copy for read, copy in copied.items() if read not in some})
-            for some in kept
-        )
-        return min((self.costed(goal, v, order, costs) for v in variants), key=lambda s: s.cost)
-
-    def copy(self, read: Read, ranks: Ranks) -> Read:
-        trailing = [level.dimension for level in read.source.layout[read.source.n_carrying :]]
-
-        def when(dimension: int) -> list[int]:
-            places = sorted((ranks[k] for k in read.subscripts[dimension].indices), reverse=True)
-            return places or [len(ranks)] * (dimension in trailing)
-
-        stored = dict.fromkeys(level.dimension for level in read.source.layout)
-        key = read.source, tuple(sorted(stored, key=when))
-        if key not in self.copies:
-            self.copies[key] = sources.copy_of(*key)
-        return read.of(self.copies[key])
-
-    def costed(self, goal: Goal, node: Node, order: Order, costs: Costs) -> Schedule:
-        ranks, overhead = costs.ranks, self.options.overhead
-        fold = scattered_fold(node, goal, ranks)
-        indices = loop_indices(goal, fold, ranks)
-        if fold and costs.fused and (product := scattered_rows(fold, indices)):
-            cost, lanes = costs.nest(fold.body, indices[:-1])
-            cost += lanes * costs.row(product, indices[-1], indices[:-1])
-        elif not indices and isinstance(node, Fold):
-            cost, lanes = costs.dot(node, ()) - costs.outside_loops(node), 1
-            cost += costs.outside_loops(node.body)
-        else:
-            cost, lanes = costs.nest(fold.body if fold else node, indices)
-            cost += lanes * (SCATTER if fold else GATHER if goal.dense else ASSEMBLE)
-        cost += costs.outside_loops(node) + STEP_OVERHEAD * overhead
-        dimensions = tuple(goal.indices.index(k) for k in indices if k in goal.indices)
-        n_entries = self.volume(goal.indices) if goal.dense else lanes
-        layout = self.layout(goal, dimensions, n_entries)
-        reordered = goal.layout is not None and _dimensions(goal.layout) != dimensions
-        if goal.dense:
-            cost += DENSE_ITEM * n_entries + 2 * GATHER * lanes * reordered
-        total = cost + (COPY * n_entries + COPY_OVERHEAD * overhead) * (
-            reordered and not goal.dense
-        )
-        for source in {part.source for part in costs.parts_of(node) if isinstance(part, Read)}:
-            total += self.cost_of_making(source)
-        self.budget, costs.n_visits = self.budget - costs.n_visits - 10, 0
-        return Schedule(goal, node, order, layout, costs, cost, total, n_entries)
-
-    def cost_of_making(self, source: Source) -> float:
-        origin = source.origin
-        if isinstance(origin, Source):
-            each = COPY if origin.in_place and len(origin.layout) < 3 else SORT
-            copying = each * origin.n_entries + source.hints.counts[0]
-            return copying + COPY_OVERHEAD * self.options.overhead + self.cost_of_making(origin)
-        return origin.cost if isinstance(origin, Schedule) else 0
-
-    def layout(self, goal: Goal, dimensions: tuple[int, ...], n_entries: float) -> Layout:
-        """What the step writes; a sparse result in any other format is converted afterwards."""
-        if goal.dense:
-            plain = tuple(Level(n, LevelType.DENSE) for n in dimensions)
-            return plain if goal.layout is None else goal.layout
-        if goal.layout is not None:
-            n_dense = sum(level.dense for level in goal.layout)
-            direct = tuple(
-                Level(dimension, LevelType.DENSE if n < n_dense else LevelType.COMPRESSED)
-                for n, dimension in enumerate(dimensions)
-            )
-            if direct == goal.layout:
-                return direct
-        return sparse_layout(dimensions, self.volume((goal.indices[dimensions[0]],)), n_entries)
+def written_layout(
+    goal: Goal, dimensions: tuple[int, ...], first_size: float, n_entries: float, fused: bool
+) -> Layout:
+    """For loops over `dimensions`. A sparse result in any other format is converted afterwards."""
+    wanted = goal.layout
+    if goal.dense:
+        return tuple(Level(n, LevelType.DENSE) for n in dimensions) if wanted is None else wanted
+    if wanted is not None:
+        n_dense = next(n for n, level in enumerate(wanted) if not level.dense)
+        direct = [
+            Level(dimension, LevelType.DENSE if n < n_dense else LevelType.COMPRESSED)
+            for n, dimension in enumerate(dimensions)
+        ]
+        node, last = goal.node, dimensions[-1]
+        rows = fused and node.dtype.char in ROW_TYPES and is_row(node, goal.indices[last])
+        if rows and wanted[-1].dense:
+            direct[-1] = Level(last, LevelType.DENSE)
+        if tuple(direct) == wanted:
+            return wanted
+    return sparse_layout(dimensions, first_size, n_entries)
 
 
 def dense_strides(indices: Order, layout: Layout) -> tuple[Size, ...]:
@@ -296,32 +90,3 @@ def dense_strides(indices: Order, layout: Layout) -> tuple[Size, ...]:
 
 def scattered_rows(fold: Fold, indices: Order) -> RowProduct | None:
     return row_product(fold, indices[-1]) if indices[-1] in fold.indices else None
-
-
-def _dimensions(layout: Layout) -> tuple[int, ...]:
-    return tuple(dict.fromkeys(level.dimension for level in layout))
-
-
-def _free(node: Node) -> Order:
-    return tuple(sorted(node.indices))
-
-
-def _reduced(root: Node) -> Order:
-    folds = [node for node in parts(root) if isinstance(node, Fold)]
-    return tuple(dict.fromkeys(index for fold in folds for index in fold.bound))
-
-
-def _is_too_wide(node: Node, ranks: Ranks) -> bool:
-    return isinstance(node, Fold) and len(late_indices(node, ranks)) > 1
-
-
-def _conflicts(read: Read, ranks: Ranks) -> bool:
-    if not read.source.in_place:
-        return True
-    latest = -1
-    for level, subscript in zip(read.source.layout, read.by_level, strict=True):
-        own = max(map(ranks.__getitem__, subscript.indices), default=-1)
-        if own < latest and subscript.terms and not level.dense:
-            return True
-        latest = max(latest, own)
-    return False

@@ -47,10 +47,16 @@ class _Step:
 
     def sparse(self) -> program.Sink:
         lowering, indices = self.lowering, self.indices
-        scopes = lowering.enter(self.node, indices, lowering.root)
-        n_dense = sum(level.dense for level in self.schedule.layout)
+        layout = self.schedule.layout
+        scopes = lowering.enter(
+            self.node, indices[: len(indices) - layout[-1].dense], lowering.root
+        )
+        n_dense = sum(level.dense for level in layout[:-1])
         terms = tuple((indices[n], volume(indices[n + 1 : n_dense])) for n in range(n_dense))
         prefix = lowering.positions.column(Place(ZERO, terms), scopes[n_dense])
+        if layout[-1].dense:
+            rows = lowering.rows(self.node, indices[-1], scopes[-1])
+            return program.AssembleRows(_loops(scopes), n_dense, prefix, rows)
         values = lowering.column(self.node, scopes[-1])
         return program.Assemble(_loops(scopes), n_dense, prefix, values)
 
