@@ -1,0 +1,162 @@
+"""What a plan reports, the choices that it makes, and the calls that it takes."""
+
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import coiterate as co
+
+SPMV = "y[i] = A[i,j] * x[j]"
+
+
+def scattered(n, per_row, seed=0):
+    rng = np.random.default_rng(seed)
+    coords = rng.integers(0, n, (2, n * per_row))
+    return sp.csr_array((rng.integers(1, 5, n * per_row).astype(float), tuple(coords)), (n, n))
+
+
+@pytest.fixture(scope="module")
+def big():
+    return scattered(20_000, 5)
+
+
+def n_steps(plan):
+    return plan.explain().count("\nstep ")
+
+
+def test_a_plan_runs_on_other_shapes_formats_and_dtypes():
+    plan = co.plan(SPMV, A="csr", x="dense")
+    assert (plan.order, plan.format, plan.dtype) == (("i", "j"), co.Format("dense"), np.float64)
+    for n, format, dtype in [(3, "csr", float), (50, "csc", np.int64), (7, "coo", np.float32)]:
+        A, x = scattered(n, 2).asformat(format).astype(dtype), np.arange(n, dtype=dtype)
+        found = plan(A=A, x=x)
+        assert found.dtype == dtype and np.array_equal(found, A @ x)
+
+
+def test_each_scalar_gets_the_program_that_it_needs():
+    A = sp.csr_array([[0, 2.0], [0, 0]])
+    plan = co.plan("C[i,j] = (A[i,j] + s) * x[j]", A=A, s=1.0, x=np.ones(2), C="csr")
+    for s, nnz in [(1.0, 4), (0.0, 1), (3.0, 4), (-0.0, 1), (0, 1)]:
+        found = plan(A=A, s=s, x=np.ones(2))
+        assert found.nnz == nnz and np.array_equal(found.toarray(), A.toarray() + s)
+
+
+@pytest.mark.parametrize(
+    ("body", "fill"),
+    [("exp(A[i,j,0])", 1), ("A[i,j,0] + s", None), ("sum(k, 1 + A[i,j,k])", None)],
+)
+def test_the_fill_is_reported_unless_it_depends_on_an_argument(body, fill):
+    names = {"s": 2.0} if body.endswith("s") else {}
+    assert co.plan(f"C[i,j] = {body}", A="csf", **names).fill_value == fill
+
+
+def test_a_chain_of_products_runs_as_one_spmv_each(big):
+    x = np.ones(big.shape[1])
+    plan = co.plan("y[i] = A[i,j] * A[j,k] * A[k,l] * x[l]", A=big, x=x)
+    assert n_steps(plan) == 3 and "copy" not in plan.explain()
+    assert np.array_equal(plan(A=big, x=x), big @ (big @ (big @ x)))
+
+
+def test_a_dense_temporary_keeps_the_absent_entry_rule(big):
+    A = big.tolil()
+    A[5], A[0, 5] = 0, np.inf
+    A, x = A.tocsr(), np.ones(big.shape[1])
+    plan = co.plan("y[i] = A[i,j] * A[j,k] * x[k]", A=A, x=x)
+    assert "#1 (dense)" in plan.explain()
+    finite = A.copy()
+    finite.data[np.isinf(finite.data)] = 0
+    assert plan(A=A, x=x)[0] == (finite @ (finite @ x))[0]
+
+
+def test_a_plan_made_on_small_operands_is_made_again_for_large_ones():
+    ones = sp.csr_array(np.ones((2, 2)))
+    plan = co.plan("y[i] = A[i,j] * A[j,k] * A[k,l] * x[l]", A=ones, x=np.ones(2))
+    ones = sp.csr_array(np.ones((1000, 1000)))  # unsplit, this would be 10**12 terms
+    assert np.array_equal(plan(A=ones, x=np.ones(1000)), np.full(1000, 1e9))
+
+
+def test_the_smaller_of_two_conflicting_operands_is_copied(big):
+    small = scattered(20_000, 1, 1).tocsc()
+    text = co.plan("t = A[i,j] * B[i,j]", A=big, B=small).explain()
+    assert "copy of A" not in text
+    text = co.plan("C[i,j] = A[i,j] + B[i,j]", A=big, B=small).explain()
+    assert "copy of B" in text and "copy of A" not in text
+
+
+def test_a_mask_bounds_the_work_of_a_product_with_no_absent_entry(big):
+    n = big.shape[0]
+    A = sp.csr_array((np.ones(n), (np.arange(n), np.zeros(n, int))), (n, n))
+    with co.config(max_bytes=30 << 20):
+        found = co.compute("C[i,j] = M[i,j] * A[i,k] * B[k,j]", M=big, A=A, B=A.T.tocsr())
+    assert (found.to_scipy() != big).nnz == 0
+
+
+def test_a_written_mask_is_pushed_into_the_product(big):
+    names = {"M": scattered(20_000, 5, 1), "A": big}
+    plan = co.plan("C[i,j] = M[i,j] * sum(k, A[i,k] * A[k,j])", **names).with_order(*"ikj")
+    assert "lookup(trivial(A[k,j] level 1), M[i,j] level 1)" in plan.explain()
+    assert (plan(**names).to_scipy() != names["M"] * (big @ big)).nnz == 0
+
+
+def test_a_repeated_reduction_is_computed_once(big):
+    x = np.ones(big.shape[1])
+    plan = co.plan("y[i] = sum(j, A[i,j] * x[j]) * (1 + sum(j, A[i,j] * x[j]))", A=big, x=x)
+    assert plan.explain().count("for j in") == 1
+    assert np.array_equal(plan(A=big, x=x), (big @ x) * (1 + big @ x))
+
+
+def test_reductions_count_what_they_do_not_visit():
+    n = 10**12
+    X = co.from_coords([[3, n - 1], [0, 0]], [5.0, 1.0], (n, 2), "dcsr")
+    found = co.compute("v[j] = sum(i, (X[i,j] - m[j])**2)", X=X, m=np.array([1.0, 2.0]))
+    assert found.tolist() == [16 + n - 2, 4 * n]
+
+
+def test_a_dense_last_level_is_written_in_place():
+    X = co.from_coords([[0, 0, 2], [1, 1, 0], [0, 2, 1]], [1.0, 2, 3], (3, 2, 3), "csf")
+    U = np.arange(12.0).reshape(3, 4)
+    plan = co.plan("Y[i,j,r] = X[i,j,k] * U[k,r]", X=X, U=U).with_order(*"ijkr")
+    found = plan(X=X, U=U)
+    assert "copy" not in plan.explain() and found.nnz == 8
+    assert np.array_equal(found.toarray(), X.toarray() @ U)
+
+
+def test_a_pickled_plan_keeps_its_choices():
+    A = scattered(9, 2)
+    plan = co.plan("C[i,j] = f(A[i,j])", A=A, f=np.expm1, C="coo", i=4).with_order("j", "i")
+    again = pickle.loads(pickle.dumps(plan))
+    assert again.explain() == plan.explain() and again.order == ("j", "i")
+    assert np.array_equal(again(A=A).toarray(), np.expm1(A.toarray()[:4]))
+
+
+def test_the_notebook_view_escapes_the_expression():
+    page = co.plan("C[i,j] = A[i,j] < 1  # <script>", A="csr")._repr_html_()
+    assert "<script>" not in page and "&lt;script&gt;" in page and "cases {A[i,j]}" in page
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "error", "message"),
+    [
+        (SPMV, {"z": 1}, TypeError, "keyword z binds no name"),
+        ("y[i] = A[i,j] * w[j] * x[j]", {}, TypeError, "no value for w"),
+        (SPMV, {"j": 2}, co.ExpressionError, r"write sum\(j"),
+        (SPMV, {"y": [0, 0]}, TypeError, "takes a format, or a NumPy array"),
+        (SPMV, {"y": "csr"}, co.FormatError, "the result y"),
+        (SPMV, {"y": np.zeros(2, int)}, TypeError, "same_kind"),
+        (SPMV, {"y": np.broadcast_to(0.0, 2)}, ValueError, "read-only"),
+        (SPMV, {"x": ["a", "b"]}, TypeError, "operand x"),
+        (SPMV, {"A": "csr"}, TypeError, "only co.plan"),
+        ("y[i] += A[i,j] * x[j]", {}, TypeError, "needs an array"),
+        ("y[i] = f(A[i,j]) * x[j]", {}, co.ExpressionError, "f is not a NumPy ufunc"),
+        ("y[i] = f(A[i,j]) * x[j]", {"f": abs}, TypeError, "must be a NumPy ufunc"),
+        ("y[i] = A[i,i] & x[i]", {}, TypeError, "bitwise_and cannot take float64"),
+        ("y[i] = int8(A[i,i]) + 300 + x[i]", {}, TypeError, "300 does not fit dtype int8"),
+        ("y[i] = reduce(subtract, j, A[i,j] * x[j])", {}, co.ExpressionError, "commutative"),
+        ("y[i] = min(j, A[i,j] * x[j])", {"j": 0}, co.ShapeError, "j has extent 0"),
+    ],
+)
+def test_bad_calls_name_their_cause(text, names, error, message):
+    with pytest.raises(error, match=message):
+        co.compute(text, **{"A": sp.eye_array(2, format="csr"), "x": np.ones(2)} | names)
