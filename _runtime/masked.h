@@ -85,6 +85,24 @@ CO_AVX2 CO_INLINE const char *co_spread_sized(char *out, const char *source, con
     return source;
 }
 
+/* How many flags are set before each offset. A summary of 32 flags is the count before them, and
+ * their bits. */
+CO_AVX2 CO_KERNEL void co_rank_avx2(int32_t *out, const int32_t *offsets, ptrdiff_t n_segments,
+                                    const uint8_t *flags, int32_t *summaries) {
+    ptrdiff_t lane = 0, n = offsets[n_segments];
+    int32_t count = 0, *summary = summaries;
+    for (; lane + 32 <= n; lane += 32, summary += 2) {
+        summary[0] = count, summary[1] = co_flag_bits(flags + lane);
+        count += __builtin_popcount(summary[1]);
+    }
+    summary[0] = count, summary[1] = (uint64_t)co_flag_bits(flags + n - 32) >> (32 - n % 32);
+    for (ptrdiff_t s = 0; s <= n_segments; s++) {
+        uint32_t at = offsets[s];
+        summary = summaries + at / 32 * 2;
+        out[s] = summary[0] + __builtin_popcount(_bzhi_u32(summary[1], at % 32));
+    }
+}
+
 /* In both, `n` is a multiple of 32. */
 CO_AVX2 CO_KERNEL ptrdiff_t co_compact_avx2(char *out, const char *source, const uint8_t *flags,
                                             ptrdiff_t n, ptrdiff_t size) {

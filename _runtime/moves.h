@@ -46,9 +46,26 @@ CO_KERNEL void co_put(char *out, const int64_t *at, const char *source, ptrdiff_
     CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(out, at[l], source + l * SIZE))
 }
 
+#define CO_SELECT_WORDS(WORD, YES_STEP, NO_STEP) _Pragma("GCC ivdep") CO_EACH(l, n) { \
+    WORD a, b, mask = -(WORD)(flags[l] != 0); \
+    memcpy(&a, YES_STEP ? yes + l * sizeof a : (const char *)&first_yes, sizeof a); \
+    memcpy(&b, NO_STEP ? no + l * sizeof b : (const char *)&first_no, sizeof b); \
+    a = (a & mask) | (b & ~mask); \
+    memcpy(out + l * sizeof a, &a, sizeof a); }
+#define CO_SELECT_AS(WORD) if (size == sizeof(WORD)) { \
+    WORD first_yes, first_no; \
+    memcpy(&first_yes, yes, sizeof(WORD)), memcpy(&first_no, no, sizeof(WORD)); \
+    if (yes_step && no_step) CO_SELECT_WORDS(WORD, 1, 1) \
+    else if (yes_step) CO_SELECT_WORDS(WORD, 1, 0) \
+    else if (no_step) CO_SELECT_WORDS(WORD, 0, 1) \
+    else CO_SELECT_WORDS(WORD, 0, 0) \
+    return; }
+
 /* `out` may be `yes` or `no`. A step is the item size, or 0 for one item. */
-CO_KERNEL void co_select(char *out, const uint8_t *flags, const char *yes, ptrdiff_t yes_step,
+CO_CLONED void co_select(char *out, const uint8_t *flags, const char *yes, ptrdiff_t yes_step,
                          const char *no, ptrdiff_t no_step, ptrdiff_t n, ptrdiff_t size) {
+    if (n == 0) return;
+    CO_SELECT_AS(uint8_t) CO_SELECT_AS(uint32_t) CO_SELECT_AS(uint64_t)
     CO_BY_SIZE(size, CO_EACH(l, n) {
         uintptr_t mask = -(uintptr_t)(flags[l] != 0);
         uintptr_t from = ((uintptr_t)(yes + l * yes_step) & mask)
@@ -123,6 +140,12 @@ CO_CLONED void co_shift_in_place(void *indices, int wide, int64_t shift, ptrdiff
     else CO_EACH(l, n) ((int32_t *)indices)[l] += (int32_t)shift;
 }
 
+/* AVX2 has a widening multiply, but none of 64 bits. */
+CO_CLONED void co_scale_narrow(int64_t *restrict out, const int32_t *restrict source, int64_t start,
+                               int32_t step, ptrdiff_t n) {
+    CO_EACH(l, n) out[l] = start + (int64_t)step * source[l];
+}
+
 /* `start + step * source`. */
 CO_CLONED void co_scale(int64_t *restrict out, const void *restrict source, int wide, int64_t start,
                         int64_t step, ptrdiff_t n) {
@@ -134,6 +157,7 @@ CO_CLONED void co_scale(int64_t *restrict out, const void *restrict source, int 
         else CO_EACH(l, n) out[l] = start + ((uint64_t)from32[l] << bits);
     }
     else if (wide) CO_EACH(l, n) out[l] = start + step * from64[l];
+    else if (step == (int32_t)step) co_scale_narrow(out, from32, start, step, n);
     else CO_EACH(l, n) out[l] = start + step * from32[l];
 }
 
@@ -172,6 +196,9 @@ CO_KERNEL void co_compact_offsets(int32_t *out, const int32_t *offsets, ptrdiff_
                                   const uint8_t *flags, int32_t *ranks) {
     ptrdiff_t n = offsets[n_segments];
     int32_t kept = 0;
+#if CO_X86
+    if (n >= 32 && co_has_avx2()) return co_rank_avx2(out, offsets, n_segments, flags, ranks);
+#endif
     CO_EACH(l, n) ranks[l] = kept, kept += flags[l] != 0;
     ranks[n] = kept;
     CO_EACH(s, n_segments + 1) out[s] = ranks[offsets[s]];

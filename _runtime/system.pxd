@@ -12,4 +12,3 @@ cdef extern from "system.h" nogil:
     double seconds "co_seconds"()
     void advise_huge_pages "co_advise_huge_pages"(void* start, size_t n_bytes)
     void back_off "co_back_off"(int64_t* n_waits)
-    int sched_yield()
