@@ -1,13 +1,13 @@
 """Programs written by hand, to reach one node at a time."""
 
-import functools
+import contextlib
 from types import SimpleNamespace
 
 import numpy as np
 
 from coiterate._runtime.core import Builder
 from coiterate._runtime.driver import work
-from coiterate._runtime.memory import Control
+from coiterate._runtime.memory import Cancelled, Control
 from coiterate._runtime.nodes import CLASSES
 from coiterate._runtime.operand import Operand
 from coiterate.planner import program as p
@@ -81,7 +81,14 @@ class Sketch:
 
     def run(self, sink, target, cuts=(0, 1 << 62), threads=1):
         arguments = self.capacity, self.wide, self.operands, tuple(self.sizes), self.constants
-        builders = [Builder(CLASSES, self.control, *arguments) for _ in range(threads)]
-        jobs = [functools.partial(work, builder, sink, target, cuts) for builder in builders]
-        run_together(jobs, self.control.cancel)
+
+        def job():
+            try:
+                with contextlib.suppress(Cancelled):
+                    work(Builder(CLASSES, self.control, *arguments), sink, target, cuts)
+            except BaseException:
+                self.control.cancel()
+                raise
+
+        run_together([job] * threads, self.control.cancel)
         return target

@@ -1,5 +1,6 @@
 import itertools
 import math
+import threading
 
 import numpy as np
 import pytest
@@ -96,6 +97,24 @@ def test_a_failed_allocation_ends_every_thread():
                 assemble(Sketch(64), values, None, kept, 1, threads=3, n_tasks=50)
         finally:
             fail_allocation(0)
+
+
+def test_an_interrupt_reaches_a_thread_that_waits_for_its_turn():
+    def interrupt():
+        if threading.get_ident() not in busy:
+            if busy:
+                raise KeyboardInterrupt
+            busy.append(threading.get_ident())
+
+    # The first task never ends and stores nothing; the second has no lanes at all.
+    sketch, busy, dtype = Sketch(), [], np.dtype(float)
+    loop = sketch.universal(sketch.root, 2**60)
+    sketch.wide, sketch.control.on_poll = True, interrupt
+    absent = p.Broadcast(loop, dtype, sketch.constant(0, dtype), False)
+    sink = p.Assemble((loop,), 0, sketch.linear(sketch.root), absent)
+    result = Assembly(sketch.control, 1, 1, dtype, True, 0, 0, True)
+    with pytest.raises(KeyboardInterrupt):
+        sketch.run(sink, result, (0, 2**60, 2**60), threads=2)
 
 
 def test_an_estimate_past_the_limit_is_only_an_estimate():
