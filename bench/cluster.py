@@ -7,7 +7,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import dask
@@ -119,24 +119,30 @@ def beyond_memory(arguments: Namespace) -> None:
             np.testing.assert_allclose(found[label], expected, rtol=1e-9)
 
 
+def compare(kind: str, X: da.Array, whole: Any, rounds: int) -> None:
+    for label, (text, names) in workloads(X.shape[0]).items():
+        local = remote = math.inf
+        for _ in range(rounds):
+            elapsed, expected = seconds(partial(co.compute, text, X=whole, **names))
+            local = min(local, elapsed)
+            began = time.perf_counter()
+            wait(result := coiterate.dask.compute(text, X=X, **names).persist())
+            remote = min(remote, time.perf_counter() - began)
+            np.testing.assert_allclose(result.compute(), expected, rtol=1e-9)
+            del result  # so that the next round cannot reuse it
+        label += f" on {kind} chunks ({remote * 1e3:.0f} ms) ÷ local ({local * 1e3:.0f} ms)"
+        show(label, remote / local, "x", GOAL)
+
+
 def overhead(arguments: Namespace) -> None:
-    """One worker thread against one local thread, each on SciPy data that it already holds."""
+    """One worker thread against one local thread, each on data that it already holds."""
     X = generated(CHUNKS_THAT_FIT, arguments.scale)
     whole = X.compute(scheduler="sync")
     with cluster(1, None):
         wait(X := X.persist())
-        for label, (text, names) in workloads(X.shape[0]).items():
-            local = remote = math.inf
-            for _ in range(arguments.rounds):
-                elapsed, expected = seconds(lambda t=text, n=names: co.compute(t, X=whole, **n))
-                local = min(local, elapsed)
-                began = time.perf_counter()
-                wait(result := coiterate.dask.compute(text, X=X, **names).persist())
-                remote = min(remote, time.perf_counter() - began)
-                np.testing.assert_allclose(result.compute(), expected, rtol=1e-9)
-                del result  # so that the next round cannot reuse it
-            label += f" ({remote * 1e3:.0f} ms) ÷ the local call ({local * 1e3:.0f} ms)"
-            show(label, remote / local, "x", GOAL)
+        compare("SciPy", X, whole, arguments.rounds)
+        wait(X := X.map_blocks(co.astensor).persist())
+        compare("Tensor", X, co.astensor(whole), arguments.rounds)
 
 
 if __name__ == "__main__":

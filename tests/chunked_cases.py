@@ -11,11 +11,13 @@ import numpy as np
 import random_cases
 import result_checks
 import scipy.sparse as sp
+from dask.array.utils import meta_from_array
 from dask.task_spec import DataNode
 from result_checks import require
 
 import coiterate as co
 import coiterate.dask
+from coiterate.dask.chunks import has_gaps
 
 MOST_BLOCKS = 100
 
@@ -44,7 +46,8 @@ def lazy(rng, operand, most_cuts):
         make_chunk = co.Tensor.to_scipy if operand.format != "bsr" else lambda view: view
     else:
         return operand
-    if rng.random() < 0.25:
+    padded = isinstance(whole, co.Tensor) and has_gaps(whole) != has_gaps(meta_from_array(whole))
+    if rng.random() < 0.25 or padded:  # padded dense chunks are refused
         return operand
     return from_chunks(whole, draw_chunks(rng, whole.shape, most_cuts), make_chunk)
 

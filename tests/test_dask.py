@@ -230,6 +230,12 @@ def test_a_chunk_must_be_what_its_array_says(change, message):
         compute("y[i] = A[i,j]", A=A).compute()
 
 
+def test_padded_dense_chunks_are_refused():
+    x = from_chunks(co.pad(np.ones(4), 1), ((3, 3),), lambda view: view)
+    with pytest.raises(TypeError, match="operand x is a dense view with absent entries"):
+        compute("y = x[i]", x=x).compute()
+
+
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "dcsr"])
 def test_dask_slices_rechunks_and_joins_tensors(format):
     A = co.astensor(matrix().asformat(format), fill_value=7)

@@ -13,6 +13,7 @@ from dask.tokenize import tokenize
 
 from coiterate.calls import missing
 from coiterate.construct import astensor
+from coiterate.dask.chunks import has_gaps
 from coiterate.dask.graph import Chunked, Graph, chunked
 from coiterate.dask.tasks import Promise
 from coiterate.keywords import Choices, recipe_for, revised
@@ -86,7 +87,7 @@ def _bound(recipe: Recipe, names: Mapping[str, Any]) -> tuple[Scope, dict[str, C
         bound = bind(name, sample, False)
         assert not isinstance(bound, Number)
         tensor = astensor(sample)
-        promise = Promise(name, tensor.dtype, is_sparse(tensor._layout()), tensor.fill_value)
+        promise = Promise(name, tensor.dtype, has_gaps(tensor), tensor.fill_value)
         operands[name], scope.kinds[name] = chunked(array, promise), bound.description.kind
     scope.extents = infer_extents(recipe.assignment, shapes, recipe.extents)
     scope.functions = dict(recipe.functions)

@@ -23,7 +23,7 @@ class Promise:
 
     name: str
     dtype: np.dtype[Any]
-    sparse: bool
+    sparse: bool  # or padded
     fill: Any
 
     def checked(self, chunk: Any, shape: tuple[int, ...]) -> Tensor:
@@ -36,9 +36,14 @@ class Promise:
                 f"a chunk of operand {self.name} has shape {tensor.shape}, but its Dask array "
                 f"says {shape}"
             )
-        sparse = is_sparse(tensor._layout())
+        sparse = has_gaps(tensor)
         if tensor.dtype != self.dtype:
             found, said = f"has dtype {tensor.dtype}", str(self.dtype)
+        elif sparse and not self.sparse and not is_sparse(tensor._layout()):
+            raise TypeError(
+                f"a chunk of operand {self.name} is a dense view with absent entries, which no "
+                "meta can show; copy() each chunk, or give it a sparse format"
+            )
         elif sparse != self.sparse:
             found, said = ("is sparse", "dense") if sparse else ("is dense", "sparse")
         elif sparse and not same(tensor.fill_value, self.fill):
