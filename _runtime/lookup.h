@@ -10,7 +10,11 @@ CO_INLINE int64_t co_coordinate(const void *coordinates, int wide, int64_t at) {
 
 CO_INLINE void co_number_coordinates(uint32_t *table, const void *coordinates, int wide,
                                      int64_t start, int64_t end, uint32_t first) {
-    for (int64_t at = start; at < end; at++) table[co_coordinate(coordinates, wide, at)] = first++;
+    for (int64_t at = start; at < end; at++) {
+        uint32_t *entry = table + co_coordinate(coordinates, wide, at);
+        co_prefetch(entry, 256); /* in a banded matrix, later fibers go there */
+        *entry = first++;
+    }
 }
 
 /* Lists and counts the places of those whose entry is above `epoch`. */

@@ -61,6 +61,7 @@ typedef double co_complex128 __attribute__((vector_size(16), aligned(8)));
         } else if (SCALED) { \
             co_prefetch(keys, (at + CO_ITEMS_AHEAD) * sizeof(INDEX)); \
             co_prefetch(values, (at + CO_ITEMS_AHEAD) * sizeof(T)); \
+            if (sizeof(T) > 8) co_prefetch(values, (at + CO_ITEMS_AHEAD) * sizeof(T) + 64); \
         } \
         if (!PLAIN && lanes->gate && !lanes->gate[s]) at = stop; \
         int64_t shift = PLAIN ? 0 : lanes->shift + (lanes->shifts ? lanes->shifts[s] : 0); \

@@ -6,7 +6,7 @@ from coiterate._runtime cimport moves
 from coiterate._runtime.core cimport RUN, Block, Bounds, Builder, integers
 from coiterate._runtime.fibers cimport Range, fiber_at
 from coiterate._runtime.indices cimport (
-    index_address, index_at, index_size, search, set_index,
+    index_address, index_at, index_size, index_t, search, set_index,
 )
 from coiterate._runtime.operand cimport IndexArray
 from coiterate._runtime.system cimport idx, prefetch
@@ -49,7 +49,6 @@ cdef class TrivialIterator(Stream):
         cdef int64_t* lows = self.lows
         cdef int64_t* highs = self.highs
         cdef IndexArray level = self.fibers.coordinates, positions = self.fibers.positions
-        cdef int64_t low = bounds.low, high = bounds.high, at
         cdef Range fiber
         self.n_parents, self.next_parent, self.descending = n, 0, bounds.descending
         self.boundaries = NULL
@@ -66,19 +65,11 @@ cdef class TrivialIterator(Stream):
         if bounds.gate != NULL:
             for parent in range(n):
                 highs[parent] = highs[parent] if bounds.gate[parent] else lows[parent]
-        if not narrows(bounds, self.fibers.size):
-            return 0
-        for parent in range(n):
-            at = lows[min(parent + PREFETCH_LANES, n - 1)]
-            prefetch(level.data, at * index_size(level.wide))
-            if lows[parent] >= highs[parent]:
-                continue
-            if bounds.lows != NULL:
-                low, high = bounds.lows[parent], bounds.highs[parent]
-            if low > 0 and index_at(level.data, level.wide, lows[parent]) < low:
-                lows[parent] = search(level.data, level.wide, lows[parent], highs[parent], low)
-            if index_at(level.data, level.wide, highs[parent] - 1) >= high:
-                highs[parent] = search(level.data, level.wide, lows[parent], highs[parent], high)
+        if narrows(bounds, self.fibers.size):
+            if level.wide:
+                search_fibers(self, bounds, <const int64_t*>level.data)
+            else:
+                search_fibers(self, bounds, <const int32_t*>level.data)
         return 0
 
     cdef int next(self) except -1 nogil:
@@ -172,6 +163,9 @@ cdef class TrivialIterator(Stream):
                 <char*>self.coordinates, <const char*>level.data, level.length, block.starts,
                 offsets, block.n_segments, index_size(self.wide))
             return
+        if level.wide and not self.descending:
+            narrow_ranges(<int32_t*>self.coordinates, <const int64_t*>level.data, block)
+            return
         for segment in range(block.n_segments):
             for lane in range(offsets[segment], offsets[segment + 1]):
                 position = block.starts[segment] + (
@@ -181,6 +175,40 @@ cdef class TrivialIterator(Stream):
                 set_index(
                     self.coordinates, self.wide, lane, index_at(level.data, level.wide, position))
         block.positions[0], block.starts = self.positions, NULL
+
+
+cdef void narrow_ranges(int32_t* out, const int64_t* source, const Block* block) noexcept nogil:
+    """Copy each segment's coordinates to a narrower type."""
+    cdef const int64_t* fiber
+    cdef idx segment, lane, last = block.n_segments - 1
+    for segment in range(last + 1):
+        prefetch(source, block.starts[min(segment + PREFETCH_LANES, last)] * sizeof(int64_t))
+        fiber = source + (block.starts[segment] - block.offsets[segment])
+        for lane in range(block.offsets[segment], block.offsets[segment + 1]):
+            out[lane] = <int32_t>fiber[lane]
+
+
+cdef void search_fibers(
+    TrivialIterator self, const Bounds* bounds, const index_t* coordinates
+) noexcept nogil:
+    cdef idx parent, n = self.n_parents
+    cdef int64_t* lows = self.lows
+    cdef int64_t* highs = self.highs
+    cdef int64_t start, end, low = max(bounds.low, 0), high = bounds.high
+    cdef bint wide = index_t is int64_t, unique = self.fibers.unique
+    for parent in range(n):
+        prefetch(coordinates, lows[min(parent + PREFETCH_LANES, n - 1)] * sizeof(index_t))
+        start, end = lows[parent], highs[parent]
+        if start >= end:
+            continue
+        if bounds.lows != NULL:
+            low, high = max(bounds.lows[parent], 0), bounds.highs[parent]
+        if coordinates[start] < low:
+            lows[parent] = start = search(coordinates, wide, start, end, low)
+        if coordinates[end - 1] >= high:
+            if unique:  # a window holds no more entries than it is wide
+                end = start + min(end - start, max(high, low) - low)
+            highs[parent] = search(coordinates, wide, start, end, high)
 
 
 cdef inline bint narrows(const Bounds* bounds, int64_t size) noexcept nogil:

@@ -8,6 +8,45 @@ from coiterate._runtime.indices cimport index_address, index_size
 from coiterate._runtime.system cimport idx
 
 
+cdef void scale_bounds(Wrapper self, const Bounds* bounds, int64_t width, idx n) noexcept nogil:
+    cdef int64_t low = bounds.low, high = bounds.high, offset, first, last
+    cdef idx parent
+    for parent in range(n):
+        if bounds.lows != NULL:
+            low, high = bounds.lows[parent], bounds.highs[parent]
+        offset = self.offset if self.parent_offsets == NULL else self.parent_offsets[parent]
+        first, last = max(low, 0), min(high, self.size) - 1
+        if first > last:
+            self.lows[parent] = self.highs[parent] = 0
+        else:
+            first, last = offset + self.step * first, offset + self.step * last
+            self.lows[parent] = min(first, last) - self.margin
+            self.highs[parent] = max(first, last) + width
+            self.highs[parent] += min(self.margin, INT64_MAX - max(self.highs[parent], 0))
+
+
+cdef void shift_bounds(Wrapper self, const Bounds* bounds) noexcept nogil:
+    """The same for each parent when there is only an offset to add, as in most convolutions."""
+    cdef idx parent, n = self.parent.block.n_lanes
+    cdef const int64_t* offsets = self.parent_offsets
+    cdef const int64_t* given_lows = bounds.lows
+    cdef const int64_t* given_highs = bounds.highs
+    cdef int64_t* lows = self.lows
+    cdef int64_t* highs = self.highs
+    cdef int64_t size = self.size, offset = self.offset, low
+    if given_lows == NULL:
+        low = min(max(bounds.low, 0), size)
+        moves.shift(lows, True, offsets, True, low, n)
+        moves.shift(highs, True, offsets, True, max(min(bounds.high, size), low), n)
+        return
+    for parent in range(n):
+        if offsets != NULL:
+            offset = offsets[parent]
+        low = max(given_lows[parent], 0)
+        lows[parent] = offset + low
+        highs[parent] = offset + max(min(given_highs[parent], size), low)
+
+
 cdef class Wrapper(Stream):
     cdef int build(self, object spec, Builder builder) except -1:
         self.inner = builder.stream(spec.inner, self.parent)
@@ -24,8 +63,6 @@ cdef class Wrapper(Stream):
     cdef int start_inner(self, const Bounds* bounds, int64_t width) except -1 nogil:
         """Start on the inner coordinates that ours within `bounds` cover, each `width` wide."""
         cdef Bounds inner = bounds[0]
-        cdef int64_t low = bounds.low, high = bounds.high, offset, first, last
-        cdef idx parent
         self.parent_offsets = NULL
         if self.offset_column is not None:
             self.offset_column.read_strided()
@@ -34,18 +71,10 @@ cdef class Wrapper(Stream):
                 self.offset_column.read()
                 self.offset, self.parent_offsets = 0, integers(self.offset_column)
         cdef bint each = bounds.lows != NULL or self.parent_offsets != NULL
-        for parent in range(self.parent.block.n_lanes if each else 1):
-            if bounds.lows != NULL:
-                low, high = bounds.lows[parent], bounds.highs[parent]
-            offset = self.offset if self.parent_offsets == NULL else self.parent_offsets[parent]
-            first, last = max(low, 0), min(high, self.size) - 1
-            if first > last:
-                self.lows[parent] = self.highs[parent] = 0
-            else:
-                first, last = offset + self.step * first, offset + self.step * last
-                self.lows[parent] = min(first, last) - self.margin
-                self.highs[parent] = max(first, last) + width
-                self.highs[parent] += min(self.margin, INT64_MAX - max(self.highs[parent], 0))
+        if each and self.step == 1 and width == 1 and self.margin == 0:
+            shift_bounds(self, bounds)
+        else:
+            scale_bounds(self, bounds, width, self.parent.block.n_lanes if each else 1)
         if each:
             inner.lows, inner.highs = self.lows, self.highs
         else:
