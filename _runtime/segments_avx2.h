@@ -50,8 +50,8 @@ CO_VECTOR const void *co_second_at(co_terms terms, ptrdiff_t lane) {
             : (VECTOR)CO_FIRST(n * parts, CO_SECOND(SCALAR, 0), CO_SECOND(SCALAR, 1), \
                                CO_SECOND(SCALAR, 2), CO_SECOND(SCALAR, 3)); \
         if (parts == 1) return terms.pairing == CO_ADD ? a + b : a * b; \
-        return MM##_addsub_##SUFFIX((VECTOR){a[0], a[0], a[2], a[2]} * b, \
-                                    (VECTOR){a[1], a[1], a[3], a[3]} * MM##_permute_##SUFFIX(b, SWAP)); \
+        VECTOR reals = {a[0], a[0], a[2], a[2]}, imaginaries = {a[1], a[1], a[3], a[3]}; \
+        return MM##_addsub_##SUFFIX(reals * b, imaginaries * MM##_permute_##SUFFIX(b, SWAP)); \
     }
 #define CO_SECOND(SCALAR, k) ((const SCALAR *)co_second_at(terms, lane + k / parts))[k % parts]
 CO_DEFINE_TERMS(co_single_terms, float, __m128, _mm, ps, 0xb1)
@@ -80,7 +80,8 @@ CO_VECTOR void co_prefetch_terms(co_terms terms, ptrdiff_t lane) {
 }
 
 CO_VECTOR __m256d co_identities(co_terms terms) {
-    return _mm256_set1_pd(terms.fold == CO_ADD ? 0 : terms.fold == CO_MINIMUM ? INFINITY : -INFINITY);
+    if (terms.fold == CO_ADD) return _mm256_setzero_pd();
+    return _mm256_set1_pd(terms.fold == CO_MINIMUM ? INFINITY : -INFINITY);
 }
 
 /* The identity in place of all but the first `n` lanes, for `n` within four vectors of 0. */
@@ -95,7 +96,8 @@ CO_VECTOR __m256d co_keep_first(co_terms terms, __m256d values, ptrdiff_t n) {
 CO_VECTOR __m256d co_fold_in(co_terms terms, __m256d results, __m256d values, __m256d *nans) {
     if (terms.fold == CO_ADD) return results + values;
     if (nans) *nans = _mm256_or_pd(*nans, _mm256_cmp_pd(values, values, _CMP_UNORD_Q));
-    return terms.fold == CO_MINIMUM ? _mm256_min_pd(results, values) : _mm256_max_pd(results, values);
+    if (terms.fold == CO_MINIMUM) return _mm256_min_pd(results, values);
+    return _mm256_max_pd(results, values);
 }
 
 CO_VECTOR __m128d co_fold_halves(co_terms terms, __m128d a, __m128d b) {
@@ -134,7 +136,8 @@ CO_VECTOR void co_fold_exactly(co_terms terms, double *out, const int32_t *offse
         }
 #define CO_FOLD_REST(N) if (N < width && lane + N == end) { \
             __m256d rest = co_terms_at(terms, lane, N); \
-            if (terms.fold != CO_ADD) rest = _mm256_blend_pd(co_identities(terms), rest, (1 << N) - 1); \
+            if (terms.fold != CO_ADD) \
+                rest = _mm256_blend_pd(co_identities(terms), rest, (1 << N) - 1); \
             results = co_fold_in(terms, results, rest, nans); \
         }
         CO_FOLD_REST(1) else CO_FOLD_REST(2) else CO_FOLD_REST(3)
@@ -252,13 +255,16 @@ CO_VECTOR int co_fold_terms(double *out, const co_segments *job, co_type type, c
 }
 
 #define CO_FOLD_CASE(TYPE, FOLD, PAIRING, ACCESS) \
-    if (job->type == TYPE && job->fold == FOLD) return co_fold_terms(out, job, TYPE, FOLD, PAIRING, ACCESS);
+    if (job->type == TYPE && job->fold == FOLD) \
+        return co_fold_terms(out, job, TYPE, FOLD, PAIRING, ACCESS);
 #define CO_SUM_CASES(...) \
     CO_FOLD_CASE(CO_FLOAT64, CO_ADD, __VA_ARGS__) CO_FOLD_CASE(CO_FLOAT32, CO_ADD, __VA_ARGS__) \
     CO_FOLD_CASE(CO_COMPLEX128, CO_ADD, __VA_ARGS__) CO_FOLD_CASE(CO_COMPLEX64, CO_ADD, __VA_ARGS__)
 #define CO_EXTREME_CASES(...) \
-    CO_FOLD_CASE(CO_FLOAT64, CO_MINIMUM, __VA_ARGS__) CO_FOLD_CASE(CO_FLOAT32, CO_MINIMUM, __VA_ARGS__) \
-    CO_FOLD_CASE(CO_FLOAT64, CO_MAXIMUM, __VA_ARGS__) CO_FOLD_CASE(CO_FLOAT32, CO_MAXIMUM, __VA_ARGS__)
+    CO_FOLD_CASE(CO_FLOAT64, CO_MINIMUM, __VA_ARGS__) \
+    CO_FOLD_CASE(CO_FLOAT32, CO_MINIMUM, __VA_ARGS__) \
+    CO_FOLD_CASE(CO_FLOAT64, CO_MAXIMUM, __VA_ARGS__) \
+    CO_FOLD_CASE(CO_FLOAT32, CO_MAXIMUM, __VA_ARGS__)
 
 CO_UNFUSED CO_KERNEL int co_fold_avx2(double *out, const co_segments *job) {
     CO_SUM_CASES(CO_NO_OPERATION, CO_UNPAIRED)

@@ -26,21 +26,25 @@ cdef idx keep_multiples(SlicedIterator self, const Block* block, index_t* out) n
     cdef idx number, n = 0
     cdef int64_t at, shift, to_position
     cdef Segment segment
-    for number in range(block.n_segments):
-        self.offsets[number] = n
-        segment = segment_at(block, number)
+    # Locals, since every store below might otherwise have changed them.
+    cdef Block inner = block[0]
+    cdef int32_t* offsets = self.offsets
+    cdef const int64_t* parent_offsets = self.parent_offsets
+    cdef int64_t offset = self.offset
+    for number in range(inner.n_segments):
+        offsets[number] = n
+        segment = segment_at(&inner, number)
         shift = segment.shift - (
-            self.offset if self.parent_offsets == NULL
-            else self.parent_offsets[block.first + number]
+            offset if parent_offsets == NULL else parent_offsets[inner.first + number]
         )
-        to_position = 0 if block.positions[0] != NULL else segment.position - segment.start
+        to_position = 0 if inner.positions[0] != NULL else segment.position - segment.start
         prefetch(coordinates + segment.start, 1024)
         for at in range(segment.start, segment.end):
             quotient = <uint64_t>(coordinates[at] + shift) * inverse
             quotient = quotient >> twos | quotient << (-twos & 63)
             out[n], kept[n] = <index_t>quotient, at + to_position
             n += quotient < size
-    self.offsets[block.n_segments] = n
+    offsets[inner.n_segments] = n
     return n
 
 

@@ -26,7 +26,16 @@ CO_CLONED void co_blend(char *out, const uint8_t *flags, const char *kept, const
     co_select(out, flags, kept, size, others, step, n, size);
 }
 
-enum { CO_ROWS_AHEAD = 16, CO_MOVE_BYTES = 32 };
+enum { CO_ROWS_AHEAD = 16, CO_BYTES_AHEAD = 2048, CO_MOVE_BYTES = 32 };
+
+/* `co_gather` for an iterator's positions, which mostly rise by little. */
+CO_KERNEL void co_gather_rising(char *restrict out, const char *source, const int64_t *at,
+                                ptrdiff_t n, ptrdiff_t size) {
+    CO_BY_SIZE(size, CO_EACH(l, n) {
+        co_prefetch(source, at[l] * SIZE + CO_BYTES_AHEAD);
+        CO_MOVE(out, l, source + at[l] * SIZE);
+    })
+}
 
 /* `n` rows of `n_bytes`, at least one move's worth, each from `source + starts[row] * size`. */
 CO_CLONED void co_copy_rows(char *restrict out, const char *restrict source, const int64_t *starts,

@@ -10,6 +10,8 @@ cdef extern from "values.h" nogil:
     void blend "co_blend"(
         char* out, const uint8_t* flags, const char* kept, const char* others, idx step, idx n,
         idx size)
+    void gather_rising "co_gather_rising"(
+        char* out, const char* source, const int64_t* at, idx n, idx size)
     void copy_rows "co_copy_rows"(
         char* out, const char* source, const int64_t* starts, idx n, idx n_bytes, idx size)
 

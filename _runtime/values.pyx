@@ -85,6 +85,8 @@ cdef class Load(Column):
             moves.gather_present(
                 self.output(), self.source, integers(self.position), self.present, self.fill, n,
                 size)
+        elif self.position.form == ARRAY and integers(self.position) == block.positions[0]:
+            gather_rising(self.output(), self.source, block.positions[0], n, size)
         elif self.position.form == ARRAY:
             moves.gather(self.output(), self.source, self.position.data, True, size, n, size)
         elif self.position.form == SCALED:
