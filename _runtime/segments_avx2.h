@@ -10,6 +10,8 @@
 
 enum {
     CO_LANES_AHEAD = 256, /* how far to prefetch */
+    CO_GATHERS_AHEAD = 32,
+    CO_NEAR_BYTES = 512,
     CO_SHORT_SEGMENT = 10, /* below this mean length, pairing in a pass of its own is faster */
     CO_TINY_SEGMENT = 5, /* and below this one, masking two vectors rather than four */
     CO_LENGTHS_SAMPLED = 16,
@@ -123,15 +125,18 @@ CO_VECTOR void co_store_two_results(co_terms terms, double *out, ptrdiff_t segme
                                                      _mm_unpackhi_pd(low, high)));
 }
 
-/* Reads each segment's own lanes alone. It is the fastest form while lengths repeat. */
+/* Reads each segment's own lanes alone. It is the fastest form while lengths repeat.
+ * The gathers of the first `n_scattered` lanes are prefetched. */
 CO_VECTOR void co_fold_exactly(co_terms terms, double *out, const int32_t *offsets, ptrdiff_t s,
-                               ptrdiff_t n_segments, __m256d *nans) {
+                               ptrdiff_t n_segments, ptrdiff_t n_scattered, __m256d *nans) {
     const int width = CO_WIDTH(terms);
     for (ptrdiff_t lane = offsets[s]; s < n_segments; s++) {
         ptrdiff_t end = offsets[s + 1];
         __m256d results = co_identities(terms);
         for (; lane + width <= end; lane += width) {
             co_prefetch_terms(terms, lane);
+            if (terms.access >= CO_AT_INT32 && lane + CO_GATHERS_AHEAD + width <= n_scattered)
+                CO_EACH(k, width) co_prefetch(co_second_at(terms, lane + CO_GATHERS_AHEAD + k), 0);
             results = co_fold_in(terms, results, co_terms_at(terms, lane, width), nans);
         }
 #define CO_FOLD_REST(N) if (N < width && lane + N == end) { \
@@ -204,7 +209,7 @@ CO_VECTOR void co_sum_runs(co_terms terms, double *out, const int32_t *offsets,
 #define CO_RUN(N) case N: s = co_sum_run(terms, out, offsets, s, n_segments, N); break;
     for (ptrdiff_t s = 0; s < n_segments;) switch (offsets[s + 1] - offsets[s]) {
         CO_RUN(0) CO_RUN(1) CO_RUN(2) CO_RUN(3) CO_RUN(4) CO_RUN(5) CO_RUN(6) CO_RUN(7)
-        default: co_fold_exactly(terms, out, offsets, s, s + 1, NULL), s++;
+        default: co_fold_exactly(terms, out, offsets, s, s + 1, 0, NULL), s++;
     }
 }
 
@@ -224,6 +229,13 @@ CO_INLINE int co_lengths_repeat(const int32_t *offsets, ptrdiff_t n_segments) {
     CO_EACH(s, CO_LENGTHS_SAMPLED)
         changes += offsets[s + 2] - offsets[s + 1] != offsets[s + 1] - offsets[s];
     return changes <= CO_LENGTHS_SAMPLED / 8;
+}
+
+/* Whether the first two segments end far apart, as a band's or a stencil's do not. */
+CO_VECTOR int co_gathers_scatter(co_terms terms, const int32_t *offsets, ptrdiff_t n_segments) {
+    if (terms.access < CO_AT_INT32 || n_segments < 2 || offsets[1] == 0) return 0;
+    const char *a = co_second_at(terms, offsets[1] - 1), *b = co_second_at(terms, offsets[2] - 1);
+    return llabs(a - b) > CO_NEAR_BYTES;
 }
 
 CO_UNFUSED CO_KERNEL int co_fold_avx2(double *out, const co_segments *job);
@@ -250,7 +262,8 @@ CO_VECTOR int co_fold_terms(double *out, const co_segments *job, co_type type, c
         co_sum_runs(terms, out, offsets, n_segments);
         return 1;
     }
-    co_fold_exactly(terms, out, offsets, s, n_segments, &nans);
+    ptrdiff_t n_scattered = co_gathers_scatter(terms, offsets, n_segments) ? n : 0;
+    co_fold_exactly(terms, out, offsets, s, n_segments, n_scattered, &nans);
     return !_mm256_movemask_pd(nans);
 }
 
