@@ -14,7 +14,7 @@ from coiterate._runtime.nodes import CLASSES
 from coiterate.operands import STAND_IN_SIZE, Bound, Number, rough
 from coiterate.planner.build import Request, build
 from coiterate.planner.elaborate import Typed
-from coiterate.planner.extents import infer_extents
+from coiterate.planner.extents import infer_extents, known_extents
 from coiterate.planner.formats import layout_of
 from coiterate.planner.layouts import level_sizes
 from coiterate.planner.levels import Layout
@@ -166,12 +166,9 @@ def guessed_extents(recipe: Recipe, operands: Mapping[str, Bound | Number]) -> d
     """For a plan in which formats stand for some operands; `operands` has the others."""
     assignment = recipe.assignment
     indices = assignment.indices + assignment.reduced + assignment.summed
-    extents = dict.fromkeys(indices, STAND_IN_SIZE)
-    for access in assignment.accesses:
-        if isinstance(operand := operands.get(access.name), Bound):
-            pairs = zip(access.subscripts, operand.description.shape, strict=False)
-            extents.update((item.bare, size) for item, size in pairs if item.bare)
-    return extents | dict(recipe.extents)
+    shapes = {n: o.description.shape for n, o in operands.items() if isinstance(o, Bound)}
+    known = known_extents(assignment, shapes, operands.keys(), recipe.extents)
+    return dict.fromkeys(indices, STAND_IN_SIZE) | known
 
 
 def arguments_for(
@@ -203,16 +200,19 @@ def program_for(
     hints = {n: o.description.hints for n, o in named if isinstance(o, Bound)}
     sizes = {index: rough(extent) for index, extent in extents.items()}
     layout = recipe.layout if target is None else layout_of("dense", len(target.shape))
-    adds_to = target.dtype if target and target.direct and assignment.accumulates else None
+    into, may_add = (
+        target and target.dtype,
+        bool(target and target.direct and assignment.accumulates),
+    )
     options = Options(settings.fused, settings.block, exact, recipe.order)
-    key = *kinds.values(), *hints.values(), *sizes.items(), layout, str(adds_to), options
+    key = *kinds.values(), *hints.values(), *sizes.items(), layout, str(into), may_add, options
     known = recipe.programs.get(key, ())
     for found in known:
         if _holds(found[0], arguments):
             return found
     given = frozenset(recipe.extents)
     request = Request(
-        assignment, recipe.functions, given, kinds, hints, sizes, layout, adds_to, options
+        assignment, recipe.functions, given, kinds, hints, sizes, layout, into, may_add, options
     )
     found = build(request, arguments)
     remember(recipe.programs, key, (found, *known[:15]))

@@ -31,19 +31,21 @@ class Request(NamedTuple):
     hints: Mapping[str, Hints]
     extents: Mapping[str, float]  # rough ones
     layout: Layout | None  # of the result
-    adds_to: DType | None  # of a contiguous array that the result may be added straight into
+    into: DType | None  # of an array that takes the result
+    may_add: bool  # whether the result may be added straight into that array
     options: Options
 
 
 def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     """The program holds for any arguments that pass its guards, as these do."""
     assignment, facts = request.assignment, Facts(arguments)
-    typed = elaborate(assignment, request.kinds, request.hints, request.functions, facts)
+    typed = elaborate(
+        assignment, request.kinds, request.hints, request.functions, facts, request.into
+    )
     root, layout = typed.root, request.layout
     layout = default_layout(assignment, root, typed.reads) if layout is None else layout
     dense = all(level.dense for level in layout)
-    accumulates = request.adds_to is not None and request.adds_to == root.dtype
-    accumulates = accumulates and bool(assignment.indices)
+    accumulates = request.may_add and request.into == root.dtype and bool(assignment.indices)
     if accumulates:
         root = with_zero_fill(root, facts)
     elif not dense:

@@ -60,6 +60,15 @@ def derived(function: Callable[..., Any], *arguments: Constant) -> Constant:
     return Constant((function, arguments), function=function, arguments=arguments)
 
 
+def chosen_by(constant: Constant, *causes: Constant) -> Constant:
+    """The same value, which counts as known only if what led to it is."""
+    return derived(_first, constant, *causes)
+
+
+def _first(value: Any, *_: Any) -> Any:
+    return value
+
+
 def zero_of(dtype: DType) -> Constant:
     return literal(dtype.type(0))
 

@@ -16,6 +16,8 @@ from coiterate.planner.reductions import INT64, reduction
 from coiterate.planner.sources import Hints, Kind, operand_source
 from coiterate.planner.syntax import Assignment, Subscript
 
+NUMBER_TYPES = {np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG"}
+
 
 class ScalarKind(NamedTuple):
     type: type  # a Python number's, or a NumPy scalar's
@@ -33,9 +35,14 @@ def elaborate(
     hints: Mapping[str, Hints],
     functions: Mapping[str, np.ufunc],
     facts: Facts,
+    into: DType | None,
 ) -> Typed:
+    """`into` is the dtype of an array that takes the result."""
     elaborator = _Elaborator(kinds, hints, functions, facts)
-    root = strong(elaborator.value(assignment.body, {index: index for index in assignment.indices}))
+    value = elaborator.value(assignment.body, {index: index for index in assignment.indices})
+    if isinstance(value, Weak) and into is not None:
+        value = cast(value, np.result_type(into, value.type(0)))
+    root = strong(value)
     for index in assignment.indices:
         elaborator.bodies[index].append(root)
     return Typed(root, elaborator.reads, elaborator.bodies)
@@ -107,16 +114,17 @@ class _Elaborator:
                 return elementwise.where(self.facts, *values)
             if name == "stored":
                 return elementwise.has(strong(values[0]))
+            kind = getattr(np, name, None)
+            casts = isinstance(kind, type) and kind in NUMBER_TYPES
+            if (casts or name in ("real", "imag")) and len(values) != 1:
+                raise ExpressionError(f"{name} takes one argument, not {len(values)}")
             if name in ("real", "imag"):
                 return self.part(values[0], name == "imag")
-            kind = getattr(np, name, None)
-            if isinstance(kind, type) and issubclass(kind, np.number | np.bool_):
-                return self.converted(values[0], np.dtype(kind), name, len(values))
+            if casts:
+                return self.converted(values[0], np.dtype(kind))
         return elementwise.apply(self.facts, self.ufunc(name, len(values)), values)
 
-    def converted(self, value: Value, dtype: DType, name: str, n_arguments: int) -> Node:
-        if n_arguments != 1:
-            raise ExpressionError(f"{name} takes one argument, not {n_arguments}")
+    def converted(self, value: Value, dtype: DType) -> Node:
         if isinstance(value, Weak) and dtype.kind in "fc" and value.type is int:
             return cast(value, dtype)  # it may not fit any integer dtype
         return cast(strong(value), dtype)

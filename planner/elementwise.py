@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from coiterate.planner import constants
-from coiterate.planner.constants import Constant, Facts, derived, literal, zero_of
+from coiterate.planner.constants import Constant, Facts, chosen_by, derived, literal, zero_of
 from coiterate.planner.limits import INTEGER_BITS
 from coiterate.planner.nodes import Absent, Cast, Has, Map, Node, Present, Read, Scalar, Select
 from coiterate.planner.program import DType
@@ -31,6 +31,8 @@ EXACT_ON_INTEGERS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
     np.negative: operator.neg,
     np.power: operator.pow,
     np.left_shift: operator.lshift,
@@ -90,11 +92,16 @@ def python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
         bits = (a.bit_length() - 1) * b if ufunc is np.power else b * (ufunc is np.left_shift)
         if max(bits, a.bit_length(), b.bit_length()) > INTEGER_BITS:
             raise TypeError(f"{ufunc.__name__} of Python integers gives one that no dtype holds")
+        if b == 0 and ufunc in (np.floor_divide, np.remainder):
+            return 0  # as in NumPy
         if b >= 0 or ufunc not in (np.power, np.left_shift):
             return EXACT_ON_INTEGERS[ufunc](*numbers)
         if ufunc is np.power:
             numbers = (float(a), b)
-    return np.asarray(ufunc(*numbers)).item()
+    try:
+        return np.asarray(ufunc(*numbers)).item()
+    except OverflowError:
+        raise TypeError(f"{ufunc.__name__} has no dtype that holds all of {numbers}") from None
 
 
 def operate(facts: Facts, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
@@ -161,6 +168,8 @@ def _mapped(facts: Facts, ufunc: np.ufunc, children: tuple[Node, ...], dtype: DT
             if len(fills) == 2 and facts.ask(np.isnan, both := derived(np.add, *fills.values())):
                 return _sum_with_nan_fill(children, deciders, both)
     if deciders:
+        if not any(fills[n].known for n in deciders):
+            fill = chosen_by(fill, fills[deciders[0]])
         return Map(dtype, fill, children, ufunc, tuple(deciders))
     known = [constant for child in children if (constant := background(child)) is not None]
     if len(known) < len(children):
@@ -186,7 +195,10 @@ def where(facts: Facts, condition: Value, a: Value, b: Value) -> Node:
     dtype = np.result_type(*[v.type(0) if isinstance(v, Weak) else v.dtype for v in (a, b)])
     test, branches = cast(condition, BOOL), [cast(a, dtype), cast(b, dtype)]
     if isinstance(test, Scalar):
-        return branches[1 if facts.ask(constants.is_zero, test.value) else 0]
+        chosen = branches[1 if facts.ask(constants.is_zero, test.value) else 0]
+        if test.value.known or chosen.fill is None:
+            return chosen
+        return Select(dtype, chosen_by(chosen.fill, test.value), (test, chosen, chosen), 0)
     default = 0 if test.fill is None else 1 + facts.ask(constants.is_zero, test.fill)
     candidates = [background(branches[default - 1])] if default else []
     candidates += [branch.fill for branch in branches]
@@ -196,6 +208,8 @@ def where(facts: Facts, condition: Value, a: Value, b: Value) -> Node:
         if isinstance(branch, Scalar) and facts.ask(constants.is_zero, branch.value)
     ]
     fill = next((candidate for candidate in candidates if candidate is not None), None)
+    if fill and test.fill and background(branches[0]) != background(branches[1]):
+        fill = chosen_by(fill, test.fill)
     for n, branch in enumerate(branches):
         own = background(branch)
         if fill is None or own is None or not facts.ask(constants.same, own, fill):

@@ -1,7 +1,8 @@
 """The extent of each index, from the operands' shapes and the extents that the caller gave."""
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.errors import ShapeError
@@ -53,6 +54,25 @@ def infer_extents(
                 f"index {index} has no extent, since no operand's subscript uses it; "
                 f"{remedy} one with {index}=..."
             )
+    return extents
+
+
+def known_extents(
+    assignment: Assignment, shapes: Shapes, names: Container[str], given: Mapping[str, int]
+) -> dict[str, int]:
+    """The extents that are given, or that the operands in `names` fix by standing alone."""
+    assignment = replace(
+        assignment, accesses=tuple(a for a in assignment.accesses if a.name in names)
+    )
+    extents = dict(given)
+    for access in assignment.accesses:
+        shape = shapes.get(access.name, ())
+        if len(shape) != len(access.subscripts):
+            raise rank_error(access.text, access.name, len(access.subscripts), shape)
+        for subscript, size in zip(access.subscripts, shape, strict=True):
+            index = subscript.bare
+            if index and index not in given and extents.setdefault(index, size) != size:
+                raise disagreement(index, assignment, shapes)
     return extents
 
 

@@ -56,7 +56,7 @@ def _masked(node: Node, ranks: Ranks) -> Node:
     """Moves sparse factors into a sum that fills a workspace, so that they filter its terms."""
     factors = factors_of(node)
     for fold in factors if len(factors) > 1 else ():
-        if isinstance(fold, Fold) and fold.ufunc is np.add and fold.body.fill == fold.identity:
+        if isinstance(fold, Fold) and fold.ufunc is np.add and fold.fill and fold.skips_identities:
             late = late_indices(fold, ranks)
             masks = [
                 factor

@@ -188,6 +188,11 @@ class Fold(Node):
     def body(self) -> Node:
         return self.children[0]
 
+    @property
+    def skips_identities(self) -> bool:
+        """Whether the absent lanes are known to hold nothing that would change its value."""
+        return self.has_identity and self.body.fill in (None, self.identity)
+
     def like(self, bound: tuple[str, ...], body: Node) -> "Fold":
         fill = None if body.fill is None else self.identity
         return Fold(self.dtype, fill, (body,), self.ufunc, bound, self.identity, self.has_identity)

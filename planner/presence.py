@@ -49,7 +49,7 @@ def _of_child(node: Node, n: int, need: Need, shows_nan: bool) -> Need:
             return need if n else Need.NONE
         case Complete():
             return Need.NONE if n < 2 else Need.EXACT if node.annihilates else need
-        case Fold() if not node.has_identity or node.body.fill != node.identity:
+        case Fold() if not node.skips_identities:
             return Need.EXACT
         case Map() if node.deciders:
             if n not in node.deciders:

@@ -42,7 +42,7 @@ def row_product(fold: Fold, index: str) -> RowProduct | None:
     """The body of a sum as a scale times rows along `index`."""
     if fold.ufunc is not np.add or fold.dtype.char not in ROW_TYPES:
         return None
-    if fold.body.fill not in (None, fold.identity) or not is_row(fold.body, index):
+    if not fold.skips_identities or not is_row(fold.body, index):
         return None
     factors = factors_of(fold.body)
     rows = [factor for factor in factors if index in factor.indices]

@@ -52,6 +52,32 @@ def test_the_fill_is_reported_unless_it_depends_on_an_argument(body, fill):
     assert co.plan(f"C[i,j] = {body}", A="csf", **names).fill_value == fill
 
 
+@pytest.mark.parametrize(
+    ("body", "fill"),
+    [
+        ("where(A[i,j] > s, 1, A[i,j])", None),
+        ("where(s > 0, A[i,j], 1 + A[i,j])", None),
+        ("(A[i,j] + s - 1) * exp(A[i,j])", None),
+        ("where(A[i,j] > s, A[i,j], 0)", 0),
+    ],
+)
+def test_a_fill_that_a_scalar_picks_is_not_reported(body, fill):
+    assert co.plan(f"C[i,j] = {body}", A="csr", s=1.0).fill_value == fill
+
+
+@pytest.mark.parametrize("x", [np.ones((5, 5)), 2.0, np.ones(3)])
+def test_real_operands_beside_formats_are_checked(x):
+    with pytest.raises(co.ShapeError):
+        co.plan("C[i,j] = A[i,j] * x[j] * w[j]", A="csr", x=x, w=np.ones(5))
+
+
+def test_python_numbers_take_the_dtype_of_the_array_written_into():
+    assert co.compute("y[i] += 3", y=np.full(2, 255, np.uint8)).tolist() == [2, 2]
+    assert co.compute("y[i] = s // 7 % 5", y=np.zeros(1, np.uint8), s=10**30)[0] == 10**30 // 7 % 5
+    with pytest.raises(TypeError, match="300 does not fit"):
+        co.compute("y[i] += s", y=np.zeros(2, np.int8), s=300)
+
+
 def test_a_chain_of_products_runs_as_one_spmv_each(big):
     x = np.ones(big.shape[1])
     plan = co.plan("y[i] = A[i,j] * A[j,k] * A[k,l] * x[l]", A=big, x=x)
@@ -151,6 +177,8 @@ def test_the_notebook_view_escapes_the_expression():
         ("y[i] += A[i,j] * x[j]", {}, TypeError, "needs an array"),
         ("y[i] = f(A[i,j]) * x[j]", {}, co.ExpressionError, "f is not a NumPy ufunc"),
         ("y[i] = f(A[i,j]) * x[j]", {"f": abs}, TypeError, "must be a NumPy ufunc"),
+        ("y[i] = real(A[i,i], x[i])", {}, co.ExpressionError, "takes one argument"),
+        ("y[i] = floating(A[i,i] * x[i])", {}, co.ExpressionError, "not a NumPy ufunc"),
         ("y[i] = A[i,i] & x[i]", {}, TypeError, "bitwise_and cannot take float64"),
         ("y[i] = int8(A[i,i]) + 300 + x[i]", {}, TypeError, "300 does not fit dtype int8"),
         ("y[i] = reduce(subtract, j, A[i,j] * x[j])", {}, co.ExpressionError, "commutative"),
