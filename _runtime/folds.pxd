@@ -23,6 +23,7 @@ cdef class Fold(Column):
 cdef class Reduce(Fold):
     cdef Frame inner
     cdef Column body
+    cdef bint pooled
     cdef Column first
     cdef Column second
     cdef bint is_load[2]
@@ -30,6 +31,8 @@ cdef class Reduce(Fold):
     cdef int32_t* offsets
 
     cdef int fold(self, const Bounds* bounds, char* out) except -1 nogil
+    cdef int fold_into_first(self, char* out) except -1 nogil
+    cdef idx working_size(self) noexcept nogil
     cdef int fold_typed(self, char* out, bint continues) except -1 nogil
     cdef int fold_factors(self, char* out) except -1 nogil
     cdef int gather_from(self, Load load) except -1 nogil

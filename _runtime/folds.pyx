@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from coiterate._runtime cimport moves, segments
 from coiterate._runtime.core cimport (
@@ -79,6 +79,7 @@ cdef class Reduce(Fold):
         # It takes a block's compacted values and their ranks, or its products as doubles.
         self.job.staging = <double*>self.inner.allocate(max(2 * self.size, 8))
         self.job.type, self.job.fold = self.type, self.operation
+        self.pooled = spec.pooled and self.operation != NO_OPERATION
         if spec.factors is not None and self.operation != NO_OPERATION and self.type >= FLOAT32:
             self.job.pairing = PAIRINGS[getattr(spec.body, "ufunc", np.multiply)]
             self.first = builder.column(spec.factors[0])
@@ -87,7 +88,10 @@ cdef class Reduce(Fold):
         return 0
 
     cdef int evaluate(self) except -1 nogil:
-        self.fold(NULL, self.output())
+        if self.pooled:
+            self.fold_into_first(self.output())
+        else:
+            self.fold(NULL, self.output())
         self.use_flags()
         return 0
 
@@ -106,7 +110,7 @@ cdef class Reduce(Fold):
             if self.operation == NO_OPERATION:
                 self.fold_by_ufunc(results + block.first * self.size, seen)
             else:
-                self.fold_typed(results, seen)
+                self.fold_typed(results + block.first * self.working_size(), seen)
             segments.flag_nonempty(self.flags + block.first, self.job.offsets, block.n_segments)
             self.flags[block.first] |= seen
             continues = block.open
@@ -114,11 +118,31 @@ cdef class Reduce(Fold):
             segments.narrow(out, results, self.frame.block.n_lanes, self.type)
         return 0
 
+    cdef int fold_into_first(self, char* out) except -1 nogil:
+        """Fold each block as one segment, which spares the cost of short fibers."""
+        cdef char* result = out if self.doubles == NULL else self.doubles
+        cdef idx n = self.frame.block.n_lanes
+        cdef int32_t whole[2]
+        moves.fill(out, self.identity, n, self.size)
+        memset(self.flags, 0, n)
+        self.inner.start(NULL)
+        while self.inner.next():
+            whole[0], whole[1] = 0, self.inner.block.n_lanes
+            if whole[1]:
+                self.job.offsets, self.job.n_segments = whole, 1
+                self.fold_typed(result, self.flags[0])
+                self.flags[0] |= self.job.offsets[1] > 0
+        if self.doubles != NULL and self.flags[0]:
+            segments.narrow(out, result, 1, self.type)
+        return 0
+
+    cdef idx working_size(self) noexcept nogil:
+        return self.size if self.doubles == NULL else 2 * self.size
+
     cdef int fold_typed(self, char* out, bint continues) except -1 nogil:
-        cdef idx size = self.size if self.doubles == NULL else 2 * self.size
+        cdef idx size = self.working_size()
         cdef double[4] parts  # of the first segment: before this block, and within it
         cdef int64_t* lengths = <int64_t*>self.job.staging
-        out += self.inner.block.first * size
         if continues:
             memcpy(parts, out, size)
         if self.first is None or not self.fold_factors(out):
@@ -196,7 +220,7 @@ cdef class Reduce(Fold):
         if self.body.present == NULL:
             return 0
         moves.compact_offsets(
-            self.offsets, block.offsets, block.n_segments, self.body.present,
+            self.offsets, self.job.offsets, self.job.n_segments, self.body.present,
             <int32_t*>self.job.staging)
         self.job.offsets = self.offsets
         if self.body.form != UNIFORM:

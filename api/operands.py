@@ -34,14 +34,10 @@ class Description:
         strides: tuple[int, ...] | None,
         axes: tuple[Axis, ...] | None,
         hints: Hints,
+        wide: bool = False,
     ) -> None:
-        self.kind, self.stored, self.strides, self.axes, self.hints = (
-            kind,
-            shape,
-            strides,
-            axes,
-            hints,
-        )
+        self.kind, self.stored, self.strides, self.axes = kind, shape, strides, axes
+        self.hints, self.wide = hints, wide  # whether it stores 64-bit coordinates
         self.shape = shape if axes is None else tuple(a.size for a in axes if not a.dropped)
 
     def symbols(self, name: str) -> dict[Symbol, Any]:
@@ -110,7 +106,9 @@ def _of_array(
     if not (shape and dtype.kind in "biufc" and dtype.isnative) or any(s % size for s in strides):
         return None
     steps = tuple(stride // size for stride in strides)
-    return _described(_array_layout(steps), dtype, zero_of(dtype), True, shape, steps, None, (), ())
+    return _described(
+        _array_layout(steps), dtype, zero_of(dtype), True, shape, steps, None, (), (), False
+    )
 
 
 def _array_layout(steps: tuple[int, ...]) -> Layout:
@@ -137,17 +135,18 @@ def _of_tensor(tensor: Tensor, weighs_skew: bool) -> Bound:
     description = _described(
         *(layout, values.dtype, literal(tensor._fill), storage.canonical),
         *(storage.shape, steps, tensor._axes, tuple(counts), crowded),
+        any(column is not None and column.itemsize == 8 for _, column in storage.levels),
     )
     return Bound(description, buffers_of(storage), storage)
 
 
 @lru_cache(maxsize=1024)
 def _described(*fields: Any) -> Description:
-    layout, dtype, fill, canonical, shape, steps, axes, counts, crowded = fields
+    layout, dtype, fill, canonical, shape, steps, axes, counts, crowded, wide = fields
     kinds = axes and tuple(map(_axis_kind, axes, shape))
     sizes = tuple(map(rough, shape))
     hints = Hints(sizes, counts, crowded) if counts else spread_hints(layout, sizes, math.inf)
-    return Description(Kind(layout, dtype, fill, canonical, kinds), shape, steps, axes, hints)
+    return Description(Kind(layout, dtype, fill, canonical, kinds), shape, steps, axes, hints, wide)
 
 
 def _axis_kind(axis: Axis, size: int) -> AxisKind:

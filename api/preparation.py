@@ -16,7 +16,7 @@ from coiterate.planner.build import Request, build
 from coiterate.planner.elaborate import Typed
 from coiterate.planner.extents import infer_extents, known_extents
 from coiterate.planner.formats import layout_of
-from coiterate.planner.layouts import level_sizes
+from coiterate.planner.layouts import is_array, level_sizes
 from coiterate.planner.levels import Layout
 from coiterate.planner.schedule import Options
 from coiterate.planner.sizes import Arguments, Symbol, extent_symbol
@@ -129,7 +129,9 @@ def _laid_out(
     shape = tuple(extents[index] for index in recipe.assignment.indices)
     level_sizes(program.layout, shape)  # refuses blocks that do not divide it
     largest = max([*extents.values(), *dimensions], default=0)
-    wide = largest > settings.narrow_limit
+    # One operand's wide coordinates are best read as they are; merges and results gain from narrow.
+    widths = [tensor.wide for tensor in tensors if tensor.strides is None]
+    wide = largest > settings.narrow_limit or (widths == [True] and is_array(program.layout))
     block = min(settings.block, SMALL_BLOCK) if largest < SMALL_SIZE else settings.block
     prepared = Prepared(program, arguments, sizes, shape, wide, block, None, [], [], np.False_)
     return prepared._replace(shortcut=_shortcut(prepared, recipe.names, settings))

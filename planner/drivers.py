@@ -19,6 +19,7 @@ Bound: TypeAlias = tuple[str, ...]
 
 SEGMENT, LANE, MERGE, LOOKUP, SEARCH, DRAIN = 3.0, 0.4, 2.0, 1.0, 10.0, 6.0
 WINDOW, EMPTY_WINDOW = 2.0, 30.0
+SELDOM = 0.25  # entries a window
 PROBE_RATIO = 8  # past this ratio of sizes, searching the longer side beats merging
 OVERLAP = 0.1  # real operands are correlated: an intersection keeps at least this share
 MAX_TABLE = 2**26
@@ -178,7 +179,8 @@ class Drivers:
         for other in window:
             density *= self.extent(other)
         fanout = self.extent(index) * min(density, 1)
-        if any(k in bound for k in subscript.indices):  # the loops above may skip empty windows
+        if fanout < SELDOM and any(k in bound for k in subscript.indices):
+            # The loops above will have skipped the empty windows.
             fanout = max(fanout, min(fiber, 1))
         work = LANE * scanned + (0 if subscript.bare else 2 * SEARCH)
         work += WINDOW * (scanned + fanout) if window else 0

@@ -10,7 +10,7 @@ from coiterate.planner.cost import Costs
 from coiterate.planner.drivers import Driver
 from coiterate.planner.elementwise import BOOL, FALSE, TRUE
 from coiterate.planner.iterators import iterator
-from coiterate.planner.nesting import distributes, factors_of, late_indices, product_of
+from coiterate.planner.nesting import factors_of, late_indices, product_of
 from coiterate.planner.nodes import (
     Absent,
     Cast,
@@ -27,7 +27,7 @@ from coiterate.planner.nodes import (
     Select,
 )
 from coiterate.planner.program import Column, Loop
-from coiterate.planner.rows import RowProduct, dot_product, is_stored_row, panel_product
+from coiterate.planner.rows import ROW_TYPES, RowProduct, dot_product, is_stored_row, panel_product
 from coiterate.planner.scopes import POSITION, Place, Positions, Scope, Slots, position_key
 from coiterate.planner.sizes import ONE, ZERO, extent_of, volume
 
@@ -198,12 +198,11 @@ class Lowering:
             column: Column = program.RowDot(last.loop, fold.dtype, term)
         else:
             column = self.column(fold.body, last)
-            multiplies = isinstance(column, program.Apply) and column.ufunc is np.multiply
-            if self.fused and multiplies and fold.ufunc is np.add and distributes(fold.dtype):
-                assert isinstance(column, program.Apply)
-                factors = column.arguments[0], column.arguments[1]
+            factors = _paired(fold, column) if self.fused else None
         for outer in reversed(scopes[:-1]):
-            column = program.Reduce(outer.loop, fold.dtype, self.folding(fold), column, factors)
+            pooled = self.fused and scope is self.root and outer is not scope
+            folding = self.folding(fold)
+            column = program.Reduce(outer.loop, fold.dtype, folding, column, factors, pooled)
             factors = None
         return column
 
@@ -268,3 +267,14 @@ class Lowering:
             return term.first
         body = self.column(node, scope.inner(index, program.Universal(width)))
         return program.ComputedRows(scope.loop, POSITION, body, width)
+
+
+def _paired(fold: Fold, body: Column) -> tuple[Column, Column] | None:
+    """The body's two arguments, if a kernel can pair them as it folds."""
+    if not isinstance(body, program.Apply) or fold.dtype.char not in ROW_TYPES:
+        return None
+    extreme = fold.ufunc in (np.minimum, np.maximum)
+    multiplies = body.ufunc in (np.multiply, np.square) and (extreme or fold.ufunc is np.add)
+    if multiplies or (body.ufunc is np.add and extreme):
+        return body.arguments[0], body.arguments[-1]
+    return None

@@ -309,7 +309,8 @@ class Reduce(Column):
 
     folding: Folding
     body: Column
-    factors: tuple[Column, Column] | None  # of the body, for the gather-dot kernel
+    factors: tuple[Column, Column] | None  # the body's arguments, for the gather-dot kernel
+    pooled: bool = False  # only the fold of all its lanes is used, so any lane may hold any part
 
 
 @part
