@@ -131,7 +131,8 @@ def _of_tensor(tensor: Tensor, weighs_skew: bool) -> Bound:
             if not level.unique:  # it has fewer distinct coordinates than positions
                 count = min(count, size * (counts[-1] if counts else 1))
             counts.append(rough(count))
-        crowded = tuple(map(rough, crowds(storage))) if weighs_skew else crowded
+        single = values.dtype.char in "efF"  # a crowded coordinate makes a sum long
+        crowded = tuple(map(rough, crowds(storage))) if weighs_skew or single else crowded
     description = _described(
         *(layout, values.dtype, literal(tensor._fill), storage.canonical),
         *(storage.shape, steps, tensor._axes, tuple(counts), crowded),

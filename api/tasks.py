@@ -1,4 +1,4 @@
-"""Cuts a step's first loop into tasks, at places that do not depend on the number of threads."""
+"""Cuts a step's first loop into tasks. Only those with private arrays follow the thread count."""
 
 import math
 
@@ -7,15 +7,14 @@ import numpy as np
 from coiterate.planner.levels import LevelType
 from coiterate.planner.program import Assemble
 from coiterate.planner.steps import Run
-from coiterate.settings import Settings
+from coiterate.settings import Settings, thread_count
 from coiterate.storage import Storage
 
 LEAST_COST = 400_000  # nanoseconds below which a step stays whole
 TASK_COST = 250_000
 MAX_TASKS = 1024
 MAX_TASK_ENTRIES = 1 << 16  # of a sparse result, which a thread keeps in its cache
-MAX_PRIVATE = 16
-PRIVATE_ITEM = 12.0  # nanoseconds of work that make one more item of a private result worthwhile
+PRIVATE_ITEM = 8.0  # nanoseconds of work that make one more item of a private result worthwhile
 
 
 def _scale(settings: Settings) -> float:
@@ -32,8 +31,8 @@ def count_tasks(step: Run, n_private_items: int | None, settings: Settings) -> i
     cost, n_entries = step.cost, step.n_entries if isinstance(step.sink, Assemble) else 0
     count = min(cost / (TASK_COST * _scale(settings)), MAX_TASKS)
     if n_private_items is not None and n_private_items > 1:
-        count = min(count, MAX_PRIVATE, cost / (PRIVATE_ITEM * n_private_items) + 1)
-        return 1 << (int(max(count, 1)).bit_length() - 1)
+        count = min(count, thread_count(), cost / (PRIVATE_ITEM * n_private_items) + 1)
+        return int(max(count, 1))
     return int(max(count, min(n_entries / MAX_TASK_ENTRIES, 64 * MAX_TASKS), 2))
 
 

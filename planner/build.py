@@ -49,7 +49,7 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     if accumulates:
         root = with_zero_fill(root, facts)
     elif not dense:
-        root = as_stored(root, facts)
+        root = as_stored(root, assignment.indices, facts)
     options = request.options._replace(exact=request.options.exact or accumulates)
     own = layout if is_array(layout) or not dense else layout_of("dense", len(assignment.indices))
     schedule = Scheduler(request.extents, options).best(Goal(root, assignment.indices, dense, own))

@@ -21,6 +21,7 @@ SEGMENT, LANE, MERGE, LOOKUP, SEARCH, DRAIN = 3.0, 0.4, 2.0, 1.0, 10.0, 6.0
 WINDOW, EMPTY_WINDOW = 2.0, 30.0
 SELDOM = 0.25  # entries a window
 PROBE_RATIO = 8  # past this ratio of sizes, searching the longer side beats merging
+LOOKUP_RATIO = 32
 OVERLAP = 0.1  # real operands are correlated: an intersection keeps at least this share
 MAX_TABLE = 2**26
 
@@ -209,17 +210,19 @@ class Drivers:
             if isinstance(one, Gate):
                 return self.gated(one.node, self.meet(one.inner, other, index, bound, None))
         short, long = (a, b) if a.fanout <= b.fanout else (b, a)
-        if PROBE_RATIO * short.fanout < long.fanout or isinstance(long, Drain):
-            return short
-        if isinstance(short, Drain):  # a workspace is read at its mask, and never sorted
-            return long
         share = max(long.fanout / max(self.extent(index), 1), OVERLAP)
         fanout = short.fanout * min(share, 1)
         for one, other in ((a, b), (b, a)):
             if isinstance(one, Iterate) and isinstance(other, Iterate):  # noqa: SIM102
                 if self.suits_lookup(one, other, index, bound):
-                    work = one.work + LOOKUP * one.fanout
+                    # It searches a fiber that is far longer than the table's.
+                    scanned = min(one.fanout, LOOKUP_RATIO * other.fanout)
+                    work = SEGMENT + LOOKUP * scanned
                     return Lookup(fanout, work, (one.read, other.read), one, other)
+        if PROBE_RATIO * short.fanout < long.fanout or isinstance(long, Drain):
+            return short
+        if isinstance(short, Drain):  # a workspace is read at its mask, and never sorted
+            return long
         return self.merge(a, b, False, fanout, node)
 
     def merge(self, a: Driver, b: Driver, union: bool, fanout: float, node: Map | None) -> Driver:

@@ -146,6 +146,8 @@ def apply(facts: Facts, ufunc: np.ufunc, arguments: Sequence[Value]) -> Node:
     *inputs, dtype = loop_dtypes(ufunc, given, tuple(map(type, given)))
     children = tuple(map(cast, values, inputs))
     last = children[-1]
+    if ufunc is np.conjugate and dtype.kind != "c":
+        return last
     if ufunc is np.power and isinstance(last, Scalar) and last.value.value == 2:
         ufunc, children = np.square, children[:1]
     return _mapped(facts, ufunc, children, dtype)

@@ -10,7 +10,7 @@ from coiterate.planner.cost import Costs
 from coiterate.planner.drivers import Driver
 from coiterate.planner.elementwise import BOOL, FALSE, TRUE
 from coiterate.planner.iterators import iterator
-from coiterate.planner.nesting import factors_of, late_indices, product_of
+from coiterate.planner.nesting import late_indices
 from coiterate.planner.nodes import (
     Absent,
     Cast,
@@ -26,6 +26,7 @@ from coiterate.planner.nodes import (
     Scalar,
     Select,
 )
+from coiterate.planner.products import factors_of, product_of
 from coiterate.planner.program import Column, Loop
 from coiterate.planner.rows import ROW_TYPES, RowProduct, dot_product, is_stored_row, panel_product
 from coiterate.planner.scopes import POSITION, Place, Positions, Scope, Slots, position_key
@@ -220,7 +221,7 @@ class Lowering:
         )
 
     def term(self, body: Node, ufunc: np.ufunc, scope: Scope) -> program.Term:
-        scales = self.fused and ufunc is np.add and body.dtype.char not in "gG"
+        scales = self.fused and ufunc is np.add and body.dtype.char not in "?gG"
         factors = factors_of(body) if scales else [body]
         inner = [factor for factor in factors if scope.index in factor.indices]
         outer = [factor for factor in factors if factor not in inner]

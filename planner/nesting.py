@@ -1,42 +1,15 @@
 """Shapes reductions to a loop order, taking each factor out of the sums that it is free of."""
 
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
 
-from coiterate.planner.constants import zero_of
-from coiterate.planner.elementwise import present
-from coiterate.planner.nodes import Fold, Map, Node, Read, rewrite
-from coiterate.planner.program import DType
+from coiterate.planner.nodes import Fold, Node, Read, rewrite
+from coiterate.planner.products import factors_of, loosened, product_of, tightened
 
 Ranks: TypeAlias = Mapping[str, int]
 """Each index's place in the loop order."""
-
-
-def distributes(dtype: DType) -> bool:
-    return dtype.itemsize >= (4 if dtype.kind in "fc" else 8)
-
-
-def factors_of(node: Node) -> list[Node]:
-    """Factors that are each never absent, or absent as zeros; or the node itself."""
-    product = isinstance(node, Map) and node.ufunc is np.multiply and distributes(node.dtype)
-    if not (isinstance(node, Map) and product and (node.deciders or node.fill is None)):
-        return [node]
-    return [
-        factor
-        for n, child in enumerate(node.children)
-        for factor in factors_of(child if n in node.deciders else present(child))
-    ]
-
-
-def product_of(factors: Sequence[Node]) -> Node:
-    def times(a: Node, b: Node) -> Node:
-        deciders = tuple(n for n, factor in enumerate((a, b)) if factor.fill is not None)
-        return Map(a.dtype, zero_of(a.dtype) if deciders else None, (a, b), np.multiply, deciders)
-
-    return reduce(times, factors)
 
 
 def late_indices(fold: Fold, ranks: Ranks) -> list[str]:
@@ -74,7 +47,11 @@ def _masked(node: Node, ranks: Ranks) -> Node:
 
 
 def _nested(fold: Fold, ranks: Ranks) -> Node:
-    factors = factors_of(fold.body) if fold.ufunc is np.add else [fold.body]
+    factors = [fold.body]
+    if fold.ufunc in (np.add, np.logical_or):
+        factors = factors_of(loosened(fold.body))
+        if all(factor.indices.issuperset(fold.bound) for factor in factors):
+            factors = [fold.body]  # there is nothing to take out
     indices = sorted(fold.bound, key=ranks.__getitem__)
     inner: Fold | None = None
     for index in reversed(indices):
@@ -87,9 +64,9 @@ def _nested(fold: Fold, ranks: Ranks) -> Node:
         else:
             # The factors of outer loops come first, so that their product is hoisted.
             inside.sort(key=lambda factor: max(map(ranks.__getitem__, factor.indices), default=-1))
-            inner = fold.like((index,), product_of(inside))
+            inner = fold.like((index,), tightened(inside) if len(inside) > 1 else inside[0])
         factors = [*outside, inner]
-    return product_of(factors)
+    return tightened(factors)
 
 
 def _adjacent(index: str, inner: Fold, ranks: Ranks) -> bool:

@@ -184,6 +184,11 @@ class Fold(Node):
     def indices(self) -> frozenset[str]:
         return self.body.indices.difference(self.bound)
 
+    @cached_property
+    def vanishes(self) -> bool:
+        """With no free index it is one number, which leaves no fill in what it is added to."""
+        return bool(self.indices) and super().vanishes
+
     @property
     def body(self) -> Node:
         return self.children[0]

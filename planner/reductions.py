@@ -112,11 +112,11 @@ def _folded(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node)
     start = zero_of(dtype) if identity is None else literal(identity)
     fill = None if body.fill is None else start
     fold = Fold(dtype, fill, (body,), ufunc, indices, start, identity is not None)
-    split = _split(body, frozenset(indices), {})
+    split = split_on(body, indices)
     plain = split is None or isinstance(split.rest, Absent)
     if plain and len(indices) > 1:
         for index in indices:
-            alone = _split(body, frozenset([index]), {})
+            alone = split_on(body, (index,))
             if alone is not None and not isinstance(alone.rest, Absent):
                 return _one_first(facts, ufunc, index, indices, body)
     if split is None or split.visited is TRUE:
@@ -155,8 +155,12 @@ def _completed(facts: Facts, fold: Fold, split: Split) -> Node:
     return Complete(fold.dtype, fill, children, fold, ufunc in IDEMPOTENT, annihilates)
 
 
-def _split(node: Node, indices: frozenset[str], done: dict[Node, Split | None]) -> Split | None:
+def split_on(node: Node, indices: tuple[str, ...]) -> Split | None:
     """None if the node depends on the indices even where it has no entry."""
+    return _split(node, frozenset(indices), {})
+
+
+def _split(node: Node, indices: frozenset[str], done: dict[Node, Split | None]) -> Split | None:
     if not node.indices & indices:
         return Split(absent(FALSE, BOOL), node)
     if node not in done:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from coiterate.planner import constants
-from coiterate.planner.constants import Facts, zero_of
-from coiterate.planner.elementwise import BOOL, present
+from coiterate.planner.constants import Facts
+from coiterate.planner.elementwise import BOOL, FALSE, TRUE, absent, either, present
 from coiterate.planner.formats import layout_of
 from coiterate.planner.layouts import view_layout
 from coiterate.planner.levels import Axis, Layout, Level, LevelType
-from coiterate.planner.nodes import Node, Pruned, Read
+from coiterate.planner.nodes import Absent, Coordinate, Has, Node, Pruned, Read, Select, parts
+from coiterate.planner.reductions import split_on
 from coiterate.planner.syntax import Assignment
 
 
@@ -52,7 +53,18 @@ def with_zero_fill(root: Node, facts: Facts) -> Node:
     return root if root.fill is None or facts.ask(constants.is_zero, root.fill) else present(root)
 
 
-def as_stored(root: Node, facts: Facts) -> Node:
+def as_stored(root: Node, indices: tuple[str, ...], facts: Facts) -> Node:
     """Present exactly where a sparse result has an entry."""
-    root = root if root.vanishes else with_zero_fill(root, facts)
-    return Pruned(BOOL, root.fill or zero_of(BOOL), (root,)) if root.dtype == BOOL else root
+    leaves = [node for node in parts(root) if isinstance(node, Read | Coordinate)]
+    padded = all(leaf.fill is not None and not leaf.vanishes for leaf in leaves)
+    root = root if root.vanishes or padded else with_zero_fill(root, facts)
+    if root.dtype != BOOL:
+        return root
+    fill = root.fill or FALSE
+    pruned = Pruned(BOOL, fill, (root,))
+    split = split_on(root, indices[-1:])
+    if split is None or split.visited is TRUE or isinstance(split.rest, Absent):
+        return pruned
+    # Between entries, the last loop has work only where the value there is not the fill.
+    wanted = either(split.visited, Has(BOOL, FALSE, (Pruned(BOOL, fill, (split.rest,)),)))
+    return Pruned(BOOL, fill, (Select(BOOL, fill, (wanted, present(root), absent(fill, BOOL)), 2),))

@@ -4,12 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from coiterate.planner import sources
-from coiterate.planner.constants import zero_of
+from coiterate.planner.accuracy import widened
 from coiterate.planner.cost import GATHER, Costs
-from coiterate.planner.elementwise import cast
 from coiterate.planner.levels import Layout
 from coiterate.planner.nesting import Ranks, late_indices, nested
 from coiterate.planner.nodes import Fold, Node, Read, parts, substitute
@@ -29,11 +26,10 @@ from coiterate.planner.sizes import extent_of, written
 from coiterate.planner.sources import Source, plain_view, spread_hints
 from coiterate.planner.syntax import Subscript
 
-COPY, SORT, ASSEMBLE, SCATTER, DENSE_ITEM = 12.0, 40.0, 2.0, 1.5, 1.0
+COPY, SORT, ASSEMBLE, SCATTER, DENSE_ITEM = 12.0, 40.0, 1.5, 1.5, 1.0
 # In units of `Options.overhead`: a step, a copy, and a run too short to be worth more planning.
 STEP_OVERHEAD, COPY_OVERHEAD, NEGLIGIBLE = 2, 20, 10
 BUDGET = 12_000  # nodes costed, after which only first guesses are
-LONG_SUM = 4096  # float32 terms that may be added one after another
 
 
 class Scheduler:
@@ -52,24 +48,8 @@ class Scheduler:
         if (goal, free) not in self.schedules:
             forced = None if free else self.options.order
             found = self.search(goal) if forced is None else self.follow(goal, forced)
-            self.schedules[goal, free] = self.widened(found, free)
+            self.schedules[goal, free] = found
         return self.schedules[goal, free]
-
-    def widened(self, schedule: Schedule, free: bool) -> Schedule:
-        """A scatter adds terms one by one, so a long float32 one works in double precision."""
-        fold, goal = schedule.scattered, schedule.goal
-        if fold is None or fold.ufunc is not np.add or fold.dtype.char not in "fF":
-            return schedule
-        indices = loop_indices(goal, fold, schedule.costs.ranks)
-        if schedule.costs.nest(fold.body, indices).lanes <= LONG_SUM * self.volume(goal.indices):
-            return schedule
-        dtype = np.promote_types(fold.dtype, np.float64)
-        body = cast(fold.body, dtype)
-        zero = zero_of(dtype)
-        wide = Fold(dtype, body.fill and zero, (body,), np.add, fold.bound, zero, True)
-        read = self.temporary(self.best(Goal(wide, _free(wide), True), free))
-        narrowed = self.best(goal._replace(node=cast(read, fold.dtype)), free)
-        return replace(narrowed, checks_nan=schedule.checks_nan)
 
     def follow(self, goal: Goal, forced: Order) -> Schedule:
         indices = goal.indices + _reduced(goal.node)
@@ -113,7 +93,7 @@ class Scheduler:
         """None if the step's own reduction would need a workspace of several indices."""
         ranks = {index: n for n, index in enumerate(order)}
         costs = Costs(ranks, self.extents, self.options.fused)
-        node = nested(goal.node, ranks)
+        node = widened(nested(goal.node, ranks), ranks, self.extents)
         if _is_too_wide(node, ranks) and not scattered_fold(node, goal, ranks):
             return None
         checks_nan = False
@@ -124,15 +104,18 @@ class Scheduler:
         for fold in parts(node)[1:] if choose else ():
             if best.cost < NEGLIGIBLE * self.options.overhead or self.budget < -4 * BUDGET:
                 break
-            if isinstance(fold, Fold) and fold in parts(node) and self.may_gain(fold, ranks):
+            if isinstance(fold, Fold) and self.may_gain(fold, parts(node), ranks):
                 split, checked = self.stored(node, fold, goal, choose)
                 if (other := self.with_copies(goal, split, order, costs)).cost < best.cost:
                     node, best, checks_nan = split, other, checks_nan or checked
         return replace(best, checks_nan=checks_nan)
 
     @staticmethod
-    def may_gain(fold: Fold, ranks: Ranks) -> bool:
-        """A fold of stored rows alone, under every loop outside it, has nothing to share."""
+    def may_gain(fold: Fold, nodes: list[Node], ranks: Ranks) -> bool:
+        """Not if it is only part of a longer fold, or dense and under no loop that repeats it."""
+        users = [node for node in nodes if fold in node.children]
+        if all(isinstance(user, Fold) and user.ufunc is fold.ufunc for user in users):
+            return False
         outside = {index for index, rank in ranks.items() if rank < ranks[fold.bound[0]]}
         return fold.fill is not None or fold.indices != outside
 
@@ -209,7 +192,7 @@ class Scheduler:
             cost += costs.outside_loops(node.body)
         else:
             cost, lanes = costs.nest(fold.body if fold else node, indices)
-            cost += lanes * (SCATTER if fold else GATHER if goal.dense else ASSEMBLE)
+            cost += lanes * (SCATTER if fold else GATHER if goal.dense else ASSEMBLE * len(indices))
         cost += costs.outside_loops(node) + STEP_OVERHEAD * overhead
         dimensions = tuple(goal.indices.index(k) for k in indices if k in goal.indices)
         n_entries = self.volume(goal.indices) if goal.dense else lanes

@@ -85,6 +85,42 @@ def test_a_chain_of_products_runs_as_one_spmv_each(big):
     assert np.array_equal(plan(A=big, x=x), big @ (big @ (big @ x)))
 
 
+@pytest.mark.parametrize(
+    ("body", "dtype"),
+    [
+        ("A[i,j] * A[j,k] * A[k,l] * x[l] / 2", float),
+        ("A[i,j] / x[j] * A[j,k] / x[k] * A[k,l] * x[l]", float),
+        ("A[i,j] * A[j,k] * A[k,l] * x[l]", np.float32),
+        ("A[i,j] * A[j,k] * A[k,l] * x[l]", bool),
+        ("any(j, k, l, A[i,j] & A[j,k] & A[k,l] & (x[l] > 0))", bool),
+    ],
+)
+def test_divisors_casts_and_conjunctions_do_not_stop_a_split(body, dtype):
+    A, x = sp.csr_array(np.ones((300, 300), dtype)), np.ones(300)
+    plan = co.plan(f"y[i] = {body}", A=A, x=x)
+    assert n_steps(plan) >= 3
+    expected = True if "any" in body else 300**3 / (1 + body.endswith("2"))
+    assert np.array_equal(plan(A=A, x=x), np.full(300, expected))
+
+
+def test_float32_sums_over_a_crowded_column_stay_accurate():
+    n = 200_000
+    A = sp.csr_array((np.full(n, 0.1, "f4"), np.zeros(n, "i4"), np.arange(n + 1)), (n, 50_000))
+    assert co.compute("y[j] = A[i,j]", A=A)[0] == pytest.approx(0.1 * n, 1e-6)
+    assert co.compute("C[i,k] = A[j,i] * A[j,k]", A=A).values == pytest.approx([0.01 * n], 1e-6)
+
+
+def test_a_comparison_with_a_reduction_visits_only_entries():
+    x = co.from_coords([[5, 10**11]], [1.0, 2.0], (10**12,), "compressed")
+    found = co.compute("y[i] = x[i] == max(j, x[j])", x=x, y="compressed")
+    assert found.to_coords()[0].tolist() == [[10**11]]
+
+
+def test_padding_stays_absent_whatever_fill_it_leads_to():
+    found = co.compute("y[i] = exp(x[i])", x=co.pad(np.zeros(2), 3), y="compressed")
+    assert (found.nnz, found.fill_value) == (2, 1)
+
+
 def test_a_dense_temporary_keeps_the_absent_entry_rule(big):
     A = big.tolil()
     A[5], A[0, 5] = 0, np.inf

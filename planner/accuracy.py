@@ -1,0 +1,44 @@
+"""Scatters, workspaces and panels add terms one by one, so long float32 ones work in double."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from coiterate.planner.constants import zero_of
+from coiterate.planner.elementwise import cast
+from coiterate.planner.nesting import Ranks, late_indices
+from coiterate.planner.nodes import Fold, Node, Read, parts, rewrite
+from coiterate.planner.products import loosened
+from coiterate.planner.sizes import written
+
+LONG_SUM = 4096  # terms
+
+
+def widened(root: Node, ranks: Ranks, extents: Mapping[str, float]) -> Node:
+    def rule(node: Node) -> Node:
+        if not (isinstance(node, Fold) and node.ufunc is np.add and node.dtype.char in "fF"):
+            return node
+        if not late_indices(node, ranks) or _most_terms(node, extents) <= LONG_SUM:
+            return node
+        dtype = np.promote_types(node.dtype, np.float64)
+        body, zero = loosened(cast(node.body, dtype)), zero_of(dtype)
+        wide = Fold(dtype, node.fill and zero, (body,), np.add, node.bound, zero, True)
+        return cast(wide, node.dtype)
+
+    return rewrite(root, rule)
+
+
+def _most_terms(fold: Fold, extents: Mapping[str, float]) -> float:
+    """Roughly, for any one result."""
+    possible = math.prod(extents[written(index)] for index in fold.bound)
+    if not fold.body.vanishes:
+        return possible
+    counts = [0.0]
+    for read in parts(fold.body):
+        if isinstance(read, Read) and read.vanishes and not read.indices.isdisjoint(fold.bound):
+            hints = read.source.hints
+            kept = [n for n, item in enumerate(read.subscripts) if fold.indices & set(item.indices)]
+            counts.append(read.source.n_entries / max(math.prod(hints.shape[n] for n in kept), 1))
+            counts.append(min((hints.crowds[n] for n in kept), default=0))
+    return min(max(counts), possible)

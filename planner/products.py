@@ -1,0 +1,77 @@
+"""Takes products apart and puts them together, where a sum may be distributed over them."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from coiterate.planner.constants import literal, zero_of
+from coiterate.planner.elementwise import BOOL, cast, present, scalar
+from coiterate.planner.nodes import Cast, Map, Node
+
+
+def _distributes(node: Map) -> bool:
+    """Narrow integers are left alone, since they wrap around before a sum widens them."""
+    if node.fill is not None and not node.deciders:
+        return False
+    if node.dtype == BOOL:
+        conjunction = node.ufunc in (np.multiply, np.bitwise_and, np.logical_and)
+        return conjunction and node.children[0].dtype == BOOL
+    if node.dtype.kind in "fc":
+        return node.ufunc in (np.multiply, np.divide) and node.dtype.itemsize >= 4
+    return node.ufunc is np.multiply and node.dtype.itemsize == 8
+
+
+def _arguments(node: Map) -> list[Node]:
+    return [
+        child if n in node.deciders else present(child) for n, child in enumerate(node.children)
+    ]
+
+
+def factors_of(node: Node) -> list[Node]:
+    """Factors that are each never absent, or absent as zeros; or the node itself."""
+    if not (isinstance(node, Map) and _distributes(node)) or node.ufunc is np.divide:
+        return [node]
+    return [factor for child in _arguments(node) for factor in factors_of(child)]
+
+
+def _paired(ufunc: np.ufunc, a: Node, b: Node) -> Node:
+    deciders = tuple(n for n, factor in enumerate((a, b)) if factor.fill is not None)
+    return Map(a.dtype, zero_of(a.dtype) if deciders else None, (a, b), ufunc, deciders)
+
+
+def product_of(factors: Sequence[Node]) -> Node:
+    return reduce(lambda a, b: _paired(np.multiply, a, b), factors)
+
+
+def _one(node: Node) -> Node:
+    return scalar(literal(node.dtype.type(1)), node.dtype)
+
+
+def loosened(node: Node) -> Node:
+    """The same value, with divisors and the factors under a widening cast as factors."""
+    if isinstance(node, Cast) and isinstance(inner := node.children[0], Map):
+        exact = inner.dtype.kind in "bfc" and np.can_cast(inner.dtype, node.dtype)
+        if exact and _distributes(inner):
+            return product_of([cast(factor, node.dtype) for factor in factors_of(loosened(inner))])
+    if not (isinstance(node, Map) and _distributes(node)):
+        return node
+    a, b = _arguments(node)
+    last = _paired(np.divide, _one(b), b) if node.ufunc is np.divide else loosened(b)
+    return product_of([loosened(a), last])
+
+
+def tightened(factors: Sequence[Node]) -> Node:
+    """Their product, which divides where `loosened` made a reciprocal."""
+    others, divisors = [], []
+    for factor in factors:
+        if (
+            isinstance(factor, Map)
+            and factor.ufunc is np.divide
+            and factor.children[0] is _one(factor)
+        ):
+            divisors.append(factor.children[1])
+        else:
+            others.append(factor)
+    product = product_of(others or [_one(factors[0])])
+    return reduce(lambda a, b: _paired(np.divide, a, present(b)), divisors, product)
