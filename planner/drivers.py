@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
 
+from coiterate.planner.levels import LevelType
 from coiterate.planner.nesting import Ranks, late_indices
 from coiterate.planner.nodes import Absent, Complete, Fold, Map, Node, Read, Select
 from coiterate.planner.rows import panel_product
@@ -19,6 +20,7 @@ Bound: TypeAlias = tuple[str, ...]
 
 SEGMENT, LANE, MERGE, LOOKUP, SEARCH, DRAIN = 3.0, 0.4, 2.0, 1.0, 10.0, 6.0
 WINDOW, EMPTY_WINDOW = 2.0, 30.0
+FEW_FIBERS = 0.1  # the share with entries, below which galloping beats visiting all
 SELDOM = 0.25  # entries a window
 PROBE_RATIO = 8  # past this ratio of sizes, searching the longer side beats merging
 LOOKUP_RATIO = 32
@@ -43,6 +45,11 @@ class Iterate(Driver):
     read: Read
     level: int
     window: tuple[str, ...]  # the subscript's indices whose loops come later
+
+
+@dataclass
+class Occupied(Driver):
+    read: Read
 
 
 @dataclass
@@ -140,6 +147,9 @@ class Drivers:
         source, known = read.source, 0
         while known < source.n_carrying and read.needs[known].issubset(bound):
             known += 1
+        if not bound and _is_mostly_empty(read, index):
+            fanout = min(source.hints.counts[1], self.extent(index))
+            return Occupied(fanout, 3 * SEARCH * fanout, (), read)
         driver = self.everything(index)
         if any(not level.dense for level in source.layout[:known]):
             driver = self.gated(read, driver)
@@ -170,7 +180,7 @@ class Drivers:
         source, subscript = read.source, read.by_level[level]
         window = tuple(k for k in subscript.indices if k != index and k not in bound)
         fiber = source.fanout(level)
-        if level == 1 and not read.needs[0].issubset(bound[:1]):
+        if level == 1 and len(bound) > 1:
             # Other entries lead to the long fibers more often than to the short.
             crowd = source.hints.crowds[source.layout[0].dimension]
             fiber = max(fiber, crowd * source.hints.counts[1] / max(source.n_entries, 1))
@@ -244,6 +254,19 @@ class Drivers:
             and max(source.hints.shape[source.layout[table.level].dimension], self.extent(index))
             <= min(MAX_TABLE, 16 * walked.n_entries + 64)
         )
+
+
+def _is_mostly_empty(read: Read, index: str) -> bool:
+    """Whether the index runs over a dense first level with few entries under it."""
+    source = read.source
+    return (
+        source.n_carrying > 1
+        and source.layout[0].dense
+        and source.layout[1].type is LevelType.COMPRESSED
+        and read.by_level[0].bare == index
+        and not any(source.views[source.layout[0].dimension].kind)
+        and source.fanout(1) < FEW_FIBERS
+    )
 
 
 def _is_empty(driver: Driver) -> bool:

@@ -129,6 +129,8 @@ class _Printer:
                 return self.names[stream]
             case part.Drained():
                 return f"drained({self.names[stream.workspace]})"
+            case part.Occupied():
+                return f"occupied({stream.label} level 0)"
             case part.Universal():
                 return "the universal index"
         return f"{ITERATORS[type(stream)]}({self.stream(stream.inner)})"

@@ -76,6 +76,9 @@ class Lowering:
             case drivers.Lookup(table=table):
                 inner = self.stream(driver.inner, index, scope, loaded)
                 return program.Lookup(inner, self.positions.fibers(table.read, table.level, scope))
+            case drivers.Occupied(read=read):
+                tensor = self.slots.tensor(read.source)
+                return program.Occupied(self.slots.label(read), tensor, extent)
             case drivers.Gate():
                 inner = self.stream(driver.inner, index, scope, loaded)
                 gate = self.presence(driver.node, scope)

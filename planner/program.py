@@ -162,6 +162,15 @@ class Universal(Stream):
 
 
 @part
+class Occupied(Stream):
+    """Under the root: the coordinates of a dense first level whose fibers hold an entry."""
+
+    label: str
+    operand: int
+    extent: SizeSlot
+
+
+@part
 class Gated(Stream):
     inner: Stream
     gate: Column  # parents where it is false have no lanes

@@ -7,6 +7,7 @@ from dataclasses import replace
 from coiterate.planner import sources
 from coiterate.planner.accuracy import widened
 from coiterate.planner.cost import GATHER, Costs
+from coiterate.planner.drivers import SEGMENT
 from coiterate.planner.levels import Layout
 from coiterate.planner.nesting import Ranks, late_indices, nested
 from coiterate.planner.nodes import Fold, Node, Read, parts, substitute
@@ -213,7 +214,9 @@ class Scheduler:
         origin = source.origin
         if isinstance(origin, Source):
             each = COPY if origin.in_place and len(origin.layout) < 3 else SORT
-            copying = each * origin.n_entries + source.hints.counts[0]
+            copying = each * origin.n_entries + SEGMENT * (
+                origin.hints.counts[0] + source.hints.counts[0]
+            )
             return copying + COPY_OVERHEAD * self.options.overhead + self.cost_of_making(origin)
         return origin.cost if isinstance(origin, Schedule) else 0
 

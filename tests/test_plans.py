@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import coiterate as co
+from coiterate.settings import override
 
 SPMV = "y[i] = A[i,j] * x[j]"
 
@@ -153,6 +154,23 @@ def test_a_mask_bounds_the_work_of_a_product_with_no_absent_entry(big):
     with co.config(max_bytes=30 << 20):
         found = co.compute("C[i,j] = M[i,j] * A[i,k] * B[k,j]", M=big, A=A, B=A.T.tocsr())
     assert (found.to_scipy() != big).nnz == 0
+
+
+@pytest.mark.parametrize("block", [2, 3, 2048])
+def test_empty_rows_are_skipped_in_bulk(block):
+    rng, n = np.random.default_rng(block), 600
+    A, B = (
+        sp.csr_array(
+            (np.ones(20), (np.r_[ends, rng.integers(0, n, 18)], np.arange(20) % 4)), (n, 4)
+        )
+        for ends in ([0, n - 1], [1, n - 1])
+    )
+    for body, expected in [("A[i,j] * B[i,j]", A * B), ("A[i,j] - B[i,j]", A - B)]:
+        for extent in (n, n - 1):
+            with override(block=block):
+                plan = co.plan(f"C[i,j] = {body}", A=A, B=B, i=extent).with_order("i", "j")
+                assert "occupied(" in plan.explain()
+                assert np.array_equal(plan(A=A, B=B).toarray(), expected.toarray()[:extent])
 
 
 def test_a_written_mask_is_pushed_into_the_product(big):

@@ -1,0 +1,52 @@
+"""Skips a first, dense level's empty fibers in bulk, by galloping over the positions below it."""
+
+from libc.stdint cimport int32_t, int64_t
+
+from coiterate._runtime.core cimport Bounds, Builder, Stream
+from coiterate._runtime.indices cimport gallop, index_at, index_size, set_index
+from coiterate._runtime.operand cimport IndexArray, Operand
+from coiterate._runtime.system cimport idx
+
+from coiterate.planner import program
+
+
+cdef class OccupiedFibers(Stream):
+    cdef IndexArray positions
+    cdef int64_t extent
+    cdef int64_t cursor
+    cdef int64_t end
+    cdef bint done
+    cdef int32_t offsets[2]
+    cdef void* coordinates
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.positions = (<Operand>builder.operands[spec.operand]).levels[1].positions
+        self.extent = builder.size(spec.extent)
+        self.block.coordinates = self.coordinates = self.allocate(index_size(self.wide))
+        self.block.offsets, self.block.n_segments = self.offsets, 1
+        return 0
+
+    cdef int start(self, const Bounds* bounds) except -1 nogil:
+        self.cursor, self.end, self.done = max(bounds.low, 0), min(bounds.high, self.extent), False
+        if bounds.gate != NULL and not bounds.gate[0]:
+            self.cursor = self.end
+        return 0
+
+    cdef int next(self) except -1 nogil:
+        cdef IndexArray positions = self.positions
+        cdef int64_t start, cursor = self.cursor, end = self.end
+        cdef idx n = 0
+        if self.done:
+            return 0
+        while n < self.capacity and cursor < end:
+            start = index_at(positions.data, positions.wide, cursor)
+            cursor = gallop(positions.data, positions.wide, cursor + 1, end + 1, start + 1)
+            set_index(self.coordinates, self.wide, n, cursor - 1)
+            n += cursor <= end
+        self.cursor, self.done = cursor, cursor >= end
+        self.block.open = not self.done
+        self.offsets[1] = self.block.n_lanes = n
+        return 1
+
+
+NODES = {program.Occupied: OccupiedFibers}
