@@ -20,6 +20,11 @@ cdef extern from "Python.h" nogil:
     void PyMem_RawFree(void* start)
 
 
+cdef extern from "system.h" nogil:
+    const idx RED_ZONE "CO_RED_ZONE"
+    void poison "co_poison"(void* start, size_t n_bytes)
+
+
 cdef extern from "numpy/arrayobject.h":
     object PyArray_NewFromDescr(
         PyTypeObject* subtype, cnp.dtype dtype, int ndim, cnp.npy_intp* shape,
@@ -90,7 +95,7 @@ cdef class Scratch:
             self.chunk = previous
 
     cdef void* allocate(self, idx n_items, idx size) except NULL:
-        cdef idx n_bytes = (n_items * size // CACHE_LINE + 1) * CACHE_LINE
+        cdef idx n_bytes = (n_items * size // CACHE_LINE + 1) * CACHE_LINE + RED_ZONE
         cdef idx chunk_bytes = max(n_bytes, CHUNK_BYTES)
         cdef char* chunk
         if n_bytes > self.room:
@@ -101,6 +106,7 @@ cdef class Scratch:
             self.chunk = chunk
             self.cursor = chunk + 2 * CACHE_LINE - <uintptr_t>chunk % CACHE_LINE
             self.room = chunk_bytes
+        poison(self.cursor + n_items * size, n_bytes - n_items * size)
         self.cursor += n_bytes
         self.room -= n_bytes
         return self.cursor - n_bytes

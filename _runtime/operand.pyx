@@ -1,5 +1,6 @@
 """A tensor's validated buffers, held for the runtime."""
 
+cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int32_t, int64_t
 
@@ -11,6 +12,7 @@ cdef class HeldIndices:
     cdef const int64_t[::1] wide
 
 
+@cython.boundscheck(False)  # an empty array has an address too
 cdef IndexArray hold(object array, list views) except *:
     if array is None:
         return IndexArray(NULL, 0, False)

@@ -29,6 +29,16 @@
 #define CO_CLONED CO_KERNEL
 #endif
 
+/* AddressSanitizer is told which bytes of a shared allocation belong to no buffer. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define CO_RED_ZONE 256
+#define co_poison(start, n_bytes) __asan_poison_memory_region(start, n_bytes)
+#else
+#define CO_RED_ZONE 0
+#define co_poison(start, n_bytes) ((void)0)
+#endif
+
 /* COITERATE_PORTABLE=1 in the environment keeps to the kernels that run anywhere. */
 static inline int co_has_avx2(void) {
 #if CO_X86
