@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: build test demo bench bench-cython lint clean
+.PHONY: build test demo bench bench-cython sanitize lint clean
 
 # The first install compiles the runtime; `build` then recompiles only what has changed.
 $(VENV)/installed: pyproject.toml
@@ -28,6 +28,20 @@ bench: build $(VENV)/peers
 
 bench-cython: build
 	$(BIN)/python -m bench.compiled $(ARGS)
+
+# A build of its own, which leaves the in-place one alone. Python itself leaks at exit, and fresh
+# memory is filled so that a result which depends on it shows.
+SANITIZED = COITERATE_SANITIZE=1 PYTHONPATH="$(abspath build/sanitize/lib)" \
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" UBSAN_OPTIONS=print_stacktrace=1 \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_malloc_fill_size=70000
+# These spend their time in the compiler, the planner or other libraries.
+UNSANITIZED = compiled_benchmarks cython_example dask dask_cluster parse planning_limits
+
+sanitize: $(VENV)/installed
+	COITERATE_SANITIZE=1 $(BIN)/python setup.py --quiet build \
+		--build-base build/sanitize --build-lib build/sanitize/lib
+	$(SANITIZED) $(BIN)/python $(or $(ARGS),-m pytest -q --capture=sys \
+		$(UNSANITIZED:%=--ignore=tests/test_%.py))
 
 # mypy needs the three source folders laid out as the one package that they install as.
 lint: $(VENV)/installed

@@ -16,6 +16,12 @@ JOBS = os.cpu_count() or 1
 # Integer results wrap around as NumPy's do.
 GCC_FLAGS = ["-O3", "-g0", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno"]
 
+# `make sanitize` sets this.
+SANITIZE = os.environ.get("COITERATE_SANITIZE") == "1"
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SANITIZE else []
+if SANITIZE:
+    GCC_FLAGS += ["-Og", "-g1", "-fno-omit-frame-pointer", *SANITIZERS]
+
 
 def mirror_pxd_files() -> None:
     """`cimport` looks files up by package path, which the source folders do not have."""
@@ -41,6 +47,7 @@ def extension(source: Path) -> Extension:
             ("CYTHON_CCOMPLEX", "0"),
         ],
         extra_compile_args=GCC_FLAGS,
+        extra_link_args=SANITIZERS,
     )
 
 
@@ -49,14 +56,14 @@ if __name__ == "__main__":
     setup(
         ext_modules=cythonize(
             [extension(source) for source in sorted(RUNTIME.glob("*.pyx"))],
-            build_dir="build/cython",
+            build_dir="build/sanitize/cython" if SANITIZE else "build/cython",
             include_path=[str(PXD_ROOT)],
             nthreads=JOBS if sys.platform == "linux" else 0,
             compiler_directives={
                 "language_level": 3,
-                "boundscheck": False,
+                "boundscheck": SANITIZE,
                 "wraparound": False,
-                "initializedcheck": False,
+                "initializedcheck": SANITIZE,
                 "cdivision": True,
                 "auto_pickle": False,
             },

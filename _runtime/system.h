@@ -10,7 +10,11 @@
 #include <sys/mman.h>
 #include <time.h>
 
+#ifdef __SANITIZE_ADDRESS__ /* instrumenting every inlined copy of a kernel would take minutes */
+#define CO_INLINE static inline
+#else
 #define CO_INLINE static inline __attribute__((always_inline))
+#endif
 #define CO_KERNEL static __attribute__((unused, noinline))
 
 #if defined(__x86_64__)
