@@ -14,6 +14,7 @@ from coiterate._runtime.core cimport (
 from coiterate._runtime.driver cimport Sink
 from coiterate._runtime.indices cimport index_address, index_size, set_index
 from coiterate._runtime.memory cimport Control, Growable, new_growable
+from coiterate._runtime.order cimport refuse_disorder
 from coiterate._runtime.system cimport atomic_add, atomic_load, back_off, idx
 
 import numpy as np
@@ -251,6 +252,8 @@ cdef class LevelWriter(Node):
         if level.first < 0:
             level.first = level.filled = at
         if adjacent:
+            if at + 1 < level.filled:
+                refuse_disorder()
             skip_to(level, at, base)
             moves.shift(
                 position_address(level, at + 1), level.wide, offsets + 1, False, base, n_segments)
@@ -258,6 +261,8 @@ cdef class LevelWriter(Node):
             return 0
         for segment in range(n_segments):
             at = integers(self.prefix)[parent + segment]
+            if at + 1 < level.filled:
+                refuse_disorder()
             skip_to(level, at, base + offsets[segment])
             set_index(level.positions.data, level.wide, at + 1, base + offsets[segment + 1])
             level.filled = at + 1

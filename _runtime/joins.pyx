@@ -128,6 +128,7 @@ cdef class Join(Stream):
         cdef int64_t cut = INT64_MAX
         cdef idx side, end, most = (self.capacity - block.n_lanes) // 2
         cdef Cursor* cursor
+        cdef const void* coordinates
         cdef bint more = False
         for side in range(2):
             cursor = &self.cursors[side]
@@ -138,11 +139,11 @@ cdef class Join(Stream):
             ):
                 more = True
                 cut = min(cut, index_at(cursor.block.coordinates, self.wide, pieces[side][1] - 1))
-        if more:
-            for side in range(2):
-                pieces[side][1] = search(
-                    self.cursors[side].block.coordinates, self.wide,
-                    pieces[side][0], pieces[side][1], cut + 1)
+        # The side that set the cut stays whole, so that even unsorted coordinates make progress.
+        for side in range(2 * more):
+            coordinates, end = self.cursors[side].block.coordinates, pieces[side][1]
+            if end > pieces[side][0] and index_at(coordinates, self.wide, end - 1) > cut:
+                pieces[side][1] = search(coordinates, self.wide, pieces[side][0], end, cut + 1)
         ends[0] = block.n_lanes
         self.merge(pieces[0], pieces[1], 1, &ends[1])
         block.n_segments += not block.open

@@ -109,6 +109,20 @@ CO_AVX2 CO_INLINE void co_make_keys(uint32_t *keys, const co_side *side, const i
     co_pad_keys(is_right ? keys - n - 32 : keys + n);
 }
 
+/* Shared coordinates may have lost their order, and then a merge could give padding as a key. So
+ * any of the `n` keys that is below its predecessor, going in `direction`, is raised to it. */
+CO_AVX2 CO_INLINE void co_enforce_order(uint32_t *keys, ptrdiff_t n, const int direction) {
+    const uint32_t *eight = direction > 0 ? keys : keys - 7;
+    __m256i falls = _mm256_setzero_si256();
+    for (ptrdiff_t at = 0; at < n; at += 16) for (int half = 0; half < 2; half++) {
+        __m256i next = CO_LOAD(eight + direction);
+        falls |= next ^ _mm256_max_epu32(CO_LOAD(eight), next);
+        eight += 8 * direction;
+    }
+    if (_mm256_testz_si256(falls, falls)) return;
+    for (; --n > 0; keys += direction) if (keys[direction] < *keys) keys[direction] = *keys;
+}
+
 CO_AVX2 CO_INLINE void co_exchange(__m256i *low, __m256i *high, __m256i x, __m256i y) {
     *low = _mm256_min_epu32(x, y), *high = _mm256_max_epu32(x, y);
 }
@@ -221,6 +235,7 @@ CO_AVX2 CO_KERNEL void co_merge_vectors(int is_union, const co_side *left, const
     uint32_t *a = scratch, *b = scratch + (n + 71) / 8 * 8, *merged = b, *summaries = scratch;
     co_make_keys(a, left, 0, wide, n_segments, bits, merged);
     co_make_keys(b, right, 1, wide, n_segments, bits, merged);
+    co_enforce_order(a, n_left, 1), co_enforce_order(b - 1, n_right, -1);
     co_merge_keys(merged, a, b, n, co_want(left->values, left->value_size, i, n_left, n),
                   co_want(right->values, right->value_size, j, n_right, n));
     co_wanted next_left = co_want(left->coordinates, size, i + n_left, n_left, n);

@@ -9,6 +9,7 @@ from coiterate._runtime.indices cimport (
     index_address, index_at, index_size, index_t, search, set_index,
 )
 from coiterate._runtime.operand cimport IndexArray
+from coiterate._runtime.order cimport all_within, refuse_disorder
 from coiterate._runtime.system cimport idx, prefetch
 
 from coiterate.planner import program
@@ -188,9 +189,9 @@ cdef void narrow_ranges(int32_t* out, const int64_t* source, const Block* block)
             out[lane] = <int32_t>fiber[lane]
 
 
-cdef void search_fibers(
+cdef int search_fibers(
     TrivialIterator self, const Bounds* bounds, const index_t* coordinates
-) noexcept nogil:
+) except -1 nogil:
     cdef idx parent, n = self.n_parents
     cdef int64_t* lows = self.lows
     cdef int64_t* highs = self.highs
@@ -208,7 +209,10 @@ cdef void search_fibers(
         if coordinates[end - 1] >= high:
             if unique:  # a window holds no more entries than it is wide
                 end = start + min(end - start, max(high, low) - low)
-            highs[parent] = search(coordinates, wide, start, end, high)
+            highs[parent] = end = search(coordinates, wide, start, end, high)
+        if start < end and not all_within(coordinates, start, end, low, high):
+            refuse_disorder()
+    return 0
 
 
 cdef inline bint narrows(const Bounds* bounds, int64_t size) noexcept nogil:
