@@ -4,6 +4,7 @@ A driver gives at least the lanes where a node is present. Whatever does not dri
 Costs are rough nanoseconds for one parent.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -187,9 +188,9 @@ class Drivers:
         density = fiber / max(source.hints.shape[source.layout[level].dimension], 1)
         reach = sum(abs(n) * self.extent(k) for k, n in subscript.terms if k not in bound)
         scanned = min(fiber, density * reach)
-        for other in window:
-            density *= self.extent(other)
-        fanout = self.extent(index) * min(density, 1)
+        n_taps = math.prod(map(self.extent, window))
+        # Padding makes the extent larger than the dimension, and adds no entries.
+        fanout = min(self.extent(index) * min(density * n_taps, 1), fiber * n_taps)
         if fanout < SELDOM and any(k in bound for k in subscript.indices):
             # The loops above will have skipped the empty windows.
             fanout = max(fanout, min(fiber, 1))
