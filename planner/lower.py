@@ -9,7 +9,9 @@ from coiterate.planner.constants import derived
 from coiterate.planner.cost import Costs
 from coiterate.planner.drivers import Driver
 from coiterate.planner.elementwise import BOOL, FALSE, TRUE
+from coiterate.planner.errors import ExpressionError
 from coiterate.planner.iterators import iterator
+from coiterate.planner.limits import MAX_OPERATIONS
 from coiterate.planner.nesting import late_indices
 from coiterate.planner.nodes import (
     Absent,
@@ -38,7 +40,16 @@ class Lowering:
         self.slots, self.positions, self.given = slots, Positions(slots), given
         self.drivers, self.ranks, self.fused = costs.drivers, costs.ranks, costs.fused
         self.root = Scope(Loop("", None, None))
+        self.n_operations = 0
         self.divisible = True  # whether tasks can share out the first loop without repeating work
+
+    def count_operation(self) -> None:
+        self.n_operations += 1
+        if self.n_operations > MAX_OPERATIONS:
+            raise ExpressionError(
+                f"a step of the plan would have more than {MAX_OPERATIONS:,} operations; compute "
+                "a part of the expression first, or reduce over fewer indices at once"
+            )
 
     def enter(self, node: Node, indices: Sequence[str], scope: Scope) -> list[Scope]:
         """`scope`, then a loop for each index that visits at least where `node` is present."""
@@ -69,6 +80,7 @@ class Lowering:
 
     def stream(self, driver: Driver, index: str, scope: Scope, loaded: bool) -> program.Stream:
         """Unless `loaded`, only its coordinates are wanted."""
+        self.count_operation()
         extent = self.slots.size(extent_of(index))
         match driver:
             case drivers.Iterate():
@@ -127,6 +139,7 @@ class Lowering:
         return scope.known[node]
 
     def computed(self, node: Node, scope: Scope) -> Column:
+        self.count_operation()
         loop, dtype, slots = scope.loop, node.dtype, self.slots
         fill = slots.optional(node.fill)
         match node:

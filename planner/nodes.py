@@ -40,6 +40,10 @@ class Node(metaclass=_Interned):
     fill: Constant | None
     children: tuple["Node", ...]
 
+    def __post_init__(self) -> None:
+        # Filling the caches later, from the root down, would take much of Python's stack.
+        _ = self.indices, self.vanishes
+
     @cached_property
     def indices(self) -> frozenset[str]:
         """The free ones."""
