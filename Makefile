@@ -29,10 +29,11 @@ bench: build $(VENV)/peers
 bench-cython: build
 	$(BIN)/python -m bench.compiled $(ARGS)
 
-# A build of its own, which leaves the in-place one alone. Python itself leaks at exit, and fresh
-# memory is filled so that a result which depends on it shows.
+# A build of its own, which leaves the in-place one alone. ASan needs the C++ library for SciPy's
+# exceptions. Python leaks at exit. Fresh memory is filled, so that any dependence on it shows.
 SANITIZED = COITERATE_SANITIZE=1 PYTHONPATH="$(abspath build/sanitize/lib)" \
-	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" UBSAN_OPTIONS=print_stacktrace=1 \
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" \
+	UBSAN_OPTIONS=print_stacktrace=1 \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_malloc_fill_size=70000
 # These spend their time in the compiler, the planner or other libraries.
 UNSANITIZED = compiled_benchmarks cython_example dask dask_cluster parse planning_limits
