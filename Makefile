@@ -11,7 +11,8 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 build: $(VENV)/installed
-	$(BIN)/python setup.py --quiet build_ext --inplace
+	[ -z "$$(find setup.py _runtime/*.p[xy][dx] _runtime/*.h -newer $<)" ] \
+		|| $(BIN)/python setup.py --quiet build_ext --inplace
 
 test: build
 	$(BIN)/pytest -q
@@ -54,4 +55,4 @@ lint: $(VENV)/installed
 	MYPYPATH=build/typed $(BIN)/mypy -p coiterate
 
 clean:
-	rm -rf build dist *.egg-info _runtime/*.so
+	rm -rf build dist *.egg-info _runtime/*.so $(VENV)/installed

@@ -72,9 +72,9 @@ class Scope:
         }
         facts = Facts(arguments)
         with np.errstate(all="ignore"):
-            typed = elaborate(assignment, kinds, hints, self.functions, facts)
+            typed = elaborate(assignment, kinds, hints, self.functions, facts, None)
             root, gates = typed.root, _gates(typed.root)
-            stored = as_stored(root, facts).fill
+            stored = as_stored(root, left, facts).fill
             return Outline(
                 root.dtype,
                 root.fill and root.fill.at(arguments),
