@@ -50,7 +50,8 @@ cdef class Accumulator:
     cdef int64_t* place_of(self, int64_t coordinate) noexcept nogil
     cdef int sort(self) except -1 nogil
     cdef int sort_many(self) except -1 nogil
-    cdef void take(self, idx first, idx n, void* coordinates, char* values) noexcept nogil
+    cdef void take(
+        self, idx first, idx n, void* coordinates, bint wide, char* values) noexcept nogil
     cdef void probe(
         self, const void* coordinates, idx n, char* values, uint8_t* present) noexcept nogil
     cdef void clear(self) noexcept nogil

@@ -222,10 +222,11 @@ cdef class Accumulator:
                 self.scratch.poll()
         return 0
 
-    cdef void take(self, idx first, idx n, void* coordinates, char* values) noexcept nogil:
+    cdef void take(
+        self, idx first, idx n, void* coordinates, bint wide, char* values
+    ) noexcept nogil:
         """Move out `n` of the touched slots. Taking the last leaves none touched."""
         cdef const int64_t* keys = <const int64_t*>self.keys.data
-        cdef bint wide = self.term.wide
         cdef idx lane, size = self.term.size
         if self.ranked:
             take_ranked(

@@ -4,7 +4,7 @@ from importlib import import_module
 
 MODULES = (
     *("core", "fibers", "trivial", "dedup", "sliced", "padded", "subsection"),
-    *("lookup", "streams", "occupied", "joins", "workspace"),
+    *("lookup", "streams", "occupied", "joins", "workspace", "planes"),
     *("positions", "values", "casts", "folds", "gaps"),
     *("rows", "panels", "sinks", "scatter", "assembly"),
 )

@@ -35,6 +35,11 @@ cdef class Term(Node):
     cdef bint has_identity
     cdef bint takes_ranges
     cdef const char* stored  # the operand's values, if the term reads them as they are
+    # A lane's key is its `position`, or without one, `constant + outer + coordinate`.
+    cdef Column position
+    cdef int64_t constant
+    cdef Column outer
+    cdef int64_t* shifts
     cdef Kernel kernel
     cdef UfuncLoop loop
     cdef Lanes lanes
@@ -44,7 +49,9 @@ cdef class Term(Node):
     cdef char* kept_keys
     cdef char* kept_values
 
-    cdef int read(self, const int64_t* keys) except -1 nogil
+    cdef int key_by(self, object position, Builder builder) except -1
+    cdef int read(self) except -1 nogil
+    cdef int read_keys(self) except -1 nogil
     cdef int drop_absent(self) except -1 nogil
     cdef void join_segments(self) noexcept nogil
     cdef int fold_by_ufunc(

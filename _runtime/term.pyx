@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
 from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport Block, Builder, Frame
+from coiterate._runtime.core cimport SCALED, Block, Builder, Frame, integers
 from coiterate._runtime.indices cimport index_at, index_size
 from coiterate._runtime.system cimport idx
 from coiterate._runtime.ufuncs cimport find_loop
@@ -74,8 +74,22 @@ cdef Term new_term(object spec, object folding, Frame frame, Builder builder):
 
 
 cdef class Term(Node):
-    cdef int read(self, const int64_t* keys) except -1 nogil:
-        """Set `lanes` from a block that has some. Without `keys`, coordinates are the keys."""
+    cdef int key_by(self, object position, Builder builder) except -1:
+        """Take keys from a column, where they would otherwise be the coordinates."""
+        if (
+            type(position) is program.Linear and not position.terms
+            and position.scale is not None and builder.size(position.scale) == 1
+        ):
+            self.constant = builder.size(position.constant)
+            self.outer = builder.column(position.outer)
+            if self.outer is not None:
+                self.shifts = <int64_t*>self.allocate(sizeof(int64_t))
+        else:
+            self.position, self.takes_ranges = builder.column(position), False
+        return 0
+
+    cdef int read(self) except -1 nogil:
+        """Set `lanes` from a block that has some."""
         cdef const Block* block = &self.frame.block
         cdef Lanes* lanes = &self.lanes
         lanes[0] = Lanes(
@@ -83,8 +97,6 @@ cdef class Term(Node):
             NULL, NULL, NULL)
         if block.offsets == NULL:  # the root
             self.whole[1], lanes.offsets, lanes.n_segments = 1, self.whole, 1
-        if keys != NULL:
-            lanes.keys, lanes.wide = keys, True
         if self.scale is not None:
             self.scale.read()
             lanes.scales = self.scale.data + block.first * self.scale.size
@@ -93,11 +105,34 @@ cdef class Term(Node):
         if block.ranged:
             lanes.starts, lanes.values = block.starts, self.stored
             lanes.shift, lanes.shifts = block.shift, block.shifts
-        elif self.values is not None:
+        self.read_keys()
+        if self.values is not None and not block.ranged:
             self.values.read()
             lanes.values = self.values.data
             if self.values.present != NULL:
                 self.drop_absent()
+        return 0
+
+    cdef int read_keys(self) except -1 nogil:
+        cdef Lanes* lanes = &self.lanes
+        cdef const int64_t* outer
+        cdef idx segment
+        lanes.shift += self.constant
+        if self.position is not None:
+            self.position.update()
+            if self.position.form == SCALED and self.position.step == 1:
+                lanes.shift = self.position.start
+            else:
+                self.position.read()
+                lanes.keys, lanes.wide = self.position.data, True
+        elif self.outer is not None:
+            self.outer.read()
+            outer = integers(self.outer) + self.frame.block.first
+            if lanes.shifts != NULL:
+                for segment in range(lanes.n_segments):
+                    self.shifts[segment] = lanes.shifts[segment] + outer[segment]
+                outer = self.shifts
+            lanes.shifts = outer
         return 0
 
     cdef int drop_absent(self) except -1 nogil:

@@ -4,34 +4,24 @@ cimport cython
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
-from coiterate._runtime.accumulator cimport Accumulator, new_accumulator
-from coiterate._runtime.core cimport (
-    Block, Bounds, Builder, Column, Nest, Node, Stream, integers,
-)
+from coiterate._runtime.accumulator cimport new_accumulator
+from coiterate._runtime.core cimport Block, Bounds, Builder, Column, Stream, integers
 from coiterate._runtime.indices cimport index_address, index_size
 from coiterate._runtime.system cimport idx
-from coiterate._runtime.term cimport Term, new_term
+from coiterate._runtime.term cimport new_term
 
 from coiterate.planner import program
 
 
 @cython.final
 cdef class Workspace(Node):
-    cdef Nest nest
-    cdef Column owner_column
-    cdef Term term
-    cdef Accumulator fiber
-    # The last loop's block: each segment's owner, and how many have been folded.
-    cdef const int64_t* owners
-    cdef idx n_segments
-    cdef idx segment
-    cdef int64_t next_owner  # past every parent, once the loops have ended
-
     cdef int prepare(self, object spec, Builder builder, bint drains) except -1:
         folding = spec.folding
         self.nest = builder.nest(spec.loops)
         self.owner_column = builder.column(spec.owners)
         self.term = new_term(spec.term, folding, self.nest.frames[self.nest.n_frames - 1], builder)
+        if spec.keys is not None:
+            self.term.key_by(spec.keys, builder)
         identity = builder.constant(None if folding is None else folding.identity)
         self.fiber = new_accumulator(self.term, builder.size(spec.extent), identity, drains)
         return 0
@@ -48,7 +38,7 @@ cdef class Workspace(Node):
                 self.owner_column.read()
                 self.owners = integers(self.owner_column) + block.first
                 self.segment, self.n_segments, self.next_owner = 0, block.n_segments, self.owners[0]
-                self.term.read(NULL)
+                self.term.read()
                 return self.fiber.expect(block.n_lanes)
         self.next_owner = INT64_MAX
         return 0
@@ -111,7 +101,7 @@ cdef class Drained(Stream):
                 count, block.open = self.capacity, True
             if count:
                 self.workspace.fiber.take(
-                    self.n_taken, count, index_address(self.coordinates, self.wide, n),
+                    self.n_taken, count, index_address(self.coordinates, self.wide, n), self.wide,
                     self.values + n * block.sizes[0])
                 n += count
             if block.open:

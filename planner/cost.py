@@ -1,14 +1,16 @@
 """Rough nanoseconds that an expression takes in one loop order."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from coiterate.planner.drivers import SEARCH, SEGMENT, Bound, Driver, Drivers, Everything
-from coiterate.planner.nesting import Ranks, late_indices
+from coiterate.planner.nesting import Ranks, late_indices, workspace_loops
 from coiterate.planner.nodes import Fold, Node, Read, parts
 from coiterate.planner.rows import RowProduct, dot_product, is_stored_row, panel_product
 
 OPERATION, GATHER, STRIDED, WORKSPACE, ROW, ROW_ITEM = 0.4, 1.0, 3.0, 4.0, 4.0, 0.15
+UNCACHED, CACHED_SLOTS = 40.0, 2**17  # a workspace of two indices soon outgrows the cache
 UNTHREADED = 2.0  # what lies outside every loop is not shared among threads
 
 
@@ -98,11 +100,14 @@ class Costs:
             cost, lanes = self.nest(fold.body, fold.bound, bound)
             clearing = ROW_ITEM * self.drivers.extent(index)
             return cost + clearing + lanes * self.row(product, index, (*bound, *fold.bound))
-        return self.workspace(fold, index, bound)[0]
+        return self.workspace(fold, bound)[0]
 
-    def workspace(self, fold: Fold, index: str, bound: Bound) -> tuple[float, float]:
-        cost, lanes = self.nest(fold.body, (*fold.bound, index), bound)
-        return cost + WORKSPACE * lanes, lanes
+    def workspace(self, fold: Fold, bound: Bound) -> tuple[float, float]:
+        cost, lanes = self.nest(fold.body, workspace_loops(fold, self.ranks), bound)
+        late = late_indices(fold, self.ranks)
+        n_slots = min(lanes, math.prod(map(self.drivers.extent, late)))
+        each = WORKSPACE + UNCACHED * (len(late) > 1 and n_slots > CACHED_SLOTS)
+        return cost + each * lanes, lanes
 
     def row(self, product: RowProduct, index: str, bound: Bound) -> float:
         width = self.drivers.extent(index)

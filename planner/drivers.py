@@ -92,7 +92,7 @@ class Drivers:
         ranks: Ranks,
         extents: Mapping[str, float],
         fused: bool,
-        workspace: Callable[[Fold, str, Bound], tuple[float, float]],
+        workspace: Callable[[Fold, Bound], tuple[float, float]],
     ) -> None:
         """`workspace` gives the cost of filling one, and the lanes folded into it."""
         self.ranks, self.extents, self.fused, self.workspace = ranks, extents, fused, workspace
@@ -119,12 +119,8 @@ class Drivers:
             return self.gated(node, self.everything(index))
         if isinstance(node, Read):
             return self.of_read(node, index, bound)
-        if isinstance(node, Fold) and late_indices(node, self.ranks) == [index]:
-            if self.fused and panel_product(node, index, self.ranks):
-                return self.everything(index)
-            work, lanes = self.workspace(node, index, bound)
-            fanout = min(lanes, self.extent(index))
-            return Drain(fanout, work + DRAIN * fanout, (node,), node)
+        if isinstance(node, Fold) and index in late_indices(node, self.ranks):
+            return self.of_workspace(node, index, bound)
         if isinstance(node, Map):
             drivers = [self.of(child, index, bound) for child in node.carriers]
             paired = len(drivers) == len(node.children) == 2 and node.indices <= {*bound, index}
@@ -140,6 +136,18 @@ class Drivers:
                 a, b = usual, self.meet(condition, other, index, bound, None)
             return self.join(a, b, index, None)
         return self.of(node.children[0], index, bound)
+
+    def of_workspace(self, fold: Fold, index: str, bound: Bound) -> Driver:
+        if self.fused and panel_product(fold, index, self.ranks):
+            return self.everything(index)
+        if index == late_indices(fold, self.ranks)[0]:
+            work, lanes = self.workspace(fold, bound)
+            fanout = min(lanes, self.extent(index))
+        else:  # the loop above has filled it
+            n_rows = self.of(fold, bound[-1], bound[:-1]).fanout
+            work, lanes = 0, self.workspace(fold, bound[:-1])[1]
+            fanout = min(lanes / max(n_rows, 1e-9), self.extent(index))
+        return Drain(fanout, work + DRAIN * fanout, (fold,), fold)
 
     def gated(self, node: Node, inner: Driver) -> Driver:
         return Gate(inner.fanout, inner.work, inner.carried, node, inner)
@@ -191,7 +199,8 @@ class Drivers:
         n_taps = math.prod(map(self.extent, window))
         # Padding makes the extent larger than the dimension, and adds no entries.
         fanout = min(self.extent(index) * min(density * n_taps, 1), fiber * n_taps)
-        if fanout < SELDOM and any(k in bound for k in subscript.indices):
+        above = [self.of(read, k, bound[:n]) for n, k in enumerate(bound) if k in subscript.indices]
+        if above and (fanout < SELDOM or isinstance(above[-1], Iterate)):
             # The loops above will have skipped the empty windows.
             fanout = max(fanout, min(fiber, 1))
         work = LANE * scanned + (0 if subscript.bare else 2 * SEARCH)

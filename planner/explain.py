@@ -129,6 +129,8 @@ class _Printer:
                 return self.names[stream]
             case part.Drained():
                 return f"drained({self.names[stream.workspace]})"
+            case part.DrainedColumns():
+                return "the drained row"
             case part.Occupied():
                 return f"occupied({stream.label} level 0)"
             case part.Universal():
@@ -168,6 +170,8 @@ class _Printer:
                 source: Any = column.loop.source
                 while isinstance(source, part.Gated):
                     source = source.inner
+                if isinstance(source, part.DrainedColumns) and column.loop.parent:
+                    source = column.loop.parent.source
                 if isinstance(source, part.Join):
                     return self.names[source.right if column.side else source.left]
                 return self.names[source.workspace]

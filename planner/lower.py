@@ -7,12 +7,12 @@ import numpy as np
 from coiterate.planner import drivers, program
 from coiterate.planner.constants import derived
 from coiterate.planner.cost import Costs
-from coiterate.planner.drivers import Driver
+from coiterate.planner.drivers import Bound, Driver
 from coiterate.planner.elementwise import BOOL, FALSE, TRUE
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.iterators import iterator
 from coiterate.planner.limits import MAX_OPERATIONS
-from coiterate.planner.nesting import late_indices
+from coiterate.planner.nesting import late_indices, workspace_loops
 from coiterate.planner.nodes import (
     Absent,
     Cast,
@@ -31,7 +31,15 @@ from coiterate.planner.nodes import (
 from coiterate.planner.products import factors_of, product_of
 from coiterate.planner.program import Column, Loop
 from coiterate.planner.rows import ROW_TYPES, RowProduct, dot_product, is_stored_row, panel_product
-from coiterate.planner.scopes import POSITION, Place, Positions, Scope, Slots, position_key
+from coiterate.planner.scopes import (
+    POSITION,
+    Place,
+    Positions,
+    Scope,
+    Slots,
+    position_key,
+    row_major,
+)
 from coiterate.planner.sizes import ONE, ZERO, extent_of, volume
 
 
@@ -71,7 +79,7 @@ class Lowering:
                 for side, walked in enumerate((driver.inner, driver.table)):
                     key = position_key(walked.read, walked.level)
                     known[key] = program.Position(loop, POSITION, side)
-            case drivers.Drain(fold=fold):
+            case drivers.Drain(fold=fold) if index == late_indices(fold, self.ranks)[-1]:
                 known[fold] = program.Payload(loop, fold.dtype, 0)
             case drivers.Merge(node=Map() as node):
                 sides = (program.Payload(loop, c.dtype, n) for n, c in enumerate(node.children))
@@ -96,12 +104,10 @@ class Lowering:
                 gate = self.presence(driver.node, scope)
                 return inner if gate is None else program.Gated(inner, gate)
             case drivers.Drain(fold=fold):
-                indices = (*fold.bound, index)
-                return program.Drained(
-                    self.workspace(fold.body, indices, scope, fold if loaded else None)
-                )
+                return self.drained(fold, index, scope, loaded)
             case drivers.Project(read=read):
-                return program.Drained(self.workspace(read, (*driver.through, index), scope, None))
+                loops = (*driver.through, index)
+                return program.Drained(self.workspace(read, loops, (index,), scope, None))
             case drivers.Merge(node=Map(children=(a, b))) if loaded:
                 left, right = (
                     program.Values(self.column(child, self.open(side, index, scope)))
@@ -114,6 +120,15 @@ class Lowering:
                 sides = [self.stream(s, index, scope, False) for s in (driver.left, driver.right)]
                 return program.Join(sides[0], sides[1], driver.union, extent)
         return program.Universal(extent)
+
+    def drained(self, fold: Fold, index: str, scope: Scope, loaded: bool) -> program.Stream:
+        late, loops = tuple(late_indices(fold, self.ranks)), workspace_loops(fold, self.ranks)
+        if index != late[0]:
+            return program.DrainedColumns()
+        workspace = self.workspace(fold.body, loops, late, scope, fold if loaded else None)
+        if len(late) == 1:
+            return program.Drained(workspace)
+        return program.DrainedRows(workspace, self.slots.size(extent_of(late[1])))
 
     def presence(self, node: Node, scope: Scope) -> Column | None:
         """Of as much of the node as the scope binds; None if the scope's iterators vouch for it."""
@@ -203,7 +218,7 @@ class Lowering:
         if self.fused and panel_product(fold, index, self.ranks):
             rows, width = self.rows(fold, index, outer), self.slots.size(extent_of(index))
             return program.RowElement(scope.loop, fold.dtype, rows, width)
-        workspace = self.workspace(fold.body, (*fold.bound, index), outer, fold)
+        workspace = self.workspace(fold.body, (*fold.bound, index), (index,), outer, fold)
         return program.WorkspaceProbe(scope.loop, fold.dtype, workspace)
 
     def reduce(self, fold: Fold, scope: Scope) -> Column:
@@ -224,16 +239,18 @@ class Lowering:
         return column
 
     def workspace(
-        self, body: Node, indices: tuple[str, ...], scope: Scope, fold: Fold | None
+        self, body: Node, loops: Bound, keyed: Bound, scope: Scope, fold: Fold | None
     ) -> program.Workspace:
         self.divisible = self.divisible and scope is not self.root
-        scopes = self.enter(body, indices, scope)
+        scopes = self.enter(body, loops, scope)
+        keys = None if keyed == loops[-1:] else self.positions.column(row_major(keyed), scopes[-1])
         return program.Workspace(
             tuple(inner.loop for inner in scopes[1:]),
             scopes[-2].expanded(program.LaneNumber(scope.loop, POSITION)),
-            self.slots.size(extent_of(indices[-1])),
+            self.slots.size(volume(keyed)),
             None if fold is None else self.folding(fold),
             None if fold is None else self.term(fold.body, fold.ufunc, scopes[-1]),
+            keys,
         )
 
     def term(self, body: Node, ufunc: np.ufunc, scope: Scope) -> program.Term:

@@ -13,9 +13,13 @@ Ranks: TypeAlias = Mapping[str, int]
 
 
 def late_indices(fold: Fold, ranks: Ranks) -> list[str]:
-    """The free indices whose loops lie inside the fold's: none for a dot, one for a workspace."""
+    """The free indices whose loops lie inside the fold's: none for a dot, some for a workspace."""
     first = ranks[fold.bound[0]]
-    return [index for index in fold.indices if ranks[index] > first]
+    return sorted([index for index in fold.indices if ranks[index] > first], key=ranks.__getitem__)
+
+
+def workspace_loops(fold: Fold, ranks: Ranks) -> tuple[str, ...]:
+    return tuple(sorted([*fold.bound, *late_indices(fold, ranks)], key=ranks.__getitem__))
 
 
 def nested(root: Node, ranks: Ranks) -> Node:

@@ -14,8 +14,9 @@ def first_guesses(result: Order, reduced: Order, reads: Sequence[Read]) -> list[
     gathered = (*result, *outward)
     guesses = [_following_levels(gathered, reads), gathered]
     if result and reduced:
-        scattered = (*result[:-1], *outward, result[-1])
-        guesses += [_following_levels(scattered, reads), scattered]
+        for n_late in (1, 2) if len(result) > 2 else (1,):
+            scattered = (*result[:-n_late], *outward, *result[-n_late:])
+            guesses += [_following_levels(scattered, reads), scattered]
     return list(dict.fromkeys(guesses))
 
 

@@ -93,6 +93,7 @@ class Workspace:
     extent: SizeSlot
     folding: Folding | None  # None collects coordinates only
     term: Term | None
+    keys: Column | None = None  # to fold by, in place of the coordinate
 
 
 # Iterators. Their lanes carry positions.
@@ -198,6 +199,18 @@ class Join(Stream):
 @part
 class Drained(Stream):
     workspace: Workspace
+
+
+@part
+class DrainedRows(Drained):
+    """The rows of a workspace whose keys are `row * width + column`."""
+
+    width: SizeSlot
+
+
+@part
+class DrainedColumns(Stream):
+    """Directly under `DrainedRows`: the entries of each."""
 
 
 # Columns of positions and coordinates.

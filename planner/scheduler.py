@@ -30,6 +30,7 @@ from coiterate.planner.syntax import Subscript
 COPY, SORT, ASSEMBLE, SCATTER, DENSE_ITEM = 12.0, 40.0, 1.5, 1.5, 1.0
 # In units of `Options.overhead`: a step, a copy, and a run too short to be worth more planning.
 STEP_OVERHEAD, COPY_OVERHEAD, NEGLIGIBLE = 2, 20, 10
+LARGEST_PLANE = 2**56  # by rough extents, so that its keys fit in 64 bits
 BUDGET = 12_000  # nodes costed, after which only first guesses are
 
 
@@ -57,7 +58,7 @@ class Scheduler:
         order = tuple(sorted(indices, key=lambda k: (forced.index(written(k)), k)))
         if schedule := self.in_order(goal, order, False):
             return schedule
-        # No workspace holds two indices: store the terms in this order, then reduce them.
+        # No workspace holds these indices: store the terms in this order, then reduce them.
         fold = nested(goal.node, {index: n for n, index in enumerate(order)})
         assert isinstance(fold, Fold)
         terms = self.temporary(self.best(Goal(fold.body, _free(fold.body), fold.fill is None)))
@@ -91,11 +92,13 @@ class Scheduler:
         return not guessing and best.cost < (BUDGET - self.budget) * self.options.overhead
 
     def in_order(self, goal: Goal, order: Order, choose: bool) -> Schedule | None:
-        """None if the step's own reduction would need a workspace of several indices."""
+        """None if the step's own reduction fits neither a scatter nor a workspace."""
         ranks = {index: n for n, index in enumerate(order)}
         costs = Costs(ranks, self.extents, self.options.fused)
         node = widened(nested(goal.node, ranks), ranks, self.extents)
-        if _is_too_wide(node, ranks) and not scattered_fold(node, goal, ranks):
+        if _is_too_wide(node, ranks) and not (
+            scattered_fold(node, goal, ranks) or self.fills_planes(node, goal, ranks)
+        ):
             return None
         checks_nan = False
         while wide := next((n for n in parts(node)[1:] if _is_too_wide(n, ranks)), None):
@@ -110,6 +113,18 @@ class Scheduler:
                 if (other := self.with_copies(goal, split, order, costs)).cost < best.cost:
                     node, best, checks_nan = split, other, checks_nan or checked
         return replace(best, checks_nan=checks_nan)
+
+    def fills_planes(self, fold: Node, goal: Goal, ranks: Ranks) -> bool:
+        """Whether a sparse result's last two loops can drain one workspace, under other loops."""
+        *outer, row, column = loop_indices(goal, None, ranks)
+        return (
+            isinstance(fold, Fold)
+            and fold.fill is not None
+            and bool(outer)
+            and not (goal.dense or (goal.layout and goal.layout[-1].dense))
+            and late_indices(fold, ranks) == [row, column]
+            and self.volume((row, column)) <= LARGEST_PLANE
+        )
 
     @staticmethod
     def may_gain(fold: Fold, nodes: list[Node], ranks: Ranks) -> bool:

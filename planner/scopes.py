@@ -11,7 +11,7 @@ from coiterate.planner.constants import Constant
 from coiterate.planner.drivers import Bound
 from coiterate.planner.nodes import Read
 from coiterate.planner.program import Column, Loop
-from coiterate.planner.sizes import ONE, ZERO, Size, fixed
+from coiterate.planner.sizes import ONE, ZERO, Size, fixed, volume
 from coiterate.planner.sources import Source
 from coiterate.planner.syntax import Subscript
 
@@ -99,6 +99,10 @@ class Place(NamedTuple):
 
 def place_of(subscript: Subscript) -> Place:
     return Place(fixed(subscript.constant), tuple((k, fixed(n)) for k, n in subscript.terms))
+
+
+def row_major(indices: Bound) -> Place:
+    return Place(ZERO, tuple((k, volume(indices[n + 1 :])) for n, k in enumerate(indices)))
 
 
 class Positions:

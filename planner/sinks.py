@@ -9,8 +9,8 @@ from coiterate.planner.lower import Lowering
 from coiterate.planner.nodes import Fold, Node, Read, parts
 from coiterate.planner.rows import panel_product
 from coiterate.planner.schedule import Schedule, dense_strides, loop_indices, scattered_rows
-from coiterate.planner.scopes import Place, Scope, Slots
-from coiterate.planner.sizes import ONE, ZERO, extent_of, volume
+from coiterate.planner.scopes import Place, Scope, Slots, row_major
+from coiterate.planner.sizes import ONE, ZERO, extent_of
 from coiterate.planner.steps import Division, Run
 
 
@@ -52,8 +52,7 @@ class _Step:
             self.node, indices[: len(indices) - layout[-1].dense], lowering.root
         )
         n_dense = sum(level.dense for level in layout[:-1])
-        terms = tuple((indices[n], volume(indices[n + 1 : n_dense])) for n in range(n_dense))
-        prefix = lowering.positions.column(Place(ZERO, terms), scopes[n_dense])
+        prefix = lowering.positions.column(row_major(indices[:n_dense]), scopes[n_dense])
         if layout[-1].dense:
             rows = lowering.rows(self.node, indices[-1], scopes[-1])
             return program.AssembleRows(_loops(scopes), n_dense, prefix, rows)
