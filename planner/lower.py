@@ -175,7 +175,9 @@ class Lowering:
             case Has(children=(child,)):
                 always = program.Broadcast(loop, dtype, slots.constant(TRUE.value), True)
                 return self.presence(child, scope) or always
-        first, *others = columns = tuple(self.column(child, scope) for child in node.children)
+        for child in node.children:  # a generator would add a frame at each depth
+            self.column(child, scope)
+        first, *others = columns = tuple(scope.known[child] for child in node.children)
         match node:
             case Map() if node.deciders:
                 return program.Apply(loop, dtype, node.ufunc, columns, node.deciders, (), fill)

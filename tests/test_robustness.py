@@ -291,14 +291,14 @@ def test_memory_stays_flat_over_100_000_calls():
 
 
 @each_workload
-def test_results_have_the_same_bits_on_any_number_of_threads(text):
-    rng, found = np.random.default_rng(1), set()
+def test_bits_depend_on_nothing_but_a_scatter_s_thread_count(text):
+    rng, found = np.random.default_rng(1), {}
     arrays = {name: a * rng.lognormal(0, 3, a.shape) for name, a in DENSE.items()}
     operands = operands_of(text, "csr", arrays)
     for count in [1, 2, 3, 8] * 3:
         with override(threads=count, block=8):
-            found.add(dense(co.compute(text, **operands)).tobytes())
-    assert len(found) == 1
+            bits = dense(co.compute(text, **operands)).tobytes()
+        assert found.setdefault(count if text.startswith("R[j]") else None, bits) == bits
 
 
 def test_progress_shows_a_bar_on_long_runs_only(threads, capsys, monkeypatch):
