@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: build test demo bench bench-cython sanitize lint clean
+.PHONY: build test test-wheel demo bench bench-cython sanitize lint clean
 
 # The first install compiles the runtime; `build` then recompiles only what has changed.
 $(VENV)/installed: pyproject.toml
@@ -16,6 +16,18 @@ build: $(VENV)/installed
 
 test: build
 	$(BIN)/pytest -q
+
+# Tests a wheel made from the sdist, in a fresh environment that has the requirements in WITH.
+WHEEL := build/wheel
+test-wheel:
+	rm -rf $(WHEEL)
+	$(PYTHON) -m venv $(WHEEL)
+	$(WHEEL)/bin/pip install --quiet build pytest tqdm $(WITH)
+	$(WHEEL)/bin/python -m build --outdir $(WHEEL)/dist >$(WHEEL)/log 2>&1 \
+		|| { cat $(WHEEL)/log; false; }
+	$(WHEEL)/bin/pip install --quiet $(WHEEL)/dist/*.whl
+	$(WHEEL)/bin/pytest -q $(ARGS) $(NEED_DEV_TOOLS:%=--ignore=tests/test_%.py)
+NEED_DEV_TOOLS = compiled_benchmarks cython_example dask dask_cluster
 
 demo: build
 	$(BIN)/python examples/demo.py $(if $(MATRIX),"$(MATRIX)")

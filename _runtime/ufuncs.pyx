@@ -19,6 +19,15 @@ cdef extern from "numpy/arrayobject.h":
         cnp.npy_intp* strides, void* data, int flags, void* parent)
 
 
+# Declared here because NumPy 2.5's own declarations leave out `types`.
+cdef extern from "numpy/ufuncobject.h":
+    ctypedef struct LoopTable "PyUFuncObject":
+        int ntypes
+        const char* types
+        void** functions
+        void** data
+
+
 cdef enum:
     MAX_ARGUMENTS = 64
 
@@ -72,7 +81,7 @@ cdef class UfuncLoop:
 cdef UfuncLoop find_loop(object ufunc, tuple dtypes):
     """`dtypes` are those of the inputs and the output, as `resolve_dtypes` gives them."""
     cdef UfuncLoop loop = UfuncLoop.__new__(UfuncLoop)
-    cdef cnp.ufunc table = <cnp.ufunc?>ufunc
+    cdef const LoopTable* table = <LoopTable*><void*><cnp.ufunc?>ufunc
     cdef int row, number, n = len(dtypes)
     loop.ufunc, loop.dtypes, loop.n_arguments = ufunc, dtypes, n
     for row in range(table.ntypes):
