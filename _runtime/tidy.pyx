@@ -6,7 +6,7 @@ becomes 3.
 """
 
 from libc.stdint cimport INT64_MAX, UINT64_MAX, int64_t, uint64_t
-from libc.string cimport memcpy, memset, strlen
+from libc.string cimport memcmp, memcpy, memset, strlen
 
 cdef enum:
     MAX_FIELDS = 64
@@ -17,7 +17,7 @@ cdef enum:
 cdef struct Progress:
     int64_t n_lines
     int64_t n_entries
-    int64_t n_fractional
+    int64_t n_floats
 
 
 cdef inline bint is_digit(char c) noexcept nogil:
@@ -65,19 +65,33 @@ cdef char* skip_nonfinite(char* p) noexcept nogil:
     return past if past != NULL else skip_word(p, b"infinity")
 
 
-cdef inline char* skip_real(char* p, const char* end, int64_t* n_fractional) noexcept nogil:
+cdef bint fits_int64(const char* digits, const char* past, bint negative) noexcept nogil:
+    cdef const char* limit = b"9223372036854775807"
+    if negative:
+        limit = b"9223372036854775808"
+    while digits[0] == c'0':
+        digits += 1
+    if past - digits != SAFE_DIGITS + 1:
+        return past - digits <= SAFE_DIGITS
+    return memcmp(digits, limit, SAFE_DIGITS + 1) <= 0
+
+
+cdef inline char* skip_real(char* p, const char* end, int64_t* n_floats) noexcept nogil:
     """Past a real number, or NULL if there is none."""
+    cdef bint negative = p[0] == c'-'
     if p[0] == c'+':
         p[0] = c' '
         p += 1
-    else:
-        p += p[0] == c'-'
+    p += negative
     cdef char* start = p
     while is_digit(p[0]):
         p += 1
     if p > start and ends_field(p[0]):
+        # NumPy before 2.3 wraps a larger integer round, with only a warning.
+        if p - start > SAFE_DIGITS and not fits_int64(start, p, negative):
+            n_floats[0] += 1
         return p
-    n_fractional[0] += 1
+    n_floats[0] += 1
     if p[0] == c'.':
         p = skip_digits(p + 1, end)
         if p == start + 1:
@@ -180,7 +194,7 @@ cdef int tidy_lines(
                 if kinds[field] == c'c':
                     p = skip_integer(p, end, 1, sizes[field], False)
                 elif kinds[field] == c'r':
-                    p = skip_real(p, end, &progress.n_fractional)
+                    p = skip_real(p, end, &progress.n_floats)
                 elif kinds[field] == c'i':
                     p = skip_integer(p, end, 0, INT64_MAX, True)
                 else:
@@ -201,7 +215,7 @@ def tidy_entries(bytearray text not None, bytes kinds not None, tuple sizes, int
 
     `kinds` has a letter a field: `c` for a coordinate from 1 to its size, `r` for a real number,
     `i` for an int64 and `u` for a uint64. Returns the counts of good lines, of their entries and
-    of real numbers not spelled as integers, then the faulty field's place, or -1.
+    of real numbers not spelled as an int64, then the faulty field's place, or -1.
     """
     cdef unsigned char[::1] held = text  # keeps other threads from resizing it
     cdef int64_t length = len(text)
@@ -216,4 +230,4 @@ def tidy_entries(bytearray text not None, bytes kinds not None, tuple sizes, int
     cdef Progress progress = Progress(0, 0, 0)
     with nogil:
         field = tidy_lines(start, start + length, letters, n_fields, limits, room, &progress)
-    return progress.n_lines, progress.n_entries, progress.n_fractional, field
+    return progress.n_lines, progress.n_entries, progress.n_floats, field

@@ -107,7 +107,7 @@ class TextReader:
         room = MAX_SIZE if table.n_entries is None else table.n_entries
         for number, text in self._blocks():
             tidied = bytearray(text if text.endswith("\n") else f"{text}\n", "utf-8")
-            n_lines, n_entries, n_fractional, field = tidy_entries(tidied, kinds, table.sizes, room)
+            n_lines, n_entries, n_floats, field = tidy_entries(tidied, kinds, table.sizes, room)
             room -= n_entries
             self._n_lines = max(self._n_lines, number + n_lines - 1)
             if field >= 0:
@@ -119,7 +119,7 @@ class TextReader:
                     "this number may be truncated; add the line break if it is not"
                 )
             if n_entries:
-                yield Chunk(tidied, n_fractional == 0)
+                yield Chunk(tidied, n_floats == 0)
         if table.n_entries is not None and room:
             raise FormatError(
                 f"line {self._n_lines}: the file ends after {table.n_entries - room:,} of the "
@@ -160,11 +160,8 @@ def read_columns(reader: TextReader, table: Table) -> tuple[list[Array], list[Ar
     parts: list[Array] = []
     n_entries = 0
     for chunk in reader.chunks(table):
-        try:
-            exact = kinds == "r" and chunk.all_integers
-            rows = parse(chunk, np.int64 if exact else np.float64 if kinds == "rr" else own[kinds])
-        except ValueError:  # an integer past int64
-            rows = parse(chunk, np.float64)
+        exact = kinds == "r" and chunk.all_integers
+        rows = parse(chunk, np.int64 if exact else np.float64 if kinds == "rr" else own[kinds])
         n_entries += len(rows)
         check_bytes(2 * n_entries * rows.itemsize, "reading a file's entries")
         listed = rows["coords"].T

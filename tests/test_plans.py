@@ -15,7 +15,10 @@ SPMV = "y[i] = A[i,j] * x[j]"
 def scattered(n, per_row, seed=0):
     rng = np.random.default_rng(seed)
     coords = rng.integers(0, n, (2, n * per_row))
-    return sp.csr_array((rng.integers(1, 5, n * per_row).astype(float), tuple(coords)), (n, n))
+    values = rng.integers(1, 5, n * per_row).astype(float)
+    matrix = sp.csr_array((values, tuple(coords)), (n, n))
+    matrix.sum_duplicates()  # SciPy 1.13.0 leaves them
+    return matrix
 
 
 @pytest.fixture(scope="module")

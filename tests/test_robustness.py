@@ -283,7 +283,8 @@ def test_memory_stays_flat_over_100_000_calls():
     call(n_calls)
     gc.collect()
     after = sys.getallocatedblocks(), sys.getrefcount(np.dtype(float))
-    assert np.abs(np.subtract(after, before)).max() < 1000
+    blocks, references = np.subtract(after, before)
+    assert blocks < 1000 and abs(references) < 1000
     assert growth_of(lambda: call(2000)) < 30_000
     with override(threads=3, block=2):
         call(100)
