@@ -78,6 +78,7 @@ class Term:
     linear: bool = False  # a sum of products whose sparse operands have fill 0
     has_fill: bool = False  # meaningful only if linear
     reduces: bool = False
+    nonfinite_fills: frozenset = frozenset()  # of its operands, as text
 
     @property
     def data(self):
@@ -123,6 +124,7 @@ def leaf(text, value, indices=(), fill=0):
         structured=True,
         linear=linear,
         has_fill=value.absent is not None,
+        nonfinite_fills=frozenset([str(fill)]) & {"inf", "-inf", "nan"},
     )
 
 
@@ -143,6 +145,7 @@ def finish(text, value, arguments, bounds=None, error=0, roundings=1, **known):
         "risky": any(term.risky for term in arguments),
         "vague": any(term.vague for term in arguments),
         "reduces": any(term.reduces for term in arguments),
+        "nonfinite_fills": frozenset().union(*(term.nonfinite_fills for term in arguments)),
     }
     return Term(text, value, scale=scale, grain=grain, error=error, **inherited | known)
 
@@ -202,6 +205,8 @@ def arithmetic(text, function, value, a, b):
         # A side with no index may count as a constant, which moves the fill and not the structure.
         varies = bool(a.indices and b.indices)
         linear, sure, has_fill = linear and varies, sure and varies, a.has_fill and b.has_fill
+        # Under a fill of NaN an absent inf's sum is stored. The oracle has no fills to tell that by.
+        sure = sure and len(a.nonfinite_fills | b.nonfinite_fills) < 2
     elif name == "multiply":
         refuse(not finite and (a.error or b.error))
         bounds = a.scale * b.scale, a.grain * b.grain or NO_GRAIN

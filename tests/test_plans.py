@@ -82,6 +82,18 @@ def test_python_numbers_take_the_dtype_of_the_array_written_into():
         co.compute("y[i] += s", y=np.zeros(2, np.int8), s=300)
 
 
+def test_an_absent_inf_under_a_nan_fill_is_stored_whether_fused_or_not():
+    A = co.from_coords([[0, 1]], [1.0, 2.0], (3,), fill_value=np.nan)
+    B = co.from_coords([[0]], [4.0], (3,), fill_value=-np.inf)
+    D = co.from_coords([[0]], [8.0], (3,), fill_value=np.inf)
+    first = co.compute("T[i] = A[i] + B[i]", A=A, B=B)
+    assert first.to_coords()[1].tolist() == [5, -np.inf]
+    stepwise = co.compute("R[i] = T[i] + D[i]", T=first, D=D)
+    fused = co.compute("R[i] = A[i] + B[i] + D[i]", A=A, B=B, D=D)
+    for result in (stepwise, fused):
+        np.testing.assert_array_equal(result.toarray(), [13, np.inf, np.nan])
+
+
 def test_a_chain_of_products_runs_as_one_spmv_each(big):
     x = np.ones(big.shape[1])
     plan = co.plan("y[i] = A[i,j] * A[j,k] * A[k,l] * x[l]", A=big, x=x)
