@@ -205,7 +205,7 @@ def arithmetic(text, function, value, a, b):
         # A side with no index may count as a constant, which moves the fill and not the structure.
         varies = bool(a.indices and b.indices)
         linear, sure, has_fill = linear and varies, sure and varies, a.has_fill and b.has_fill
-        # Under a fill of NaN an absent inf's sum is stored. The oracle has no fills to tell that by.
+        # Under a NaN fill an absent inf's sum is stored, which the oracle cannot tell.
         sure = sure and len(a.nonfinite_fills | b.nonfinite_fills) < 2
     elif name == "multiply":
         refuse(not finite and (a.error or b.error))
