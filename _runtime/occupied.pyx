@@ -1,13 +1,29 @@
-"""Skips a first, dense level's empty fibers in bulk, by galloping over the positions below it."""
+"""Skips a first, dense level's empty fibers in bulk, by searching the positions below it."""
 
 from libc.stdint cimport int32_t, int64_t
 
 from coiterate._runtime.core cimport Bounds, Builder, Stream
-from coiterate._runtime.indices cimport gallop, index_at, index_size, set_index
+from coiterate._runtime.indices cimport gallop, index_at, index_size, search, set_index
 from coiterate._runtime.operand cimport IndexArray, Operand
 from coiterate._runtime.system cimport idx
 
 from coiterate.planner import program
+
+cdef enum:
+    STRIDE = 16  # about a cache line
+    MOST_STRIDES = 64
+
+
+cdef inline int64_t next_rise(IndexArray positions, int64_t at, int64_t last) noexcept nogil:
+    """The first place after `at` that holds a greater position, else `last + 1`."""
+    cdef int64_t start = index_at(positions.data, positions.wide, at)
+    cdef int64_t far = min(at + STRIDE * MOST_STRIDES, last - STRIDE)
+    # Even strides let the processor read ahead, where each step of a gallop waits for memory.
+    while at < far:
+        if index_at(positions.data, positions.wide, at + STRIDE) > start:
+            return search(positions.data, positions.wide, at + 1, at + STRIDE + 1, start + 1)
+        at += STRIDE
+    return gallop(positions.data, positions.wide, at + 1, last + 1, start + 1)
 
 
 cdef class OccupiedFibers(Stream):
@@ -34,13 +50,12 @@ cdef class OccupiedFibers(Stream):
 
     cdef int next(self) except -1 nogil:
         cdef IndexArray positions = self.positions
-        cdef int64_t start, cursor = self.cursor, end = self.end
+        cdef int64_t cursor = self.cursor, end = self.end
         cdef idx n = 0
         if self.done:
             return 0
         while n < self.capacity and cursor < end:
-            start = index_at(positions.data, positions.wide, cursor)
-            cursor = gallop(positions.data, positions.wide, cursor + 1, end + 1, start + 1)
+            cursor = next_rise(positions, cursor, end)
             set_index(self.coordinates, self.wide, n, cursor - 1)
             n += cursor <= end
         self.cursor, self.done = cursor, cursor >= end

@@ -9,9 +9,9 @@ from coiterate._runtime.core cimport (
     ARRAY, RUN, SCALED, UNIFORM, Block, Builder, Column, integers,
 )
 from coiterate._runtime.fibers cimport Fibers, Range, fiber_at
-from coiterate._runtime.indices cimport gallop, index_address, index_at, search
+from coiterate._runtime.indices cimport gallop, index_address, index_at, index_size, search
 from coiterate._runtime.operand cimport IndexArray
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.system cimport idx, prefetch
 
 from coiterate.planner import program
 
@@ -22,6 +22,10 @@ cdef extern from "positions.h" nogil:
     void add_run "co_add_run"(int64_t* out, int64_t step, idx n)
     void count_ranges "co_count_ranges"(
         int64_t* out, const int64_t* starts, const int32_t* offsets, idx n_segments)
+
+
+cdef enum:
+    FIBERS_AHEAD = 8  # how far a search prefetches
 
 
 cdef struct Addend:
@@ -271,8 +275,11 @@ cdef class Locate(Column):
         cdef uint8_t* flags = self.flags
         cdef Range fiber, searched = Range(0, 0)
         cdef int64_t coordinate, previous = 0, at = 0
-        cdef idx lane
-        for lane in range(self.frame.block.n_lanes):
+        cdef idx lane, n = self.frame.block.n_lanes
+        for lane in range(n):
+            if lane + FIBERS_AHEAD < n:
+                fiber = fiber_at(self.fibers, lane + FIBERS_AHEAD)
+                prefetch(level.data, (fiber.start + fiber.end) // 2 * index_size(level.wide))
             fiber, coordinate = fiber_at(self.fibers, lane), coordinates[lane]
             if fiber.start >= fiber.end or (wanted != NULL and not wanted[lane]):
                 flags[lane] = False

@@ -83,7 +83,7 @@ static inline void co_back_off(int64_t *n_waits) {
 static inline void co_advise_huge_pages(void *start, size_t n_bytes) {
 #ifdef MADV_HUGEPAGE
     uintptr_t slack = (uintptr_t)start % 4096;
-    if (n_bytes >= (1 << 22)) madvise((char *)start - slack, n_bytes + slack, MADV_HUGEPAGE);
+    if (n_bytes >= (1 << 21)) madvise((char *)start - slack, n_bytes + slack, MADV_HUGEPAGE);
 #endif
 }
 
