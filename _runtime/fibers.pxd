@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 
 from coiterate._runtime.core cimport Column, Node, integers
 from coiterate._runtime.indices cimport index_at
@@ -37,3 +37,18 @@ cdef inline Range fiber_at(Fibers fibers, idx lane) noexcept nogil:
     if fibers.parent_ends is None:
         return Range(parent, parent + 1)
     return Range(parent, integers(fibers.parent_ends)[lane])
+
+
+cdef inline idx end_of_siblings(Fibers fibers, idx lane, idx n_lanes) noexcept nogil:
+    """Where the run of lanes that have this one's fiber ends."""
+    cdef const int64_t* parents = integers(fibers.parents)
+    cdef const uint8_t* present = fibers.parents.present
+    cdef const int64_t* ends = parents
+    cdef idx end = lane + 1
+    if fibers.parent_ends is not None:
+        ends = integers(fibers.parent_ends)
+    while end < n_lanes and parents[end] == parents[lane] and ends[end] == ends[lane] and (
+        present == NULL or present[end] == present[lane]
+    ):
+        end += 1
+    return end

@@ -4,6 +4,8 @@
 
 #include "moves.h"
 
+typedef int64_t co_four __attribute__((vector_size(32), aligned(8)));
+
 /* `out += factor * source`, for a source of either index width. */
 CO_CLONED void co_add_multiple(int64_t *restrict out, const void *restrict source, int wide,
                                int64_t factor, ptrdiff_t n) {
@@ -23,17 +25,38 @@ CO_CLONED void co_add_run(int64_t *out, int64_t step, ptrdiff_t n) {
 /* Counts up from each segment's start. Writes up to 8 items past the end. */
 CO_CLONED void co_count_ranges(int64_t *restrict out, const int64_t *restrict starts,
                                const int32_t *restrict offsets, ptrdiff_t n_segments) {
-    typedef int64_t four __attribute__((vector_size(32), aligned(8)));
     CO_EACH(s, n_segments) {
         ptrdiff_t lane = offsets[s], end = offsets[s + 1];
-        four counts = (four){0, 1, 2, 3} + starts[s];
+        co_four counts = (co_four){0, 1, 2, 3} + starts[s];
         do {
-            *(four *)(out + lane) = counts;
-            *(four *)(out + lane + 4) = counts + 4;
+            *(co_four *)(out + lane) = counts;
+            *(co_four *)(out + lane + 4) = counts + 4;
             counts += 8;
             lane += 8;
         } while (lane < end);
     }
+}
+
+#define CO_LOCATE_BY_COUNTING(INDEX) \
+    for (ptrdiff_t l = 0; l < n; l += 8) { \
+        const INDEX *held = level; \
+        int64_t eight[8]; \
+        CO_EACH(k, 8) eight[k] = wanted[l + k < n ? l + k : l]; \
+        co_four left = {eight[0], eight[1], eight[2], eight[3]}, left_at = (co_four){0} + start; \
+        co_four right = {eight[4], eight[5], eight[6], eight[7]}, right_at = left_at; \
+        for (int64_t at = start; at < end - 1; at++) \
+            left_at -= left > (int64_t)held[at], right_at -= right > (int64_t)held[at]; \
+        *(co_four *)(out + l) = left_at, *(co_four *)(out + l + 4) = right_at; \
+        CO_EACH(k, 8) found[l + k] = held[out[l + k]] == eight[k]; \
+    }
+
+/* Finds `n` coordinates in one short fiber, which is not empty, by counting the smaller ones:
+ * more comparisons than a search, but in SIMD. Writes up to 8 items past the end. */
+CO_CLONED void co_locate_by_counting(int64_t *restrict out, uint8_t *restrict found,
+                                     const int64_t *restrict wanted, ptrdiff_t n,
+                                     const void *level, int wide, int64_t start, int64_t end) {
+    if (wide) CO_LOCATE_BY_COUNTING(int64_t)
+    else CO_LOCATE_BY_COUNTING(int32_t)
 }
 
 #endif

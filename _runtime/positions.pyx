@@ -8,7 +8,7 @@ from coiterate._runtime cimport moves
 from coiterate._runtime.core cimport (
     ARRAY, RUN, SCALED, UNIFORM, Block, Builder, Column, integers,
 )
-from coiterate._runtime.fibers cimport Fibers, Range, fiber_at
+from coiterate._runtime.fibers cimport Fibers, Range, end_of_siblings, fiber_at
 from coiterate._runtime.indices cimport gallop, index_address, index_at, index_size, search
 from coiterate._runtime.operand cimport IndexArray
 from coiterate._runtime.system cimport idx, prefetch
@@ -22,10 +22,14 @@ cdef extern from "positions.h" nogil:
     void add_run "co_add_run"(int64_t* out, int64_t step, idx n)
     void count_ranges "co_count_ranges"(
         int64_t* out, const int64_t* starts, const int32_t* offsets, idx n_segments)
+    void locate_by_counting "co_locate_by_counting"(
+        int64_t* out, uint8_t* found, const int64_t* wanted, idx n, const void* level, bint wide,
+        int64_t start, int64_t end)
 
 
 cdef enum:
     FIBERS_AHEAD = 8  # how far a search prefetches
+    SHORT_FIBER = 64
 
 
 cdef struct Addend:
@@ -268,35 +272,46 @@ cdef class Locate(Column):
         self.fibers.read()
         self.coordinate.read()
         cdef IndexArray level = self.fibers.coordinates
+        cdef Range fiber, ahead
+        cdef idx end, lane = 0, n = self.frame.block.n_lanes
+        while lane < n:
+            fiber, end = fiber_at(self.fibers, lane), end_of_siblings(self.fibers, lane, n)
+            if lane + FIBERS_AHEAD < n:
+                ahead = fiber_at(self.fibers, lane + FIBERS_AHEAD)
+                prefetch(level.data, (ahead.start + ahead.end) // 2 * index_size(level.wide))
+            if fiber.start >= fiber.end:
+                memset(self.flags + lane, False, end - lane)
+            elif end - lane > 1 and fiber.end - fiber.start <= SHORT_FIBER and self.fibers.unique:
+                locate_by_counting(
+                    <int64_t*>self.buffer + lane, self.flags + lane,
+                    integers(self.coordinate) + lane, end - lane, level.data, level.wide,
+                    fiber.start, fiber.end)
+            else:
+                self.search_fiber(fiber, lane, end)
+            lane = end
+        self.ends = self.run_ends
+        self.use_flags()
+        self.require(self.coordinate.present)
+        return 0
+
+    cdef inline void search_fiber(self, Range fiber, idx first, idx end) noexcept nogil:
+        cdef IndexArray level = self.fibers.coordinates
         cdef const int64_t* coordinates = integers(self.coordinate)
-        cdef const uint8_t* wanted = self.coordinate.present
         cdef int64_t* out = <int64_t*>self.buffer
         cdef int64_t* ends = self.run_ends
         cdef uint8_t* flags = self.flags
-        cdef Range fiber, searched = Range(0, 0)
         cdef int64_t coordinate, previous = 0, at = 0
-        cdef idx lane, n = self.frame.block.n_lanes
-        for lane in range(n):
-            if lane + FIBERS_AHEAD < n:
-                fiber = fiber_at(self.fibers, lane + FIBERS_AHEAD)
-                prefetch(level.data, (fiber.start + fiber.end) // 2 * index_size(level.wide))
-            fiber, coordinate = fiber_at(self.fibers, lane), coordinates[lane]
-            if fiber.start >= fiber.end or (wanted != NULL and not wanted[lane]):
-                flags[lane] = False
-                continue
-            if fiber.start == searched.start and fiber.end == searched.end and (
-                coordinate >= previous
-            ):
+        cdef idx lane
+        for lane in range(first, end):
+            coordinate = coordinates[lane]
+            if lane > first and coordinate >= previous:
                 at = gallop(level.data, level.wide, at, fiber.end, coordinate)
             else:
                 at = search(level.data, level.wide, fiber.start, fiber.end, coordinate)
-            searched, previous, out[lane] = fiber, coordinate, at
+            previous, out[lane] = coordinate, at
             flags[lane] = index_at(level.data, level.wide, min(at, fiber.end - 1)) == coordinate
             if ends != NULL and flags[lane]:
                 ends[lane] = gallop(level.data, level.wide, at, fiber.end, coordinate + 1)
-        self.ends = ends
-        self.use_flags()
-        return 0
 
 
 cdef class RunEnd(Column):

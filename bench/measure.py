@@ -43,20 +43,20 @@ def least_times(
 ) -> dict[Key, float]:
     """Interleave the calls for at least `rounds` and `seconds`, and give each one's least time.
 
-    A call that is `hopeless`, given the times so far, takes no more turns.
+    A call that is `hopeless` takes no more turns. It gets two first, since one may be a stall.
     """
     times = dict.fromkeys(calls, math.inf)
-    running = list(calls)
+    running, n_turns = list(calls), 0
     end = time.perf_counter() + seconds
     gc.disable()
     try:
-        while running and (rounds > 0 or time.perf_counter() < end):
+        while running and (n_turns < rounds or time.perf_counter() < end):
             for key in running:
                 if pause:
                     time.sleep(PAUSE_SECONDS)
                 times[key] = min(times[key], _take_turn(calls[key]))
-            running = [key for key in running if not hopeless(key, times)]
-            rounds -= 1
+            n_turns += 1
+            running = [key for key in running if n_turns < 2 or not hopeless(key, times)]
     finally:
         gc.enable()
     return times

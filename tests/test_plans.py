@@ -188,6 +188,20 @@ def test_empty_rows_are_skipped_in_bulk(block):
                 assert np.array_equal(plan(A=A, B=B).toarray(), expected.toarray()[:extent])
 
 
+@pytest.mark.parametrize("index_dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("block", [3, 2048])
+def test_a_mask_is_probed_in_fibers_of_every_length(index_dtype, block):
+    rng = np.random.default_rng(0)
+    mask = rng.permuted(np.tri(90, k=-1), axis=1)
+    dense = rng.permuted(np.tri(90)[::-1], axis=1) * rng.integers(1, 9, (90, 90))
+    A, M = sp.csr_array(dense), sp.csr_array(mask)
+    M.indices, M.indptr = M.indices.astype(index_dtype), M.indptr.astype(index_dtype)
+    with override(block=block):
+        plan = co.plan("C[i,j] = where(stored(M[i,j]), 0, A[i,j])", A=A, M=M)
+        assert "locate M[i,j]" in plan.explain()
+        assert np.array_equal(plan(A=A, M=M).toarray(), np.where(mask, 0, dense))
+
+
 def test_a_written_mask_is_pushed_into_the_product(big):
     names = {"M": scattered(20_000, 5, 1), "A": big}
     plan = co.plan("C[i,j] = M[i,j] * sum(k, A[i,k] * A[k,j])", **names).with_order(*"ikj")
