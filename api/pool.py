@@ -4,19 +4,20 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-# Threads start on demand, so this only bounds how many all callers together may keep busy.
-MAX_WORKERS = 256
+MAX_HELPERS = 256  # for one call, whose own thread runs any further jobs
 
-
-def _new_pool() -> None:
-    global _pool
-    _pool = ThreadPoolExecutor(MAX_WORKERS, thread_name_prefix="coiterate")
-
-
-_pool: ThreadPoolExecutor
-_new_pool()
+# An executor for each thread: a shared one miscounts its idle threads on Python 3.12, and starts
+# new ones until it is full.
+_idle: list[ThreadPoolExecutor] = []
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_pool)  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=_idle.clear)  # a child has none of its parent's threads
+
+
+def _borrow() -> ThreadPoolExecutor:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return ThreadPoolExecutor(1, thread_name_prefix="coiterate")
 
 
 def run_together(
@@ -28,11 +29,14 @@ def run_together(
     may be run one after another, so none may wait for one that has not started.
     """
     futures: list[Future[object]] = []
-    own = [jobs[0]]
+    helpers: list[ThreadPoolExecutor] = []
+    own = [jobs[0], *jobs[1 + MAX_HELPERS :]]
     try:
-        for job in jobs[1:]:
+        for job in jobs[1 : 1 + MAX_HELPERS]:
+            helper = _borrow()
             try:
-                futures.append(_pool.submit(job))
+                futures.append(helper.submit(job))
+                helpers.append(helper)
             except RuntimeError as error:
                 if "shutdown" not in str(error):
                     raise MemoryError("could not start a thread; lower threads") from error
@@ -45,3 +49,5 @@ def run_together(
         cancel()
         wait(futures)
         raise
+    finally:
+        _idle.extend(helpers)

@@ -197,6 +197,31 @@ assert os.wait()[1] == 0 and square() == 200
 """)
 
 
+def test_repeated_calls_reuse_their_threads():
+    done = run_script("""
+import threading
+from coiterate.pool import run_together
+for _ in range(2000):
+    run_together([int] * 3)
+print(threading.active_count())
+""")
+    assert done.stdout == "3\n"
+
+
+def test_a_job_whose_thread_cannot_start_never_runs_later():
+    done = run_script("""
+from unittest.mock import patch
+from coiterate.pool import run_together
+with patch("threading.Thread.start", side_effect=RuntimeError("can't start new thread")):
+    try:
+        run_together([int, lambda: print("abandoned")])
+    except MemoryError as error:
+        print(error)
+run_together([int, lambda: print("next")])
+""")
+    assert done.stdout == "could not start a thread; lower threads\nnext\n"
+
+
 @each_workload
 @pytest.mark.parametrize("count", [1, 3])
 def test_eight_python_threads_share_one_plan(text, count):
