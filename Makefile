@@ -11,7 +11,7 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 build: $(VENV)/installed
-	[ -z "$$(find setup.py _runtime/*.p[xy][dx] _runtime/*.h -newer $<)" ] \
+	[ -z "$$(find setup.py _runtime -newer $< -name '*.p[xy][dx]' -o -newer $< -name '*.h')" ] \
 		|| $(BIN)/python setup.py --quiet build_ext --inplace
 
 test: build
@@ -26,7 +26,7 @@ test-wheel:
 	$(WHEEL)/bin/python -m build --outdir $(WHEEL)/dist >$(WHEEL)/log 2>&1 \
 		|| { cat $(WHEEL)/log; false; }
 	$(WHEEL)/bin/pip install --quiet $(WHEEL)/dist/*.whl
-	$(WHEEL)/bin/pytest -q $(ARGS) $(NEED_DEV_TOOLS:%=--ignore=tests/test_%.py)
+	$(WHEEL)/bin/pytest -q $(ARGS) $(NEED_DEV_TOOLS:%=--ignore-glob='*/test_%.py')
 NEED_DEV_TOOLS = compiled_benchmarks cython_example dask dask_cluster
 
 demo: build
@@ -55,7 +55,7 @@ sanitize: $(VENV)/installed
 	COITERATE_SANITIZE=1 $(BIN)/python setup.py --quiet build \
 		--build-base build/sanitize --build-lib build/sanitize/lib
 	$(SANITIZED) $(BIN)/python $(or $(ARGS),-m pytest -q --capture=sys \
-		$(UNSANITIZED:%=--ignore=tests/test_%.py))
+		$(UNSANITIZED:%=--ignore-glob='*/test_%.py'))
 
 # mypy needs the three source folders laid out as the one package that they install as.
 lint: $(VENV)/installed
@@ -67,4 +67,4 @@ lint: $(VENV)/installed
 	MYPYPATH=build/typed $(BIN)/mypy -p coiterate
 
 clean:
-	rm -rf build dist *.egg-info _runtime/*.so $(VENV)/installed
+	rm -rf build dist *.egg-info _runtime/*/*.so $(VENV)/installed

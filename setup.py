@@ -9,6 +9,7 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+FOLDERS = {"coiterate": "api", "coiterate.planner": "planner", "coiterate._runtime": "_runtime"}
 RUNTIME = Path("_runtime")
 PXD_ROOT = Path("build/pxd")
 JOBS = os.cpu_count() or 1
@@ -27,21 +28,31 @@ if SANITIZE:
 def mirror_pxd_files() -> None:
     """`cimport` looks files up by package path, which the source folders do not have."""
     package = PXD_ROOT / "coiterate" / "_runtime"
-    package.mkdir(parents=True, exist_ok=True)
-    for stale in package.glob("*.pxd"):
-        if not (RUNTIME / stale.name).exists():
+    for stale in package.rglob("*.pxd"):
+        if not (RUNTIME / stale.relative_to(package)).exists():
             stale.unlink()
+    for source in RUNTIME.rglob("*.pxd"):
+        mirrored = package / source.relative_to(RUNTIME)
+        mirrored.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(source, mirrored)
     (package.parent / "__init__.pxd").touch()
-    for source in RUNTIME.glob("*.pxd"):
-        shutil.copy2(source, package)
+
+
+def packages() -> list[str]:
+    """Lists every room of the three source folders, by the name that it installs as."""
+    return [
+        ".".join((name, *path.parent.relative_to(folder).parts))
+        for name, folder in FOLDERS.items()
+        for path in sorted(Path(folder).rglob("__init__.py"))
+    ]
 
 
 def extension(source: Path) -> Extension:
     return Extension(
-        f"coiterate._runtime.{source.stem}",
+        ".".join(("coiterate", *source.with_suffix("").parts)),
         [source.as_posix()],
         include_dirs=[numpy.get_include(), str(RUNTIME)],
-        depends=[path.as_posix() for path in RUNTIME.glob("*.h")],
+        depends=[path.as_posix() for path in RUNTIME.rglob("*.h")],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
@@ -55,8 +66,10 @@ def extension(source: Path) -> Extension:
 if __name__ == "__main__":
     mirror_pxd_files()
     setup(
+        packages=packages(),
+        package_dir=FOLDERS,
         ext_modules=cythonize(
-            [extension(source) for source in sorted(RUNTIME.glob("*.pyx"))],
+            [extension(source) for source in sorted(RUNTIME.rglob("*.pyx"))],
             build_dir="build/sanitize/cython" if SANITIZE else "build/cython",
             include_path=[str(PXD_ROOT)],
             nthreads=JOBS if sys.platform == "linux" else 0,

@@ -1,1 +1,5 @@
-"""Runs planned programs on buffers, a block of lanes at a time."""
+"""Runs planned programs on buffers, a block of lanes at a time.
+
+The rooms, each importing only earlier ones: `base`, `kernels`, `driver`, `iterators`, `joins`,
+`columns`, `workspaces`, `sinks`, `conversion`. `registry` maps a program's parts to their classes.
+"""

@@ -1,15 +1,36 @@
-"""Which class runs each part of a program."""
+"""Says which class runs each part of a program."""
 
 from importlib import import_module
 
-MODULES = (
-    *("core", "fibers", "trivial", "dedup", "sliced", "padded", "subsection"),
-    *("lookup", "streams", "occupied", "joins", "workspace", "planes"),
-    *("positions", "values", "casts", "folds", "gaps"),
-    *("rows", "panels", "sinks", "scatter", "assembly"),
-)
+# Each of these modules lists its own classes in `NODES`.
+MODULES = {
+    "driver": ["protocol"],
+    "iterators": [
+        "level",
+        "trivial",
+        "dedup",
+        "sliced",
+        "padded",
+        "subsection",
+        "occupied",
+        "universal",
+    ],
+    "joins": ["merge_join", "lookup_join"],
+    "columns": [
+        "positions",
+        "values",
+        "casts",
+        "reduce",
+        "reduce_absent",
+        "dense_rows",
+        "row_products",
+    ],
+    "workspaces": ["workspace", "workspace_2d"],
+    "sinks": ["store", "scatter", "sparse"],
+}
 CLASSES: dict[type, type] = {
     part: node
-    for name in MODULES
-    for part, node in import_module(f"coiterate._runtime.{name}").NODES.items()
+    for room, names in MODULES.items()
+    for name in names
+    for part, node in import_module(f"coiterate._runtime.{room}.{name}").NODES.items()
 }

@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from coiterate.buffers import (
+from coiterate.interop.neighbours import from_pydata, from_torch
+from coiterate.interop.scipy import from_scipy
+from coiterate.planner.errors import FormatError
+from coiterate.planner.formats.layouts import is_array
+from coiterate.planner.formats.names import Format, layout_of
+from coiterate.storage.arrays import (
     checked_shape,
     copy_of,
     dense_values,
@@ -16,16 +21,11 @@ from coiterate.buffers import (
     index_buffer,
     number_dtype,
 )
-from coiterate.convert import convert, from_entries
-from coiterate.entries import Entries, entries_of_array
-from coiterate.neighbours import from_pydata, from_torch
-from coiterate.planner.errors import FormatError
-from coiterate.planner.formats import Format, layout_of
-from coiterate.planner.layouts import is_array
-from coiterate.scipy_interop import from_scipy
-from coiterate.storage import Array, Storage
+from coiterate.storage.convert import convert, from_entries
+from coiterate.storage.data import Array, Storage
+from coiterate.storage.entries import Entries, entries_of_array
+from coiterate.storage.validation import validated
 from coiterate.tensor import Tensor, cast_fill, cast_storage, tensor_of
-from coiterate.validation import validated
 
 
 def astensor(

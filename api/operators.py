@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import coiterate
-from coiterate.storage import Array
+from coiterate.storage.data import Array
 
 Axes: TypeAlias = int | tuple[int, ...] | None
 SCIPY_OPERATORS = {
@@ -22,15 +22,17 @@ SCIPY_OPERATORS = {
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
-    return lambda self: coiterate.dispatch.operate(ufunc, self)
+    return lambda self: coiterate.numpy_ops.protocols.operate(ufunc, self)
 
 
 def _binary(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    return lambda self, other: coiterate.dispatch.operate(ufunc, self, other)
+    return lambda self, other: coiterate.numpy_ops.protocols.operate(ufunc, self, other)
 
 
 def _both_ways(ufunc: np.ufunc) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
-    return _binary(ufunc), lambda self, other: coiterate.dispatch.operate(ufunc, other, self)
+    return _binary(ufunc), lambda self, other: coiterate.numpy_ops.protocols.operate(
+        ufunc, other, self
+    )
 
 
 def _in_scipy_operator(frame: FrameType | None) -> bool:
@@ -66,14 +68,14 @@ class Operators:
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **given: Any) -> Any:
-        return coiterate.dispatch.array_ufunc(ufunc, method, inputs, given)
+        return coiterate.numpy_ops.protocols.array_ufunc(ufunc, method, inputs, given)
 
     def __array_function__(
         self, function: Any, kinds: Collection[type], args: Any, kwargs: Mapping[str, Any]
     ) -> Any:
         if function is np.atleast_2d and _in_scipy_operator(sys._getframe().f_back):
             return np.empty((1, 1), object)  # as in __array__, for the * of SciPy 1.13
-        return coiterate.dispatch.array_function(function, kinds, args, kwargs)
+        return coiterate.numpy_ops.protocols.array_function(function, kinds, args, kwargs)
 
     def __array__(self, dtype: object = None, copy: object = None) -> Array:
         # SciPy's operators give way to their right operand only if it converts to an object
@@ -89,7 +91,7 @@ class Operators:
         out: Array | None = None,
         keepdims: bool = False,
     ) -> Any:
-        return coiterate.arithmetic.reduce(np.add, self, axis, dtype, out, keepdims)
+        return coiterate.numpy_ops.arithmetic.reduce(np.add, self, axis, dtype, out, keepdims)
 
     def prod(
         self,
@@ -98,7 +100,7 @@ class Operators:
         out: Array | None = None,
         keepdims: bool = False,
     ) -> Any:
-        return coiterate.arithmetic.reduce(np.multiply, self, axis, dtype, out, keepdims)
+        return coiterate.numpy_ops.arithmetic.reduce(np.multiply, self, axis, dtype, out, keepdims)
 
     def mean(
         self,
@@ -108,26 +110,28 @@ class Operators:
         keepdims: bool = False,
     ) -> Any:
         """Absent entries count, as their fill."""
-        return coiterate.arithmetic.mean(self, axis, dtype, out, keepdims)
+        return coiterate.numpy_ops.arithmetic.mean(self, axis, dtype, out, keepdims)
 
     def min(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
         """Absent entries count, as their fill."""
-        return coiterate.arithmetic.reduce(np.minimum, self, axis, None, out, keepdims)
+        return coiterate.numpy_ops.arithmetic.reduce(np.minimum, self, axis, None, out, keepdims)
 
     def max(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
         """Absent entries count, as their fill."""
-        return coiterate.arithmetic.reduce(np.maximum, self, axis, None, out, keepdims)
+        return coiterate.numpy_ops.arithmetic.reduce(np.maximum, self, axis, None, out, keepdims)
 
     def any(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
-        return coiterate.arithmetic.reduce(np.logical_or, self, axis, None, out, keepdims)
+        return coiterate.numpy_ops.arithmetic.reduce(np.logical_or, self, axis, None, out, keepdims)
 
     def all(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
-        return coiterate.arithmetic.reduce(np.logical_and, self, axis, None, out, keepdims)
+        return coiterate.numpy_ops.arithmetic.reduce(
+            np.logical_and, self, axis, None, out, keepdims
+        )
 
     def matvec(self, x: Any) -> Any:
         """`self @ x` as a NumPy array, for `scipy.sparse.linalg`; `x` is `(n,)` or `(n, 1)`."""
-        return coiterate.contractions.matvec(self, x, adjoint=False)
+        return coiterate.numpy_ops.contractions.matvec(self, x, adjoint=False)
 
     def rmatvec(self, x: Any) -> Any:
         """As `matvec`, for the conjugate transpose."""
-        return coiterate.contractions.matvec(self, x, adjoint=True)
+        return coiterate.numpy_ops.contractions.matvec(self, x, adjoint=True)

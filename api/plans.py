@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from coiterate import preparation
-from coiterate.calls import call, missing, target_of
-from coiterate.keywords import Choices, recipe_for, revised
-from coiterate.operands import Bound, Number, bind, stand_in
-from coiterate.planner.cases import Case, cases_of
-from coiterate.planner.elaborate import Typed
+from coiterate.base.settings import SETTINGS
+from coiterate.engine import cache
+from coiterate.engine.cache import Recipe, Target
+from coiterate.engine.calls import call, missing, target_of
+from coiterate.engine.keywords import Choices, recipe_for, revised
+from coiterate.engine.operands import Bound, Number, bind, stand_in
+from coiterate.engine.plan_state import Sample, read_sample, write_sample
+from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.errors import ExpressionError, FormatError
-from coiterate.planner.explain import explain
-from coiterate.planner.formats import Format, format_of, layout_of, spell
-from coiterate.planner.sizes import written
-from coiterate.planner.steps import Program
-from coiterate.preparation import Recipe, Target
-from coiterate.sample import Sample, read_sample, write_sample
-from coiterate.settings import SETTINGS
+from coiterate.planner.formats.names import Format, format_of, layout_of, spell
+from coiterate.planner.lattice.cases import Case, cases_of
+from coiterate.planner.program.explain import explain
+from coiterate.planner.program.sizes import written
+from coiterate.planner.program.steps import Program
 
 PICKLE_VERSION = 1
 CASES_SHOWN = 4
@@ -128,8 +128,8 @@ def _planned(choices: Choices, sample: Sample) -> Plan:
     made = object.__new__(Plan)
     made._choices, made._recipe, made._sample = choices, recipe, sample
     with np.errstate(all="ignore"):
-        arguments = preparation.arguments_for(recipe, operands, extents)
-        made._program, made._typed = preparation.program_for(
+        arguments = cache.arguments_for(recipe, operands, extents)
+        made._program, made._typed = cache.program_for(
             recipe, operands, target, SETTINGS.get(), extents, arguments
         )
     return made
@@ -163,9 +163,9 @@ def plan(expression: str, /, **names: Any) -> Plan:
     if isinstance(out, np.ndarray):
         target = target_of(assignment.result, out, operands)
     if len(real) == len(operands):
-        extents = preparation.extents_for(recipe, operands, target)
+        extents = cache.extents_for(recipe, operands, target)
     else:
-        extents = preparation.guessed_extents(recipe, real)
+        extents = cache.guessed_extents(recipe, real)
     if assignment.accumulates and target is None:
         shape = tuple(extents[index] for index in assignment.indices)
         target = Target(shape, np.dtype(float), True)

@@ -9,22 +9,23 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from coiterate import display, scipy_interop
-from coiterate.assemble import filled
-from coiterate.axes import checked_axes, indexed, normalised, whole_axes
-from coiterate.buffers import checked_shape, copy_of, fill_of, number_dtype
-from coiterate.convert import convert, detached, from_entries, sorted_entries
-from coiterate.entries import Entries, entries_in_view, entries_of, without_fill
+from coiterate.base.settings import check_bytes
+from coiterate.display import text_html
+from coiterate.engine.by_hand import Cursor, Space, space_of
+from coiterate.interop import scipy as scipy_interop
 from coiterate.operators import Operators
 from coiterate.planner.errors import FormatError, ShapeError
-from coiterate.planner.formats import Format, format_of, layout_of, spell
-from coiterate.planner.layouts import is_array, relabel, view_layout
-from coiterate.planner.levels import Axis, Layout
-from coiterate.settings import check_bytes
-from coiterate.spaces import Cursor, Space, space_of
-from coiterate.storage import Array, LevelBuffers, Storage
-from coiterate.validation import validated
-from coiterate.walk import count_entries, trimmed
+from coiterate.planner.formats.layouts import is_array, relabel, view_layout
+from coiterate.planner.formats.levels import Axis, Layout
+from coiterate.planner.formats.names import Format, format_of, layout_of, spell
+from coiterate.storage.arrays import checked_shape, copy_of, fill_of, number_dtype
+from coiterate.storage.assemble import filled
+from coiterate.storage.convert import convert, detached, from_entries, sorted_entries
+from coiterate.storage.data import Array, LevelBuffers, Storage
+from coiterate.storage.entries import Entries, entries_in_view, entries_of, without_fill
+from coiterate.storage.validation import validated
+from coiterate.storage.view_axes import checked_axes, indexed, normalised, whole_axes
+from coiterate.storage.walk import count_entries, trimmed
 
 PICKLE_VERSION = 1
 
@@ -187,13 +188,13 @@ class Tensor(Operators):
         raise TypeError("a Tensor is not iterable; use to_coords(), space() or toarray()")
 
     def __repr__(self) -> str:
-        return display.headline(self)
+        return text_html.headline(self)
 
     def __str__(self) -> str:
-        return display.listing(self)
+        return text_html.listing(self)
 
     def _repr_html_(self) -> str:
-        return display.html(self)
+        return text_html.html(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         storage = trimmed(self._storage)

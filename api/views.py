@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from coiterate.axes import normalised, padded, whole_axes
 from coiterate.construct import astensor
 from coiterate.planner.errors import ShapeError
+from coiterate.storage.view_axes import normalised, padded, whole_axes
 from coiterate.tensor import Tensor, tensor_of
 
 

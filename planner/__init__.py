@@ -1,1 +1,5 @@
-"""Turns the text of an expression and the kinds of its operands into an immutable program."""
+"""Turns the text of an expression and the kinds of its operands into an immutable program.
+
+`pipeline` runs the passes. The rooms, each importing only earlier ones: `formats`, `language`,
+`program`, `algebra`, `lattice`, `schedule`, `lowering`, `chunked`.
+"""

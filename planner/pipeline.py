@@ -5,22 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.constants import Facts, zero_of
-from coiterate.planner.elaborate import ScalarKind, Typed, elaborate
-from coiterate.planner.formats import layout_of
-from coiterate.planner.layouts import is_array
-from coiterate.planner.levels import Layout
-from coiterate.planner.nodes import Fold, Node, Read, parts
-from coiterate.planner.program import DType
-from coiterate.planner.results import as_stored, default_layout, with_zero_fill
-from coiterate.planner.schedule import Goal, Options, Schedule
-from coiterate.planner.scheduler import Scheduler
-from coiterate.planner.scopes import Slots
-from coiterate.planner.sinks import lowered
-from coiterate.planner.sizes import Arguments, written
-from coiterate.planner.sources import Hints, Kind, Source
-from coiterate.planner.steps import Copy, Program, Run
-from coiterate.planner.syntax import Assignment
+from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
+from coiterate.planner.algebra.result_format import as_stored, default_layout, with_zero_fill
+from coiterate.planner.algebra.tensor_info import Hints, Kind, Source
+from coiterate.planner.algebra.typecheck import ScalarKind, Typed, elaborate
+from coiterate.planner.formats.layouts import is_array
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.syntax import Assignment
+from coiterate.planner.lowering.positions import Slots
+from coiterate.planner.lowering.sinks import lowered
+from coiterate.planner.program.constants import Facts, zero_of
+from coiterate.planner.program.loops import DType
+from coiterate.planner.program.sizes import Arguments, written
+from coiterate.planner.program.steps import Copy, Program, Run
+from coiterate.planner.schedule.search import Scheduler
+from coiterate.planner.schedule.step import Goal, Options, Schedule
 
 
 class Request(NamedTuple):

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.base.platform cimport idx
 
 ctypedef fused index_t:
     int32_t

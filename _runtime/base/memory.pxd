@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.base.platform cimport idx
 
 
 cdef class Control:

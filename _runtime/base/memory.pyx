@@ -6,7 +6,7 @@ from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t, uintptr_t
 
-from coiterate._runtime.system cimport (
+from coiterate._runtime.base.platform cimport (
     advise_huge_pages, atomic_add, atomic_load, idx, seconds,
 )
 
@@ -20,7 +20,7 @@ cdef extern from "Python.h" nogil:
     void PyMem_RawFree(void* start)
 
 
-cdef extern from "system.h" nogil:
+cdef extern from "base/platform.h" nogil:
     const idx RED_ZONE "CO_RED_ZONE"
     void poison "co_poison"(void* start, size_t n_bytes)
 

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint64_t
 ctypedef Py_ssize_t idx
 
 
-cdef extern from "system.h" nogil:
+cdef extern from "base/platform.h" nogil:
     bint has_avx2 "co_has_avx2"()
     void prefetch "co_prefetch"(const void* base, int64_t n_bytes)
     int lowest_bit "co_lowest_bit"(uint64_t word)

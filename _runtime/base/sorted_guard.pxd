@@ -5,7 +5,7 @@ They were validated once, but a library that shares them can leave them unsorted
 
 from libc.stdint cimport int64_t
 
-from coiterate._runtime.indices cimport index_t
+from coiterate._runtime.base.indices cimport index_t
 
 
 cdef inline int refuse_disorder() except -1 with gil:

@@ -2,16 +2,16 @@
 
 from libc.string cimport memset
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport UNIFORM, Builder, Column
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport UNIFORM, Builder, Column
+from coiterate._runtime.base.platform cimport idx
 
 import numpy as np
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
-cdef extern from "casts.h" nogil:
+cdef extern from "kernels/casts.h" nogil:
     void cast "co_cast"(char* out, char to, const char* source, char source_type, idx n)
 
 
@@ -51,12 +51,12 @@ cdef class Convert(Column):
             return 0
         if self.to_complex:
             memset(out, 0, n * size)
-            moves.copy_strided(out, size, parts, size // 2, n, size // 2)
+            copy.copy_strided(out, size, parts, size // 2, n, size // 2)
         elif self.type == c"?" and not self.imaginary:
             for lane in range(n):
                 out[lane] = parts[2 * lane] | parts[2 * lane + 1]
         else:
-            moves.copy_strided(out, size, parts + self.imaginary * size, 2 * size, n, size)
+            copy.copy_strided(out, size, parts + self.imaginary * size, 2 * size, n, size)
         return 0
 
 

@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t, uintptr_t
 
-from coiterate._runtime.core cimport Column
-from coiterate._runtime.memory cimport Growable
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.driver.protocol cimport Column
+from coiterate._runtime.base.memory cimport Growable
+from coiterate._runtime.base.platform cimport idx
 
 
 cdef class BufferedRows(Column):

@@ -4,13 +4,13 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport RUN, SCALED, Block, Builder, Column, Frame, integers
-from coiterate._runtime.indices cimport index_address, index_at
-from coiterate._runtime.memory cimport new_growable
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport RUN, SCALED, Block, Builder, Column, Frame, integers
+from coiterate._runtime.base.indices cimport index_address, index_at
+from coiterate._runtime.base.memory cimport new_growable
+from coiterate._runtime.base.platform cimport idx
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 cnp.import_array()
 
@@ -24,12 +24,12 @@ cdef int find_addresses(int64_t* out, const char* data, Column position, idx siz
     position.update()
     cdef int64_t start = <uintptr_t>data + position.start * size, step = position.step * size
     if position.form == RUN:
-        moves.count_up(out, True, start, step, block.n_lanes)
+        copy.count_up(out, True, start, step, block.n_lanes)
     elif position.form == SCALED:
-        moves.scale(out, block.coordinates, position.wide, start, step, block.n_lanes)
+        copy.scale(out, block.coordinates, position.wide, start, step, block.n_lanes)
     else:
         position.read()
-        moves.scale(out, position.data, True, <uintptr_t>data, size, block.n_lanes)
+        copy.scale(out, position.data, True, <uintptr_t>data, size, block.n_lanes)
     return 0
 
 
@@ -52,7 +52,7 @@ cdef class BufferedRows(Column):
                     self.rows = self.long_row.data
                 else:
                     self.rows = <char*>self.scratch.allocate(n_bytes, 1)
-        moves.count_up(
+        copy.count_up(
             self.buffer, True, <uintptr_t>self.rows, self.width, self.frame.block.n_lanes)
         return 0
 
@@ -94,7 +94,7 @@ cdef class OperandRows(BufferedRows):
             if latest >= 0 and positions[lane] == positions[latest]:
                 addresses[lane] = addresses[latest]
                 continue
-            moves.copy_strided(
+            copy.copy_strided(
                 row_at(addresses, lane), size, self.values + positions[lane] * size,
                 self.item_step * size, self.n_items, size)
             latest = lane
@@ -158,11 +158,11 @@ cdef class RowElement(Column):
                 row += index_at(block.coordinates, self.wide, lane) * size
                 memcpy(out + lane * size, row, n * size)
             else:
-                moves.gather(
+                copy.gather(
                     out + lane * size, row, index_address(block.coordinates, self.wide, lane),
                     self.wide, size, n, size)
         if present != NULL:
-            moves.repeat(
+            copy.repeat(
                 <char*>self.flags, <const char*>present + block.first, offsets, block.n_segments, 1)
             self.use_flags()
         return 0

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from coiterate._runtime.core cimport Column
+from coiterate._runtime.driver.protocol cimport Column
 
 
 cdef class Ranges(Column):

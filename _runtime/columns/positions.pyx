@@ -4,19 +4,19 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport (
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport (
     ARRAY, RUN, SCALED, UNIFORM, Block, Builder, Column, integers,
 )
-from coiterate._runtime.fibers cimport Fibers, Range, end_of_siblings, fiber_at
-from coiterate._runtime.indices cimport gallop, index_address, index_at, index_size, search
-from coiterate._runtime.operand cimport IndexArray
-from coiterate._runtime.system cimport idx, prefetch
+from coiterate._runtime.iterators.level cimport Fibers, Range, end_of_siblings, fiber_at
+from coiterate._runtime.base.indices cimport gallop, index_address, index_at, index_size, search
+from coiterate._runtime.base.operand cimport IndexArray
+from coiterate._runtime.base.platform cimport idx, prefetch
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
-cdef extern from "positions.h" nogil:
+cdef extern from "kernels/positions.h" nogil:
     void add_multiple "co_add_multiple"(
         int64_t* out, const void* source, bint wide, int64_t factor, idx n)
     void add_run "co_add_run"(int64_t* out, int64_t step, idx n)
@@ -123,7 +123,7 @@ cdef class Linear(Ranges):
         if self.outer is not None:
             self.outer.update()
             if self.outer.present != NULL:
-                moves.repeat(
+                copy.repeat(
                     <char*>self.flags, <const char*>self.outer.present + block.first,
                     block.offsets, block.n_segments, 1)
                 self.use_flags()
@@ -168,13 +168,13 @@ cdef class Linear(Ranges):
         cdef idx first = self.frame.block.first, n = self.frame.block.n_segments
         cdef const void* coordinates = self.outer.frame.block.coordinates
         if self.outer.form == ARRAY:
-            moves.shift(self.by_segment, True, integers(self.outer) + first, True, shift, n)
+            copy.shift(self.by_segment, True, integers(self.outer) + first, True, shift, n)
         elif self.outer.form == SCALED:
-            moves.scale(
+            copy.scale(
                 self.by_segment, index_address(coordinates, self.wide, first), self.wide,
                 self.outer.start + shift, self.outer.step, n)
         else:
-            moves.count_up(
+            copy.count_up(
                 self.by_segment, True, integer_at(self.outer, first) + shift, self.outer.step, n)
 
     cdef void list_lanes(self, Formula formula, bint repeats) noexcept nogil:
@@ -184,13 +184,13 @@ cdef class Linear(Ranges):
         cdef Addend term
         if repeats:
             self.list_outer(formula.start)
-            moves.repeat(
+            copy.repeat(
                 self.buffer, <const char*>self.by_segment, block.offsets, block.n_segments,
                 sizeof(int64_t))
             if formula.by_lane:
                 add_run(out, formula.by_lane, n)
         else:
-            moves.count_up(out, True, formula.start, formula.by_lane, n)
+            copy.count_up(out, True, formula.start, formula.by_lane, n)
         if formula.by_coordinate:
             add_multiple(out, block.coordinates, self.wide, formula.by_coordinate, n)
         for number in range(self.n_terms):
@@ -327,7 +327,7 @@ cdef class RunEnd(Column):
         if self.position.ends != NULL:
             self.data = <const char*>self.position.ends
         else:  # every position is a run of its own
-            moves.shift(self.buffer, True, self.position.data, True, 1, self.frame.block.n_lanes)
+            copy.shift(self.buffer, True, self.position.data, True, 1, self.frame.block.n_lanes)
         return 0
 
 

@@ -1,10 +1,10 @@
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.core cimport Bounds, Builder, Column, Frame
-from coiterate._runtime.segments cimport Operation, Segments, Type
-from coiterate._runtime.system cimport idx
-from coiterate._runtime.ufuncs cimport UfuncLoop
-from coiterate._runtime.values cimport Load
+from coiterate._runtime.driver.protocol cimport Bounds, Builder, Column, Frame
+from coiterate._runtime.kernels.segment_fold cimport Operation, Segments, Type
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.kernels.ufuncs cimport UfuncLoop
+from coiterate._runtime.columns.values cimport Load
 
 
 cdef class Fold(Column):

@@ -4,21 +4,22 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from coiterate._runtime cimport moves, segments
-from coiterate._runtime.core cimport (
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.kernels cimport segment_fold
+from coiterate._runtime.driver.protocol cimport (
     RUN, SCALED, UNIFORM, Block, Bounds, Builder, Column, column_step,
 )
-from coiterate._runtime.segments cimport (
+from coiterate._runtime.kernels.segment_fold cimport (
     ADD, BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, MAXIMUM, MINIMUM, MULTIPLY,
     NO_OPERATION, NO_TYPE, UINT64, Operation, Segments, Type, is_single,
 )
-from coiterate._runtime.system cimport idx
-from coiterate._runtime.ufuncs cimport find_loop
-from coiterate._runtime.values cimport Load
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.kernels.ufuncs cimport find_loop
+from coiterate._runtime.columns.values cimport Load
 
 import numpy as np
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 cnp.import_array()
 
@@ -62,11 +63,11 @@ cdef class Fold(Column):
     ) except -1 nogil:
         """Write the sum of `counts` copies of each item, when the operation is ADD."""
         items.read_strided()
-        segments.multiples(
+        segment_fold.multiples(
             out if self.doubles == NULL else self.doubles, items.data, column_step(items), counts,
             n, self.type)
         if self.doubles != NULL:
-            segments.narrow(out, self.doubles, n, self.type)
+            segment_fold.narrow(out, self.doubles, n, self.type)
         return 0
 
 
@@ -111,11 +112,11 @@ cdef class Reduce(Fold):
                 self.fold_by_ufunc(results + block.first * self.size, seen)
             else:
                 self.fold_typed(results + block.first * self.working_size(), seen)
-            segments.flag_nonempty(self.flags + block.first, self.job.offsets, block.n_segments)
+            segment_fold.flag_nonempty(self.flags + block.first, self.job.offsets, block.n_segments)
             self.flags[block.first] |= seen
             continues = block.open
         if self.doubles != NULL:
-            segments.narrow(out, results, self.frame.block.n_lanes, self.type)
+            segment_fold.narrow(out, results, self.frame.block.n_lanes, self.type)
         return 0
 
     cdef int fold_into_first(self, char* out) except -1 nogil:
@@ -123,7 +124,7 @@ cdef class Reduce(Fold):
         cdef char* result = out if self.doubles == NULL else self.doubles
         cdef idx n = self.frame.block.n_lanes
         cdef int32_t whole[2]
-        moves.fill(out, self.identity, n, self.size)
+        copy.fill(out, self.identity, n, self.size)
         memset(self.flags, 0, n)
         self.inner.start(NULL)
         while self.inner.next():
@@ -133,7 +134,7 @@ cdef class Reduce(Fold):
                 self.fold_typed(result, self.flags[0])
                 self.flags[0] |= self.job.offsets[1] > 0
         if self.doubles != NULL and self.flags[0]:
-            segments.narrow(out, result, 1, self.type)
+            segment_fold.narrow(out, result, 1, self.type)
         return 0
 
     cdef idx working_size(self) noexcept nogil:
@@ -148,10 +149,10 @@ cdef class Reduce(Fold):
         if self.first is None or not self.fold_factors(out):
             self.take_body(self.operation != ADD)
             if self.body.form == UNIFORM:
-                segments.lengths(lengths, self.job.offsets, self.job.n_segments)
-                segments.multiples(out, self.body.data, 0, lengths, self.job.n_segments, self.type)
+                segment_fold.lengths(lengths, self.job.offsets, self.job.n_segments)
+                segment_fold.multiples(out, self.body.data, 0, lengths, self.job.n_segments, self.type)
             else:
-                segments.fold(out, &self.job)
+                segment_fold.fold(out, &self.job)
         if continues:
             memcpy(<char*>parts + size, out, size)
             fold_two(out, <const char*>parts, self.type, self.operation)
@@ -219,13 +220,13 @@ cdef class Reduce(Fold):
         self.job.first = self.body.data
         if self.body.present == NULL:
             return 0
-        moves.compact_offsets(
+        copy.compact_offsets(
             self.offsets, self.job.offsets, self.job.n_segments, self.body.present,
             <int32_t*>self.job.staging)
         self.job.offsets = self.offsets
         if self.body.form != UNIFORM:
             self.job.first = <const char*>self.job.staging
-            moves.compact(
+            copy.compact(
                 <char*>self.job.staging, self.body.data, self.body.present, block.n_lanes,
                 self.size)
         return 0
@@ -234,7 +235,7 @@ cdef class Reduce(Fold):
 cdef int fold_with(Column first, char* out, Segments* job) except -1 nogil:
     first.read()
     job.first = first.data
-    return first.present == NULL and segments.fold_pairs(out, job)
+    return first.present == NULL and segment_fold.fold_pairs(out, job)
 
 
 cdef void fold_two(char* out, const char* results, Type type, Operation operation) noexcept nogil:
@@ -243,7 +244,7 @@ cdef void fold_two(char* out, const char* results, Type type, Operation operatio
         type = FLOAT64 if type == FLOAT32 else COMPLEX128
     cdef Segments job = Segments(
         &offsets[0], 1, type, operation, results, NULL, NULL, False, NO_OPERATION, NULL)
-    segments.fold(out, &job)
+    segment_fold.fold(out, &job)
 
 
 NODES = {program.Reduce: Reduce}

@@ -3,16 +3,16 @@
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
-from coiterate._runtime.core cimport Builder, Column, column_step, integers
-from coiterate._runtime.folds cimport Fold
-from coiterate._runtime.segments cimport ADD
-from coiterate._runtime.system cimport idx
-from coiterate._runtime.values cimport blend
+from coiterate._runtime.driver.protocol cimport Builder, Column, column_step, integers
+from coiterate._runtime.columns.reduce cimport Fold
+from coiterate._runtime.kernels.segment_fold cimport ADD
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.columns.values cimport blend
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
-cdef extern from "gaps.h" nogil:
+cdef extern from "kernels/count_absent.h" nogil:
     void count_gaps "co_count_gaps"(
         int64_t* gaps, uint8_t* visited, const int64_t* counts, int64_t total, idx n)
     bint flag_with_bits "co_flag_with_bits"(

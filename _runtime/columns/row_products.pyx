@@ -3,16 +3,16 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport Block, Builder, Column, Frame, Node, integers
-from coiterate._runtime.driver cimport Sink
-from coiterate._runtime.rows cimport BufferedRows, find_addresses, row_at, row_bytes
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport Block, Builder, Column, Frame, Node, integers
+from coiterate._runtime.driver.coiterate cimport Sink
+from coiterate._runtime.columns.dense_rows cimport BufferedRows, find_addresses, row_at, row_bytes
+from coiterate._runtime.base.platform cimport idx
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
-cdef extern from "panels.h" nogil:
+cdef extern from "kernels/dense_rows.h" nogil:
     ctypedef struct Term "co_term":
         const char* scale
         const int64_t* first
@@ -86,13 +86,13 @@ cdef class RowTerm(Node):
         cdef Term* lanes = &self.lanes
         cdef idx n = lanes.n_lanes
         self.allocate_spares()
-        lanes.n_lanes = moves.compact(<char*>self.firsts, self.first.data, self.counted, n, 8)
+        lanes.n_lanes = copy.compact(<char*>self.firsts, self.first.data, self.counted, n, 8)
         lanes.first = self.firsts
         if self.second is not None:
-            moves.compact(<char*>self.seconds, self.second.data, self.counted, n, 8)
+            copy.compact(<char*>self.seconds, self.second.data, self.counted, n, 8)
             lanes.second = self.seconds
         if self.scale is not None:
-            moves.compact(self.scales, self.scale.data, self.counted, n, self.size)
+            copy.compact(self.scales, self.scale.data, self.counted, n, self.size)
             lanes.scale = self.scales
         return 0
 
@@ -177,7 +177,7 @@ cdef class Panel(BufferedRows):
             self.term.read(NULL)
             offsets, flags = block.offsets, self.flags + block.first
             if self.term.counted != NULL:
-                moves.compact_offsets(
+                copy.compact_offsets(
                     self.offsets, offsets, block.n_segments, self.term.counted, self.ranks)
                 offsets = self.offsets
             self.term.sum_into(
@@ -211,7 +211,7 @@ cdef class RowDot(Column):
             return self.term.dot_into(self.output())
         zero[0] = zero[1] = 0
         self.term.dot_into(self.term.scales)
-        moves.spread(self.buffer, self.term.scales, self.present, <char*>zero, n, self.size)
+        copy.spread(self.buffer, self.term.scales, self.present, <char*>zero, n, self.size)
         return 0
 
 
@@ -266,11 +266,11 @@ cdef class ScatterRows(Sink):
             return 0
         if n >= self.n_offsets:
             self.n_offsets = n + 1
-            moves.count_up(self.offsets, False, 0, 1, n + 1)
+            copy.count_up(self.offsets, False, 0, 1, n + 1)
         find_addresses(self.outs, self.data, self.position, self.term.size)
         self.term.read(self.position.present)
         if self.term.counted != NULL:
-            n = moves.compact(<char*>self.outs, <char*>self.outs, self.term.counted, n, 8)
+            n = copy.compact(<char*>self.outs, <char*>self.outs, self.term.counted, n, 8)
         return self.term.sum_into(Sums(self.offsets, self.outs, n, n))
 
 

@@ -1,11 +1,11 @@
 from libc.stdint cimport int64_t, uint8_t
 
-from coiterate._runtime.core cimport Column
-from coiterate._runtime.positions cimport Ranges
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.driver.protocol cimport Column
+from coiterate._runtime.columns.positions cimport Ranges
+from coiterate._runtime.base.platform cimport idx
 
 
-cdef extern from "values.h" nogil:
+cdef extern from "kernels/values.h" nogil:
     const idx MOVE_BYTES "CO_MOVE_BYTES"
     void blend "co_blend"(
         char* out, const uint8_t* flags, const char* kept, const char* others, idx step, idx n,

@@ -5,15 +5,15 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport (
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport (
     ARRAY, RUN, SCALED, UNIFORM, Block, Builder, Column, column_step, integers,
 )
-from coiterate._runtime.positions cimport Ranges
-from coiterate._runtime.system cimport idx
-from coiterate._runtime.ufuncs cimport UfuncLoop, find_loop
+from coiterate._runtime.columns.positions cimport Ranges
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.kernels.ufuncs cimport UfuncLoop, find_loop
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 cnp.import_array()
 
@@ -50,9 +50,9 @@ cdef class Expand(Column):
         if self.outer.form == UNIFORM or block.n_segments == 1:
             self.form, self.data = UNIFORM, items
         else:
-            moves.repeat(self.buffer, items, block.offsets, block.n_segments, self.size)
+            copy.repeat(self.buffer, items, block.offsets, block.n_segments, self.size)
         if self.outer.present != NULL:
-            moves.repeat(
+            copy.repeat(
                 <char*>self.flags, <const char*>self.outer.present + block.first, block.offsets,
                 block.n_segments, 1)
             self.use_flags()
@@ -82,21 +82,21 @@ cdef class Load(Column):
         if self.position.present != NULL:
             self.position.read()
             self.present = self.position.present
-            moves.gather_present(
+            copy.gather_present(
                 self.output(), self.source, integers(self.position), self.present, self.fill, n,
                 size)
         elif self.position.form == ARRAY and integers(self.position) == block.positions[0]:
             gather_rising(self.output(), self.source, block.positions[0], n, size)
         elif self.position.form == ARRAY:
-            moves.gather(self.output(), self.source, self.position.data, True, size, n, size)
+            copy.gather(self.output(), self.source, self.position.data, True, size, n, size)
         elif self.position.form == SCALED:
-            moves.gather(self.output(), first, block.coordinates, self.wide, step, n, size)
+            copy.gather(self.output(), first, block.coordinates, self.wide, step, n, size)
         elif self.position.form != RUN:
             self.form, self.data = UNIFORM, self.source + integers(self.position)[0] * size
         elif step == size:
             self.data = first
         else:
-            moves.copy_strided(self.output(), size, first, step, n, size)
+            copy.copy_strided(self.output(), size, first, step, n, size)
         return 0
 
     cdef void copy_ranges(self, const int64_t* starts) noexcept nogil:
@@ -105,7 +105,7 @@ cdef class Load(Column):
         if block.extent * n == block.n_lanes and block.extent * size >= MOVE_BYTES:
             copy_rows(self.buffer, self.source, starts, n, block.extent * size, size)
         else:
-            moves.copy_ranges(self.buffer, self.source, self.length, starts, block.offsets, n, size)
+            copy.copy_ranges(self.buffer, self.source, self.length, starts, block.offsets, n, size)
 
 
 cdef class Payload(Column):
@@ -173,7 +173,7 @@ cdef class Apply(Column):
         self.loop.call(self.pointers, self.steps, 1 if uniform else n)
         if self.needs_all and self.present != NULL and self.fill != NULL:
             if uniform:
-                moves.fill(out + size, out, n - 1, size)
+                copy.fill(out + size, out, n - 1, size)
             blend(out, self.present, out, self.fill, 0, n, size)
         elif uniform:
             self.form = UNIFORM

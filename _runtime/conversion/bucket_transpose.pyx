@@ -10,7 +10,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t
 from libc.string cimport memcpy, memset
 
-from coiterate._runtime.raw cimport copy_item, index_t, prefetch_to_write
+from coiterate._runtime.base.raw cimport copy_item, index_t, prefetch_to_write
 
 cnp.import_array()
 

@@ -8,7 +8,7 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
 
-from coiterate._runtime.raw cimport MAX_LEVELS, Indices, index_t, indices_of, load, wide_void
+from coiterate._runtime.base.raw cimport MAX_LEVELS, Indices, index_t, indices_of, load, wide_void
 
 cnp.import_array()
 

@@ -7,7 +7,7 @@ a range of entries, so that the caller can share out the ranges.
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.raw cimport copy_item, index_t, prefetch_to_write
+from coiterate._runtime.base.raw cimport copy_item, index_t, prefetch_to_write
 
 cnp.import_array()
 

@@ -11,7 +11,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from coiterate._runtime.raw cimport (
+from coiterate._runtime.base.raw cimport (
     MAX_LEVELS,
     Indices,
     copy_item,

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from coiterate._runtime.core cimport Bounds, Nest, Node
+from coiterate._runtime.driver.protocol cimport Bounds, Nest, Node
 
 
 cdef class Sink(Node):

@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from coiterate._runtime.core import Builder
-from coiterate.planner.program import DType, Sink
+from coiterate._runtime.driver.protocol import Builder
+from coiterate.planner.program.loops import DType, Sink
 
 class Shortcut:
     def __init__(

@@ -4,10 +4,10 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_Occurred
 from libc.stdint cimport INT64_MAX, int64_t
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport Bounds, Builder, Node
-from coiterate._runtime.memory cimport Control
-from coiterate._runtime.system cimport atomic_add, idx
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport Bounds, Builder, Node
+from coiterate._runtime.base.memory cimport Control
+from coiterate._runtime.base.platform cimport atomic_add, idx
 
 from numpy import empty
 
@@ -80,7 +80,7 @@ cdef class Shortcut:
         cdef cnp.ndarray result = empty(self.shape, self.dtype)
         if self.initial is not None:
             initial = <bytes>constants[self.initial]
-            moves.fill(result.data, initial, cnp.PyArray_SIZE(result), len(initial))
+            copy.fill(result.data, initial, cnp.PyArray_SIZE(result), len(initial))
         control = Control.__new__(Control, self.max_bytes)
         builder = Builder(classes, control, capacity, wide, buffers, sizes, constants)
         work(builder, self.sink, result)

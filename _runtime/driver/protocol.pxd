@@ -1,8 +1,8 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from coiterate._runtime.memory cimport Scratch
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.base.memory cimport Scratch
+from coiterate._runtime.base.platform cimport idx
 
 cdef enum:
     SLACK = 64  # items past a buffer's capacity that kernels may write

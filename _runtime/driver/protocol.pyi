@@ -1,6 +1,6 @@
 from typing import Any
 
-from coiterate._runtime.memory import Control
+from coiterate._runtime.base.memory import Control
 
 class Builder:
     def __init__(

@@ -10,13 +10,13 @@ from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
 from libc.string cimport memchr, memcpy
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.indices cimport index_address
-from coiterate._runtime.memory cimport Control, Scratch
-from coiterate._runtime.operand cimport Operand
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.base.indices cimport index_address
+from coiterate._runtime.base.memory cimport Control, Scratch
+from coiterate._runtime.base.operand cimport Operand
+from coiterate._runtime.base.platform cimport idx
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
 cdef class Node:
@@ -91,7 +91,7 @@ cdef class Frame(Node):
         cdef idx side, lane = self.lane, segment = self.segment, last = block.n_segments - 1
         cdef idx end = min(lane + self.limit, block.n_lanes)
         if end < block.n_lanes:
-            last = moves.segment_of(offsets, segment, block.n_segments, end - 1)
+            last = copy.segment_of(offsets, segment, block.n_segments, end - 1)
             block.open = offsets[last + 1] > end
         self.lane = end if end < block.n_lanes else 0
         self.segment = last + (not block.open)
@@ -99,7 +99,7 @@ cdef class Frame(Node):
         block.first += segment
         block.n_segments = last + 1 - segment
         block.n_lanes = end - lane
-        moves.shift(self.piece_offsets, False, offsets + segment, False, -lane, block.n_segments)
+        copy.shift(self.piece_offsets, False, offsets + segment, False, -lane, block.n_segments)
         self.piece_offsets[0] = 0
         self.piece_offsets[block.n_segments] = block.n_lanes
         block.offsets = self.piece_offsets
@@ -171,13 +171,13 @@ cdef class Column(Node):
         if self.form == UNIFORM:
             if self.data != self.buffer:
                 memcpy(self.buffer, self.data, self.size)
-            moves.fill(self.buffer + self.size, self.buffer, n - 1, self.size)
+            copy.fill(self.buffer + self.size, self.buffer, n - 1, self.size)
         elif self.form == RUN:
-            moves.count_up(out, True, start, step, n)
+            copy.count_up(out, True, start, step, n)
         elif step == 1:
-            moves.shift(out, True, self.frame.block.coordinates, self.wide, start, n)
+            copy.shift(out, True, self.frame.block.coordinates, self.wide, start, n)
         else:
-            moves.shift(out, True, self.frame.block.coordinates, self.wide, 0, n)
+            copy.shift(out, True, self.frame.block.coordinates, self.wide, 0, n)
             for lane in range(n):
                 out[lane] = start + step * out[lane]
         self.form, self.data = ARRAY, self.buffer

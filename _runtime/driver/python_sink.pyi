@@ -1,7 +1,7 @@
 from typing import Any
 
-from coiterate._runtime.core import Builder
-from coiterate.planner.program import Column, Loop
+from coiterate._runtime.driver.protocol import Builder
+from coiterate.planner.program.loops import Column, Loop
 
 class Reader:
     def __init__(

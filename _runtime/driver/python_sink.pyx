@@ -1,7 +1,7 @@
 """Hands a nest's blocks to Python, where a plan would hand them to a sink."""
 
-from coiterate._runtime.core cimport Builder, Column, Frame, Nest, integers
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.driver.protocol cimport Builder, Column, Frame, Nest, integers
+from coiterate._runtime.base.platform cimport idx
 
 
 cdef class Reader:

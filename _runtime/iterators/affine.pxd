@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.core cimport Block, Bounds, Column, Stream
+from coiterate._runtime.driver.protocol cimport Block, Bounds, Column, Stream
 
 
 cdef class Wrapper(Stream):

@@ -2,10 +2,10 @@
 
 from libc.stdint cimport INT64_MAX, int32_t, int64_t
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport UNIFORM, Block, Bounds, Builder, integers
-from coiterate._runtime.indices cimport index_address, index_size
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport UNIFORM, Block, Bounds, Builder, integers
+from coiterate._runtime.base.indices cimport index_address, index_size
+from coiterate._runtime.base.platform cimport idx
 
 
 cdef void scale_bounds(Wrapper self, const Bounds* bounds, int64_t width, idx n) noexcept nogil:
@@ -36,8 +36,8 @@ cdef void shift_bounds(Wrapper self, const Bounds* bounds) noexcept nogil:
     cdef int64_t size = self.size, offset = self.offset, low
     if given_lows == NULL:
         low = min(max(bounds.low, 0), size)
-        moves.shift(lows, True, offsets, True, low, n)
-        moves.shift(highs, True, offsets, True, max(min(bounds.high, size), low), n)
+        copy.shift(lows, True, offsets, True, low, n)
+        copy.shift(highs, True, offsets, True, max(min(bounds.high, size), low), n)
         return
     for parent in range(n):
         if offsets != NULL:
@@ -101,13 +101,13 @@ cdef class Wrapper(Stream):
         elif self.parent_offsets != NULL:
             for segment in range(block.n_segments):
                 lane = block.offsets[segment]
-                moves.shift(
+                copy.shift(
                     index_address(self.coordinates, self.wide, lane), self.wide,
                     index_address(block.coordinates, self.wide, lane), self.wide,
                     -self.parent_offsets[block.first + segment], block.offsets[segment + 1] - lane)
             block.coordinates = self.coordinates
         elif self.offset:
-            moves.shift(
+            copy.shift(
                 self.coordinates, self.wide, block.coordinates, self.wide, -self.offset,
                 block.n_lanes)
             block.coordinates = self.coordinates

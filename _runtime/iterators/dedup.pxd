@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from coiterate._runtime.core cimport Stream
-from coiterate._runtime.trivial cimport TrivialIterator
+from coiterate._runtime.driver.protocol cimport Stream
+from coiterate._runtime.iterators.trivial cimport TrivialIterator
 
 
 cdef class DedupIterator(Stream):

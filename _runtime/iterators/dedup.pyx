@@ -2,12 +2,12 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.core cimport Block, Bounds, Builder
-from coiterate._runtime.indices cimport gallop, index_at, search, set_index
-from coiterate._runtime.operand cimport IndexArray
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder
+from coiterate._runtime.base.indices cimport gallop, index_at, search, set_index
+from coiterate._runtime.base.operand cimport IndexArray
+from coiterate._runtime.base.platform cimport idx
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 # Runs up to this long end sooner by scanning than by galloping.
 cdef int64_t SHORT_RUN = 32

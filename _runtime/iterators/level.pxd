@@ -1,9 +1,9 @@
 from libc.stdint cimport int64_t, uint8_t
 
-from coiterate._runtime.core cimport Column, Node, integers
-from coiterate._runtime.indices cimport index_at
-from coiterate._runtime.operand cimport IndexArray
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.driver.protocol cimport Column, Node, integers
+from coiterate._runtime.base.indices cimport index_at
+from coiterate._runtime.base.operand cimport IndexArray
+from coiterate._runtime.base.platform cimport idx
 
 
 cdef class Fibers(Node):

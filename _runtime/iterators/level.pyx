@@ -1,9 +1,9 @@
 """A sparse level: from a parent's position to the range of its children's."""
 
-from coiterate._runtime.core cimport Builder
-from coiterate._runtime.operand cimport LevelArrays, Operand
+from coiterate._runtime.driver.protocol cimport Builder
+from coiterate._runtime.base.operand cimport LevelArrays, Operand
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 cdef dict POSITIONS_A_FIBER = {"singleton": 0, "compressed": 1, "loose_compressed": 2}
 

@@ -2,12 +2,12 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.core cimport Bounds, Builder, Stream
-from coiterate._runtime.indices cimport gallop, index_at, index_size, search, set_index
-from coiterate._runtime.operand cimport IndexArray, Operand
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.driver.protocol cimport Bounds, Builder, Stream
+from coiterate._runtime.base.indices cimport gallop, index_at, index_size, search, set_index
+from coiterate._runtime.base.operand cimport IndexArray, Operand
+from coiterate._runtime.base.platform cimport idx
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 cdef enum:
     STRIDE = 16  # about a cache line

@@ -1,4 +1,4 @@
-from coiterate._runtime.wrapper cimport Wrapper
+from coiterate._runtime.iterators.affine cimport Wrapper
 
 
 cdef class PaddedIterator(Wrapper):

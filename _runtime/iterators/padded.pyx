@@ -2,9 +2,9 @@
 
 from libc.stdint cimport INT64_MAX
 
-from coiterate._runtime.core cimport Builder
+from coiterate._runtime.driver.protocol cimport Builder
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
 cdef class PaddedIterator(Wrapper):

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
-from coiterate._runtime.core cimport Builder
-from coiterate._runtime.wrapper cimport Wrapper
+from coiterate._runtime.driver.protocol cimport Builder
+from coiterate._runtime.iterators.affine cimport Wrapper
 
 
 cdef class SlicedIterator(Wrapper):

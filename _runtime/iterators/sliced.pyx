@@ -2,12 +2,12 @@
 
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
-from coiterate._runtime.core cimport Block, Builder
-from coiterate._runtime.indices cimport index_t
-from coiterate._runtime.system cimport idx, lowest_bit, prefetch
-from coiterate._runtime.wrapper cimport Segment, segment_at
+from coiterate._runtime.driver.protocol cimport Block, Builder
+from coiterate._runtime.base.indices cimport index_t
+from coiterate._runtime.base.platform cimport idx, lowest_bit, prefetch
+from coiterate._runtime.iterators.affine cimport Segment, segment_at
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 # Up to this step, scanning a fiber's ends costs less than searching for them.
 cdef int64_t SHORT_STEP = 16

@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
-from coiterate._runtime.sliced cimport SlicedIterator
-from coiterate._runtime.system cimport idx
-from coiterate._runtime.wrapper cimport Wrapper
+from coiterate._runtime.iterators.sliced cimport SlicedIterator
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.iterators.affine cimport Wrapper
 
 
 cdef class NonEmptySubsectionIterator(Wrapper):

@@ -2,11 +2,11 @@
 
 from libc.stdint cimport int64_t
 
-from coiterate._runtime.core cimport Block, Bounds, Builder
-from coiterate._runtime.indices cimport index_at, set_index
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder
+from coiterate._runtime.base.indices cimport index_at, set_index
+from coiterate._runtime.base.platform cimport idx
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
 cdef inline int64_t floor_divide(int64_t number, int64_t divisor) noexcept nogil:

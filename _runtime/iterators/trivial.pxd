@@ -1,8 +1,8 @@
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.core cimport Bounds, Stream
-from coiterate._runtime.fibers cimport Fibers
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.driver.protocol cimport Bounds, Stream
+from coiterate._runtime.iterators.level cimport Fibers
+from coiterate._runtime.base.platform cimport idx
 
 
 cdef class TrivialIterator(Stream):

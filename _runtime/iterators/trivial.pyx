@@ -2,17 +2,17 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport RUN, Block, Bounds, Builder, integers
-from coiterate._runtime.fibers cimport Range, fiber_at
-from coiterate._runtime.indices cimport (
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport RUN, Block, Bounds, Builder, integers
+from coiterate._runtime.iterators.level cimport Range, fiber_at
+from coiterate._runtime.base.indices cimport (
     index_address, index_at, index_size, index_t, search, set_index,
 )
-from coiterate._runtime.operand cimport IndexArray
-from coiterate._runtime.order cimport all_within, refuse_disorder
-from coiterate._runtime.system cimport idx, prefetch
+from coiterate._runtime.base.operand cimport IndexArray
+from coiterate._runtime.base.sorted_guard cimport all_within, refuse_disorder
+from coiterate._runtime.base.platform cimport idx, prefetch
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 cdef idx PREFETCH_LANES = 16
 
@@ -99,7 +99,7 @@ cdef class TrivialIterator(Stream):
             return 1
         block.coordinates = index_address(level.data, level.wide, block.start)
         if level.wide != self.wide:
-            moves.shift(
+            copy.shift(
                 self.coordinates, self.wide, block.coordinates, level.wide, 0, block.n_lanes)
             block.coordinates = self.coordinates
         return 1
@@ -118,7 +118,7 @@ cdef class TrivialIterator(Stream):
                 end = index_at(boundaries, wide, n)
             else:
                 n, block.open = 1, True
-        moves.shift(self.offsets, False, boundaries, wide, -self.cursor, n)
+        copy.shift(self.offsets, False, boundaries, wide, -self.cursor, n)
         block.start, block.n_segments, block.n_lanes = self.cursor, n, end - self.cursor
         self.offsets[0], self.offsets[n] = 0, block.n_lanes
         self.cursor = end
@@ -160,7 +160,7 @@ cdef class TrivialIterator(Stream):
         cdef int64_t position
         block.ranged, block.coordinates = False, self.coordinates
         if level.wide == self.wide and not self.descending:
-            moves.copy_ranges(
+            copy.copy_ranges(
                 <char*>self.coordinates, <const char*>level.data, level.length, block.starts,
                 offsets, block.n_segments, index_size(self.wide))
             return

@@ -2,12 +2,12 @@
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport UNIFORM, Block, Bounds, Builder, Column, Frame, Stream
-from coiterate._runtime.indices cimport index_address, index_size
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport UNIFORM, Block, Bounds, Builder, Column, Frame, Stream
+from coiterate._runtime.base.indices cimport index_address, index_size
+from coiterate._runtime.base.platform cimport idx
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
 cdef class UniversalIndex(Stream):
@@ -53,7 +53,7 @@ cdef class UniversalIndex(Stream):
             block.n_segments += 1
             if self.gate == NULL or self.gate[parent]:
                 count = min(self.high - self.cursor, self.capacity - n)
-                moves.count_up(
+                copy.count_up(
                     index_address(self.coordinates, self.wide, n), self.wide, self.cursor, 1, count)
                 n += count
                 block.open = self.cursor + count < self.high
@@ -69,7 +69,7 @@ cdef class UniversalIndex(Stream):
         self.offsets[0] = 0
         for segment in range(self.n_whole, n_segments):
             self.offsets[segment + 1] = (segment + 1) * extent
-            moves.count_up(
+            copy.count_up(
                 index_address(self.coordinates, self.wide, segment * extent), self.wide, 0, 1,
                 extent)
         self.n_whole = max(self.n_whole, n_segments)
@@ -149,9 +149,9 @@ cdef class ValueStream(Stream):
             block.n_lanes, block.offsets = inner.n_lanes, inner.offsets
             block.coordinates, block.values[0] = inner.coordinates, self.column.data
             return 1
-        moves.compact_offsets(self.offsets, inner.offsets, inner.n_segments, present, self.ranks)
-        moves.compact(self.values, self.column.data, present, inner.n_lanes, self.column.size)
-        block.n_lanes = moves.compact(
+        copy.compact_offsets(self.offsets, inner.offsets, inner.n_segments, present, self.ranks)
+        copy.compact(self.values, self.column.data, present, inner.n_lanes, self.column.size)
+        block.n_lanes = copy.compact(
             self.coordinates, <const char*>inner.coordinates, present, inner.n_lanes,
             index_size(self.wide))
         block.offsets, block.coordinates = self.offsets, self.coordinates

@@ -3,19 +3,19 @@
 from libc.stdint cimport UINT32_MAX, int32_t, int64_t, uint32_t
 from libc.string cimport memset
 
-from coiterate._runtime.core cimport Block, Bounds, Builder, Stream, integers
-from coiterate._runtime.fibers cimport Fibers, Range, fiber_at
-from coiterate._runtime.indices cimport gallop, index_at, index_size, index_t
-from coiterate._runtime.memory cimport Growable, new_growable
-from coiterate._runtime.operand cimport IndexArray
-from coiterate._runtime.system cimport idx, prefetch
-from coiterate._runtime.trivial cimport TrivialIterator
-from coiterate._runtime.wrapper cimport Segment, segment_at
+from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder, Stream, integers
+from coiterate._runtime.iterators.level cimport Fibers, Range, fiber_at
+from coiterate._runtime.base.indices cimport gallop, index_at, index_size, index_t
+from coiterate._runtime.base.memory cimport Growable, new_growable
+from coiterate._runtime.base.operand cimport IndexArray
+from coiterate._runtime.base.platform cimport idx, prefetch
+from coiterate._runtime.iterators.trivial cimport TrivialIterator
+from coiterate._runtime.iterators.affine cimport Segment, segment_at
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
-cdef extern from "lookup.h" nogil:
+cdef extern from "kernels/lookup.h" nogil:
     void number_coordinates "co_number_coordinates"(
         uint32_t* table, const void* coordinates, bint wide, int64_t start, int64_t end,
         uint32_t first)

@@ -1,10 +1,10 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
-from coiterate._runtime.core cimport Node
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.driver.protocol cimport Node
+from coiterate._runtime.base.platform cimport idx
 
 
-cdef extern from "merge.h" nogil:
+cdef extern from "kernels/avx2/merge.h" nogil:
     ctypedef struct Side "co_side":
         const void* coordinates
         const int32_t* offsets

@@ -3,12 +3,12 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcmp, memcpy
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.indices cimport gallop, index_address, index_at, index_size, index_t
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.base.indices cimport gallop, index_address, index_at, index_size, index_t
+from coiterate._runtime.base.platform cimport idx
 
 
-cdef extern from "merge.h" nogil:
+cdef extern from "kernels/avx2/merge.h" nogil:
     idx count_steady "co_count_steady"(
         const void* indices, bint wide, idx period, int64_t step, idx n)
     bint can_merge_vectors "co_can_merge_vectors"()
@@ -63,7 +63,7 @@ cdef void intersect(
         i = left.offsets[segment]
         if mostly_empty:
             busy = gallop(left.offsets + 1, False, segment, n_segments, i + 1)
-            moves.count_up(ends + segment, False, first + n, 0, busy - segment)
+            copy.count_up(ends + segment, False, first + n, 0, busy - segment)
             segment = busy
             if segment == n_segments:
                 break
@@ -108,7 +108,7 @@ cdef bint same_structure(Side left, Side right, idx n_segments, bint wide) noexc
 cdef void repeat_indices(void* out, bint wide, idx period, idx n, int64_t step) noexcept nogil:
     """Extend the first `period` indices to `n`, each copy `step` above the last."""
     while 0 < period < n:
-        moves.shift(
+        copy.shift(
             index_address(out, wide, period), wide, out, wide, step, min(period, n - period))
         period, step = 2 * period, 2 * step
 
@@ -169,7 +169,7 @@ cdef class Merger(Node):
     ) noexcept nogil:
         """Extend the merge of the first fiber to its copies."""
         cdef idx first = (ends - 1)[0], period = ends[0] - first, n = period * n_segments
-        moves.count_up(ends, False, ends[0], period, n_segments)
+        copy.count_up(ends, False, ends[0], period, n_segments)
         repeat_indices(index_address(out, self.wide, first), self.wide, period, n, self.step)
         if self.is_union:
             repeat_flags(left.flags, period, n)
@@ -191,7 +191,7 @@ cdef class Merger(Node):
                 index_address(out, self.wide, first),
                 index_address(left.coordinates, self.wide, left.offsets[0]),
                 n_left * index_size(self.wide))
-            moves.shift(ends, False, left.offsets + 1, False, first - left.offsets[0], n_segments)
+            copy.shift(ends, False, left.offsets + 1, False, first - left.offsets[0], n_segments)
             return SAME
         cdef bint skewed = max(n_left, n_right) > GALLOP_RATIO * min(n_left, n_right)
         cdef bint vectors = self.vector_segments and (self.is_union or not skewed)

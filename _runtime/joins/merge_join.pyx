@@ -3,13 +3,13 @@
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport Block, Bounds, Builder, Stream
-from coiterate._runtime.indices cimport index_at, index_size, search
-from coiterate._runtime.merge cimport LISTED, SAME, Merger, Route, Side
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder, Stream
+from coiterate._runtime.base.indices cimport index_at, index_size, search
+from coiterate._runtime.joins.merge_fibers cimport LISTED, SAME, Merger, Route, Side
+from coiterate._runtime.base.platform cimport idx
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
 cdef struct Cursor:
@@ -177,11 +177,11 @@ cdef class Join(Stream):
                 if route == SAME:
                     memcpy(out, source, n * size)
                 elif route == LISTED:
-                    moves.gather(out, cursor.block.values[0], cursor.kept, False, size, n, size)
+                    copy.gather(out, cursor.block.values[0], cursor.kept, False, size, n, size)
                 elif self.merger.is_union:
-                    moves.spread(out, source, cursor.flags, cursor.fill, n, size)
+                    copy.spread(out, source, cursor.flags, cursor.fill, n, size)
                 else:
-                    moves.compact(out, source, cursor.flags, end - cursor.lane, size)
+                    copy.compact(out, source, cursor.flags, end - cursor.lane, size)
             cursor.lane = end
         self.block.n_lanes += n
 

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "moves.h"
+#include "kernels/copy.h"
 
 /* Rounds to the nearest, ties to even. */
 CO_INLINE uint16_t co_to_half(double value) {

@@ -3,8 +3,8 @@
 #ifndef COITERATE_MOVES_H
 #define COITERATE_MOVES_H
 
-#include "masked.h"
-#include "system.h"
+#include "kernels/avx2/compact.h"
+#include "base/platform.h"
 
 /* Runs its statement with SIZE a constant for the common sizes, so each memcpy is one move. */
 #define CO_BY_SIZE(size, ...) switch (size) { \

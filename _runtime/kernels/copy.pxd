@@ -1,9 +1,9 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.base.platform cimport idx
 
 
-cdef extern from "moves.h" nogil:
+cdef extern from "kernels/copy.h" nogil:
     void fill "co_fill"(char* out, const char* item, idx n, idx size)
     void copy_strided "co_copy_strided"(
         char* out, idx out_step, const char* source, idx step, idx n, idx size)

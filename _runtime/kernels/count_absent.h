@@ -2,7 +2,7 @@
 #ifndef COITERATE_GAPS_H
 #define COITERATE_GAPS_H
 
-#include "moves.h"
+#include "kernels/copy.h"
 
 CO_CLONED void co_count_gaps(int64_t *restrict gaps, uint8_t *restrict visited,
                              const int64_t *restrict counts, int64_t total, ptrdiff_t n) {

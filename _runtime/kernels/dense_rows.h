@@ -3,7 +3,7 @@
 #ifndef COITERATE_PANELS_H
 #define COITERATE_PANELS_H
 
-#include "moves.h"
+#include "kernels/copy.h"
 
 /* Lane l stands for scale[l] * first[l][:] * second[l][:]; `scale` and `second` may be NULL. */
 typedef struct {

@@ -2,7 +2,7 @@
 #ifndef COITERATE_LOOKUP_H
 #define COITERATE_LOOKUP_H
 
-#include "system.h"
+#include "base/platform.h"
 
 CO_INLINE int64_t co_coordinate(const void *coordinates, int wide, int64_t at) {
     return wide ? ((const int64_t *)coordinates)[at] : ((const int32_t *)coordinates)[at];

@@ -2,7 +2,7 @@
 #ifndef COITERATE_POSITIONS_H
 #define COITERATE_POSITIONS_H
 
-#include "moves.h"
+#include "kernels/copy.h"
 
 typedef int64_t co_four __attribute__((vector_size(32), aligned(8)));
 

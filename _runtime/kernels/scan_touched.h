@@ -2,7 +2,7 @@
 #ifndef COITERATE_MARKS_H
 #define COITERATE_MARKS_H
 
-#include "moves.h"
+#include "kernels/copy.h"
 
 enum { CO_WORD_MARKS = 64, CO_WORDS_A_ROUND = 256 };
 

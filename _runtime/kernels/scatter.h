@@ -2,7 +2,7 @@
 #ifndef COITERATE_TERM_H
 #define COITERATE_TERM_H
 
-#include "system.h"
+#include "base/platform.h"
 
 /* Segment s has its keys and values from starts[s] on, or without `starts`, from offsets[s].
  * Its keys are shifted by `shift + shifts[s]`. Any array but `offsets` and `keys` may be NULL. */

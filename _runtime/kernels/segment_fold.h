@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "moves.h"
+#include "kernels/copy.h"
 
 typedef enum { CO_NO_OPERATION, CO_ADD, CO_MULTIPLY, CO_MINIMUM, CO_MAXIMUM } co_operation;
 
@@ -31,7 +31,7 @@ typedef struct {
 #define CO_PARTS(type) ((type) >= CO_COMPLEX64 ? 2 : 1)
 
 #if CO_X86
-#include "segments_avx2.h"
+#include "kernels/avx2/segment_fold.h"
 #endif
 
 /* Folds paired terms, or gives 0 if the caller has to compute them first. */

@@ -1,9 +1,9 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.base.platform cimport idx
 
 
-cdef extern from "segments.h" nogil:
+cdef extern from "kernels/segment_fold.h" nogil:
     ctypedef enum Operation "co_operation":
         NO_OPERATION "CO_NO_OPERATION"
         ADD "CO_ADD"

@@ -2,8 +2,8 @@
 #ifndef COITERATE_ACCUMULATOR_H
 #define COITERATE_ACCUMULATOR_H
 
-#include "moves.h"
-#include "term.h"
+#include "kernels/copy.h"
+#include "kernels/scatter.h"
 
 enum { CO_MOST_RANKED = 96, CO_KEY_SLACK = 16, CO_DIGIT_BITS = 11, CO_LARGEST_ITEM = 32 };
 

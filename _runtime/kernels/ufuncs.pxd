@@ -1,6 +1,6 @@
 cimport numpy as cnp
 
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.base.platform cimport idx
 
 # NumPy's own declaration of this type does not say that it runs without the GIL.
 ctypedef void (*LoopFunction)(char**, cnp.npy_intp*, cnp.npy_intp*, void*) noexcept nogil

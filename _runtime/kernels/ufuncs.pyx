@@ -5,7 +5,7 @@ from cpython.exc cimport PyErr_Occurred
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
 
-from coiterate._runtime.system cimport idx
+from coiterate._runtime.base.platform cimport idx
 
 import numpy as np
 

@@ -2,7 +2,7 @@
 #ifndef COITERATE_VALUES_H
 #define COITERATE_VALUES_H
 
-#include "moves.h"
+#include "kernels/copy.h"
 
 #define CO_BLEND(TYPE, OTHER) \
     CO_EACH(l, n) { \

@@ -1,10 +1,10 @@
 """The scatter sink: result[position] = fold(result[position], term), for each counted lane."""
 
-from coiterate._runtime.core cimport Builder
-from coiterate._runtime.driver cimport Sink
-from coiterate._runtime.term cimport Slots, Term, fold, new_term
+from coiterate._runtime.driver.protocol cimport Builder
+from coiterate._runtime.driver.coiterate cimport Sink
+from coiterate._runtime.workspaces.scatter_term cimport Slots, Term, fold, new_term
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
 cdef class Scatter(Sink):

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coiterate._runtime.memory import Control
+from coiterate._runtime.base.memory import Control
 
 class NarrowOverflow(Exception): ...
 

@@ -7,19 +7,19 @@ until its turn comes, then moves what it has to the result and writes there dire
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport (
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport (
     RUN, SLACK, Block, Bounds, Builder, Column, Frame, Node, integers,
 )
-from coiterate._runtime.driver cimport Sink
-from coiterate._runtime.indices cimport index_address, index_size, set_index
-from coiterate._runtime.memory cimport Control, Growable, new_growable
-from coiterate._runtime.order cimport refuse_disorder
-from coiterate._runtime.system cimport atomic_add, atomic_load, back_off, idx
+from coiterate._runtime.driver.coiterate cimport Sink
+from coiterate._runtime.base.indices cimport index_address, index_size, set_index
+from coiterate._runtime.base.memory cimport Control, Growable, new_growable
+from coiterate._runtime.base.sorted_guard cimport refuse_disorder
+from coiterate._runtime.base.platform cimport atomic_add, atomic_load, back_off, idx
 
 import numpy as np
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 cdef const char* PURPOSE = "the result"
 cdef int64_t MOST_ITEMS = (<int64_t>1) << 56  # more than any memory, and safe to multiply by a size
@@ -67,7 +67,7 @@ cdef inline void* coordinate_address(Level level, int64_t at) noexcept nogil:
 cdef inline void skip_to(Level level, int64_t prefix, int64_t count) noexcept nogil:
     """Leave the fibers empty up to the one at `prefix`, which starts at `count`."""
     if prefix > level.filled:
-        moves.count_up(
+        copy.count_up(
             position_address(level, level.filled + 1), level.wide, count, 0, prefix - level.filled)
 
 
@@ -186,8 +186,8 @@ cdef class LevelWriter(Node):
         cdef int64_t base = (<Level>self.level).count
         cdef bint wide = self.result.wide
         if flags != NULL:
-            segment = moves.segment_of(offsets, 0, n_segments, first)
-            n_segments = moves.segment_of(offsets, segment, n_segments, first + n - 1) + 1 - segment
+            segment = copy.segment_of(offsets, 0, n_segments, first)
+            n_segments = copy.segment_of(offsets, segment, n_segments, first + n - 1) + 1 - segment
             offsets = self.rank_offsets(offsets + segment, n_segments, flags, first, n)
         cdef idx n_kept = offsets[n_segments]
         if n_kept == 0:
@@ -196,12 +196,12 @@ cdef class LevelWriter(Node):
         self.reserve((<Level>self.level).coordinates, base + n_kept, index_size(wide))
         cdef char* out = <char*>coordinate_address(<Level>self.level, base)
         if flags == NULL:
-            moves.shift(out, wide, coordinates, self.wide, 0, n)
+            copy.shift(out, wide, coordinates, self.wide, 0, n)
         elif wide == self.wide:
-            moves.compact(out, coordinates, flags, n, index_size(wide))
+            copy.compact(out, coordinates, flags, n, index_size(wide))
         else:
-            moves.compact(self.coordinates, coordinates, flags, n, index_size(self.wide))
-            moves.shift(out, wide, self.coordinates, self.wide, 0, n_kept)
+            copy.compact(self.coordinates, coordinates, flags, n, index_size(self.wide))
+            copy.shift(out, wide, self.coordinates, self.wide, 0, n_kept)
         if self.above is not None:
             return self.end_fibers(offsets, block.first + segment, n_segments, base)
         if self.prefix is not None:
@@ -212,9 +212,9 @@ cdef class LevelWriter(Node):
         self, const int32_t* offsets, idx n_segments, const uint8_t* flags, idx first, idx n
     ) noexcept nogil:
         """The segments' offsets among the flagged lanes."""
-        moves.shift(self.offsets, False, offsets, False, -first, n_segments)
+        copy.shift(self.offsets, False, offsets, False, -first, n_segments)
         self.offsets[0], self.offsets[n_segments] = 0, n
-        moves.compact_offsets(self.offsets, self.offsets, n_segments, flags, self.ranks)
+        copy.compact_offsets(self.offsets, self.offsets, n_segments, flags, self.ranks)
         return self.offsets
 
     cdef int end_fibers(
@@ -255,7 +255,7 @@ cdef class LevelWriter(Node):
             if at + 1 < level.filled:
                 refuse_disorder()
             skip_to(level, at, base)
-            moves.shift(
+            copy.shift(
                 position_address(level, at + 1), level.wide, offsets + 1, False, base, n_segments)
             level.filled = at + n_segments
             return 0
@@ -301,15 +301,15 @@ cdef class LevelWriter(Node):
         if size:
             memcpy(self.result.values.data + self.base * size, self.own.values.data, count * size)
         if self.above is not None:
-            moves.shift(
+            copy.shift(
                 position_address(self.result, self.above.base + 1), wide,
                 position_address(self.own, 1), wide, self.base, self.above.own.count)
             self.above.move_scratch()
         elif first >= 0:
-            moves.count_up(
+            copy.count_up(
                 position_address(self.result, self.first_gap), wide, self.base, 0,
                 first + 1 - self.first_gap)
-            moves.shift_in_place(
+            copy.shift_in_place(
                 position_address(self.result, first + 1), wide, self.base, self.own.filled - first)
 
 
@@ -386,7 +386,7 @@ cdef class Assemble(Sink):
         self.values.read()
         self.values.target = NULL
         if self.values.present != NULL:
-            moves.compact(out, self.values.data, self.values.present, n, size)
+            copy.compact(out, self.values.data, self.values.present, n, size)
         elif self.values.data != out:
             memcpy(out, self.values.data, n * size)
         return self.last.store(self.values.present, 0, n)

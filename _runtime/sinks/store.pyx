@@ -2,16 +2,16 @@
 
 from libc.string cimport memmove
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport (
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport (
     RUN, UNIFORM, Bounds, Builder, Column, column_step, integers,
 )
-from coiterate._runtime.driver cimport Sink
-from coiterate._runtime.folds cimport Reduce
-from coiterate._runtime.system cimport idx
-from coiterate._runtime.values cimport update_into
+from coiterate._runtime.driver.coiterate cimport Sink
+from coiterate._runtime.columns.reduce cimport Reduce
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.columns.values cimport update_into
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
 cdef class Store(Sink):
@@ -30,14 +30,14 @@ cdef class Store(Sink):
         if self.position.form != RUN:
             self.position.read()
             self.values.read()
-            moves.put(self.data, integers(self.position), self.values.data, n, size)
+            copy.put(self.data, integers(self.position), self.values.data, n, size)
             return 0
         cdef char* out = self.data + self.position.start * size
         cdef idx step = self.position.step * size
         update_into(self.values, out if step == size else NULL)
         self.values.read_strided()
         if step != size or self.values.form == UNIFORM:
-            moves.copy_strided(out, step, self.values.data, column_step(self.values), n, size)
+            copy.copy_strided(out, step, self.values.data, column_step(self.values), n, size)
         elif self.values.data != out:
             memmove(out, self.values.data, n * size)
         return 0

@@ -1,12 +1,12 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
 
-from coiterate._runtime.memory cimport Growable, Scratch
-from coiterate._runtime.system cimport idx
-from coiterate._runtime.term cimport Slots, Term
+from coiterate._runtime.base.memory cimport Growable, Scratch
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.workspaces.scatter_term cimport Slots, Term
 
 
-cdef extern from "accumulator.h":
+cdef extern from "kernels/sort_keys.h":
     enum:
         MOST_RANKED "CO_MOST_RANKED"
 

@@ -4,14 +4,14 @@ cimport cython
 from libc.stdint cimport INT32_MAX, INT64_MAX, int8_t, int64_t, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.indices cimport index_at, set_index
-from coiterate._runtime.memory cimport Growable, new_growable
-from coiterate._runtime.system cimport atomic_load, idx
-from coiterate._runtime.term cimport Lanes, Slots, Term, count_of, fold, shift_of, start_of
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.base.indices cimport index_at, set_index
+from coiterate._runtime.base.memory cimport Growable, new_growable
+from coiterate._runtime.base.platform cimport atomic_load, idx
+from coiterate._runtime.workspaces.scatter_term cimport Lanes, Slots, Term, count_of, fold, shift_of, start_of
 
 
-cdef extern from "accumulator.h" nogil:
+cdef extern from "kernels/sort_keys.h" nogil:
     enum:
         KEY_SLACK "CO_KEY_SLACK"
     void rank_32 "co_rank_32"(uint8_t* order, const int64_t* keys, idx n)
@@ -27,7 +27,7 @@ cdef extern from "accumulator.h" nogil:
     void clear_slots "co_clear_slots"(const Slots* slots, const char* identity, idx size)
 
 
-cdef extern from "marks.h" nogil:
+cdef extern from "kernels/scan_touched.h" nogil:
     enum:
         WORD_MARKS "CO_WORD_MARKS"
     void list_bit_places "co_list_bit_places"()
@@ -90,8 +90,8 @@ cdef class Accumulator:
                 memcpy(self.spare.data, self.values.data, n * size)
             self.values.renew((self.extent + 1) * size)
             if not is_zero(self.identity, size):
-                moves.fill(self.values.data, self.identity, self.extent, size)
-            moves.put(self.values.data, keys, self.spare.data, n, size)
+                copy.fill(self.values.data, self.identity, self.extent, size)
+            copy.put(self.values.data, keys, self.spare.data, n, size)
         self.keys.release()
         self.slots.values, self.dense = self.values.data, True
         return 0
@@ -147,7 +147,7 @@ cdef class Accumulator:
             memset(self.marks.data + self.n_slots, 0, most - self.n_slots)
             if size:
                 self.values.reserve(most * size)
-                moves.fill(
+                copy.fill(
                     self.values.data + self.n_slots * size, self.identity, most - self.n_slots,
                     size)
             self.slots.values, self.slots.marks = self.values.data, <int8_t*>self.marks.data
@@ -232,7 +232,7 @@ cdef class Accumulator:
             take_ranked(
                 &self.slots, self.order + first, n, coordinates, wide, values, self.identity, size)
         else:
-            moves.shift(coordinates, wide, self.slots.touched + first, True, 0, n)
+            copy.shift(coordinates, wide, self.slots.touched + first, True, 0, n)
             if size:
                 take_values(
                     values, self.slots.values, self.slots.touched + first, n, self.identity, size)
@@ -253,7 +253,7 @@ cdef class Accumulator:
             for lane in range(n):
                 present[lane] = marks[index_at(coordinates, wide, lane)] & 1
             if size:
-                moves.gather(values, self.slots.values, coordinates, wide, size, n, size)
+                copy.gather(values, self.slots.values, coordinates, wide, size, n, size)
             return
         for lane in range(n):
             slot = -1

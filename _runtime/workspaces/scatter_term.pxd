@@ -1,11 +1,11 @@
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
 
-from coiterate._runtime.core cimport Builder, Column, Frame, Node
-from coiterate._runtime.system cimport idx
-from coiterate._runtime.ufuncs cimport UfuncLoop
+from coiterate._runtime.driver.protocol cimport Builder, Column, Frame, Node
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.kernels.ufuncs cimport UfuncLoop
 
 
-cdef extern from "term.h" nogil:
+cdef extern from "kernels/scatter.h" nogil:
     ctypedef struct Lanes "co_lanes":
         const int32_t* offsets
         idx n_segments

@@ -4,20 +4,20 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
-from coiterate._runtime cimport moves
-from coiterate._runtime.core cimport SCALED, Block, Builder, Frame, integers
-from coiterate._runtime.indices cimport index_at, index_size
-from coiterate._runtime.system cimport idx
-from coiterate._runtime.ufuncs cimport find_loop
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport SCALED, Block, Builder, Frame, integers
+from coiterate._runtime.base.indices cimport index_at, index_size
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.kernels.ufuncs cimport find_loop
 
 import numpy as np
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 cnp.import_array()
 
 
-cdef extern from "term.h":
+cdef extern from "kernels/scatter.h":
     ctypedef struct NamedKernel "co_named_scatter":
         const char* name
         Kernel kernel
@@ -145,10 +145,10 @@ cdef class Term(Node):
                 self.ranks = <int32_t*>self.allocate(sizeof(int32_t))
                 self.kept_keys = <char*>self.allocate(sizeof(int64_t))
                 self.kept_values = <char*>self.allocate(self.values.size)
-        moves.compact_offsets(
+        copy.compact_offsets(
             self.kept_offsets, lanes.offsets, lanes.n_segments, present, self.ranks)
-        moves.compact(self.kept_keys, <const char*>lanes.keys, present, n, index_size(lanes.wide))
-        moves.compact(self.kept_values, lanes.values, present, n, self.values.size)
+        copy.compact(self.kept_keys, <const char*>lanes.keys, present, n, index_size(lanes.wide))
+        copy.compact(self.kept_values, lanes.values, present, n, self.values.size)
         lanes.offsets, lanes.keys = self.kept_offsets, self.kept_keys
         lanes.values = self.kept_values
         return 0

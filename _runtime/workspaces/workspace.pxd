@@ -1,10 +1,10 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
 
-from coiterate._runtime.accumulator cimport Accumulator
-from coiterate._runtime.core cimport Builder, Column, Nest, Node
-from coiterate._runtime.system cimport idx
-from coiterate._runtime.term cimport Term
+from coiterate._runtime.workspaces.accumulator cimport Accumulator
+from coiterate._runtime.driver.protocol cimport Builder, Column, Nest, Node
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.workspaces.scatter_term cimport Term
 
 
 @cython.final

@@ -4,13 +4,13 @@ cimport cython
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
-from coiterate._runtime.accumulator cimport new_accumulator
-from coiterate._runtime.core cimport Block, Bounds, Builder, Column, Stream, integers
-from coiterate._runtime.indices cimport index_address, index_size
-from coiterate._runtime.system cimport idx
-from coiterate._runtime.term cimport new_term
+from coiterate._runtime.workspaces.accumulator cimport new_accumulator
+from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder, Column, Stream, integers
+from coiterate._runtime.base.indices cimport index_address, index_size
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.workspaces.scatter_term cimport new_term
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
 @cython.final

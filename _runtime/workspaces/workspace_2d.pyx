@@ -2,13 +2,13 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.core cimport SLACK, Block, Bounds, Builder, Stream
-from coiterate._runtime.indices cimport index_address, index_size, set_index
-from coiterate._runtime.memory cimport Growable, new_growable
-from coiterate._runtime.system cimport idx
-from coiterate._runtime.workspace cimport Workspace
+from coiterate._runtime.driver.protocol cimport SLACK, Block, Bounds, Builder, Stream
+from coiterate._runtime.base.indices cimport index_address, index_size, set_index
+from coiterate._runtime.base.memory cimport Growable, new_growable
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.workspaces.workspace cimport Workspace
 
-from coiterate.planner import program
+from coiterate.planner.program import loops as program
 
 
 cdef class DrainedRows(Stream):

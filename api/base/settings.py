@@ -25,7 +25,7 @@ def physical_memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-SETTINGS = ContextVar("coiterate.settings", default=Settings(None, physical_memory()))  # noqa: B039
+SETTINGS = ContextVar("coiterate.base.settings", default=Settings(None, physical_memory()))  # noqa: B039
 
 
 def thread_count() -> int:

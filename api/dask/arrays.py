@@ -11,22 +11,22 @@ import numpy as np
 from dask.task_spec import DataNode
 from dask.tokenize import tokenize
 
-from coiterate.calls import missing
+from coiterate.base.settings import SETTINGS, physical_memory
 from coiterate.construct import astensor
 from coiterate.dask.chunks import has_gaps
 from coiterate.dask.graph import Chunked, Graph, chunked
 from coiterate.dask.tasks import Promise
-from coiterate.keywords import Choices, recipe_for, revised
-from coiterate.operands import Number, bind
-from coiterate.planner.constants import literal
+from coiterate.engine.cache import Recipe
+from coiterate.engine.calls import missing
+from coiterate.engine.keywords import Choices, recipe_for, revised
+from coiterate.engine.operands import Number, bind
+from coiterate.planner.chunked.result_info import Scope, is_sparse
+from coiterate.planner.chunked.split import split
 from coiterate.planner.errors import ExpressionError, ShapeError
-from coiterate.planner.extents import infer_extents
-from coiterate.planner.outlines import Scope, is_sparse
-from coiterate.planner.rewriting import access, renamed, with_leaves
-from coiterate.planner.stages import split
-from coiterate.planner.syntax import Access, Expression, Subscript
-from coiterate.preparation import Recipe
-from coiterate.settings import SETTINGS, physical_memory
+from coiterate.planner.language.extents import infer_extents
+from coiterate.planner.language.syntax import Access, Expression, Subscript
+from coiterate.planner.language.unparse import access, renamed, with_leaves
+from coiterate.planner.program.constants import literal
 
 
 def compute(expression: str, /, **names: Any) -> da.Array:

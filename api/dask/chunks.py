@@ -12,13 +12,13 @@ from dask.sizeof import sizeof
 from dask.tokenize import normalize_token
 from numpy.lib.array_utils import normalize_axis_index
 
-from coiterate.buffers import index_dtype
 from coiterate.construct import astensor, from_coords
-from coiterate.planner.constants import same
+from coiterate.planner.chunked.result_info import exact_layout, is_sparse
 from coiterate.planner.errors import ShapeError
-from coiterate.planner.formats import format_of
-from coiterate.planner.levels import Layout
-from coiterate.planner.outlines import exact_layout, is_sparse
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.formats.names import format_of
+from coiterate.planner.program.constants import same
+from coiterate.storage.arrays import index_dtype
 from coiterate.tensor import Tensor
 
 

@@ -12,12 +12,12 @@ from dask.task_spec import Task, TaskRef
 
 from coiterate.construct import from_coords
 from coiterate.dask.tasks import Job, Piece, Promise, Window, cut_out, run
-from coiterate.planner.blocks import RESULT, Cuts, localised, overlaps, spans
-from coiterate.planner.formats import format_of
-from coiterate.planner.outlines import Scope, is_sparse
-from coiterate.planner.rewriting import accesses_in, descendants, spelled
-from coiterate.planner.stages import Stage, merged
-from coiterate.planner.syntax import Access, Call, Expression, Reduction
+from coiterate.planner.chunked.result_info import Scope, is_sparse
+from coiterate.planner.chunked.split import Stage, merged
+from coiterate.planner.chunked.tiles import RESULT, Cuts, localised, overlaps, spans
+from coiterate.planner.formats.names import format_of
+from coiterate.planner.language.syntax import Access, Call, Expression, Reduction
+from coiterate.planner.language.unparse import accesses_in, descendants, spelled
 
 FAN_IN = 4  # results that one merge holds at once
 Key = tuple[Any, ...]

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from coiterate.base.settings import config
 from coiterate.construct import astensor
 from coiterate.dask.chunks import has_gaps, joined
-from coiterate.planner.constants import same
+from coiterate.planner.chunked.result_info import is_sparse
 from coiterate.planner.errors import FormatError, ShapeError
-from coiterate.planner.outlines import is_sparse
+from coiterate.planner.program.constants import same
 from coiterate.plans import compute
-from coiterate.settings import config
 from coiterate.tensor import Tensor
 
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.axes import whole_axes
-from coiterate.entries import Entries, entries_in_view, entries_of, to_dimensions
-from coiterate.planner.layouts import is_array, level_sizes
-from coiterate.planner.levels import Axis, LevelType
-from coiterate.storage import Array, Storage
-from coiterate.walk import trimmed
+from coiterate.planner.formats.layouts import is_array, level_sizes
+from coiterate.planner.formats.levels import Axis, LevelType
+from coiterate.storage.data import Array, Storage
+from coiterate.storage.entries import Entries, entries_in_view, entries_of, to_dimensions
+from coiterate.storage.view_axes import whole_axes
+from coiterate.storage.walk import trimmed
 
 
 class Sampler(NamedTuple):

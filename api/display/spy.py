@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.storage import Array
+from coiterate.storage.data import Array
 
 LONG_SIDE, SHORT_SIDE = 256, 24  # CSS pixels: the longer side, and the least for the shorter
 CELL = 2  # the least CSS pixels across a cell

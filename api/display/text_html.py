@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from coiterate.buffers import differs_from
-from coiterate.sampling import Sampler, sampler_of, spread
-from coiterate.spy import spy
+from coiterate.display.pick_entries import Sampler, sampler_of, spread
+from coiterate.display.spy import spy
+from coiterate.storage.arrays import differs_from
 
 if TYPE_CHECKING:
     from coiterate.tensor import Tensor

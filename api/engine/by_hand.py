@@ -6,18 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from coiterate._runtime.core import Builder
-from coiterate._runtime.memory import Control
-from coiterate._runtime.nodes import CLASSES
-from coiterate._runtime.operand import Operand
-from coiterate._runtime.reader import Reader
-from coiterate.axes import whole_axes
-from coiterate.convert import convert
-from coiterate.planner.errors import ShapeError
-from coiterate.planner.layouts import is_array, level_groups
-from coiterate.planner.levels import Axis, Layout, Level, LevelType
-from coiterate.settings import SETTINGS
-from coiterate.space_programs import (
+from coiterate._runtime.base.memory import Control
+from coiterate._runtime.base.operand import Operand
+from coiterate._runtime.driver.protocol import Builder
+from coiterate._runtime.driver.python_sink import Reader
+from coiterate._runtime.registry import CLASSES
+from coiterate.base.settings import SETTINGS
+from coiterate.engine.space_programs import (
     Listing,
     Outline,
     ShownLevel,
@@ -25,6 +20,11 @@ from coiterate.space_programs import (
     joined,
     nonempty_windows,
 )
+from coiterate.planner.errors import ShapeError
+from coiterate.planner.formats.layouts import is_array, level_groups
+from coiterate.planner.formats.levels import Axis, Layout, Level, LevelType
+from coiterate.storage.convert import convert
+from coiterate.storage.view_axes import whole_axes
 
 if TYPE_CHECKING:
     from coiterate.tensor import Tensor

@@ -9,21 +9,21 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from coiterate._runtime.driver import Shortcut
-from coiterate._runtime.nodes import CLASSES
-from coiterate.operands import STAND_IN_SIZE, Bound, Number, rough
-from coiterate.planner.build import Request, build
-from coiterate.planner.elaborate import Typed
-from coiterate.planner.extents import infer_extents, known_extents
-from coiterate.planner.formats import layout_of
-from coiterate.planner.layouts import is_array, level_sizes
-from coiterate.planner.levels import Layout
-from coiterate.planner.schedule import Options
-from coiterate.planner.sizes import Arguments, Symbol, extent_symbol
-from coiterate.planner.steps import Program, Run
-from coiterate.planner.syntax import Assignment
-from coiterate.settings import Settings
-from coiterate.tasks import is_short
+from coiterate._runtime.driver.coiterate import Shortcut
+from coiterate._runtime.registry import CLASSES
+from coiterate.base.settings import Settings
+from coiterate.engine.operands import STAND_IN_SIZE, Bound, Number, rough
+from coiterate.engine.task_cuts import is_short
+from coiterate.planner.algebra.typecheck import Typed
+from coiterate.planner.formats.layouts import is_array, level_sizes
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.extents import infer_extents, known_extents
+from coiterate.planner.language.syntax import Assignment
+from coiterate.planner.pipeline import Request, build
+from coiterate.planner.program.sizes import Arguments, Symbol, extent_symbol
+from coiterate.planner.program.steps import Program, Run
+from coiterate.planner.schedule.step import Options
 
 MAX_REMEMBERED = 64
 SMALL_SIZE, SMALL_BLOCK = 32, 64  # a small call would else be spent on allocating buffers

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from coiterate.buffers import number_dtype, plain_array
-from coiterate.execution import DoubtfulNaN, Execution
-from coiterate.operands import Bound, Number, bind
-from coiterate.preparation import Recipe, Target, prepare
-from coiterate.settings import SETTINGS
-from coiterate.storage import Array, Storage
+from coiterate.base.settings import SETTINGS
+from coiterate.engine.cache import Recipe, Target, prepare
+from coiterate.engine.execution import DoubtfulNaN, Execution
+from coiterate.engine.operands import Bound, Number, bind
+from coiterate.storage.arrays import number_dtype, plain_array
+from coiterate.storage.data import Array, Storage
 from coiterate.tensor import tensor_of
 
 

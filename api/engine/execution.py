@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from coiterate._runtime.assembly import Assembly, NarrowOverflow
-from coiterate._runtime.core import Builder
-from coiterate._runtime.driver import work
-from coiterate._runtime.memory import Cancelled, Control
-from coiterate._runtime.nodes import CLASSES
-from coiterate.assemble import storage_of
-from coiterate.convert import convert, repack
-from coiterate.operands import Bound, Number, buffers_of
-from coiterate.planner.layouts import relabel
-from coiterate.planner.program import Assemble
-from coiterate.planner.steps import Copy, Run
-from coiterate.pool import run_together
-from coiterate.preparation import Prepared
-from coiterate.progress import progress_bar
-from coiterate.settings import Settings, override, thread_count
-from coiterate.storage import Array, Storage
-from coiterate.tasks import count_tasks, cut, is_short
+from coiterate._runtime.base.memory import Cancelled, Control
+from coiterate._runtime.driver.coiterate import work
+from coiterate._runtime.driver.protocol import Builder
+from coiterate._runtime.registry import CLASSES
+from coiterate._runtime.sinks.sparse import Assembly, NarrowOverflow
+from coiterate.base.settings import Settings, override, thread_count
+from coiterate.base.threads import run_together
+from coiterate.engine.cache import Prepared
+from coiterate.engine.operands import Bound, Number, buffers_of
+from coiterate.engine.progress import progress_bar
+from coiterate.engine.task_cuts import count_tasks, cut, is_short
+from coiterate.planner.formats.layouts import relabel
+from coiterate.planner.program.loops import Assemble
+from coiterate.planner.program.steps import Copy, Run
+from coiterate.storage.assemble import storage_of
+from coiterate.storage.convert import convert, repack
+from coiterate.storage.data import Array, Storage
 
 WHOLE = (0, 2**63 - 1)
 

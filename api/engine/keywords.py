@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coiterate.engine.cache import Recipe
 from coiterate.planner.errors import ExpressionError, FormatError
-from coiterate.planner.extents import checked
-from coiterate.planner.formats import Format, layout_of
-from coiterate.planner.levels import Layout
-from coiterate.planner.parse import parse
-from coiterate.preparation import Recipe
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.formats.names import Format, layout_of
+from coiterate.planner.language.extents import checked
+from coiterate.planner.language.parser import parse
 
 
 class Choices(NamedTuple):

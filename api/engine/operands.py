@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coiterate._runtime.operand import Operand
+from coiterate._runtime.base.operand import Operand
 from coiterate.construct import astensor
-from coiterate.crowding import crowds
-from coiterate.planner.constants import literal, zero_of
-from coiterate.planner.elaborate import ScalarKind
+from coiterate.engine.skew import crowds
+from coiterate.planner.algebra.tensor_info import AxisKind, Hints, Kind, spread_hints
+from coiterate.planner.algebra.typecheck import ScalarKind
 from coiterate.planner.errors import FormatError, ShapeError
-from coiterate.planner.formats import Format, layout_of
-from coiterate.planner.layouts import is_array, level_sizes
-from coiterate.planner.levels import Axis, Layout, Level, LevelType
-from coiterate.planner.sizes import Symbol
-from coiterate.planner.sources import AxisKind, Hints, Kind, spread_hints
-from coiterate.storage import Array, Storage
+from coiterate.planner.formats.layouts import is_array, level_sizes
+from coiterate.planner.formats.levels import Axis, Layout, Level, LevelType
+from coiterate.planner.formats.names import Format, layout_of
+from coiterate.planner.program.constants import literal, zero_of
+from coiterate.planner.program.sizes import Symbol
+from coiterate.storage.data import Array, Storage
 from coiterate.tensor import Tensor
 
 PYTHON_NUMBERS = (bool, int, float, complex)

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coiterate.operands import Bound, Description, Number
-from coiterate.planner.constants import literal
-from coiterate.planner.elaborate import ScalarKind
-from coiterate.planner.formats import layout_of, spell
-from coiterate.planner.levels import Axis
-from coiterate.planner.sources import AxisKind, Hints, Kind
-from coiterate.preparation import Target
+from coiterate.engine.cache import Target
+from coiterate.engine.operands import Bound, Description, Number
+from coiterate.planner.algebra.tensor_info import AxisKind, Hints, Kind
+from coiterate.planner.algebra.typecheck import ScalarKind
+from coiterate.planner.formats.levels import Axis
+from coiterate.planner.formats.names import layout_of, spell
+from coiterate.planner.program.constants import literal
 
 
 class Sample(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from coiterate._runtime.memory import Control
+from coiterate._runtime.base.memory import Control
 
 DELAY = 0.5  # seconds before a run counts as long
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from coiterate.planner.levels import LevelType
-from coiterate.storage import Storage
+from coiterate.planner.formats.levels import LevelType
+from coiterate.storage.data import Storage
 
 N_SAMPLES = 1024
 CHANCE_PAIRS = 8  # this many equal pairs in a sample prove nothing

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner import program
-from coiterate.planner.levels import Axis, LevelType
-from coiterate.planner.program import Column, Loop, Stream
+from coiterate.planner.formats.levels import Axis, LevelType
+from coiterate.planner.program import loops as program
+from coiterate.planner.program.loops import Column, Loop, Stream
 
 INTEGER = np.dtype(np.int64)
 N_ARGUMENTS = 3  # of each space: its parent's position, that run's end, and its window's offset

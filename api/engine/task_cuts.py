@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from coiterate.planner.levels import LevelType
-from coiterate.planner.program import Assemble
-from coiterate.planner.steps import Run
-from coiterate.settings import Settings, thread_count
-from coiterate.storage import Storage
+from coiterate.base.settings import Settings, thread_count
+from coiterate.planner.formats.levels import LevelType
+from coiterate.planner.program.loops import Assemble
+from coiterate.planner.program.steps import Run
+from coiterate.storage.data import Storage
 
 LEAST_COST = 400_000  # nanoseconds below which a step stays whole
 TASK_COST = 250_000

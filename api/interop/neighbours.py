@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from coiterate.buffers import checked_shape, dense_values
-from coiterate.planner.formats import layout_of
-from coiterate.planner.levels import Layout, Level, LevelType
-from coiterate.storage import Array, Storage
-from coiterate.validation import validated
+from coiterate.planner.formats.levels import Layout, Level, LevelType
+from coiterate.planner.formats.names import layout_of
+from coiterate.storage.arrays import checked_shape, dense_values
+from coiterate.storage.data import Array, Storage
+from coiterate.storage.validation import validated
 
 
 def from_pydata(obj: Any) -> Storage:

@@ -4,8 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from coiterate._runtime.validate import is_value_buffer, scan_level
-from coiterate.buffers import (
+from coiterate._runtime.conversion.check_level import is_value_buffer, scan_level
+from coiterate.planner.errors import FormatError, ShapeError
+from coiterate.planner.formats.format_parser import bsr_layout
+from coiterate.planner.formats.layouts import is_array
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.formats.names import layout_of
+from coiterate.storage.arrays import (
     checked_shape,
     copy_of,
     dense_values,
@@ -13,15 +18,10 @@ from coiterate.buffers import (
     index_buffer,
     index_dtype,
 )
-from coiterate.convert import convert
-from coiterate.planner.errors import FormatError, ShapeError
-from coiterate.planner.format_parser import bsr_layout
-from coiterate.planner.formats import layout_of
-from coiterate.planner.layouts import is_array
-from coiterate.planner.levels import Layout
-from coiterate.storage import Array, Storage
-from coiterate.validation import validated
-from coiterate.walk import trimmed
+from coiterate.storage.convert import convert
+from coiterate.storage.data import Array, Storage
+from coiterate.storage.validation import validated
+from coiterate.storage.walk import trimmed
 
 CSR, CSC = layout_of("csr", 2), layout_of("csc", 2)
 COO_TRANSPOSED = layout_of("(i, j) -> (j : compressed(nonunique), i : singleton)", 2)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coiterate.storage import Array
+from coiterate.storage.data import Array
 
 
 class Listing(NamedTuple):

@@ -4,13 +4,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from coiterate.buffers import MAX_SIZE
-from coiterate.listing import Listing
+from coiterate.io.file_contents import Listing
+from coiterate.io.text_reader import Line, Table, TextReader, checked_rank, quoted, read_columns
+from coiterate.io.text_writer import write_entries, written_dtype
 from coiterate.planner.errors import FormatError
-from coiterate.storage import Array
+from coiterate.storage.arrays import MAX_SIZE
+from coiterate.storage.data import Array
 from coiterate.tensor import Tensor
-from coiterate.text_reader import Line, Table, TextReader, checked_rank, quoted, read_columns
-from coiterate.text_writer import write_entries, written_dtype
 
 Shape = tuple[int, ...]
 

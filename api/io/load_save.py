@@ -13,15 +13,15 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from coiterate import frostt, matrix_market, npz
-from coiterate.buffers import checked_shape, number_dtype
 from coiterate.construct import astensor, from_coords
-from coiterate.listing import Listing
+from coiterate.io import frostt, matrix_market, npz
+from coiterate.io.file_contents import Listing
+from coiterate.io.text_reader import TextReader
 from coiterate.planner.errors import FormatError, ShapeError
-from coiterate.planner.formats import Format
-from coiterate.storage import Array
+from coiterate.planner.formats.names import Format
+from coiterate.storage.arrays import checked_shape, number_dtype
+from coiterate.storage.data import Array
 from coiterate.tensor import Tensor, tensor_of
-from coiterate.text_reader import TextReader
 
 SUFFIXES = (".mtx", ".mtx.gz", ".tns", ".tns.gz", ".npz")
 WRITERS = {".mtx": matrix_market.write, ".tns": frostt.write, ".npz": npz.write}

@@ -9,15 +9,15 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from coiterate.buffers import index_dtype
-from coiterate.listing import Listing
+from coiterate.base.settings import check_bytes
+from coiterate.io.file_contents import Listing
+from coiterate.io.text_reader import Table, TextReader, quoted, read_columns
+from coiterate.io.text_writer import CHUNK_ENTRIES, write_entries, written_dtype
 from coiterate.planner.errors import FormatError
-from coiterate.planner.layouts import is_array
-from coiterate.settings import check_bytes
-from coiterate.storage import Array
+from coiterate.planner.formats.layouts import is_array
+from coiterate.storage.arrays import index_dtype
+from coiterate.storage.data import Array
 from coiterate.tensor import Tensor
-from coiterate.text_reader import Table, TextReader, quoted, read_columns
-from coiterate.text_writer import CHUNK_ENTRIES, write_entries, written_dtype
 
 
 class Field(NamedTuple):

@@ -8,14 +8,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from coiterate.buffers import checked_shape
+from coiterate.base.settings import check_bytes
 from coiterate.construct import astensor, from_levels
-from coiterate.listing import Listing
+from coiterate.interop.scipy import COO_TRANSPOSED, scipy_layout
+from coiterate.io.file_contents import Listing
 from coiterate.planner.errors import FormatError
-from coiterate.planner.formats import layout_of, spell
-from coiterate.scipy_interop import COO_TRANSPOSED, scipy_layout
-from coiterate.settings import check_bytes
-from coiterate.storage import Array
+from coiterate.planner.formats.names import layout_of, spell
+from coiterate.storage.arrays import checked_shape
+from coiterate.storage.data import Array
 from coiterate.tensor import Tensor
 
 VERSION = 1  # every later release reads every earlier version

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
-from coiterate._runtime.tidy import tidy_entries
-from coiterate.buffers import MAX_SIZE, index_dtype
+from coiterate._runtime.conversion.check_text import tidy_entries
+from coiterate.base.settings import check_bytes
 from coiterate.planner.errors import FormatError
-from coiterate.planner.format_parser import MAX_RANK
-from coiterate.settings import check_bytes
-from coiterate.storage import Array
+from coiterate.planner.formats.format_parser import MAX_RANK
+from coiterate.storage.arrays import MAX_SIZE, index_dtype
+from coiterate.storage.data import Array
 
 CHUNK_CHARACTERS = 1 << 18  # stays in cache through the passes over it
 TEXT_DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bhiqBHIQefdFD"}

@@ -4,10 +4,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from coiterate.io.text_reader import TEXT_DTYPES
 from coiterate.planner.errors import FormatError
-from coiterate.storage import Array
+from coiterate.storage.data import Array
 from coiterate.tensor import Tensor
-from coiterate.text_reader import TEXT_DTYPES
 
 CHUNK_ENTRIES = 1 << 18
 

@@ -9,10 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from coiterate.buffers import number_dtype
-from coiterate.planner.errors import ShapeError
-from coiterate.planner.reductions import reduced_dtype
-from coiterate.statements import (
+from coiterate.numpy_ops.expression_text import (
     DType,
     Shape,
     Statement,
@@ -27,6 +24,9 @@ from coiterate.statements import (
     typed_operand,
     weak_operand,
 )
+from coiterate.planner.algebra.reductions import reduced_dtype
+from coiterate.planner.errors import ShapeError
+from coiterate.storage.arrays import number_dtype
 
 
 def apply(function: np.ufunc | str, inputs: Sequence[Any], out: Any = None) -> Any:

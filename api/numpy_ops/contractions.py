@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from coiterate.einsum_notation import Labels, from_sublists, read_labels
-from coiterate.planner.errors import ShapeError
-from coiterate.planner.formats import Format, layout_of
-from coiterate.statements import (
+from coiterate.numpy_ops.einsum_notation import Labels, from_sublists, read_labels
+from coiterate.numpy_ops.expression_text import (
     DType,
     Shape,
     Statement,
@@ -24,6 +22,8 @@ from coiterate.statements import (
     statement,
     typed_operand,
 )
+from coiterate.planner.errors import ShapeError
+from coiterate.planner.formats.names import Format, layout_of
 
 
 def einsum(subscripts: Any, /, *operands: Any, format: Format | str | None = None) -> Any:

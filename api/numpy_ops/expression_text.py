@@ -5,13 +5,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from coiterate.calls import call
 from coiterate.construct import astensor
-from coiterate.keywords import Choices, recipe_for
-from coiterate.operands import PYTHON_NUMBERS
+from coiterate.engine.cache import Recipe
+from coiterate.engine.calls import call
+from coiterate.engine.keywords import Choices, recipe_for
+from coiterate.engine.operands import PYTHON_NUMBERS
 from coiterate.planner.errors import ShapeError
-from coiterate.planner.levels import Layout
-from coiterate.preparation import Recipe
+from coiterate.planner.formats.levels import Layout
 from coiterate.tensor import Tensor
 
 Shape: TypeAlias = tuple[int, ...]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from coiterate import arithmetic, contractions
 from coiterate.construct import library_of
+from coiterate.numpy_ops import arithmetic, contractions
 from coiterate.tensor import Tensor
 
 OPERANDS = Tensor, np.ndarray, np.number, np.bool_, int, float, complex, list, tuple, range

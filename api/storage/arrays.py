@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from coiterate.base.settings import SETTINGS, check_bytes
 from coiterate.planner.errors import FormatError, ShapeError
-from coiterate.planner.format_parser import MAX_RANK
-from coiterate.settings import SETTINGS, check_bytes
-from coiterate.shares import LEAST_SHARE, run_stretches, stretches
-from coiterate.storage import Array
+from coiterate.planner.formats.format_parser import MAX_RANK
+from coiterate.storage.data import Array
+from coiterate.storage.parallel_passes import LEAST_SHARE, run_stretches, stretches
 
 MAX_SIZE = 2**63 - 1
 RESIDENT_BYTES = 1 << 27  # fewer are mapped in well under 0.1 s

@@ -4,16 +4,16 @@ from typing import NoReturn
 
 import numpy as np
 
-from coiterate._runtime.offsets import offsets_of, ranks_in, repeat
-from coiterate.buffers import as_dtype, gather, index_dtype
+from coiterate._runtime.conversion.offsets import offsets_of, ranks_in, repeat
+from coiterate.base.settings import check_bytes
 from coiterate.planner.errors import FormatError
-from coiterate.planner.formats import format_of
-from coiterate.planner.layouts import is_array, key_length, level_groups, level_sizes
-from coiterate.planner.levels import Layout, LevelType
-from coiterate.settings import check_bytes
-from coiterate.shares import run_stretches
-from coiterate.sorting import run_starts, sort_columns
-from coiterate.storage import Array, LevelBuffers, Storage
+from coiterate.planner.formats.layouts import is_array, key_length, level_groups, level_sizes
+from coiterate.planner.formats.levels import Layout, LevelType
+from coiterate.planner.formats.names import format_of
+from coiterate.storage.arrays import as_dtype, gather, index_dtype
+from coiterate.storage.data import Array, LevelBuffers, Storage
+from coiterate.storage.parallel_passes import run_stretches
+from coiterate.storage.sorting import run_starts, sort_columns
 
 
 def assemble(

@@ -5,17 +5,17 @@ from functools import lru_cache
 
 import numpy as np
 
-from coiterate.assemble import assemble, filled, loose_positions, storage_of
-from coiterate.buffers import as_dtype, copy_of, index_dtype
-from coiterate.entries import Entries, entries_of, to_dimensions, to_levels
-from coiterate.planner.layouts import is_array, level_sizes
-from coiterate.planner.levels import Layout, LevelType
-from coiterate.settings import check_bytes
-from coiterate.shares import stretches
-from coiterate.sorting import sort_columns
-from coiterate.storage import Array, LevelBuffers, Storage
-from coiterate.transposition import regrouped
-from coiterate.walk import trimmed
+from coiterate.base.settings import check_bytes
+from coiterate.planner.formats.layouts import is_array, level_sizes
+from coiterate.planner.formats.levels import Layout, LevelType
+from coiterate.storage.arrays import as_dtype, copy_of, index_dtype
+from coiterate.storage.assemble import assemble, filled, loose_positions, storage_of
+from coiterate.storage.data import Array, LevelBuffers, Storage
+from coiterate.storage.entries import Entries, entries_of, to_dimensions, to_levels
+from coiterate.storage.parallel_passes import stretches
+from coiterate.storage.sorting import sort_columns
+from coiterate.storage.transpose import regrouped
+from coiterate.storage.walk import trimmed
 
 
 def convert(storage: Storage, layout: Layout, fill: np.generic) -> Storage:

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from coiterate.planner.levels import Layout
+from coiterate.planner.formats.levels import Layout
 
 Array: TypeAlias = NDArray[Any]
 LevelBuffers: TypeAlias = tuple[Array | None, Array | None]

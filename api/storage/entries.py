@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.buffers import INT64, differs_from, gather, index_dtype, where_true
-from coiterate.planner.formats import layout_of
-from coiterate.planner.layouts import relabel
-from coiterate.planner.levels import Axis, Layout, Level
-from coiterate.settings import check_bytes
-from coiterate.shares import run_stretches
-from coiterate.storage import Array, Storage
-from coiterate.walk import walk, within
+from coiterate.base.settings import check_bytes
+from coiterate.planner.formats.layouts import relabel
+from coiterate.planner.formats.levels import Axis, Layout, Level
+from coiterate.planner.formats.names import layout_of
+from coiterate.storage.arrays import INT64, differs_from, gather, index_dtype, where_true
+from coiterate.storage.data import Array, Storage
+from coiterate.storage.parallel_passes import run_stretches
+from coiterate.storage.walk import walk, within
 
 
 class Entries(NamedTuple):

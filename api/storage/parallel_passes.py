@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from coiterate.pool import run_together
-from coiterate.settings import thread_count
-from coiterate.storage import Array
+from coiterate.base.settings import thread_count
+from coiterate.base.threads import run_together
+from coiterate.storage.data import Array
 
 Pass: TypeAlias = Callable[[int, int, Array], object]
 """Takes a stretch of entries and an int64 for each bucket, which it advances."""

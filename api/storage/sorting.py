@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from coiterate._runtime.radix import RadixSort
-from coiterate.buffers import INT64, gather, index_dtype, resident, where_true
-from coiterate.settings import check_bytes
-from coiterate.shares import (
+from coiterate._runtime.conversion.radix_sort import RadixSort
+from coiterate.base.settings import check_bytes
+from coiterate.storage.arrays import INT64, gather, index_dtype, resident, where_true
+from coiterate.storage.data import Array
+from coiterate.storage.parallel_passes import (
     count_buckets,
     deal_into_buckets,
     run_buckets,
@@ -18,7 +19,6 @@ from coiterate.shares import (
     run_stretches,
     stretches,
 )
-from coiterate.storage import Array
 
 KEY_BITS = 64
 PACKED_SCRATCH, WORD_SCRATCH = 16, 64  # bytes an entry

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from coiterate._runtime import counting
-from coiterate._runtime.buckets import BucketSort
-from coiterate.buffers import as_dtype, index_dtype, resident
-from coiterate.planner.levels import Level, LevelType
-from coiterate.settings import check_bytes
-from coiterate.shares import (
+from coiterate._runtime.conversion import counting_transpose
+from coiterate._runtime.conversion.bucket_transpose import BucketSort
+from coiterate.base.settings import check_bytes
+from coiterate.planner.formats.levels import Level, LevelType
+from coiterate.storage.arrays import as_dtype, index_dtype, resident
+from coiterate.storage.data import Array, Storage
+from coiterate.storage.parallel_passes import (
     count_buckets,
     deal_into_buckets,
     even_shares,
@@ -16,7 +17,6 @@ from coiterate.shares import (
     share_count,
     stretches,
 )
-from coiterate.storage import Array, Storage
 
 # All by experiment.
 CACHED_FIBERS = 1 << 12  # fibers whose write positions stay in the cache together
@@ -68,13 +68,17 @@ class _Regrouping:
         shares = even_shares(n, max(min(share_count(n), n // (size + 1)), 1))
         check_bytes(len(shares) * size * keys.itemsize, "a transposed copy")
         cursors = np.zeros((len(shares), size), keys.dtype)
-        run_shares(shares, lambda n, start, end: counting.count(keys, start, end, cursors[n]))
+        run_shares(
+            shares, lambda n, start, end: counting_transpose.count(keys, start, end, cursors[n])
+        )
         for start, end in stretches(range(size)):
-            counting.place_cursors(cursors, self.positions, start, end)
+            counting_transpose.place_cursors(cursors, self.positions, start, end)
 
         def deal(share: int, start: int, end: int) -> None:
             source = keys, self.others, self.fiber_of(start), self.values
-            counting.deal(*source, start, end, cursors[share], self.column, self.moved, scattered)
+            counting_transpose.deal(
+                *source, start, end, cursors[share], self.column, self.moved, scattered
+            )
 
         run_shares(shares, deal)
 

@@ -6,14 +6,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from coiterate._runtime.validate import scan_level
-from coiterate.buffers import dense_values, flat_values, index_buffer
+from coiterate._runtime.conversion.check_level import scan_level
 from coiterate.planner.errors import FormatError
-from coiterate.planner.formats import format_of
-from coiterate.planner.layouts import is_array, key_length, level_groups, level_sizes
-from coiterate.planner.levels import Layout, Level, LevelType
-from coiterate.storage import Array, LevelBuffers, Storage
-from coiterate.walk import Slots, as_array, dense_children, fiber_bounds, join_fibers, take
+from coiterate.planner.formats.layouts import is_array, key_length, level_groups, level_sizes
+from coiterate.planner.formats.levels import Layout, Level, LevelType
+from coiterate.planner.formats.names import format_of
+from coiterate.storage.arrays import dense_values, flat_values, index_buffer
+from coiterate.storage.data import Array, LevelBuffers, Storage
+from coiterate.storage.walk import Slots, as_array, dense_children, fiber_bounds, join_fibers, take
 
 _WITH_POSITIONS = (LevelType.COMPRESSED, LevelType.LOOSE_COMPRESSED)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from coiterate.planner.errors import FormatError, ShapeError
-from coiterate.planner.levels import Axis
+from coiterate.planner.formats.levels import Axis
 
 MAX_VIEW_SIZE = 2**62
 

@@ -5,12 +5,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from coiterate._runtime.offsets import repeat, search_fibers
-from coiterate.buffers import index_dtype
-from coiterate.planner.layouts import is_array, level_sizes
-from coiterate.planner.levels import Level, LevelType
-from coiterate.settings import check_bytes
-from coiterate.storage import Array, LevelBuffers, Storage
+from coiterate._runtime.conversion.offsets import repeat, search_fibers
+from coiterate.base.settings import check_bytes
+from coiterate.planner.formats.layouts import is_array, level_sizes
+from coiterate.planner.formats.levels import Level, LevelType
+from coiterate.storage.arrays import index_dtype
+from coiterate.storage.data import Array, LevelBuffers, Storage
 
 Slots: TypeAlias = range | Array
 """The positions of a level that are in use, in order; a range has step 1."""

@@ -2,8 +2,8 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.core cimport Builder, Column, Frame, integers
-from coiterate._runtime.driver cimport Sink
+from coiterate._runtime.driver.protocol cimport Builder, Column, Frame, integers
+from coiterate._runtime.driver.coiterate cimport Sink
 
 from collections import namedtuple
 

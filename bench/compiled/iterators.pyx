@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from bench.compiled.checksum import checksum
 from bench.compiled.programs import Case, Program
-from coiterate.planner import program as p
+from coiterate.planner.program import loops as p
 
 cdef enum:
     WIDTH = 3  # of a window

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from bench.compiled.checksum import checksum
 from bench.compiled.programs import FLOAT64, INT64, Case, Program
-from coiterate.planner import program as p
+from coiterate.planner.program import loops as p
 
 
 def merged_by_hand(left, right, bint unites):

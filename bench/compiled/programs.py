@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from coiterate._runtime.core import Builder
-from coiterate._runtime.driver import work
-from coiterate._runtime.memory import Control
-from coiterate._runtime.nodes import CLASSES
-from coiterate._runtime.operand import Operand
-from coiterate.planner import program as p
-from coiterate.settings import SETTINGS
+from coiterate._runtime.base.memory import Control
+from coiterate._runtime.base.operand import Operand
+from coiterate._runtime.driver.coiterate import work
+from coiterate._runtime.driver.protocol import Builder
+from coiterate._runtime.registry import CLASSES
+from coiterate.base.settings import SETTINGS
+from coiterate.planner.program import loops as p
 
 INT64, FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from bench.compiled.programs import FLOAT64, INT64, Case, Program
 from bench.inputs import dense
-from coiterate._runtime.assembly import Assembly
-from coiterate._runtime.memory import Control
-from coiterate.planner import program as p
-from coiterate.settings import SETTINGS
+from coiterate._runtime.sinks.sparse import Assembly
+from coiterate._runtime.base.memory import Control
+from coiterate.planner.program import loops as p
+from coiterate.base.settings import SETTINGS
 
 ROW_WIDTH = 16
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.compiled.checksum import checksum
 from bench.compiled.programs import FLOAT64, INT64, Case, Program
-from coiterate.planner import program as p
+from coiterate.planner.program import loops as p
 
 cdef enum:
     SHORT_LIST = 32

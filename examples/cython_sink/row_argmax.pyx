@@ -4,18 +4,18 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
-from coiterate._runtime.core cimport Block, Builder, Column
-from coiterate._runtime.driver cimport Sink
-from coiterate._runtime.indices cimport index_at
-from coiterate._runtime.memory cimport Control
-from coiterate._runtime.operand cimport Operand
+from coiterate._runtime.driver.protocol cimport Block, Builder, Column
+from coiterate._runtime.driver.coiterate cimport Sink
+from coiterate._runtime.base.indices cimport index_at
+from coiterate._runtime.base.memory cimport Control
+from coiterate._runtime.base.operand cimport Operand
 
 import numpy as np
 
 import coiterate as co
-from coiterate._runtime.driver import work
-from coiterate._runtime.nodes import CLASSES
-from coiterate.planner import program
+from coiterate._runtime.driver.coiterate import work
+from coiterate._runtime.registry import CLASSES
+from coiterate.planner.program import loops as program
 
 INT64, FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
 

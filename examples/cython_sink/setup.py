@@ -17,10 +17,11 @@ PXD_ROOT = Path("build/pxd")
 
 # `cimport` looks files up by package path, which an editable install does not have.
 package = PXD_ROOT / "coiterate" / "_runtime"
-package.mkdir(parents=True, exist_ok=True)
+for source in RUNTIME.rglob("*.pxd"):
+    mirrored = package / source.relative_to(RUNTIME)
+    mirrored.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy2(source, mirrored)
 (package.parent / "__init__.pxd").touch()
-for source in RUNTIME.glob("*.pxd"):
-    shutil.copy2(source, package)
 
 extension = Extension("row_argmax", ["row_argmax.pyx"], include_dirs=[str(RUNTIME)])
 setup(ext_modules=cythonize([extension], build_dir="build", include_path=[str(PXD_ROOT)]))

@@ -7,11 +7,28 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from coiterate.planner import constants
-from coiterate.planner.constants import Constant, Facts, chosen_by, derived, literal, zero_of
+from coiterate.planner.algebra.expressions import (
+    Absent,
+    Cast,
+    Has,
+    Map,
+    Node,
+    Present,
+    Read,
+    Scalar,
+    Select,
+)
 from coiterate.planner.limits import INTEGER_BITS
-from coiterate.planner.nodes import Absent, Cast, Has, Map, Node, Present, Read, Scalar, Select
-from coiterate.planner.program import DType
+from coiterate.planner.program import constants
+from coiterate.planner.program.constants import (
+    Constant,
+    Facts,
+    chosen_by,
+    derived,
+    literal,
+    zero_of,
+)
+from coiterate.planner.program.loops import DType
 
 BOOL = np.dtype(bool)
 FALSE = zero_of(BOOL)

@@ -13,10 +13,10 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from coiterate.planner.constants import Constant
-from coiterate.planner.program import DType
-from coiterate.planner.sources import Source
-from coiterate.planner.syntax import Subscript
+from coiterate.planner.algebra.tensor_info import Source
+from coiterate.planner.language.syntax import Subscript
+from coiterate.planner.program.constants import Constant
+from coiterate.planner.program.loops import DType
 
 _Class = TypeVar("_Class", bound=type)
 _LIVE: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()

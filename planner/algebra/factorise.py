@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from coiterate.planner.nodes import Fold, Node, Read, rewrite
-from coiterate.planner.products import factors_of, loosened, product_of, tightened
+from coiterate.planner.algebra.expressions import Fold, Node, Read, rewrite
+from coiterate.planner.algebra.products import factors_of, loosened, product_of, tightened
 
 Ranks: TypeAlias = Mapping[str, int]
 """Each index's place in the loop order."""

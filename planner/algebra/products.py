@@ -5,9 +5,9 @@ from functools import reduce
 
 import numpy as np
 
-from coiterate.planner.constants import literal, zero_of
-from coiterate.planner.elementwise import BOOL, cast, present, scalar
-from coiterate.planner.nodes import Cast, Map, Node
+from coiterate.planner.algebra.elementwise import BOOL, cast, present, scalar
+from coiterate.planner.algebra.expressions import Cast, Map, Node
+from coiterate.planner.program.constants import literal, zero_of
 
 
 def _distributes(node: Map) -> bool:

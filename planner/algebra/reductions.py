@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coiterate.planner import constants
-from coiterate.planner.constants import Constant, Facts, argument, derived, literal, zero_of
-from coiterate.planner.elementwise import (
+from coiterate.planner.algebra.elementwise import (
     BOOL,
     FALSE,
     TRUE,
@@ -20,10 +18,21 @@ from coiterate.planner.elementwise import (
     present,
     scalar,
 )
+from coiterate.planner.algebra.expressions import (
+    Absent,
+    Cast,
+    Complete,
+    Fold,
+    Map,
+    Node,
+    Present,
+    Select,
+)
 from coiterate.planner.errors import ExpressionError, ShapeError
-from coiterate.planner.nodes import Absent, Cast, Complete, Fold, Map, Node, Present, Select
-from coiterate.planner.program import DType
-from coiterate.planner.sizes import extent_symbol, written
+from coiterate.planner.program import constants
+from coiterate.planner.program.constants import Constant, Facts, argument, derived, literal, zero_of
+from coiterate.planner.program.loops import DType
+from coiterate.planner.program.sizes import extent_symbol, written
 
 INT64 = np.dtype(np.int64)
 MAX_COUNT = 2**62

@@ -2,15 +2,24 @@
 
 from collections.abc import Sequence
 
-from coiterate.planner import constants
-from coiterate.planner.constants import Facts
-from coiterate.planner.elementwise import BOOL, FALSE, TRUE, absent, either, present
-from coiterate.planner.formats import layout_of
-from coiterate.planner.layouts import view_layout
-from coiterate.planner.levels import Axis, Layout, Level, LevelType
-from coiterate.planner.nodes import Absent, Coordinate, Has, Node, Pruned, Read, Select, parts
-from coiterate.planner.reductions import split_on
-from coiterate.planner.syntax import Assignment
+from coiterate.planner.algebra.elementwise import BOOL, FALSE, TRUE, absent, either, present
+from coiterate.planner.algebra.expressions import (
+    Absent,
+    Coordinate,
+    Has,
+    Node,
+    Pruned,
+    Read,
+    Select,
+    parts,
+)
+from coiterate.planner.algebra.reductions import split_on
+from coiterate.planner.formats.layouts import view_layout
+from coiterate.planner.formats.levels import Axis, Layout, Level, LevelType
+from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.syntax import Assignment
+from coiterate.planner.program import constants
+from coiterate.planner.program.constants import Facts
 
 
 def default_layout(assignment: Assignment, root: Node, reads: Sequence[Read]) -> Layout:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.nesting import Ranks, late_indices
-from coiterate.planner.nodes import Cast, Complete, Fold, Map, Node, Read, Select
-from coiterate.planner.products import factors_of, product_of
+from coiterate.planner.algebra.expressions import Cast, Complete, Fold, Map, Node, Read, Select
+from coiterate.planner.algebra.factorise import Ranks, late_indices
+from coiterate.planner.algebra.products import factors_of, product_of
 
 ROW_TYPES = "fdFD"
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from coiterate.planner.constants import Constant
-from coiterate.planner.layouts import is_array, level_groups
-from coiterate.planner.levels import Layout, Level, LevelType
-from coiterate.planner.program import DType
-from coiterate.planner.sizes import ONE, ZERO, Size, symbol
+from coiterate.planner.formats.layouts import is_array, level_groups
+from coiterate.planner.formats.levels import Layout, Level, LevelType
+from coiterate.planner.program.constants import Constant
+from coiterate.planner.program.loops import DType
+from coiterate.planner.program.sizes import ONE, ZERO, Size, symbol
 
 if TYPE_CHECKING:
-    from coiterate.planner.schedule import Schedule
+    from coiterate.planner.schedule.step import Schedule
 
 
 class AxisKind(NamedTuple):

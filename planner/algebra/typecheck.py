@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner import elementwise, syntax
-from coiterate.planner.constants import Facts, argument, derived, literal
-from coiterate.planner.elementwise import Value, Weak, cast, strong
+from coiterate.planner.algebra import elementwise
+from coiterate.planner.algebra.elementwise import Value, Weak, cast, strong
+from coiterate.planner.algebra.expressions import Coordinate, Node, Read
+from coiterate.planner.algebra.reductions import INT64, reduction
+from coiterate.planner.algebra.tensor_info import Hints, Kind, operand_source
 from coiterate.planner.errors import ExpressionError
-from coiterate.planner.nodes import Coordinate, Node, Read
-from coiterate.planner.program import DType
-from coiterate.planner.reductions import INT64, reduction
-from coiterate.planner.sources import Hints, Kind, operand_source
-from coiterate.planner.syntax import Assignment, Subscript
+from coiterate.planner.language import syntax
+from coiterate.planner.language.syntax import Assignment, Subscript
+from coiterate.planner.program.constants import Facts, argument, derived, literal
+from coiterate.planner.program.loops import DType
 
 NUMBER_TYPES = {np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG"}
 

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coiterate.planner.constants import Facts, literal
-from coiterate.planner.elaborate import ScalarKind, elaborate
-from coiterate.planner.formats import layout_of
-from coiterate.planner.levels import Layout
-from coiterate.planner.nodes import Cast, Has, Map, Node, Read, Scalar
-from coiterate.planner.program import DType
-from coiterate.planner.results import as_stored, default_layout
-from coiterate.planner.rewriting import accesses_in, bound_indices, free_indices
-from coiterate.planner.sizes import Symbol, extent_symbol
-from coiterate.planner.sources import Kind, spread_hints
-from coiterate.planner.syntax import Access, Assignment, Expression
+from coiterate.planner.algebra.expressions import Cast, Has, Map, Node, Read, Scalar
+from coiterate.planner.algebra.result_format import as_stored, default_layout
+from coiterate.planner.algebra.tensor_info import Kind, spread_hints
+from coiterate.planner.algebra.typecheck import ScalarKind, elaborate
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.syntax import Access, Assignment, Expression
+from coiterate.planner.language.unparse import accesses_in, bound_indices, free_indices
+from coiterate.planner.program.constants import Facts, literal
+from coiterate.planner.program.loops import DType
+from coiterate.planner.program.sizes import Symbol, extent_symbol
 
 
 class Outline(NamedTuple):

@@ -13,15 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coiterate.planner.blocks import Cuts, aligned, cuts_of
-from coiterate.planner.elementwise import ZERO_DECIDES
-from coiterate.planner.formats import layout_of
-from coiterate.planner.layouts import level_sizes
-from coiterate.planner.levels import Layout
-from coiterate.planner.outlines import Outline, Scope, exact_layout, is_sparse
-from coiterate.planner.program import DType
-from coiterate.planner.rewriting import access, bare, bound_indices, call, free_indices, operate
-from coiterate.planner.syntax import (
+from coiterate.planner.algebra.elementwise import ZERO_DECIDES
+from coiterate.planner.chunked.result_info import Outline, Scope, exact_layout, is_sparse
+from coiterate.planner.chunked.tiles import Cuts, aligned, cuts_of
+from coiterate.planner.formats.layouts import level_sizes
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.syntax import (
     Access,
     Call,
     Expression,
@@ -30,6 +28,15 @@ from coiterate.planner.syntax import (
     Reduction,
     Subscript,
 )
+from coiterate.planner.language.unparse import (
+    access,
+    bare,
+    bound_indices,
+    call,
+    free_indices,
+    operate,
+)
+from coiterate.planner.program.loops import DType
 
 LARGEST_DENSE_BLOCK = 2**31
 ON_BYTES: dict[object, str] = {

@@ -5,8 +5,8 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from coiterate.planner.rewriting import access, accesses_in, operate, spelled, with_leaves
-from coiterate.planner.syntax import Access, Expression, IndexValue, Subscript
+from coiterate.planner.language.syntax import Access, Expression, IndexValue, Subscript
+from coiterate.planner.language.unparse import access, accesses_in, operate, spelled, with_leaves
 
 Cuts: TypeAlias = tuple[int, ...]
 """Where each chunk or block starts, then where the last one ends."""

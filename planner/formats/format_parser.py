@@ -4,7 +4,7 @@ import re
 from typing import NoReturn
 
 from coiterate.planner.errors import FormatError
-from coiterate.planner.levels import Layout, Level, LevelType
+from coiterate.planner.formats.levels import Layout, Level, LevelType
 
 MAX_RANK = 32
 MAX_TEXT_LENGTH = 8192

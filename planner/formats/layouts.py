@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from coiterate.planner.errors import FormatError
-from coiterate.planner.formats import format_of
-from coiterate.planner.levels import Axis, Layout, Level, LevelType
+from coiterate.planner.formats.levels import Axis, Layout, Level, LevelType
+from coiterate.planner.formats.names import format_of
 
 
 def is_array(layout: Layout) -> bool:

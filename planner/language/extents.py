@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.errors import ShapeError
-from coiterate.planner.syntax import Assignment, Subscript
+from coiterate.planner.language.syntax import Assignment, Subscript
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from coiterate.planner.errors import ExpressionError
-from coiterate.planner.source import Source
+from coiterate.planner.language.text import Source
 
 FreeIndices: TypeAlias = Mapping[ast.AST, frozenset[str]]
 """For each node, the indices under it that no reduction there binds."""

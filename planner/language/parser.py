@@ -3,9 +3,8 @@
 import ast
 
 from coiterate.planner import limits
-from coiterate.planner.implicit import check_implicit_sum
-from coiterate.planner.source import TOO_DEEP, Source
-from coiterate.planner.spellings import (
+from coiterate.planner.language.implicit_sums import check_implicit_sum
+from coiterate.planner.language.spellings import (
     ASSIGNMENT,
     OPERATORS,
     REDUCTIONS,
@@ -13,8 +12,8 @@ from coiterate.planner.spellings import (
     is_reduction,
     why_refused,
 )
-from coiterate.planner.subscripts import read_subscript
-from coiterate.planner.syntax import (
+from coiterate.planner.language.subscripts import read_subscript
+from coiterate.planner.language.syntax import (
     Access,
     Assignment,
     Call,
@@ -24,6 +23,7 @@ from coiterate.planner.syntax import (
     Operator,
     Reduction,
 )
+from coiterate.planner.language.text import TOO_DEEP, Source
 
 NO_INDICES: frozenset[str] = frozenset()
 

@@ -3,9 +3,9 @@
 import ast
 from types import EllipsisType
 
+from coiterate.planner.language.syntax import Subscript
+from coiterate.planner.language.text import Source
 from coiterate.planner.limits import SUBSCRIPT_BITS
-from coiterate.planner.source import Source
-from coiterate.planner.syntax import Subscript
 
 AFFINE = "a subscript is a sum of indices times integer literals, as in `2*i + p - 1`"
 

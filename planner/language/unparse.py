@@ -4,8 +4,8 @@ import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from coiterate.planner.spellings import OPERATORS
-from coiterate.planner.syntax import (
+from coiterate.planner.language.spellings import OPERATORS
+from coiterate.planner.language.syntax import (
     Access,
     Call,
     Expression,

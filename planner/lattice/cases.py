@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from coiterate.planner.nodes import Absent, Complete, Map, Node, Read, Select, parts
+from coiterate.planner.algebra.expressions import Absent, Complete, Map, Node, Read, Select, parts
 
 Case = frozenset[str]
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
 
-from coiterate.planner.levels import LevelType
-from coiterate.planner.nesting import Ranks, late_indices
-from coiterate.planner.nodes import Absent, Complete, Fold, Map, Node, Read, Select
-from coiterate.planner.rows import panel_product
-from coiterate.planner.sizes import written
+from coiterate.planner.algebra.expressions import Absent, Complete, Fold, Map, Node, Read, Select
+from coiterate.planner.algebra.factorise import Ranks, late_indices
+from coiterate.planner.algebra.row_products import panel_product
+from coiterate.planner.formats.levels import LevelType
+from coiterate.planner.program.sizes import written
 
 Bound: TypeAlias = tuple[str, ...]
 """The indices of the loops around a place, outermost first."""

@@ -1,9 +1,9 @@
 """Stacks the iterators that show one level's stored coordinates as those of a loop's index."""
 
-from coiterate.planner import program
-from coiterate.planner.drivers import Iterate
-from coiterate.planner.scopes import Place, Positions, Scope, place_of
-from coiterate.planner.sizes import ONE, ZERO, extent_of, fixed, written
+from coiterate.planner.lattice.join_tree import Iterate
+from coiterate.planner.lowering.positions import Place, Positions, Scope, place_of
+from coiterate.planner.program import loops as program
+from coiterate.planner.program.sizes import ONE, ZERO, extent_of, fixed, written
 
 
 def iterator(

@@ -4,16 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coiterate.planner import drivers, program
-from coiterate.planner.constants import derived
-from coiterate.planner.cost import Costs
-from coiterate.planner.drivers import Bound, Driver
-from coiterate.planner.elementwise import BOOL, FALSE, TRUE
-from coiterate.planner.errors import ExpressionError
-from coiterate.planner.iterators import iterator
-from coiterate.planner.limits import MAX_OPERATIONS
-from coiterate.planner.nesting import late_indices, workspace_loops
-from coiterate.planner.nodes import (
+from coiterate.planner.algebra.elementwise import BOOL, FALSE, TRUE
+from coiterate.planner.algebra.expressions import (
     Absent,
     Cast,
     Complete,
@@ -28,10 +20,21 @@ from coiterate.planner.nodes import (
     Scalar,
     Select,
 )
-from coiterate.planner.products import factors_of, product_of
-from coiterate.planner.program import Column, Loop
-from coiterate.planner.rows import ROW_TYPES, RowProduct, dot_product, is_stored_row, panel_product
-from coiterate.planner.scopes import (
+from coiterate.planner.algebra.factorise import late_indices, workspace_loops
+from coiterate.planner.algebra.products import factors_of, product_of
+from coiterate.planner.algebra.row_products import (
+    ROW_TYPES,
+    RowProduct,
+    dot_product,
+    is_stored_row,
+    panel_product,
+)
+from coiterate.planner.errors import ExpressionError
+from coiterate.planner.lattice import join_tree
+from coiterate.planner.lattice.join_tree import Bound, Driver
+from coiterate.planner.limits import MAX_OPERATIONS
+from coiterate.planner.lowering.iterators import iterator
+from coiterate.planner.lowering.positions import (
     POSITION,
     Place,
     Positions,
@@ -40,7 +43,11 @@ from coiterate.planner.scopes import (
     position_key,
     row_major,
 )
-from coiterate.planner.sizes import ONE, ZERO, extent_of, volume
+from coiterate.planner.program import loops as program
+from coiterate.planner.program.constants import derived
+from coiterate.planner.program.loops import Column, Loop
+from coiterate.planner.program.sizes import ONE, ZERO, extent_of, volume
+from coiterate.planner.schedule.cost import Costs
 
 
 class Lowering:
@@ -69,19 +76,19 @@ class Lowering:
 
     def open(self, driver: Driver, index: str, outer: Scope) -> Scope:
         scope = outer.inner(index, self.stream(driver, index, outer, True))
-        while isinstance(driver, drivers.Gate):
+        while isinstance(driver, join_tree.Gate):
             driver = driver.inner
         loop, known = scope.loop, scope.known
         match driver:
-            case drivers.Iterate(window=()):
+            case join_tree.Iterate(window=()):
                 known[position_key(driver.read, driver.level)] = program.Position(loop, POSITION, 0)
-            case drivers.Lookup():
+            case join_tree.Lookup():
                 for side, walked in enumerate((driver.inner, driver.table)):
                     key = position_key(walked.read, walked.level)
                     known[key] = program.Position(loop, POSITION, side)
-            case drivers.Drain(fold=fold) if index == late_indices(fold, self.ranks)[-1]:
+            case join_tree.Drain(fold=fold) if index == late_indices(fold, self.ranks)[-1]:
                 known[fold] = program.Payload(loop, fold.dtype, 0)
-            case drivers.Merge(node=Map() as node):
+            case join_tree.Merge(node=Map() as node):
                 sides = (program.Payload(loop, c.dtype, n) for n, c in enumerate(node.children))
                 known[node] = program.Apply(loop, node.dtype, node.ufunc, tuple(sides))
         return scope
@@ -91,24 +98,24 @@ class Lowering:
         self.count_operation()
         extent = self.slots.size(extent_of(index))
         match driver:
-            case drivers.Iterate():
+            case join_tree.Iterate():
                 return iterator(driver, index, scope, self.positions, self.given)
-            case drivers.Lookup(table=table):
+            case join_tree.Lookup(table=table):
                 inner = self.stream(driver.inner, index, scope, loaded)
                 return program.Lookup(inner, self.positions.fibers(table.read, table.level, scope))
-            case drivers.Occupied(read=read):
+            case join_tree.Occupied(read=read):
                 tensor = self.slots.tensor(read.source)
                 return program.Occupied(self.slots.label(read), tensor, extent)
-            case drivers.Gate():
+            case join_tree.Gate():
                 inner = self.stream(driver.inner, index, scope, loaded)
                 gate = self.presence(driver.node, scope)
                 return inner if gate is None else program.Gated(inner, gate)
-            case drivers.Drain(fold=fold):
+            case join_tree.Drain(fold=fold):
                 return self.drained(fold, index, scope, loaded)
-            case drivers.Project(read=read):
+            case join_tree.Project(read=read):
                 loops = (*driver.through, index)
                 return program.Drained(self.workspace(read, loops, (index,), scope, None))
-            case drivers.Merge(node=Map(children=(a, b))) if loaded:
+            case join_tree.Merge(node=Map(children=(a, b))) if loaded:
                 left, right = (
                     program.Values(self.column(child, self.open(side, index, scope)))
                     for child, side in ((a, driver.left), (b, driver.right))
@@ -116,7 +123,7 @@ class Lowering:
                 assert a.fill is not None and b.fill is not None
                 fills = self.slots.constant(a.fill), self.slots.constant(b.fill)
                 return program.Join(left, right, driver.union, extent, (a.dtype, b.dtype), fills)
-            case drivers.Merge():
+            case join_tree.Merge():
                 sides = [self.stream(s, index, scope, False) for s in (driver.left, driver.right)]
                 return program.Join(sides[0], sides[1], driver.union, extent)
         return program.Universal(extent)

@@ -6,14 +6,14 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from coiterate.planner import program
-from coiterate.planner.constants import Constant
-from coiterate.planner.drivers import Bound
-from coiterate.planner.nodes import Read
-from coiterate.planner.program import Column, Loop
-from coiterate.planner.sizes import ONE, ZERO, Size, fixed, volume
-from coiterate.planner.sources import Source
-from coiterate.planner.syntax import Subscript
+from coiterate.planner.algebra.expressions import Read
+from coiterate.planner.algebra.tensor_info import Source
+from coiterate.planner.language.syntax import Subscript
+from coiterate.planner.lattice.join_tree import Bound
+from coiterate.planner.program import loops as program
+from coiterate.planner.program.constants import Constant
+from coiterate.planner.program.loops import Column, Loop
+from coiterate.planner.program.sizes import ONE, ZERO, Size, fixed, volume
 
 POSITION = np.dtype(np.int64)
 _Item = TypeVar("_Item", bound=Hashable)

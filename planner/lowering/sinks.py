@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from coiterate.planner import program
-from coiterate.planner.constants import Constant, zero_of
-from coiterate.planner.drivers import Everything
-from coiterate.planner.lower import Lowering
-from coiterate.planner.nodes import Fold, Node, Read, parts
-from coiterate.planner.rows import panel_product
-from coiterate.planner.schedule import Schedule, dense_strides, loop_indices, scattered_rows
-from coiterate.planner.scopes import Place, Scope, Slots, row_major
-from coiterate.planner.sizes import ONE, ZERO, extent_of
-from coiterate.planner.steps import Division, Run
+from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
+from coiterate.planner.algebra.row_products import panel_product
+from coiterate.planner.lattice.join_tree import Everything
+from coiterate.planner.lowering.lower import Lowering
+from coiterate.planner.lowering.positions import Place, Scope, Slots, row_major
+from coiterate.planner.program import loops as program
+from coiterate.planner.program.constants import Constant, zero_of
+from coiterate.planner.program.sizes import ONE, ZERO, extent_of
+from coiterate.planner.program.steps import Division, Run
+from coiterate.planner.schedule.step import Schedule, dense_strides, loop_indices, scattered_rows
 
 
 def lowered(

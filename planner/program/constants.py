@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coiterate.planner.program import DType
-from coiterate.planner.sizes import Arguments, Symbol
+from coiterate.planner.program.loops import DType
+from coiterate.planner.program.sizes import Arguments, Symbol
 
 
 class Constant:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields
 from typing import Any
 
-from coiterate.planner import program as part
-from coiterate.planner.formats import format_of
-from coiterate.planner.layouts import is_array
-from coiterate.planner.steps import Copy, Program
+from coiterate.planner.formats.layouts import is_array
+from coiterate.planner.formats.names import format_of
+from coiterate.planner.program import loops as part
+from coiterate.planner.program.steps import Copy, Program
 
 ITERATORS = {
     part.Dedup: "dedup",

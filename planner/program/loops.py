@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
-from coiterate.planner.levels import LevelType
+from coiterate.planner.formats.levels import LevelType
 
 SizeSlot: TypeAlias = int
 ConstantSlot: TypeAlias = int

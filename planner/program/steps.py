@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from coiterate.planner.constants import Constant, Guard
-from coiterate.planner.levels import Layout
-from coiterate.planner.program import ConstantSlot, DType, Folding, Sink, SizeSlot
-from coiterate.planner.sizes import Size
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.program.constants import Constant, Guard
+from coiterate.planner.program.loops import ConstantSlot, DType, Folding, Sink, SizeSlot
+from coiterate.planner.program.sizes import Size
 
 
 class Copy(NamedTuple):

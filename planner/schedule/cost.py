@@ -4,10 +4,15 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from coiterate.planner.drivers import SEARCH, SEGMENT, Bound, Driver, Drivers, Everything
-from coiterate.planner.nesting import Ranks, late_indices, workspace_loops
-from coiterate.planner.nodes import Fold, Node, Read, parts
-from coiterate.planner.rows import RowProduct, dot_product, is_stored_row, panel_product
+from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
+from coiterate.planner.algebra.factorise import Ranks, late_indices, workspace_loops
+from coiterate.planner.algebra.row_products import (
+    RowProduct,
+    dot_product,
+    is_stored_row,
+    panel_product,
+)
+from coiterate.planner.lattice.join_tree import SEARCH, SEGMENT, Bound, Driver, Drivers, Everything
 
 OPERATION, GATHER, STRIDED, WORKSPACE, ROW, ROW_ITEM = 0.4, 1.0, 3.0, 4.0, 4.0, 0.15
 UNCACHED, CACHED_SLOTS = 40.0, 2**17  # a workspace of two indices soon outgrows the cache

@@ -4,7 +4,17 @@ from enum import IntEnum
 
 import numpy as np
 
-from coiterate.planner.nodes import Complete, Fold, Has, Map, Node, Present, Pruned, Scalar, Select
+from coiterate.planner.algebra.expressions import (
+    Complete,
+    Fold,
+    Has,
+    Map,
+    Node,
+    Present,
+    Pruned,
+    Scalar,
+    Select,
+)
 
 KEEP_NAN = {
     *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.conjugate),

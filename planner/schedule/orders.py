@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from coiterate.planner.nodes import Read
+from coiterate.planner.algebra.expressions import Read
 
 Order = tuple[str, ...]
 

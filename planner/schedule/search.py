@@ -4,16 +4,18 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from coiterate.planner import sources
-from coiterate.planner.accuracy import widened
-from coiterate.planner.cost import GATHER, Costs
-from coiterate.planner.drivers import SEGMENT
-from coiterate.planner.levels import Layout
-from coiterate.planner.nesting import Ranks, late_indices, nested
-from coiterate.planner.nodes import Fold, Node, Read, parts, substitute
-from coiterate.planner.orders import Order, first_guesses, neighbours
-from coiterate.planner.presence import Need, presence_need
-from coiterate.planner.schedule import (
+from coiterate.planner.algebra import tensor_info
+from coiterate.planner.algebra.expressions import Fold, Node, Read, parts, substitute
+from coiterate.planner.algebra.factorise import Ranks, late_indices, nested
+from coiterate.planner.algebra.tensor_info import Source, plain_view, spread_hints
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.language.syntax import Subscript
+from coiterate.planner.lattice.join_tree import SEGMENT
+from coiterate.planner.program.sizes import extent_of, written
+from coiterate.planner.schedule.cost import GATHER, Costs
+from coiterate.planner.schedule.dense_temporaries import Need, presence_need
+from coiterate.planner.schedule.orders import Order, first_guesses, neighbours
+from coiterate.planner.schedule.step import (
     Goal,
     Options,
     Schedule,
@@ -23,9 +25,7 @@ from coiterate.planner.schedule import (
     scattered_rows,
     written_layout,
 )
-from coiterate.planner.sizes import extent_of, written
-from coiterate.planner.sources import Source, plain_view, spread_hints
-from coiterate.planner.syntax import Subscript
+from coiterate.planner.schedule.widen_sums import widened
 
 COPY, SORT, ASSEMBLE, SCATTER, DENSE_ITEM = 12.0, 40.0, 1.5, 1.5, 1.0
 # In units of `Options.overhead`: a step, a copy, and a run too short to be worth more planning.
@@ -193,7 +193,7 @@ class Scheduler:
         stored = dict.fromkeys(level.dimension for level in read.source.layout)
         key = read.source, tuple(sorted(stored, key=when))
         if key not in self.copies:
-            self.copies[key] = sources.copy_of(*key)
+            self.copies[key] = tensor_info.copy_of(*key)
         return read.of(self.copies[key])
 
     def costed(self, goal: Goal, node: Node, order: Order, costs: Costs) -> Schedule:

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from coiterate.planner.cost import Costs
-from coiterate.planner.levels import Layout, Level, LevelType
-from coiterate.planner.nesting import Ranks, late_indices
-from coiterate.planner.nodes import Fold, Node
-from coiterate.planner.orders import Order
-from coiterate.planner.rows import ROW_TYPES, RowProduct, is_row, row_product
-from coiterate.planner.sizes import Size, volume
-from coiterate.planner.sources import sparse_layout
+from coiterate.planner.algebra.expressions import Fold, Node
+from coiterate.planner.algebra.factorise import Ranks, late_indices
+from coiterate.planner.algebra.row_products import ROW_TYPES, RowProduct, is_row, row_product
+from coiterate.planner.algebra.tensor_info import sparse_layout
+from coiterate.planner.formats.levels import Layout, Level, LevelType
+from coiterate.planner.program.sizes import Size, volume
+from coiterate.planner.schedule.cost import Costs
+from coiterate.planner.schedule.orders import Order
 
 
 class Options(NamedTuple):

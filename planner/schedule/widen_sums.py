@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from coiterate.planner.constants import zero_of
-from coiterate.planner.elementwise import cast
-from coiterate.planner.nesting import Ranks, late_indices
-from coiterate.planner.nodes import Fold, Node, Read, parts, rewrite
-from coiterate.planner.products import loosened
-from coiterate.planner.sizes import written
+from coiterate.planner.algebra.elementwise import cast
+from coiterate.planner.algebra.expressions import Fold, Node, Read, parts, rewrite
+from coiterate.planner.algebra.factorise import Ranks, late_indices
+from coiterate.planner.algebra.products import loosened
+from coiterate.planner.program.constants import zero_of
+from coiterate.planner.program.sizes import written
 
 LONG_SUM = 4096  # terms
 

@@ -13,9 +13,9 @@ from storage_samples import (
 )
 
 import coiterate as co
-from coiterate.convert import repack
-from coiterate.planner.formats import layout_of
-from coiterate.settings import override
+from coiterate.base.settings import override
+from coiterate.planner.formats.names import layout_of
+from coiterate.storage.convert import repack
 
 
 @pytest.mark.parametrize(("ndim", "source"), RANKED_FORMATS)

@@ -11,8 +11,8 @@ import pytest
 from storage_samples import RANKED_FORMATS, TWO_FOUR, dense_of, sample
 
 import coiterate as co
-from coiterate import display
-from coiterate.sampling import sampler_of
+from coiterate.display import text_html
+from coiterate.display.pick_entries import sampler_of
 
 
 def pictures(tensor):
@@ -57,7 +57,7 @@ def test_a_structured_level_is_drawn():
 
 
 def test_a_sample_misses_no_regular_band(monkeypatch):
-    monkeypatch.setattr(display, "MOST_DRAWN", 4096)
+    monkeypatch.setattr(text_html, "MOST_DRAWN", 4096)
     rows = np.arange(8192).repeat(2)
     tensor = co.from_coords([rows, np.tile([0, 8191], 8192)], np.ones(16384), (8192, 8192), "csr")
     assert "a sample of 4,096" in tensor._repr_html_()

@@ -9,7 +9,7 @@ import pytest
 import scipy.io
 
 import coiterate as co
-from coiterate import text_reader
+from coiterate.io import text_reader
 
 REAL = "%%MatrixMarket matrix coordinate real general\n"
 INTEGER = "%%MatrixMarket matrix coordinate integer general\n"

@@ -10,9 +10,9 @@ import scipy.io
 import scipy.sparse as sp
 
 import coiterate as co
-from coiterate import matrix_market, text_writer
+from coiterate.io import matrix_market, text_writer
 
-SAMPLES = Path(__file__).parent / "samples"
+SAMPLES = Path(__file__).parents[1] / "samples"
 TEXT = [".mtx", ".mtx.gz", ".tns", ".tns.gz"]
 MATRIX = np.array([[0, 1.5, 0, 0], [0, 0, 0, 0], [-2, 0, 0, 0.1], [0, 0, 4, 0]])
 CUBE = np.stack([MATRIX, 0 * MATRIX, -MATRIX.T])

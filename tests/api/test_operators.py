@@ -10,7 +10,7 @@ import scipy.special
 from array_samples import DTYPES, assert_same, dense_of, dense_sample, disguised
 
 import coiterate as co
-from coiterate import preparation
+from coiterate.engine import cache
 
 DENSE = np.array([[0, 1.5, 0], [-2, 0, 4]])
 A = co.astensor(DENSE, "csr")
@@ -190,8 +190,8 @@ def test_a_float16_mean_is_summed_more_widely():
 
 
 def test_each_operation_is_one_cached_plan(monkeypatch):
-    built, build = [], preparation.build
-    monkeypatch.setattr(preparation, "build", lambda *args: built.append(args) or build(*args))
+    built, build = [], cache.build
+    monkeypatch.setattr(cache, "build", lambda *args: built.append(args) or build(*args))
     dense = dense_sample(np.random.default_rng(0), (37, 3, 37), np.uint16)
     for _ in range(2):
         tensor = co.astensor(dense, "csf")

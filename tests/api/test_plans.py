@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import coiterate as co
-from coiterate.settings import override
+from coiterate.base.settings import override
 
 SPMV = "y[i] = A[i,j] * x[j]"
 

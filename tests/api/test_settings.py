@@ -1,7 +1,7 @@
 import pytest
 
 import coiterate as co
-from coiterate.settings import check_bytes, thread_count
+from coiterate.base.settings import check_bytes, thread_count
 
 
 def test_inner_block_keeps_what_it_leaves_out():

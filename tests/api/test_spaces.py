@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from random_operands import Operands
+from random_views import draw_view
 from storage_samples import DTYPES, FORMATS, RANKED_FORMATS, SHAPES, TWO_FOUR, random_entries
-from test_views import draw_view
 
 import coiterate as co
-from coiterate.planner.formats import layout_of
-from coiterate.settings import override
+from coiterate.base.settings import override
+from coiterate.planner.formats.names import layout_of
 
 BLOCKS = [2, 3, 7, 2048]
 FILL = -1  # never a stored value, so that it marks the absent entries

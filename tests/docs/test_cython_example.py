@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "cython_sink"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "cython_sink"
 
 
 def test_the_example_sink(tmp_path, monkeypatch):

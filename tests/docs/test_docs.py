@@ -12,9 +12,9 @@ from array_samples import dense_of
 
 import coiterate as co
 from coiterate.planner import limits
-from coiterate.planner.parse import parse
+from coiterate.planner.language.parser import parse
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OPTIONAL = {"dask", "distributed", "graphblas", "numba", "sparse", "torch", "tqdm"}
 

@@ -14,7 +14,7 @@ from scipy.sparse import csgraph
 
 import coiterate as co
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def example(name):

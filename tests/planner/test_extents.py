@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from coiterate import ShapeError
-from coiterate.planner.extents import infer_extents
-from coiterate.planner.parse import parse
-from coiterate.planner.syntax import Subscript
+from coiterate.planner.language.extents import infer_extents
+from coiterate.planner.language.parser import parse
+from coiterate.planner.language.syntax import Subscript
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import warnings
 
 import numpy as np
 import pytest
-from test_parse import PIECES, mutated
+from text_samples import PIECES, mutated
 
 import coiterate as co
-from coiterate.planner.parse import parse
+from coiterate.planner.language.parser import parse
 
 MOST_CALLS = 20_000_000  # a count of function calls, unlike a time, is the same on any machine
 STACK_IN_USE = 200  # frames of the caller's own, out of Python's usual 1000

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import coiterate as co
-from coiterate.settings import override
+from coiterate.base.settings import override
 
 # The left side, the index, the result's format, and each kind of operand: its subscripts, its
 # format, and whether its level for the index is sparse.

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import coiterate as co
-from coiterate.settings import override
+from coiterate.base.settings import override
 
 MOST = 2**63 - 1
 LARGEST_VIEW = 2**62

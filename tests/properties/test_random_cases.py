@@ -5,8 +5,8 @@ import pytest
 import random_cases
 
 import coiterate as co
-from coiterate.planner.extents import infer_extents
-from coiterate.planner.parse import parse
+from coiterate.planner.language.extents import infer_extents
+from coiterate.planner.language.parser import parse
 
 
 @pytest.mark.parametrize("tier", random_cases.TIERS)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 import coiterate as co
 
-REPORTS = json.loads((Path(__file__).parent / "data" / "reports.json").read_text())
+REPORTS = json.loads((Path(__file__).parents[1] / "data" / "reports.json").read_text())
 
 
 def numbers(data, dtype):

@@ -18,8 +18,8 @@ import pytest
 import scipy.sparse as sp
 
 import coiterate as co
-from coiterate._runtime.memory import fail_allocation
-from coiterate.settings import override
+from coiterate._runtime.base.memory import fail_allocation
+from coiterate.base.settings import override
 
 N = 40
 RNG = np.random.default_rng(0)
@@ -184,7 +184,7 @@ def test_ctrl_c_stops_a_run_that_would_not_end(name, count):
 def test_a_forked_child_can_use_threads():
     run_script("""
 import os, signal, numpy as np, coiterate as co
-from coiterate.settings import override
+from coiterate.base.settings import override
 A = co.astensor(np.eye(200), "csr")
 def square():
     with override(threads=3, block=8):
@@ -200,7 +200,7 @@ assert os.wait()[1] == 0 and square() == 200
 def test_repeated_calls_reuse_their_threads():
     done = run_script("""
 import threading
-from coiterate.pool import run_together
+from coiterate.base.threads import run_together
 for _ in range(2000):
     run_together([int] * 3)
 print(threading.active_count())
@@ -211,7 +211,7 @@ print(threading.active_count())
 def test_a_job_whose_thread_cannot_start_never_runs_later():
     done = run_script("""
 from unittest.mock import patch
-from coiterate.pool import run_together
+from coiterate.base.threads import run_together
 with patch("threading.Thread.start", side_effect=RuntimeError("can't start new thread")):
     try:
         run_together([int, lambda: print("abandoned")])
@@ -249,7 +249,9 @@ def test_pickled_plans_run_on_pickled_tensors(text, threads):
 
 
 def test_a_plan_pickled_by_the_first_release_still_runs():
-    plan, tensor = pickle.loads((Path(__file__).parent / "samples/version1.pickle").read_bytes())
+    plan, tensor = pickle.loads(
+        (Path(__file__).parents[1] / "samples/version1.pickle").read_bytes()
+    )
     assert (plan.order, plan.format, plan.dtype) == (("j", "i"), co.Format("csc"), np.float64)
     np.testing.assert_array_equal(tensor.toarray(), [[0, 3, 0], [4, 0, 0], [0, 0, 5]])
     result = plan(A=tensor, X=np.full((3, 3), 4.0), s=2)
@@ -330,10 +332,10 @@ def test_bits_depend_on_nothing_but_a_scatter_s_thread_count(text):
 def test_progress_shows_a_bar_on_long_runs_only(threads, capsys, monkeypatch):
     text = "R[i,j] = A[i,k] * B[k,j]"
     with co.config(progress=True):
-        monkeypatch.setattr("coiterate.progress.DELAY", 1000)
+        monkeypatch.setattr("coiterate.engine.progress.DELAY", 1000)
         co.compute(text, **operands_of(text))
         assert capsys.readouterr().err == ""
-        monkeypatch.setattr("coiterate.progress.DELAY", 0)
+        monkeypatch.setattr("coiterate.engine.progress.DELAY", 0)
         result = co.compute(text, **operands_of(text))
     assert "100%" in capsys.readouterr().err
     np.testing.assert_array_equal(result.toarray(), A @ B)

@@ -10,7 +10,7 @@ import numpy as np
 from storage_samples import RANKED_FORMATS, TWO_FOUR, assert_holds
 
 import coiterate as co
-from coiterate.planner.formats import layout_of, rank_of, spell
+from coiterate.planner.formats.names import layout_of, rank_of, spell
 
 N_INPUTS = int(os.environ.get("COITERATE_FUZZ", "3000"))
 TEXTS = [*(format for _, format in RANKED_FORMATS), TWO_FOUR, "() -> ()"]

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from sketches import Sketch, compress
 
-from coiterate._runtime.assembly import Assembly, NarrowOverflow
-from coiterate._runtime.memory import fail_allocation
-from coiterate.planner import program as p
+from coiterate._runtime.base.memory import fail_allocation
+from coiterate._runtime.sinks.sparse import Assembly, NarrowOverflow
+from coiterate.planner.program import loops as p
 
 
 def assemble(sketch, values, visited, kept, n_dense, *, threads=1, n_tasks=1, limit=2**31 - 1):

@@ -12,8 +12,8 @@ import random_cases
 import scipy.sparse as sp
 
 import coiterate as co
-from coiterate.planner.levels import LevelType
-from coiterate.settings import override
+from coiterate.base.settings import override
+from coiterate.planner.formats.levels import LevelType
 
 EXPRESSIONS = [
     "R[i,j] = A[i,j] + B[i,j]",

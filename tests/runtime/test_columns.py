@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from coiterate._runtime.core import Builder
-from coiterate._runtime.driver import work
-from coiterate._runtime.memory import Control
-from coiterate._runtime.nodes import CLASSES
-from coiterate._runtime.operand import Operand
-from coiterate.planner import program as p
+from coiterate._runtime.base.memory import Control
+from coiterate._runtime.base.operand import Operand
+from coiterate._runtime.driver.coiterate import work
+from coiterate._runtime.driver.protocol import Builder
+from coiterate._runtime.registry import CLASSES
+from coiterate.planner.program import loops as p
 
 INT, BOOL = np.dtype(np.int64), np.dtype(bool)
 WIDTH = 60

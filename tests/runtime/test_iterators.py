@@ -7,12 +7,12 @@ import pytest
 from sketches import INT64, Sketch
 
 import coiterate as co
-from coiterate._runtime.core import Builder
-from coiterate._runtime.memory import Control
-from coiterate._runtime.nodes import CLASSES
-from coiterate._runtime.operand import Operand
-from coiterate._runtime.reader import Reader
-from coiterate.planner import program as p
+from coiterate._runtime.base.memory import Control
+from coiterate._runtime.base.operand import Operand
+from coiterate._runtime.driver.protocol import Builder
+from coiterate._runtime.driver.python_sink import Reader
+from coiterate._runtime.registry import CLASSES
+from coiterate.planner.program import loops as p
 
 SIZE = 48
 

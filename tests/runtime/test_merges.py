@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from sketches import Sketch, compress
 
-from coiterate._runtime.assembly import Assembly
-from coiterate.planner import program as p
+from coiterate._runtime.sinks.sparse import Assembly
+from coiterate.planner.program import loops as p
 
 
 def join(sketch, sides, columns, extent, union, side):
@@ -76,6 +76,6 @@ def test_joins_of_bands_with_flaws(union):
 
 def test_the_portable_kernels_give_the_same():
     code = "from test_merges import test_joins_of_random_patterns as test; test(True); test(False)"
-    environment = {**os.environ, "COITERATE_PORTABLE": "1"}
+    environment = {**os.environ, "COITERATE_PORTABLE": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     folder = os.path.dirname(__file__)
     subprocess.run([sys.executable, "-c", code], env=environment, cwd=folder, check=True)

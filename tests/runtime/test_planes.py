@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import coiterate as co
-from coiterate.settings import override
+from coiterate.base.settings import override
 
 CONVOLUTION = "O[i,j,k] = I[i+p,j+q,k+r] * K[p,q,r]"
 

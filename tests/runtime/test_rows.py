@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sketches import INT64, Sketch, compress
 
-from coiterate.planner import program as p
+from coiterate.planner.program import loops as p
 
 DTYPES = [np.dtype(code) for code in "fdFD"]
 WIDTHS = [*range(20), 23, 28, 31, 32, 33, 35, 40, 47, 56, 63, 64, 65, 71, 72, 130, 4097, 4103]

@@ -9,18 +9,18 @@ import scipy.sparse as sp
 from storage_samples import buffers
 
 import coiterate as co
-from coiterate import buffers as buffers_module
-from coiterate import shares, transposition
-from coiterate.settings import override
+from coiterate.base.settings import override
+from coiterate.storage import arrays as buffers_module
+from coiterate.storage import parallel_passes, transpose
 
 N = 60_000
 
 
 @pytest.fixture(autouse=True)
 def short_stretches(monkeypatch):
-    monkeypatch.setattr(shares, "STRETCH", 7001)
-    monkeypatch.setattr(shares, "BUCKET_STRETCH", 5)
-    monkeypatch.setattr(shares, "LEAST_SHARE", 1000)
+    monkeypatch.setattr(parallel_passes, "STRETCH", 7001)
+    monkeypatch.setattr(parallel_passes, "BUCKET_STRETCH", 5)
+    monkeypatch.setattr(parallel_passes, "LEAST_SHARE", 1000)
     monkeypatch.setattr(buffers_module, "LEAST_SHARE", 1000)
     monkeypatch.setattr(buffers_module, "RESIDENT_BYTES", 1000)
 
@@ -88,7 +88,7 @@ def test_entries_sort_and_add_up_in_their_given_order(shape, dtype, pattern):
 @pytest.mark.parametrize(("dtype", "narrow"), [("f8", 2**31 - 1), ("c16", 2**31 - 1), ("f4", 0)])
 def test_every_route_of_a_transpose(monkeypatch, limits, pattern, dtype, narrow):
     for name, limit in limits.items():
-        monkeypatch.setattr(transposition, name, limit)
+        monkeypatch.setattr(transpose, name, limit)
     shape = (20_000, 90_001)
     coords, values = draw(pattern, shape)
     matrix = sp.coo_array((values.astype(dtype), tuple(coords)), shape=shape).tocsr()
@@ -103,8 +103,8 @@ def test_every_route_of_a_transpose(monkeypatch, limits, pattern, dtype, narrow)
 
 @pytest.mark.parametrize("n_rows", [2**23, 2**24, 2**31 - 1, 2**32, 2**40])
 def test_buckets_keep_coordinates_of_any_width(monkeypatch, n_rows):
-    monkeypatch.setattr(transposition, "CACHED_ENTRIES", 0)
-    monkeypatch.setattr(transposition, "PREFETCHED_ENTRIES", 0)
+    monkeypatch.setattr(transpose, "CACHED_ENTRIES", 0)
+    monkeypatch.setattr(transpose, "PREFETCHED_ENTRIES", 0)
     tensor = co.from_coords(*draw("uniform", (n_rows, 90_001)), (n_rows, 90_001))
     coords, values = tensor.to_coords()
     order = np.lexsort(coords)

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from coiterate._runtime.assembly import Assembly
-from coiterate._runtime.core import Builder
-from coiterate._runtime.driver import work
-from coiterate._runtime.memory import Control
-from coiterate._runtime.nodes import CLASSES
-from coiterate._runtime.operand import Operand
-from coiterate.planner import program as p
+from coiterate._runtime.base.memory import Control
+from coiterate._runtime.base.operand import Operand
+from coiterate._runtime.driver.coiterate import work
+from coiterate._runtime.driver.protocol import Builder
+from coiterate._runtime.registry import CLASSES
+from coiterate._runtime.sinks.sparse import Assembly
+from coiterate.planner.program import loops as p
 
 INDEX = np.dtype(np.int64)
 

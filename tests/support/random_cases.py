@@ -26,7 +26,7 @@ import scipy.special
 from numpy import inf, nan
 
 import coiterate as co
-from coiterate.settings import override
+from coiterate.base.settings import override
 """
 
 

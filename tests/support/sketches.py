@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from coiterate._runtime.core import Builder
-from coiterate._runtime.driver import work
-from coiterate._runtime.memory import Cancelled, Control
-from coiterate._runtime.nodes import CLASSES
-from coiterate._runtime.operand import Operand
-from coiterate.planner import program as p
-from coiterate.pool import run_together
+from coiterate._runtime.base.memory import Cancelled, Control
+from coiterate._runtime.base.operand import Operand
+from coiterate._runtime.driver.coiterate import work
+from coiterate._runtime.driver.protocol import Builder
+from coiterate._runtime.registry import CLASSES
+from coiterate.base.threads import run_together
+from coiterate.planner.program import loops as p
 
 INT64 = np.dtype(np.int64)
 

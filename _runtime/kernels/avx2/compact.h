@@ -2,7 +2,7 @@
 #ifndef COITERATE_MASKED_H
 #define COITERATE_MASKED_H
 
-#include "system.h"
+#include "base/platform.h"
 
 #if CO_X86
 #define CO_LOAD(address) _mm256_loadu_si256((const __m256i *)(address))

@@ -6,8 +6,8 @@
 #ifndef COITERATE_MERGE_H
 #define COITERATE_MERGE_H
 
-#include "masked.h"
-#include "system.h"
+#include "kernels/avx2/compact.h"
+#include "base/platform.h"
 
 typedef struct {
     const void *coordinates;

@@ -1,0 +1,4 @@
+"""Holds the platform calls, memory and index arrays that every other room uses.
+
+Read `platform`, `indices`, `memory`, then `operand`.
+"""

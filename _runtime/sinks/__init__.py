@@ -1,0 +1,4 @@
+"""Writes a step's result.
+
+`store` and `scatter` write dense results, and `sparse` assembles the others.
+"""

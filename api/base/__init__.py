@@ -1,0 +1,4 @@
+"""Holds the settings and the threads that every other room uses.
+
+Read `settings`, then `threads`.
+"""

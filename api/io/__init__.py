@@ -1,0 +1,4 @@
+"""Reads and writes files.
+
+Read `load_save`, then the module of each kind of file.
+"""

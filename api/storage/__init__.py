@@ -1,0 +1,4 @@
+"""Holds, checks, views and converts a tensor's buffers.
+
+Read `data`, `validation` and `view_axes`, then `convert`, which calls most of the others.
+"""

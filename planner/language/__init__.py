@@ -1,0 +1,4 @@
+"""Reads an expression's text into a syntax tree, and writes it back.
+
+Read `syntax`, then `parser`. `extents` sizes the indices, and `unparse` makes text again.
+"""

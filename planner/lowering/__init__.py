@@ -1,0 +1,4 @@
+"""Turns a scheduled step into the loops, streams, columns and sink of a program.
+
+Read `sinks`, then `lower`. `positions` finds where an access is stored; `iterators` walks it.
+"""

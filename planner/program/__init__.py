@@ -1,0 +1,4 @@
+"""Describes what the runtime runs. It is the planner's only contract with the runtime.
+
+Read `loops`, then `steps`. `sizes` and `constants` are a program's arguments; `explain` prints it.
+"""
