@@ -12,7 +12,7 @@ from coiterate.engine import cache
 from coiterate.engine.cache import Recipe, Target
 from coiterate.engine.calls import call, missing, target_of
 from coiterate.engine.keywords import Choices, recipe_for, revised
-from coiterate.engine.operands import Bound, Number, bind, stand_in
+from coiterate.engine.operands import BoundOperand, Number, bind, stand_in
 from coiterate.engine.plan_state import Sample, read_sample, write_sample
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.errors import ExpressionError, FormatError
@@ -171,7 +171,8 @@ def plan(expression: str, /, **names: Any) -> Plan:
         target = Target(shape, np.dtype(float), True)
     # A plan holds no array.
     kept = [
-        o if isinstance(o, Number) else Bound(o.description, np.empty(0), None) for o in operands
+        o if isinstance(o, Number) else BoundOperand(o.description, np.empty(0), None)
+        for o in operands
     ]
     return _planned(choices, Sample(kept, target, extents))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
 from coiterate.planner.algebra.result_format import as_stored, default_layout, with_zero_fill
-from coiterate.planner.algebra.tensor_info import Hints, Kind, Source
+from coiterate.planner.algebra.tensor_info import Hints, Kind, TensorInfo
 from coiterate.planner.algebra.typecheck import ScalarKind, Typed, elaborate
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.levels import Layout
@@ -102,7 +102,7 @@ def _order_of(schedule: Schedule, wanted: set[str]) -> list[str]:
     order = [written(index) for index in schedule.order if index in own]
     for read in _reads(schedule.node):
         origin = read.source.origin
-        origin = origin.origin if isinstance(origin, Source) else origin
+        origin = origin.origin if isinstance(origin, TensorInfo) else origin
         if isinstance(origin, Schedule) and not wanted.issubset(order):
             order += _order_of(origin, wanted)
     return order
@@ -115,10 +115,10 @@ class _Steps:
         self.given, self.slots = given, Slots()
         self.steps: list[Copy | Run] = []
 
-    def source(self, source: Source) -> int:
+    def source(self, source: TensorInfo) -> int:
         labels, origin = self.slots.labels, source.origin
         if source not in labels:
-            if isinstance(origin, Source):
+            if isinstance(origin, TensorInfo):
                 copied = self.source(origin)
                 labels[source] = f"{labels[origin]}#{len(self.steps) + 1}"
                 self.steps.append(Copy(self.slots.tensor(source), copied, source.layout))

@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.driver.protocol cimport RUN, SCALED, Block, Builder, Column, Frame, integers
+from coiterate._runtime.driver.protocol cimport RUN, SCALED, Block, Builder, Column, Loop, integers
 from coiterate._runtime.base.indices cimport index_address, index_at
 from coiterate._runtime.base.memory cimport new_growable
 from coiterate._runtime.base.platform cimport idx
@@ -103,7 +103,7 @@ cdef class OperandRows(BufferedRows):
 
 cdef class ComputedRows(BufferedRows):
     cdef Column body
-    cdef Frame inner
+    cdef Loop inner
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.body = builder.column(spec.body)

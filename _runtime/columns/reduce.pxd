@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.driver.protocol cimport Bounds, Builder, Column, Frame
+from coiterate._runtime.driver.protocol cimport Bounds, Builder, Column, Loop
 from coiterate._runtime.kernels.segment_fold cimport Operation, Segments, Type
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.kernels.ufuncs cimport UfuncLoop
@@ -21,7 +21,7 @@ cdef class Fold(Column):
 
 
 cdef class Reduce(Fold):
-    cdef Frame inner
+    cdef Loop inner
     cdef Column body
     cdef bint pooled
     cdef Column first

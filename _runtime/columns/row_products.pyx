@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.driver.protocol cimport Block, Builder, Column, Frame, Node, integers
+from coiterate._runtime.driver.protocol cimport Block, Builder, Column, Loop, Node, integers
 from coiterate._runtime.driver.coiterate cimport Sink
 from coiterate._runtime.columns.dense_rows cimport BufferedRows, find_addresses, row_at, row_bytes
 from coiterate._runtime.base.platform cimport idx
@@ -13,7 +13,7 @@ from coiterate.planner.program import loops as program
 
 
 cdef extern from "kernels/dense_rows.h" nogil:
-    ctypedef struct Term "co_term":
+    ctypedef struct RowLanes "co_term":
         const char* scale
         const int64_t* first
         const int64_t* second
@@ -27,8 +27,8 @@ cdef extern from "kernels/dense_rows.h" nogil:
         idx n_segments
         idx n_added
 
-    ctypedef void (*PanelKernel "co_panel_kernel")(const Term*, const Sums*, idx, idx) noexcept
-    ctypedef void (*DotKernel "co_dot_kernel")(const Term*, char*, idx) noexcept
+    ctypedef void (*PanelKernel "co_panel_kernel")(const RowLanes*, const Sums*, idx, idx) noexcept
+    ctypedef void (*DotKernel "co_dot_kernel")(const RowLanes*, char*, idx) noexcept
 
     bint scattered "co_scattered"(const int64_t* rows, idx n_lanes, idx width)
     const PanelKernel PANEL_KERNELS "co_panel_kernels"[4]
@@ -43,7 +43,7 @@ cdef idx POLL_BYTES = 1 << 24
 cdef class RowTerm(Node):
     """The lanes of a block that count, side by side."""
 
-    cdef Frame frame
+    cdef Loop frame
     cdef Column scale
     cdef Column first
     cdef Column second
@@ -52,7 +52,7 @@ cdef class RowTerm(Node):
     cdef PanelKernel panel
     cdef DotKernel dot
 
-    cdef Term lanes
+    cdef RowLanes lanes
     cdef const uint8_t* counted  # NULL if every lane is
     cdef uint8_t* flags
     cdef char* scales
@@ -71,7 +71,7 @@ cdef class RowTerm(Node):
 
     cdef int read(self, const uint8_t* wanted) except -1 nogil:
         """Set `lanes` to those where `wanted`, if given, and every factor are present."""
-        cdef Term* lanes = &self.lanes
+        cdef RowLanes* lanes = &self.lanes
         self.counted, lanes.n_lanes = wanted, self.frame.block.n_lanes
         self.read_factor(self.scale, <const char**>&lanes.scale)
         self.read_factor(self.first, <const char**>&lanes.first)
@@ -83,7 +83,7 @@ cdef class RowTerm(Node):
         return 0
 
     cdef int drop_uncounted(self) except -1 nogil:
-        cdef Term* lanes = &self.lanes
+        cdef RowLanes* lanes = &self.lanes
         cdef idx n = lanes.n_lanes
         self.allocate_spares()
         lanes.n_lanes = copy.compact(<char*>self.firsts, self.first.data, self.counted, n, 8)
@@ -133,7 +133,7 @@ cdef class RowTerm(Node):
         return 0
 
     cdef int dot_into(self, char* out) except -1 nogil:
-        cdef Term some = self.lanes
+        cdef RowLanes some = self.lanes
         cdef idx left = some.n_lanes, most = POLL_BYTES // self.width + 1
         while left:
             some.n_lanes = min(left, most)
@@ -149,7 +149,7 @@ cdef class RowTerm(Node):
 
 
 cdef class Panel(BufferedRows):
-    cdef Frame inner
+    cdef Loop inner
     cdef RowTerm term
     cdef const int64_t* destinations  # a sink's wish for where the next block's rows should go
     cdef int32_t* offsets

@@ -59,7 +59,7 @@ cdef enum Form:
 
 
 cdef class Builder
-cdef class Frame
+cdef class Loop
 
 
 cdef class Node:
@@ -72,7 +72,7 @@ cdef class Node:
 
 
 cdef class Stream(Node):
-    cdef Frame parent
+    cdef Loop parent
     cdef Block block
 
     cdef int start(self, const Bounds* bounds) except -1 nogil
@@ -80,8 +80,8 @@ cdef class Stream(Node):
     cdef int next_ranges(self) except -1 nogil
 
 
-cdef class Frame(Node):
-    cdef Frame parent
+cdef class Loop(Node):
+    cdef Loop parent
     cdef Stream source
     cdef Block block
     cdef Bounds bounds
@@ -109,7 +109,7 @@ cdef class Nest:
 
 
 cdef class Column(Node):
-    cdef Frame frame
+    cdef Loop frame
     cdef idx size
     cdef int64_t stamp
     cdef Form form
@@ -144,8 +144,8 @@ cdef class Builder:
 
     cdef Node new(self, object spec)
     cdef Node node(self, object spec)
-    cdef Stream stream(self, object spec, Frame parent)
-    cdef Frame frame(self, object spec)
+    cdef Stream stream(self, object spec, Loop parent)
+    cdef Loop frame(self, object spec)
     cdef Nest nest(self, tuple specs)
     cdef Column column(self, object spec)
     cdef int64_t size(self, object slot) except? -1

@@ -1,6 +1,6 @@
 """The three kinds of node that a program is built from, and how they call one another.
 
-A Stream gives blocks of lanes. A Frame is a loop: it holds its stream's current block, whose
+A Stream gives blocks of lanes. A Loop is a loop: it holds its stream's current block, whose
 lanes are the parents of the loops inside it. A Column computes one value for each lane of its
 frame, at most once a block.
 """
@@ -45,7 +45,7 @@ cdef class Stream(Node):
         return self.next()
 
 
-cdef class Frame(Node):
+cdef class Loop(Node):
     cdef int build(self, object spec, Builder builder) except -1:
         self.bounds.high = INT64_MAX
         self.limit = self.capacity
@@ -123,7 +123,7 @@ cdef class Nest:
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:
         self.depth = 0
-        return (<Frame>self.items[0]).start(bounds) if self.n_frames else 0
+        return (<Loop>self.items[0]).start(bounds) if self.n_frames else 0
 
     cdef int next(self, bint ranged=False) except -1 nogil:
         cdef bint innermost
@@ -132,13 +132,13 @@ cdef class Nest:
             return self.depth == -1
         while self.depth >= 0:
             innermost = self.depth == self.n_frames - 1
-            if not (<Frame>self.items[self.depth]).next(ranged and innermost):
+            if not (<Loop>self.items[self.depth]).next(ranged and innermost):
                 self.depth -= 1
             elif innermost:
                 return 1
-            elif (<Frame>self.items[self.depth]).block.n_lanes:
+            elif (<Loop>self.items[self.depth]).block.n_lanes:
                 self.depth += 1
-                (<Frame>self.items[self.depth]).start(NULL)
+                (<Loop>self.items[self.depth]).start(NULL)
         return 0
 
 
@@ -238,17 +238,17 @@ cdef class Builder:
         node.build(spec, self)
         return node
 
-    cdef Stream stream(self, object spec, Frame parent):
+    cdef Stream stream(self, object spec, Loop parent):
         cdef Stream stream = <Stream>self.new(spec)
         stream.parent = parent
         stream.build(spec, self)
         return stream
 
-    cdef Frame frame(self, object spec):
+    cdef Loop frame(self, object spec):
         frame = self.built.get(spec)
         if frame is None:
             frame = self.built[spec] = self.node(spec)
-        return <Frame>frame
+        return <Loop>frame
 
     cdef Nest nest(self, tuple specs):
         cdef Nest nest = Nest.__new__(Nest)
@@ -290,4 +290,4 @@ cdef class Builder:
         return (<Operand>operand).values if isinstance(operand, Operand) else operand
 
 
-NODES = {program.Loop: Frame}
+NODES = {program.Loop: Loop}

@@ -1,6 +1,6 @@
 """Hands a nest's blocks to Python, where a plan would hand them to a sink."""
 
-from coiterate._runtime.driver.protocol cimport Builder, Column, Frame, Nest, integers
+from coiterate._runtime.driver.protocol cimport Builder, Column, Loop, Nest, integers
 from coiterate._runtime.base.platform cimport idx
 
 
@@ -9,7 +9,7 @@ cdef class Reader:
 
     cdef Builder builder
     cdef Nest nest
-    cdef Frame last
+    cdef Loop last
     cdef list columns
 
     def __cinit__(self, Builder builder not None, tuple loops, tuple columns):

@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.driver.protocol cimport UNIFORM, Block, Bounds, Builder, Column, Frame, Stream
+from coiterate._runtime.driver.protocol cimport UNIFORM, Block, Bounds, Builder, Column, Loop, Stream
 from coiterate._runtime.base.indices cimport index_address, index_size
 from coiterate._runtime.base.platform cimport idx
 
@@ -117,7 +117,7 @@ cdef class GatedStream(Stream):
 cdef class ValueStream(Stream):
     """The lanes of a frame where a column is present, with its values."""
 
-    cdef Frame frame
+    cdef Loop frame
     cdef Column column
     cdef int32_t* offsets
     cdef int32_t* ranks

@@ -9,7 +9,7 @@ from libc.string cimport memcpy
 
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport (
-    RUN, SLACK, Block, Bounds, Builder, Column, Frame, Node, integers,
+    RUN, SLACK, Block, Bounds, Builder, Column, Loop, Node, integers,
 )
 from coiterate._runtime.driver.coiterate cimport Sink
 from coiterate._runtime.base.indices cimport index_address, index_size, set_index
@@ -32,7 +32,7 @@ class NarrowOverflow(Exception):
     """The result has more entries than 32-bit positions can count."""
 
 
-cdef class Level:
+cdef class GrowingLevel:
     """A compressed level so far, with the values if it is the last."""
 
     cdef Growable positions
@@ -47,8 +47,8 @@ cdef class Level:
     cdef int64_t filled
 
 
-cdef Level new_level(Control control, bint wide, idx value_size, int64_t limit):
-    cdef Level level = Level.__new__(Level)
+cdef GrowingLevel new_level(Control control, bint wide, idx value_size, int64_t limit):
+    cdef GrowingLevel level = GrowingLevel.__new__(GrowingLevel)
     level.positions = new_growable(control, PURPOSE)
     level.coordinates = new_growable(control, PURPOSE)
     level.values = new_growable(control, PURPOSE)
@@ -56,22 +56,22 @@ cdef Level new_level(Control control, bint wide, idx value_size, int64_t limit):
     return level
 
 
-cdef inline void* position_address(Level level, int64_t at) noexcept nogil:
+cdef inline void* position_address(GrowingLevel level, int64_t at) noexcept nogil:
     return index_address(level.positions.data, level.wide, at)
 
 
-cdef inline void* coordinate_address(Level level, int64_t at) noexcept nogil:
+cdef inline void* coordinate_address(GrowingLevel level, int64_t at) noexcept nogil:
     return index_address(level.coordinates.data, level.wide, at)
 
 
-cdef inline void skip_to(Level level, int64_t prefix, int64_t count) noexcept nogil:
+cdef inline void skip_to(GrowingLevel level, int64_t prefix, int64_t count) noexcept nogil:
     """Leave the fibers empty up to the one at `prefix`, which starts at `count`."""
     if prefix > level.filled:
         copy.count_up(
             position_address(level, level.filled + 1), level.wide, count, 0, prefix - level.filled)
 
 
-cdef inline int add_to_count(Level level, int64_t n) except -1 nogil:
+cdef inline int add_to_count(GrowingLevel level, int64_t n) except -1 nogil:
     level.count += n
     if level.count > level.limit:
         with gil:
@@ -97,7 +97,7 @@ cdef class Assembly:
     ):
         cdef idx number, value_size = dtype.itemsize * width, size = index_size(wide)
         cdef int64_t limit = MOST_ITEMS if wide else narrow_limit
-        cdef Level level
+        cdef GrowingLevel level
         self.dtype, self.threaded, self.levels, self.width = dtype, threaded, [], width
         self.n_prefix = min(n_prefix, <object>MOST_ITEMS)
         for number in range(n_compressed):
@@ -116,7 +116,7 @@ cdef class Assembly:
         """The compressed levels' positions and coordinates, and the values."""
         if self.failed or not self.levels:
             raise RuntimeError("the result has failed or has been handed over")
-        cdef Level level = self.levels[0]
+        cdef GrowingLevel level = self.levels[0]
         cdef int64_t n_fibers = self.n_prefix
         index_dtype = WIDE if level.wide else NARROW
         skip_to(level, self.n_prefix, level.count)
@@ -134,11 +134,11 @@ cdef class LevelWriter(Node):
     """Stores one loop's lanes, and through `above` the lanes that they descend from."""
 
     cdef Assembly assembly
-    cdef Frame frame
+    cdef Loop frame
     cdef LevelWriter above
     cdef Column prefix  # of the first compressed level, if there are dense ones
-    cdef Level result
-    cdef Level own
+    cdef GrowingLevel result
+    cdef GrowingLevel own
     cdef void* level  # whichever of the two is being written
     cdef int64_t base  # where `own` goes in `result`
     cdef int64_t first_gap
@@ -183,7 +183,7 @@ cdef class LevelWriter(Node):
         cdef const int32_t* offsets = block.offsets
         cdef const char* coordinates = <char*>index_address(block.coordinates, self.wide, first)
         cdef idx segment = 0, n_segments = block.n_segments
-        cdef int64_t base = (<Level>self.level).count
+        cdef int64_t base = (<GrowingLevel>self.level).count
         cdef bint wide = self.result.wide
         if flags != NULL:
             segment = copy.segment_of(offsets, 0, n_segments, first)
@@ -192,9 +192,9 @@ cdef class LevelWriter(Node):
         cdef idx n_kept = offsets[n_segments]
         if n_kept == 0:
             return 0
-        add_to_count(<Level>self.level, n_kept)
-        self.reserve((<Level>self.level).coordinates, base + n_kept, index_size(wide))
-        cdef char* out = <char*>coordinate_address(<Level>self.level, base)
+        add_to_count(<GrowingLevel>self.level, n_kept)
+        self.reserve((<GrowingLevel>self.level).coordinates, base + n_kept, index_size(wide))
+        cdef char* out = <char*>coordinate_address(<GrowingLevel>self.level, base)
         if flags == NULL:
             copy.shift(out, wide, coordinates, self.wide, 0, n)
         elif wide == self.wide:
@@ -205,7 +205,7 @@ cdef class LevelWriter(Node):
         if self.above is not None:
             return self.end_fibers(offsets, block.first + segment, n_segments, base)
         if self.prefix is not None:
-            self.end_prefixes(<Level>self.level, offsets, block.first + segment, n_segments, base)
+            self.end_prefixes(<GrowingLevel>self.level, offsets, block.first + segment, n_segments, base)
         return 0
 
     cdef const int32_t* rank_offsets(
@@ -221,12 +221,12 @@ cdef class LevelWriter(Node):
         self, const int32_t* offsets, idx parent, idx n_segments, int64_t base
     ) except -1 nogil:
         """Under a compressed level: each segment with entries is a fiber, and stores its parent."""
-        cdef int64_t n_fibers = (<Level>self.above.level).count, stamp = self.above.frame.stamp
+        cdef int64_t n_fibers = (<GrowingLevel>self.above.level).count, stamp = self.above.frame.stamp
         cdef bint wide = self.result.wide
         cdef uint8_t* new_parents = self.new_parents
         cdef idx segment
-        self.reserve((<Level>self.level).positions, n_fibers + n_segments, index_size(wide))
-        cdef void* positions = (<Level>self.level).positions.data
+        self.reserve((<GrowingLevel>self.level).positions, n_fibers + n_segments, index_size(wide))
+        cdef void* positions = (<GrowingLevel>self.level).positions.data
         cdef bint continued = stamp == self.parent_stamp and parent == self.parent_lane
         if continued:
             set_index(positions, wide, n_fibers, base + offsets[1])
@@ -240,7 +240,7 @@ cdef class LevelWriter(Node):
         return self.above.store(new_parents, parent, n_segments)
 
     cdef int end_prefixes(
-        self, Level level, const int32_t* offsets, idx parent, idx n_segments, int64_t base
+        self, GrowingLevel level, const int32_t* offsets, idx parent, idx n_segments, int64_t base
     ) except -1 nogil:
         """Under the dense levels: each segment is the fiber at its parent's position."""
         cdef idx segment
@@ -379,9 +379,9 @@ cdef class Assemble(Sink):
         cdef idx n = self.last.frame.block.n_lanes, size = self.values.size
         if n == 0:
             return 0
-        cdef int64_t count = (<Level>self.last.level).count
-        self.last.reserve((<Level>self.last.level).values, count + n, size)
-        cdef char* out = (<Level>self.last.level).values.data + count * size
+        cdef int64_t count = (<GrowingLevel>self.last.level).count
+        self.last.reserve((<GrowingLevel>self.last.level).values, count + n, size)
+        cdef char* out = (<GrowingLevel>self.last.level).values.data + count * size
         self.values.target = out
         self.values.read()
         self.values.target = NULL
@@ -399,9 +399,9 @@ cdef class AssembleRows(Assemble):
             return 0
         self.values.read()
         cdef const uint8_t* present = self.values.present
-        cdef int64_t count = (<Level>self.last.level).count
-        self.last.reserve((<Level>self.last.level).values, count + n, size)
-        cdef char* out = (<Level>self.last.level).values.data + count * size
+        cdef int64_t count = (<GrowingLevel>self.last.level).count
+        self.last.reserve((<GrowingLevel>self.last.level).values, count + n, size)
+        cdef char* out = (<GrowingLevel>self.last.level).values.data + count * size
         for lane in range(n if size else 0):
             if present == NULL or present[lane]:
                 memcpy(out, <const char*>integers(self.values)[lane], size)

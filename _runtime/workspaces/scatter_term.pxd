@@ -1,6 +1,6 @@
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
 
-from coiterate._runtime.driver.protocol cimport Builder, Column, Frame, Node
+from coiterate._runtime.driver.protocol cimport Builder, Column, Loop, Node
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.kernels.ufuncs cimport UfuncLoop
 
@@ -28,7 +28,7 @@ cdef extern from "kernels/scatter.h" nogil:
 
 
 cdef class Term(Node):
-    cdef Frame frame
+    cdef Loop frame
     cdef Column values
     cdef Column scale
     cdef idx size
@@ -58,7 +58,7 @@ cdef class Term(Node):
         self, Slots* slots, const Lanes* lanes, idx first, idx end) except -1 nogil
 
 
-cdef Term new_term(object spec, object folding, Frame frame, Builder builder)
+cdef Term new_term(object spec, object folding, Loop frame, Builder builder)
 
 
 cdef inline int fold(

@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.driver.protocol cimport SCALED, Block, Builder, Frame, integers
+from coiterate._runtime.driver.protocol cimport SCALED, Block, Builder, Loop, integers
 from coiterate._runtime.base.indices cimport index_at, index_size
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.kernels.ufuncs cimport find_loop
@@ -48,7 +48,7 @@ cdef dict number_kernels():
 cdef dict KERNEL_NUMBERS = number_kernels()
 
 
-cdef Term new_term(object spec, object folding, Frame frame, Builder builder):
+cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
     """With no `folding`, slots are only marked."""
     cdef Term term = Term.__new__(Term)
     term.scratch, term.capacity, term.wide = builder.scratch, builder.capacity, builder.wide

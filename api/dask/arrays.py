@@ -20,7 +20,7 @@ from coiterate.engine.cache import Recipe
 from coiterate.engine.calls import missing
 from coiterate.engine.keywords import Choices, recipe_for, revised
 from coiterate.engine.operands import Number, bind
-from coiterate.planner.chunked.result_info import Scope, is_sparse
+from coiterate.planner.chunked.result_info import Names, is_sparse
 from coiterate.planner.chunked.split import split
 from coiterate.planner.errors import ExpressionError, ShapeError
 from coiterate.planner.language.extents import infer_extents
@@ -45,7 +45,7 @@ def compute(expression: str, /, **names: Any) -> da.Array:
     if lazy_scalars and not vanishes:
         _check_lazy_scalars(recipe, written, lazy_scalars)
 
-    scope = Scope()
+    scope = Names()
     tensors = {name: scope.tensor(kind) for name, kind in written.kinds.items()}
     functions = {name: scope.function(ufunc) for name, ufunc in written.functions.items()}
     left = {index: scope.index(written.extents[index]) for index in assignment.indices}
@@ -71,8 +71,8 @@ def compute(expression: str, /, **names: Any) -> da.Array:
     return [graph.add(stage) for stage in stages][-1]
 
 
-def _bound(recipe: Recipe, names: Mapping[str, Any]) -> tuple[Scope, dict[str, Chunked]]:
-    scope, operands, shapes = Scope(), {}, {}
+def _bound(recipe: Recipe, names: Mapping[str, Any]) -> tuple[Names, dict[str, Chunked]]:
+    scope, operands, shapes = Names(), {}, {}
     for name in recipe.names:
         value = _checked(name, names[name])
         if isinstance(value, da.Array):
@@ -142,7 +142,7 @@ def _with_scalars(body: Expression, replacements: Mapping[str, Access]) -> Expre
     )
 
 
-def _check_lazy_scalars(recipe: Recipe, written: Scope, names: Sequence[str]) -> None:
+def _check_lazy_scalars(recipe: Recipe, written: Names, names: Sequence[str]) -> None:
     """A lazy scalar is read as an array of one entry, which must not make the result dense."""
     scope = copy.copy(written)
     scope.scalars = written.scalars | {name: written.kinds[name].dtype.type(1) for name in names}

@@ -12,7 +12,7 @@ from dask.task_spec import Task, TaskRef
 
 from coiterate.construct import from_coords
 from coiterate.dask.tasks import Job, Piece, Promise, Window, cut_out, run
-from coiterate.planner.chunked.result_info import Scope, is_sparse
+from coiterate.planner.chunked.result_info import Names, is_sparse
 from coiterate.planner.chunked.split import Stage, merged
 from coiterate.planner.chunked.tiles import RESULT, Cuts, localised, overlaps, spans
 from coiterate.planner.formats.names import format_of
@@ -40,7 +40,7 @@ class Graph:
     def __init__(
         self,
         token: str,
-        scope: Scope,
+        scope: Names,
         operands: Mapping[str, Chunked],
         functions: Mapping[str, Any],
         max_bytes: int | None,

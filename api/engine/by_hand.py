@@ -13,9 +13,9 @@ from coiterate._runtime.driver.python_sink import Reader
 from coiterate._runtime.registry import CLASSES
 from coiterate.base.settings import SETTINGS
 from coiterate.engine.space_programs import (
-    Listing,
-    Outline,
+    HandProgram,
     ShownLevel,
+    SpaceShape,
     StoredLevel,
     joined,
     nonempty_windows,
@@ -90,7 +90,7 @@ class Space:
     __slots__ = ("_arguments", "_depth", "_outline", "_tree")
 
     def __init__(
-        self, tree: Tree, depth: int, outline: Outline, arguments: tuple[int, int, int]
+        self, tree: Tree, depth: int, outline: SpaceShape, arguments: tuple[int, int, int]
     ) -> None:
         """`depth` is that of its cursors."""
         self._tree, self._depth, self._outline, self._arguments = tree, depth, outline, arguments
@@ -119,7 +119,7 @@ def space_of(tensor: "Tensor", parent: Cursor | None, levels: int) -> Space:
     if len(shown) < levels:
         where = "the tensor has" if parent is None else "under this cursor there are"
         raise ShapeError(f"levels is {levels}, but {where} {len(shown)}")
-    outline = Outline(shown, tuple([level.own.axis.size for level in shown]), False)
+    outline = SpaceShape(shown, tuple([level.own.axis.size for level in shown]), False)
     return Space(tree, depth + levels, outline, arguments)
 
 
@@ -179,7 +179,7 @@ def _windows(space: Space, size: int, stride: int) -> Iterator[tuple[int, Space]
     count = (space._outline.shape[0] - size) // stride + 1
     if count <= 0:
         return
-    outline = Outline(space._outline.levels, (size,), True)
+    outline = SpaceShape(space._outline.levels, (size,), True)
     position, end, offset = space._arguments
     listing = nonempty_windows(space._outline, size, stride if count > 1 else 1, count)
     for (numbers,) in _read(listing, [space]):
@@ -187,7 +187,7 @@ def _windows(space: Space, size: int, stride: int) -> Iterator[tuple[int, Space]
             yield n, Space(space._tree, space._depth, outline, (position, end, offset + n * stride))
 
 
-def _read(listing: Listing, spaces: Sequence[Space]) -> Reader:
+def _read(listing: HandProgram, spaces: Sequence[Space]) -> Reader:
     settings = SETTINGS.get()
     operands = [space._tree.operand for space in spaces]
     sizes = (*[number for space in spaces for number in space._arguments], *listing.sizes)

@@ -12,7 +12,7 @@ import numpy as np
 from coiterate._runtime.driver.coiterate import Shortcut
 from coiterate._runtime.registry import CLASSES
 from coiterate.base.settings import Settings
-from coiterate.engine.operands import STAND_IN_SIZE, Bound, Number, rough
+from coiterate.engine.operands import STAND_IN_SIZE, BoundOperand, Number, rough
 from coiterate.engine.task_cuts import is_short
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.formats.layouts import is_array, level_sizes
@@ -80,7 +80,7 @@ class Recipe:
 
 def prepare(
     recipe: Recipe,
-    operands: Sequence[Bound | Number],
+    operands: Sequence[BoundOperand | Number],
     target: Target | None,
     settings: Settings,
     exact: bool = False,
@@ -113,7 +113,7 @@ def _holds(program: Program, arguments: Arguments) -> bool:
 
 def _laid_out(
     recipe: Recipe,
-    operands: Sequence[Bound | Number],
+    operands: Sequence[BoundOperand | Number],
     target: Target | None,
     settings: Settings,
     exact: bool,
@@ -124,7 +124,7 @@ def _laid_out(
     program, _ = program_for(recipe, operands, target, settings, extents, arguments, exact)
     # Positions wrap around in the runtime, so their coefficients may too.
     sizes = tuple((size.at(arguments) + 2**63) % 2**64 - 2**63 for size in program.sizes)
-    tensors = [operand.description for operand in operands if isinstance(operand, Bound)]
+    tensors = [operand.description for operand in operands if isinstance(operand, BoundOperand)]
     dimensions = [size for tensor in tensors for size in (*tensor.stored, *tensor.shape)]
     shape = tuple(extents[index] for index in recipe.assignment.indices)
     level_sizes(program.layout, shape)  # refuses blocks that do not divide it
@@ -152,45 +152,49 @@ def _shortcut(prepared: Prepared, names: tuple[str, ...], settings: Settings) ->
 
 
 def extents_for(
-    recipe: Recipe, operands: Sequence[Bound | Number], target: Target | None
+    recipe: Recipe, operands: Sequence[BoundOperand | Number], target: Target | None
 ) -> dict[str, int]:
     shapes = {
         name: operand.description.shape
         for name, operand in zip(recipe.names, operands, strict=True)
-        if isinstance(operand, Bound)
+        if isinstance(operand, BoundOperand)
     }
     if target is not None:
         shapes[recipe.assignment.result] = target.shape
     return infer_extents(recipe.assignment, shapes, recipe.extents)
 
 
-def guessed_extents(recipe: Recipe, operands: Mapping[str, Bound | Number]) -> dict[str, int]:
+def guessed_extents(
+    recipe: Recipe, operands: Mapping[str, BoundOperand | Number]
+) -> dict[str, int]:
     """For a plan in which formats stand for some operands; `operands` has the others."""
     assignment = recipe.assignment
     indices = assignment.indices + assignment.reduced + assignment.summed
-    shapes = {n: o.description.shape for n, o in operands.items() if isinstance(o, Bound)}
+    shapes = {n: o.description.shape for n, o in operands.items() if isinstance(o, BoundOperand)}
     known = known_extents(assignment, shapes, operands.keys(), recipe.extents)
     return dict.fromkeys(indices, STAND_IN_SIZE) | known
 
 
 def arguments_for(
-    recipe: Recipe, operands: Sequence[Bound | Number], extents: Mapping[str, int]
+    recipe: Recipe, operands: Sequence[BoundOperand | Number], extents: Mapping[str, int]
 ) -> Arguments:
     arguments: dict[Symbol, Any] = {extent_symbol(k): extent for k, extent in extents.items()}
     for name, operand in zip(recipe.names, operands, strict=True):
-        if isinstance(operand, Bound):
+        if isinstance(operand, BoundOperand):
             arguments.update(operand.description.symbols(name))
     return arguments | _scalar_arguments(recipe, operands)
 
 
-def _scalar_arguments(recipe: Recipe, operands: Sequence[Bound | Number]) -> dict[Symbol, Any]:
+def _scalar_arguments(
+    recipe: Recipe, operands: Sequence[BoundOperand | Number]
+) -> dict[Symbol, Any]:
     pairs = zip(recipe.names, operands, strict=True)
     return {("scalar", name, 0): o.value for name, o in pairs if isinstance(o, Number)}
 
 
 def program_for(
     recipe: Recipe,
-    operands: Sequence[Bound | Number],
+    operands: Sequence[BoundOperand | Number],
     target: Target | None,
     settings: Settings,
     extents: Mapping[str, int],
@@ -198,8 +202,8 @@ def program_for(
     exact: bool = False,
 ) -> tuple[Program, Typed]:
     assignment, named = recipe.assignment, list(zip(recipe.names, operands, strict=True))
-    kinds = {n: o.description.kind if isinstance(o, Bound) else o.kind for n, o in named}
-    hints = {n: o.description.hints for n, o in named if isinstance(o, Bound)}
+    kinds = {n: o.description.kind if isinstance(o, BoundOperand) else o.kind for n, o in named}
+    hints = {n: o.description.hints for n, o in named if isinstance(o, BoundOperand)}
     sizes = {index: rough(extent) for index, extent in extents.items()}
     layout = recipe.layout if target is None else layout_of("dense", len(target.shape))
     into, may_add = (

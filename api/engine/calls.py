@@ -8,7 +8,7 @@ import numpy as np
 from coiterate.base.settings import SETTINGS
 from coiterate.engine.cache import Recipe, Target, prepare
 from coiterate.engine.execution import DoubtfulNaN, Execution
-from coiterate.engine.operands import Bound, Number, bind
+from coiterate.engine.operands import BoundOperand, Number, bind
 from coiterate.storage.arrays import number_dtype, plain_array
 from coiterate.storage.data import Array, Storage
 from coiterate.tensor import tensor_of
@@ -41,7 +41,10 @@ def missing(recipe: Recipe, names: Mapping[str, Any]) -> TypeError:
 
 
 def _run(
-    recipe: Recipe, operands: Sequence[Bound | Number], target: Target | None, out: Array | None
+    recipe: Recipe,
+    operands: Sequence[BoundOperand | Number],
+    target: Target | None,
+    out: Array | None,
 ) -> Any:
     """The result is `out` itself if the program could write there."""
     settings, exact = SETTINGS.get(), False
@@ -67,14 +70,14 @@ def _check_cast(recipe: Recipe, dtype: np.dtype[Any], target: np.dtype[Any]) -> 
         )
 
 
-def target_of(name: str, out: Array, operands: Sequence[Bound | Number]) -> Target:
+def target_of(name: str, out: Array, operands: Sequence[BoundOperand | Number]) -> Target:
     array = plain_array(out, name)
     if not array.flags.writeable:
         raise ValueError(f"the result {name} is read-only")
     dtype = number_dtype(array.dtype)
     direct = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
     for operand in operands:
-        if isinstance(operand, Bound):
+        if isinstance(operand, BoundOperand):
             storage = operand.storage
             levels = (
                 [a for pair in storage.levels for a in pair if a is not None] if storage else []
@@ -86,7 +89,7 @@ def target_of(name: str, out: Array, operands: Sequence[Bound | Number]) -> Targ
     return Target(array.shape, dtype, direct)
 
 
-def _call_into(recipe: Recipe, operands: Sequence[Bound | Number], out: Array) -> Array:
+def _call_into(recipe: Recipe, operands: Sequence[BoundOperand | Number], out: Array) -> Array:
     target, array = target_of(recipe.assignment.result, out, operands), np.asarray(out)
     made = _run(recipe, operands, target, array)
     if made is not array:

@@ -15,7 +15,7 @@ from coiterate._runtime.sinks.sparse import Assembly, NarrowOverflow
 from coiterate.base.settings import Settings, override, thread_count
 from coiterate.base.threads import run_together
 from coiterate.engine.cache import Prepared
-from coiterate.engine.operands import Bound, Number, buffers_of
+from coiterate.engine.operands import BoundOperand, Number, buffers_of
 from coiterate.engine.progress import progress_bar
 from coiterate.engine.task_cuts import count_tasks, cut, is_short
 from coiterate.planner.formats.layouts import relabel
@@ -39,7 +39,7 @@ class Execution:
         self,
         prepared: Prepared,
         names: tuple[str, ...],
-        operands: Sequence[Bound | Number],
+        operands: Sequence[BoundOperand | Number],
         settings: Settings,
     ) -> None:
         self.prepared, self.settings, self.bytes_left = prepared, settings, settings.max_bytes

@@ -48,7 +48,7 @@ class Description:
         return found
 
 
-class Bound(NamedTuple):
+class BoundOperand(NamedTuple):
     description: Description
     buffers: Operand | Array  # for the runtime
     storage: Storage | None
@@ -64,11 +64,11 @@ def rough(count: float) -> int:
     return int(count) if count <= 4 else 1 << round(math.log2(count))
 
 
-def bind(name: str, operand: Any, weighs_skew: bool) -> Bound | Number:
+def bind(name: str, operand: Any, weighs_skew: bool) -> BoundOperand | Number:
     kind = type(operand)
     if kind is np.ndarray and operand.flags.aligned:
         if description := _of_array(operand.dtype, operand.shape, operand.strides):
-            return tuple.__new__(Bound, (description, operand, None))  # the quickest way
+            return tuple.__new__(BoundOperand, (description, operand, None))  # the quickest way
     elif kind in PYTHON_NUMBERS or (
         isinstance(operand, np.number | np.bool_) and operand.dtype.kind != "m"
     ):
@@ -116,7 +116,7 @@ def _array_layout(steps: tuple[int, ...]) -> Layout:
     return tuple(Level(n, LevelType.DENSE) for n in order)
 
 
-def _of_tensor(tensor: Tensor, weighs_skew: bool) -> Bound:
+def _of_tensor(tensor: Tensor, weighs_skew: bool) -> BoundOperand:
     storage, steps = tensor._storage, None
     layout, values = storage.layout, storage.values
     counts: list[int] = []
@@ -138,7 +138,7 @@ def _of_tensor(tensor: Tensor, weighs_skew: bool) -> Bound:
         *(storage.shape, steps, tensor._axes, tuple(counts), crowded),
         any(column is not None and column.itemsize == 8 for _, column in storage.levels),
     )
-    return Bound(description, buffers_of(storage), storage)
+    return BoundOperand(description, buffers_of(storage), storage)
 
 
 @lru_cache(maxsize=1024)
@@ -154,7 +154,7 @@ def _axis_kind(axis: Axis, size: int) -> AxisKind:
     return AxisKind(axis[:3] != (0, 1, size), axis.size != axis.length, axis.dropped)
 
 
-def stand_in(name: str, format: Format | str, ndim: int) -> Bound | Number:
+def stand_in(name: str, format: Format | str, ndim: int) -> BoundOperand | Number:
     """A float64 operand of middling size, with no buffers."""
     dtype = np.dtype(float)
     if not ndim and format in ("dense", Format("dense")):
@@ -166,4 +166,4 @@ def stand_in(name: str, format: Format | str, ndim: int) -> Bound | Number:
     shape = (STAND_IN_SIZE,) * ndim
     hints = spread_hints(layout, shape, STAND_IN_ENTRIES if ndim > 1 else STAND_IN_SIZE // 16)
     kind = Kind(layout, dtype, zero_of(dtype), True, None)
-    return Bound(Description(kind, shape, None, None, hints), np.empty(0), None)
+    return BoundOperand(Description(kind, shape, None, None, hints), np.empty(0), None)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coiterate.engine.cache import Target
-from coiterate.engine.operands import Bound, Description, Number
+from coiterate.engine.operands import BoundOperand, Description, Number
 from coiterate.planner.algebra.tensor_info import AxisKind, Hints, Kind
 from coiterate.planner.algebra.typecheck import ScalarKind
 from coiterate.planner.formats.levels import Axis
@@ -14,7 +14,7 @@ from coiterate.planner.program.constants import literal
 
 
 class Sample(NamedTuple):
-    operands: list[Bound | Number]
+    operands: list[BoundOperand | Number]
     target: Target | None
     extents: dict[str, int]
 
@@ -45,7 +45,7 @@ def _plain(description: Description) -> dict[str, Any]:
     }
 
 
-def _operand(item: Any) -> Bound | Number:
+def _operand(item: Any) -> BoundOperand | Number:
     if not isinstance(item, dict):
         return Number(ScalarKind(type(item)), item)
     shape, fill = item["shape"], item["fill"]
@@ -54,4 +54,4 @@ def _operand(item: Any) -> Bound | Number:
     layout = layout_of(item["format"], len(shape))
     kind = Kind(layout, fill.dtype, literal(fill), item["canonical"], views)
     description = Description(kind, shape, item["strides"], axes, Hints(*item["hints"]))
-    return Bound(description, np.empty(0), None)
+    return BoundOperand(description, np.empty(0), None)

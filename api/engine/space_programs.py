@@ -36,7 +36,7 @@ class ShownLevel(NamedTuple):
     below: tuple[StoredLevel, ...]
 
 
-class Outline(NamedTuple):
+class SpaceShape(NamedTuple):
     """All of a space but its buffers and its arguments."""
 
     levels: tuple[ShownLevel, ...]
@@ -44,7 +44,7 @@ class Outline(NamedTuple):
     windowed: bool
 
 
-class Listing(NamedTuple):
+class HandProgram(NamedTuple):
     """`sizes` follow the spaces' arguments."""
 
     loops: tuple[Loop, ...]
@@ -58,7 +58,7 @@ class _Run(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def joined(outlines: tuple[Outline, ...], cases: tuple[frozenset[int], ...]) -> Listing:
+def joined(outlines: tuple[SpaceShape, ...], cases: tuple[frozenset[int], ...]) -> HandProgram:
     """Where some case is wholly present: each level's coordinate, then each space's run."""
     writer = _Writer(outlines)
     least: list[frozenset[int]] = []
@@ -79,18 +79,18 @@ def joined(outlines: tuple[Outline, ...], cases: tuple[frozenset[int], ...]) -> 
         coordinates.append(writer.coordinate(loop))
         runs = [writer.found(n, depth, run, loop, least == [{n}]) for n, run in enumerate(runs)]
     columns = (*coordinates, *(column for run in runs for column in run))
-    return Listing(tuple(loops), columns, tuple(writer.sizes))
+    return HandProgram(tuple(loops), columns, tuple(writer.sizes))
 
 
 @lru_cache(maxsize=256)
-def nonempty_windows(outline: Outline, width: int, stride: int, count: int) -> Listing:
+def nonempty_windows(outline: SpaceShape, width: int, stride: int, count: int) -> HandProgram:
     """The numbers of the windows that hold an entry."""
     writer = _Writer((outline,))
     entries = writer.stream(0, 0, writer.parent(0))
     zero = _constant(writer.root, writer.size(0))
     sizes = map(writer.size, (stride, count, width))
     loop = Loop("", writer.root, program.NonEmptySubsection(entries, zero, *sizes))
-    return Listing((loop,), (writer.coordinate(loop),), tuple(writer.sizes))
+    return HandProgram((loop,), (writer.coordinate(loop),), tuple(writer.sizes))
 
 
 def _constant(loop: Loop, slot: int) -> Column:
@@ -108,7 +108,7 @@ def _run_at(position: Column) -> _Run:
 class _Writer:
     """Space `n` reads operand `n`."""
 
-    def __init__(self, outlines: tuple[Outline, ...]) -> None:
+    def __init__(self, outlines: tuple[SpaceShape, ...]) -> None:
         self.outlines, self.root = outlines, Loop("", None, None)
         self.sizes: list[int] = []
 

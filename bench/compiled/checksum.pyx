@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.driver.protocol cimport Builder, Column, Frame, integers
+from coiterate._runtime.driver.protocol cimport Builder, Column, Loop, integers
 from coiterate._runtime.driver.coiterate cimport Sink
 
 from collections import namedtuple
@@ -13,7 +13,7 @@ Checksum = namedtuple("Checksum", "loops first second")
 
 
 cdef class ChecksumSink(Sink):
-    cdef Frame frame
+    cdef Loop frame
     cdef Column first
     cdef Column second
 

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from coiterate.planner.algebra.tensor_info import Source
+from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Subscript
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.loops import DType
@@ -84,7 +84,7 @@ class Coordinate(Node):
 
 @_node
 class Read(Node):
-    source: Source
+    source: TensorInfo
     subscripts: tuple[Subscript, ...]  # one a stored dimension
     text: str
 
@@ -117,7 +117,7 @@ class Read(Node):
                 subscripts[level.dimension] = Subscript(())
         return Read(self.dtype, self.fill, (), source, tuple(subscripts), self.text)
 
-    def of(self, source: Source) -> "Read":
+    def of(self, source: TensorInfo) -> "Read":
         return Read(self.dtype, self.fill, (), source, self.subscripts, self.text)
 
 

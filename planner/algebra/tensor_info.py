@@ -50,7 +50,7 @@ class View(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class TensorInfo:
     label: str
     layout: Layout
     dtype: DType
@@ -58,7 +58,7 @@ class Source:
     strides: tuple[Size, ...] | None  # of an array, in items
     views: tuple[View, ...]
     hints: Hints
-    origin: "str | Source | Schedule"  # an operand's name, what is copied, or what is computed
+    origin: "str | TensorInfo | Schedule"  # an operand's name, what is copied, or what is computed
     in_place: bool = True  # whether iterators can walk it as it is
 
     @cached_property
@@ -85,7 +85,7 @@ def plain_view(size: Size) -> View:
     return View(AxisKind(), ZERO, ONE, size, ZERO)
 
 
-def operand_source(name: str, kind: Kind, hints: Hints) -> Source:
+def operand_source(name: str, kind: Kind, hints: Hints) -> TensorInfo:
     dimensions = range(len(hints.shape))
     shape = tuple(symbol("size", name, n) for n in dimensions)
     views = [plain_view(size) for size in shape]
@@ -100,7 +100,7 @@ def operand_source(name: str, kind: Kind, hints: Hints) -> Source:
     array = is_array(kind.layout)
     strides = tuple(symbol("stride", name, n) for n in dimensions) if array else None
     in_place = kind.canonical and not any(level.blocked or level.structure for level in kind.layout)
-    return Source(
+    return TensorInfo(
         name, kind.layout, kind.dtype, shape, strides, tuple(views), hints, name, in_place
     )
 
@@ -124,7 +124,7 @@ def spread_hints(layout: Layout, shape: tuple[int, ...], n_entries: float) -> Hi
     return Hints(shape, tuple(counts), (0,) * len(shape))
 
 
-def copy_of(source: Source, dimensions: tuple[int, ...]) -> Source:
+def copy_of(source: TensorInfo, dimensions: tuple[int, ...]) -> TensorInfo:
     shape, n_entries = source.hints.shape, min(source.n_entries, math.prod(source.hints.shape))
     layout = sparse_layout(dimensions, shape[dimensions[0]], n_entries)
     hints = spread_hints(layout, shape, n_entries)

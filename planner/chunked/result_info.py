@@ -18,7 +18,7 @@ from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import Symbol, extent_symbol
 
 
-class Outline(NamedTuple):
+class ResultInfo(NamedTuple):
     dtype: DType
     fill: Any  # None if it is never absent
     vanishes: bool
@@ -28,7 +28,7 @@ class Outline(NamedTuple):
     stored_fill: Any  # as a result in a sparse format
 
 
-class Scope:
+class Names:
     """What the names in an expression stand for. Those made here cannot clash."""
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class Scope:
     def ufunc(self, name: str) -> Any:
         return self.functions.get(name) or getattr(np, name, None)
 
-    def outline(self, body: Expression, indices: Sequence[str] | None = None) -> Outline:
+    def outline(self, body: Expression, indices: Sequence[str] | None = None) -> ResultInfo:
         """Of `result[indices] = body`; by default the indices are the free ones."""
         left = free_indices(body) if indices is None else tuple(indices)
         accesses, reduced = tuple(accesses_in(body)), tuple(bound_indices(body))
@@ -75,7 +75,7 @@ class Scope:
             typed = elaborate(assignment, kinds, hints, self.functions, facts, None)
             root, gates = typed.root, _gates(typed.root)
             stored = as_stored(root, left, facts).fill
-            return Outline(
+            return ResultInfo(
                 root.dtype,
                 root.fill and root.fill.at(arguments),
                 root.vanishes,

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import ZERO_DECIDES
-from coiterate.planner.chunked.result_info import Outline, Scope, exact_layout, is_sparse
+from coiterate.planner.chunked.result_info import Names, ResultInfo, exact_layout, is_sparse
 from coiterate.planner.chunked.tiles import Cuts, aligned, cuts_of
 from coiterate.planner.formats.layouts import level_sizes
 from coiterate.planner.formats.levels import Layout
@@ -73,7 +73,7 @@ class Context(NamedTuple):
 
 
 def split(
-    scope: Scope,
+    scope: Names,
     indices: tuple[str, ...],
     body: Expression,
     layout: Layout | None,
@@ -89,7 +89,7 @@ def split(
     return splitter.stages
 
 
-def merged(stage: Stage, scope: Scope, names: Sequence[str]) -> Expression:
+def merged(stage: Stage, scope: Names, names: Sequence[str]) -> Expression:
     """The stage's reduction over several blocks, from its results in each.
 
     Like a reduction, it is present wherever one of them is, so no operator may be used that an
@@ -110,7 +110,7 @@ def merged(stage: Stage, scope: Scope, names: Sequence[str]) -> Expression:
 
 
 class _Splitter:
-    def __init__(self, scope: Scope, chunks: dict[str, Sequence[Cuts]]) -> None:
+    def __init__(self, scope: Names, chunks: dict[str, Sequence[Cuts]]) -> None:
         self.scope, self.chunks = scope, chunks
         self.stages: list[Stage] = []
 
@@ -197,7 +197,7 @@ class _Splitter:
         return access(self.stage(indices, part, layout, outline), bare(free) or [Subscript(())])
 
     def stage(
-        self, indices: tuple[str, ...], body: Expression, layout: Layout, outline: Outline
+        self, indices: tuple[str, ...], body: Expression, layout: Layout, outline: ResultInfo
     ) -> str:
         extents = {index: self.scope.extents[index] for index in (*indices, *bound_indices(body))}
         cuts = cuts_of(body, self.chunks, extents)

@@ -11,7 +11,7 @@ from coiterate.planner.language.unparse import access, accesses_in, operate, spe
 Cuts: TypeAlias = tuple[int, ...]
 """Where each chunk or block starts, then where the last one ends."""
 
-Block: TypeAlias = Mapping[str, range]
+Tile: TypeAlias = Mapping[str, range]
 """The values that each index takes in one task."""
 
 RESULT = "result"
@@ -72,7 +72,7 @@ def overlaps(window: range, edges: Cuts) -> list[tuple[int, range]]:
     return found or [(0, range(0))]
 
 
-def window_of(subscript: Subscript, block: Block) -> tuple[range, Subscript]:
+def window_of(subscript: Subscript, block: Tile) -> tuple[range, Subscript]:
     """The coordinates that a subscript reaches, and the same subscript within them."""
     if not all(block[index] for index in subscript.indices):
         return range(0), Subscript(subscript.terms)
@@ -82,7 +82,7 @@ def window_of(subscript: Subscript, block: Block) -> tuple[range, Subscript]:
     return range(first - below, first + above + 1), Subscript(subscript.terms, below)
 
 
-def localised(indices: Sequence[str], body: Expression, block: Block) -> Local:
+def localised(indices: Sequence[str], body: Expression, block: Tile) -> Local:
     """`result[indices] = body`, within one block."""
     windows: dict[str, tuple[str, tuple[range, ...]]] = {}
     origins: dict[str, int] = {}

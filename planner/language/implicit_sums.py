@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from coiterate.planner.errors import ExpressionError
-from coiterate.planner.language.text import Source
+from coiterate.planner.language.text import Text
 
 FreeIndices: TypeAlias = Mapping[ast.AST, frozenset[str]]
 """For each node, the indices under it that no reduction there binds."""
@@ -43,7 +43,7 @@ def obstacle(node: ast.expr, index: str, free: FreeIndices) -> ast.expr | None:
 
 
 def check_implicit_sum(
-    term: ast.expr, indices: tuple[str, ...], free: FreeIndices, source: Source
+    term: ast.expr, indices: tuple[str, ...], free: FreeIndices, source: Text
 ) -> None:
     for index in indices:
         if found := obstacle(term, index, free):
@@ -51,7 +51,7 @@ def check_implicit_sum(
 
 
 def ambiguity(
-    term: ast.expr, found: ast.expr, index: str, free: FreeIndices, source: Source
+    term: ast.expr, found: ast.expr, index: str, free: FreeIndices, source: Text
 ) -> ExpressionError:
     inner = term
     while obstacle(inner, index, free):

@@ -23,7 +23,7 @@ from coiterate.planner.language.syntax import (
     Operator,
     Reduction,
 )
-from coiterate.planner.language.text import TOO_DEEP, Source
+from coiterate.planner.language.text import TOO_DEEP, Text
 
 NO_INDICES: frozenset[str] = frozenset()
 
@@ -32,7 +32,7 @@ def parse(text: str) -> Assignment:
     """The assignment that the text spells, or an `ExpressionError` that points at the fault."""
     if not isinstance(text, str):
         raise TypeError(f"the expression must be a str, not {type(text).__name__}")
-    source = Source(text)
+    source = Text(text)
     target, value, accumulates = read_statement(source)
     try:
         reader = Reader(source, target, value)
@@ -54,7 +54,7 @@ def parse(text: str) -> Assignment:
     )
 
 
-def read_statement(source: Source) -> tuple[ast.expr, ast.expr, bool]:
+def read_statement(source: Text) -> tuple[ast.expr, ast.expr, bool]:
     """The left side, the right side, and whether `+=` joins them."""
     match source.statements():
         case [ast.Assign(targets=[target], value=value)]:
@@ -74,7 +74,7 @@ def subscripts_of(node: ast.Subscript) -> list[ast.expr]:
 class Reader:
     """One reading of an assignment, and the names that it has met."""
 
-    def __init__(self, source: Source, target: ast.expr, value: ast.expr) -> None:
+    def __init__(self, source: Text, target: ast.expr, value: ast.expr) -> None:
         self.source = source
         self.indices: dict[str, None] = {}  # dicts serve as sets that keep the order of appearance
         self.reduced: dict[str, None] = {}

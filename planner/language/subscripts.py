@@ -4,13 +4,13 @@ import ast
 from types import EllipsisType
 
 from coiterate.planner.language.syntax import Subscript
-from coiterate.planner.language.text import Source
+from coiterate.planner.language.text import Text
 from coiterate.planner.limits import SUBSCRIPT_BITS
 
 AFFINE = "a subscript is a sum of indices times integer literals, as in `2*i + p - 1`"
 
 
-def read_subscript(node: ast.expr, source: Source) -> tuple[Subscript, list[str]]:
+def read_subscript(node: ast.expr, source: Text) -> tuple[Subscript, list[str]]:
     """The subscript, and the indices that are written in it but cancel, as in `0*i`."""
     if isinstance(node, ast.Name):
         return Subscript(((node.id, 1),)), []
@@ -19,7 +19,7 @@ def read_subscript(node: ast.expr, source: Source) -> tuple[Subscript, list[str]
     return Subscript(terms, constant), [index for index, scale in scales.items() if not scale]
 
 
-def affine(node: ast.expr, source: Source) -> tuple[dict[str, int], int]:
+def affine(node: ast.expr, source: Text) -> tuple[dict[str, int], int]:
     """Each index's coefficient, and the constant."""
     scales: dict[str, int]
     match node:

@@ -23,7 +23,7 @@ SUSPECT = re.compile(
 )
 
 
-class Source:
+class Text:
     def __init__(self, text: str) -> None:
         if len(text) > MAX_LENGTH:
             raise ExpressionError(

@@ -16,7 +16,7 @@ from coiterate.planner.algebra.row_products import panel_product
 from coiterate.planner.formats.levels import LevelType
 from coiterate.planner.program.sizes import written
 
-Bound: TypeAlias = tuple[str, ...]
+OuterIndices: TypeAlias = tuple[str, ...]
 """The indices of the loops around a place, outermost first."""
 
 SEGMENT, LANE, MERGE, LOOKUP, SEARCH, DRAIN = 3.0, 0.4, 2.0, 1.0, 10.0, 6.0
@@ -30,31 +30,31 @@ MAX_TABLE = 2**26
 
 
 @dataclass
-class Driver:
+class LaneSource:
     fanout: float
     work: float
     carried: tuple[Node, ...]  # the reads and folds that need no probe
 
 
 @dataclass
-class Everything(Driver):
+class Everything(LaneSource):
     pass
 
 
 @dataclass
-class Iterate(Driver):
+class Iterate(LaneSource):
     read: Read
     level: int
     window: tuple[str, ...]  # the subscript's indices whose loops come later
 
 
 @dataclass
-class Occupied(Driver):
+class Occupied(LaneSource):
     read: Read
 
 
 @dataclass
-class Project(Driver):
+class Project(LaneSource):
     """The coordinates of a level under all the fibers in a window of the levels above."""
 
     read: Read
@@ -62,55 +62,55 @@ class Project(Driver):
 
 
 @dataclass
-class Drain(Driver):
+class Drain(LaneSource):
     fold: Fold
 
 
 @dataclass
-class Gate(Driver):
+class Gate(LaneSource):
     node: Node  # of the loops outside
-    inner: Driver
+    inner: LaneSource
 
 
 @dataclass
-class Merge(Driver):
-    left: Driver
-    right: Driver
+class Merge(LaneSource):
+    left: LaneSource
+    right: LaneSource
     union: bool
     node: Map | None  # set if the lanes carry the values of its two arguments
 
 
 @dataclass
-class Lookup(Driver):
+class Lookup(LaneSource):
     inner: Iterate
     table: Iterate
 
 
-class Drivers:
+class JoinTrees:
     def __init__(
         self,
         ranks: Ranks,
         extents: Mapping[str, float],
         fused: bool,
-        workspace: Callable[[Fold, Bound], tuple[float, float]],
+        workspace: Callable[[Fold, OuterIndices], tuple[float, float]],
     ) -> None:
         """`workspace` gives the cost of filling one, and the lanes folded into it."""
         self.ranks, self.extents, self.fused, self.workspace = ranks, extents, fused, workspace
-        self.found: dict[tuple[Node, str, Bound], Driver] = {}
+        self.found: dict[tuple[Node, str, OuterIndices], LaneSource] = {}
 
     def extent(self, index: str) -> float:
         return self.extents[written(index)]
 
-    def everything(self, index: str) -> Driver:
+    def everything(self, index: str) -> LaneSource:
         return Everything(self.extent(index), LANE * self.extent(index), ())
 
-    def of(self, node: Node, index: str, bound: Bound) -> Driver:
+    def of(self, node: Node, index: str, bound: OuterIndices) -> LaneSource:
         key = node, index, bound
         if key not in self.found:
             self.found[key] = self.find(node, index, bound)
         return self.found[key]
 
-    def find(self, node: Node, index: str, bound: Bound) -> Driver:
+    def find(self, node: Node, index: str, bound: OuterIndices) -> LaneSource:
         if node.fill is None:
             return self.everything(index)
         if isinstance(node, Absent):
@@ -122,12 +122,12 @@ class Drivers:
         if isinstance(node, Fold) and index in late_indices(node, self.ranks):
             return self.of_workspace(node, index, bound)
         if isinstance(node, Map):
-            drivers = [self.of(child, index, bound) for child in node.carriers]
-            paired = len(drivers) == len(node.children) == 2 and node.indices <= {*bound, index}
+            join_trees = [self.of(child, index, bound) for child in node.carriers]
+            paired = len(join_trees) == len(node.children) == 2 and node.indices <= {*bound, index}
             owner = node if paired and all(index in n.indices for n in node.children) else None
             if node.deciders:
-                return reduce(lambda a, b: self.meet(a, b, index, bound, owner), drivers)
-            return reduce(lambda a, b: self.join(a, b, index, owner), drivers)
+                return reduce(lambda a, b: self.meet(a, b, index, bound, owner), join_trees)
+            return reduce(lambda a, b: self.join(a, b, index, owner), join_trees)
         if isinstance(node, Select | Complete):
             a, b = (self.of(child, index, bound) for child in node.children[1:])
             if isinstance(node, Select) and node.default:
@@ -137,7 +137,7 @@ class Drivers:
             return self.join(a, b, index, None)
         return self.of(node.children[0], index, bound)
 
-    def of_workspace(self, fold: Fold, index: str, bound: Bound) -> Driver:
+    def of_workspace(self, fold: Fold, index: str, bound: OuterIndices) -> LaneSource:
         if self.fused and panel_product(fold, index, self.ranks):
             return self.everything(index)
         if index == late_indices(fold, self.ranks)[0]:
@@ -149,10 +149,10 @@ class Drivers:
             fanout = min(lanes / max(n_rows, 1e-9), self.extent(index))
         return Drain(fanout, work + DRAIN * fanout, (fold,), fold)
 
-    def gated(self, node: Node, inner: Driver) -> Driver:
+    def gated(self, node: Node, inner: LaneSource) -> LaneSource:
         return Gate(inner.fanout, inner.work, inner.carried, node, inner)
 
-    def of_read(self, read: Read, index: str, bound: Bound) -> Driver:
+    def of_read(self, read: Read, index: str, bound: OuterIndices) -> LaneSource:
         source, known = read.source, 0
         while known < source.n_carrying and read.needs[known].issubset(bound):
             known += 1
@@ -175,17 +175,17 @@ class Drivers:
         return driver
 
     @staticmethod
-    def in_window(read: Read, index: str, bound: Bound) -> bool:
+    def in_window(read: Read, index: str, bound: OuterIndices) -> bool:
         first = next(item for item in read.by_level if index in item.indices)
         return any(other in bound for other in first.indices)
 
     @staticmethod
-    def if_selective(windows: Driver, all_windows: Driver) -> Driver:
+    def if_selective(windows: LaneSource, all_windows: LaneSource) -> LaneSource:
         """Finding the non-empty windows must cost less than looking into the empty ones."""
         saved = EMPTY_WINDOW * (all_windows.fanout - windows.fanout)
         return windows if windows.work < all_windows.work + saved else all_windows
 
-    def iterate(self, read: Read, level: int, index: str, bound: Bound) -> Iterate:
+    def iterate(self, read: Read, level: int, index: str, bound: OuterIndices) -> Iterate:
         source, subscript = read.source, read.by_level[level]
         window = tuple(k for k in subscript.indices if k != index and k not in bound)
         fiber = source.fanout(level)
@@ -207,7 +207,9 @@ class Drivers:
         work += WINDOW * (scanned + fanout) if window else 0
         return Iterate(fanout, work, () if window else (read,), read, level, window)
 
-    def project(self, read: Read, through: tuple[str, ...], index: str, bound: Bound) -> Driver:
+    def project(
+        self, read: Read, through: tuple[str, ...], index: str, bound: OuterIndices
+    ) -> LaneSource:
         lanes, work = 1.0, 0.0
         for inner in (*through, index):
             driver = self.of(read, inner, bound)
@@ -215,14 +217,16 @@ class Drivers:
             lanes, bound = lanes * driver.fanout, (*bound, inner)
         return Project(min(lanes, self.extent(index)), work + DRAIN * lanes, (), read, through)
 
-    def join(self, a: Driver, b: Driver, index: str, node: Map | None) -> Driver:
+    def join(self, a: LaneSource, b: LaneSource, index: str, node: Map | None) -> LaneSource:
         for one, other in ((a, b), (b, a)):
             if isinstance(one, Everything) or _is_empty(other):
                 return one
         fanout = min(a.fanout + b.fanout, self.extent(index))
         return self.merge(a, b, True, fanout, node)
 
-    def meet(self, a: Driver, b: Driver, index: str, bound: Bound, node: Map | None) -> Driver:
+    def meet(
+        self, a: LaneSource, b: LaneSource, index: str, bound: OuterIndices, node: Map | None
+    ) -> LaneSource:
         for one, other in ((a, b), (b, a)):
             if isinstance(other, Everything) or _is_empty(one):
                 return one
@@ -245,11 +249,13 @@ class Drivers:
             return long
         return self.merge(a, b, False, fanout, node)
 
-    def merge(self, a: Driver, b: Driver, union: bool, fanout: float, node: Map | None) -> Driver:
+    def merge(
+        self, a: LaneSource, b: LaneSource, union: bool, fanout: float, node: Map | None
+    ) -> LaneSource:
         work = SEGMENT + a.work + b.work + MERGE * (a.fanout + b.fanout)
         return Merge(fanout, work, a.carried + b.carried if node else (), a, b, union, node)
 
-    def suits_lookup(self, inner: Iterate, table: Iterate, index: str, bound: Bound) -> bool:
+    def suits_lookup(self, inner: Iterate, table: Iterate, index: str, bound: OuterIndices) -> bool:
         """Whether `table`'s fiber stays the same while the loop above moves."""
         read, source = table.read, table.read.source
         view = source.views[source.layout[table.level].dimension]
@@ -279,5 +285,5 @@ def _is_mostly_empty(read: Read, index: str) -> bool:
     )
 
 
-def _is_empty(driver: Driver) -> bool:
+def _is_empty(driver: LaneSource) -> bool:
     return isinstance(driver, Gate) and isinstance(driver.node, Absent)

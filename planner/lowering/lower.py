@@ -31,7 +31,7 @@ from coiterate.planner.algebra.row_products import (
 )
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.lattice import join_tree
-from coiterate.planner.lattice.join_tree import Bound, Driver
+from coiterate.planner.lattice.join_tree import LaneSource, OuterIndices
 from coiterate.planner.limits import MAX_OPERATIONS
 from coiterate.planner.lowering.iterators import iterator
 from coiterate.planner.lowering.positions import (
@@ -53,7 +53,7 @@ from coiterate.planner.schedule.cost import Costs
 class Lowering:
     def __init__(self, slots: Slots, costs: Costs, given: frozenset[str]) -> None:
         self.slots, self.positions, self.given = slots, Positions(slots), given
-        self.drivers, self.ranks, self.fused = costs.drivers, costs.ranks, costs.fused
+        self.join_trees, self.ranks, self.fused = costs.join_trees, costs.ranks, costs.fused
         self.root = Scope(Loop("", None, None))
         self.n_operations = 0
         self.divisible = True  # whether tasks can share out the first loop without repeating work
@@ -70,11 +70,11 @@ class Lowering:
         """`scope`, then a loop for each index that visits at least where `node` is present."""
         scopes = [scope]
         for index in indices:
-            scope = self.open(self.drivers.of(node, index, scope.bound), index, scope)
+            scope = self.open(self.join_trees.of(node, index, scope.bound), index, scope)
             scopes.append(scope)
         return scopes
 
-    def open(self, driver: Driver, index: str, outer: Scope) -> Scope:
+    def open(self, driver: LaneSource, index: str, outer: Scope) -> Scope:
         scope = outer.inner(index, self.stream(driver, index, outer, True))
         while isinstance(driver, join_tree.Gate):
             driver = driver.inner
@@ -93,7 +93,7 @@ class Lowering:
                 known[node] = program.Apply(loop, node.dtype, node.ufunc, tuple(sides))
         return scope
 
-    def stream(self, driver: Driver, index: str, scope: Scope, loaded: bool) -> program.Stream:
+    def stream(self, driver: LaneSource, index: str, scope: Scope, loaded: bool) -> program.Stream:
         """Unless `loaded`, only its coordinates are wanted."""
         self.count_operation()
         extent = self.slots.size(extent_of(index))
@@ -248,7 +248,7 @@ class Lowering:
         return column
 
     def workspace(
-        self, body: Node, loops: Bound, keyed: Bound, scope: Scope, fold: Fold | None
+        self, body: Node, loops: OuterIndices, keyed: OuterIndices, scope: Scope, fold: Fold | None
     ) -> program.Workspace:
         self.divisible = self.divisible and scope is not self.root
         scopes = self.enter(body, loops, scope)

@@ -7,9 +7,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from coiterate.planner.algebra.expressions import Read
-from coiterate.planner.algebra.tensor_info import Source
+from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Subscript
-from coiterate.planner.lattice.join_tree import Bound
+from coiterate.planner.lattice.join_tree import OuterIndices
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.loops import Column, Loop
@@ -33,8 +33,8 @@ class Slots:
     def __init__(self) -> None:
         self.size = Numbering[Size]()
         self.constant = Numbering[Constant]()
-        self.tensor = Numbering[Source]()
-        self.labels: dict[Source, str] = {}
+        self.tensor = Numbering[TensorInfo]()
+        self.labels: dict[TensorInfo, str] = {}
 
     def optional(self, constant: Constant | None) -> int | None:
         return None if constant is None else self.constant(constant)
@@ -47,7 +47,7 @@ class Slots:
 class Scope:
     loop: Loop
     parent: "Scope | None" = None
-    bound: Bound = ()
+    bound: OuterIndices = ()
     known: dict[Any, Column] = field(default_factory=dict)
 
     @property
@@ -101,7 +101,7 @@ def place_of(subscript: Subscript) -> Place:
     return Place(fixed(subscript.constant), tuple((k, fixed(n)) for k, n in subscript.terms))
 
 
-def row_major(indices: Bound) -> Place:
+def row_major(indices: OuterIndices) -> Place:
     return Place(ZERO, tuple((k, volume(indices[n + 1 :])) for n, k in enumerate(indices)))
 
 

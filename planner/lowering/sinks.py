@@ -76,9 +76,9 @@ class _Step:
 
     def enter_all(self, node: Node, indices: tuple[str, ...]) -> list[Scope]:
         """Notes that the result needs its fill first, if the loops may skip part of it."""
-        drivers = self.lowering.drivers
+        join_trees = self.lowering.join_trees
         for n, index in enumerate(indices):
-            if not isinstance(drivers.of(node, index, indices[:n]), Everything):
+            if not isinstance(join_trees.of(node, index, indices[:n]), Everything):
                 self.initial = node.fill
         return self.lowering.enter(node, indices, self.lowering.root)
 

@@ -12,7 +12,14 @@ from coiterate.planner.algebra.row_products import (
     is_stored_row,
     panel_product,
 )
-from coiterate.planner.lattice.join_tree import SEARCH, SEGMENT, Bound, Driver, Drivers, Everything
+from coiterate.planner.lattice.join_tree import (
+    SEARCH,
+    SEGMENT,
+    Everything,
+    JoinTrees,
+    LaneSource,
+    OuterIndices,
+)
 
 OPERATION, GATHER, STRIDED, WORKSPACE, ROW, ROW_ITEM = 0.4, 1.0, 3.0, 4.0, 4.0, 0.15
 UNCACHED, CACHED_SLOTS = 40.0, 2**17  # a workspace of two indices soon outgrows the cache
@@ -29,18 +36,18 @@ class Estimate(NamedTuple):
 class Costs:
     def __init__(self, ranks: Ranks, extents: Mapping[str, float], fused: bool) -> None:
         self.ranks, self.fused = ranks, fused
-        self.drivers = Drivers(ranks, extents, fused, self.workspace)
+        self.join_trees = JoinTrees(ranks, extents, fused, self.workspace)
         self.parts: dict[Node, list[Node]] = {}
-        self.nests: dict[tuple[Node, Bound, Bound], Estimate] = {}
+        self.nests: dict[tuple[Node, OuterIndices, OuterIndices], Estimate] = {}
         self.n_visits = 0
 
-    def nest(self, node: Node, indices: Bound, bound: Bound = ()) -> Estimate:
+    def nest(self, node: Node, indices: OuterIndices, bound: OuterIndices = ()) -> Estimate:
         """Loops over `indices`, with all of the node that they complete."""
         key = node, indices, bound
         if key not in self.nests:
             cost, lanes = 0.0, 1.0
             for index in indices:
-                driver = self.drivers.of(node, index, bound)
+                driver = self.join_trees.of(node, index, bound)
                 cost += lanes * (SEGMENT + driver.work) * (1 if bound else self.serial(driver))
                 lanes, bound = lanes * driver.fanout, (*bound, index)
                 cost += lanes * self.completed(node, bound, driver)
@@ -48,7 +55,7 @@ class Costs:
         return self.nests[key]
 
     @staticmethod
-    def serial(driver: Driver) -> float:
+    def serial(driver: LaneSource) -> float:
         return UNTHREADED if any(isinstance(node, Fold) for node in driver.carried) else 1
 
     def parts_of(self, root: Node) -> list[Node]:
@@ -61,7 +68,7 @@ class Costs:
         folds = [n for n in self.parts_of(root) if isinstance(n, Fold) and not n.indices]
         return UNTHREADED * sum(self.dot(fold, ()) for fold in folds)
 
-    def completed(self, root: Node, bound: Bound, driver: Driver) -> float:
+    def completed(self, root: Node, bound: OuterIndices, driver: LaneSource) -> float:
         """For one lane: the parts of `root` whose last index is the innermost."""
         index, known, cost = bound[-1], frozenset(bound), 0.0
         for node in self.parts_of(root):
@@ -93,29 +100,29 @@ class Costs:
             return cost + STRIDED
         return cost + (OPERATION if counting else GATHER)
 
-    def dot(self, fold: Fold, bound: Bound) -> float:
+    def dot(self, fold: Fold, bound: OuterIndices) -> float:
         if not (self.fused and (product := dot_product(fold))):
             cost, lanes = self.nest(fold.body, fold.bound, bound)
             return cost + OPERATION * lanes
         cost, lanes = self.nest(fold.body, fold.bound[:-1], bound)
         return cost + lanes * self.row(product, fold.bound[-1], (*bound, *fold.bound[:-1]))
 
-    def filling(self, fold: Fold, index: str, bound: Bound) -> float:
+    def filling(self, fold: Fold, index: str, bound: OuterIndices) -> float:
         if self.fused and (product := panel_product(fold, index, self.ranks)):
             cost, lanes = self.nest(fold.body, fold.bound, bound)
-            clearing = ROW_ITEM * self.drivers.extent(index)
+            clearing = ROW_ITEM * self.join_trees.extent(index)
             return cost + clearing + lanes * self.row(product, index, (*bound, *fold.bound))
         return self.workspace(fold, bound)[0]
 
-    def workspace(self, fold: Fold, bound: Bound) -> tuple[float, float]:
+    def workspace(self, fold: Fold, bound: OuterIndices) -> tuple[float, float]:
         cost, lanes = self.nest(fold.body, workspace_loops(fold, self.ranks), bound)
         late = late_indices(fold, self.ranks)
-        n_slots = min(lanes, math.prod(map(self.drivers.extent, late)))
+        n_slots = min(lanes, math.prod(map(self.join_trees.extent, late)))
         each = WORKSPACE + UNCACHED * (len(late) > 1 and n_slots > CACHED_SLOTS)
         return cost + each * lanes, lanes
 
-    def row(self, product: RowProduct, index: str, bound: Bound) -> float:
-        width = self.drivers.extent(index)
+    def row(self, product: RowProduct, index: str, bound: OuterIndices) -> float:
+        width = self.join_trees.extent(index)
         cost = ROW + ROW_ITEM * width
         for row in product.rows:
             if isinstance(row, Read) and is_stored_row(row, index):
@@ -123,5 +130,7 @@ class Costs:
             elif isinstance(row, Fold) and panel_product(row, index, self.ranks):
                 cost += self.filling(row, index, bound)
             else:
-                cost += width * self.completed(row, (*bound, index), self.drivers.everything(index))
+                cost += width * self.completed(
+                    row, (*bound, index), self.join_trees.everything(index)
+                )
         return cost

@@ -7,7 +7,7 @@ from dataclasses import replace
 from coiterate.planner.algebra import tensor_info
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts, substitute
 from coiterate.planner.algebra.factorise import Ranks, late_indices, nested
-from coiterate.planner.algebra.tensor_info import Source, plain_view, spread_hints
+from coiterate.planner.algebra.tensor_info import TensorInfo, plain_view, spread_hints
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.language.syntax import Subscript
 from coiterate.planner.lattice.join_tree import SEGMENT
@@ -39,7 +39,7 @@ class Scheduler:
         self.extents, self.options = extents, options
         self.budget = BUDGET
         self.schedules: dict[tuple[Goal, bool], Schedule] = {}
-        self.copies: dict[tuple[Source, tuple[int, ...]], Source] = {}
+        self.copies: dict[tuple[TensorInfo, tuple[int, ...]], TensorInfo] = {}
         self.temporaries: dict[Schedule, Read] = {}
 
     def volume(self, indices: Order) -> float:
@@ -155,7 +155,7 @@ class Scheduler:
             node, indices, dense, _ = schedule.goal
             shape = tuple(map(extent_of, indices))
             sizes = tuple(int(self.extents[written(index)]) for index in indices)
-            source = Source(
+            source = TensorInfo(
                 "",
                 schedule.layout,
                 node.dtype,
@@ -225,9 +225,9 @@ class Scheduler:
         self.budget, costs.n_visits = self.budget - costs.n_visits - 10, 0
         return Schedule(goal, node, order, layout, costs, cost, total, n_entries)
 
-    def cost_of_making(self, source: Source) -> float:
+    def cost_of_making(self, source: TensorInfo) -> float:
         origin = source.origin
-        if isinstance(origin, Source):
+        if isinstance(origin, TensorInfo):
             each = COPY if origin.in_place and len(origin.layout) < 3 else SORT
             copying = each * origin.n_entries + SEGMENT * (
                 origin.hints.counts[0] + source.hints.counts[0]
