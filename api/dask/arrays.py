@@ -16,10 +16,10 @@ from coiterate.construct import astensor
 from coiterate.dask.chunks import has_gaps
 from coiterate.dask.graph import Chunked, Graph, chunked
 from coiterate.dask.tasks import Promise
-from coiterate.engine.cache import Recipe
 from coiterate.engine.calls import missing
 from coiterate.engine.keywords import Choices, recipe_for, revised
 from coiterate.engine.operands import Number, bind
+from coiterate.engine.recipe import Recipe
 from coiterate.planner.chunked.result_info import Names, is_sparse
 from coiterate.planner.chunked.split import split
 from coiterate.planner.errors import ExpressionError, ShapeError

@@ -1,4 +1,5 @@
 """Binds a call's operands, finds its program and runs it.
 
-Read `calls`, then `operands`, `cache` and `execution`. `by_hand` serves iteration from Python.
+Read `calls`, then `operands`, `recipe`, `cache`, `arguments` and `execution`, which uses `results`
+and `task_cuts`. `by_hand` serves iteration from Python.
 """

@@ -1,32 +1,35 @@
-"""Finds or makes the program for a call, and works out its arguments."""
+"""Finds the program for a call among those that a recipe has made, or makes it."""
 
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from coiterate._runtime.driver.coiterate import Shortcut
 from coiterate._runtime.registry import CLASSES
 from coiterate.base.settings import Settings
-from coiterate.engine.operands import STAND_IN_SIZE, BoundOperand, Number, rough
+from coiterate.engine.arguments import (
+    arguments_for,
+    constants_of,
+    extents_for,
+    guards_hold,
+    guessed_extents,  # noqa: F401
+    scalar_arguments,
+    with_arguments,
+)
+from coiterate.engine.operands import BoundOperand, Number, rough
+from coiterate.engine.recipe import Prepared, Recipe, Target
 from coiterate.engine.task_cuts import is_short
 from coiterate.planner.algebra.typecheck import Typed
-from coiterate.planner.formats.layouts import is_array, level_sizes
-from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
-from coiterate.planner.language.extents import infer_extents, known_extents
-from coiterate.planner.language.syntax import Assignment
 from coiterate.planner.pipeline import Request, build
-from coiterate.planner.program.sizes import Arguments, Symbol, extent_symbol
+from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import Program, Run
 from coiterate.planner.schedule.step import Options
 
 MAX_REMEMBERED = 64
-SMALL_SIZE, SMALL_BLOCK = 32, 64  # a small call would else be spent on allocating buffers
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
@@ -38,46 +41,6 @@ def remember(memory: dict[_Key, _Value], key: _Key, value: _Value) -> _Value:
     return value
 
 
-class Target(NamedTuple):
-    """An array that the result goes into."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    direct: bool  # contiguous, and apart from every operand
-
-
-class Prepared(NamedTuple):
-    program: Program
-    arguments: Arguments
-    sizes: tuple[int, ...]
-    shape: tuple[int, ...]
-    wide: bool  # whether coordinates need 64 bits
-    block: int
-    shortcut: Shortcut | None
-    scalars: list[Any]  # the operands from which the last two were worked out
-    constants: list[bytes]
-    fill: np.generic
-
-
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    """What a plan fixes, and the programs that have been made from it."""
-
-    assignment: Assignment
-    names: tuple[str, ...]  # of the operands
-    layout: Layout | None
-    extents: Mapping[str, int]
-    functions: Mapping[str, np.ufunc]
-    order: tuple[str, ...] | None
-    weighs_skew: bool
-    programs: dict[Any, tuple[tuple[Program, Typed], ...]] = field(default_factory=dict)
-    prepared: dict[Any, Prepared] = field(default_factory=dict)
-
-    @cached_property
-    def name_set(self) -> frozenset[str]:
-        return frozenset(self.names)
-
-
 def prepare(
     recipe: Recipe,
     operands: Sequence[BoundOperand | Number],
@@ -85,6 +48,7 @@ def prepare(
     settings: Settings,
     exact: bool = False,
 ) -> Prepared:
+    """Gives the program for a call, with its arguments."""
     parts: list[object] = [target, settings, exact]
     scalars = []
     for operand in operands:
@@ -96,49 +60,34 @@ def prepare(
     if prepared and (not scalars or all(map(operator.is_, scalars, prepared.scalars))):
         return prepared
     with np.errstate(all="ignore"):
-        if prepared is not None:
-            arguments = {**prepared.arguments, **_scalar_arguments(recipe, operands)}
-        if prepared is None or not _holds(prepared.program, arguments):
-            prepared = _laid_out(recipe, operands, target, settings, exact)
-            arguments = dict(prepared.arguments)
-        program = prepared.program
-        constants = [constant.at(arguments).tobytes() for constant in program.constants]
-        prepared = Prepared(*prepared[:-3], scalars, constants, program.fill.at(arguments))
+        prepared = prepared and _with_new_scalars(prepared, recipe, operands)
+        if prepared is None:
+            extents = extents_for(recipe, operands, target)
+            arguments = arguments_for(recipe, operands, extents)
+            program, _ = program_for(recipe, operands, target, settings, extents, arguments, exact)
+            shape = tuple(extents[index] for index in recipe.assignment.indices)
+            prepared = with_arguments(program, arguments, operands, extents, shape, settings)
+            prepared = prepared._replace(shortcut=_shortcut(prepared, recipe.names, settings))
     return remember(recipe.prepared, key, prepared)
 
 
-def _holds(program: Program, arguments: Arguments) -> bool:
-    return all(question.at(arguments) == answer for question, answer in program.guards)
-
-
-def _laid_out(
-    recipe: Recipe,
-    operands: Sequence[BoundOperand | Number],
-    target: Target | None,
-    settings: Settings,
-    exact: bool,
-) -> Prepared:
-    """All but the values of the constants."""
-    extents = extents_for(recipe, operands, target)
-    arguments = arguments_for(recipe, operands, extents)
-    program, _ = program_for(recipe, operands, target, settings, extents, arguments, exact)
-    # Positions wrap around in the runtime, so their coefficients may too.
-    sizes = tuple((size.at(arguments) + 2**63) % 2**64 - 2**63 for size in program.sizes)
-    tensors = [operand.description for operand in operands if isinstance(operand, BoundOperand)]
-    dimensions = [size for tensor in tensors for size in (*tensor.stored, *tensor.shape)]
-    shape = tuple(extents[index] for index in recipe.assignment.indices)
-    level_sizes(program.layout, shape)  # refuses blocks that do not divide it
-    largest = max([*extents.values(), *dimensions], default=0)
-    # One operand's wide coordinates are best read as they are; merges and results gain from narrow.
-    widths = [tensor.wide for tensor in tensors if tensor.strides is None]
-    wide = largest > settings.narrow_limit or (widths == [True] and is_array(program.layout))
-    block = min(settings.block, SMALL_BLOCK) if largest < SMALL_SIZE else settings.block
-    prepared = Prepared(program, arguments, sizes, shape, wide, block, None, [], [], np.False_)
-    return prepared._replace(shortcut=_shortcut(prepared, recipe.names, settings))
+def _with_new_scalars(
+    prepared: Prepared, recipe: Recipe, operands: Sequence[BoundOperand | Number]
+) -> Prepared | None:
+    """Works the constants out again, or gives None if these scalars need another program."""
+    program, scalars = prepared.program, scalar_arguments(recipe, operands)
+    arguments = {**prepared.arguments, **scalars}
+    if not guards_hold(program, arguments):
+        return None
+    return prepared._replace(
+        scalars=list(scalars.values()),
+        constants=constants_of(program, arguments),
+        fill=program.fill.at(arguments),
+    )
 
 
 def _shortcut(prepared: Prepared, names: tuple[str, ...], settings: Settings) -> Shortcut | None:
-    """For one short step into a plain array, which needs no tasks, threads or conversions."""
+    """Gives a quicker way to run one short step into a plain array, which needs no tasks."""
     program, _, sizes, shape, wide, block, *_ = prepared
     step = program.steps[0]
     if len(program.steps) > 1 or not isinstance(step, Run) or step.checks_nan:
@@ -151,47 +100,6 @@ def _shortcut(prepared: Prepared, names: tuple[str, ...], settings: Settings) ->
     return Shortcut(arguments, step.sink, places, shape, step.dtype, step.initial, room)
 
 
-def extents_for(
-    recipe: Recipe, operands: Sequence[BoundOperand | Number], target: Target | None
-) -> dict[str, int]:
-    shapes = {
-        name: operand.description.shape
-        for name, operand in zip(recipe.names, operands, strict=True)
-        if isinstance(operand, BoundOperand)
-    }
-    if target is not None:
-        shapes[recipe.assignment.result] = target.shape
-    return infer_extents(recipe.assignment, shapes, recipe.extents)
-
-
-def guessed_extents(
-    recipe: Recipe, operands: Mapping[str, BoundOperand | Number]
-) -> dict[str, int]:
-    """For a plan in which formats stand for some operands; `operands` has the others."""
-    assignment = recipe.assignment
-    indices = assignment.indices + assignment.reduced + assignment.summed
-    shapes = {n: o.description.shape for n, o in operands.items() if isinstance(o, BoundOperand)}
-    known = known_extents(assignment, shapes, operands.keys(), recipe.extents)
-    return dict.fromkeys(indices, STAND_IN_SIZE) | known
-
-
-def arguments_for(
-    recipe: Recipe, operands: Sequence[BoundOperand | Number], extents: Mapping[str, int]
-) -> Arguments:
-    arguments: dict[Symbol, Any] = {extent_symbol(k): extent for k, extent in extents.items()}
-    for name, operand in zip(recipe.names, operands, strict=True):
-        if isinstance(operand, BoundOperand):
-            arguments.update(operand.description.symbols(name))
-    return arguments | _scalar_arguments(recipe, operands)
-
-
-def _scalar_arguments(
-    recipe: Recipe, operands: Sequence[BoundOperand | Number]
-) -> dict[Symbol, Any]:
-    pairs = zip(recipe.names, operands, strict=True)
-    return {("scalar", name, 0): o.value for name, o in pairs if isinstance(o, Number)}
-
-
 def program_for(
     recipe: Recipe,
     operands: Sequence[BoundOperand | Number],
@@ -201,20 +109,19 @@ def program_for(
     arguments: Arguments,
     exact: bool = False,
 ) -> tuple[Program, Typed]:
+    """Gives the program for operands of these kinds and rough sizes, planning it if need be."""
     assignment, named = recipe.assignment, list(zip(recipe.names, operands, strict=True))
     kinds = {n: o.description.kind if isinstance(o, BoundOperand) else o.kind for n, o in named}
     hints = {n: o.description.hints for n, o in named if isinstance(o, BoundOperand)}
     sizes = {index: rough(extent) for index, extent in extents.items()}
     layout = recipe.layout if target is None else layout_of("dense", len(target.shape))
-    into, may_add = (
-        target and target.dtype,
-        bool(target and target.direct and assignment.accumulates),
-    )
+    into = target and target.dtype
+    may_add = bool(target and target.direct and assignment.accumulates)
     options = Options(settings.fused, settings.block, exact, recipe.order)
     key = *kinds.values(), *hints.values(), *sizes.items(), layout, str(into), may_add, options
     known = recipe.programs.get(key, ())
     for found in known:
-        if _holds(found[0], arguments):
+        if guards_hold(found[0], arguments):
             return found
     given = frozenset(recipe.extents)
     request = Request(

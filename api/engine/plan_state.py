@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coiterate.engine.cache import Target
 from coiterate.engine.operands import BoundOperand, Description, Number
+from coiterate.engine.recipe import Target
 from coiterate.planner.algebra.tensor_info import AxisKind, Hints, Kind
 from coiterate.planner.algebra.typecheck import ScalarKind
 from coiterate.planner.formats.levels import Axis

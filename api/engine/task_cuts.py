@@ -1,6 +1,7 @@
 """Cuts a step's first loop into tasks. Only those with private arrays follow the thread count."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,11 +11,27 @@ from coiterate.planner.program.loops import Assemble
 from coiterate.planner.program.steps import Run
 from coiterate.storage.data import Storage
 
+WHOLE = (0, 2**63 - 1)  # the cuts of a step that is one task
 LEAST_COST = 400_000  # nanoseconds below which a step stays whole
 TASK_COST = 250_000
 MAX_TASKS = 1024
 MAX_TASK_ENTRIES = 1 << 16  # of a sparse result, which a thread keeps in its cache
 PRIVATE_ITEM = 8.0  # nanoseconds of work that make one more item of a private result worthwhile
+
+
+def cuts_for(
+    step: Run,
+    sizes: Sequence[int],
+    storages: Sequence[Storage],
+    n_private_items: int | None,
+    settings: Settings,
+) -> tuple[int, ...]:
+    """Gives the coordinates of the first loop at which the step's tasks start and end."""
+    if step.division is None or is_short(step, settings):
+        return WHOLE
+    extent, slot, _ = step.division
+    n_tasks = count_tasks(step, n_private_items, settings)
+    return cut(sizes[extent], n_tasks, None if slot is None else storages[slot])
 
 
 def _scale(settings: Settings) -> float:

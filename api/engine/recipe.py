@@ -1,0 +1,57 @@
+"""What a plan fixes, and what is worked out from it for operands of one kind and shape."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coiterate._runtime.driver.coiterate import Shortcut
+from coiterate.planner.algebra.typecheck import Typed
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.language.syntax import Assignment
+from coiterate.planner.program.sizes import Arguments
+from coiterate.planner.program.steps import Program
+
+
+class Target(NamedTuple):
+    """An array that the result goes into."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    direct: bool  # contiguous, and apart from every operand
+
+
+class Prepared(NamedTuple):
+    """A program with all of its arguments but the operands' buffers."""
+
+    program: Program
+    arguments: Arguments
+    sizes: tuple[int, ...]
+    shape: tuple[int, ...]
+    wide: bool  # whether coordinates need 64 bits
+    block: int
+    scalars: list[Any]  # the operands from which the constants and the fill were worked out
+    constants: list[bytes]
+    fill: np.generic
+    shortcut: Shortcut | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """What a plan fixes, and the programs that have been made from it."""
+
+    assignment: Assignment
+    names: tuple[str, ...]  # of the operands
+    layout: Layout | None
+    extents: Mapping[str, int]
+    functions: Mapping[str, np.ufunc]
+    order: tuple[str, ...] | None
+    weighs_skew: bool
+    programs: dict[Any, tuple[tuple[Program, Typed], ...]] = field(default_factory=dict)
+    prepared: dict[Any, Prepared] = field(default_factory=dict)
+
+    @cached_property
+    def name_set(self) -> frozenset[str]:
+        return frozenset(self.names)
