@@ -12,6 +12,7 @@ from coiterate.planner.algebra.typecheck import ScalarKind, Typed, elaborate
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.definitions import partial_indices
 from coiterate.planner.language.syntax import Assignment
 from coiterate.planner.lowering.positions import Slots
 from coiterate.planner.lowering.sinks import lowered
@@ -56,8 +57,9 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     fold = schedule.scattered
     accumulates = accumulates and (fold is None or fold.ufunc is np.add)
 
-    steps = _Steps(request.given)
-    if not dense and isinstance(root, Read) and _is_copy(root, assignment.indices, request.given):
+    given = partial_indices(assignment, request.given)
+    steps = _Steps(given)
+    if not dense and isinstance(root, Read) and _is_copy(root, assignment.indices, given):
         dimensions = tuple([s.bare for s in root.subscripts].index(k) for k in assignment.indices)
         steps.steps.append(Copy(-1, steps.source(root.source), layout, dimensions))
     else:

@@ -12,6 +12,7 @@ from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import Format, layout_of
 from coiterate.planner.language.extents import checked
 from coiterate.planner.language.parser import parse
+from coiterate.planner.language.spellings import REBINDABLE, result_on_the_right
 
 
 class Choices(NamedTuple):
@@ -27,7 +28,7 @@ class Choices(NamedTuple):
 
 @lru_cache(maxsize=256)
 def recipe_for(choices: Choices) -> Recipe:
-    assignment = parse(choices.text)
+    assignment = parse(choices.text, REBINDABLE.intersection(dict(choices.functions)))
     names = dict.fromkeys(
         access.name
         for access in assignment.accesses
@@ -48,36 +49,46 @@ def recipe_for(choices: Choices) -> Recipe:
 
 def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
     """`choices`, with what the keywords that are not arrays add or change."""
+    for name in REBINDABLE.intersection(names):  # the text cannot be read without these
+        if isinstance(getattr(names[name], "ufunc", names[name]), np.ufunc):
+            choices = _with_function(choices, name, names[name])
     recipe = recipe_for(choices)
-    assignment = recipe.assignment
+    assignment, written = recipe.assignment, recipe.assignment.as_written
+    if assignment.result in recipe.names and not hasattr(names.get(assignment.result), "shape"):
+        raise ExpressionError(result_on_the_right(assignment.result))
     for name, value in names.items():
         if name in recipe.names:
             continue
         if name == assignment.result:
             choices = choices._replace(layout=_result_layout(name, value, recipe))
-        elif name in assignment.summed:
+        elif any(name in item.summed for item in written):
             raise ExpressionError(
                 f"{name}=... could mean a shift or a window, since {name} is summed implicitly; "
                 f"write sum({name}, ...) to give its extent, or put the number in the subscript"
             )
-        elif name in assignment.indices or name in assignment.reduced:
+        elif any(name in item.all_indices for item in written):
             extents = dict(choices.extents) | {name: checked(name, value)}
             choices = choices._replace(extents=tuple(sorted(extents.items())))
         elif name in assignment.functions:
-            if not isinstance(value, np.ufunc):
-                value = getattr(value, "ufunc", value)  # as numba.vectorize wraps one
-            if not isinstance(value, np.ufunc):
-                raise TypeError(
-                    f"function {name} must be a NumPy ufunc with compiled loops, not "
-                    f"{type(names[name]).__name__}; numba.vectorize with signatures makes one"
-                )
-            functions = dict(choices.functions) | {name: value}
-            choices = choices._replace(functions=tuple(sorted(functions.items())))
+            choices = _with_function(choices, name, value)
+        elif any(name == item.result for item in written):
+            raise TypeError(f"{name} is a definition, so it takes no keyword")
         elif any(access.name == name for access in assignment.accesses):
             choices = choices._replace(numbers=tuple(sorted({*choices.numbers, name})))
         else:
             raise TypeError(f"keyword {name} binds no name in the expression {choices.text!r}")
     return choices
+
+
+def _with_function(choices: Choices, name: str, value: Any) -> Choices:
+    ufunc = getattr(value, "ufunc", value)  # as numba.vectorize wraps one
+    if not isinstance(ufunc, np.ufunc):
+        raise TypeError(
+            f"function {name} must be a NumPy ufunc with compiled loops, not "
+            f"{type(value).__name__}; numba.vectorize with signatures makes one"
+        )
+    functions = dict(choices.functions) | {name: ufunc}
+    return choices._replace(functions=tuple(sorted(functions.items())))
 
 
 def _result_layout(name: str, value: Any, recipe: Recipe) -> Layout | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.algebra import elementwise
+from coiterate.planner.algebra import elementwise, functions, selections
 from coiterate.planner.algebra.elementwise import Value, Weak, cast, strong
 from coiterate.planner.algebra.expressions import Coordinate, Node, Read
 from coiterate.planner.algebra.reductions import INT64, reduction
@@ -49,6 +49,10 @@ def elaborate(
     return Typed(root, elaborator.reads, elaborator.bodies)
 
 
+def _in_scope(subscript: Subscript, names: Mapping[str, str]) -> Subscript:
+    return Subscript(tuple((names[k], scale) for k, scale in subscript.terms), subscript.constant)
+
+
 class _Elaborator:
     def __init__(
         self,
@@ -80,14 +84,28 @@ class _Elaborator:
                 return elementwise.operate(self.facts, getattr(np, name), values)
             case syntax.Call(function=name, arguments=arguments):
                 return self.call(name, [self.value(item, names) for item in arguments])
+            case syntax.Selection():
+                return self.selection(expression, names)
         inner = names | {k: f"{names[k]}'" if k in names else k for k in expression.indices}
         body = strong(self.value(expression.body, inner))
-        name = expression.ufunc
-        ufunc = self.ufunc(name, 2) if expression.named else getattr(np, name)
         indices = tuple(inner[index] for index in expression.indices)
         for index in indices:
             self.bodies[index].append(body)
-        return reduction(self.facts, ufunc, indices, body)
+        name = expression.ufunc
+        if expression.named:
+            return reduction(self.facts, self.ufunc(name, 2), indices, body)
+        if name == "mean":
+            return functions.mean(self.facts, indices, body)
+        if name in ("argmax", "argmin"):
+            return selections.place_of_extreme(self.facts, name, indices[0], body)
+        return reduction(self.facts, getattr(np, name), indices, body)
+
+    def selection(self, written: syntax.Selection, names: dict[str, str]) -> Node:
+        index = f"{names[written.index]}'" if written.index in names else written.index
+        body = strong(self.value(written.body, names | {written.index: index}))
+        self.bodies[index].append(body)
+        count, at = self.value(written.count, names), _in_scope(written.at, names)
+        return selections.best_entries(self.facts, written.function, index, count, body, at)
 
     def access(self, access: syntax.Access, names: dict[str, str]) -> Value:
         kind = self.kinds.get(access.name)
@@ -99,10 +117,7 @@ class _Elaborator:
                 return elementwise.scalar(value, np.dtype(kind.type))
             return Weak(value, kind.type)
         source = self.sources[access.name]
-        given = (
-            Subscript(tuple((names[k], scale) for k, scale in item.terms), item.constant)
-            for item in access.subscripts
-        )
+        given = (_in_scope(item, names) for item in access.subscripts)
         subscripts = tuple(Subscript(()) if v.kind.dropped else next(given) for v in source.views)
         gaps = source.n_carrying or any(view.kind.padded for view in source.views)
         read = Read(kind.dtype, kind.fill if gaps else None, (), source, subscripts, access.text)
@@ -117,10 +132,16 @@ class _Elaborator:
                 return elementwise.has(strong(values[0]))
             kind = getattr(np, name, None)
             casts = isinstance(kind, type) and kind in NUMBER_TYPES
-            if (casts or name in ("real", "imag")) and len(values) != 1:
+            if name == "clip":
+                if len(values) != 3:
+                    raise ExpressionError("clip takes three arguments: `clip(x, low, high)`")
+                return functions.clip(self.facts, *values)
+            if (casts or name in ("real", "imag", "round")) and len(values) != 1:
                 raise ExpressionError(f"{name} takes one argument, not {len(values)}")
             if name in ("real", "imag"):
                 return self.part(values[0], name == "imag")
+            if name == "round":
+                return functions.rounded(self.facts, values[0])
             if casts:
                 return self.converted(values[0], np.dtype(kind))
         return elementwise.apply(self.facts, self.ufunc(name, len(values)), values)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.errors import ShapeError
+from coiterate.planner.language.definitions import partial_indices
 from coiterate.planner.language.syntax import Assignment, Subscript
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
@@ -31,6 +32,8 @@ def infer_extents(
     The runtime reads without checks on the strength of this: a subscript whose indices all have
     non-zero extents is in bounds for all their values. A scalar may be left out of `shapes`.
     """
+    if assignment.statements:
+        return infer_in_turn(assignment, shapes, given)
     extents = {index: checked(index, extent) for index, extent in given.items()} if given else {}
     bounded = []
     for access in assignment.accesses:
@@ -57,6 +60,18 @@ def infer_extents(
     return extents
 
 
+def infer_in_turn(
+    assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
+) -> dict[str, int]:
+    """Sizes each definition by itself, so that its uses are checked like an operand's."""
+    known, extents = dict(shapes), {}
+    for statement, names in assignment.statements:
+        own = infer_extents(statement, known, {k: given[k] for k in given if k in names})
+        known[statement.result] = tuple(own[index] for index in statement.indices)
+        extents.update({name: own[index] for index, name in names.items()})
+    return extents
+
+
 def known_extents(
     assignment: Assignment, shapes: Shapes, names: Container[str], given: Mapping[str, int]
 ) -> dict[str, int]:
@@ -64,14 +79,14 @@ def known_extents(
     assignment = replace(
         assignment, accesses=tuple(a for a in assignment.accesses if a.name in names)
     )
-    extents = dict(given)
+    extents, partial = dict(given), partial_indices(assignment, given)
     for access in assignment.accesses:
         shape = shapes.get(access.name, ())
         if len(shape) != len(access.subscripts):
             raise rank_error(access.text, access.name, len(access.subscripts), shape)
         for subscript, size in zip(access.subscripts, shape, strict=True):
             index = subscript.bare
-            if index and index not in given and extents.setdefault(index, size) != size:
+            if index and index not in partial and extents.setdefault(index, size) != size:
                 raise disagreement(index, assignment, shapes)
     return extents
 

@@ -1,13 +1,16 @@
 """Reads the text of an assignment into the types of `syntax`. Nothing is evaluated."""
 
 import ast
+from collections.abc import Container, Mapping
 
 from coiterate.planner import limits
+from coiterate.planner.language.definitions import inlined
 from coiterate.planner.language.implicit_sums import check_implicit_sum
 from coiterate.planner.language.spellings import (
     ASSIGNMENT,
     OPERATORS,
     REDUCTIONS,
+    SELECTIONS,
     elementwise_hint,
     is_reduction,
     why_refused,
@@ -22,49 +25,100 @@ from coiterate.planner.language.syntax import (
     Number,
     Operator,
     Reduction,
+    Selection,
+    Subscript,
 )
 from coiterate.planner.language.text import TOO_DEEP, Text
 
 NO_INDICES: frozenset[str] = frozenset()
+Sides = tuple[ast.expr, ast.expr, bool]
+"""The left side, the right side, and whether `+=` joins them."""
 
 
-def parse(text: str) -> Assignment:
-    """The assignment that the text spells, or an `ExpressionError` that points at the fault."""
+def parse(text: str, rebound: Container[str] = ()) -> Assignment:
+    """The assignment that the text spells, or an `ExpressionError` that points at the fault.
+
+    `rebound` names the functions that keywords bind, which win over `mean`, `topk` and the like.
+    """
     if not isinstance(text, str):
         raise TypeError(f"the expression must be a str, not {type(text).__name__}")
     source = Text(text)
-    target, value, accumulates = read_statement(source)
-    try:
-        reader = Reader(source, target, value)
-        body = reader.terms(value)
-    except RecursionError:  # within the limit, but the caller's own stack is deep
-        raise source.error(value, "the expression is nested too deeply for the stack") from None
-    # A keyword binds one thing, so a function that shares an operand's name is always NumPy's.
-    functions = reader.functions - {reader.result, *reader.ranks, *reader.indices}
-    return Assignment(
-        text,
-        reader.result,
-        reader.left,
-        body,
-        accumulates,
-        tuple(reader.accesses.values()),
-        frozenset(functions),
-        tuple(reader.reduced),
-        tuple(reader.summed),
-    )
+    statements = read_statements(source)
+    defined: dict[str, int] = {}
+    readers, written = [], []
+    for target, value, accumulates in statements:
+        try:
+            reader = Reader(source, target, value, defined, rebound)
+            body = reader.terms(value)
+        except RecursionError:  # within the limit, but the caller's own stack is deep
+            raise source.error(value, "the expression is nested too deeply for the stack") from None
+        # A keyword binds one thing, so a function that shares an operand's name is always NumPy's.
+        functions = reader.functions - {reader.result, *reader.ranks, *reader.indices}
+        assignment = Assignment(
+            text,
+            reader.result,
+            reader.left,
+            body,
+            accumulates,
+            tuple(reader.accesses.values()),
+            frozenset(functions),
+            tuple(reader.reduced),
+            tuple(reader.summed),
+        )
+        readers.append(reader)
+        written.append(assignment)
+        defined = defined | {reader.result: len(reader.left)}
+    if len(written) == 1:
+        return written[0]
+    check_definitions(source, statements, readers)
+    return inlined(written)
 
 
-def read_statement(source: Text) -> tuple[ast.expr, ast.expr, bool]:
-    """The left side, the right side, and whether `+=` joins them."""
-    match source.statements():
-        case [ast.Assign(targets=[target], value=value)]:
-            return target, value, False
-        case [ast.AugAssign(target=target, op=ast.Add(), value=value)]:
-            return target, value, True
-        case [_, extra, *_]:
-            hint = "put parentheses around a right side of several lines"
-            raise source.error(extra, f"{ASSIGNMENT}; {hint}")
-    raise source.error_at(0, len(source.text), ASSIGNMENT)
+def read_statements(source: Text) -> list[Sides]:
+    found: list[Sides] = []
+    for statement in source.statements():
+        match statement:
+            case ast.Assign(targets=[target], value=value):
+                found.append((target, value, False))
+            case ast.AugAssign(target=target, op=ast.Add(), value=value):
+                found.append((target, value, True))
+            case _ if found:
+                hint = "put parentheses around a right side of several lines"
+                raise source.error(statement, f"{ASSIGNMENT}; {hint}")
+            case _:
+                break
+    if not found:
+        raise source.error_at(0, len(source.text), ASSIGNMENT)
+    return found
+
+
+def check_definitions(source: Text, statements: list[Sides], readers: list["Reader"]) -> None:
+    """Refuses a name with two meanings, and a definition that is not made once and then used."""
+    indices = {index for reader in readers for index in reader.indices}
+    ranks: dict[str, int] = {}
+    for n, (reader, (target, value, accumulates)) in enumerate(
+        zip(readers, statements, strict=True)
+    ):
+        name, later = reader.result, readers[n + 1 :]
+        for operand, rank in reader.ranks.items():
+            if operand in indices:
+                raise source.error(value, f"{operand} is both an operand and an index; rename one")
+            if (first := ranks.setdefault(operand, rank)) != rank:
+                raise source.error(value, f"{operand} has rank {rank} here, but {first} earlier")
+        if name in indices:
+            raise source.error(target, f"{name} is both assigned to and an index; rename one")
+        if not later:
+            return
+        if any(other.result == name for other in later):
+            raise source.error(target, f"{name} is defined twice; give each its own name")
+        if name in ranks:
+            raise source.error(target, f"{name} is used before it is defined")
+        if accumulates:
+            raise source.error(target, f"the definition of {name} takes `=`, not `+=`")
+        if not any(name in other.ranks for other in later):
+            raise source.error(
+                target, f"the definition of {name} is unused; only the last result is returned"
+            )
 
 
 def subscripts_of(node: ast.Subscript) -> list[ast.expr]:
@@ -74,8 +128,16 @@ def subscripts_of(node: ast.Subscript) -> list[ast.expr]:
 class Reader:
     """One reading of an assignment, and the names that it has met."""
 
-    def __init__(self, source: Text, target: ast.expr, value: ast.expr) -> None:
-        self.source = source
+    def __init__(
+        self,
+        source: Text,
+        target: ast.expr,
+        value: ast.expr,
+        defined: Mapping[str, int],
+        rebound: Container[str],
+    ) -> None:
+        """`defined` gives the rank of each earlier definition."""
+        self.source, self.defined, self.rebound = source, defined, rebound
         self.indices: dict[str, None] = {}  # dicts serve as sets that keep the order of appearance
         self.reduced: dict[str, None] = {}
         self.summed: dict[str, None] = {}
@@ -140,9 +202,12 @@ class Reader:
                 return
         if not room:
             raise self.source.error(node, TOO_DEEP)
-        if isinstance(node, ast.Call) and is_reduction(name) and not node.keywords:
-            for index in self.reduction_indices(node, name):
-                self.declare(index)
+        if isinstance(node, ast.Call) and not node.keywords and name not in self.rebound:
+            if is_reduction(name):
+                for index in self.reduction_indices(node, name):
+                    self.declare(index)
+            elif name in SELECTIONS:
+                self.declare(self.selection_index(node, name))
         for child in children:
             self.survey(child, room - 1, in_subscript)
 
@@ -187,6 +252,10 @@ class Reader:
             case ast.Compare(ops=[op], comparators=[right]) if type(op) in OPERATORS:
                 return Operator(OPERATORS[type(op)], self.arguments(node, [node.left, right]))
             case ast.Call(func=ast.Name(id=name), keywords=[]):
+                if name in self.rebound:
+                    return self.call(node, name)
+                if name in SELECTIONS:
+                    return self.selection(node, name)
                 return self.reduction(node, name) if is_reduction(name) else self.call(node, name)
         raise self.source.error(node, why_refused(node))
 
@@ -201,12 +270,8 @@ class Reader:
 
     def access(self, node: ast.expr, name: str, items: list[ast.expr]) -> Access:
         error = self.source.error
-        if name == self.result:
-            raise error(
-                node,
-                f"the result {name} cannot appear on the right; use `+=`, or pass the same array "
-                "under a second name",
-            )
+        if (rank := self.defined.get(name, len(items))) != len(items):
+            raise error(node, f"{name} has rank {len(items)} here, but is defined with rank {rank}")
         if name in self.indices:
             raise error(node, f"{name} is both an operand and an index; rename one")
         if len(items) > limits.MAX_RANK:
@@ -233,6 +298,8 @@ class Reader:
         if name == "stored":
             if len(arguments) != 1 or not isinstance(arguments[0], Access):
                 raise self.source.error(node, "`stored` takes one access, as in `stored(A[i,j])`")
+            if arguments[0].name in self.defined:
+                raise self.source.error(node, "`stored` takes an operand, not a definition")
         elif name == "where":
             if len(arguments) != 3:
                 raise self.source.error(node, "`where` takes three arguments: `where(c, a, b)`")
@@ -247,6 +314,8 @@ class Reader:
         message = f"`{name}` takes bare names and then a body, as in `{usage}`"
         if len(node.args) < (3 if name == "reduce" else 2):
             raise self.source.error(node, message)
+        if name in ("argmax", "argmin") and len(node.args) > 2:
+            raise self.source.error(node, f"`{name}` takes one index, as in `{usage}`")
         names = []
         for item in node.args[:-1]:
             if not isinstance(item, ast.Name):
@@ -274,11 +343,31 @@ class Reader:
                 raise self.source.error(item, fault + elementwise_hint(name))
         self.free[node] = free.difference(indices)
         if name != "reduce":
-            return Reduction(REDUCTIONS[name], indices, body)
+            return Reduction(REDUCTIONS.get(name, name), indices, body)
         function = node.args[0]
         assert isinstance(function, ast.Name)
         self.functions.add(function.id)
         return Reduction(function.id, indices, body, named=True)
+
+    def selection_index(self, node: ast.Call, name: str) -> ast.Name:
+        if len(node.args) != 3 or not isinstance(node.args[0], ast.Name):
+            usage = f"`{name}` takes an index, a count and a body, as in `{name}(j, 10, body)`"
+            raise self.source.error(node, usage)
+        return node.args[0]
+
+    def selection(self, node: ast.Call, name: str) -> Selection:
+        index = self.selection_index(node, name).id
+        count, body = self.arguments(node, node.args[1:])
+        written = node.args[1]
+        if isinstance(written, ast.UnaryOp) and isinstance(written.op, ast.USub):
+            raise self.source.error(written, f"the count of `{name}` cannot be negative")
+        if not isinstance(written, ast.Constant | ast.Name) or self.free[written]:
+            fault = f"the count of `{name}` is an integer literal or a scalar's name"
+            raise self.source.error(written, fault)
+        if index not in self.free[node]:
+            fault = f"`{name}` selects along {index}, which its body does not use as an index"
+            raise self.source.error(node.args[0], fault)
+        return Selection(name, index, count, body, Subscript(((index, 1),)))
 
     def check_nesting(self, node: ast.expr, depth: int) -> None:
         self.deepest = max(self.deepest, depth)

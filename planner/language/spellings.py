@@ -32,6 +32,9 @@ REDUCTIONS = {
     "any": "logical_or",
     "all": "logical_and",
 }
+STATISTICS = ("mean", "argmax", "argmin")  # reductions that no ufunc spells
+SELECTIONS = ("topk", "bottomk")
+REBINDABLE = frozenset((*STATISTICS, *SELECTIONS))  # a ufunc's keyword changes how these parse
 ASSIGNMENT = "expected one assignment with `=` or `+=`, as in `y[i] = A[i,j] * x[j]`"
 
 
@@ -72,7 +75,14 @@ def why_refused(node: ast.expr) -> str:
 
 
 def is_reduction(name: str) -> bool:
-    return name in REDUCTIONS or name == "reduce"
+    return name in REDUCTIONS or name in STATISTICS or name == "reduce"
+
+
+def result_on_the_right(name: str) -> str:
+    return (
+        f"the result {name} cannot appear on the right unless it has values to read; "
+        f"pass an array or a Tensor as {name}=..., or rename the result"
+    )
 
 
 def elementwise_hint(reduction: str) -> str:

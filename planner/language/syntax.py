@@ -1,6 +1,7 @@
 """An assignment as it was written, with its implicit sums made explicit."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 
@@ -64,13 +65,33 @@ class Call:
 
 @dataclass(frozen=True)
 class Reduction:
+    """A fold by a ufunc, or, if not `named`, perhaps one of `mean`, `argmax` and `argmin`."""
+
     ufunc: str  # its name in NumPy, or for `reduce(f, ...)` the name `f`
     indices: tuple[str, ...]
     body: "Expression"
     named: bool = False  # written as `reduce(f, ...)`, so a keyword may bind `f`
 
 
-Expression: TypeAlias = Number | IndexValue | Access | Operator | Call | Reduction
+@dataclass(frozen=True)
+class Selection:
+    """`topk` or `bottomk`. It binds `index` in `body`, and gives what it keeps at `at`."""
+
+    function: str
+    index: str
+    count: "Expression"
+    body: "Expression"
+    at: Subscript  # the same index, unless a definition is used at another subscript
+
+
+Expression: TypeAlias = Number | IndexValue | Access | Operator | Call | Reduction | Selection
+
+
+class Statement(NamedTuple):
+    """One of several assignments, as it was written."""
+
+    assignment: "Assignment"
+    names: Mapping[str, str]  # what each of its indices is called once definitions are written out
 
 
 @dataclass(frozen=True)
@@ -84,3 +105,13 @@ class Assignment:
     functions: frozenset[str]  # the names that a keyword may bind to a ufunc
     reduced: tuple[str, ...]  # indices that a written reduction binds
     summed: tuple[str, ...]  # indices that are summed implicitly
+    # If there are definitions, each of them and then the last assignment. `body` uses none.
+    statements: tuple[Statement, ...] = field(default=(), compare=False)
+
+    @property
+    def all_indices(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.indices + self.reduced + self.summed))
+
+    @property
+    def as_written(self) -> tuple["Assignment", ...]:
+        return tuple(item.assignment for item in self.statements) or (self,)

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import textwrap
 import unicodedata
 
 from coiterate.planner.errors import ExpressionError
@@ -29,7 +30,7 @@ class Text:
             raise ExpressionError(
                 f"the expression has {len(text):,} characters, and the limit is {MAX_LENGTH:,}"
             )
-        self.text = text.strip().replace("\r\n", "\n").replace("\r", "\n")
+        self.text = textwrap.dedent(text.replace("\r\n", "\n").replace("\r", "\n")).strip()
         self.starts = [0]
         for line in self.text.split("\n"):
             self.starts.append(self.starts[-1] + len(line) + 1)

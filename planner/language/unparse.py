@@ -4,7 +4,8 @@ import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from coiterate.planner.language.spellings import OPERATORS
+from coiterate.planner.errors import ExpressionError
+from coiterate.planner.language.spellings import OPERATORS, STATISTICS
 from coiterate.planner.language.syntax import (
     Access,
     Call,
@@ -13,6 +14,7 @@ from coiterate.planner.language.syntax import (
     Number,
     Operator,
     Reduction,
+    Selection,
     Subscript,
 )
 
@@ -36,10 +38,18 @@ def operate(ufunc: str, *arguments: Expression) -> Operator:
     return Operator(ufunc, arguments)
 
 
+def is_statistic(part: Reduction) -> bool:
+    """Whether it is `mean`, `argmax` or `argmin`, which name no ufunc."""
+    return not part.named and part.ufunc in STATISTICS
+
+
 def descendants(expression: Expression) -> Iterator[Expression]:
     """The expression itself, then all that is in it."""
     yield expression
     if isinstance(expression, Reduction):
+        yield from descendants(expression.body)
+    elif isinstance(expression, Selection):
+        yield from descendants(expression.count)
         yield from descendants(expression.body)
     elif isinstance(expression, Operator | Call):
         for argument in expression.arguments:
@@ -72,6 +82,8 @@ def with_leaves(
             return rule(expression)
         case Reduction():
             return replace(expression, body=with_leaves(expression.body, rule))
+        case Selection(count=count, body=body):
+            return replace(expression, count=with_leaves(count, rule), body=with_leaves(body, rule))
     return replace(expression, arguments=tuple(with_leaves(e, rule) for e in expression.arguments))
 
 
@@ -100,7 +112,13 @@ def renamed(
                 own = {index: new_index(index) for index in part.indices}
                 ufunc = functions.get(part.ufunc, part.ufunc) if part.named else part.ufunc
                 body = visit(part.body, {**scope, **own})
-                return Reduction(ufunc, tuple(own.values()), body, named=True)
+                return Reduction(ufunc, tuple(own.values()), body, named=not is_statistic(part))
+            case Selection():
+                if (index := part.at.bare) is None:
+                    raise ExpressionError(f"{part.function} cannot be read at {part.at} here")
+                body = visit(part.body, {**scope, part.index: scope[index]})
+                at = bare([scope[index]])[0]
+                return Selection(part.function, scope[index], visit(part.count, scope), body, at)
         arguments = tuple(visit(argument, scope) for argument in part.arguments)
         if isinstance(part, Operator):
             return Operator(part.ufunc, arguments)
@@ -121,8 +139,13 @@ def _tree(expression: Expression) -> ast.expr:
         case IndexValue(index=text) | Access(text=text):
             return ast.Name(text)
         case Reduction():
-            names = map(ast.Name, (expression.ufunc, *expression.indices))
-            return ast.Call(ast.Name("reduce"), [*names, _tree(expression.body)], [])
+            name, *names = map(ast.Name, (expression.ufunc, *expression.indices))
+            if is_statistic(expression):
+                return ast.Call(name, [*names, _tree(expression.body)], [])
+            return ast.Call(ast.Name("reduce"), [name, *names, _tree(expression.body)], [])
+        case Selection():
+            parts = [ast.Name(expression.index), _tree(expression.count), _tree(expression.body)]
+            return ast.Call(ast.Name(expression.function), parts, [])
     arguments = [_tree(argument) for argument in expression.arguments]
     if isinstance(expression, Call):
         return ast.Call(ast.Name(expression.function), arguments, [])

@@ -1,0 +1,165 @@
+"""Writes definitions out in the last assignment, so that later passes see one expression."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from coiterate.planner import limits
+from coiterate.planner.errors import ExpressionError
+from coiterate.planner.language.syntax import (
+    Access,
+    Assignment,
+    Call,
+    Expression,
+    IndexValue,
+    Number,
+    Operator,
+    Reduction,
+    Selection,
+    Statement,
+    Subscript,
+)
+from coiterate.planner.language.unparse import access, accesses_in, bare, descendants
+
+Scope = Mapping[str, Subscript]
+"""What each index of a statement stands for in the last one's terms."""
+
+
+def inlined(written: Sequence[Assignment]) -> Assignment:
+    """The last assignment, with each use of an earlier one replaced by its right side."""
+    statements = _with_own_indices(written)
+    *definitions, last = statements
+    final = last.assignment
+    inliner = _Inliner({item.assignment.result: item for item in definitions})
+    indices = final.all_indices
+    body = inliner.visit(final.body, last, dict(zip(indices, bare(indices), strict=True)), 0, 0)
+    summed = [item.names[k] for item in statements for k in item.assignment.summed]
+    bound = [part.index for part in descendants(body) if isinstance(part, Selection)]
+    bound += [item.names[k] for item in statements for k in item.assignment.reduced]
+    accesses = accesses_in(body)
+    whole = replace(
+        final,
+        body=body,
+        accesses=tuple(accesses),
+        functions=frozenset().union(*[item.functions for item in written])
+        - {name for item in written for name in (item.result, *item.all_indices)}
+        - {item.name for item in accesses},
+        reduced=tuple(dict.fromkeys(k for k in bound if k not in indices or k in final.reduced)),
+        summed=tuple(summed),
+        statements=statements,
+    )
+    if len(whole.all_indices) > limits.MAX_INDICES:
+        raise _too_large(f"more than {limits.MAX_INDICES} indices")
+    return whole
+
+
+def partial_indices(assignment: Assignment, given: Iterable[str]) -> frozenset[str]:
+    """The indices that may cover only part of a dimension in which they stand alone.
+
+    Those are the ones with a given extent, and the ones that a definition may have narrowed.
+    """
+    if not assignment.statements:
+        return frozenset(given)
+    found: set[str] = set()
+    narrow: dict[str, list[bool]] = {}  # by definition and dimension
+    for statement, names in assignment.statements:
+        own = set(given)
+        for item in statement.accesses:
+            flags = narrow.get(item.name, [False] * len(item.subscripts))
+            for subscript, flag in zip(item.subscripts, flags, strict=True):
+                if flag or (subscript.bare is None and statement.result != assignment.result):
+                    own.update(subscript.indices)
+        narrow[statement.result] = [index in own for index in statement.indices]
+        found.update(names[index] for index in own if index in names)
+    return frozenset(found)
+
+
+def _with_own_indices(written: Sequence[Assignment]) -> tuple[Statement, ...]:
+    """An index keeps its name unless a later statement has one like it."""
+    used = {name for item in written for name in (item.result, *item.all_indices, *item.functions)}
+    used.update(item.name for assignment in written for item in assignment.accesses)
+    taken: set[str] = set()
+    statements = []
+    for assignment in reversed(written):
+        names = {}
+        for index in assignment.all_indices:
+            name = index
+            while name in taken or (name != index and name in used):
+                name += f"_{assignment.result}"
+            names[index] = name
+            taken.add(name)
+        statements.append(Statement(assignment, names))
+    return tuple(reversed(statements))
+
+
+def _too_large(fault: str) -> ExpressionError:
+    return ExpressionError(
+        f"with its definitions written out, the expression has {fault}; compute it in steps"
+    )
+
+
+def _composed(subscript: Subscript, scope: Scope) -> Subscript:
+    terms: dict[str, int] = {}
+    constant = subscript.constant
+    for index, scale in subscript.terms:
+        constant += scale * scope[index].constant
+        for inner, factor in scope[index].terms:
+            terms[inner] = terms.get(inner, 0) + scale * factor
+    if any(abs(n).bit_length() > limits.SUBSCRIPT_BITS for n in (constant, *terms.values())):
+        raise _too_large(f"a number of more than {limits.SUBSCRIPT_BITS} bits in a subscript")
+    return Subscript(tuple(term for term in terms.items() if term[1]), constant)
+
+
+def _value_of(subscript: Subscript) -> Expression:
+    """The subscript as an int64 value."""
+    terms: list[Expression] = [
+        IndexValue(k) if scale == 1 else Operator("multiply", (Number(scale), IndexValue(k)))
+        for k, scale in subscript.terms
+    ]
+    if subscript.constant or not terms:
+        terms.append(Call("int64", (Number(subscript.constant),)))
+    return reduce(lambda a, b: Operator("add", (a, b)), terms)
+
+
+class _Inliner:
+    """Copies an expression with its indices replaced, within the limits on its size."""
+
+    def __init__(self, definitions: Mapping[str, Statement]) -> None:
+        self.definitions = definitions
+        self.n_parts = 0
+
+    def visit(
+        self, part: Expression, owner: Statement, scope: Scope, depth: int, nesting: int
+    ) -> Expression:
+        """`depth` counts the operations around the part, and `nesting` the reductions."""
+        self.n_parts += 1
+        if self.n_parts > limits.MAX_PARTS:
+            raise _too_large(f"more than {limits.MAX_PARTS:,} parts")
+        if depth > limits.MAX_DEPTH + 1:
+            raise _too_large(f"operations nested more than {limits.MAX_DEPTH} deep")
+        if nesting > limits.MAX_REDUCTION_DEPTH:
+            raise _too_large(f"reductions nested more than {limits.MAX_REDUCTION_DEPTH} deep")
+        match part:
+            case Number():
+                return part
+            case IndexValue():
+                return _value_of(scope[part.index])
+            case Access():
+                subscripts = [_composed(subscript, scope) for subscript in part.subscripts]
+                if (used := self.definitions.get(part.name)) is None:
+                    return access(part.name, subscripts)
+                places = dict(zip(used.assignment.indices, subscripts, strict=True))
+                return self.visit(used.assignment.body, used, places, depth + 1, nesting)
+            case Reduction():
+                own = [owner.names[index] for index in part.indices]
+                inner = {**scope, **dict(zip(part.indices, bare(own), strict=True))}
+                body = self.visit(part.body, owner, inner, depth + 1, nesting + 1)
+                return replace(part, indices=tuple(own), body=body)
+            case Selection():
+                index = owner.names[part.index]
+                inner = {**scope, part.index: bare([index])[0]}
+                body = self.visit(part.body, owner, inner, depth + 1, nesting + 1)
+                count = self.visit(part.count, owner, scope, depth + 1, nesting)
+                return Selection(part.function, index, count, body, _composed(part.at, scope))
+        arguments = [self.visit(item, owner, scope, depth + 1, nesting) for item in part.arguments]
+        return replace(part, arguments=tuple(arguments))

@@ -1,0 +1,99 @@
+"""Definitions, `mean`, `clip`, `round`, and the result's name on the right."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import coiterate as co
+
+DENSE = np.array([[0, 2, 0, -1, 0], [0, 0, 0, 0, 0], [3, 0, 3, 1, -4], [-5, -6, 0, 0, 0.0]])
+VECTOR = np.array([10.0, 0, 30, 40, 50])
+
+
+def check(result, expected):
+    actual = result.toarray() if isinstance(result, co.Tensor) else np.asarray(result)
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("format", ["dense", "compressed"])
+@pytest.mark.parametrize(
+    ("text", "extents", "expected"),
+    [
+        ("t[i] = x[i] + i; y[j] = t[2*j+1]", {}, (VECTOR + np.arange(5))[1::2]),
+        ("t[i] = x[i] + i; y[j] = x[j] * t[3]", {}, VECTOR * 43),
+        ("t[i] = x[3-i]; y[j] = t[3-j]", {}, VECTOR[:4]),
+        ("t[i] = x[i]; y[j] = t[j]", {"i": 3}, VECTOR[:3]),
+        ("t[i] = sum(p, x[i+p]); y = t[0]", {"p": 3}, VECTOR[:3].sum()),
+        ("t[i] = 2; y[j] = sum(k, t[k]) * x[j]", {"i": 3}, 6 * VECTOR),
+        ("t[i] = x[i] * x[j]; y[j] = t[j] + t[i]", {}, 130 * VECTOR + 130**2),
+        ("c = 2; y[i] = float32(x[i]) * c", {}, np.float32(2 * VECTOR)),
+        ("\n    s = x[i]\n    y[i] = x[i] / s\n", {}, VECTOR / 130),
+    ],
+)
+def test_a_definition_is_read_like_an_operand(text, extents, expected, format):
+    plan = co.plan(text, x=co.astensor(VECTOR, format), **extents)
+    check(pickle.loads(pickle.dumps(plan))(x=co.astensor(VECTOR, format)), expected)
+
+
+@pytest.mark.parametrize("text", ["t[i] = x[i+1]; y[j] = t[j] * x[j]", "t[i] = x[i+1]; y = t[4]"])
+def test_a_use_must_fit_the_shape_of_the_definition(text):
+    with pytest.raises(co.ShapeError, match="dimension 0 of t"):
+        co.compute(text, x=VECTOR)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("t[i] = x[i]; y[i] = x[i]", "unused"),
+        ("t[i] = x[i]; t[i] = x[i]; y[i] = t[i]", "twice"),
+        ("u[i] = t[i]; t[i] = x[i]; y[i] = t[i] * u[i]", "before it is defined"),
+        ("t[i] = t[i] + x[i]; y[i] = t[i]", "before it is defined"),
+        ("t[i] += x[i]; y[i] = t[i]", r"not `\+=`"),
+        ("t[i] = x[i]; y[i] = stored(t[i])", "not a definition"),
+        ("t[i] = x[i]; y[i] = t[i,i]", "rank"),
+        ("t[k] = x[k]; y[i] = t[i] * k", "both an operand and an index"),
+        ("t0 = x[i];" + "".join(f"t{n + 1} = t{n} * t{n};" for n in range(40)), "in steps"),
+        ("y[i] = y[i] + x[i]", "cannot appear on the right"),
+    ],
+)
+def test_a_faulty_definition_is_refused(text, message):
+    with pytest.raises(co.ExpressionError, match=message):
+        co.compute(text, x=VECTOR)
+
+
+def test_a_definition_takes_no_keyword():
+    with pytest.raises(TypeError, match="t is a definition"):
+        co.compute("t[i] = x[i]; y[i] = t[i]", x=VECTOR, t="dense")
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float16, np.float32, np.complex64])
+def test_mean_clip_and_round_are_numpys(dtype):
+    values = (DENSE * 1.5).astype(dtype)
+    operand = co.astensor(values, "csr")
+    check(co.compute("m[j] = mean(i, A[i,j])", A=operand), values.mean(axis=0))
+    check(co.compute("m = mean(i, j, A[i,j])", A=operand), values.mean())
+    check(co.compute("C[i,j] = round(A[i,j])", A=operand), np.round(values))
+    check(co.compute("C[i,j] = clip(A[i,j], -1, 2)", A=operand), np.clip(values, -1, 2))
+    check(co.compute("C[i,j] = clip(A[i,j], 3, 2.5)", A=operand), np.clip(values, 3, 2.5))
+
+
+def test_a_bound_that_the_dtype_cannot_reach_is_ignored():
+    small = np.array([1, 200], dtype=np.uint8)
+    check(co.compute("y[i] = clip(x[i], -5, 1000)", x=small), small)
+
+
+def test_the_mean_of_nothing_is_nan():
+    check(co.compute("m[i] = mean(j, A[i,j])", A=co.astensor(DENSE[:, :0], "csr")), [np.nan] * 4)
+
+
+def test_a_ufunc_keyword_wins_over_a_new_function():
+    plan = co.plan("y[i] = mean(i, x[i])", x=VECTOR, mean=np.add)
+    check(pickle.loads(pickle.dumps(plan))(x=VECTOR), np.arange(5) + VECTOR)
+    check(co.compute("y[i] = mean[i] - mean(j, mean[j])", mean=VECTOR), VECTOR - 26)
+
+
+def test_the_result_on_the_right_reads_the_old_values():
+    values = VECTOR.copy()
+    assert co.compute("t[i] = x[4-i]; x[i] = t[i] + x[0]", x=values) is values
+    check(values, VECTOR[::-1] + 10)
