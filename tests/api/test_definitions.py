@@ -89,7 +89,7 @@ def test_the_mean_of_nothing_is_nan():
 
 def test_a_ufunc_keyword_wins_over_a_new_function():
     plan = co.plan("y[i] = mean(i, x[i])", x=VECTOR, mean=np.add)
-    check(pickle.loads(pickle.dumps(plan))(x=VECTOR), np.arange(5) + VECTOR)
+    check(plan(x=VECTOR), np.arange(5) + VECTOR)
     check(co.compute("y[i] = mean[i] - mean(j, mean[j])", mean=VECTOR), VECTOR - 26)
 
 

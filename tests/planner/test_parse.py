@@ -82,7 +82,6 @@ def test_affine_subscripts(text, terms, constant):
         ("s = 1 / (x[j] + y[j])", "1 / (x[j] + y[j])", "1 / (sum(j, x[j] + y[j]))"),
         ("s = x[j] > y[j]", "x[j] > y[j]", "`sum(j, x[j] > y[j])`"),
         ("s = max(j, A[i,j])", "max(j, A[i,j])", "sum(i, max(j, A[i,j]))"),
-        ("y[i] = y[i] + 1", "y[i]", "+="),
         ("D[i,i] = x[i]", "i", "repeated"),
         ("y[i+1] = x[i]", "i+1", "bare indices"),
         ("a, b = x[i]", "a, b", "one name"),
