@@ -1,7 +1,6 @@
 """Plan once and run often, or do both at once."""
 
 import html
-import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,11 +18,9 @@ from coiterate.planner.errors import ExpressionError, FormatError
 from coiterate.planner.formats.names import Format, format_of, layout_of, spell
 from coiterate.planner.lattice.cases import Case, cases_of
 from coiterate.planner.program.explain import explain
-from coiterate.planner.program.sizes import written
 from coiterate.planner.program.steps import Program
 
 PICKLE_VERSION = 1
-CASES_SHOWN = 4
 
 
 class Plan:
@@ -85,17 +82,7 @@ class Plan:
 
     def explain(self) -> str:
         """The steps and loops that run, with their iterators, cases, kernels and copies."""
-        described: set[str] = set()
-
-        def lattice(index: str) -> str:
-            if index in described:
-                return ""
-            described.add(index)
-            cases = list(itertools.islice(self.cases(written(index)), CASES_SHOWN + 1))
-            shown = [f"{{{', '.join(sorted(case))}}}" for case in cases[:CASES_SHOWN]]
-            return f"  # cases {' '.join(shown)}{' ...' * (len(cases) > CASES_SHOWN)}"
-
-        return f"{self._choices.text.strip()}\n{explain(self._program, lattice)}"
+        return f"{self._choices.text.strip()}\n{explain(self._program)}"
 
     def __repr__(self) -> str:
         return f"<Plan {self._choices.text.strip()!r} -> {self.format}, {self.dtype}>"

@@ -1,21 +1,31 @@
 """Expands a loop's lattice into its cases, one at a time, since there may be 2**n of them."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 
-from coiterate.planner.algebra.expressions import Absent, Complete, Map, Node, Read, Select, parts
+from coiterate.planner.algebra.expressions import Node, Read, parts
+from coiterate.planner.lattice.lattice import Everything, Intersection, Lattice, Stored, lattice_of
 
 Case = frozenset[str]
+CASES_SHOWN = 4
 
 
-def cases_of(bodies: Sequence[Node], index: str) -> Iterator[Case]:
-    """Supersets first."""
+def cases_of(
+    bodies: Sequence[Node], index: str, name: Callable[[Read], str] = attrgetter("text")
+) -> Iterator[Case]:
+    """Lists the sets of accesses under which a loop over the bodies has work, supersets first."""
     reads = [node for body in bodies for node in parts(body) if isinstance(node, Read)]
-    names = list(dict.fromkeys(read.text for read in reads if _counts(read, index)))
+    named = {read: name(read) for read in reads if _counts(read, index)}
+    names = list(dict.fromkeys(named.values()))
     pending = [(0, frozenset(names), Case())]
     while pending:
         n, allowed, required = pending.pop()
-        done: dict[Node, Case | None] = {}
-        case = _united([_largest(body, index, allowed, done) for body in bodies])
+        largest: dict[Node, Case | None] = {}
+        for body in bodies:
+            for node in reversed(parts(body)):
+                largest[node] = _largest(lattice_of(node), named, allowed, largest)
+        case = _united([largest[body] for body in bodies])
         if case is None or not required <= case:
             continue
         yield case
@@ -24,6 +34,13 @@ def cases_of(bodies: Sequence[Node], index: str) -> Iterator[Case]:
             if names[place] in case:
                 pending.append((place + 1, case - {names[place]}, required))
                 required |= {names[place]}
+
+
+def first_cases(body: Node, index: str, name: Callable[[Read], str]) -> str:
+    """Spells out a loop's first few cases, for `explain`."""
+    cases = list(itertools.islice(cases_of([body], index, name), CASES_SHOWN + 1))
+    shown = [f"{{{', '.join(sorted(case))}}}" for case in cases[:CASES_SHOWN]]
+    return " ".join(shown) + " ..." * (len(cases) > CASES_SHOWN)
 
 
 def _counts(read: Read, index: str) -> bool:
@@ -38,24 +55,18 @@ def _united(cases: Sequence[Case | None]) -> Case | None:
     return Case().union(*found) if found else None
 
 
-def _largest(node: Node, index: str, allowed: Case, done: dict[Node, Case | None]) -> Case | None:
-    """The accesses that matter when the `allowed` ones are present; None if the node is absent."""
-    if node not in done:
-        below = [_largest(child, index, allowed, done) for child in node.children]
-        case = _united(below)
-        match node:
-            case Read() if _counts(node, index):
-                case = Case([node.text]) if node.text in allowed else None
-            case Absent():
-                case = None
-            case _ if node.fill is None or not below:
-                case = case or Case()
-            case Map():
-                carried = [done[child] is not None for child in node.carriers]
-                case = case if (all if node.deciders else any)(carried) else None
-            case Select() if node.default and below[0] is None:
-                case = below[node.default]
-            case Select() | Complete() if below[1] is None and below[2] is None:
-                case = None
-        done[node] = case
-    return done[node]
+def _largest(
+    lattice: Lattice | Node, named: dict[Read, str], allowed: Case, known: dict[Node, Case | None]
+) -> Case | None:
+    """Finds the accesses that matter when the `allowed` ones are present; None means absent."""
+    match lattice:
+        case Node():
+            return known[lattice]
+        case Stored(read) if read in named:
+            return Case([named[read]]) if named[read] in allowed else None
+        case Stored():
+            return Case()
+        case Everything(observed):
+            return _united([known[node] for node in observed]) or Case()
+    cases = [_largest(part, named, allowed, known) for part in lattice.parts]
+    return None if isinstance(lattice, Intersection) and None in cases else _united(cases)

@@ -1,7 +1,7 @@
-"""The lattice of a loop, kept factored, and which of its parts are to produce the lanes.
+"""Prices a loop's lattice, and picks which of its parts are to produce the lanes.
 
-A driver gives at least the lanes where a node is present. Whatever does not drive is probed.
-Costs are rough nanoseconds for one parent.
+A lane source gives at least the lanes where a node is present. Whatever is not part of it is
+probed. Its `fanout` is in lanes and its `work` in rough nanoseconds, both for one parent.
 """
 
 import math
@@ -10,23 +10,31 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
 
-from coiterate.planner.algebra.expressions import Absent, Complete, Fold, Map, Node, Read, Select
+from coiterate.planner.algebra.expressions import Absent, Fold, Map, Node, Read
 from coiterate.planner.algebra.factorise import Ranks, late_indices
 from coiterate.planner.algebra.row_products import panel_product
 from coiterate.planner.formats.levels import LevelType
+from coiterate.planner.lattice.costs import (
+    DRAIN,
+    EMPTY_WINDOW,
+    FEW_FIBERS,
+    LANE,
+    LOOKUP,
+    LOOKUP_RATIO,
+    MAX_TABLE,
+    MERGE,
+    OVERLAP,
+    PROBE_RATIO,
+    SEARCH,
+    SEGMENT,
+    SELDOM,
+    WINDOW,
+)
+from coiterate.planner.lattice.lattice import Everything, Intersection, Lattice, Stored, lattice_of
 from coiterate.planner.program.sizes import written
 
 OuterIndices: TypeAlias = tuple[str, ...]
 """The indices of the loops around a place, outermost first."""
-
-SEGMENT, LANE, MERGE, LOOKUP, SEARCH, DRAIN = 3.0, 0.4, 2.0, 1.0, 10.0, 6.0
-WINDOW, EMPTY_WINDOW = 2.0, 30.0
-FEW_FIBERS = 0.1  # the share with entries, below which galloping beats visiting all
-SELDOM = 0.25  # entries a window
-PROBE_RATIO = 8  # past this ratio of sizes, searching the longer side beats merging
-LOOKUP_RATIO = 32
-OVERLAP = 0.1  # real operands are correlated: an intersection keeps at least this share
-MAX_TABLE = 2**26
 
 
 @dataclass
@@ -37,7 +45,7 @@ class LaneSource:
 
 
 @dataclass
-class Everything(LaneSource):
+class AllCoordinates(LaneSource):
     pass
 
 
@@ -102,7 +110,7 @@ class JoinTrees:
         return self.extents[written(index)]
 
     def everything(self, index: str) -> LaneSource:
-        return Everything(self.extent(index), LANE * self.extent(index), ())
+        return AllCoordinates(self.extent(index), LANE * self.extent(index), ())
 
     def of(self, node: Node, index: str, bound: OuterIndices) -> LaneSource:
         key = node, index, bound
@@ -117,25 +125,28 @@ class JoinTrees:
             return Gate(0, 0, (), node, self.everything(index))
         if node.indices.issubset(bound):
             return self.gated(node, self.everything(index))
-        if isinstance(node, Read):
-            return self.of_read(node, index, bound)
         if isinstance(node, Fold) and index in late_indices(node, self.ranks):
             return self.of_workspace(node, index, bound)
-        if isinstance(node, Map):
-            join_trees = [self.of(child, index, bound) for child in node.carriers]
-            paired = len(join_trees) == len(node.children) == 2 and node.indices <= {*bound, index}
-            owner = node if paired and all(index in n.indices for n in node.children) else None
-            if node.deciders:
-                return reduce(lambda a, b: self.meet(a, b, index, bound, owner), join_trees)
-            return reduce(lambda a, b: self.join(a, b, index, owner), join_trees)
-        if isinstance(node, Select | Complete):
-            a, b = (self.of(child, index, bound) for child in node.children[1:])
-            if isinstance(node, Select) and node.default:
-                usual, other = (a, b) if node.default == 1 else (b, a)
-                condition = self.of(node.children[0], index, bound)
-                a, b = usual, self.meet(condition, other, index, bound, None)
-            return self.join(a, b, index, None)
-        return self.of(node.children[0], index, bound)
+        owner = node if isinstance(node, Map) and _is_paired(node, index, bound) else None
+        return self.priced(lattice_of(node), index, bound, owner)
+
+    def priced(
+        self, lattice: Lattice, index: str, bound: OuterIndices, owner: Map | None
+    ) -> LaneSource:
+        """Joins a lattice's parts two at a time. A merge then carries `owner`'s arguments."""
+        if isinstance(lattice, Everything):
+            return self.everything(index)
+        if isinstance(lattice, Stored):
+            return self.of_read(lattice.read, index, bound)
+        sources = []
+        for part in lattice.parts:  # a comprehension would add a frame at each depth
+            if isinstance(part, Node):
+                sources.append(self.of(part, index, bound))
+            elif not isinstance(part, Everything):
+                sources.append(self.priced(part, index, bound, None))
+        if isinstance(lattice, Intersection):
+            return reduce(lambda a, b: self.meet(a, b, index, bound, owner), sources)
+        return reduce(lambda a, b: self.join(a, b, index, owner), sources)
 
     def of_workspace(self, fold: Fold, index: str, bound: OuterIndices) -> LaneSource:
         if self.fused and panel_product(fold, index, self.ranks):
@@ -159,20 +170,20 @@ class JoinTrees:
         if not bound and _is_mostly_empty(read, index):
             fanout = min(source.hints.counts[1], self.extent(index))
             return Occupied(fanout, 3 * SEARCH * fanout, (), read)
-        driver = self.everything(index)
+        lanes = self.everything(index)
         if any(not level.dense for level in source.layout[:known]):
-            driver = self.gated(read, driver)
+            lanes = self.gated(read, lanes)
         for n in range(known, source.n_carrying):
             if source.layout[n].dense or index not in read.by_level[n].indices:
                 continue
             if n == known:
                 walked = self.iterate(read, n, index, bound)
-                return self.if_selective(walked, driver) if walked.window else walked
+                return self.if_selective(walked, lanes) if walked.window else walked
             through = sorted(read.needs[n - 1].difference(bound), key=self.ranks.__getitem__)
             if index not in through and all(self.in_window(read, k, bound) for k in through):
-                return self.if_selective(self.project(read, tuple(through), index, bound), driver)
+                return self.if_selective(self.project(read, tuple(through), index, bound), lanes)
             break
-        return driver
+        return lanes
 
     @staticmethod
     def in_window(read: Read, index: str, bound: OuterIndices) -> bool:
@@ -210,16 +221,16 @@ class JoinTrees:
     def project(
         self, read: Read, through: tuple[str, ...], index: str, bound: OuterIndices
     ) -> LaneSource:
-        lanes, work = 1.0, 0.0
+        count, work = 1.0, 0.0
         for inner in (*through, index):
-            driver = self.of(read, inner, bound)
-            work += lanes * (SEGMENT + SEARCH + driver.work)
-            lanes, bound = lanes * driver.fanout, (*bound, inner)
-        return Project(min(lanes, self.extent(index)), work + DRAIN * lanes, (), read, through)
+            lanes = self.of(read, inner, bound)
+            work += count * (SEGMENT + SEARCH + lanes.work)
+            count, bound = count * lanes.fanout, (*bound, inner)
+        return Project(min(count, self.extent(index)), work + DRAIN * count, (), read, through)
 
     def join(self, a: LaneSource, b: LaneSource, index: str, node: Map | None) -> LaneSource:
         for one, other in ((a, b), (b, a)):
-            if isinstance(one, Everything) or _is_empty(other):
+            if isinstance(one, AllCoordinates) or _is_empty(other):
                 return one
         fanout = min(a.fanout + b.fanout, self.extent(index))
         return self.merge(a, b, True, fanout, node)
@@ -228,7 +239,7 @@ class JoinTrees:
         self, a: LaneSource, b: LaneSource, index: str, bound: OuterIndices, node: Map | None
     ) -> LaneSource:
         for one, other in ((a, b), (b, a)):
-            if isinstance(other, Everything) or _is_empty(one):
+            if isinstance(other, AllCoordinates) or _is_empty(one):
                 return one
         for one, other in ((a, b), (b, a)):
             if isinstance(one, Gate):
@@ -272,6 +283,15 @@ class JoinTrees:
         )
 
 
+def _is_paired(node: Map, index: str, bound: OuterIndices) -> bool:
+    """Tells whether a merge of the node's two arguments in this loop can carry their values."""
+    return (
+        len(node.carriers) == len(node.children) == 2
+        and node.indices <= {*bound, index}
+        and all(index in child.indices for child in node.children)
+    )
+
+
 def _is_mostly_empty(read: Read, index: str) -> bool:
     """Whether the index runs over a dense first level with few entries under it."""
     source = read.source
@@ -285,5 +305,5 @@ def _is_mostly_empty(read: Read, index: str) -> bool:
     )
 
 
-def _is_empty(driver: LaneSource) -> bool:
-    return isinstance(driver, Gate) and isinstance(driver.node, Absent)
+def _is_empty(lanes: LaneSource) -> bool:
+    return isinstance(lanes, Gate) and isinstance(lanes.node, Absent)

@@ -1,6 +1,7 @@
 """Turns scheduled nodes into loops, streams and columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from coiterate.planner.algebra.row_products import (
 )
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.lattice import join_tree
+from coiterate.planner.lattice.cases import first_cases
 from coiterate.planner.lattice.join_tree import LaneSource, OuterIndices
 from coiterate.planner.limits import MAX_OPERATIONS
 from coiterate.planner.lowering.iterators import iterator
@@ -70,12 +72,15 @@ class Lowering:
         """`scope`, then a loop for each index that visits at least where `node` is present."""
         scopes = [scope]
         for index in indices:
-            scope = self.open(self.join_trees.of(node, index, scope.bound), index, scope)
+            cases = partial(first_cases, node, index, self.slots.label)
+            scope = self.open(self.join_trees.of(node, index, scope.bound), index, scope, cases)
             scopes.append(scope)
         return scopes
 
-    def open(self, driver: LaneSource, index: str, outer: Scope) -> Scope:
-        scope = outer.inner(index, self.stream(driver, index, outer, True))
+    def open(
+        self, driver: LaneSource, index: str, outer: Scope, cases: Callable[[], str] | None = None
+    ) -> Scope:
+        scope = outer.inner(index, self.stream(driver, index, outer, True), cases)
         while isinstance(driver, join_tree.Gate):
             driver = driver.inner
         loop, known = scope.loop, scope.known

@@ -1,6 +1,6 @@
 """The loops around a place in a program, and the positions and coordinates known there."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -54,8 +54,10 @@ class Scope:
     def index(self) -> str:
         return self.loop.index
 
-    def inner(self, index: str, source: program.Stream) -> "Scope":
-        return Scope(Loop(index, self.loop, source), self, (*self.bound, index))
+    def inner(
+        self, index: str, source: program.Stream, cases: Callable[[], str] | None = None
+    ) -> "Scope":
+        return Scope(Loop(index, self.loop, source, cases), self, (*self.bound, index))
 
     def where_bound(self, indices: frozenset[str]) -> "Scope":
         """The outermost scope that has all of `indices`."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
 from coiterate.planner.algebra.row_products import panel_product
-from coiterate.planner.lattice.join_tree import Everything
+from coiterate.planner.lattice.join_tree import AllCoordinates
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.lowering.positions import Place, Scope, Slots, row_major
 from coiterate.planner.program import loops as program
@@ -78,7 +78,7 @@ class _Step:
         """Notes that the result needs its fill first, if the loops may skip part of it."""
         join_trees = self.lowering.join_trees
         for n, index in enumerate(indices):
-            if not isinstance(join_trees.of(node, index, indices[:n]), Everything):
+            if not isinstance(join_trees.of(node, index, indices[:n]), AllCoordinates):
                 self.initial = node.fill
         return self.lowering.enter(node, indices, self.lowering.root)
 

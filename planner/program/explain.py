@@ -1,6 +1,6 @@
 """Prints the program that runs: its steps, loops, iterators, kernels and copies."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
@@ -21,8 +21,8 @@ SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 LONGEST = 400  # characters of one formula
 
 
-def explain(program: Program, cases: Callable[[str], str]) -> str:
-    """`cases` describes an index's lattice."""
+def explain(program: Program) -> str:
+    """Describes each step of a program, a line for each loop and action."""
     lines: list[str] = []
     for number, step in enumerate(program.steps, 1):
         head = f"step {number}: {program.labels[step.target]} ({format_of(step.layout)})"
@@ -31,7 +31,7 @@ def explain(program: Program, cases: Callable[[str], str]) -> str:
             continue
         tasks = "one task" if step.division is None else "tasks divide the first loop"
         lines.append(f"{head}, {step.dtype}; {tasks}")
-        lines += _Printer(program, cases).sink(step.sink)
+        lines += _Printer(program).sink(step.sink)
     if program.steps[-1].layout != program.layout and not is_array(program.steps[-1].layout):
         lines.append(f"then a copy into {format_of(program.layout)}")
     return "\n".join(lines)
@@ -46,8 +46,8 @@ def _members(item: Any) -> Iterator[Any]:
 
 
 class _Printer:
-    def __init__(self, program: Program, cases: Callable[[str], str]) -> None:
-        self.program, self.cases = program, cases
+    def __init__(self, program: Program) -> None:
+        self.program = program
         self.inner: dict[part.Loop | None, list[part.Loop]] = {}
         self.actions: list[tuple[part.Loop, str]] = []  # each after those that it uses
         self.names: dict[Any, str] = {}
@@ -107,7 +107,7 @@ class _Printer:
 
     def body(self, loop: part.Loop, depth: int) -> Iterator[str]:
         for inner in sorted(self.inner.get(loop, ()), key=self.last_action):
-            cases = self.cases(inner.index)
+            cases = f"  # cases {inner.cases()}" if inner.cases else ""
             yield f"{'  ' * depth}for {inner.index} in {self.stream(inner.source)}:{cases}"
             yield from self.body(inner, depth + 1)
         yield from ("  " * depth + text for place, text in self.actions if place is loop)

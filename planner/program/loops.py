@@ -4,6 +4,7 @@ A `SizeSlot` numbers one of the program's integer arguments, and a `ConstantSlot
 scalars. Nodes compare by identity, and a column that is reached twice is computed once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
@@ -33,6 +34,7 @@ class Loop:
     index: str
     parent: "Loop | None"  # None for the root, which has one lane and no source
     source: Stream | None
+    cases: Callable[[], str] | None = None  # spells out the lattice that the source runs
 
 
 @part

@@ -12,18 +12,25 @@ from coiterate.planner.algebra.row_products import (
     is_stored_row,
     panel_product,
 )
-from coiterate.planner.lattice.join_tree import (
+from coiterate.planner.lattice.costs import (
+    CACHED_SLOTS,
+    GATHER,
+    OPERATION,
+    ROW,
+    ROW_ITEM,
     SEARCH,
     SEGMENT,
-    Everything,
+    STRIDED,
+    UNCACHED,
+    UNTHREADED,
+    WORKSPACE,
+)
+from coiterate.planner.lattice.join_tree import (
+    AllCoordinates,
     JoinTrees,
     LaneSource,
     OuterIndices,
 )
-
-OPERATION, GATHER, STRIDED, WORKSPACE, ROW, ROW_ITEM = 0.4, 1.0, 3.0, 4.0, 4.0, 0.15
-UNCACHED, CACHED_SLOTS = 40.0, 2**17  # a workspace of two indices soon outgrows the cache
-UNTHREADED = 2.0  # what lies outside every loop is not shared among threads
 
 
 class Estimate(NamedTuple):
@@ -75,7 +82,7 @@ class Costs:
             if index not in node.indices or node in driver.carried:
                 continue
             if isinstance(node, Read):
-                cost += self.probe(node, index, known, isinstance(driver, Everything))
+                cost += self.probe(node, index, known, isinstance(driver, AllCoordinates))
             elif not node.indices <= known:
                 continue
             elif not isinstance(node, Fold):

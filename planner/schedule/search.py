@@ -10,9 +10,20 @@ from coiterate.planner.algebra.factorise import Ranks, late_indices, nested
 from coiterate.planner.algebra.tensor_info import TensorInfo, plain_view, spread_hints
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.language.syntax import Subscript
-from coiterate.planner.lattice.join_tree import SEGMENT
+from coiterate.planner.lattice.costs import (
+    ASSEMBLE,
+    COPY,
+    COPY_OVERHEAD,
+    DENSE_ITEM,
+    GATHER,
+    NEGLIGIBLE,
+    SCATTER,
+    SEGMENT,
+    SORT,
+    STEP_OVERHEAD,
+)
 from coiterate.planner.program.sizes import extent_of, written
-from coiterate.planner.schedule.cost import GATHER, Costs
+from coiterate.planner.schedule.cost import Costs
 from coiterate.planner.schedule.dense_temporaries import Need, presence_need
 from coiterate.planner.schedule.orders import Order, first_guesses, neighbours
 from coiterate.planner.schedule.step import (
@@ -27,9 +38,6 @@ from coiterate.planner.schedule.step import (
 )
 from coiterate.planner.schedule.widen_sums import widened
 
-COPY, SORT, ASSEMBLE, SCATTER, DENSE_ITEM = 12.0, 40.0, 1.5, 1.5, 1.0
-# In units of `Options.overhead`: a step, a copy, and a run too short to be worth more planning.
-STEP_OVERHEAD, COPY_OVERHEAD, NEGLIGIBLE = 2, 20, 10
 LARGEST_PLANE = 2**56  # by rough extents, so that its keys fit in 64 bits
 BUDGET = 12_000  # nodes costed, after which only first guesses are
 

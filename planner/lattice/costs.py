@@ -1,0 +1,44 @@
+"""The cost model's constants. Each was measured roughly, on one core with operands in memory."""
+
+# Nanoseconds to produce lanes.
+SEGMENT = 3.0  # to start a loop under one parent
+LANE = 0.4  # to step an iterator
+MERGE = 2.0  # for each lane that enters a merge
+LOOKUP = 1.0  # for each coordinate looked up in a table
+SEARCH = 10.0  # to search one fiber
+DRAIN = 6.0  # to sort and remove one slot of a workspace
+WINDOW = 2.0  # for each entry or window of a subsection
+EMPTY_WINDOW = 30.0  # to look into a window that holds nothing
+
+# Nanoseconds to compute, for one lane.
+OPERATION = 0.4  # a ufunc, or a load from the next address
+GATHER = 1.0  # a load at a stored coordinate
+STRIDED = 3.0  # a load against the layout of a dense operand
+WORKSPACE = 4.0  # a fold into a workspace
+UNCACHED = 40.0  # more, if that workspace has over CACHED_SLOTS slots
+ROW = 4.0  # to start on a dense row
+ROW_ITEM = 0.15  # each item of that row
+
+# Nanoseconds to write, for one entry.
+SCATTER = 1.5  # a fold into a dense result
+ASSEMBLE = 1.5  # each level of a sparse result
+DENSE_ITEM = 1.0  # to allocate and clear a dense result
+COPY = 12.0  # a matrix in another order of levels
+SORT = 40.0  # any other conversion
+
+# Multiples of `Options.overhead`, the nanoseconds that Python spends on the least of actions.
+STEP_OVERHEAD = 2  # to start a step
+COPY_OVERHEAD = 20  # to start a copy
+NEGLIGIBLE = 10  # a run too short to be worth more planning
+
+# Ratios.
+UNTHREADED = 2.0  # the penalty on work that threads cannot share
+FEW_FIBERS = 0.1  # the share of fibers with entries, below which galloping beats visiting all
+SELDOM = 0.25  # entries a window, below which the loops above skip the empty ones
+PROBE_RATIO = 8  # of two fibers' lengths, past which searching the longer beats merging
+LOOKUP_RATIO = 32  # likewise, past which a lookup searches
+OVERLAP = 0.1  # real operands are correlated: an intersection keeps at least this share
+
+# Counts.
+CACHED_SLOTS = 2**17  # of a workspace that stays in the cache
+MAX_TABLE = 2**26  # slots of a lookup table
