@@ -1,3 +1,3 @@
 def tidy_entries(
-    text: bytearray, kinds: bytes, sizes: tuple[int, ...], room: int
+    text: bytearray, kinds: bytes, sizes: tuple[int, ...], first: int, room: int
 ) -> tuple[int, int, int, int]: ...

@@ -181,8 +181,8 @@ cdef inline char* skip_blanks(char* p) noexcept nogil:
 
 
 cdef int tidy_lines(
-    char* p, const char* end, const char* kinds, int n_fields, const uint64_t* sizes,
-    int64_t room, Progress* progress,
+    char* p, const char* end, const char* kinds, int n_fields, const uint64_t* lasts,
+    uint64_t first, int64_t room, Progress* progress,
 ) noexcept nogil:
     cdef int field
     while p < end:
@@ -192,7 +192,9 @@ cdef int tidy_lines(
                 return n_fields
             for field in range(n_fields):
                 if kinds[field] == c'c':
-                    p = skip_integer(p, end, 1, sizes[field], False)
+                    p = skip_integer(p, end, first, lasts[field], False)
+                    if lasts[field] == UINT64_MAX:  # an empty dimension, counted from 0
+                        return field
                 elif kinds[field] == c'r':
                     p = skip_real(p, end, &progress.n_floats)
                 elif kinds[field] == c'i':
@@ -210,10 +212,12 @@ cdef int tidy_lines(
     return -1
 
 
-def tidy_entries(bytearray text not None, bytes kinds not None, tuple sizes, int64_t room):
+def tidy_entries(
+    bytearray text not None, bytes kinds not None, tuple sizes, uint64_t first, int64_t room
+):
     """Tidy whole lines up to the first that is faulty, or that holds an entry beyond `room`.
 
-    `kinds` has a letter a field: `c` for a coordinate from 1 to its size, `r` for a real number,
+    `kinds` has a letter a field: `c` for a coordinate counted from `first`, `r` for a real number,
     `i` for an int64 and `u` for a uint64. Returns the counts of good lines, of their entries and
     of real numbers not spelled as an int64, then the faulty field's place, or -1.
     """
@@ -224,10 +228,10 @@ def tidy_entries(bytearray text not None, bytes kinds not None, tuple sizes, int
         raise ValueError("expected whole lines of a few fields")
     cdef uint64_t[MAX_FIELDS] limits
     for field in range(n_fields):
-        limits[field] = sizes[field] if kinds[field] == c'c' else 0
+        limits[field] = <uint64_t>sizes[field] + first - 1 if kinds[field] == c'c' else 0
     cdef const char* letters = kinds
     cdef char* start = <char*>&held[0]
     cdef Progress progress = Progress(0, 0, 0)
     with nogil:
-        field = tidy_lines(start, start + length, letters, n_fields, limits, room, &progress)
+        field = tidy_lines(start, start + length, letters, n_fields, limits, first, room, &progress)
     return progress.n_lines, progress.n_entries, progress.n_floats, field

@@ -1,4 +1,4 @@
-"""What a reader found in a file, before the caller's format and dtype are applied."""
+"""Holds what a reader found in a file, before the caller's format and dtype are applied."""
 
 from typing import Any, NamedTuple
 
@@ -8,9 +8,10 @@ from coiterate.storage.data import Array
 
 
 class Listing(NamedTuple):
-    """Entries in any order, or with no `coords`, a dense array of values."""
+    """Lists entries in any order, or with no `coords`, holds a dense array of values."""
 
     coords: list[Array] | None
     values: Array
     shape: tuple[int, ...]
     dtype: np.dtype[Any] | None = None  # what the values were saved from, if the file says
+    fill: Any = 0

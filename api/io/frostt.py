@@ -1,4 +1,4 @@
-"""FROSTT .tns files: plain, with MLIR's header, or with Tensor Toolbox's."""
+"""Reads and writes FROSTT .tns files: plain, with MLIR's header, or with Tensor Toolbox's."""
 
 from typing import Any, BinaryIO
 
@@ -18,7 +18,7 @@ EXACT_IN_FLOAT64 = 2**53
 
 
 def read(reader: TextReader, shape: Shape | None, dtype: np.dtype[Any] | None) -> Listing:
-    """`shape` serves a file that declares none. An integer `dtype` is read without rounding."""
+    """Read the entries, exactly if `dtype` is an integer. `shape` serves a file with none."""
     declared, n_entries = _header(reader, shape)
     sizes = declared or shape or _unbounded(reader)
     noted = reader.noted_dtype("biuf")
@@ -43,8 +43,10 @@ def write(file: BinaryIO, tensor: Tensor) -> None:
 
 
 def _header(reader: TextReader, shape: Shape | None) -> tuple[Shape | None, int | None]:
-    """The shape and the number of entries, where the file declares them."""
+    """Read the shape and the number of entries, where the file declares them."""
     lines = reader.peek(3)
+    if reader.banner:
+        raise reader.banner.error("this is a Matrix Market file; end its name in .mtx or .ttx")
     if sizes := reader.noted("shape"):
         if (count := reader.noted("entries")) is None:
             raise sizes.error("the comment gives a shape but no entries=; is the file truncated?")
@@ -66,7 +68,7 @@ def _header(reader: TextReader, shape: Shape | None) -> tuple[Shape | None, int 
 
 
 def _has_mlir_header(lines: list[Line], shape: Shape | None) -> bool:
-    """A vector's entries have two fields too, but then so does every other line."""
+    """Tell MLIR's header from a vector's entries, whose every line has two fields."""
     widths = [len(line.fields) for line in lines]
     if len(lines) < 2 or widths[0] != 2 or not all(map(str.isdecimal, lines[0].fields)):
         return False

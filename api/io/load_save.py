@@ -1,20 +1,19 @@
-"""Loading and saving tensors, by the file's suffix."""
+"""Loads and saves tensors, by the file's suffix."""
 
-import gzip
 import os
 import shutil
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from coiterate.construct import astensor, from_coords
 from coiterate.io import frostt, matrix_market, npz
+from coiterate.io.compression import CODECS, compressing, opened_as_text
 from coiterate.io.file_contents import Listing
 from coiterate.io.text_reader import TextReader
 from coiterate.planner.errors import FormatError, ShapeError
@@ -23,8 +22,12 @@ from coiterate.storage.arrays import checked_shape, number_dtype
 from coiterate.storage.data import Array
 from coiterate.tensor import Tensor, tensor_of
 
-SUFFIXES = (".mtx", ".mtx.gz", ".tns", ".tns.gz", ".npz")
-WRITERS = {".mtx": matrix_market.write, ".tns": frostt.write, ".npz": npz.write}
+WRITERS = {
+    ".mtx": matrix_market.write,
+    ".ttx": matrix_market.write_any_rank,
+    ".tns": frostt.write,
+    ".npz": npz.write,
+}
 
 
 def load(
@@ -33,20 +36,25 @@ def load(
     *,
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
+    index_base: int | None = None,
 ) -> Tensor:
-    """Read a .mtx or .tns file, either perhaps with .gz, or a .npz file.
+    """Read a .mtx, .ttx or .tns file, each perhaps with .gz, .bz2 or .xz, or a .npz file.
 
     Without `format`, a list of entries loads as sorted COO with duplicates added, and anything
     else as it was stored. `shape` serves a .tns file that declares none, and must match any other
     file. A cast to `dtype` may round floats, but may not drop a fraction or an imaginary part,
-    or overflow.
+    or overflow. A text file's coordinates count from `index_base`, which is 0 or by default 1.
     """
     path = Path(path)
-    suffix = _suffix(path)
+    kind, compression = _suffixes(path)
+    if index_base not in (None, 0, 1):
+        raise ValueError(f"index_base must be 0 or 1, not {index_base!r}")
+    if index_base is not None and kind == ".npz":
+        raise TypeError(f"{path}: index_base is for text files; an archive counts from 0")
     shape = None if shape is None else checked_shape(shape)
     dtype = None if dtype is None else number_dtype(dtype)
     try:
-        found = _read(path, suffix, shape, dtype)
+        found = _read(path, kind, compression, shape, dtype, int(index_base != 0))
         if shape not in (None, found.shape):
             raise ShapeError(f"the file has shape {found.shape}, not {shape}; leave shape out")
         tensor = found if isinstance(found, Tensor) else _assembled(found, format)
@@ -58,54 +66,52 @@ def load(
 
 
 def save(path: str | os.PathLike[str], t: Any) -> None:
-    """Write a Tensor, or whatever `astensor` takes, to a .mtx, .tns (or .gz) or .npz file.
+    """Write a Tensor, or whatever `astensor` takes, to any kind of file that `load` reads.
 
     The file appears whole or not at all. A tensor that the kind of file cannot hold is refused.
     """
     path = Path(path)
-    suffix, tensor = _suffix(path), astensor(t)
-    write = WRITERS[suffix.removesuffix(".gz")]
-    with _replacing(path) as file:
-        if suffix.endswith(".gz"):
-            # With no name or time in it, the same tensor gives the same bytes.
-            with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as zipped:
-                write(cast(BinaryIO, zipped), tensor)
-        else:
-            write(file, tensor)
+    (kind, compression), tensor = _suffixes(path), astensor(t)
+    with _replacing(path) as file, compressing(file, compression) as stream:
+        WRITERS[kind](stream, tensor)
 
 
-def _suffix(path: Path) -> str:
-    for suffix in SUFFIXES:
-        if path.name.lower().endswith(suffix):
-            return suffix
-    raise FormatError(f"{path}: the name must end in one of {', '.join(SUFFIXES)}")
+def _suffixes(path: Path) -> tuple[str, str]:
+    """Give the suffix for the kind of file, and that for its compression or ""."""
+    for kind in WRITERS:
+        for compression in ("",) if kind == ".npz" else ("", *CODECS):
+            if path.name.lower().endswith(kind + compression):
+                return kind, compression
+    raise FormatError(
+        f"{path}: the name must end in .npz, or in .mtx, .ttx or .tns and perhaps .gz, .bz2 or .xz"
+    )
 
 
 def _read(
-    path: Path, suffix: str, shape: tuple[int, ...] | None, dtype: np.dtype[Any] | None
+    path: Path,
+    kind: str,
+    compression: str,
+    shape: tuple[int, ...] | None,
+    dtype: np.dtype[Any] | None,
+    index_base: int,
 ) -> Tensor | Listing:
-    if suffix == ".npz":
+    if kind == ".npz":
         with path.open("rb") as file:
             return npz.read(file)
-    opener: Any = gzip.open if suffix.endswith(".gz") else open
-    try:
-        # Comments may be in any encoding; a replaced character in a number is refused by line.
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
-            reader = TextReader(stream)
-            if suffix.startswith(".mtx"):
-                return matrix_market.read(reader)
+    with opened_as_text(path, compression) as stream:
+        reader = TextReader(stream, index_base)
+        if kind == ".tns":
             return frostt.read(reader, shape, dtype)
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise FormatError(f"not a whole gzip file: {error}") from error
+        return matrix_market.read(reader, dtype, any_rank=kind == ".ttx")
 
 
 def _assembled(listing: Listing, format: Format | str | None) -> Tensor:
-    coords, values, shape, dtype = listing
+    coords, values, shape, dtype, fill = listing
     if dtype is not None:
         values = _cast(values, dtype, FormatError)
     if coords is None:
         return astensor(values, format)
-    return from_coords(coords, values, shape, "coo" if format is None else format)
+    return from_coords(coords, values, shape, "coo" if format is None else format, fill_value=fill)
 
 
 def _as_dtype(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
@@ -134,7 +140,7 @@ def _cast(values: Array, dtype: np.dtype[Any], refusal: type[Exception]) -> Arra
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file beside `path` that takes its place once it is whole and on disk."""
+    """Open a new file beside `path`, which takes its place once it is whole and on disk."""
     target = path.resolve()  # a link keeps pointing at the file
     if target.exists() and not target.is_file():
         raise FileExistsError(f"{path} exists and is not a regular file")

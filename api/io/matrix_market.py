@@ -1,18 +1,16 @@
-"""Matrix Market .mtx files. scipy.io converts the numbers, from lines that we have checked."""
+"""Reads and writes Matrix Market .mtx files, and .ttx, their form for any rank."""
 
-import inspect
-import io
 import itertools
 import math
-from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from coiterate.base.settings import check_bytes
+from coiterate.io import scipy_numbers
 from coiterate.io.file_contents import Listing
-from coiterate.io.text_reader import Table, TextReader, quoted, read_columns
-from coiterate.io.text_writer import CHUNK_ENTRIES, write_entries, written_dtype
+from coiterate.io.text_reader import Line, Table, TextReader, checked_rank, quoted, read_columns
+from coiterate.io.text_writer import write_entries, written_dtype
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import is_array
 from coiterate.storage.arrays import index_dtype
@@ -36,64 +34,89 @@ class Banner(NamedTuple):
 FIELDS = {
     "real": Field("r", np.float64, "f"),
     "double": Field("r", np.float64, "f"),
+    "float": Field("r", np.float64, "f"),
     "complex": Field("rr", np.complex128, "c"),
     "integer": Field("i", np.int64, "biu"),
     "unsigned-integer": Field("u", np.uint64, "u"),  # SciPy's extension
     "pattern": Field("", np.float64, ""),
 }
 MIRRORS = {"symmetric": np.positive, "skew-symmetric": np.negative, "hermitian": np.conjugate}
-CHOICES = (("matrix", "vector"), ("coordinate", "array"), tuple(FIELDS), ("general", *MIRRORS))
+OBJECTS = ("matrix", "vector", "tensor")
+CHOICES = (OBJECTS, ("coordinate", "array"), tuple(FIELDS), ("general", *MIRRORS))
 
 
-def read(reader: TextReader) -> Listing:
+def read(reader: TextReader, wanted: np.dtype[Any] | None, any_rank: bool) -> Listing:
+    """Read a file. With `any_rank`, as for .ttx, even a `matrix` has the rank of its size line."""
     banner = _banner(reader)
+    cast = wanted == np.uint64 and banner.field == "integer" and "skew" not in banner.symmetry
+    saved_from = FIELDS[banner.field].saved_from
+    if cast:
+        banner = banner._replace(field="unsigned-integer")
     field, listed = FIELDS[banner.field], banner.format == "coordinate"
-    rank = 2 if banner.object == "matrix" else 1
-    meaning = (
-        "the rows and columns" if rank == 2 else "the length"
-    ) + ", then the entries" * listed
     line = reader.take("its size line")
-    counts = line.counts(rank + listed, meaning)
-    shape, dtype = counts[:rank], reader.noted_dtype(field.saved_from)
-    if banner.symmetry != "general" and shape[0] != shape[1]:
-        raise line.error(f"a {banner.symmetry} matrix is square, not {shape[0]} x {shape[1]}")
+    any_rank |= banner.object == "tensor"
+    counts = _sizes(line, banner, any_rank)
+    rank = len(counts) - listed
+    shape, dtype = counts[:rank], reader.noted_dtype(saved_from)
+    if banner.symmetry != "general" and shape != (shape[0],) * 2:
+        raise line.error(f"a {banner.symmetry} matrix is square, not {' x '.join(map(str, shape))}")
+    if any_rank and not listed and sum(size > 1 for size in shape) > 1:
+        raise line.error(
+            "the order of a tensor's array is unknown: TACO reads it by columns and Finch by rows; "
+            "save it as coordinate, or if it is a matrix by columns, as a .mtx file"
+        )
     if not listed:
-        return Listing(None, _read_array(reader, banner, shape), shape, dtype)
+        return Listing(None, _read_array(reader, banner, shape, cast), shape, dtype)
 
-    table = Table(shape, field.value_kinds, counts[-1])
-    if rank == 1 or not counts[-1]:
-        coords, parts = read_columns(reader, table)
-        return Listing(coords, np.concatenate(parts, dtype=field.dtype), shape, dtype)
-    width = 2 * index_dtype(*shape).itemsize + np.dtype(field.dtype).itemsize
+    table = Table(shape, field.value_kinds, counts[-1], cast)
+    width = rank * index_dtype(*shape).itemsize + np.dtype(field.dtype).itemsize
     check_bytes(counts[-1] * width, f"reading the {counts[-1]:,} entries of line {line.number}")
-    matrix = _mmread(reader, table, banner, counts)
-    rows, columns, values = matrix.row, matrix.col, matrix.data
+    if rank == 2 and counts[-1] and reader.index_base == 1:  # which is all that SciPy converts
+        matrix = _converted(reader, table, banner, counts)
+        coords, values = [matrix.row, matrix.col], matrix.data
+    else:
+        coords, parts = read_columns(reader, table)
+        values = np.concatenate(parts, dtype=field.dtype)
     if banner.symmetry != "general":
-        rows, columns, values = _both_triangles(rows, columns, values, banner.symmetry)
-    return Listing([rows, columns], values, shape, dtype)
+        *coords, values = _both_triangles(
+            coords[0], coords[1], values, banner.symmetry, reader.index_base
+        )
+    return Listing(coords, values, shape, dtype)
 
 
 def write(file: BinaryIO, tensor: Tensor) -> None:
     if tensor.ndim not in (1, 2):
         raise FormatError(
-            f"a .mtx file holds a matrix or a vector, not rank {tensor.ndim}; save to .npz or .tns"
+            f"a .mtx file holds a matrix or a vector, not rank {tensor.ndim}; save to .npz or .ttx"
         )
     dtype = written_dtype(tensor, ".mtx")
+    _write(file, tensor, dtype, "vector", dense=is_array(tensor._layout()))
+
+
+def write_any_rank(file: BinaryIO, tensor: Tensor) -> None:
+    """Write a .ttx file, always as coordinates, since its readers disagree on an array's order."""
+    if not tensor.ndim:
+        raise FormatError("a .ttx file cannot hold a tensor of rank 0; save to .npz")
+    _write(file, tensor, written_dtype(tensor, ".ttx"), "tensor", dense=False)
+
+
+def _write(file: BinaryIO, tensor: Tensor, dtype: np.dtype[Any], name: str, dense: bool) -> None:
+    """Write the file, with `name` as its object unless it is a matrix."""
     field = next(name for name, field in FIELDS.items() if field.dtype == dtype)
-    if dense := is_array(tensor._layout()):
-        values = tensor.toarray().ravel(order="F")
+    if dense:
+        values = tensor.T.toarray().ravel()
         coords, counts = np.empty((0, len(values)), np.int64), tensor.shape
     else:
         coords, values = tensor.to_coords()
         counts = (*tensor.shape, len(values))
-    kind = f"{'matrix' if tensor.ndim == 2 else 'vector'} {'array' if dense else 'coordinate'}"
+    kind = f"{'matrix' if tensor.ndim == 2 else name} {'array' if dense else 'coordinate'}"
     header = f"%%MatrixMarket {kind} {field} general\n% coiterate dtype={tensor.dtype}\n"
     file.write(f"{header}{' '.join(map(str, counts))}\n".encode())
     values = values.astype(dtype, copy=False)
-    if len(coords) == 1:
-        write_entries(file, coords, values)  # SciPy has no vector objects
+    if len(coords) in (0, 2):
+        scipy_numbers.write_lines(file, coords, values, tensor.shape)
     else:
-        _mmwrite(file, coords, values, tensor.shape)
+        write_entries(file, coords, values)
 
 
 def _banner(reader: TextReader) -> Banner:
@@ -119,16 +142,26 @@ def _banner(reader: TextReader) -> Banner:
     return banner
 
 
-def _read_array(reader: TextReader, banner: Banner, shape: tuple[int, ...]) -> Array:
-    """Values run down the columns, of the lower triangle alone if there is a symmetry."""
+def _sizes(line: Line, banner: Banner, any_rank: bool) -> tuple[int, ...]:
+    """Read the shape, followed in a coordinate file by the number of entries."""
+    listed = banner.format == "coordinate"
+    if any_rank and banner.object != "vector":
+        rank, meaning = checked_rank(len(line.fields) - listed, line), "the sizes"
+    else:
+        rank, meaning = (2, "the rows and columns") if "matrix" in banner else (1, "the length")
+    return line.counts(rank + listed, meaning + ", then the entries" * listed)
+
+
+def _read_array(reader: TextReader, banner: Banner, shape: tuple[int, ...], cast: bool) -> Array:
+    """Read values down the columns, of the lower triangle alone if there is a symmetry."""
     field, n = FIELDS[banner.field], shape[0]
     n_bytes = math.prod(max(1, size) for size in shape) * np.dtype(field.dtype).itemsize
     check_bytes(n_bytes, f"a dense array of shape {shape}")
     gap = int(banner.symmetry == "skew-symmetric")  # its diagonal is not listed
     n_values = math.prod(shape) if banner.symmetry == "general" else n * (n + 1) // 2 - gap * n
-    table = Table((), field.value_kinds, n_values)
+    table = Table((), field.value_kinds, n_values, cast)
     if n_values:
-        values: Array = _mmread(reader, table, banner, (n_values, 1)).reshape(-1)
+        values: Array = _converted(reader, table, banner, (n_values, 1)).reshape(-1)
     else:
         values = read_columns(reader, table._replace(sizes=(1,)))[1][0]
     if banner.symmetry == "general":
@@ -148,17 +181,17 @@ def _mirrored(values: Array, symmetry: str) -> Array:
 
 
 def _both_triangles(
-    rows: Array, columns: Array, values: Array, symmetry: str
+    rows: Array, columns: Array, values: Array, symmetry: str, base: int
 ) -> tuple[Array, Array, Array]:
     below, above = rows > columns, rows < columns
     off_diagonal = below | above
     if symmetry == "skew-symmetric" and len(wrong := rows[~off_diagonal & (values != 0)]):
-        place = int(wrong[0]) + 1
+        place = int(wrong[0]) + base
         raise FormatError(f"the entry ({place}, {place}) of a skew-symmetric matrix is not 0")
     if below.any() and above.any():
         lower = np.rec.fromarrays([rows[below], columns[below]])
         if len(twice := np.intersect1d(lower, np.rec.fromarrays([columns[above], rows[above]]))):
-            row, column = (place + 1 for place in twice[0].item())
+            row, column = (place + base for place in twice[0].item())
             raise FormatError(
                 f"the entries ({row}, {column}) and ({column}, {row}) are both listed, but a "
                 f"{symmetry} file lists one triangle; if this one lists both, call it general"
@@ -170,62 +203,10 @@ def _both_triangles(
     )
 
 
-class _Pipe(io.RawIOBase):
-    """Chunks as a stream. An error ends it and is kept, so that none is raised through C++."""
-
-    def __init__(self, chunks: Iterator[bytes | bytearray]) -> None:
-        self._chunks = chunks
-        self._left = memoryview(b"")
-        self.error: BaseException | None = None
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            left = self._left or memoryview(next(self._chunks, b""))
-        except BaseException as error:
-            self.error = error
-            return 0
-        n = min(len(buffer), len(left))
-        buffer[:n], self._left = left[:n], left[n:]
-        return n
-
-
-def _mmread(reader: TextReader, table: Table, banner: Banner, counts: tuple[int, ...]) -> Any:
-    """SciPy's threads convert each chunk while this one checks the next."""
-    from scipy.io import mmread
-
-    field = banner.field.replace("double", "real")
+def _converted(reader: TextReader, table: Table, banner: Banner, counts: tuple[int, ...]) -> Any:
+    """Convert the checked lines, as a general matrix of these sizes."""
+    field = "real" if table.value_kinds == "r" else banner.field
     sizes = " ".join(map(str, counts))
     header = f"%%MatrixMarket matrix {banner.format} {field} general\n{sizes}\n".encode()
-    pipe = _Pipe(itertools.chain([header], (chunk.text for chunk in reader.chunks(table))))
-    options = {"spmatrix": False} if "spmatrix" in inspect.signature(mmread).parameters else {}
-    stream = io.BufferedReader(pipe, 1 << 16)
-    try:
-        result = mmread(stream, **options)
-        stream.read()  # whatever follows the last entry has to be checked too
-    except ValueError:
-        if pipe.error is None:
-            raise
-    if pipe.error is not None:
-        raise pipe.error
-    return result
-
-
-def _mmwrite(file: BinaryIO, coords: Array, values: Array, shape: tuple[int, ...]) -> None:
-    """By chunks through memory, so that a full disk is an ordinary OSError."""
-    from scipy.io import mmwrite
-    from scipy.sparse import coo_array
-
-    for start in range(0, len(values), CHUNK_ENTRIES):
-        chunk, text = slice(start, start + CHUNK_ENTRIES), io.BytesIO()
-        if len(coords):
-            part = coo_array((values[chunk], tuple(coords[:, chunk])), shape=shape)
-        else:
-            part = values[chunk, None]
-        mmwrite(text, part, symmetry="general")
-        text.seek(0)
-        while text.readline().startswith(b"%"):  # ends having read the size line
-            pass
-        file.write(text.read())
+    chunks = itertools.chain([header], (chunk.text for chunk in reader.chunks(table)))
+    return scipy_numbers.parse(chunks, table.n_entries or 0)

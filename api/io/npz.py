@@ -1,22 +1,23 @@
-""".npz files: SciPy's layout where it has the format, and else our own. Neither holds a pickle."""
+"""Reads the .npz files of SciPy, pydata/sparse and our own, and writes SciPy's or our own."""
 
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from coiterate.base.settings import check_bytes
 from coiterate.construct import astensor, from_levels
+from coiterate.interop.pydata import from_gcxs
 from coiterate.interop.scipy import COO_TRANSPOSED, scipy_layout
 from coiterate.io.file_contents import Listing
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.names import layout_of, spell
-from coiterate.storage.arrays import checked_shape
+from coiterate.storage.arrays import checked_shape, fill_of, flat_values
 from coiterate.storage.data import Array
-from coiterate.tensor import Tensor
+from coiterate.tensor import Tensor, tensor_of
 
 VERSION = 1  # every later release reads every earlier version
 
@@ -35,11 +36,13 @@ def read(file: BinaryIO) -> Tensor | Listing:
         with np.load(file, allow_pickle=False) as arrays:
             if "coiterate" in arrays:
                 return _read_own(arrays)
+            if "fill_value" in arrays and "data" in arrays:
+                return _read_pydata(arrays)
             if "format" in arrays:
                 return _read_scipy(arrays, file)
             raise FormatError(
                 f"the archive holds the arrays {sorted(arrays)[:10]}, not a tensor saved by "
-                "co.save or scipy.sparse.save_npz; read it with np.load"
+                "co.save or by save_npz of SciPy or pydata/sparse; read it with np.load"
             )
     except FormatError:
         raise
@@ -68,14 +71,52 @@ def _scipy_holds(tensor: Tensor) -> bool:
     return layout != COO_TRANSPOSED and layout == scipy_layout(layout, tensor.ndim)
 
 
+def _expect(arrays: Mapping[str, Array], known: Collection[str]) -> None:
+    """Refuse an archive with further arrays, which may change what the known ones mean."""
+    if unknown := sorted(set(arrays).difference(known)):
+        raise FormatError(
+            f"the archive also holds the arrays {unknown[:10]}, whose meaning is unknown; "
+            "read it with np.load"
+        )
+
+
+def _format_name(arrays: Mapping[str, Array], known: Collection[str]) -> str:
+    name = arrays["format"].astype(str).item()
+    if name not in known:
+        raise FormatError(f"the archive's format {name[:40]!r} is not one of {', '.join(known)}")
+    return str(name)
+
+
 def _read_scipy(arrays: Mapping[str, Array], file: BinaryIO) -> Tensor | Listing:
     from scipy.sparse import load_npz
 
-    if arrays["format"].item() in ("coo", b"coo"):
+    name = _format_name(arrays, ("csr", "csc", "bsr", "coo", "dia"))
+    listed = ("coords",) if "coords" in arrays else ("row", "col")
+    indices = {"coo": listed, "dia": ("offsets",)}.get(name, ("indices", "indptr"))
+    _expect(arrays, ("format", "shape", "data", "_is_array", *indices))
+    if name == "coo":
         coords = list(arrays["coords"]) if "coords" in arrays else [arrays["row"], arrays["col"]]
         return Listing(coords, arrays["data"], checked_shape(arrays["shape"]))
     file.seek(0)
     return astensor(load_npz(file))
+
+
+def _read_pydata(arrays: Mapping[str, Array]) -> Tensor | Listing:
+    if "format" in arrays:  # which earlier releases leave out
+        _format_name(arrays, ("coo", "gcxs", "csr", "csc"))
+    indices = ("coords",) if "coords" in arrays else ("indices", "indptr", "compressed_axes")
+    _expect(arrays, ("format", "shape", "data", "fill_value", *indices))
+    shape, values = checked_shape(arrays["shape"]), flat_values(arrays["data"])
+    fill = fill_of(arrays["fill_value"], values.dtype)
+    if not shape:
+        return astensor(values.sum(dtype=values.dtype) if len(values) else fill)
+    if "coords" in arrays:
+        return Listing(list(arrays["coords"]), values, shape, fill=fill)
+    if len(shape) == 1:  # whose compressed_axes may be a pickled None
+        return Listing([arrays["indices"]], values, shape, fill=fill)
+    axes = arrays["compressed_axes"].tolist()
+    tensor = tensor_of(from_gcxs(shape, axes, arrays["indptr"], arrays["indices"], values), fill)
+    return tensor if len(shape) == 2 else tensor.copy()
 
 
 def _read_own(arrays: Mapping[str, Array]) -> Tensor:
@@ -85,10 +126,10 @@ def _read_own(arrays: Mapping[str, Array]) -> Tensor:
             "upgrade coiterate"
         )
     format, shape = arrays["levels"].item(), checked_shape(arrays["shape"])
-    levels = [
-        (arrays.get(f"positions_{depth}"), arrays.get(f"coordinates_{depth}"))
-        for depth in range(len(layout_of(format, len(shape))))
-    ]
+    depths = range(len(layout_of(format, len(shape))))
+    pairs = [(f"positions_{depth}", f"coordinates_{depth}") for depth in depths]
+    _expect(arrays, sum(pairs, ("coiterate", "levels", "shape", "values", "fill_value")))
+    levels = [(arrays.get(positions), arrays.get(column)) for positions, column in pairs]
     return from_levels(format, shape, levels, arrays["values"], fill_value=arrays["fill_value"])
 
 

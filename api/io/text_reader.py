@@ -1,4 +1,4 @@
-"""What Matrix Market and FROSTT files share: comments, header lines, then an entry a line."""
+"""Reads what Matrix Market and FROSTT files share: comments, header lines, then an entry a line."""
 
 import io
 import re
@@ -17,12 +17,15 @@ from coiterate.storage.arrays import MAX_SIZE, index_dtype
 from coiterate.storage.data import Array
 
 CHUNK_CHARACTERS = 1 << 18  # stays in cache through the passes over it
+MAX_LINE = 1 << 16  # characters, a comment aside
 TEXT_DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bhiqBHIQefdFD"}
 
 _NOTE = re.compile(r"\s*[#%]\s*coiterate((?:\s+\w+=\S+)+)\s*")
 _COMMENT = re.compile(r"(?:^|[ \t])[#%]")
 _FIELD = re.compile(r"[^ \t\n]+")
 _DECIMAL = re.compile(r"[+-]?[0-9]+\.?[0-9]*(?:e[+-]?[0-9]{1,4})?")
+# R writes 100000 as 1e+05. With six digits or more, a number is more likely rounded by C's %g.
+_ROUND_NUMBER = re.compile(r"(?<![^ \t\n])[+-]?[1-9](?:\.[0-9]{0,4})?[eE]\+?[01]?[0-9](?![^ \t\n])")
 
 
 class Line(NamedTuple):
@@ -31,14 +34,18 @@ class Line(NamedTuple):
 
     def error(self, cause: str) -> FormatError:
         text = " ".join(self.fields)
-        if "\0" in text or "\x1f" in text:
-            cause = "this is not UTF-8 text; save it as UTF-8, or end its name in .gz if gzipped"
+        if "\0" in text or "\x1f" in text or text.startswith("BZh"):
+            cause = (
+                "this is not UTF-8 text; save it as UTF-8, or if it is compressed, end its name "
+                "in .gz, .bz2 or .xz"
+            )
         return FormatError(f"line {self.number}: {cause}")
 
     def counts(self, n: int, meaning: str) -> tuple[int, ...]:
-        """The line as `n` sizes or counts."""
-        if len(self.fields) == n and all(re.fullmatch(r"\+?[0-9]{1,20}", f) for f in self.fields):
-            counts = tuple(map(int, self.fields))
+        """Read the line as `n` sizes or counts."""
+        fields = list(map(_written_out, self.fields))
+        if len(fields) == n and all(re.fullmatch(r"\+?[0-9]{1,20}", field) for field in fields):
+            counts = tuple(map(int, fields))
             if max(counts) <= MAX_SIZE:
                 return counts
         found = quoted(" ".join(self.fields))
@@ -46,11 +53,12 @@ class Line(NamedTuple):
 
 
 class Table(NamedTuple):
-    """What the lines of entries must be."""
+    """Says what the lines of entries must be."""
 
     sizes: tuple[int, ...]  # one a coordinate
     value_kinds: str  # a letter a field, as `tidy_entries` takes them
     n_entries: int | None
+    cast: bool = False  # whether the values' kind comes from the caller's dtype
 
 
 class Chunk(NamedTuple):
@@ -59,14 +67,18 @@ class Chunk(NamedTuple):
 
 
 class TextReader:
-    def __init__(self, stream: TextIO) -> None:
+    """Gives a file's header lines one by one, and then its entries in chunks."""
+
+    def __init__(self, stream: TextIO, index_base: int) -> None:
         self._stream = stream
+        self.index_base = index_base
+        self.banner: Line | None = None  # a Matrix Market banner that `peek` passed as a comment
         self._ahead: deque[tuple[int, str]] = deque()  # lines that were peeked at
         self._n_lines = 0
         self._note: dict[str, Line] = {}
 
     def first_line(self) -> Line:
-        """The first line that is not blank, even if it is a comment."""
+        """Read the first line that is not blank, even if it is a comment."""
         while (text := self._read_line()).isspace():
             pass
         if not text:
@@ -74,10 +86,12 @@ class TextReader:
         return Line(self._n_lines, text.split())
 
     def peek(self, n: int) -> list[Line]:
-        """The next `n` lines that are neither blank nor comments, or as many as there are."""
+        """Show the next `n` lines that are neither blank nor comments, or as many as there are."""
         while len(self._ahead) < n and (text := self._read_line()):
             if _fields(text):
                 self._ahead.append((self._n_lines, text))
+            elif text.lower().lstrip().startswith(("%%matrixmarket", "%matrixmarket")):
+                self.banner = Line(self._n_lines, text.split())
             elif note := _NOTE.fullmatch(text):
                 for key, _, value in (item.partition("=") for item in note[1].split()):
                     self._note[key] = Line(self._n_lines, value.split(","))
@@ -90,7 +104,7 @@ class TextReader:
         return lines[0]
 
     def noted(self, key: str) -> Line | None:
-        """An item of the comment that `save` writes, once `peek` has passed it."""
+        """Give an item of the comment that `save` writes, once `peek` has passed it."""
         return self._note.get(key)
 
     def noted_dtype(self, kinds: str) -> np.dtype[Any] | None:
@@ -102,17 +116,25 @@ class TextReader:
         return dtype
 
     def chunks(self, table: Table) -> Iterator[Chunk]:
-        """The rest of the file, checked and respelled so that any parser reads it right."""
+        """Yield the rest of the file, checked and respelled so that any parser reads it right."""
         kinds = ("c" * len(table.sizes) + table.value_kinds).encode()
+        rules = kinds, table.sizes, self.index_base
         room = MAX_SIZE if table.n_entries is None else table.n_entries
         for number, text in self._blocks():
-            tidied = bytearray(text if text.endswith("\n") else f"{text}\n", "utf-8")
-            n_lines, n_entries, n_floats, field = tidy_entries(tidied, kinds, table.sizes, room)
+            while True:
+                tidied = bytearray(text if text.endswith("\n") else f"{text}\n", "utf-8")
+                n_lines, n_entries, n_floats, field = tidy_entries(tidied, *rules, room)
+                if field < 0 or (longer := _written_out(text)) == text:
+                    break
+                text = longer  # digits that do not fit in place
             room -= n_entries
             self._n_lines = max(self._n_lines, number + n_lines - 1)
             if field >= 0:
                 line = Line(number + n_lines, _fields(text.split("\n")[n_lines]))
-                raise line.error(_cause(line.fields, field, table, full=room == 0))
+                if room == 0:
+                    count = f"{table.n_entries:,}"
+                    raise line.error(f"more entries than the {count} that the header declares")
+                raise _fault(line, field, table, self.index_base)
             if self._note and _fields(text[text.rfind("\n") + 1 :]):
                 raise FormatError(
                     f"line {self._n_lines}: the file was saved with a line break at its end, so "
@@ -127,16 +149,30 @@ class TextReader:
             )
 
     def _read_line(self) -> str:
-        text = self._stream.readline()
+        text = self._rest_of_line("", self._n_lines + 1)
         self._n_lines += bool(text)
         return text
 
+    def _rest_of_line(self, start: str, number: int) -> str:
+        """Finish the last line of `start`, whose first line has this number."""
+        rest = part = self._stream.readline(MAX_LINE)
+        if len(part) == MAX_LINE and not part.endswith("\n"):
+            if not _COMMENT.search(line := start[start.rfind("\n") + 1 :] + rest):
+                raise Line(number + start.count("\n"), [line[:60]]).error(
+                    f"over {MAX_LINE:,} characters with no line break; each entry needs a line"
+                )
+            while part and not part.endswith("\n"):
+                part = self._stream.readline(MAX_LINE)
+            rest += "\n"
+        return rest
+
     def _blocks(self) -> Iterator[tuple[int, str]]:
-        """Runs of whole lines, each with the number of its first."""
+        """Yield runs of whole lines, each with the number of its first."""
         while self._ahead:
             yield self._ahead.popleft()
         while text := self._stream.read(CHUNK_CHARACTERS):
-            yield self._n_lines + 1, text + self._stream.readline()
+            number = self._n_lines + 1
+            yield number, text + self._rest_of_line(text, number)
 
 
 def checked_rank(rank: int, line: Line) -> int:
@@ -146,15 +182,14 @@ def checked_rank(rank: int, line: Line) -> int:
 
 
 def read_columns(reader: TextReader, table: Table) -> tuple[list[Array], list[Array]]:
-    """Coordinates from 0, and the values in parts. Reals spelled as integers come as int64."""
+    """Read coordinates from 0, and values in parts. Reals spelled as integers come as int64."""
     rank, kinds = len(table.sizes), table.value_kinds
     own = {"": np.float64, "r": np.float64, "rr": np.complex128, "i": np.int64, "u": np.uint64}
 
     def parse(chunk: Chunk, value: type[Any]) -> Array:
         values = [("values", value, (len(kinds),))] if kinds else []
         record = np.dtype([("coords", index_dtype(*table.sizes), (rank,)), *values])
-        lines = io.StringIO(chunk.text.decode(), newline="\n")
-        return np.loadtxt(lines, record, comments=None, ndmin=1)
+        return np.loadtxt(io.BytesIO(chunk.text), record, comments=None, ndmin=1)
 
     coords: list[Array] = [np.empty((rank, 0), np.int32)]
     parts: list[Array] = []
@@ -165,7 +200,8 @@ def read_columns(reader: TextReader, table: Table) -> tuple[list[Array], list[Ar
         n_entries += len(rows)
         check_bytes(2 * n_entries * rows.itemsize, "reading a file's entries")
         listed = rows["coords"].T
-        coords.append(np.subtract(listed, 1, dtype=index_dtype(listed.max()), order="C"))
+        index = index_dtype(listed.max())
+        coords.append(np.subtract(listed, reader.index_base, dtype=index, order="C"))
         values = rows["values"].copy().reshape(-1) if kinds else np.ones(len(rows))
         parts.append(values.view(np.complex128) if kinds == "rr" else values)
     return list(np.concatenate(coords, axis=1)), parts or [np.empty(0, own[kinds])]
@@ -179,10 +215,22 @@ def _fields(text: str) -> list[str]:
     return _FIELD.findall(_COMMENT.split(text, maxsplit=1)[0])
 
 
-def _cause(fields: list[str], place: int, table: Table, full: bool) -> str:
+def _written_out(text: str) -> str:
+    """Spell round numbers such as 1e+05 with all their digits."""
+    return _ROUND_NUMBER.sub(lambda number: f"{Decimal(number[0]):f}", text)
+
+
+def _fault(line: Line, place: int, table: Table, base: int) -> Exception:
+    cause = _cause(line.fields, place, table, base)
+    if table.cast and "does not fit" in cause:
+        return TypeError(
+            f"line {line.number}: the dtype cannot hold the value {line.fields[place]}"
+        )
+    return line.error(cause)
+
+
+def _cause(fields: list[str], place: int, table: Table, base: int) -> str:
     rank, n_values = len(table.sizes), len(table.value_kinds)
-    if full:
-        return f"more entries than the {table.n_entries:,} that the header declares"
     if len(fields) != rank + n_values:
         parts = [f"{rank} coordinate{'s' * (rank != 1)}"] * bool(rank)
         parts += [[], ["a value"], ["a real and an imaginary part"]][n_values]
@@ -198,13 +246,16 @@ def _cause(fields: list[str], place: int, table: Table, full: bool) -> str:
     name = "coordinate" if kind == "c" else "value"
     if number is None or number != number.to_integral_value():
         return f"the {name} {field} is not an integer" + ", as this file's must be" * (kind != "c")
-    if kind == "c" and number < 1:
+    if kind == "c" and number < 0:
+        return f"the coordinate {field} is negative"
+    if kind == "c" and number < base:
         return (
             f"the coordinate {field} is below 1: coordinates in this kind of file count from 1; "
-            "if these count from 0, add 1 to each"
+            "if these count from 0, pass index_base=0 or add 1 to each"
         )
-    if kind == "c" and number > table.sizes[place]:
+    if kind == "c" and number >= table.sizes[place] + base:
         return f"the coordinate {field} is past the size {table.sizes[place]} of dimension {place}"
     if int(number.as_tuple().exponent) > 0:
         return f"the {name} {field} may have been rounded; write out all its digits"
-    return f"the value {field} does not fit in {'uint64' if kind == 'u' else 'int64'}"
+    hint = "; pass dtype=np.uint64" * (kind == "i" and 0 < number < 2**64)
+    return f"the value {field} does not fit in {'uint64' if kind == 'u' else 'int64'}{hint}"

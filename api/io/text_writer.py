@@ -1,19 +1,22 @@
 """Writes entries as lines of text that read back exactly."""
 
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from coiterate.base.settings import SETTINGS
 from coiterate.io.text_reader import TEXT_DTYPES
 from coiterate.planner.errors import FormatError
 from coiterate.storage.data import Array
 from coiterate.tensor import Tensor
 
 CHUNK_ENTRIES = 1 << 18
+BYTES_A_FIELD = 128  # as a Python number, in a list and a tuple, and as text
 
 
 def written_dtype(tensor: Tensor, suffix: str) -> np.dtype[Any]:
-    """The dtype to print values in. Refuses a tensor that text cannot hold.
+    """Choose the dtype to print values in, and refuse a tensor that text cannot hold.
 
     A float32 is printed as the float64 that equals it, so that every reader gets its exact value.
     """
@@ -30,10 +33,15 @@ def written_dtype(tensor: Tensor, suffix: str) -> np.dtype[Any]:
     return dtype if dtype == np.uint64 else np.dtype(np.int64)
 
 
+def chunk_slices(n_entries: int, bytes_each: int) -> Iterator[slice]:
+    """Cut the entries into chunks whose text takes a small part of `max_bytes`."""
+    length = min(CHUNK_ENTRIES, max(SETTINGS.get().max_bytes // (16 * bytes_each), 256))
+    return (slice(start, start + length) for start in range(0, n_entries, length))
+
+
 def write_entries(file: BinaryIO, coords: Array, values: Array) -> None:
-    """`coords` count from 0, and are written from 1."""
-    for start in range(0, len(values), CHUNK_ENTRIES):
-        chunk = slice(start, start + CHUNK_ENTRIES)
+    """Write an entry a line. `coords` count from 0, and are written from 1."""
+    for chunk in chunk_slices(len(values), (len(coords) + 2) * BYTES_A_FIELD):
         part = values[chunk]
         columns = [*(coords[:, chunk] + 1), part.real, *[part.imag] * (part.dtype.kind == "c")]
         fields = np.stack(columns, axis=1, dtype=object)

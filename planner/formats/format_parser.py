@@ -1,4 +1,4 @@
-"""Reads a format's levels from text: a list in dimension order, or MLIR's map."""
+"""Reads a format's levels from text: a list in dimension order, or MLIR's map or encoding."""
 
 import re
 from typing import NoReturn
@@ -11,6 +11,9 @@ MAX_TEXT_LENGTH = 8192
 MAX_BLOCK = 2**31 - 1
 
 _TOKEN = re.compile(r"\w+|->|\S")
+_MLIR_COMMENT = re.compile(r"//.*")
+_WIDTHS = ("0", "8", "16", "32", "64")
+_ZERO = re.compile(r"-?0(\.0*)?(e[+-]?[0-9]+)?(:\w+)?")
 _PROPERTIES = ("nonunique", "nonordered", "soa")
 _NAMES = "dense, csr, csc, dcsr, dcsc, coo, csf, bsr(rows, columns)"
 
@@ -33,7 +36,7 @@ def bsr_layout(rows: int, columns: int) -> Layout:
 class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.tokens = [*_TOKEN.findall(text), ""]
+        self.tokens = [*_TOKEN.findall(_MLIR_COMMENT.sub("", text)), ""]
         self.at = 0
 
     def fail(self, cause: str) -> NoReturn:
@@ -75,6 +78,10 @@ class _Parser:
             layout = bsr_layout(*self.pair("(", ")"))
         elif self.accept("("):
             layout = self.map()
+        elif self.accept("#"):
+            layout = self.encoding()
+        elif self.tokens[self.at] == "{":
+            self.refuse_inverse()
         else:
             levels = [self.level(0)]
             while self.accept(","):
@@ -84,6 +91,51 @@ class _Parser:
         self.require("")
         self.check_sequence(layout)
         return layout
+
+    def encoding(self) -> Layout:
+        """Read `#sparse_tensor.encoding<{...}>`, perhaps defining an alias, past the first `#`."""
+        if self.tokens[self.at + 1 : self.at + 3] == ["=", "#"]:
+            self.at += 3
+        for word in ("sparse_tensor", ".", "encoding", "<", "{"):
+            self.require(word)
+        parts: dict[str, Layout] = {}
+        while not parts or self.accept(","):
+            if not (key := self.tokens[self.at]).isidentifier() or key in parts:
+                self.expected("a new part of the encoding, such as map")
+            self.at += 1
+            self.require("=")
+            parts[key] = self.encoding_part(key)
+        self.require("}")
+        self.require(">")
+        if "map" not in parts:
+            self.fail("the encoding has no map")
+        return parts["map"]
+
+    def encoding_part(self, key: str) -> Layout:
+        """Read the map's levels, or pass over a part that changes nothing."""
+        if key == "map":
+            if self.tokens[self.at] == "{":
+                self.refuse_inverse()
+            self.require("(")
+            return self.map()
+        start = self.at
+        while self.tokens[self.at] not in (",", "}", ""):
+            self.at += 1
+        value = "".join(self.tokens[start : self.at]).lower()
+        if key in ("posWidth", "crdWidth"):
+            if value not in _WIDTHS:
+                self.fail(f"{key} must be one of {', '.join(_WIDTHS)}")
+        elif key == "implicitVal":
+            if not _ZERO.fullmatch(value):
+                self.fail("an implicitVal other than 0 is no part of a format; pass fill_value=")
+        elif key == "explicitVal":
+            self.fail("explicitVal is not supported: every entry stores its own value")
+        else:
+            self.fail(f"{key[:40]} is not supported; an encoding takes map, posWidth and crdWidth")
+        return ()
+
+    def refuse_inverse(self) -> NoReturn:
+        self.fail("level variables in braces are not supported; leave out the inverse map")
 
     def map(self) -> Layout:
         names: list[str] = []
@@ -96,6 +148,10 @@ class _Parser:
             names.append(name)
             self.check_rank(len(names))
             self.at += 1
+            if self.tokens[self.at] == ":":
+                self.fail(f"a slice of dimension {name} is no part of a format; slice the Tensor")
+        if self.tokens[self.at] == "[":
+            self.fail("symbols in a map are not supported")
         self.require("->")
         self.require("(")
         levels: list[Level] = []

@@ -17,10 +17,10 @@ _MATRICES: dict[str, Layout] = {
 
 
 class Format:
-    """How a tensor is stored: a name such as "csr", a list of levels, or MLIR's map.
+    """Says how a tensor is stored: by a name such as "csr", levels, or MLIR's map or encoding.
 
     Formats are equal when their levels are. "dense", "coo" and "csf" fit any rank, and equal
-    their own levels at each one.
+    their own levels at each one. A Format also equals any text that spells it.
     """
 
     __module__ = "coiterate"
@@ -37,6 +37,11 @@ class Format:
         raise AttributeError("a Format cannot be changed")
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            try:
+                other = Format(other)
+            except FormatError:
+                return False
         if not isinstance(other, Format):
             return NotImplemented
         mine, theirs = self._levels, other._levels
@@ -47,9 +52,7 @@ class Format:
         return mine == theirs
 
     def __hash__(self) -> int:
-        # The names for any rank meet at ranks 0 and 1, so they and their layouts share a hash.
-        levels = self._levels
-        return 0 if isinstance(levels, str) or _any_rank_names(levels) else hash(levels)
+        return _hash(self._levels)
 
     def __str__(self) -> str:
         levels = self._levels
@@ -135,6 +138,13 @@ def _named_layout(name: str, ndim: int) -> Layout:
         )
     kind = LevelType.DENSE if name == "dense" else LevelType.COMPRESSED
     return tuple(Level(n, kind) for n in range(ndim))
+
+
+@lru_cache(maxsize=512)
+def _hash(levels: Layout | str) -> int:
+    """Hash a format as its usual text, where equality allows."""
+    # The names for any rank meet at ranks 0 and 1, so they and their layouts share a hash.
+    return hash("coo" if isinstance(levels, str) or _any_rank_names(levels) else str(_wrap(levels)))
 
 
 def _any_rank_names(layout: Layout) -> list[str]:

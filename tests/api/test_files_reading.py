@@ -35,6 +35,9 @@ HABITS = {
     "no final line break": lambda text: text.rstrip(),
     "final blank": lambda text: text.rstrip() + " ",  # crashes scipy.io.mmread
     "late comments": lambda text: text.replace("-2.5\n", "-2.5 % é\n# more\n") + "% end",
+    "long comments": lambda text: text.replace("-2.5\n", f"-2.5 % {'x' * 400_000}\n").replace(
+        "comment", "y" * 200_000
+    ),
     "fortran": lambda text: text.replace("100", "+1.0D+02").replace("0.125", ".125d0"),
 }
 
@@ -117,6 +120,13 @@ def test_every_field_and_symmetry(load, format, symmetry, dtype):
             "matrix coordinate unsigned-integer general\n1 1 1\n1 1 18446744073709551615",
             [[2**64 - 1]],
         ),
+        ("matrix coordinate float general\n1 1 1\n1 1 0.25", [[0.25]]),
+        (
+            "matrix array integer general\n3 1\n1e+05\n-1.2E7\n9e18",
+            [[10**5], [-12 * 10**6], [9 * 10**18]],
+        ),
+        ("tensor coordinate real general\n1 1 2 1\n1 1 2 6", [[[0, 6.0]]]),
+        ("tensor array real general\n2\n1\n6", [1, 6.0]),
         ("matrix coordinate complex general\n1 1 0", [[0j]]),
         ("matrix array integer skew-symmetric\n1 1", [[0]]),
         ("vector coordinate real general\n3 2\n3 7\n1 2", [2.0, 0, 7]),
@@ -163,6 +173,9 @@ def test_matrix_market_corners(load, text, expected):
         (INTEGER + "2 2 1\n1 1 3.7\n", "line 3: the value '3.7' is not an integer"),
         (INTEGER + "2 2 1\n1 1 1.23457e+06\n", "line 3: .* may have been rounded"),
         (INTEGER + "2 2 1\n1 1 9223372036854775808\n", "line 3: .* does not fit in int64"),
+        (INTEGER + "2 2 1\n1 1 1e+19\n", "line 3: .* does not fit in int64; pass dtype="),
+        ("%%MatrixMarket tensor array real general\n2 2\n1\n2\n3\n4\n", "line 2: the order"),
+        ("%%MatrixMarket tensor coordinate real symmetric\n2 2 2 0\n", "line 2: .*2 x 2 x 2"),
         (INTEGER + "% coiterate dtype=int8\n2 2 1\n1 1 300\n", "int8 cannot hold the value 300"),
         (INTEGER + "% coiterate dtype=object\n2 2 0\n", "line 2: the dtype 'object'"),
         (REAL.replace("general", "symmetric") + "2 3 0\n", "line 2: .*square"),
@@ -182,6 +195,10 @@ def test_bad_matrix_market_names_the_line_and_cause(load, text, message):
         ("# nothing\n", "no entries .* pass shape="),
         ("# c\n1 1 2\n1 0 2\n", "line 3: the coordinate '0' .*count from 1.*add 1"),
         ("1 1 2\n-1 1 2\n", "line 2: the coordinate '-1'"),
+        (REAL + "2 2 1\n1 1 4\n", "line 1: this is a Matrix Market file"),
+        ("\n%matrixmarket matrix array real general\n1 1\n4\n", "line 2: .*Matrix Market"),
+        pytest.param("1 1 2 " * 60_000, "line 1: .*no line break", id="one line"),
+        pytest.param("1 2\n" * 4 + "1 2 " * 99_000, "line 5: .*no line break", id="last line"),
         ("1 1 2\n1 1 2\n1 1 2\n\n1 1 1 2\n", "line 5: expected 2 coordinates and a value"),
         ("1,1,2\n", "line 1: .*separated by spaces or tabs"),
         ("i j value\n1 1 2\n", "line 1: the coordinate 'i' is not an integer"),
@@ -231,6 +248,62 @@ def test_frostt_coordinates_stay_exact(load):
     tensor = load("a.tns", f"1 1 1\n{2**63 - 1} {2**53 + 1} 2.5\n")
     assert tensor.shape == (2**63 - 1, 2**53 + 1)
     assert tensor.to_coords()[0].tolist() == [[0, 2**63 - 2], [0, 2**53]]
+
+
+def test_round_sizes_and_coordinates_as_r_writes_them(load):
+    tensor = load("a.mtx", REAL + "1e+05 2 1\n1e+05 2 1e+05\n")
+    assert tensor.shape == (10**5, 2) and tensor[99_999, 1] == 10**5
+
+
+@pytest.mark.parametrize(
+    "header", ["coordinate integer general\n1 1 1\n1 1", "array integer general\n1 1\n"]
+)
+def test_uint64_in_an_integer_file_when_asked_for(load, header):
+    tensor = load("a.mtx", f"%%MatrixMarket matrix {header} {2**63 + 5}\n", dtype=np.uint64)
+    assert tensor.toarray().tolist() == [[2**63 + 5]]
+
+
+def test_a_vector_as_finch_writes_it(load):
+    assert load("a.ttx", REAL + "3 1\n2 7.0\n").toarray().tolist() == [0, 7, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [
+        ("a.tns", ""),
+        ("a.tns", "2 2\n2 3\n"),
+        ("a.mtx", REAL + "2 3 2\n"),
+        ("a.ttx", REAL + "2 3 2\n"),
+    ],
+)
+def test_coordinates_that_count_from_zero(load, name, header):
+    text = header + "0 2 6\n1 0 5\n"
+    assert load(name, text, index_base=0).toarray().tolist() == [[0, 0, 6], [5, 0, 0]]
+    with pytest.raises(co.FormatError, match="index_base=0"):
+        load(name, text, index_base=1)
+    with pytest.raises(co.FormatError, match="'3' is past the size 3"):
+        load(name, text.replace("0 2 6", "0 3 6"), shape=(2, 3), index_base=0)
+
+
+def test_index_base_is_checked(load):
+    with pytest.raises(co.FormatError, match="past the size 0"):
+        load("a.mtx", REAL + "0 1 1\n0 0 1\n", index_base=0)
+    with pytest.raises(ValueError, match="0 or 1"):
+        load("a.tns", "2 2\n", index_base=2)
+    with pytest.raises(TypeError, match="text files"):
+        load("a.npz", "", index_base=0)
+
+
+@pytest.mark.parametrize(("suffix", "module"), [(".bz2", "bz2"), (".xz", "lzma")])
+def test_other_compressions(load, suffix, module):
+    packed = pytest.importorskip(module).compress(CLEAN["a.mtx"].encode())
+    assert load(f"a.mtx{suffix}", packed).toarray().tolist() == EXPECTED
+    for damaged in (packed[:-9], CLEAN["a.mtx"]):
+        with pytest.raises(co.FormatError, match="not a whole"):
+            load(f"a.mtx{suffix}", damaged)
+    for name in ("a.mtx", "a.tns"):
+        with pytest.raises(co.FormatError, match=rf"compressed.*\{suffix}"):
+            load(name, packed)
 
 
 def test_a_table_from_savetxt(load):

@@ -2,6 +2,9 @@
 
 import errno
 import os
+import subprocess
+import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +13,10 @@ import scipy.io
 import scipy.sparse as sp
 
 import coiterate as co
-from coiterate.io import matrix_market, text_writer
+from coiterate.io import scipy_numbers, text_writer
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-TEXT = [".mtx", ".mtx.gz", ".tns", ".tns.gz"]
+TEXT = [".mtx", ".mtx.gz", ".tns", ".tns.gz", ".ttx", ".ttx.xz", ".mtx.bz2"]
 MATRIX = np.array([[0, 1.5, 0, 0], [0, 0, 0, 0], [-2, 0, 0, 0.1], [0, 0, 4, 0]])
 CUBE = np.stack([MATRIX, 0 * MATRIX, -MATRIX.T])
 FORMATS = [
@@ -43,8 +46,7 @@ def round_trip(tensor, path, *args):
 
 @pytest.fixture(autouse=True)
 def tiny_chunks(monkeypatch):
-    for module in (matrix_market, text_writer):
-        monkeypatch.setattr(module, "CHUNK_ENTRIES", 3)
+    monkeypatch.setattr(text_writer, "CHUNK_ENTRIES", 3)
 
 
 @pytest.mark.parametrize(
@@ -148,6 +150,7 @@ def test_every_truncation_of_our_own_file_is_refused(tmp_path, suffix):
         ({"values": np.array([{}] * 4)}, "allow_pickle"),
         ({"coordinates_1": [1, 0, 3, 9]}, "level 1"),
         ({"levels": "sideways"}, "sideways"),
+        ({"scale": 2.0}, "also holds the arrays ..scale"),
     ],
 )
 def test_a_bad_archive_names_the_cause(tmp_path, changes, message):
@@ -157,6 +160,67 @@ def test_a_bad_archive_names_the_cause(tmp_path, changes, message):
     np.savez(path, **{name: array for name, array in arrays.items() if array is not None})
     with pytest.raises(co.FormatError, match=rf"(?s)a\.npz: .*{message}"):
         co.load(path)
+
+
+@pytest.mark.parametrize("format", ["csr", "coo", "dia"])
+def test_an_archive_with_unknown_arrays_is_refused(tmp_path, format):
+    sp.save_npz(path := tmp_path / "a.npz", sp.csr_array(MATRIX).asformat(format))
+    with np.load(path) as saved:
+        arrays = dict(saved)
+    np.savez(path, mask=[True], **arrays)
+    with pytest.raises(co.FormatError, match=r"also holds the arrays ..mask"):
+        co.load(path)
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["with a format", "of an earlier release"])
+@pytest.mark.parametrize("fill", [0.0, np.nan, np.inf, True])
+def test_every_pydata_archive_keeps_its_fill(tmp_path, fill, named):
+    sparse, path = pytest.importorskip("sparse"), tmp_path / "a.npz"
+    for array, axes in [
+        *((MATRIX[2], None), (CUBE, None), (MATRIX[0, 0, ...], None), (MATRIX, [0]), (MATRIX, [1])),
+        *((CUBE, [0]), (CUBE, [1]), (CUBE, [0, 2]), (0 * CUBE, [1, 2])),
+    ]:
+        dense = np.where(array, array if fill is not True else False, fill)
+        held = sparse.COO.from_numpy(dense, fill_value=fill)
+        sparse.save_npz(path, held if axes is None else held.asformat("gcxs", compressed_axes=axes))
+        if not named:
+            with np.load(path) as saved:
+                arrays = {name: saved[name] for name in saved if name != "format"}
+            np.savez(path, **arrays)
+        for format in (None, "csf"):
+            np.testing.assert_array_equal(co.load(path, format).toarray(), dense, strict=True)
+
+
+def test_scipy_gets_the_threads_that_are_allowed(tmp_path, monkeypatch):
+    library, seen = scipy.io._fast_matrix_market, []
+    monkeypatch.setattr(scipy_numbers, "LEAST_SHARE", 1)
+    for name in ("mmread", "mmwrite"):
+
+        def spy(*args, real=getattr(scipy.io, name), **options):  # noqa: B008
+            seen.append(library.PARALLELISM)
+            return real(*args, **options)
+
+        monkeypatch.setattr(scipy.io, name, spy)
+    before = library.PARALLELISM
+    with co.config(threads=1), warnings.catch_warnings(action="ignore"):
+        round_trip(co.astensor(MATRIX, "csr"), tmp_path / "a.mtx")
+    assert set(seen) == {1} and before == library.PARALLELISM
+
+
+@pytest.mark.skipif(sys.platform != "linux" or "LD_PRELOAD" in os.environ, reason="needs ulimit -v")
+def test_matrix_market_with_no_room_for_a_thread(tmp_path):
+    script = """if True:
+        import resource, sys, numpy as np, scipy.io, coiterate as co
+        array = np.arange(140_000.0).reshape(-1, 2)
+        co.save(sys.argv[1], array[:1]); co.load(sys.argv[1])
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 16_000_000,) * 2)
+        with co.config(threads=8):
+            co.save(sys.argv[1], array)
+            assert np.array_equal(co.load(sys.argv[1]).toarray(), array)
+    """
+    subprocess.run([sys.executable, "-c", script, tmp_path / "a.mtx"], check=True, timeout=60)
+    assert os.listdir(tmp_path) == ["a.mtx"]
 
 
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
