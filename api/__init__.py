@@ -1,16 +1,18 @@
-"""Any sparse tensor expression, fused, with no compiler at run time."""
+"""Any sparse tensor expression, fused, with no compiler at run time.
+
+The rooms, each importing only earlier ones: `base`, `storage`, `interop`, `display`, `engine`,
+`numpy_ops`, then the modules beside this one, which hold the public names, then `io` and `dask`.
+"""
 
 from coiterate.base.settings import config
-from coiterate.construct import astensor, from_coords, from_levels
+from coiterate.construct import astensor, from_coords, from_levels, pad
 from coiterate.engine.by_hand import coiterate, windows
+from coiterate.functions import einsum
 from coiterate.io.load_save import load, save
-from coiterate.numpy_ops import protocols as protocols  # Tensor's operators run through it
-from coiterate.numpy_ops.contractions import einsum
 from coiterate.planner.errors import ExpressionError, FormatError, ShapeError
 from coiterate.planner.formats.names import Format
 from coiterate.plans import Plan, compute, plan
 from coiterate.tensor import Tensor
-from coiterate.views import pad
 
 __all__ = [
     "ExpressionError",

@@ -1,21 +1,18 @@
 """The ways to make a Tensor."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from coiterate.interop.neighbours import from_pydata, from_torch
-from coiterate.interop.scipy import from_scipy
+from coiterate.interop.adopt import adopt, array_storage
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import Format, layout_of
 from coiterate.storage.arrays import (
     checked_shape,
     copy_of,
-    dense_values,
     fill_of,
     flat_values,
     index_buffer,
@@ -24,8 +21,9 @@ from coiterate.storage.arrays import (
 from coiterate.storage.convert import convert, from_entries
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.entries import Entries, entries_of_array
+from coiterate.storage.tensor_data import cast_fill, cast_storage
 from coiterate.storage.validation import validated
-from coiterate.tensor import Tensor, cast_fill, cast_storage, tensor_of
+from coiterate.tensor import Tensor, tensor_of
 
 
 def astensor(
@@ -41,7 +39,7 @@ def astensor(
     validated and never changed. On sparse input, `fill_value` relabels the absent entries. On
     dense input it needs a format, and the elements that equal it are left out.
     """
-    tensor = obj if isinstance(obj, Tensor) else _shared(obj)
+    tensor: Tensor = Tensor._wrap(adopt(obj))
     if format is None and dtype is None and fill_value is None:
         return tensor
     dense = tensor._axes is None and is_array(tensor._storage.layout)
@@ -59,7 +57,7 @@ def astensor(
         if is_array(layout):
             order = [level.dimension for level in layout]
             if layout != storage.layout and not array.transpose(order).flags.c_contiguous:
-                return tensor_of(convert(_array_storage(array), layout, fill), fill)
+                return tensor_of(convert(array_storage(array), layout, fill), fill)
             return tensor_of(Storage(layout, storage.shape, storage.levels, array, True), fill)
         return tensor_of(from_entries(entries_of_array(array, fill), layout, fill), fill)
     if dtype != tensor.dtype:
@@ -117,40 +115,13 @@ def from_levels(
     return tensor_of(storage, fill_of(fill_value, storage.values.dtype))
 
 
-def _shared(obj: Any) -> Tensor:
-    library = library_of(type(obj))  # type: ignore[arg-type]
-    if library == "scipy":
-        storage = from_scipy(obj)
-    elif library == "sparse":
-        storage = from_pydata(obj)
-        return tensor_of(storage, fill_of(obj.fill_value, storage.values.dtype))
-    elif library == "torch":
-        read = from_torch(obj)
-        storage = read if isinstance(read, Storage) else _array_storage(read)
-    else:
-        storage = _array_storage(dense_values(obj))
-    return tensor_of(storage, storage.values.dtype.type(0))
+def pad(t: Any, widths: Any) -> Tensor:
+    """A view of `t` with absent entries around it, made in O(1).
 
-
-@lru_cache(maxsize=256)
-def library_of(kind: type) -> str | None:
-    """Goes by the names of base classes, so that no library has to be imported."""
-    for base in kind.__mro__:
-        module = f"{base.__module__}."
-        if module.startswith("scipy.sparse.") and hasattr(kind, "tocsr"):
-            return "scipy"
-        if (module.partition(".")[0], base.__name__) in (
-            ("sparse", "SparseArray"),
-            ("torch", "Tensor"),
-        ):
-            return module.partition(".")[0]
-    return None
-
-
-def _array_storage(array: Array) -> Storage:
-    return Storage(
-        layout_of("dense", array.ndim), array.shape, ((None, None),) * array.ndim, array, True
-    )
+    `widths` is as in `numpy.pad`: one width, one `(before, after)` pair, or a pair for each
+    dimension. `t` is anything that `astensor` takes.
+    """
+    return astensor(t)._padded(widths)
 
 
 def _coordinate_rows(coords: Any, ndim: int, n: int) -> list[Array]:

@@ -1,7 +1,4 @@
-"""A Tensor's operators, reductions and NumPy protocols.
-
-The engine imports Tensor, so these methods reach it through the package, when they are called.
-"""
+"""A Tensor's operators, reductions and NumPy protocols."""
 
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -11,8 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-import coiterate
+from coiterate.numpy_ops import arithmetic, contractions, protocols
 from coiterate.storage.data import Array
+from coiterate.storage.tensor_data import TensorData
 
 Axes: TypeAlias = int | tuple[int, ...] | None
 SCIPY_OPERATORS = {
@@ -22,17 +20,15 @@ SCIPY_OPERATORS = {
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
-    return lambda self: coiterate.numpy_ops.protocols.operate(ufunc, self)
+    return lambda self: self._wrap(protocols.operate(ufunc, self))
 
 
 def _binary(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    return lambda self, other: coiterate.numpy_ops.protocols.operate(ufunc, self, other)
+    return lambda self, other: self._wrap(protocols.operate(ufunc, self, other))
 
 
 def _both_ways(ufunc: np.ufunc) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
-    return _binary(ufunc), lambda self, other: coiterate.numpy_ops.protocols.operate(
-        ufunc, other, self
-    )
+    return _binary(ufunc), lambda self, other: self._wrap(protocols.operate(ufunc, other, self))
 
 
 def _in_scipy_operator(frame: FrameType | None) -> bool:
@@ -43,7 +39,7 @@ def _in_scipy_operator(frame: FrameType | None) -> bool:
     return entry in SCIPY_OPERATORS
 
 
-class Operators:
+class Operators(TensorData):
     """Each has NumPy's meaning, broadcasting and dtypes, and runs as one cached plan."""
 
     __slots__ = ()
@@ -68,14 +64,14 @@ class Operators:
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **given: Any) -> Any:
-        return coiterate.numpy_ops.protocols.array_ufunc(ufunc, method, inputs, given)
+        return self._wrap(protocols.array_ufunc(ufunc, method, inputs, given))
 
     def __array_function__(
         self, function: Any, kinds: Collection[type], args: Any, kwargs: Mapping[str, Any]
     ) -> Any:
         if function is np.atleast_2d and _in_scipy_operator(sys._getframe().f_back):
             return np.empty((1, 1), object)  # as in __array__, for the * of SciPy 1.13
-        return coiterate.numpy_ops.protocols.array_function(function, kinds, args, kwargs)
+        return self._wrap(protocols.array_function(function, kinds, args, kwargs))
 
     def __array__(self, dtype: object = None, copy: object = None) -> Array:
         # SciPy's operators give way to their right operand only if it converts to an object
@@ -91,7 +87,7 @@ class Operators:
         out: Array | None = None,
         keepdims: bool = False,
     ) -> Any:
-        return coiterate.numpy_ops.arithmetic.reduce(np.add, self, axis, dtype, out, keepdims)
+        return self._wrap(arithmetic.reduce(np.add, self, axis, dtype, out, keepdims))
 
     def prod(
         self,
@@ -100,7 +96,7 @@ class Operators:
         out: Array | None = None,
         keepdims: bool = False,
     ) -> Any:
-        return coiterate.numpy_ops.arithmetic.reduce(np.multiply, self, axis, dtype, out, keepdims)
+        return self._wrap(arithmetic.reduce(np.multiply, self, axis, dtype, out, keepdims))
 
     def mean(
         self,
@@ -110,28 +106,26 @@ class Operators:
         keepdims: bool = False,
     ) -> Any:
         """Absent entries count, as their fill."""
-        return coiterate.numpy_ops.arithmetic.mean(self, axis, dtype, out, keepdims)
+        return self._wrap(arithmetic.mean(self, axis, dtype, out, keepdims))
 
     def min(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
         """Absent entries count, as their fill."""
-        return coiterate.numpy_ops.arithmetic.reduce(np.minimum, self, axis, None, out, keepdims)
+        return self._wrap(arithmetic.reduce(np.minimum, self, axis, None, out, keepdims))
 
     def max(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
         """Absent entries count, as their fill."""
-        return coiterate.numpy_ops.arithmetic.reduce(np.maximum, self, axis, None, out, keepdims)
+        return self._wrap(arithmetic.reduce(np.maximum, self, axis, None, out, keepdims))
 
     def any(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
-        return coiterate.numpy_ops.arithmetic.reduce(np.logical_or, self, axis, None, out, keepdims)
+        return self._wrap(arithmetic.reduce(np.logical_or, self, axis, None, out, keepdims))
 
     def all(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
-        return coiterate.numpy_ops.arithmetic.reduce(
-            np.logical_and, self, axis, None, out, keepdims
-        )
+        return self._wrap(arithmetic.reduce(np.logical_and, self, axis, None, out, keepdims))
 
     def matvec(self, x: Any) -> Any:
         """`self @ x` as a NumPy array, for `scipy.sparse.linalg`; `x` is `(n,)` or `(n, 1)`."""
-        return coiterate.numpy_ops.contractions.matvec(self, x, adjoint=False)
+        return self._wrap(contractions.matvec(self, x, adjoint=False))
 
     def rmatvec(self, x: Any) -> Any:
         """As `matvec`, for the conjugate transpose."""
-        return coiterate.numpy_ops.contractions.matvec(self, x, adjoint=True)
+        return self._wrap(contractions.matvec(self, x, adjoint=True))

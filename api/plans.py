@@ -19,6 +19,7 @@ from coiterate.planner.formats.names import Format, format_of, layout_of, spell
 from coiterate.planner.lattice.cases import Case, cases_of
 from coiterate.planner.program.explain import explain
 from coiterate.planner.program.steps import Program
+from coiterate.tensor import Tensor
 
 PICKLE_VERSION = 1
 
@@ -43,7 +44,7 @@ class Plan:
         recipe = self._recipe
         if not names.keys() <= recipe.name_set:
             recipe = recipe_for(revised(self._choices, names))
-        return call(recipe, names)
+        return Tensor._wrap(call(recipe, names))
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -166,4 +167,4 @@ def plan(expression: str, /, **names: Any) -> Plan:
 
 def compute(expression: str, /, **names: Any) -> Any:
     """Plan `expression` and run it, through a bounded cache of plans. Keywords are as in `plan`."""
-    return call(recipe_for(_choices(expression, names)), names)
+    return Tensor._wrap(call(recipe_for(_choices(expression, names)), names))

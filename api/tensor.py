@@ -1,8 +1,6 @@
-"""The Tensor: validated buffers, a fill, and perhaps a view of them."""
+"""The public Tensor: its views, conversions and pickles. `operators` has its arithmetic."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,17 +13,15 @@ from coiterate.engine.by_hand import Cursor, Space, space_of
 from coiterate.interop import scipy as scipy_interop
 from coiterate.operators import Operators
 from coiterate.planner.errors import FormatError, ShapeError
-from coiterate.planner.formats.layouts import is_array, relabel, view_layout
-from coiterate.planner.formats.levels import Axis, Layout
-from coiterate.planner.formats.names import Format, format_of, layout_of, spell
-from coiterate.storage.arrays import checked_shape, copy_of, fill_of, number_dtype
-from coiterate.storage.assemble import filled
-from coiterate.storage.convert import convert, detached, from_entries, sorted_entries
+from coiterate.planner.formats.names import Format, layout_of, spell
+from coiterate.storage.arrays import checked_shape, fill_of, number_dtype
+from coiterate.storage.convert import from_entries, sorted_entries
 from coiterate.storage.data import Array, LevelBuffers, Storage
-from coiterate.storage.entries import Entries, entries_in_view, entries_of, without_fill
+from coiterate.storage.entries import without_fill
+from coiterate.storage.tensor_data import cast_fill, cast_storage
 from coiterate.storage.validation import validated
-from coiterate.storage.view_axes import checked_axes, indexed, normalised, whole_axes
-from coiterate.storage.walk import count_entries, trimmed
+from coiterate.storage.view_axes import checked_axes
+from coiterate.storage.walk import trimmed
 
 PICKLE_VERSION = 1
 
@@ -34,48 +30,10 @@ class Tensor(Operators):
     """A tensor in any format. Make one with `astensor`, `from_coords` or `from_levels`."""
 
     __module__ = "coiterate"
-    __slots__ = ("__weakref__", "_axes", "_bound", "_fill", "_storage")
-
-    _storage: Storage
-    _fill: np.generic
-    _axes: tuple[Axis, ...] | None  # one a stored dimension, or None if not sliced or padded
-    _bound: Any  # the engine's cache
+    __slots__ = ("__weakref__",)
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("make a Tensor with co.astensor, co.from_coords or co.from_levels")
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        if self._axes is None:
-            return self._storage.shape
-        return tuple(axis.size for axis in self._axes if not axis.dropped)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._storage.values.dtype
-
-    @property
-    def nnz(self) -> int:
-        """The number of stored scalars, with zeros and any duplicates."""
-        if self._axes is None:
-            return count_entries(self._storage)
-        if is_array(self._storage.layout):
-            return math.prod(axis.length for axis in self._axes)
-        return len(self._entries().values)
-
-    @property
-    def format(self) -> Format:
-        """For a sliced or padded view, the format that `copy` gives."""
-        return format_of(self._layout())
-
-    @property
-    def fill_value(self) -> Any:
-        """What the absent entries hold."""
-        return self._fill
 
     @property
     def levels(self) -> tuple[LevelBuffers, ...]:
@@ -93,44 +51,18 @@ class Tensor(Operators):
 
     def transpose(self, axes: Sequence[int] | None = None) -> "Tensor":
         """A view with the dimensions in the order `axes`, by default reversed."""
-        storage, ndim = self._storage, self.ndim
+        ndim = self.ndim
         if axes is None:
             axes = range(ndim)[::-1]
         if len(order := normalize_axis_tuple(tuple(axes), ndim, "axes")) != ndim:
             raise ShapeError(f"axes {tuple(axes)} must list each of {ndim} dimensions once")
-        stored = list(range(len(storage.shape)))
-        visible = [n for n in stored if self._axes is None or not self._axes[n].dropped]
-        for place, dimension in zip(visible, order, strict=True):
-            stored[place] = visible[dimension]
-        relabelled = Storage(
-            relabel(storage.layout, stored),
-            tuple(storage.shape[n] for n in stored),
-            storage.levels,
-            storage.values.transpose(stored) if is_array(storage.layout) else storage.values,
-            storage.canonical,
-        )
-        view = None if self._axes is None else tuple(self._axes[n] for n in stored)
-        return tensor_of(relabelled, self._fill, view)
+        return self._transposed(order)
 
     def __getitem__(self, key: Any) -> Any:
         """A view; or, as in NumPy, the scalar itself where every index is an integer."""
-        key, shape = key if isinstance(key, tuple) else (key,), self._storage.shape
-        axes = indexed(self._axes or whole_axes(shape), key)
-        view = tensor_of(self._storage, self._fill, normalised(axes, shape))
+        key = key if isinstance(key, tuple) else (key,)
+        view = self._viewed(key)
         return view if view.ndim or any(item is Ellipsis for item in key) else view.toarray()[()]
-
-    def toarray(self) -> Array:
-        """A new dense array."""
-        storage, axes = self._storage, self._axes
-        if axes is None or not is_array(storage.layout):
-            return self._converted(layout_of("dense", self.ndim)).values
-        sizes = tuple(axis.size for axis in axes)
-        check_bytes(math.prod(sizes) * self.dtype.itemsize, f"a dense array of shape {self.shape}")
-        array = filled(sizes, self._fill, self.dtype)
-        shown = storage.values[tuple(slice(axis.start, None, axis.step) for axis in axes)]
-        inner = tuple(slice(axis.before, axis.before + axis.length) for axis in axes)
-        array[inner] = shown[tuple(slice(axis.length) for axis in axes)]
-        return array.reshape(self.shape)
 
     def to_coords(self) -> tuple[Array, Array]:
         """New arrays: int64 coordinates of shape `(ndim, n)`, and the `n` values.
@@ -202,49 +134,13 @@ class Tensor(Operators):
         state = spell(storage.layout), storage.shape, storage.levels, storage.values
         return restore, (PICKLE_VERSION, *state, self._fill, axes)
 
-    def _layout(self) -> Layout:
-        layout = self._storage.layout
-        return layout if self._axes is None else view_layout(layout, self._axes)
-
     def _buffers(self) -> Storage:
         if self._axes is not None:
             raise ValueError("a sliced or padded view has no buffers of its own; copy() it")
         return trimmed(self._storage)
 
-    def _entries(self) -> Entries:
-        if self._axes is None:
-            return entries_of(self._storage)
-        return entries_in_view(self._storage, self._axes)
 
-    def _converted(self, layout: Layout) -> Storage:
-        if self._axes is None:
-            return convert(self._storage, layout, self._fill)
-        return detached(from_entries(self._entries(), layout, self._fill), self._storage)
-
-
-def tensor_of(storage: Storage, fill: np.generic, axes: tuple[Axis, ...] | None = None) -> Tensor:
-    """Checks nothing: `fill` has the values' dtype, and `axes` are normalised."""
-    tensor = object.__new__(Tensor)
-    tensor._storage = storage
-    tensor._fill = fill
-    tensor._axes = axes
-    tensor._bound = None
-    return tensor
-
-
-def cast_storage(tensor: Tensor, dtype: np.dtype[Any]) -> Storage:
-    """A copy in `dtype`. Duplicates add up first, in their own dtype."""
-    storage = tensor._converted(tensor._layout())
-    if dtype == tensor.dtype:
-        return storage
-    return replace(storage, values=copy_of(storage.values, dtype))
-
-
-def cast_fill(fill: np.generic, dtype: np.dtype[Any]) -> np.generic:
-    if dtype.kind in "iu" and not np.isfinite(fill):
-        raise TypeError(f"dtype {dtype} cannot hold the fill value {fill}")
-    cast: np.generic = fill.astype(dtype)
-    return cast
+tensor_of = Tensor._of
 
 
 def restore(version: int, *state: Any) -> Tensor:

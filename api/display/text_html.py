@@ -4,23 +4,20 @@ import math
 from base64 import b64encode
 from html import escape
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from coiterate.display.pick_entries import Sampler, sampler_of, spread
 from coiterate.display.spy import spy
 from coiterate.storage.arrays import differs_from
-
-if TYPE_CHECKING:
-    from coiterate.tensor import Tensor
+from coiterate.storage.tensor_data import TensorData
 
 EDGE_ENTRIES = 5  # listed from each end
 MOST_DRAWN = 1 << 17
 MOST_DIMENSIONS_DRAWN = 3
 
 
-def headline(tensor: "Tensor") -> str:
+def headline(tensor: TensorData) -> str:
     """Leaves out a view's count of entries, which would take a pass over them."""
     parts = [f"shape={tensor.shape}", f"dtype={tensor.dtype}", f"format='{tensor.format}'"]
     if tensor._axes is None:
@@ -30,7 +27,7 @@ def headline(tensor: "Tensor") -> str:
     return f"<Tensor {'view ' * (tensor._axes is not None)}{', '.join(parts)}>"
 
 
-def listing(tensor: "Tensor") -> str:
+def listing(tensor: TensorData) -> str:
     """The headline, then the first and last entries."""
     sampler = sampler_of(tensor._storage, tensor._axes)
     n = sampler.n_entries
@@ -44,7 +41,7 @@ def listing(tensor: "Tensor") -> str:
     return "\n".join([headline(tensor), *lines])
 
 
-def html(tensor: "Tensor") -> str:
+def html(tensor: TensorData) -> str:
     """A table and pictures, with no script or style sheet."""
     sampler = sampler_of(tensor._storage, tensor._axes)
     rows = "".join(
@@ -58,7 +55,7 @@ def html(tensor: "Tensor") -> str:
     )
 
 
-def _facts(tensor: "Tensor", n_entries: int) -> dict[str, str]:
+def _facts(tensor: TensorData, n_entries: int) -> dict[str, str]:
     storage, size = tensor._storage, math.prod(tensor.shape)
     buffers = [storage.values, *(part for pair in storage.levels for part in pair)]
     memory = _spelled_bytes(sum(buffer.nbytes for buffer in buffers if buffer is not None))
@@ -80,7 +77,7 @@ def _spelled_bytes(n_bytes: int) -> str:
     return f"{n_bytes / 1000**power:.1f} {' kMGTPEZ'[power]}B" if power else f"{n_bytes} bytes"
 
 
-def _figures(tensor: "Tensor", sampler: Sampler) -> list[str]:
+def _figures(tensor: TensorData, sampler: Sampler) -> list[str]:
     """The entries that differ from the fill, seen along each pair of the first dimensions."""
     shape = tensor.shape
     if not shape or 0 in shape:

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from coiterate._runtime.base.memory import Control
 from coiterate._runtime.base.operand import Operand
@@ -24,10 +24,8 @@ from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.layouts import is_array, level_groups
 from coiterate.planner.formats.levels import Axis, Layout, Level, LevelType
 from coiterate.storage.convert import convert
+from coiterate.storage.tensor_data import TensorData
 from coiterate.storage.view_axes import whole_axes
-
-if TYPE_CHECKING:
-    from coiterate.tensor import Tensor
 
 BLOCK = 256  # Python's cost for each lane dwarfs a block's, and many fibers are short
 ALONE = (frozenset([0]),)
@@ -39,7 +37,7 @@ class Tree:
 
     __slots__ = ("levels", "operand", "tensor", "values")
 
-    def __init__(self, tensor: "Tensor") -> None:
+    def __init__(self, tensor: TensorData) -> None:
         storage = tensor._storage
         layout = _unblocked(storage.layout)
         if layout is not storage.layout or not storage.canonical:
@@ -48,7 +46,7 @@ class Tree:
         self.operand = Operand(storage.levels, storage.values)
         self.levels = _shown_levels(layout, storage.shape, tensor._axes)
 
-    def is_of(self, tensor: "Tensor") -> bool:
+    def is_of(self, tensor: TensorData) -> bool:
         """A view that is made twice, as `t.T` may be, counts as one tensor."""
         if tensor is self.tensor:
             return True
@@ -105,7 +103,7 @@ class Space:
         return f"<Space of shape {self._outline.shape}>"
 
 
-def space_of(tensor: "Tensor", parent: Cursor | None, levels: int) -> Space:
+def space_of(tensor: TensorData, parent: Cursor | None, levels: int) -> Space:
     levels = _positive("levels", levels)
     if parent is None:
         tree, depth, arguments = Tree(tensor), 0, (0, 1, 0)

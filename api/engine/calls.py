@@ -11,10 +11,11 @@ from coiterate.engine.execution import DoubtfulNaN, Execution
 from coiterate.engine.operands import BoundOperand, Number, bind
 from coiterate.storage.arrays import number_dtype, plain_array
 from coiterate.storage.data import Array, Storage
-from coiterate.tensor import tensor_of
+from coiterate.storage.tensor_data import data_of
 
 
 def call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
+    """Runs a recipe. A sparse result is a bare `TensorData`, for the caller to wrap."""
     operands = []
     for name in recipe.names:
         if name not in names:
@@ -31,7 +32,7 @@ def call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
     else:
         made = _run(recipe, operands, None, None)
         if type(made) is Storage:
-            return tensor_of(made, prepared.fill)
+            return data_of(made, prepared.fill)
     return made if made.ndim else made[()]
 
 

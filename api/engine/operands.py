@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coiterate._runtime.base.operand import Operand
-from coiterate.construct import astensor
 from coiterate.engine.skew import crowds
+from coiterate.interop.adopt import adopt
 from coiterate.planner.algebra.tensor_info import AxisKind, Hints, Kind, spread_hints
 from coiterate.planner.algebra.typecheck import ScalarKind
 from coiterate.planner.errors import FormatError, ShapeError
@@ -18,7 +18,7 @@ from coiterate.planner.formats.names import Format, layout_of
 from coiterate.planner.program.constants import literal, zero_of
 from coiterate.planner.program.sizes import Symbol
 from coiterate.storage.data import Array, Storage
-from coiterate.tensor import Tensor
+from coiterate.storage.tensor_data import TensorData
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 STAND_IN_SIZE, STAND_IN_ENTRIES = 4096, 65536
@@ -73,7 +73,7 @@ def bind(name: str, operand: Any, weighs_skew: bool) -> BoundOperand | Number:
         isinstance(operand, np.number | np.bool_) and operand.dtype.kind != "m"
     ):
         return Number(ScalarKind(kind), operand)
-    tensor = operand if kind is Tensor else _tensor(name, operand)
+    tensor = operand if isinstance(operand, TensorData) else _tensor(name, operand)
     if tensor._bound is None:
         if not tensor._storage.shape:
             value = tensor._storage.values[()]
@@ -84,11 +84,11 @@ def bind(name: str, operand: Any, weighs_skew: bool) -> BoundOperand | Number:
     return bound  # type: ignore[no-any-return]
 
 
-def _tensor(name: str, operand: Any) -> Tensor:
+def _tensor(name: str, operand: Any) -> TensorData:
     if isinstance(operand, str | Format):
         raise TypeError(f"operand {name} is given a format, which only co.plan takes in its place")
     try:
-        return astensor(operand)
+        return adopt(operand)
     except (FormatError, ShapeError, TypeError) as error:
         raise type(error)(f"operand {name}: {error}") from None
 
@@ -116,7 +116,7 @@ def _array_layout(steps: tuple[int, ...]) -> Layout:
     return tuple(Level(n, LevelType.DENSE) for n in order)
 
 
-def _of_tensor(tensor: Tensor, weighs_skew: bool) -> BoundOperand:
+def _of_tensor(tensor: TensorData, weighs_skew: bool) -> BoundOperand:
     storage, steps = tensor._storage, None
     layout, values = storage.layout, storage.values
     counts: list[int] = []

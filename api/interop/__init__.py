@@ -1,4 +1,4 @@
 """Shares the arrays of other libraries as storage.
 
-Read `scipy`, then the module of each other library.
+Read `adopt`, which tells the libraries apart, then the module of each.
 """

@@ -26,14 +26,6 @@ from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.names import Format, layout_of
 
 
-def einsum(subscripts: Any, /, *operands: Any, format: Format | str | None = None) -> Any:
-    """`numpy.einsum`, with its broadcasting and dtypes, as one planned expression.
-
-    `format` is the result's; without it, the result is of the kind that `compute` gives.
-    """
-    return einsum_into((subscripts, *operands), format, None)
-
-
 def einsum_into(arguments: Sequence[Any], format: Format | str | None, out: Any) -> Any:
     subscripts, given = arguments[0], arguments[1:]
     if not isinstance(subscripts, str):

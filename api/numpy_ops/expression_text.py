@@ -5,19 +5,20 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from coiterate.construct import astensor
 from coiterate.engine.cache import Recipe
 from coiterate.engine.calls import call
 from coiterate.engine.keywords import Choices, recipe_for
 from coiterate.engine.operands import PYTHON_NUMBERS
+from coiterate.interop.adopt import adopt
 from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.levels import Layout
-from coiterate.tensor import Tensor
+from coiterate.storage.tensor_data import TensorData
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
 RESULT = "out"
-AS_GIVEN = frozenset((Tensor, np.ndarray, *PYTHON_NUMBERS))
+AS_GIVEN = frozenset((np.ndarray, *PYTHON_NUMBERS))
+READY = TensorData, np.number, np.bool_
 
 
 class Statement(NamedTuple):
@@ -64,13 +65,13 @@ def numbered(prefix: str, n: int) -> tuple[str, ...]:
 
 def weak_operand(obj: Any) -> Any:
     """Something with a shape and a dtype; or a Python number, which stays weakly typed."""
-    return obj if type(obj) in AS_GIVEN or isinstance(obj, np.number | np.bool_) else astensor(obj)
+    return obj if type(obj) in AS_GIVEN or isinstance(obj, READY) else adopt(obj)
 
 
 def typed_operand(obj: Any) -> Any:
-    if type(obj) is Tensor or (type(obj) is np.ndarray and obj.dtype.kind in "biufc"):
+    if type(obj) is np.ndarray and obj.dtype.kind in "biufc":
         return obj
-    return astensor(obj)
+    return adopt(obj)
 
 
 def shape_of(operand: Any) -> Shape:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from coiterate.construct import library_of
+from coiterate.interop.adopt import library_of
 from coiterate.numpy_ops import arithmetic, contractions
-from coiterate.tensor import Tensor
+from coiterate.storage.tensor_data import TensorData
 
-OPERANDS = Tensor, np.ndarray, np.number, np.bool_, int, float, complex, list, tuple, range
+OPERANDS = TensorData, np.ndarray, np.number, np.bool_, int, float, complex, list, tuple, range
 
 
 @lru_cache(maxsize=256)
@@ -78,11 +78,11 @@ def _where(*inputs: Any) -> Any:
 
 
 def _method(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
-    return getattr(a, name)(*args, **kwargs) if isinstance(a, Tensor) else NotImplemented
+    return getattr(a, name)(*args, **kwargs) if isinstance(a, TensorData) else NotImplemented
 
 
 def _result_type(*items: Any) -> np.dtype[Any]:
-    return np.result_type(*[item.dtype if isinstance(item, Tensor) else item for item in items])
+    return np.result_type(*[item.dtype if isinstance(item, TensorData) else item for item in items])
 
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
