@@ -39,7 +39,7 @@ cdef dict BOOL_FOLDS = {
     **dict.fromkeys([np.logical_and, np.bitwise_and, np.multiply, np.minimum], MINIMUM),
     **dict.fromkeys([np.logical_or, np.bitwise_or, np.add, np.maximum], MAXIMUM),
 }
-cdef dict PAIRINGS = {np.add: ADD, np.multiply: MULTIPLY, np.square: MULTIPLY}
+cdef dict PAIRINGS = {np.add: ADD, np.multiply: MULTIPLY}
 
 
 cdef class Fold(Column):
@@ -80,12 +80,13 @@ cdef class Reduce(Fold):
         # It takes a block's compacted values and their ranks, or its products as doubles.
         self.job.staging = <double*>self.inner.allocate(max(2 * self.size, 8))
         self.job.type, self.job.fold = self.type, self.operation
-        self.pooled = spec.pooled and self.operation != NO_OPERATION
-        if spec.factors is not None and self.operation != NO_OPERATION and self.type >= FLOAT32:
-            self.job.pairing = PAIRINGS[getattr(spec.body, "ufunc", np.multiply)]
-            self.first = builder.column(spec.factors[0])
-            self.second = builder.column(spec.factors[1])
-            self.is_load = [isinstance(self.first, Load), isinstance(self.second, Load)]
+        self.pooled, dot = spec.pooled, spec.gather_dot
+        if self.operation == NO_OPERATION and (self.pooled or dot is not None):
+            raise NotImplementedError(f"no kernel folds {spec.dtype} by {spec.folding.ufunc}")
+        if dot is not None:
+            self.job.pairing = PAIRINGS[dot.pairing]
+            self.first, self.second = builder.column(dot.first), builder.column(dot.second)
+            self.is_load = dot.gathered
         return 0
 
     cdef int evaluate(self) except -1 nogil:
@@ -159,7 +160,7 @@ cdef class Reduce(Fold):
         return 0
 
     cdef int fold_factors(self, char* out) except -1 nogil:
-        """Fold the body without computing it apart, or give 0."""
+        """Fold the body without computing it apart; gives 0 for a block with no lanes."""
         cdef bint swapped = False
         if self.inner.block.n_lanes == 0:
             return 0
@@ -168,8 +169,6 @@ cdef class Reduce(Fold):
             swapped = self.is_load[0] and self.gather_from(<Load>self.first)
         if self.job.at == NULL:
             self.second.read()
-            if self.second.present != NULL:
-                return 0
             self.job.second = self.second.data
         if swapped:
             return fold_with(self.second, out, &self.job)
@@ -181,7 +180,7 @@ cdef class Reduce(Fold):
         if load.ranges is not None and load.ranges.find_starts(&starts):
             return 0
         load.position.update()
-        if load.position.present != NULL or load.position.form in (UNIFORM, RUN):
+        if load.position.form in (UNIFORM, RUN):
             return 0
         if load.position.form == SCALED and load.position.step == 1:
             self.job.second = load.source + load.position.start * self.size
@@ -235,7 +234,7 @@ cdef class Reduce(Fold):
 cdef int fold_with(Column first, char* out, Segments* job) except -1 nogil:
     first.read()
     job.first = first.data
-    return first.present == NULL and segment_fold.fold_pairs(out, job)
+    return segment_fold.fold_pairs(out, job)
 
 
 cdef void fold_two(char* out, const char* results, Type type, Operation operation) noexcept nogil:

@@ -53,8 +53,8 @@ cdef class LookupJoin(Stream):
     cdef int build(self, object spec, Builder builder) except -1:
         self.inner = builder.stream(spec.inner, self.parent)
         self.fibers = <Fibers>builder.node(spec.fibers)
-        if type(spec.inner) is program.Trivial:
-            lift_capacity(<TrivialIterator>self.inner)
+        if spec.whole_fibers:
+            lift_capacity(<TrivialIterator?>self.inner)
         self.run_ends = new_growable(self.scratch.control, "a lookup table")
         self.run_ends.renew((self.fibers.size + 1) * sizeof(int32_t))
         self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))

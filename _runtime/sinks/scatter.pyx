@@ -12,7 +12,7 @@ cdef class Scatter(Sink):
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.term = new_term(spec.term, spec.folding, builder.frame(spec.position.loop), builder)
-        self.term.key_by(spec.position, builder)
+        self.term.key_by(spec.position, spec.shifts_keys, builder)
         self.ranged = self.term.takes_ranges
         return 0
 

@@ -49,7 +49,7 @@ cdef class Term(Node):
     cdef char* kept_keys
     cdef char* kept_values
 
-    cdef int key_by(self, object position, Builder builder) except -1
+    cdef int key_by(self, object position, bint shifts_keys, Builder builder) except -1
     cdef int read(self) except -1 nogil
     cdef int read_keys(self) except -1 nogil
     cdef int drop_absent(self) except -1 nogil

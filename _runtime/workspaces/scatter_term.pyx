@@ -12,8 +12,6 @@ from coiterate._runtime.kernels.ufuncs cimport find_loop
 
 import numpy as np
 
-from coiterate.planner.program import loops as program
-
 cnp.import_array()
 
 
@@ -56,10 +54,7 @@ cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
     if spec is not None:
         values = spec.values
         term.values, term.scale = builder.column(values), builder.column(spec.scale)
-        term.takes_ranges = (
-            type(values) is program.Load
-            and type(values.position) is program.Position and values.position.side == 0
-        )
+        term.takes_ranges = spec.in_place
         if term.takes_ranges:
             term.stored = <const char*>cnp.PyArray_DATA(builder.values(values.operand))
     if folding is not None:
@@ -74,12 +69,9 @@ cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
 
 
 cdef class Term(Node):
-    cdef int key_by(self, object position, Builder builder) except -1:
+    cdef int key_by(self, object position, bint shifts_keys, Builder builder) except -1:
         """Take keys from a column, where they would otherwise be the coordinates."""
-        if (
-            type(position) is program.Linear and not position.terms
-            and position.scale is not None and builder.size(position.scale) == 1
-        ):
+        if shifts_keys:
             self.constant = builder.size(position.constant)
             self.outer = builder.column(position.outer)
             if self.outer is not None:

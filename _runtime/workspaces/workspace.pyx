@@ -21,7 +21,7 @@ cdef class Workspace(Node):
         self.owner_column = builder.column(spec.owners)
         self.term = new_term(spec.term, folding, self.nest.frames[self.nest.n_frames - 1], builder)
         if spec.keys is not None:
-            self.term.key_by(spec.keys, builder)
+            self.term.key_by(spec.keys, spec.shifts_keys, builder)
         identity = builder.constant(None if folding is None else folding.identity)
         self.fiber = new_accumulator(self.term, builder.size(spec.extent), identity, drains)
         return 0

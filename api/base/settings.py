@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from coiterate.planner.algebra.fused_forms import ALL_FORMS, Form
+
 
 class Settings(NamedTuple):
     threads: int | None  # None asks the environment at each call that could use threads
@@ -15,7 +17,7 @@ class Settings(NamedTuple):
     progress: bool = False
     # The last three let tests reach block boundaries, the general path and wide indices cheaply.
     block: int = 2048
-    fused: bool = True
+    fused: frozenset[Form] = ALL_FORMS
     narrow_limit: int = 2**31 - 1
 
 
@@ -49,7 +51,7 @@ def check_bytes(n_bytes: int, purpose: str) -> None:
 
 
 @contextmanager
-def override(**changes: int) -> Iterator[None]:
+def override(**changes: int | frozenset[Form]) -> Iterator[None]:
     token = SETTINGS.set(SETTINGS.get()._replace(**changes))  # type: ignore[arg-type]
     try:
         yield

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from coiterate.planner.algebra.expressions import Cast, Complete, Fold, Map, Node, Read, Select
-from coiterate.planner.algebra.factorise import Ranks, late_indices
 from coiterate.planner.algebra.products import factors_of, product_of
 
 ROW_TYPES = "fdFD"
@@ -53,18 +52,3 @@ def row_product(fold: Fold, index: str) -> RowProduct | None:
     if len(rows) > 2:
         rows = [rows[0], product_of(rows[1:])]
     return RowProduct(product_of(scales) if scales else None, tuple(rows))
-
-
-def panel_product(node: Node, index: str, ranks: Ranks) -> RowProduct | None:
-    if isinstance(node, Fold) and late_indices(node, ranks) == [index]:
-        return row_product(node, index)
-    return None
-
-
-def dot_product(fold: Fold) -> RowProduct | None:
-    """For a fold's last index, if it runs along stored rows alone."""
-    index = fold.bound[-1]
-    product = row_product(fold, index)
-    if product is None or product.scale is not None:
-        return None
-    return product if all(is_stored_row(row, index) for row in product.rows) else None

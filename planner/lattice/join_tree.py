@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from coiterate.planner.algebra.expressions import Absent, Fold, Map, Node, Read
 from coiterate.planner.algebra.factorise import Ranks, late_indices
-from coiterate.planner.algebra.row_products import panel_product
+from coiterate.planner.algebra.fused_forms import FusedForms
 from coiterate.planner.formats.levels import LevelType
 from coiterate.planner.lattice.costs import (
     DRAIN,
@@ -99,11 +99,11 @@ class JoinTrees:
         self,
         ranks: Ranks,
         extents: Mapping[str, float],
-        fused: bool,
+        forms: FusedForms,
         workspace: Callable[[Fold, OuterIndices], tuple[float, float]],
     ) -> None:
         """`workspace` gives the cost of filling one, and the lanes folded into it."""
-        self.ranks, self.extents, self.fused, self.workspace = ranks, extents, fused, workspace
+        self.ranks, self.extents, self.forms, self.workspace = ranks, extents, forms, workspace
         self.found: dict[tuple[Node, str, OuterIndices], LaneSource] = {}
 
     def extent(self, index: str) -> float:
@@ -149,7 +149,7 @@ class JoinTrees:
         return reduce(lambda a, b: self.join(a, b, index, owner), sources)
 
     def of_workspace(self, fold: Fold, index: str, bound: OuterIndices) -> LaneSource:
-        if self.fused and panel_product(fold, index, self.ranks):
+        if self.forms.row_panel(fold, index):
             return self.everything(index)
         if index == late_indices(fold, self.ranks)[0]:
             work, lanes = self.workspace(fold, bound)
@@ -272,7 +272,7 @@ class JoinTrees:
         view = source.views[source.layout[table.level].dimension]
         walked = inner.read.source
         return (
-            self.fused
+            self.forms.looks_up
             and len(bound) > 0
             and bound[-1] not in read.needs[table.level]
             and read.by_level[table.level].bare == index

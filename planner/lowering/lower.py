@@ -22,13 +22,9 @@ from coiterate.planner.algebra.expressions import (
     Select,
 )
 from coiterate.planner.algebra.factorise import late_indices, workspace_loops
-from coiterate.planner.algebra.products import factors_of, product_of
 from coiterate.planner.algebra.row_products import (
-    ROW_TYPES,
     RowProduct,
-    dot_product,
     is_stored_row,
-    panel_product,
 )
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.lattice import join_tree
@@ -55,7 +51,7 @@ from coiterate.planner.schedule.cost import Costs
 class Lowering:
     def __init__(self, slots: Slots, costs: Costs, given: frozenset[str]) -> None:
         self.slots, self.positions, self.given = slots, Positions(slots), given
-        self.join_trees, self.ranks, self.fused = costs.join_trees, costs.ranks, costs.fused
+        self.join_trees, self.ranks, self.forms = costs.join_trees, costs.ranks, costs.forms
         self.root = Scope(Loop("", None, None))
         self.n_operations = 0
         self.divisible = True  # whether tasks can share out the first loop without repeating work
@@ -107,7 +103,8 @@ class Lowering:
                 return iterator(driver, index, scope, self.positions, self.given)
             case join_tree.Lookup(table=table):
                 inner = self.stream(driver.inner, index, scope, loaded)
-                return program.Lookup(inner, self.positions.fibers(table.read, table.level, scope))
+                fibers = self.positions.fibers(table.read, table.level, scope)
+                return program.Lookup(inner, fibers, self.forms.takes_whole_fibers(inner))
             case join_tree.Occupied(read=read):
                 tensor = self.slots.tensor(read.source)
                 return program.Occupied(self.slots.label(read), tensor, extent)
@@ -229,27 +226,27 @@ class Lowering:
             return self.reduce(fold, scope)
         index, outer = scope.index, scope.parent
         assert outer is not None
-        if self.fused and panel_product(fold, index, self.ranks):
+        if self.forms.row_panel(fold, index):
             rows, width = self.rows(fold, index, outer), self.slots.size(extent_of(index))
             return program.RowElement(scope.loop, fold.dtype, rows, width)
         workspace = self.workspace(fold.body, (*fold.bound, index), (index,), outer, fold)
         return program.WorkspaceProbe(scope.loop, fold.dtype, workspace)
 
     def reduce(self, fold: Fold, scope: Scope) -> Column:
-        product = dot_product(fold) if self.fused and fold.indices.union(fold.bound[1:]) else None
+        product = self.forms.dense_dot(fold)
         scopes = self.enter(fold.body, fold.bound[:-1] if product else fold.bound, scope)
-        last, factors = scopes[-1], None
+        last, dot = scopes[-1], None
         if product:
             term = self.row_term(product, fold.bound[-1], last)
             column: Column = program.RowDot(last.loop, fold.dtype, term)
         else:
             column = self.column(fold.body, last)
-            factors = _paired(fold, column) if self.fused else None
+            dot = self.forms.gather_dot(fold, column)
         for outer in reversed(scopes[:-1]):
-            pooled = self.fused and scope is self.root and outer is not scope
+            pooled = outer is not scope and self.forms.pools(fold)
             folding = self.folding(fold)
-            column = program.Reduce(outer.loop, fold.dtype, folding, column, factors, pooled)
-            factors = None
+            column = program.Reduce(outer.loop, fold.dtype, folding, column, dot, pooled)
+            dot = None
         return column
 
     def workspace(
@@ -257,25 +254,27 @@ class Lowering:
     ) -> program.Workspace:
         self.divisible = self.divisible and scope is not self.root
         scopes = self.enter(body, loops, scope)
-        keys = None if keyed == loops[-1:] else self.positions.column(row_major(keyed), scopes[-1])
+        place, last = row_major(keyed), scopes[-1]
+        keys = None if keyed == loops[-1:] else self.positions.column(place, last)
+        shifts = self.forms.shifts_keys(keys, place.step(last.index))
         return program.Workspace(
             tuple(inner.loop for inner in scopes[1:]),
             scopes[-2].expanded(program.LaneNumber(scope.loop, POSITION)),
             self.slots.size(volume(keyed)),
             None if fold is None else self.folding(fold),
-            None if fold is None else self.term(fold.body, fold.ufunc, scopes[-1]),
+            None if fold is None else self.term(fold, last, keys is None or shifts),
             keys,
+            shifts,
         )
 
-    def term(self, body: Node, ufunc: np.ufunc, scope: Scope) -> program.Term:
-        scales = self.fused and ufunc is np.add and body.dtype.char not in "?gG"
-        factors = factors_of(body) if scales else [body]
-        inner = [factor for factor in factors if scope.index in factor.indices]
-        outer = [factor for factor in factors if factor not in inner]
-        if body in scope.known or not (inner and outer and scope.parent):
-            return program.Term(self.column(body, scope), None)
-        scale = self.column(product_of(outer), scope.parent)
-        return program.Term(self.column(product_of(inner), scope), scale)
+    def term(self, fold: Fold, scope: Scope, by_coordinate: bool) -> program.Term:
+        """Lowers what a scatter folds in. `by_coordinate` says that no column holds its keys."""
+        values, scale = fold.body, None
+        if scope.parent and values not in scope.known:  # noqa: SIM102
+            if split := self.forms.scaled_term(values, fold.ufunc, scope.index):
+                values, scale = split[0], self.column(split[1], scope.parent)
+        column = self.column(values, scope)
+        return program.Term(column, scale, by_coordinate and self.forms.reads_in_place(column))
 
     def row_term(self, product: RowProduct, index: str, scope: Scope) -> program.RowTerm:
         first, *second = (self.rows(row, index, scope) for row in product.rows)
@@ -305,7 +304,7 @@ class Lowering:
             return program.OperandRows(
                 scope.loop, POSITION, slots.label(node), operand, start, step, width, node.dtype
             )
-        if isinstance(node, Fold) and (product := panel_product(node, index, self.ranks)):
+        if isinstance(node, Fold) and (product := self.forms.row_panel(node, index)):
             self.divisible = self.divisible and scope is not self.root
             scopes = self.enter(node.body, node.bound, scope)
             term = self.row_term(product, index, scopes[-1])
@@ -315,14 +314,3 @@ class Lowering:
             return term.first
         body = self.column(node, scope.inner(index, program.Universal(width)))
         return program.ComputedRows(scope.loop, POSITION, body, width)
-
-
-def _paired(fold: Fold, body: Column) -> tuple[Column, Column] | None:
-    """The body's two arguments, if a kernel can pair them as it folds."""
-    if not isinstance(body, program.Apply) or fold.dtype.char not in ROW_TYPES:
-        return None
-    extreme = fold.ufunc in (np.minimum, np.maximum)
-    multiplies = body.ufunc in (np.multiply, np.square) and (extreme or fold.ufunc is np.add)
-    if multiplies or (body.ufunc is np.add and extreme):
-        return body.arguments[0], body.arguments[-1]
-    return None

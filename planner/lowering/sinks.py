@@ -3,15 +3,14 @@
 import numpy as np
 
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
-from coiterate.planner.algebra.row_products import panel_product
 from coiterate.planner.lattice.join_tree import AllCoordinates
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.lowering.positions import Place, Scope, Slots, row_major
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant, zero_of
-from coiterate.planner.program.sizes import ONE, ZERO, extent_of
+from coiterate.planner.program.sizes import ZERO, extent_of
 from coiterate.planner.program.steps import Division, Run
-from coiterate.planner.schedule.step import Schedule, dense_strides, loop_indices, scattered_rows
+from coiterate.planner.schedule.step import Schedule, contiguous_index, dense_strides, loop_indices
 
 
 def lowered(
@@ -87,22 +86,22 @@ class _Step:
         if fold is None:  # `+=`
             zero = zero_of(self.node.dtype)
             fold = Fold(self.node.dtype, zero, (self.node,), np.add, (), zero, True)
-        elif lowering.fused and place.step(indices[-1]) == ONE:  # noqa: SIM102
-            if (sink := self.rows(fold, place, accumulates)) is not None:
-                return sink
+        elif (sink := self.rows(fold, place, accumulates)) is not None:
+            return sink
         self.initial = fold.identity
         scopes = lowering.enter(fold.body, indices, lowering.root)
         position = lowering.positions.column(place, scopes[-1])
-        term = lowering.term(fold.body, fold.ufunc, scopes[-1])
-        return program.Scatter(_loops(scopes), position, lowering.folding(fold), term)
+        shifts = lowering.forms.shifts_keys(position, place.step(scopes[-1].index))
+        term = lowering.term(fold, scopes[-1], shifts)
+        return program.Scatter(_loops(scopes), position, lowering.folding(fold), term, shifts)
 
     def rows(self, fold: Fold, place: Place, accumulates: bool) -> program.Sink | None:
         lowering, (*outer, index) = self.lowering, self.indices
-        if (product := scattered_rows(fold, self.indices)) is None:
+        last = contiguous_index(self.schedule.goal, self.indices)
+        if (product := lowering.forms.scattered_rows(fold, self.indices, last)) is None:
             return None
-        owners = tuple(outer[: -len(fold.bound)])
-        if owners and not accumulates and panel_product(fold, index, lowering.ranks):
-            scopes = self.enter_all(fold, owners)
+        if not accumulates and lowering.forms.stores_rows(fold, self.indices):
+            scopes = self.enter_all(fold, tuple(outer[: -len(fold.bound)]))
             position = lowering.positions.column(place.without(index), scopes[-1])
             panel = lowering.rows(fold, index, scopes[-1])
             assert isinstance(panel, program.Panel)

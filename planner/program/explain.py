@@ -84,7 +84,7 @@ class _Printer:
             case part.Loop():
                 self.inner.setdefault(item.parent, []).append(item)
             case part.Reduce():
-                kernel = item.folding.ufunc.__name__ + ", by gather-dot," * bool(item.factors)
+                kernel = item.folding.ufunc.__name__ + ", by gather-dot," * bool(item.gather_dot)
                 self.define(item, item.body.loop, f"{kernel} of {self.formula(item.body)}")
             case part.Panel():
                 self.define(item, item.inner, f"row panel of {self.term(item.term)}")

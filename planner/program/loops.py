@@ -73,6 +73,17 @@ class Term:
 
     values: Column
     scale: Column | None
+    in_place: bool = False  # the values lie beside the loop's coordinates, and are not copied
+
+
+@part
+class GatherDot:
+    """Folds `pairing(first, second)` with no column between. Neither factor is ever absent."""
+
+    pairing: np.ufunc
+    first: Column
+    second: Column
+    gathered: tuple[bool, bool]  # the factors that are loads, which the kernel may do itself
 
 
 @part
@@ -96,6 +107,7 @@ class Workspace:
     folding: Folding | None  # None collects coordinates only
     term: Term | None
     keys: Column | None = None  # to fold by, in place of the coordinate
+    shifts_keys: bool = False  # `keys` is a Linear that only shifts the coordinate
 
 
 # Iterators. Their lanes carry positions.
@@ -154,6 +166,7 @@ class Lookup(Stream):
 
     inner: Stream
     fibers: Fibers
+    whole_fibers: bool = False  # `inner` is a Trivial, whose fibers need not be cut into blocks
 
 
 # Other streams.
@@ -333,7 +346,7 @@ class Reduce(Column):
 
     folding: Folding
     body: Column
-    factors: tuple[Column, Column] | None  # the body's arguments, for the gather-dot kernel
+    gather_dot: GatherDot | None  # computes the body as it folds
     pooled: bool = False  # only the fold of all its lanes is used, so any lane may hold any part
 
 
@@ -412,6 +425,7 @@ class Scatter(Sink):
     position: Column
     folding: Folding
     term: Term
+    shifts_keys: bool = False  # `position` is a Linear that only shifts the coordinate
 
 
 @part

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
 from coiterate.planner.algebra.factorise import Ranks, late_indices, workspace_loops
+from coiterate.planner.algebra.fused_forms import Form, FusedForms
 from coiterate.planner.algebra.row_products import (
     RowProduct,
-    dot_product,
     is_stored_row,
-    panel_product,
 )
 from coiterate.planner.lattice.costs import (
     CACHED_SLOTS,
@@ -41,9 +40,9 @@ class Estimate(NamedTuple):
 
 
 class Costs:
-    def __init__(self, ranks: Ranks, extents: Mapping[str, float], fused: bool) -> None:
-        self.ranks, self.fused = ranks, fused
-        self.join_trees = JoinTrees(ranks, extents, fused, self.workspace)
+    def __init__(self, ranks: Ranks, extents: Mapping[str, float], fused: frozenset[Form]) -> None:
+        self.ranks, self.forms, self.fused = ranks, FusedForms(fused, ranks), bool(fused)
+        self.join_trees = JoinTrees(ranks, extents, self.forms, self.workspace)
         self.parts: dict[Node, list[Node]] = {}
         self.nests: dict[tuple[Node, OuterIndices, OuterIndices], Estimate] = {}
         self.n_visits = 0
@@ -108,14 +107,14 @@ class Costs:
         return cost + (OPERATION if counting else GATHER)
 
     def dot(self, fold: Fold, bound: OuterIndices) -> float:
-        if not (self.fused and (product := dot_product(fold))):
+        if not (product := self.forms.dense_dot(fold)):
             cost, lanes = self.nest(fold.body, fold.bound, bound)
             return cost + OPERATION * lanes
         cost, lanes = self.nest(fold.body, fold.bound[:-1], bound)
         return cost + lanes * self.row(product, fold.bound[-1], (*bound, *fold.bound[:-1]))
 
     def filling(self, fold: Fold, index: str, bound: OuterIndices) -> float:
-        if self.fused and (product := panel_product(fold, index, self.ranks)):
+        if product := self.forms.row_panel(fold, index):
             cost, lanes = self.nest(fold.body, fold.bound, bound)
             clearing = ROW_ITEM * self.join_trees.extent(index)
             return cost + clearing + lanes * self.row(product, index, (*bound, *fold.bound))
@@ -134,7 +133,7 @@ class Costs:
         for row in product.rows:
             if isinstance(row, Read) and is_stored_row(row, index):
                 cost += 0 if index in row.by_level[-1].indices else STRIDED * width
-            elif isinstance(row, Fold) and panel_product(row, index, self.ranks):
+            elif isinstance(row, Fold) and self.forms.row_panel(row, index):
                 cost += self.filling(row, index, bound)
             else:
                 cost += width * self.completed(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from coiterate.planner.algebra.expressions import Fold, Node
 from coiterate.planner.algebra.factorise import Ranks, late_indices
+from coiterate.planner.algebra.fused_forms import Form
 from coiterate.planner.algebra.row_products import ROW_TYPES, RowProduct, is_row, row_product
 from coiterate.planner.algebra.tensor_info import sparse_layout
 from coiterate.planner.formats.levels import Layout, Level, LevelType
@@ -14,7 +15,7 @@ from coiterate.planner.schedule.orders import Order
 
 
 class Options(NamedTuple):
-    fused: bool
+    fused: frozenset[Form]
     overhead: float  # nanoseconds
     exact: bool  # no dense temporary may rely on a check for NaN
     order: Order | None
@@ -90,3 +91,10 @@ def dense_strides(indices: Order, layout: Layout) -> tuple[Size, ...]:
 
 def scattered_rows(fold: Fold, indices: Order) -> RowProduct | None:
     return row_product(fold, indices[-1]) if indices[-1] in fold.indices else None
+
+
+def contiguous_index(goal: Goal, indices: Order) -> str:
+    """Gives the index along which a dense result is contiguous, under loops over `indices`."""
+    if goal.layout is not None:
+        return goal.indices[goal.layout[-1].dimension]
+    return next(index for index in reversed(indices) if index in goal.indices)

@@ -74,7 +74,8 @@ class Matrix:
     def reduce(self, ufunc, body, identity, factors=None):
         slot = self.constant(identity or 0, body.dtype)
         folding = p.Folding(ufunc, body.dtype, slot, identity is not None)
-        return p.Reduce(body.loop.parent, body.dtype, folding, body, factors)
+        dot = factors and p.GatherDot(body.ufunc, *factors, (True, True))
+        return p.Reduce(body.loop.parent, body.dtype, folding, body, dot)
 
     def run(self, sink, out, capacity, *tasks):
         arguments = self.operands, tuple(self.sizes), self.constants

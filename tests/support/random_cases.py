@@ -16,16 +16,20 @@ import random_formats as formats
 import terms
 from random_expressions import BOUND, Expressions
 
+from coiterate.planner.algebra.fused_forms import Form
+
 TIERS = "abc"
 HEADER = """\
 import random
 
 import numpy as np
+from coiterate.planner.algebra.fused_forms import Form
 import scipy.sparse as sp
 import scipy.special
 from numpy import inf, nan
 
 import coiterate as co
+from coiterate.planner.algebra.fused_forms import Form
 from coiterate.base.settings import override
 """
 
@@ -164,8 +168,9 @@ def draw_settings(rng):
     settings = {}
     if rng.random() < 0.6:
         settings["block"] = rng.randint(2, 7)
-    if rng.random() < 0.25:
-        settings["fused"] = False
+    if (chance := rng.random()) < 0.25:
+        picker, share = random.Random(chance), 0.7 * (chance < 0.125)
+        settings["fused"] = frozenset(form.value for form in Form if picker.random() < share)
     if rng.random() < 0.15:
         settings["narrow_limit"] = rng.choice([1, 3, 10])
     return settings
