@@ -2,13 +2,22 @@
 #ifndef COITERATE_SYSTEM_H
 #define COITERATE_SYSTEM_H
 
-#include <sched.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#ifndef NOMINMAX
+#define NOMINMAX
+#endif
+#include <windows.h>
+#else
+#include <sched.h>
 #include <sys/mman.h>
 #include <time.h>
+#endif
 
 #ifdef __SANITIZE_ADDRESS__ /* instrumenting every inlined copy of a kernel would take minutes */
 #define CO_INLINE static inline
@@ -66,17 +75,46 @@ static inline int co_has_avx2(void) {
 #define co_atomic_add(counter, amount) __atomic_fetch_add(counter, amount, __ATOMIC_SEQ_CST)
 #define co_atomic_load(counter) __atomic_load_n(counter, __ATOMIC_ACQUIRE)
 
+static inline int co_atomic_replace(int64_t *word, int64_t expected, int64_t replacement) {
+    return __atomic_compare_exchange_n(
+        word, &expected, replacement, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+
+#ifdef _WIN32
+static inline double co_seconds(void) {
+    LARGE_INTEGER now, frequency;
+    QueryPerformanceCounter(&now);
+    QueryPerformanceFrequency(&frequency);
+    return (double)now.QuadPart / (double)frequency.QuadPart;
+}
+static inline void co_yield_thread(void) { SwitchToThread(); }
+static inline void co_nap(void) { Sleep(1); }
+#else
 static inline double co_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec + 1e-9 * now.tv_nsec;
 }
-
-/* One round of waiting for another thread: brief at first, then asleep. */
-static inline void co_back_off(int64_t *n_waits) {
+static inline void co_yield_thread(void) { sched_yield(); }
+static inline void co_nap(void) {
     struct timespec nap = {0, 50000};
-    if (++*n_waits < 1000) sched_yield();
-    else nanosleep(&nap, NULL);
+    nanosleep(&nap, NULL);
+}
+#endif
+
+static inline void co_pause(void) {
+#if CO_X86
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* One round of waiting for another thread: spinning, then giving way, and at last asleep. */
+static inline void co_back_off(int64_t *n_waits) {
+    if (++*n_waits < 200) co_pause();
+    else if (*n_waits < 2000) co_yield_thread();
+    else co_nap();
 }
 
 /* Faulting a large result in by small pages costs more than computing it. */
