@@ -1,6 +1,6 @@
 """The planner's passes, from an assignment and its operands' kinds to a program."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from coiterate.planner.program.constants import Facts, zero_of
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import Arguments, written
 from coiterate.planner.program.steps import Copy, Program, Run
+from coiterate.planner.schedule.choose import chosen
 from coiterate.planner.schedule.search import Scheduler
 from coiterate.planner.schedule.step import Goal, Options, Schedule
 
@@ -53,12 +54,18 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         root = as_stored(root, assignment.indices, facts)
     options = request.options._replace(exact=request.options.exact or accumulates)
     own = layout if is_array(layout) or not dense else layout_of("dense", len(assignment.indices))
-    schedule = Scheduler(request.extents, options).best(Goal(root, assignment.indices, dense, own))
+    goal = Goal(root, assignment.indices, dense, own)
+    scheduler = Scheduler(request.extents, options, facts)
+    scheduler.temporaries.result = goal if dense and request.into is None else None
+    choice = chosen(scheduler, goal, not request.options.exact)
+    schedule, temporaries = choice.schedule, scheduler.temporaries.schedules
     fold = schedule.scattered
     accumulates = accumulates and (fold is None or fold.ufunc is np.add)
 
     given = partial_indices(assignment, request.given)
-    steps = _Steps(given)
+    steps = _Steps(given, temporaries)
+    if choice.check:
+        steps.source(scheduler.temporaries.read_of(choice.check).source)
     if not dense and isinstance(root, Read) and _is_copy(root, assignment.indices, given):
         dimensions = tuple([s.bare for s in root.subscripts].index(k) for k in assignment.indices)
         steps.steps.append(Copy(-1, steps.source(root.source), layout, dimensions))
@@ -66,7 +73,7 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         steps.run(schedule, -1, accumulates)
     slots = steps.slots
     everything = assignment.indices + assignment.reduced + assignment.summed
-    chosen = _order_of(schedule, set(everything))
+    order = _order_of(schedule, set(everything), temporaries)
     program = Program(
         tuple(steps.steps),
         tuple((s.origin, n) for s, n in slots.tensor.items.items() if isinstance(s.origin, str)),
@@ -77,7 +84,7 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         layout,
         root.dtype,
         root.fill if root.fill and (root.vanishes or not dense) else zero_of(root.dtype),
-        options.order or tuple(dict.fromkeys((*chosen, *everything))),
+        options.order or tuple(dict.fromkeys((*order, *everything))),
         accumulates,
     )
     return program, typed
@@ -97,24 +104,24 @@ def _reads(node: Node) -> list[Read]:
     return [part for part in parts(node) if isinstance(part, Read)]
 
 
-def _order_of(schedule: Schedule, wanted: set[str]) -> list[str]:
-    """The step's own loops, then those of its temporaries."""
+def _order_of(schedule: Schedule, wanted: set[str], temporaries: Sequence[Schedule]) -> list[str]:
+    """Lists the step's own loops, then those of its temporaries."""
     own = set(schedule.goal.indices)
     own.update(k for part in parts(schedule.node) if isinstance(part, Fold) for k in part.bound)
     order = [written(index) for index in schedule.order if index in own]
     for read in _reads(schedule.node):
         origin = read.source.origin
         origin = origin.origin if isinstance(origin, TensorInfo) else origin
-        if isinstance(origin, Schedule) and not wanted.issubset(order):
-            order += _order_of(origin, wanted)
+        if isinstance(origin, int) and not wanted.issubset(order):
+            order += _order_of(temporaries[origin], wanted, temporaries)
     return order
 
 
 class _Steps:
     """Lists each step after those that it reads."""
 
-    def __init__(self, given: frozenset[str]) -> None:
-        self.given, self.slots = given, Slots()
+    def __init__(self, given: frozenset[str], temporaries: Sequence[Schedule]) -> None:
+        self.given, self.temporaries, self.slots = given, temporaries, Slots()
         self.steps: list[Copy | Run] = []
 
     def source(self, source: TensorInfo) -> int:
@@ -124,8 +131,8 @@ class _Steps:
                 copied = self.source(origin)
                 labels[source] = f"{labels[origin]}#{len(self.steps) + 1}"
                 self.steps.append(Copy(self.slots.tensor(source), copied, source.layout))
-            elif isinstance(origin, Schedule):
-                self.run(origin, self.slots.tensor(source), False)
+            elif isinstance(origin, int):
+                self.run(self.temporaries[origin], self.slots.tensor(source), False)
                 labels[source] = f"#{len(self.steps)}"
             else:
                 labels[source] = origin

@@ -16,7 +16,8 @@ MOST_MODULES = 15
 # a module where its folder's modules stand at different heights. Add a new room here.
 ROOMS = """
     planner/errors planner/limits planner/formats planner/language planner/program
-    planner/algebra planner/lattice planner/schedule planner/lowering planner/chunked planner
+    planner/algebra planner/rewrites planner/lattice planner/schedule planner/lowering
+    planner/chunked planner
 
     _runtime/base _runtime/kernels _runtime/driver _runtime/iterators _runtime/joins
     _runtime/columns _runtime/workspaces _runtime/sinks _runtime/conversion _runtime
@@ -25,7 +26,6 @@ ROOMS = """
     api api/io api/dask api/__init__
 """.split()  # noqa: SIM905
 PLANNER_ROOMS_OF_THE_RUNTIME = "planner/errors", "planner/program"
-KNOWN_BREAKS = {("planner/algebra/tensor_info", "planner/schedule/step")}
 
 CYTHON_IMPORT = re.compile(
     r"^[ \t]*(?:from\s+([\w.]+)\s+c?import\s+(\([^)]*\)|.*)|c?import[ \t]+([\w., ]+)$)",
@@ -79,7 +79,7 @@ def imports():
             target
             for path in paths
             for target in map(module_of, imported_names(path))
-            if target not in (None, module) and (module, target) not in KNOWN_BREAKS
+            if target not in (None, module)
         }
         for module, paths in sources().items()
     }

@@ -15,10 +15,13 @@ class Settings(NamedTuple):
     threads: int | None  # None asks the environment at each call that could use threads
     max_bytes: int
     progress: bool = False
-    # The last three let tests reach block boundaries, the general path and wide indices cheaply.
+    # The next three let tests reach block boundaries, the general path and wide indices cheaply.
     block: int = 2048
     fused: frozenset[Form] = ALL_FORMS
     narrow_limit: int = 2**31 - 1
+    # These let them reach temporaries, copies and rewrites, which small operands never pay for.
+    overhead: float = 2000.0  # nanoseconds that Python spends on the least of actions
+    forces_rewrites: bool = False
 
 
 def physical_memory() -> int:

@@ -23,9 +23,11 @@ from coiterate.planner.algebra.expressions import (
     Cast,
     Complete,
     Fold,
+    Has,
     Map,
     Node,
     Present,
+    Pruned,
     Select,
 )
 from coiterate.planner.errors import ExpressionError, ShapeError
@@ -36,6 +38,7 @@ from coiterate.planner.program.sizes import extent_symbol, written
 
 INT64 = np.dtype(np.int64)
 MAX_COUNT = 2**62
+NOWHERE = absent(FALSE, BOOL)
 IDEMPOTENT = {
     *(np.minimum, np.maximum, np.fmin, np.fmax),
     *(np.logical_and, np.logical_or, np.bitwise_and, np.bitwise_or),
@@ -171,7 +174,7 @@ def split_on(node: Node, indices: tuple[str, ...]) -> Split | None:
 
 def _split(node: Node, indices: frozenset[str], done: dict[Node, Split | None]) -> Split | None:
     if not node.indices & indices:
-        return Split(absent(FALSE, BOOL), node)
+        return Split(NOWHERE, node)
     if node not in done:
         done[node] = None if node.fill is None else Split(has(node), absent(node.fill, node.dtype))
         if isinstance(node, Map | Cast | Select | Present):
@@ -181,7 +184,23 @@ def _split(node: Node, indices: frozenset[str], done: dict[Node, Split | None]) 
             if len(known) == len(splits) and not _absent_without(node, gone):
                 visited = reduce(either, [split.visited for split in known])
                 done[node] = Split(visited, node.over(tuple(split.rest for split in known)))
+            elif isinstance(node, Select) and done[node] is None:
+                done[node] = _split_by_condition(node, *splits)
     return done[node]
+
+
+def _split_by_condition(node: Select, test: Split | None, *branches: Split | None) -> Split | None:
+    """Splits a `where` by one of its branches, and visits all that choose the other."""
+    usual = 1 if branches[0] is None else 0
+    if test is None or (branch := branches[usual]) is None:
+        return None
+    visited = either(test.visited, branch.visited)
+    if not isinstance(test.rest, Absent):
+        other = test.rest if usual else Map(BOOL, None, (present(test.rest),), np.logical_not, ())
+        visited = either(visited, Has(BOOL, FALSE, (Pruned(BOOL, FALSE, (present(other),)),)))
+    elif node.default != usual + 1:
+        return None
+    return None if test.visited is NOWHERE else Split(visited, branch.rest)
 
 
 def _absent_without(node: Node, gone: list[bool]) -> bool:

@@ -3,16 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from coiterate.planner.formats.layouts import is_array, level_groups
 from coiterate.planner.formats.levels import Layout, Level, LevelType
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import ONE, ZERO, Size, symbol
-
-if TYPE_CHECKING:
-    from coiterate.planner.schedule.step import Schedule
 
 
 class AxisKind(NamedTuple):
@@ -58,7 +55,7 @@ class TensorInfo:
     strides: tuple[Size, ...] | None  # of an array, in items
     views: tuple[View, ...]
     hints: Hints
-    origin: "str | TensorInfo | Schedule"  # an operand's name, what is copied, or what is computed
+    origin: "str | TensorInfo | int"  # an operand's name, what is copied, or a temporary's number
     in_place: bool = True  # whether iterators can walk it as it is
 
     @cached_property

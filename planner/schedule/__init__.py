@@ -1,4 +1,5 @@
 """Chooses each step's loop order, its temporaries and its copies.
 
-Read `step`, then `search`, which tries the `orders` and prices each by `cost`.
+Read `step`, then `search`, which tries the `orders`. `pricing` prices each, from the `cost` of its
+loops and of its `temporaries`. `choose` does that for each rewrite of the expression.
 """

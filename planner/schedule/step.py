@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from coiterate.planner.algebra.expressions import Fold, Node
 from coiterate.planner.algebra.factorise import Ranks, late_indices
-from coiterate.planner.algebra.fused_forms import Form
-from coiterate.planner.algebra.row_products import ROW_TYPES, RowProduct, is_row, row_product
+from coiterate.planner.algebra.fused_forms import Form, FusedForms
 from coiterate.planner.algebra.tensor_info import sparse_layout
 from coiterate.planner.formats.levels import Layout, Level, LevelType
 from coiterate.planner.program.sizes import Size, volume
@@ -19,6 +18,8 @@ class Options(NamedTuple):
     overhead: float  # nanoseconds
     exact: bool  # no dense temporary may rely on a check for NaN
     order: Order | None
+    max_bytes: int = 2**63
+    forces_rewrites: bool = False  # whatever they cost, as tests do
 
 
 class Goal(NamedTuple):
@@ -28,6 +29,7 @@ class Goal(NamedTuple):
     indices: Order  # of the result's dimensions
     dense: bool
     layout: Layout | None = None  # a temporary takes whichever suits its loops
+    share: float = 1.0  # of the entries of a sparse result, or else of the work, that is expected
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,7 @@ def loop_indices(goal: Goal, fold: Fold | None, ranks: Ranks) -> Order:
 
 
 def written_layout(
-    goal: Goal, dimensions: tuple[int, ...], first_size: float, n_entries: float, fused: bool
+    goal: Goal, dimensions: tuple[int, ...], first_size: float, n_entries: float, forms: FusedForms
 ) -> Layout:
     """For loops over `dimensions`. A sparse result in any other format is converted afterwards."""
     wanted = goal.layout
@@ -76,8 +78,7 @@ def written_layout(
             for n, dimension in enumerate(dimensions)
         ]
         node, last = goal.node, dimensions[-1]
-        rows = fused and node.dtype.char in ROW_TYPES and is_row(node, goal.indices[last])
-        if rows and wanted[-1].dense:
+        if wanted[-1].dense and forms.assembles_rows(node, goal.indices[last]):
             direct[-1] = Level(last, LevelType.DENSE)
         if tuple(direct) == wanted:
             return wanted
@@ -87,10 +88,6 @@ def written_layout(
 def dense_strides(indices: Order, layout: Layout) -> tuple[Size, ...]:
     stored = [indices[level.dimension] for level in layout]
     return tuple(volume(tuple(stored[stored.index(index) + 1 :])) for index in indices)
-
-
-def scattered_rows(fold: Fold, indices: Order) -> RowProduct | None:
-    return row_product(fold, indices[-1]) if indices[-1] in fold.indices else None
 
 
 def contiguous_index(goal: Goal, indices: Order) -> str:

@@ -173,6 +173,10 @@ def draw_settings(rng):
         settings["fused"] = frozenset(form.value for form in Form if picker.random() < share)
     if rng.random() < 0.15:
         settings["narrow_limit"] = rng.choice([1, 3, 10])
+    if rng.random() < 0.6:
+        settings["overhead"] = rng.choice([0.1, 2, 5])
+    if rng.random() < 0.5:
+        settings["forces_rewrites"] = True
     return settings
 
 

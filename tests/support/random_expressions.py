@@ -2,6 +2,7 @@
 
 import ast
 import math
+from functools import partial
 
 import numpy as np
 import oracle
@@ -80,6 +81,10 @@ CONTRACTIONS = [
     "ij: i j, i k, j k",
     "ij: i j, i k, k j",
     ": i j, j k, i k",
+    "i: i j, j k, k",
+    ": i j, j k, k l, l i",
+    "im: i j, j k, k l, l m",
+    "jk: i j, i k",
     "i: i j, j k, k l, l",
     "il: i j k, j l, k l",
     "ij: i j k, k",
@@ -124,7 +129,7 @@ class Expressions:
         indices = "ijklm"[: rng.choice([1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5])]
         rank = min(rng.choice([0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4]), len(indices))
         self.left, self.factors = rng.sample(indices, rank), []
-        if self.chance(0.3 if tier != "c" else 0.15):
+        if self.chance(0.3):
             left, right = rng.choice(CONTRACTIONS + WINDOWS * 2 * (tier != "a")).split(":")
             self.left, self.factors = list(left), [factor.split() for factor in right.split(",")]
             indices = [index for index in "ijklm" if index in right]
@@ -265,17 +270,48 @@ class Expressions:
     def contraction(self):
         semirings = [("sum", "*")] * 3 + [("min", "+"), ("max", "*"), ("max", "+"), ("any", "&")]
         fold, symbol = self.rng.choice(semirings) if self.tier == "c" else semirings[0]
-        term = None
+        term, dressed = None, self.tier == "c" and self.chance(0.6)
         for factor in self.factors:
             uses = [
                 self.window(k) if len(k) > 1 else (({k: 1}, 0), self.extents[k]) for k in factor
             ]
             access = self.read(*self.new_operand(*zip(*uses, strict=True)))
+            if dressed and self.chance(0.5):
+                access = self.attempt(partial(self.with_default, access), access)
             term = self.operator(symbol, term, access) if term else access
+        if dressed and self.chance(0.2):
+            term = self.attempt(partial(self.compared, term), term)
         term = self.reduce(fold, [index for index in self.extents if index not in self.left], term)
         if self.left and self.chance(0.25):
             term = self.combine("+-*", term, self.access(self.left))
         return term
+
+    def with_default(self, access):
+        """Gives a factor that the planner may multiply out, such as `(X[i,j] - m[j])**2`."""
+        rng, indices = self.rng, sorted(access.indices)
+        other = self.constant() if self.chance(0.2) else self.vector(rng.choice(indices))
+        if self.chance(0.3):
+            other = self.operator("*", other, self.vector(rng.choice(list(self.extents))))
+        elif self.chance(0.2):
+            other = self.operator("*", other, self.access(indices))
+        term = self.operator(rng.choice("++--*/"), *rng.sample([access, other], 2))
+        if self.chance(0.2):
+            term = self.operator(rng.choice("+-"), term, self.vector(rng.choice(indices)))
+        if self.chance(0.25):
+            return self.operator("**", term, terms.leaf("2", oracle.Value(2)))
+        return terms.elementwise(f"abs({term.text})", np.abs, term) if self.chance(0.15) else term
+
+    def vector(self, index):
+        return self.read(*self.new_operand([({index: 1}, 0)], (self.extents[index],)))
+
+    def compared(self, term):
+        """Keeps the terms of a contraction at which two of its indices compare in some way."""
+        indices = self.rng.sample(list(self.extents), 2)
+        pair = [terms.leaf(k, oracle.Value(self.grid.grid[k]), [k]) for k in indices]
+        condition = self.operator(self.rng.choice([*COMPARISONS, "!=", "!="]), *pair)
+        if self.chance(0.5):
+            return self.operator("*", term, condition)
+        return terms.where(condition, term, terms.leaf("0", oracle.Value(0)))
 
     def sum_of_products(self):
         total = None

@@ -1,0 +1,6 @@
+"""Offers other ways to compute an expression, which the scheduler prices against the first.
+
+Read `alternatives`, which lists the rewrites, and `separate`, the node by which one asks for a step
+of its own. `distribute` multiplies sums out into `terms`, and `cancellation` keeps that accurate.
+`integer_chains` and `contraction` split long products, and `invariants` hoists what loops repeat.
+"""

@@ -1,0 +1,25 @@
+"""Lists the rewrites, in the order in which each is tried on the best expression so far."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+from coiterate.planner.algebra.expressions import Node
+from coiterate.planner.rewrites.contraction import ordered_paths, ordered_products
+from coiterate.planner.rewrites.distribute import parted_addends, parted_defaults, skipped_zeros
+from coiterate.planner.rewrites.integer_chains import widened_factors
+from coiterate.planner.rewrites.separate import Context
+
+Rewrite: TypeAlias = Callable[[Node, Context], Node]
+"""Gives an expression of the same value, or its argument if it has nothing to offer."""
+
+REWRITES: tuple[Rewrite, ...] = (
+    skipped_zeros,
+    widened_factors,
+    parted_addends,
+    parted_defaults,
+    ordered_paths,
+    ordered_products,
+)
+# Tests run these on small operands, whatever they cost.
+FORCED_REWRITES: tuple[Rewrite, ...] = (*REWRITES[:-1], partial(ordered_products, least=3))

@@ -1,0 +1,109 @@
+"""Distributes sums over `+`, `-` and fills, so that each term is summed at its own cost."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from coiterate.planner.algebra.elementwise import present
+from coiterate.planner.algebra.expressions import Complete, Fold, Map, Node, rewrite
+from coiterate.planner.algebra.products import factors_of, product_of
+from coiterate.planner.program.constants import is_zero, zero_of
+from coiterate.planner.rewrites.cancellation import repaired
+from coiterate.planner.rewrites.separate import Context
+from coiterate.planner.rewrites.sums import signed_total, summed
+from coiterate.planner.rewrites.terms import Expansion, Term
+
+# These multiply their first argument by a function of the second.
+SCALED_BY_FIRST = {"xlogy", "xlog1py"}
+
+
+def is_sum(node: Node) -> bool:
+    """Whether it is a sum in a dtype whose products distribute."""
+    wide = node.dtype.itemsize >= (4 if node.dtype.kind in "fc" else 8)
+    return isinstance(node, Fold) and node.ufunc is np.add and wide
+
+
+def parted_addends(root: Node, context: Context) -> Node:
+    """Sums each sparse addend by itself, as in `(A[i,j] + c * B[j,i]) * x[j]`."""
+
+    def rule(node: Node) -> Node:
+        if not (isinstance(node, Fold) and is_sum(node) and node.skips_identities):
+            return node
+        terms = Expansion(context.facts, node.bound, False).terms(node.body)
+        return _total(context, node, terms) if len(terms) > 1 else node
+
+    return rewrite(root, rule)
+
+
+def parted_defaults(root: Node, context: Context) -> Node:
+    """Sums a body as its default and a sparse correction, as in `(X[i,j] - m[j]) * x[j]`."""
+
+    def rule(node: Node) -> Node:
+        fold = node.fold if isinstance(node, Complete) else node
+        if not (isinstance(fold, Fold) and is_sum(fold)):
+            return node
+        if fold is node and not node.skips_identities:
+            return node
+        # The result is present everywhere, which only the entries of a dense array cannot show.
+        if node.fill is not None and not (node is root and context.dense_result):
+            return node
+        terms = Expansion(context.facts, fold.bound, True).terms(fold.body)
+        if len(terms) < 2 or not _defaults_are_cheap(fold, terms):
+            return node
+        total = _total(context, fold, terms)
+        if total.indices != node.indices:
+            return node
+        if fold.dtype.kind in "iu":
+            return present(total)
+        return repaired(context.facts, node, fold, terms, total)
+
+    return _outermost_first(root, rule)
+
+
+def _outermost_first(root: Node, rule: Callable[[Node], Node]) -> Node:
+    """Applies the rule from the root down, and leaves alone whatever it gives."""
+    done: dict[Node, Node] = {}
+
+    def visit(node: Node) -> Node:
+        if node not in done:
+            new = rule(node)
+            done[node] = node.over(tuple(map(visit, node.children))) if new is node else new
+        return done[node]
+
+    return visit(root)
+
+
+def _defaults_are_cheap(fold: Fold, terms: list[Term]) -> bool:
+    """Whether no default needs all of the body's loops for one of its factors."""
+    return all(
+        factor.indices < fold.body.indices or factor.vanishes
+        for term in terms
+        if term.is_default
+        for factor in term.factors
+    )
+
+
+def _total(context: Context, fold: Fold, terms: list[Term]) -> Node:
+    sums = [(term.negated, summed(term.product, fold.bound)) for term in terms]
+    return signed_total(context.facts, sums)
+
+
+def skipped_zeros(root: Node, context: Context) -> Node:
+    """Lets an absent zero skip a term such as `xlogy(R[i,j], y)`, of which it is a factor."""
+
+    def skipping(factor: Node) -> Node:
+        if isinstance(factor, Map) and factor.ufunc.__name__ in SCALED_BY_FIRST:
+            fill = factor.children[0].fill
+            if factor.fill is None and fill is not None and context.facts.ask(is_zero, fill):
+                return Map(factor.dtype, zero_of(factor.dtype), factor.children, factor.ufunc, (0,))
+        return factor
+
+    def rule(node: Node) -> Node:
+        if not (isinstance(node, Fold) and is_sum(node) and node.skips_identities):
+            return node
+        factors = factors_of(node.body)
+        if (skipped := list(map(skipping, factors))) == factors or node.fill is not None:
+            return node
+        return present(summed(product_of(skipped), node.bound))
+
+    return rewrite(root, rule)

@@ -1,0 +1,52 @@
+"""Builds the sums and the gated values that rewrites are made of."""
+
+from collections.abc import Iterable
+from functools import reduce
+
+import numpy as np
+
+from coiterate.planner.algebra.elementwise import absent, apply, present, scalar
+from coiterate.planner.algebra.expressions import Fold, Map, Node, Select
+from coiterate.planner.algebra.products import product_of
+from coiterate.planner.program.constants import (
+    Facts,
+    argument,
+    cast_value,
+    derived,
+    literal,
+    zero_of,
+)
+from coiterate.planner.program.sizes import extent_symbol
+
+
+def summed(body: Node, bound: tuple[str, ...]) -> Node:
+    """The sum of a body that is never absent, or absent as zeros. It need not use every index."""
+    dtype, zero = body.dtype, zero_of(body.dtype)
+    if used := tuple(index for index in bound if index in body.indices):
+        body = Fold(dtype, body.fill and zero, (body,), np.add, used, zero, True)
+    counts = [
+        scalar(derived(cast_value, argument(extent_symbol(index)), literal(dtype)), dtype)
+        for index in bound
+        if index not in used
+    ]
+    return product_of([body, *counts])
+
+
+def signed_total(facts: Facts, addends: Iterable[tuple[bool, Node]]) -> Node:
+    """Adds the nodes up, subtracting those that are marked."""
+    (negated, total), *others = sorted(addends, key=lambda addend: addend[0])
+    total = apply(facts, np.negative, [total]) if negated else total
+    for negated, node in others:
+        total = apply(facts, np.subtract if negated else np.add, [total, node])
+    return total
+
+
+def only_where(condition: Node, node: Node) -> Node:
+    """The node where the condition is present, which is where it is true; absent elsewhere."""
+    zero = zero_of(node.dtype)
+    return Select(node.dtype, zero, (condition, present(node), absent(zero, node.dtype)), 2)
+
+
+def all_of(conditions: Iterable[Node]) -> Node:
+    """The conjunction of bools that are never absent."""
+    return reduce(lambda a, b: Map(a.dtype, None, (a, b), np.logical_and, ()), conditions)

@@ -1,0 +1,202 @@
+"""Multiplies the body of a sum out into terms, each of which is a product.
+
+A factor that has sparse operands but is not sparse itself, such as `X[i,j] - m[j]` or
+`exp(A[i,j])`, becomes a default that needs no entry, and a correction at the entries.
+"""
+
+import math
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from coiterate.planner.algebra.elementwise import (
+    BOOL,
+    absent,
+    apply,
+    cast,
+    either,
+    has,
+    present,
+    scalar,
+)
+from coiterate.planner.algebra.expressions import Absent, Cast, Map, Node, Present, Scalar, Select
+from coiterate.planner.algebra.products import factors_of, loosened, tightened
+from coiterate.planner.algebra.reductions import NOWHERE
+from coiterate.planner.program.constants import Facts, is_zero, literal, zero_of
+
+MAX_TERMS = 9
+
+
+class Term(NamedTuple):
+    """A product. An error analysis needs the sizes of the `weighed` terms: they bound the rest."""
+
+    factors: tuple[Node, ...]  # each never absent, or absent as zeros
+    negated: bool = False
+    weighed: bool = False
+    entries: Node = NOWHERE  # a correction is zero where this is false; a default has none
+
+    @property
+    def product(self) -> Node:
+        return tightened(self.factors)
+
+    @property
+    def is_default(self) -> bool:
+        return self.entries is NOWHERE
+
+    def times(self, other: "Term") -> "Term":
+        return Term(
+            self.factors + other.factors,
+            self.negated != other.negated,
+            self.weighed or other.weighed,
+            other.entries if self.is_default else self.entries,
+        )
+
+
+class Expansion:
+    """Expands the body of a sum over `bound`.
+
+    With `defaults`, it parts what is sparse from what is not, and the terms may cancel. Without,
+    it parts sparse addends from each other, and only where that loses no accuracy.
+    """
+
+    def __init__(self, facts: Facts, bound: tuple[str, ...], defaults: bool) -> None:
+        self.facts, self.bound, self.defaults = facts, frozenset(bound), defaults
+        self.expanded: dict[Node, list[Term]] = {}
+        self.split: dict[Node, tuple[Node, Node]] = {}
+
+    def terms(self, node: Node) -> list[Term]:
+        if node not in self.expanded:
+            first, *others = (self.of_factor(factor) for factor in factors_of(loosened(node)))
+            terms = reduce(_product, others, first)
+            self.expanded[node] = terms if 1 < len(terms) <= MAX_TERMS else [self.whole(node)]
+        return self.expanded[node]
+
+    def whole(self, node: Node) -> Term:
+        if not self.is_zero_filled(node):
+            return Term((present(node),))
+        return Term(tuple(factors_of(loosened(node))))
+
+    def is_zero_filled(self, node: Node) -> bool:
+        return node.fill is None or self.facts.ask(is_zero, node.fill)
+
+    def is_sparse(self, node: Node) -> bool:
+        return node.vanishes and self.is_zero_filled(node)
+
+    def of_factor(self, factor: Node) -> list[Term]:
+        node = factor.children[0] if isinstance(factor, Present) and self.defaults else factor
+        terms: list[Term] = []
+        if node.indices & self.bound:
+            terms = self.of_operation(node)
+            if len(terms) < 2 and self.defaults and not self.is_sparse(node):
+                terms = self.corrected_default(node)
+        if len(terms) > 1:
+            return terms
+        return [Term((factor if self.is_zero_filled(factor) else present(factor),))]
+
+    def of_operation(self, node: Node) -> list[Term]:
+        if isinstance(node, Cast) and _is_wider_float(node):
+            return [
+                term._replace(factors=tuple(cast(factor, node.dtype) for factor in term.factors))
+                for term in self.terms(node.children[0])
+            ]
+        if not isinstance(node, Map):
+            return []
+        if node.ufunc is np.negative:
+            return _negated(self.terms(node.children[0]))
+        if node.ufunc is np.square and self.defaults:
+            return _squared(self.terms(node.children[0]))
+        if node.ufunc not in (np.add, np.subtract) or not self.may_part(node):
+            return []
+        a, b = map(self.of_addend, node.children)
+        b = _negated(b) if node.ufunc is np.subtract else b
+        a, b = sorted((a, b), key=_expense, reverse=True)
+        return a + [term._replace(weighed=True) for term in b]
+
+    def may_part(self, node: Map) -> bool:
+        a, b = node.children
+        if self.defaults:
+            alike = a.indices == b.indices and a.fill is b.fill is None
+            plain = alike and len(self.terms(a)) == len(self.terms(b)) == 1
+            return not (self.is_sparse(node) or (plain and not _is_product(a, b)))
+        exact = node.dtype.kind in "iu"
+        sparse = self.is_sparse(a) and self.is_sparse(b)
+        return sparse and (exact or self.is_rounded(a) or self.is_rounded(b))
+
+    def is_rounded(self, node: Node) -> bool:
+        """Whether it is a product, whose own rounding is all that a cancellation would leave."""
+        inexact = [
+            factor
+            for factor in factors_of(loosened(node))
+            if not (isinstance(factor, Cast) and factor.children[0].dtype == BOOL)
+            if not (isinstance(factor, Scalar) and self.facts.ask(_scales_exactly, factor.value))
+        ]
+        return len(inexact) > 1
+
+    def of_addend(self, node: Node) -> list[Term]:
+        terms = self.terms(node)
+        if len(terms) == 1 and self.is_sparse(node) and node.indices & self.bound:
+            return [terms[0]._replace(entries=has(node))]
+        return terms
+
+    def corrected_default(self, node: Node) -> list[Term]:
+        entries, default = self.default_of(node)
+        if entries is NOWHERE:
+            return []
+        if isinstance(default, Absent) and default.fill is not None:
+            default = scalar(default.fill, node.dtype)
+        default, zero = present(default), zero_of(node.dtype)
+        difference = apply(self.facts, np.subtract, [present(node), default])
+        correction = Select(node.dtype, zero, (entries, difference, absent(zero, node.dtype)), 2)
+        return [Term((correction,), entries=entries), Term((default,), weighed=True)]
+
+    def default_of(self, node: Node) -> tuple[Node, Node]:
+        """Where the node's sparse operands have entries, and its value everywhere else."""
+        if node not in self.split:
+            found: tuple[Node, Node] = NOWHERE, node
+            if node.indices & self.bound and node.vanishes and node.fill is not None:
+                found = has(node), absent(node.fill, node.dtype)
+            elif isinstance(node, Map | Cast | Select | Present):
+                entries, defaults = zip(*map(self.default_of, node.children), strict=True)
+                found = reduce(either, entries), node.over(defaults)
+            self.split[node] = found
+        return self.split[node]
+
+
+def _product(a: list[Term], b: list[Term]) -> list[Term]:
+    return [one.times(other) for one in a for other in b][: MAX_TERMS + 1]
+
+
+def _negated(terms: list[Term]) -> list[Term]:
+    return [term._replace(negated=not term.negated) for term in terms]
+
+
+def _squared(terms: list[Term]) -> list[Term]:
+    squares = [term.times(term) for term in terms]
+    dtype = terms[0].factors[0].dtype
+    two = Term((scalar(literal(dtype.type(2)), dtype),))
+    mixed = [two.times(a).times(b) for n, a in enumerate(terms) for b in terms[n + 1 :]]
+    # The squares bound a mixed term, as 2ab <= aa + bb.
+    return squares + [term._replace(weighed=False) for term in mixed]
+
+
+def _expense(terms: list[Term]) -> int:
+    """The most indices that one factor has; weighing such terms would take longest."""
+    return max(len(factor.indices) for term in terms for factor in term.factors)
+
+
+def _is_product(*nodes: Node) -> bool:
+    """Whether one of them has factors that a sum could take apart."""
+    return any(
+        all(factor.indices < node.indices for factor in factors_of(loosened(node)))
+        for node in nodes
+    )
+
+
+def _is_wider_float(node: Cast) -> bool:
+    source = node.children[0].dtype
+    return source.kind in "fc" and source.itemsize >= 4 and np.can_cast(source, node.dtype)
+
+
+def _scales_exactly(value: np.generic) -> bool:
+    return math.frexp(abs(complex(value)))[0] in (0, 0.5)

@@ -1,0 +1,55 @@
+"""Prices an expression against its rewrites, and schedules the cheapest."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from coiterate.planner.algebra.elementwise import present, scalar
+from coiterate.planner.algebra.expressions import Node, Select
+from coiterate.planner.program.constants import literal
+from coiterate.planner.rewrites.alternatives import FORCED_REWRITES, REWRITES
+from coiterate.planner.rewrites.separate import Context
+from coiterate.planner.rewrites.sums import all_of
+from coiterate.planner.schedule.search import Scheduler
+from coiterate.planner.schedule.step import Goal, Schedule
+
+CLOSE = 3.0  # a first guess within this factor of the best plan may still beat it
+
+
+class Choice(NamedTuple):
+    """A schedule, and the step that must first find its rewrites valid, if one must."""
+
+    goal: Goal
+    schedule: Schedule
+    assumptions: tuple[Node, ...] = ()
+    check: Schedule | None = None
+
+    @property
+    def cost(self) -> float:
+        return self.schedule.cost + (self.check.cost if self.check else 0)
+
+
+def chosen(scheduler: Scheduler, goal: Goal, may_assume: bool) -> Choice:
+    """Tries each rewrite on the best expression so far. Only the winner gets a full search."""
+    forced, facts = scheduler.options.forces_rewrites, scheduler.temporaries.facts
+    written = best = Choice(goal, scheduler.first_guess(goal))
+    for rewrite in FORCED_REWRITES if forced else REWRITES:
+        if scheduler.is_negligible(best.cost) and not forced:
+            break
+        context = Context(facts, scheduler.extents, goal.dense, may_assume)
+        if (node := rewrite(best.goal.node, context)) is best.goal.node:
+            continue
+        new, assumptions = goal._replace(node=node), (*best.assumptions, *context.assumptions)
+        check = scheduler.check(_nan_unless(assumptions)) if assumptions else None
+        other = Choice(new, scheduler.first_guess(new), assumptions, check)
+        best = other if forced or other.cost < best.cost else best
+    rivals = [best] if forced or written.cost > CLOSE * best.cost else [best, written]
+    searched = [rival._replace(schedule=scheduler.best(rival.goal)) for rival in rivals]
+    return min(searched, key=lambda rival: rival.cost)
+
+
+def _nan_unless(assumptions: tuple[Node, ...]) -> Node:
+    """Builds a number that is NaN if an assumption fails, which calls for an exact program."""
+    dtype = np.dtype(np.float64)
+    branches = [scalar(literal(dtype.type(value)), dtype) for value in (0, np.nan)]
+    return Select(dtype, None, (present(all_of(assumptions)), *branches), 0)

@@ -1,0 +1,115 @@
+"""Numbers the temporaries of a plan, and adds up what making them costs in time and memory."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from coiterate.planner.algebra.expressions import Read, parts
+from coiterate.planner.algebra.tensor_info import TensorInfo, plain_view, spread_hints
+from coiterate.planner.language.syntax import Subscript
+from coiterate.planner.lattice.costs import COPY, COPY_OVERHEAD, SEGMENT, SORT
+from coiterate.planner.program.constants import Facts, argument, derived, literal
+from coiterate.planner.program.sizes import extent_of, extent_symbol, written
+from coiterate.planner.schedule.step import Goal, Options, Schedule, dense_strides
+
+COORDINATE_BYTES = 4
+# A plan past max_bytes is chosen only if every plan is. One whose entries are a guess may yet fit.
+TOO_LARGE, LIKELY_TOO_LARGE = 1e30, 1e3
+
+
+class Temporaries:
+    def __init__(self, extents: Mapping[str, float], options: Options, facts: Facts) -> None:
+        self.extents, self.options, self.facts = extents, options, facts
+        self.schedules: list[Schedule] = []  # by the number that is a temporary's origin
+        self.reads: dict[Schedule, Read] = {}
+        self.made_first: dict[TensorInfo, dict[TensorInfo, float]] = {}
+        self.result: Goal | None = None  # if the plan allocates a dense one
+
+    def read_of(self, schedule: Schedule) -> Read:
+        """Gives the access that reads a step's result."""
+        if schedule not in self.reads:
+            node, indices = schedule.goal.node, schedule.goal.indices
+            shape = tuple(map(extent_of, indices))
+            sizes = tuple(int(self.extents[written(index)]) for index in indices)
+            source = TensorInfo(
+                "",
+                schedule.layout,
+                node.dtype,
+                shape,
+                dense_strides(indices, schedule.layout) if schedule.goal.dense else None,
+                tuple(map(plain_view, shape)),
+                spread_hints(schedule.layout, sizes, schedule.n_entries),
+                len(self.schedules),
+            )
+            self.schedules.append(schedule)
+            subscripts = tuple(Subscript(((index, 1),)) for index in indices)
+            text = f"[{','.join(indices)}]"
+            self.reads[schedule] = Read(node.dtype, node.fill, (), source, subscripts, text)
+        return self.reads[schedule]
+
+    def needed(self, sources: Iterable[TensorInfo]) -> dict[TensorInfo, float]:
+        """Gives every copy and temporary that is made for these tensors, with its own cost."""
+        found: dict[TensorInfo, float] = {}
+        for source in sources:
+            if not isinstance(source.origin, str):
+                if source not in self.made_first:
+                    self.made_first[source] = self.needed_for(source)
+                found |= self.made_first[source]
+        return found
+
+    def needed_for(self, source: TensorInfo) -> dict[TensorInfo, float]:
+        origin = source.origin
+        if isinstance(origin, TensorInfo):
+            return self.needed([origin]) | {source: self.cost_of_copy(origin, source)}
+        schedule = self.schedules[int(origin)]
+        inputs = [part.source for part in parts(schedule.node) if isinstance(part, Read)]
+        return self.needed(inputs) | {source: schedule.own_cost}
+
+    def cost_of_copy(self, origin: TensorInfo, copy: TensorInfo) -> float:
+        each = COPY if origin.in_place and len(origin.layout) < 3 else SORT
+        n_fibers = origin.hints.counts[0] + copy.hints.counts[0]
+        return each * origin.n_entries + SEGMENT * n_fibers + COPY_OVERHEAD * self.options.overhead
+
+    def penalty(self, made: Iterable[TensorInfo], goal: Goal) -> float:
+        """Gives the factor on the cost of a step that needs these tensors, for their memory."""
+        arrays = [goal] if goal.dense and goal.layout is None else []
+        guessed = 0.0
+        for source in made:
+            if isinstance(source.origin, int) and source.strides is not None:
+                arrays.append(self.schedules[source.origin].goal)
+            else:
+                coordinates = COORDINATE_BYTES * source.hints.counts[0]
+                guessed += (source.dtype.itemsize + COORDINATE_BYTES) * source.n_entries
+                guessed += coordinates
+        if not (arrays or guessed):
+            return 1.0
+        arrays += [self.result] if self.result else []
+        if not self.fit(arrays):
+            return TOO_LARGE
+        n_bytes = guessed + sum(map(self.rough_bytes, arrays))
+        return LIKELY_TOO_LARGE if guessed and n_bytes > self.options.max_bytes else 1.0
+
+    def rough_bytes(self, array: Goal) -> float:
+        sizes = [float(self.extents[written(index)]) for index in array.indices]
+        return array.node.dtype.itemsize * math.prod(sizes)
+
+    def fit(self, arrays: list[Goal]) -> bool:
+        """Tells whether dense arrays fit in `max_bytes`, by their exact extents if it is close."""
+        limit = self.options.max_bytes
+        n_bytes = sum(map(self.rough_bytes, arrays))
+        error = 1.5 ** max((len(array.indices) for array in arrays), default=0)
+        if not n_bytes / error <= limit <= n_bytes * error:
+            return n_bytes <= limit
+        sizes = [
+            derived(_product, literal(array.node.dtype.itemsize), *map(argument, symbols))
+            for array in arrays
+            for symbols in [map(extent_symbol, array.indices)]
+        ]
+        return bool(self.facts.ask(_is_within, literal(limit), *sizes))
+
+
+def _product(*numbers: int) -> int:
+    return math.prod(numbers)
+
+
+def _is_within(limit: int, *sizes: int) -> bool:
+    return sum(sizes) <= limit
