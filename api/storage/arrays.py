@@ -44,13 +44,14 @@ def number_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def plain_array(obj: Any, name: str) -> Array:
+    """Give a view of our own, whose shape and dtype stay when the user's are set in place."""
     if type(obj) is np.ndarray:
-        return obj
+        return obj.view()
     masked = sys.modules.get("numpy.ma")
     if masked is not None and isinstance(obj, masked.MaskedArray):
         raise TypeError(f"{name}: a masked array would lose its mask; pass its .filled(value)")
     try:
-        return np.asarray(obj)
+        return np.asarray(obj).view()
     except ValueError as error:
         raise FormatError(f"{name}: not a rectangular array ({error})") from None
 

@@ -1,6 +1,7 @@
 """Shares a conversion's passes among threads, in stretches short enough for Ctrl-C."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from functools import partial
 from itertools import pairwise
 from typing import TypeAlias
@@ -55,7 +56,9 @@ def run_shares(
     if len(shares) == 1:
         work(0)
     else:
-        run_together([partial(work, share) for share in range(len(shares))], stop)
+        # In the caller's context, a helper's temporaries count against max_bytes too.
+        jobs = [partial(copy_context().run, work, share) for share in range(len(shares))]
+        run_together(jobs, stop)
 
 
 def run_stretches(n_entries: int, step: Callable[[slice], object]) -> None:

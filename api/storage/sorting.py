@@ -9,7 +9,7 @@ import numpy as np
 
 from coiterate._runtime.conversion.radix_sort import RadixSort
 from coiterate.base.settings import check_bytes
-from coiterate.storage.arrays import INT64, gather, index_dtype, resident, where_true
+from coiterate.storage.arrays import INT64, as_dtype, gather, index_dtype, resident, where_true
 from coiterate.storage.data import Array
 from coiterate.storage.parallel_passes import (
     count_buckets,
@@ -71,9 +71,16 @@ def _changes(columns: Sequence[Array], n: int) -> Array:
 
 
 def _with_repeats(values: Array, targets: Array, repeats: Array) -> Array:
+    """Add the repeats in place. Narrow floats add up in double precision, and round once."""
+    if not len(targets):
+        return values
+    wide = np.promote_types(values.dtype, np.float64) if values.dtype.kind in "fc" else values.dtype
+    sums = as_dtype(values, wide)
     with np.errstate(all="ignore"):
         for start, end in stretches(range(len(targets))):
-            np.add.at(values, targets[start:end], repeats[start:end])
+            np.add.at(sums, targets[start:end], as_dtype(repeats[start:end], wide))
+        if sums is not values:
+            values[:] = sums
     return values
 
 
