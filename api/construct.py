@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from coiterate.interop.adopt import adopt, array_storage
+from coiterate.base.metering import within_max_bytes
+from coiterate.interop.adopt import adopt, array_storage, library_of
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import Format, layout_of
@@ -21,11 +22,12 @@ from coiterate.storage.arrays import (
 from coiterate.storage.convert import convert, from_entries
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.entries import Entries, entries_of_array
-from coiterate.storage.tensor_data import cast_fill, cast_storage
+from coiterate.storage.tensor_data import TensorData, cast_fill, cast_storage
 from coiterate.storage.validation import validated
 from coiterate.tensor import Tensor, tensor_of
 
 
+@within_max_bytes
 def astensor(
     obj: Any,
     format: Format | str | None = None,
@@ -39,7 +41,28 @@ def astensor(
     validated and never changed. On sparse input, `fill_value` relabels the absent entries. On
     dense input it needs a format, and the elements that equal it are left out.
     """
-    tensor: Tensor = Tensor._wrap(adopt(obj))
+    tensor = _as_asked(obj, adopt(obj), format, dtype, fill_value)
+    if _is_torch(obj) and _shares_memory(tensor, adopt(obj)):
+        return _as_asked(obj, adopt(obj, pin=True), format, dtype, fill_value)
+    return tensor
+
+
+def _is_torch(obj: Any) -> bool:
+    return library_of(type(obj)) == "torch"  # type: ignore[arg-type]
+
+
+def _shares_memory(made: TensorData, source: TensorData) -> bool:
+    ours, theirs = (
+        [storage.values, *(part for pair in storage.levels for part in pair if part is not None)]
+        for storage in (made._storage, source._storage)
+    )
+    return any(np.may_share_memory(one, other) for one in ours for other in theirs)
+
+
+def _as_asked(
+    obj: Any, data: TensorData, format: Format | str | None, dtype: Any, fill_value: Any
+) -> Tensor:
+    tensor: Tensor = Tensor._wrap(data)
     if format is None and dtype is None and fill_value is None:
         return tensor
     dense = tensor._axes is None and is_array(tensor._storage.layout)
@@ -70,6 +93,7 @@ def astensor(
     return tensor_of(tensor._converted(layout), fill)
 
 
+@within_max_bytes
 def from_coords(
     coords: ArrayLike | Sequence[ArrayLike],
     values: ArrayLike,
@@ -83,9 +107,9 @@ def from_coords(
     Duplicates add up and zeros stay. The Tensor shares no memory with its arguments.
     """
     shape = checked_shape(shape)
-    layout, values = layout_of(format, len(shape)), flat_values(values)
+    layout, values = layout_of(format, len(shape)), flat_values(_borrowed(values))
     fill = fill_of(fill_value, values.dtype)
-    rows = _coordinate_rows(coords, len(shape), len(values))
+    rows = _coordinate_rows(_borrowed(coords), len(shape), len(values))
     if not shape:
         return tensor_of(from_entries(Entries((), [], values.copy(), None), (), fill), fill)
     # Listed in the format's own order, so that validation notices input that needs no sorting.
@@ -97,6 +121,7 @@ def from_coords(
     return tensor_of(convert(validated(listed, shape, levels, values), layout, fill), fill)
 
 
+@within_max_bytes
 def from_levels(
     format: Format | str,
     shape: Sequence[int],
@@ -124,6 +149,13 @@ def pad(t: Any, widths: Any) -> Tensor:
     return astensor(t)._padded(widths)
 
 
+def _borrowed(obj: Any) -> Any:
+    """Read a dense torch tensor without `np.asarray`, which would pin its memory."""
+    return (
+        adopt(obj)._storage.values if _is_torch(obj) and str(obj.layout) == "torch.strided" else obj
+    )
+
+
 def _coordinate_rows(coords: Any, ndim: int, n: int) -> list[Array]:
     expected = f"coords must have shape (ndim, n), here ({ndim}, {n})"
     if not isinstance(coords, list | tuple):
@@ -132,7 +164,9 @@ def _coordinate_rows(coords: Any, ndim: int, n: int) -> list[Array]:
             raise FormatError(f"{expected}, not {coords.shape}")
     if len(coords) != ndim:
         raise FormatError(f"{expected}, but has {len(coords)} rows")
-    rows = [index_buffer(row, f"coords[{dimension}]") for dimension, row in enumerate(coords)]
+    rows = [
+        index_buffer(_borrowed(row), f"coords[{dimension}]") for dimension, row in enumerate(coords)
+    ]
     for dimension, row in enumerate(rows):
         if len(row) != n:
             raise FormatError(f"{expected}, but row {dimension} has {len(row)} coordinates")

@@ -78,7 +78,10 @@ class Operators(TensorData):
         # array of rank 0. They have no other protocol, so `csr @ t` depends on this.
         if _in_scipy_operator(sys._getframe().f_back):
             return np.empty((), object)
-        raise TypeError("a Tensor does not become dense unasked; use toarray()")
+        raise TypeError(
+            "a Tensor does not become dense unasked; use to_scipy() for the functions of SciPy "
+            "and scikit-learn, or toarray() for a NumPy array"
+        )
 
     def sum(
         self,

@@ -13,6 +13,7 @@ from coiterate.engine.calls import call, missing, target_of
 from coiterate.engine.keywords import Choices, recipe_for, revised
 from coiterate.engine.operands import BoundOperand, Number, bind, stand_in
 from coiterate.engine.plan_state import Sample, read_sample, write_sample
+from coiterate.interop.adopt import is_converted
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.errors import ExpressionError, FormatError
 from coiterate.planner.formats.names import Format, format_of, layout_of, spell
@@ -83,7 +84,12 @@ class Plan:
 
     def explain(self) -> str:
         """The steps and loops that run, with their iterators, cases, kernels and copies."""
-        return f"{self._choices.text.strip()}\n{explain(self._program)}"
+        conversions = (
+            f"on each call: copy {name}, since this {kind} cannot be read in place; "
+            "co.astensor converts it once"
+            for name, kind in self._sample.converted
+        )
+        return "\n".join([self._choices.text.strip(), *conversions, explain(self._program)])
 
     def __repr__(self) -> str:
         return f"<Plan {self._choices.text.strip()!r} -> {self.format}, {self.dtype}>"
@@ -106,13 +112,13 @@ def restore(version: int, text: str, format: str | None, *state: Any) -> Plan:
     if version != PICKLE_VERSION:
         raise FormatError(f"this Plan was pickled as version {version}; upgrade coiterate")
     *rest, sample = state
-    ndim = len(recipe_for(Choices(text)).assignment.indices)
+    ndim = len(recipe_for(Choices(text, None, *rest)).assignment.indices)
     layout = None if format is None else layout_of(format, ndim)
     return _planned(Choices(text, layout, *rest), read_sample(sample))
 
 
 def _planned(choices: Choices, sample: Sample) -> Plan:
-    recipe, (operands, target, extents) = recipe_for(choices), sample
+    recipe, (operands, target, extents, _) = recipe_for(choices), sample
     made = object.__new__(Plan)
     made._choices, made._recipe, made._sample = choices, recipe, sample
     with np.errstate(all="ignore"):
@@ -162,7 +168,14 @@ def plan(expression: str, /, **names: Any) -> Plan:
         o if isinstance(o, Number) else BoundOperand(o.description, np.empty(0), None)
         for o in operands
     ]
-    return _planned(choices, Sample(kept, target, extents))
+    converted = tuple(
+        (name, type(names[name]).__name__)
+        for name, bound in real.items()
+        if isinstance(bound, BoundOperand)
+        and bound.storage is not None
+        and is_converted(names[name], bound.storage.values)
+    )
+    return _planned(choices, Sample(kept, target, extents, converted))
 
 
 def compute(expression: str, /, **names: Any) -> Any:

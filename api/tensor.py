@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
+from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import check_bytes
 from coiterate.display import text_html
 from coiterate.engine.by_hand import Cursor, Space, space_of
@@ -64,6 +65,7 @@ class Tensor(Operators):
         view = self._viewed(key)
         return view if view.ndim or any(item is Ellipsis for item in key) else view.toarray()[()]
 
+    @within_max_bytes
     def to_coords(self) -> tuple[Array, Array]:
         """New arrays: int64 coordinates of shape `(ndim, n)`, and the `n` values.
 
@@ -74,6 +76,7 @@ class Tensor(Operators):
         check_bytes(n * (8 * self.ndim + self.dtype.itemsize), "a list of coordinates")
         return np.array(entries.coords, np.int64).reshape(self.ndim, n), entries.values.copy()
 
+    @within_max_bytes
     def to_scipy(self) -> Any:
         """A scipy.sparse array, which shares the buffers of CSR, CSC, BSR and COO."""
         if self._fill != 0:
@@ -100,6 +103,7 @@ class Tensor(Operators):
         dtype = number_dtype(dtype)
         return tensor_of(cast_storage(self, dtype), cast_fill(self._fill, dtype))
 
+    @within_max_bytes
     def prune(self) -> "Tensor":
         """A copy without the entries that equal the fill, as far as the format can drop them."""
         layout = self._layout()
@@ -143,6 +147,7 @@ class Tensor(Operators):
 tensor_of = Tensor._of
 
 
+@within_max_bytes
 def restore(version: int, *state: Any) -> Tensor:
     """Pickles name this function, so it keeps its place and reads every earlier version."""
     if version != PICKLE_VERSION:

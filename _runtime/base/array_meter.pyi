@@ -1,5 +1,7 @@
 from typing import Self
 
+def bytes_left() -> int: ...
+
 class ArrayMeter:
     def __init__(self, limit: int) -> None: ...
     @property

@@ -108,6 +108,14 @@ cdef void close_account(object capsule) noexcept:
     PyMem_RawFree(account)
 
 
+def bytes_left():
+    """Give what the innermost open meter still allows, or the greatest int64 if there is none."""
+    cdef Account* account = <Account*>PyCapsule_GetPointer(PyDataMem_GetHandler(), "mem_handler")
+    if account.handler.allocator.malloc != allocate:
+        return INT64_MAX
+    return account.limit - atomic_add(&account.held, 0)
+
+
 cdef class ArrayMeter:
     """Inside `with`, makes NumPy raise MemoryError before its new arrays pass `limit` bytes."""
 

@@ -6,16 +6,23 @@ of them, temporaries included, in our code or a library's.
 
 import sys
 from collections.abc import Callable
+from contextvars import Context
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-from coiterate._runtime.base.array_meter import ArrayMeter
+from coiterate._runtime.base.array_meter import ArrayMeter, bytes_left
 from coiterate.base.settings import SETTINGS
 
 UNCOUNTED_BYTES = 1 << 17  # so that a small limit does not refuse shapes, scalars and samples
+DEFAULT_MAX_BYTES = Context().run(SETTINGS.get).max_bytes
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
+
+
+def unspent_bytes() -> int:
+    """Give what `max_bytes` leaves, after the arrays that the present call has made so far."""
+    return max(min(SETTINGS.get().max_bytes, bytes_left() - UNCOUNTED_BYTES), 0)
 
 
 def within_max_bytes(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
@@ -24,7 +31,10 @@ def within_max_bytes(function: Callable[Arguments, Returned]) -> Callable[Argume
     @wraps(function)
     def metered(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
         limit = SETTINGS.get().max_bytes
-        meter = ArrayMeter(min(limit + UNCOUNTED_BYTES, sys.maxsize))
+        allowed = min(limit + UNCOUNTED_BYTES, sys.maxsize)
+        if bytes_left() <= allowed:  # an enclosing call's meter is at least as strict
+            return function(*args, **kwargs)
+        meter = ArrayMeter(allowed)
         try:
             with meter:
                 return function(*args, **kwargs)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes, within_max_bytes
 from coiterate.base.settings import SETTINGS
 from coiterate.engine.cache import Recipe, Target, prepare
 from coiterate.engine.execution import DoubtfulNaN, Execution
@@ -16,6 +17,12 @@ from coiterate.storage.tensor_data import data_of
 
 def call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
     """Runs a recipe. A sparse result is a bare `TensorData`, for the caller to wrap."""
+    if SETTINGS.get().max_bytes == DEFAULT_MAX_BYTES:  # a meter would slow small calls
+        return _call(recipe, names)
+    return _metered_call(recipe, names)
+
+
+def _call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
     operands = []
     for name in recipe.names:
         if name not in names:
@@ -36,6 +43,9 @@ def call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
     return made if made.ndim else made[()]
 
 
+_metered_call = within_max_bytes(_call)
+
+
 def missing(recipe: Recipe, names: Mapping[str, Any]) -> TypeError:
     absent = [name for name in recipe.names if name not in names]
     return TypeError(f"no value for {', '.join(absent)}; pass {absent[0]}=...")
@@ -49,6 +59,9 @@ def _run(
 ) -> Any:
     """The result is `out` itself if the program could write there."""
     settings, exact = SETTINGS.get(), False
+    left = settings
+    if settings.max_bytes != DEFAULT_MAX_BYTES:  # converting the operands may have spent some
+        left = settings._replace(max_bytes=unspent_bytes())
     while True:
         prepared = prepare(recipe, operands, target, settings, exact)
         program, into = prepared.program, None
@@ -57,7 +70,7 @@ def _run(
             suits = program.accumulates if recipe.assignment.accumulates else target.direct
             into = out if suits and program.dtype == target.dtype else None
         try:
-            return Execution(prepared, recipe.names, operands, settings).result(into)
+            return Execution(prepared, recipe.names, operands, left).result(into)
         except DoubtfulNaN:
             exact = True
 

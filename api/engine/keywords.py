@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coiterate.engine.recipe import Recipe
+from coiterate.engine.user_ufuncs import unwrapped
 from coiterate.planner.errors import ExpressionError, FormatError
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import Format, layout_of
@@ -21,7 +22,7 @@ class Choices(NamedTuple):
     text: str
     layout: Layout | None = None
     extents: tuple[tuple[str, int], ...] = ()
-    functions: tuple[tuple[str, np.ufunc], ...] = ()
+    functions: tuple[tuple[str, Any], ...] = ()  # as given: numba's wrapper pickles, its ufunc not
     numbers: tuple[str, ...] = ()  # `inf` and `nan`, where they name operands
     order: tuple[str, ...] | None = None
 
@@ -41,7 +42,7 @@ def recipe_for(choices: Choices) -> Recipe:
         tuple(names),
         choices.layout,
         dict(choices.extents),
-        dict(choices.functions),
+        {name: unwrapped(function) for name, function in choices.functions},
         choices.order,
         weighs_skew=n_indices > 2 and n_matrices > 1,
     )
@@ -50,7 +51,7 @@ def recipe_for(choices: Choices) -> Recipe:
 def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
     """`choices`, with what the keywords that are not arrays add or change."""
     for name in REBINDABLE.intersection(names):  # the text cannot be read without these
-        if isinstance(getattr(names[name], "ufunc", names[name]), np.ufunc):
+        if isinstance(unwrapped(names[name]), np.ufunc):
             choices = _with_function(choices, name, names[name])
     recipe = recipe_for(choices)
     assignment, written = recipe.assignment, recipe.assignment.as_written
@@ -81,13 +82,12 @@ def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
 
 
 def _with_function(choices: Choices, name: str, value: Any) -> Choices:
-    ufunc = getattr(value, "ufunc", value)  # as numba.vectorize wraps one
-    if not isinstance(ufunc, np.ufunc):
+    if not isinstance(unwrapped(value), np.ufunc):
         raise TypeError(
             f"function {name} must be a NumPy ufunc with compiled loops, not "
             f"{type(value).__name__}; numba.vectorize with signatures makes one"
         )
-    functions = dict(choices.functions) | {name: ufunc}
+    functions = dict(choices.functions) | {name: value}
     return choices._replace(functions=tuple(sorted(functions.items())))
 
 

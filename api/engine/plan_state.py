@@ -17,18 +17,21 @@ class Sample(NamedTuple):
     operands: list[BoundOperand | Number]
     target: Target | None
     extents: dict[str, int]
+    converted: tuple[
+        tuple[str, str], ...
+    ] = ()  # operands that each call copies, with their classes
 
 
 def write_sample(sample: Sample) -> tuple[Any, ...]:
     operands = [
         o.value if isinstance(o, Number) else _plain(o.description) for o in sample.operands
     ]
-    return operands, sample.target and tuple(sample.target), sample.extents
+    return operands, sample.target and tuple(sample.target), sample.extents, sample.converted
 
 
 def read_sample(state: tuple[Any, ...]) -> Sample:
-    operands, target, extents = state
-    return Sample([_operand(item) for item in operands], target and Target(*target), extents)
+    operands, target, *rest = state
+    return Sample([_operand(item) for item in operands], target and Target(*target), *rest)
 
 
 def _plain(description: Description) -> dict[str, Any]:

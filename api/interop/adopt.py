@@ -3,16 +3,23 @@
 from functools import lru_cache
 from typing import Any
 
-from coiterate.interop.neighbours import from_pydata, from_torch
+import numpy as np
+
+from coiterate.interop.pandas import from_pandas
+from coiterate.interop.pydata import from_pydata
 from coiterate.interop.scipy import from_scipy
+from coiterate.interop.torch import from_torch
 from coiterate.planner.formats.names import layout_of
 from coiterate.storage.arrays import dense_values, fill_of
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.tensor_data import TensorData, data_of
 
 
-def adopt(obj: Any) -> TensorData:
-    """Validates `obj` and shares its buffers, unless it is a tensor already."""
+def adopt(obj: Any, pin: bool = False) -> TensorData:
+    """Validates `obj` and shares its buffers, unless it is a tensor already.
+
+    Give `pin` if the result, or a view of it, will outlive the call: see `torch`.
+    """
     if isinstance(obj, TensorData):
         return obj
     library = library_of(type(obj))  # type: ignore[arg-type]
@@ -22,8 +29,10 @@ def adopt(obj: Any) -> TensorData:
         storage = from_pydata(obj)
         return data_of(storage, fill_of(obj.fill_value, storage.values.dtype))
     elif library == "torch":
-        read = from_torch(obj)
+        read = from_torch(obj, pin)
         storage = read if isinstance(read, Storage) else array_storage(read)
+    elif _is_pandas(type(obj)) and (frame := from_pandas(obj)):  # type: ignore[arg-type]
+        return data_of(*frame)
     else:
         storage = array_storage(dense_values(obj))
     return data_of(storage, storage.values.dtype.type(0))
@@ -42,6 +51,27 @@ def library_of(kind: type) -> str | None:
         ):
             return module.partition(".")[0]
     return None
+
+
+@lru_cache(maxsize=256)
+def _is_pandas(kind: type) -> bool:
+    return any(
+        base.__module__.partition(".")[0] == "pandas"
+        and base.__name__ in ("DataFrame", "Series", "SparseArray")
+        for base in kind.__mro__
+    )
+
+
+def is_converted(obj: Any, values: Array) -> bool:
+    """Tells whether adopting `obj` made these values, as it then will on every call."""
+    kind: type = type(obj)
+    if isinstance(obj, TensorData) or not values.size or library_of(kind) == "torch":  # type: ignore[arg-type]
+        return False
+    if library_of(kind) is not None:  # type: ignore[arg-type]
+        obj = getattr(obj, "data", None)
+    elif _is_pandas(kind):  # type: ignore[arg-type]
+        obj = adopt(obj)._storage.values
+    return not np.may_share_memory(values, obj if hasattr(obj, "__array__") else ())
 
 
 def array_storage(array: Array) -> Storage:

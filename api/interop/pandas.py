@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import check_bytes
 from coiterate.planner.formats.names import layout_of
 from coiterate.storage.arrays import differs_from, fill_of, index_dtype, number_dtype
@@ -11,6 +12,7 @@ from coiterate.storage.data import Storage
 from coiterate.storage.validation import validated
 
 
+@within_max_bytes
 def from_pandas(obj: Any) -> tuple[Storage, np.generic] | None:
     """Give a frame as CSC or anything else as a vector, with the fill; None if it is dense."""
     dtypes = list(obj.dtypes) if obj.ndim == 2 else [obj.dtype]

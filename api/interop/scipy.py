@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from coiterate._runtime.conversion.check_level import is_value_buffer, scan_level
+from coiterate.base.metering import within_max_bytes
+from coiterate.base.settings import check_bytes
 from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.formats.format_parser import bsr_layout
 from coiterate.planner.formats.layouts import is_array
@@ -26,6 +28,7 @@ from coiterate.storage.walk import trimmed
 CSR, CSC = layout_of("csr", 2), layout_of("csc", 2)
 COO_TRANSPOSED = layout_of("(i, j) -> (j : compressed(nonunique), i : singleton)", 2)
 _NO_BUFFERS = (None, None)
+DOK_ENTRY_BYTES = 128  # of the Python objects through which SciPy lists a key
 
 
 def from_scipy(obj: Any) -> Storage:
@@ -36,7 +39,8 @@ def from_scipy(obj: Any) -> Storage:
         layout, (n_fibers, size) = (CSR, shape) if kind == "csr" else (CSC, shape[::-1])
         order = scan_level(positions, n_fibers, (column,), (size,), 1)
         if order >= 0 and is_value_buffer(values, len(column)):
-            return Storage(layout, shape, (_NO_BUFFERS, (positions, column)), values, order == 1)
+            levels = _NO_BUFFERS, (positions.view(), column.view())  # as `plain_array` explains
+            return Storage(layout, shape, levels, values.view(), order == 1)
         return _compressed(obj, layout)
     if kind == "csr":
         return _compressed(obj, layout_of("compressed", len(shape)))
@@ -47,7 +51,14 @@ def from_scipy(obj: Any) -> Storage:
         return _compressed(obj, bsr_layout(*block))
     if kind == "coo":
         return _coordinates(obj.coords, obj.data, shape)
-    if kind == "dok":  # whose shape may be too large for CSR
+    return _converted(obj)
+
+
+@within_max_bytes
+def _converted(obj: Any) -> Storage:
+    """Copy a matrix whose own buffers cannot be read."""
+    if obj.format == "dok":  # whose shape may be too large for CSR
+        check_bytes(obj.nnz * DOK_ENTRY_BYTES, "listing a DOK matrix's entries")
         storage = from_scipy(obj.tocoo())
         return convert(storage, storage.layout, storage.values.dtype.type(0))
     return from_scipy(obj.tocsr())
@@ -59,7 +70,8 @@ def _coordinates(coords: Any, values: Any, shape: tuple[int, ...]) -> Storage:
     levels = tuple((None if depth else positions, column) for depth, column in enumerate(columns))
     order = scan_level(positions, 1, columns, shape, len(shape))
     if order >= 0 and is_value_buffer(values, n):
-        return Storage(layout, shape, levels, values, order == 1)
+        own = tuple((first, column.view()) for first, column in levels)
+        return Storage(layout, shape, own, values.view(), order == 1)
     return validated(layout, checked_shape(shape), levels, values)
 
 
@@ -97,12 +109,12 @@ def to_scipy(storage: Storage) -> Any:
     import scipy.sparse  # takes longer than all of this package's other imports
 
     storage = trimmed(storage)
-    layout, shape, values = storage.layout, storage.shape, storage.values
+    layout, shape, values = storage.layout, storage.shape, storage.values.view()
     if not layout[0].dense:
         columns = {
             level.dimension: pair[1] for level, pair in zip(layout, storage.levels, strict=True)
         }
-        coords = tuple(columns[dimension] for dimension in range(len(shape)))
+        coords = tuple(np.asarray(columns[n]).view() for n in range(len(shape)))
         return scipy.sparse.coo_array((values, coords), shape=shape)
     positions, column = storage.levels[1]
     assert positions is not None and column is not None
@@ -110,7 +122,7 @@ def to_scipy(storage: Storage) -> Any:
         kind, values = scipy.sparse.bsr_array, values.reshape(-1, *block)
     else:
         kind = scipy.sparse.csr_array if layout == CSR else scipy.sparse.csc_array
-    ours: list[Array] = [values, column, positions]
+    ours: list[Array] = [values, column.view(), positions.view()]
     result = kind(tuple(ours), shape=shape)
     if all(map(np.may_share_memory, ours, [result.data, result.indices, result.indptr])):
         return result

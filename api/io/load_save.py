@@ -11,7 +11,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import DTypeLike
 
+from coiterate.base.metering import within_max_bytes
 from coiterate.construct import astensor, from_coords
+from coiterate.interop.adopt import adopt
 from coiterate.io import frostt, matrix_market, npz
 from coiterate.io.compression import CODECS, compressing, opened_as_text
 from coiterate.io.file_contents import Listing
@@ -30,6 +32,7 @@ WRITERS = {
 }
 
 
+@within_max_bytes
 def load(
     path: str | os.PathLike[str],
     format: Format | str | None = None,
@@ -65,13 +68,14 @@ def load(
         raise type(error)(f"{path}: {error}") from error.__cause__
 
 
+@within_max_bytes
 def save(path: str | os.PathLike[str], t: Any) -> None:
     """Write a Tensor, or whatever `astensor` takes, to any kind of file that `load` reads.
 
     The file appears whole or not at all. A tensor that the kind of file cannot hold is refused.
     """
     path = Path(path)
-    (kind, compression), tensor = _suffixes(path), astensor(t)
+    (kind, compression), tensor = _suffixes(path), Tensor._wrap(adopt(t))
     with _replacing(path) as file, compressing(file, compression) as stream:
         WRITERS[kind](stream, tensor)
 

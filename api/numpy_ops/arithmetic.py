@@ -14,6 +14,7 @@ from coiterate.numpy_ops.expression_text import (
     Shape,
     Statement,
     access,
+    accumulator,
     broadcast,
     converted,
     numbered,
@@ -63,6 +64,8 @@ def reduce(
     axes, wanted = _axes(a.shape, axis, keepdims, out), _dtype(dtype)
     if wanted is None:
         wanted = reduced_dtype(ufunc, a.dtype)
+        if out is not None and (ufunc in (np.add, np.multiply) or wanted.kind in "fc"):
+            wanted = accumulator(a.dtype, out, wanted)
     return _reduction(ufunc, a.ndim, axes, bool(keepdims), a.dtype, wanted).run([a], out)
 
 
@@ -77,6 +80,7 @@ def mean(
     axes, wanted = _axes(a.shape, axis, keepdims, out), _dtype(dtype)
     if wanted is None:
         wanted = a.dtype if a.dtype.kind in "fc" else np.dtype(float)
+        wanted = wanted if out is None else accumulator(wanted, out, wanted)
     # An absent sum divided by 0 would be 0, where NumPy's mean of nothing is NaN.
     count = math.prod(float(a.shape[n]) for n in axes)
     found = _mean(a.ndim, axes, bool(keepdims), a.dtype, wanted, not count)

@@ -14,6 +14,7 @@ from coiterate.numpy_ops.expression_text import (
     Shape,
     Statement,
     access,
+    accumulator,
     broadcast,
     converted,
     numbered,
@@ -109,6 +110,9 @@ def _contract(
 ) -> Any:
     out_shape(out)
     shapes, dtypes = tuple(x.shape for x in operands), tuple(x.dtype for x in operands)
+    if out is not None:
+        own = np.result_type(*dtypes)
+        dtypes += (accumulator(own, out, own),)  # a last dtype, of no operand
     return _contraction(labels, result, shapes, dtypes, format).run(operands, out)
 
 
@@ -125,6 +129,8 @@ def _contraction(
     summed = [k for k in extents if k not in result]
     # Wrap-around commutes with sums and products, so integers need narrowing only at the end.
     working = np.dtype(f"{dtype.kind}8") if summed and dtype.kind in "iu" else dtype
+    if summed and dtype == np.float16:  # as in NumPy, where only the total can overflow
+        working = np.dtype(np.float32)
     factors = []
     for n, (indices, shape) in enumerate(zip(labels, shapes, strict=True)):
         pairs = zip(indices, shape, strict=True)

@@ -59,6 +59,12 @@ def converted(text: str, given: DType, wanted: DType) -> str:
     return text if given == wanted else f"{wanted.type.__name__}({text})"
 
 
+def accumulator(given: DType, out: Any, otherwise: DType) -> DType:
+    """Give the dtype in which NumPy folds `given` values into `out`, if `out` can take it."""
+    common = np.result_type(given, out.dtype)
+    return common if np.can_cast(common, out.dtype, "same_kind") else otherwise
+
+
 def numbered(prefix: str, n: int) -> tuple[str, ...]:
     return tuple(f"{prefix}{k}" for k in range(n))
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import check_bytes
 from coiterate.planner.formats.layouts import is_array, level_sizes
 from coiterate.planner.formats.levels import Layout, LevelType
@@ -18,10 +19,11 @@ from coiterate.storage.transpose import regrouped
 from coiterate.storage.walk import trimmed
 
 
+@within_max_bytes
 def convert(storage: Storage, layout: Layout, fill: np.generic) -> Storage:
     """The same entries in `layout`: canonical, and sharing no memory with `storage`.
 
-    Stored zeros stay, duplicates add up in their dtype, and new dense slots hold `fill`.
+    Stored zeros stay, duplicates add up, and new dense slots hold `fill`.
     """
     if is_array(storage.layout) and is_array(layout):
         values = storage.values.transpose([level.dimension for level in layout])
@@ -30,6 +32,7 @@ def convert(storage: Storage, layout: Layout, fill: np.generic) -> Storage:
     return detached(repack(storage, layout, fill), storage)
 
 
+@within_max_bytes
 def repack(storage: Storage, layout: Layout, fill: np.generic) -> Storage:
     """As `convert`, but the result may share buffers with `storage`."""
     level_sizes(layout, storage.shape)  # refuses blocks that do not divide, before any work

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import check_bytes
 from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.layouts import is_array, relabel, view_layout
@@ -129,11 +130,13 @@ class TensorData:
         layout = self._storage.layout
         return layout if self._axes is None else view_layout(layout, self._axes)
 
+    @within_max_bytes
     def _entries(self) -> Entries:
         if self._axes is None:
             return entries_of(self._storage)
         return entries_in_view(self._storage, self._axes)
 
+    @within_max_bytes
     def _converted(self, layout: Layout) -> Storage:
         if self._axes is None:
             return convert(self._storage, layout, self._fill)
@@ -143,6 +146,7 @@ class TensorData:
 data_of = TensorData._of
 
 
+@within_max_bytes
 def cast_storage(tensor: TensorData, dtype: np.dtype[Any]) -> Storage:
     """Copies the tensor in `dtype`. Duplicates add up first, in their own dtype."""
     storage = tensor._converted(tensor._layout())

@@ -4,7 +4,10 @@ import ast
 from collections.abc import Mapping
 from typing import TypeAlias
 
+import numpy as np
+
 from coiterate.planner.errors import ExpressionError
+from coiterate.planner.language.spellings import REBINDABLE, REDUCTIONS
 from coiterate.planner.language.text import Text
 
 FreeIndices: TypeAlias = Mapping[ast.AST, frozenset[str]]
@@ -70,8 +73,25 @@ def ambiguity(
         summed = f"sum({index}, {text[inner_start:inner_end]})"
         spellings.insert(0, text[start:inner_start] + summed + text[inner_end:end])
     choices = " or ".join(f"`{' '.join(spelling.split())}`" for spelling in spellings)
-    return source.error(
-        found,
+    advice = (
         f"{index} is not on the left, and a sum over it could be taken inside or outside this "
-        f"operation; write it out, as in {choices}",
+        f"operation; write it out, as in {choices}"
     )
+    for node in ast.walk(found):
+        match node:
+            case ast.Call(func=ast.Name(id=name), args=[first, *rest]) if not is_built_in(name):
+                unknown = f"{name} is not a NumPy ufunc or a function of the language"
+                if rest and isinstance(first, ast.Name) and first.id == index:
+                    known = ", ".join([*REDUCTIONS, *sorted(REBINDABLE)])
+                    return source.error(node, f"{unknown}; those over an index are {known}, reduce")
+                return source.error(
+                    node, f"{unknown}. If you bind it with {name}=..., then {advice}"
+                )
+    return source.error(found, advice)
+
+
+def is_built_in(name: str) -> bool:
+    """Tell whether a function needs no keyword to bind it."""
+    found = getattr(np, name, None) if name in np.__dict__ else None
+    others = ("where", "stored", "reduce", "real", "imag", "clip", "round")
+    return isinstance(found, np.ufunc | type) or name in (*REDUCTIONS, *REBINDABLE, *others)

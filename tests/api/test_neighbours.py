@@ -1,4 +1,4 @@
-"""Arrays of pydata/sparse and torch. A library that is not installed is skipped."""
+"""Arrays of pydata/sparse, torch and pandas. A library that is not installed is skipped."""
 
 import subprocess
 import sys
@@ -91,3 +91,53 @@ def test_torch_refusals(torch):
             co.astensor(array)
     with pytest.raises(co.FormatError, match="coordinate 5 at position 0"):
         co.astensor(torch.sparse_coo_tensor([[5]], [1], (3,), check_invariants=False))
+
+
+@pytest.mark.parametrize("layout", ["strided", "sparse_coo", "sparse_csr"])
+def test_a_torch_tensor_can_grow_after_any_use_that_keeps_nothing(torch, tmp_path, layout):
+    ones = torch.ones(4, 4)
+    for use in (
+        lambda array: co.compute("y[i] = A[i,j]", A=array),
+        lambda array: co.plan("y[i] = A[i,j]", A=array),
+        lambda array: co.einsum("ij->i", array),
+        lambda array: co.astensor(np.eye(4), "csr") + array,
+        lambda array: co.astensor(array, "dcsc"),
+        lambda array: co.save(tmp_path / "a.npz", array),
+    ):
+        if layout == "strided":
+            use(array := torch.eye(4))
+            assert array.resize_(40, 40).shape == (40, 40)
+        else:
+            use(array := torch.eye(4).to_sparse(layout=getattr(torch, layout)))
+            assert array.add_(ones.to_sparse(layout=array.layout)).to_dense().sum() == 20
+
+
+def test_from_coords_leaves_torch_tensors_free(torch):
+    coords, values = torch.tensor([[0, 2]]), torch.tensor([1.0, 2.0])
+    made = [co.from_coords(given, values, (3,)) for given in (coords, list(coords))]
+    coords.resize_(1000), values.resize_(1000)
+    assert [tensor.toarray().tolist() for tensor in made] == [[1, 0, 2]] * 2
+
+
+def test_torch_cannot_free_memory_that_a_tensor_shares(torch):
+    tensor = co.astensor(array := torch.ones(4))
+    with pytest.raises(RuntimeError, match="not resizable"):
+        array.resize_(10**6)
+    assert tensor.sum() == 4
+
+
+@pytest.mark.parametrize("fill", [0.0, np.nan])
+def test_pandas_sparse_columns_stay_sparse(fill):
+    pandas, dense = pytest.importorskip("pandas"), np.where(MATRIX, MATRIX, fill)
+    frame = pandas.DataFrame(dense).astype(pandas.SparseDtype(float, fill))
+    blocks = pandas.arrays.SparseArray(dense[:, 2], fill_value=fill, kind="block")
+    for held, expected in (frame, dense), (frame[2], dense[:, 2]), (blocks, dense[:, 2]):
+        tensor = co.astensor(held)
+        assert tensor.nnz == np.count_nonzero(np.nan_to_num(expected))
+        np.testing.assert_array_equal(tensor.toarray(), expected, strict=True)
+    assert "on each call: copy A" in co.plan("y[i] = A[i,j]", A=frame).explain()
+    assert co.astensor(pandas.DataFrame(MATRIX)).format == "dense"
+    with pytest.raises(TypeError, match="column 'dense' of this frame is dense"):
+        co.astensor(frame.assign(dense=1.0))
+    with pytest.raises(TypeError, match="fills"):
+        co.astensor(frame.assign(other=pandas.arrays.SparseArray([1.0] * 4, fill_value=1.0)))

@@ -1,43 +1,38 @@
-"""Reads pydata/sparse arrays and torch tensors, without importing either library."""
+"""Reads torch tensors, without importing torch.
+
+When a tensor grows, torch frees its old memory, unless `numpy()` has pinned that memory, after
+which it can never grow. So a call borrows memory through DLPack, and only a Tensor that outlives
+the call pins it.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from coiterate.planner.formats.levels import Layout, Level, LevelType
-from coiterate.planner.formats.names import layout_of
+from coiterate.interop.listed import coo_storage, dense_levels
+from coiterate.planner.formats.levels import Level, LevelType
 from coiterate.storage.arrays import checked_shape, dense_values
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.validation import validated
 
 
-def from_pydata(obj: Any) -> Storage:
-    shape = checked_shape(obj.shape)
-    if not shape:
-        return validated((), shape, (), obj.todense())
-    if len(shape) == 2 and getattr(obj, "compressed_axes", None) is not None:
-        layout = layout_of("csc" if obj.compressed_axes[0] else "csr", 2)
-        return validated(layout, shape, [(None, None), (obj.indptr, obj.indices)], obj.data)
-    if not hasattr(obj, "coords"):
-        obj = obj.asformat("coo")
-    return _coordinates(shape, obj.coords, obj.data)
-
-
-def from_torch(obj: Any) -> Storage | Array:
+def from_torch(obj: Any, pin: bool) -> Storage | Array:
+    """Share a tensor's memory. Without `pin`, the result must not outlive the call."""
+    share = _pinned if pin else _borrowed
     if obj.device.type != "cpu":
         raise TypeError(f"this torch tensor is on {obj.device}; pass its .cpu()")
     if obj.requires_grad:
         raise TypeError("gradients would not flow from this torch tensor; pass its .detach()")
     kind = str(obj.layout).removeprefix("torch.")
     if kind == "strided":
-        return dense_values(_numpy(obj))
+        return dense_values(share(obj))
     shape = checked_shape(obj.shape)
     if kind == "sparse_coo":
         if obj.sparse_dim() == 0:
-            return dense_values(_numpy(obj.to_dense()))
+            return dense_values(_pinned(obj.to_dense()))
         # The public accessors refuse a tensor that has not been coalesced.
-        return _coordinates(shape, _numpy(obj._indices()), _numpy(obj._values()))
+        return coo_storage(shape, share(obj._indices()), share(obj._values()))
     if kind in ("sparse_csr", "sparse_bsr"):
         outer, positions, column = 0, obj.crow_indices(), obj.col_indices()
     elif kind in ("sparse_csc", "sparse_bsc"):
@@ -45,25 +40,21 @@ def from_torch(obj: Any) -> Storage | Array:
     else:
         raise TypeError(f"cannot read torch's layout {kind}; pass its .to_dense()")
     blocked = kind in ("sparse_bsr", "sparse_bsc")
-    return _compressed(shape, outer, blocked, *map(_numpy, (positions, column, obj.values())))
+    return _compressed(shape, outer, blocked, *map(share, (positions, column, obj.values())))
 
 
-def _numpy(tensor: Any) -> Array:
+def _pinned(tensor: Any) -> Array:
     array: Array = tensor.resolve_conj().resolve_neg().numpy()
     return array
 
 
-def _dense_levels(first: int, stop: int) -> Layout:
-    return tuple(Level(dimension, LevelType.DENSE) for dimension in range(first, stop))
-
-
-def _coordinates(shape: tuple[int, ...], coords: Array, values: Array) -> Storage:
-    """COO over the first dimensions, with any others dense."""
-    n_sparse, n = coords.shape
-    layout = layout_of("coo", n_sparse) + _dense_levels(n_sparse, len(shape))
-    levels: list[Any] = [(None if depth else [0, n], coords[depth]) for depth in range(n_sparse)]
-    levels += [(None, None)] * (len(shape) - n_sparse)
-    return validated(layout, shape, levels, values.reshape(-1))
+def _borrowed(tensor: Any) -> Array:
+    if not tensor.numel():  # which may have no memory to point at
+        return _pinned(tensor.clone())
+    try:
+        return np.from_dlpack(tensor.resolve_conj().resolve_neg())
+    except (BufferError, RuntimeError):
+        raise TypeError(f"NumPy has no dtype for {tensor.dtype}; pass its .float()") from None
 
 
 def _compressed(
@@ -74,7 +65,7 @@ def _compressed(
     column: Array,
     values: Array,
 ) -> Storage:
-    """Batches of compressed matrices, whose entries may be blocks and may have dense dimensions."""
+    """Read batches of compressed matrices, whose entries may be blocks with dense dimensions."""
     row = column.ndim - 1
     block = values.shape[row + 1 : row + 3] if blocked else (None, None)
     layout = (
@@ -82,7 +73,7 @@ def _compressed(
         Level(row + outer, LevelType.DENSE, floordiv=block[outer]),
         Level(row + 1 - outer, LevelType.COMPRESSED, floordiv=block[1 - outer]),
         *(Level(row + n, LevelType.DENSE, mod=block[n]) for n in range(2) if blocked),
-        *_dense_levels(row + 2, len(shape)),
+        *dense_levels(row + 2, len(shape)),
     )
     if row:  # each batch counts its positions from 0
         n_batches = math.prod(shape[:row])
