@@ -117,7 +117,14 @@ def program_for(
     layout = recipe.layout if target is None else layout_of("dense", len(target.shape))
     into = target and target.dtype
     may_add = bool(target and target.direct and assignment.accumulates)
-    options = Options(settings.fused, settings.block, exact, recipe.order)
+    options = Options(
+        settings.fused,
+        settings.overhead,
+        exact,
+        recipe.order,
+        settings.max_bytes,
+        settings.forces_rewrites,
+    )
     key = *kinds.values(), *hints.values(), *sizes.items(), layout, str(into), may_add, options
     known = recipe.programs.get(key, ())
     for found in known:

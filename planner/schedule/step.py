@@ -18,8 +18,8 @@ class Options(NamedTuple):
     overhead: float  # nanoseconds
     exact: bool  # no dense temporary may rely on a check for NaN
     order: Order | None
-    max_bytes: int = 2**63
-    forces_rewrites: bool = False  # whatever they cost, as tests do
+    max_bytes: int
+    forces_rewrites: bool  # whatever they cost, as tests do
 
 
 class Goal(NamedTuple):
