@@ -10,6 +10,7 @@ from coiterate.base.settings import SETTINGS
 from coiterate.engine import cache
 from coiterate.engine.cache import Recipe, Target
 from coiterate.engine.calls import call, missing, target_of
+from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.keywords import Choices, recipe_for, revised
 from coiterate.engine.operands import BoundOperand, Number, bind, stand_in
 from coiterate.engine.plan_state import Sample, read_sample, write_sample
@@ -157,6 +158,8 @@ def plan(expression: str, /, **names: Any) -> Plan:
     if isinstance(out, np.ndarray):
         target = target_of(assignment.result, out, operands)
     if len(real) == len(operands):
+        if assignment.is_indirect:
+            recipe = checked_recipe(recipe, names, operands)
         extents = cache.extents_for(recipe, operands, target)
     else:
         extents = cache.guessed_extents(recipe, real)

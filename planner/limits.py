@@ -8,5 +8,6 @@ MAX_INDICES = 32
 MAX_REDUCTION_DEPTH = 8  # an implicit sum counts as one
 MAX_OPERATIONS = 20_000  # in a step; each index of a reduction of sparse terms can double them
 MAX_RANK = 32
+MAX_ARRAY_DEPTH = 8  # index arrays inside one another
 SUBSCRIPT_BITS = 62  # coefficients and constants are smaller in magnitude than 2**62
 INTEGER_BITS = 1024  # no float64 holds a longer integer literal

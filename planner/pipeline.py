@@ -1,19 +1,22 @@
 """The planner's passes, from an assignment and its operands' kinds to a program."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
+from coiterate.planner.algebra.expressions import Fold, Read, parts, reads_in
+from coiterate.planner.algebra.placement import with_joined_gathers
 from coiterate.planner.algebra.result_format import as_stored, default_layout, with_zero_fill
 from coiterate.planner.algebra.tensor_info import Hints, Kind, TensorInfo
-from coiterate.planner.algebra.typecheck import ScalarKind, Typed, elaborate
+from coiterate.planner.algebra.typecheck import Comparisons, ScalarKind, Typed, elaborate
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.language.definitions import partial_indices
-from coiterate.planner.language.syntax import Assignment
+from coiterate.planner.language.syntax import Assignment, Selection
+from coiterate.planner.language.unparse import descendants
 from coiterate.planner.lowering.positions import Slots
 from coiterate.planner.lowering.sinks import lowered
 from coiterate.planner.program.constants import Facts, zero_of
@@ -41,12 +44,21 @@ class Request(NamedTuple):
 def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     """The program holds for any arguments that pass its guards, as these do."""
     assignment, facts = request.assignment, Facts(arguments)
-    typed = elaborate(
-        assignment, request.kinds, request.hints, request.functions, facts, request.into
+    typing = partial(
+        elaborate, assignment, request.kinds, request.hints, request.functions, facts, request.into
     )
+    typed = typing()
     root, layout = typed.root, request.layout
     layout = default_layout(assignment, root, typed.reads) if layout is None else layout
     dense = all(level.dense for level in layout)
+    dense_fill = root.fill if root.fill and root.vanishes else zero_of(root.dtype)
+    if (
+        typed.compares_indices and assignment.places
+    ):  # the result's kind and fill stay those of the text as written
+        selects = any(isinstance(part, Selection) for part in descendants(assignment.body))
+        keeps = selects or (root.vanishes and not dense)
+        sparse = typing(Comparisons.KEEPING_STRUCTURE if keeps else Comparisons.SPARSE).root
+        root = sparse if dense or root.vanishes else with_zero_fill(sparse, facts)
     accumulates = request.may_add and request.into == root.dtype and bool(assignment.indices)
     if accumulates:
         root = with_zero_fill(root, facts)
@@ -58,11 +70,19 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     scheduler = Scheduler(request.extents, options, facts)
     scheduler.temporaries.result = goal if dense and request.into is None else None
     choice = chosen(scheduler, goal, not request.options.exact)
+    if (
+        assignment.gathered
+        and not options.order
+        and (joined := with_joined_gathers(root)) is not root
+    ):
+        other = chosen(scheduler, goal._replace(node=joined), not request.options.exact)
+        if options.forces_rewrites or other.schedule.cost < choice.schedule.cost:
+            choice = other
     schedule, temporaries = choice.schedule, scheduler.temporaries.schedules
     fold = schedule.scattered
     accumulates = accumulates and (fold is None or fold.ufunc is np.add)
 
-    given = partial_indices(assignment, request.given)
+    given = partial_indices(assignment, filter(str.isidentifier, request.given))
     steps = _Steps(given, temporaries)
     if choice.check:
         steps.source(scheduler.temporaries.read_of(choice.check).source)
@@ -83,8 +103,8 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         facts.guards,
         layout,
         root.dtype,
-        root.fill if root.fill and (root.vanishes or not dense) else zero_of(root.dtype),
-        options.order or tuple(dict.fromkeys((*order, *everything))),
+        dense_fill if dense else root.fill or zero_of(root.dtype),
+        options.order or tuple(k for k in dict.fromkeys((*order, *everything)) if k in everything),
         accumulates,
     )
     return program, typed
@@ -100,16 +120,12 @@ def _is_copy(read: Read, indices: tuple[str, ...], given: frozenset[str]) -> boo
     )
 
 
-def _reads(node: Node) -> list[Read]:
-    return [part for part in parts(node) if isinstance(part, Read)]
-
-
 def _order_of(schedule: Schedule, wanted: set[str], temporaries: Sequence[Schedule]) -> list[str]:
     """Lists the step's own loops, then those of its temporaries."""
     own = set(schedule.goal.indices)
     own.update(k for part in parts(schedule.node) if isinstance(part, Fold) for k in part.bound)
     order = [written(index) for index in schedule.order if index in own]
-    for read in _reads(schedule.node):
+    for read in reads_in(schedule.node):
         origin = read.source.origin
         origin = origin.origin if isinstance(origin, TensorInfo) else origin
         if isinstance(origin, int) and not wanted.issubset(order):
@@ -139,6 +155,6 @@ class _Steps:
         return self.slots.tensor(source)
 
     def run(self, schedule: Schedule, target: int, accumulates: bool) -> None:
-        for read in _reads(schedule.node):
+        for read in reads_in(schedule.node):
             self.source(read.source)
         self.steps.append(lowered(schedule, target, self.slots, self.given, accumulates))

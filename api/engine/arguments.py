@@ -34,7 +34,7 @@ def guessed_extents(
 ) -> dict[str, int]:
     """Gives extents for a plan in which formats stand for all operands but `operands`."""
     assignment = recipe.assignment
-    indices = assignment.indices + assignment.reduced + assignment.summed
+    indices = (*assignment.all_indices, *assignment.gathered)
     shapes = {n: o.description.shape for n, o in operands.items() if isinstance(o, BoundOperand)}
     known = known_extents(assignment, shapes, operands.keys(), recipe.extents)
     return dict.fromkeys(indices, STAND_IN_SIZE) | known

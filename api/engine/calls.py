@@ -9,6 +9,7 @@ from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes, within_max
 from coiterate.base.settings import SETTINGS
 from coiterate.engine.cache import Recipe, Target, prepare
 from coiterate.engine.execution import DoubtfulNaN, Execution
+from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.operands import BoundOperand, Number, bind
 from coiterate.storage.arrays import number_dtype, plain_array
 from coiterate.storage.data import Array, Storage
@@ -28,6 +29,8 @@ def _call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
         if name not in names:
             raise missing(recipe, names)
         operands.append(bind(name, names[name], recipe.weighs_skew))
+    if recipe.assignment.is_indirect:
+        recipe = checked_recipe(recipe, names, operands)
     out = names.get(recipe.assignment.result)
     if isinstance(out, np.ndarray):
         return _call_into(recipe, operands, out)

@@ -1,6 +1,7 @@
 """Sorts a call's keywords into operands, the result, extents and functions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,9 +12,27 @@ from coiterate.engine.user_ufuncs import unwrapped
 from coiterate.planner.errors import ExpressionError, FormatError
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import Format, layout_of
-from coiterate.planner.language.extents import checked
+from coiterate.planner.language.extents import checked, rank_error
 from coiterate.planner.language.parser import parse
 from coiterate.planner.language.spellings import REBINDABLE, result_on_the_right
+from coiterate.planner.language.syntax import dimension_index
+from coiterate.storage.arrays import checked_shape
+
+
+@dataclass(frozen=True, init=False)
+class Result:
+    """Asks for a result of a given format, a given shape, or both."""
+
+    __module__ = "coiterate"
+
+    format: Format | None
+    shape: tuple[int, ...] | None
+
+    def __init__(
+        self, format: Format | str | None = None, shape: Sequence[int] | None = None
+    ) -> None:
+        object.__setattr__(self, "format", None if format is None else Format(format))
+        object.__setattr__(self, "shape", None if shape is None else checked_shape(shape))
 
 
 class Choices(NamedTuple):
@@ -55,12 +74,14 @@ def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
             choices = _with_function(choices, name, names[name])
     recipe = recipe_for(choices)
     assignment, written = recipe.assignment, recipe.assignment.as_written
-    if assignment.result in recipe.names and not hasattr(names.get(assignment.result), "shape"):
+    if assignment.result in recipe.names and not hasattr(names.get(assignment.result), "dtype"):
         raise ExpressionError(result_on_the_right(assignment.result))
     for name, value in names.items():
         if name in recipe.names:
             continue
-        if name == assignment.result:
+        if name == assignment.result and isinstance(value, Result):
+            choices = _with_result(choices, value, recipe)
+        elif name == assignment.result:
             choices = choices._replace(layout=_result_layout(name, value, recipe))
         elif any(name in item.summed for item in written):
             raise ExpressionError(
@@ -91,12 +112,24 @@ def _with_function(choices: Choices, name: str, value: Any) -> Choices:
     return choices._replace(functions=tuple(sorted(functions.items())))
 
 
+def _with_result(choices: Choices, result: Result, recipe: Recipe) -> Choices:
+    """Remembers a shape as the extents of the dimensions' own indices."""
+    name, rank = recipe.assignment.result, len(recipe.assignment.indices)
+    extents = dict(choices.extents)
+    if result.shape is not None:
+        if len(result.shape) != rank:
+            raise rank_error("the left side", name, rank, result.shape)
+        extents |= {dimension_index(name, n): size for n, size in enumerate(result.shape)}
+    layout = _result_layout(name, result.format, recipe)
+    return choices._replace(layout=layout, extents=tuple(sorted(extents.items())))
+
+
 def _result_layout(name: str, value: Any, recipe: Recipe) -> Layout | None:
     if value is None or isinstance(value, np.ndarray):
         return recipe.layout
     if not isinstance(value, str | Format):
         raise TypeError(
-            f"the result {name} takes a format, or a NumPy array to write into, "
+            f"the result {name} takes a format, a co.Result, or a NumPy array to write into, "
             f"not {type(value).__name__}"
         )
     try:

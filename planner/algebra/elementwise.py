@@ -9,6 +9,7 @@ import numpy as np
 
 from coiterate.planner.algebra.expressions import (
     Absent,
+    Between,
     Cast,
     Has,
     Map,
@@ -245,7 +246,7 @@ def has(node: Node) -> Node:
     match node:
         case Absent():
             return absent(FALSE, BOOL)
-        case Has():
+        case Has() | Between():
             return node
         case Cast():
             return has(node.children[0])

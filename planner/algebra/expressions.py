@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from coiterate.planner.algebra.tensor_info import TensorInfo
-from coiterate.planner.language.syntax import Subscript
+from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.loops import DType
 
@@ -42,7 +42,7 @@ class Node(metaclass=_Interned):
 
     def __post_init__(self) -> None:
         # Filling the caches later, from the root down, would take much of Python's stack.
-        _ = self.indices, self.vanishes
+        _ = self.indices, self.vanishes, self.has_relation
 
     @cached_property
     def indices(self) -> frozenset[str]:
@@ -54,6 +54,11 @@ class Node(metaclass=_Interned):
         return self.fill is not None and all(
             child.vanishes for child in self.children if not isinstance(child, Scalar)
         )
+
+    @cached_property
+    def has_relation(self) -> bool:
+        """Whether it is, or holds, a sparse comparison of indices."""
+        return isinstance(self, Between) or any(child.has_relation for child in self.children)
 
     def over(self, children: tuple["Node", ...]) -> "Node":
         """The same operation on children that have the same values."""
@@ -85,7 +90,7 @@ class Coordinate(Node):
 @_node
 class Read(Node):
     source: TensorInfo
-    subscripts: tuple[Subscript, ...]  # one a stored dimension
+    subscripts: tuple[Subscript | Indirect[Node], ...]  # one a stored dimension
     text: str
 
     @cached_property
@@ -97,7 +102,7 @@ class Read(Node):
         return self.source.n_carrying > 0
 
     @cached_property
-    def by_level(self) -> tuple[Subscript, ...]:
+    def by_level(self) -> tuple[Subscript | Indirect[Node], ...]:
         return tuple(self.subscripts[level.dimension] for level in self.source.layout)
 
     @cached_property
@@ -119,6 +124,23 @@ class Read(Node):
 
     def of(self, source: TensorInfo) -> "Read":
         return Read(self.dtype, self.fill, (), source, self.subscripts, self.text)
+
+
+@_node
+class Between(Node):
+    """True where `low <= form <= high`, and absent elsewhere. The children are `low` and `high`."""
+
+    form: Subscript
+    least: float  # guesses at the bounds of the form's terms; NaN if there is no telling
+    most: float
+
+    @cached_property
+    def indices(self) -> frozenset[str]:
+        return super().indices.union(self.form.indices)
+
+    @cached_property
+    def vanishes(self) -> bool:
+        return True
 
 
 @_node
@@ -232,6 +254,13 @@ def parts(root: Node) -> list[Node]:
 
     visit(root)
     return list(reversed(seen))
+
+
+def reads_in(root: Node) -> list[Read]:
+    """Lists every read, those of index arrays too, which are no node's children."""
+    reads = [part for part in parts(root) if isinstance(part, Read)]
+    arrays = [s.value for read in reads for s in read.subscripts if isinstance(s, Indirect)]
+    return reads + [read for value in arrays for read in reads_in(value)]
 
 
 def rewrite(root: Node, rule: Callable[[Node], Node]) -> Node:

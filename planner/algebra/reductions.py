@@ -11,6 +11,7 @@ from coiterate.planner.algebra.elementwise import (
     FALSE,
     TRUE,
     absent,
+    apply,
     both,
     cast,
     either,
@@ -20,6 +21,7 @@ from coiterate.planner.algebra.elementwise import (
 )
 from coiterate.planner.algebra.expressions import (
     Absent,
+    Between,
     Cast,
     Complete,
     Fold,
@@ -124,6 +126,8 @@ def _folded(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node)
     start = zero_of(dtype) if identity is None else literal(identity)
     fill = None if body.fill is None else start
     fold = Fold(dtype, fill, (body,), ufunc, indices, start, identity is not None)
+    if ufunc in IDEMPOTENT and (grouped := _over_groups(facts, fold)):
+        return grouped
     split = split_on(body, indices)
     plain = split is None or isinstance(split.rest, Absent)
     if plain and len(indices) > 1:
@@ -141,6 +145,44 @@ def _folded(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node)
     return _completed(facts, fold, split)
 
 
+def _over_groups(facts: Facts, fold: Fold) -> Node | None:
+    """Folds `where(comparison, sparse, identity)` over the entries alone.
+
+    The sparse fill then joins each result that has more lanes chosen than entries.
+    """
+    body, dtype, indices = fold.body, fold.dtype, fold.bound
+    if not (isinstance(body, Select) and body.default == 2 and body.fill and fold.has_identity):
+        return None
+    chosen, branch, other = body.children
+    if not (
+        isinstance(chosen, Between) and isinstance(branch, Present) and isinstance(other, Absent)
+    ):
+        return None
+    sparse = branch.children[0]
+    if (
+        sparse.fill is None
+        or sparse.indices <= chosen.indices
+        or not chosen.indices >= set(indices)
+    ):
+        return None
+    if not (sparse.vanishes and facts.ask(constants.same, body.fill, fold.identity)):
+        return None
+    stored, nothing = both(chosen, has(sparse)), absent(fold.identity, dtype)
+    entries = present(
+        fold.like(indices, Select(dtype, fold.identity, (stored, branch, nothing), 2))
+    )
+    n_chosen = _count(chosen, indices)
+    gaps = apply(facts, np.less, [present(_count(stored, indices)), present(n_chosen)])
+    with_fill = apply(facts, fold.ufunc, [entries, scalar(sparse.fill, dtype)])
+    value = Select(dtype, None, (gaps, with_fill, entries), 0)
+    return Select(dtype, fold.identity, (has(n_chosen), value, nothing), 2)
+
+
+def _count(flags: Node, indices: tuple[str, ...]) -> Fold:
+    zero = zero_of(INT64)
+    return Fold(INT64, zero, (cast(flags, INT64),), np.add, indices, zero, True)
+
+
 def _one_first(
     facts: Facts, ufunc: np.ufunc, index: str, indices: tuple[str, ...], body: Node
 ) -> Node:
@@ -156,8 +198,7 @@ def _completed(facts: Facts, fold: Fold, split: Split) -> Node:
         visited = both(split.visited, either(has(body), has(split.rest)))
         branches = present(body), absent(fold.identity, fold.dtype)
         partial = fold.like(indices, Select(fold.dtype, fold.identity, (visited, *branches), 2))
-    zero = zero_of(INT64)
-    count = Fold(INT64, zero, (cast(visited, INT64),), np.add, indices, zero, True)
+    count = _count(visited, indices)
     fill, annihilates = body.fill, False
     if fill is not None:
         annihilates = ufunc is np.multiply and facts.ask(constants.is_zero, fill)

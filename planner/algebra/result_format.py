@@ -26,6 +26,8 @@ def default_layout(assignment: Assignment, root: Node, reads: Sequence[Read]) ->
     indices = assignment.indices
     shown = [(read, _shown_layout(read)) for read in reads]
     sparse = [(read, layout) for read, layout in shown if not all(item.dense for item in layout)]
+    if assignment.places:
+        return _placed_layout(assignment, bool(sparse))
     carried = {index for read, layout in sparse for index in _carried(read, layout)} & set(indices)
     has_vector = any(len({level.dimension for level in layout}) == 1 for _, layout in sparse)
     reduces = bool(assignment.reduced or assignment.summed)
@@ -40,6 +42,15 @@ def default_layout(assignment: Assignment, root: Node, reads: Sequence[Read]) ->
         for n, index in enumerate(indices)
     ]
     return tuple(sorted(levels, key=lambda level: level.dense))
+
+
+def _placed_layout(assignment: Assignment, has_sparse_operand: bool) -> Layout:
+    """Gives the layout for a left side that is not distinct bare indices."""
+    places = assignment.places
+    used = [index for place in places for index in place.indices]
+    whole_rows = all(place.bare and used.count(place.bare) == 1 for place in places[1:])
+    dense = len(places) == 1 or (whole_rows and not has_sparse_operand)
+    return layout_of("dense" if dense else "csr" if len(places) == 2 else "csf", len(places))
 
 
 def _shown_layout(read: Read) -> Layout:

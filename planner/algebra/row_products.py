@@ -6,6 +6,7 @@ import numpy as np
 
 from coiterate.planner.algebra.expressions import Cast, Complete, Fold, Map, Node, Read, Select
 from coiterate.planner.algebra.products import factors_of, product_of
+from coiterate.planner.language.syntax import Subscript
 
 ROW_TYPES = "fdFD"
 
@@ -21,7 +22,9 @@ def is_stored_row(node: Node, index: str) -> bool:
         return False
     source = node.source
     return all(
-        n >= source.n_carrying and not source.views[level.dimension].kind.padded
+        n >= source.n_carrying
+        and isinstance(node.by_level[n], Subscript)
+        and not source.views[level.dimension].kind.padded
         for n, level in enumerate(source.layout)
         if index in node.by_level[n].indices
     )

@@ -1,19 +1,21 @@
 """From an assignment as written to typed nodes."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.algebra import elementwise, functions, selections
+from coiterate.planner.algebra import elementwise, functions, placement, relations, selections
 from coiterate.planner.algebra.elementwise import Value, Weak, cast, strong
 from coiterate.planner.algebra.expressions import Coordinate, Node, Read
 from coiterate.planner.algebra.reductions import INT64, reduction
 from coiterate.planner.algebra.tensor_info import Hints, Kind, operand_source
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language import syntax
-from coiterate.planner.language.syntax import Assignment, Subscript
+from coiterate.planner.language.syntax import AnySubscript, Assignment, Indirect, Subscript
+from coiterate.planner.language.unparse import accesses_in
 from coiterate.planner.program.constants import Facts, argument, derived, literal
 from coiterate.planner.program.loops import DType
 
@@ -28,6 +30,15 @@ class Typed(NamedTuple):
     root: Node
     reads: list[Read]
     bodies: Mapping[str, list[Node]]  # what each index's loops compute, as written
+    compares_indices: bool
+
+
+class Comparisons(Enum):
+    """Where a comparison of indices counts as absent when it is false."""
+
+    AS_WRITTEN = auto()  # nowhere, which settles the result's kind and fill
+    KEEPING_STRUCTURE = auto()  # unless that would drop entries from an operand's pattern
+    SPARSE = auto()
 
 
 def elaborate(
@@ -37,20 +48,33 @@ def elaborate(
     functions: Mapping[str, np.ufunc],
     facts: Facts,
     into: DType | None,
+    comparisons: Comparisons = Comparisons.AS_WRITTEN,
 ) -> Typed:
     """`into` is the dtype of an array that takes the result."""
-    elaborator = _Elaborator(kinds, hints, functions, facts)
-    value = elaborator.value(assignment.body, {index: index for index in assignment.indices})
+    elaborator = _Elaborator(kinds, hints, functions, facts, comparisons)
+    left = (*assignment.indices, *(k for place in assignment.places for k in place.indices))
+    names = {index: index for index in left}
+    value = elaborator.value(assignment.body, names)
     if isinstance(value, Weak) and into is not None:
         value = cast(value, np.result_type(into, value.type(0)))
     root = strong(value)
-    for index in assignment.indices:
+    for index in names:
         elaborator.bodies[index].append(root)
-    return Typed(root, elaborator.reads, elaborator.bodies)
+    if assignment.places:
+        places = [elaborator.subscript(place, names) for place in assignment.places]
+        root = placement.placed(facts, root, assignment.indices, places)
+    return Typed(root, elaborator.reads, elaborator.bodies, elaborator.compares_indices)
 
 
-def _in_scope(subscript: Subscript, names: Mapping[str, str]) -> Subscript:
-    return Subscript(tuple((names[k], scale) for k, scale in subscript.terms), subscript.constant)
+def check_index_array(name: str, kind: Kind | ScalarKind) -> None:
+    """Refuses an operand that cannot be an index array."""
+    if isinstance(kind, ScalarKind) or not all(level.dense for level in kind.layout):
+        raise TypeError(f"the index array {name} must be a dense array of integers")
+    if kind.dtype.kind not in "iu":
+        remedy = "np.flatnonzero" if kind.dtype.kind == "b" else "astype"
+        raise TypeError(
+            f"the index array {name} must hold integers, not {kind.dtype}; use {remedy} first"
+        )
 
 
 class _Elaborator:
@@ -60,7 +84,9 @@ class _Elaborator:
         hints: Mapping[str, Hints],
         functions: Mapping[str, np.ufunc],
         facts: Facts,
+        comparisons: Comparisons,
     ) -> None:
+        self.comparisons, self.compares_indices = comparisons, False
         self.kinds, self.functions, self.facts = kinds, functions, facts
         self.sources = {
             name: operand_source(name, kind, hints[name])
@@ -81,7 +107,7 @@ class _Elaborator:
                 return self.access(expression, names)
             case syntax.Operator(ufunc=name, arguments=arguments):
                 values = [self.value(item, names) for item in arguments]
-                return elementwise.operate(self.facts, getattr(np, name), values)
+                return self.applied(elementwise.operate, getattr(np, name), values)
             case syntax.Call(function=name, arguments=arguments):
                 return self.call(name, [self.value(item, names) for item in arguments])
             case syntax.Selection():
@@ -104,7 +130,7 @@ class _Elaborator:
         index = f"{names[written.index]}'" if written.index in names else written.index
         body = strong(self.value(written.body, names | {written.index: index}))
         self.bodies[index].append(body)
-        count, at = self.value(written.count, names), _in_scope(written.at, names)
+        count, at = self.value(written.count, names), self.subscript(written.at, names)
         return selections.best_entries(self.facts, written.function, index, count, body, at)
 
     def access(self, access: syntax.Access, names: dict[str, str]) -> Value:
@@ -117,17 +143,25 @@ class _Elaborator:
                 return elementwise.scalar(value, np.dtype(kind.type))
             return Weak(value, kind.type)
         source = self.sources[access.name]
-        given = (_in_scope(item, names) for item in access.subscripts)
+        given = (self.subscript(item, names) for item in access.subscripts)
         subscripts = tuple(Subscript(()) if v.kind.dropped else next(given) for v in source.views)
         gaps = source.n_carrying or any(view.kind.padded for view in source.views)
         read = Read(kind.dtype, kind.fill if gaps else None, (), source, subscripts, access.text)
         self.reads.append(read)
         return read
 
+    def subscript(self, item: AnySubscript, names: dict[str, str]) -> Subscript | Indirect[Node]:
+        if isinstance(item, Subscript):
+            return Subscript(tuple((names[k], scale) for k, scale in item.terms), item.constant)
+        for array in accesses_in(item.value):
+            check_index_array(array.name, self.kinds[array.name])
+        value = elementwise.present(cast(self.value(item.value, names), INT64))
+        return Indirect(value, tuple(names[index] for index in item.indices), item.text)
+
     def call(self, name: str, values: list[Value]) -> Value:
         if name not in self.functions:
             if name == "where":
-                return elementwise.where(self.facts, *values)
+                return self.where(*values)
             if name == "stored":
                 return elementwise.has(strong(values[0]))
             kind = getattr(np, name, None)
@@ -144,7 +178,31 @@ class _Elaborator:
                 return functions.rounded(self.facts, values[0])
             if casts:
                 return self.converted(values[0], np.dtype(kind))
-        return elementwise.apply(self.facts, self.ufunc(name, len(values)), values)
+        return self.applied(elementwise.apply, self.ufunc(name, len(values)), values)
+
+    def applied(
+        self,
+        apply: Callable[[Facts, np.ufunc, list[Value]], Value],
+        ufunc: np.ufunc,
+        values: list[Value],
+    ) -> Value:
+        """Applies a ufunc, with comparisons of indices as sparse as they are allowed to be."""
+        if ufunc in elementwise.COMPARISONS and any(map(relations.has_coordinate, values)):
+            self.compares_indices = True
+            sparse = self.comparisons is not Comparisons.AS_WRITTEN
+            if sparse and (found := relations.relation(self.facts, ufunc, *values)):
+                return found
+        if self.comparisons is Comparisons.KEEPING_STRUCTURE and ufunc in elementwise.ZERO_DECIDES:
+            values = [relations.beside(*pair) for pair in (values, values[::-1])]
+        return apply(self.facts, ufunc, values)
+
+    def where(self, condition: Value, a: Value, b: Value) -> Node:
+        chosen = elementwise.where(self.facts, condition, a, b)
+        keeps = self.comparisons is Comparisons.KEEPING_STRUCTURE
+        if keeps and isinstance(condition, Node) and relations.is_only_relations(condition):
+            written = elementwise.where(self.facts, elementwise.present(condition), a, b)
+            return chosen if written.fill in (None, chosen.fill) else written
+        return chosen
 
     def converted(self, value: Value, dtype: DType) -> Node:
         if isinstance(value, Weak) and dtype.kind in "fc" and value.type is int:

@@ -8,10 +8,12 @@ from coiterate.planner import limits
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language.syntax import (
     Access,
+    AnySubscript,
     Assignment,
     Call,
     Expression,
     IndexValue,
+    Indirect,
     Number,
     Operator,
     Reduction,
@@ -21,7 +23,7 @@ from coiterate.planner.language.syntax import (
 )
 from coiterate.planner.language.unparse import access, accesses_in, bare, descendants
 
-Scope = Mapping[str, Subscript]
+Meanings = Mapping[str, AnySubscript]
 """What each index of a statement stands for in the last one's terms."""
 
 
@@ -36,7 +38,8 @@ def inlined(written: Sequence[Assignment]) -> Assignment:
     summed = [item.names[k] for item in statements for k in item.assignment.summed]
     bound = [part.index for part in descendants(body) if isinstance(part, Selection)]
     bound += [item.names[k] for item in statements for k in item.assignment.reduced]
-    accesses = accesses_in(body)
+    on_left = [p.value for p in final.places if isinstance(p, Indirect)]
+    accesses = list(dict.fromkeys(a for part in (*on_left, body) for a in accesses_in(part)))
     whole = replace(
         final,
         body=body,
@@ -98,24 +101,39 @@ def _too_large(fault: str) -> ExpressionError:
     )
 
 
-def _composed(subscript: Subscript, scope: Scope) -> Subscript:
+def _composed(subscript: AnySubscript, scope: Meanings) -> AnySubscript:
+    """Rewrites a subscript in terms of what its indices stand for."""
+    if subscript.bare:
+        return scope[subscript.bare]
+    indices = tuple(dict.fromkeys(k for index in subscript.indices for k in scope[index].indices))
+    if isinstance(subscript, Indirect):
+        assert isinstance(subscript.value, Access)
+        name, inside = subscript.value.name, subscript.value.subscripts
+        array = access(name, [_composed(item, scope) for item in inside])
+        return Indirect(array, indices, array.text)
     terms: dict[str, int] = {}
     constant = subscript.constant
     for index, scale in subscript.terms:
-        constant += scale * scope[index].constant
-        for inner, factor in scope[index].terms:
+        if isinstance(meant := scope[index], Indirect):
+            named = tuple((f"({scope[k]})", n) for k, n in subscript.terms)
+            text = str(Subscript(named, subscript.constant))
+            return Indirect(_value_of(subscript, scope), indices, text)
+        constant += scale * meant.constant
+        for inner, factor in meant.terms:
             terms[inner] = terms.get(inner, 0) + scale * factor
     if any(abs(n).bit_length() > limits.SUBSCRIPT_BITS for n in (constant, *terms.values())):
         raise _too_large(f"a number of more than {limits.SUBSCRIPT_BITS} bits in a subscript")
     return Subscript(tuple(term for term in terms.items() if term[1]), constant)
 
 
-def _value_of(subscript: Subscript) -> Expression:
-    """The subscript as an int64 value."""
-    terms: list[Expression] = [
-        IndexValue(k) if scale == 1 else Operator("multiply", (Number(scale), IndexValue(k)))
-        for k, scale in subscript.terms
-    ]
+def _value_of(subscript: AnySubscript, scope: Meanings | None = None) -> Expression:
+    """Gives the subscript as an int64 value, of what its indices stand for if there is a scope."""
+    if isinstance(subscript, Indirect):
+        return Call("int64", (subscript.value,))
+    terms: list[Expression] = []
+    for index, scale in subscript.terms:
+        value = IndexValue(index) if scope is None else _value_of(scope[index])
+        terms.append(value if scale == 1 else Operator("multiply", (Number(scale), value)))
     if subscript.constant or not terms:
         terms.append(Call("int64", (Number(subscript.constant),)))
     return reduce(lambda a, b: Operator("add", (a, b)), terms)
@@ -129,7 +147,7 @@ class _Inliner:
         self.n_parts = 0
 
     def visit(
-        self, part: Expression, owner: Statement, scope: Scope, depth: int, nesting: int
+        self, part: Expression, owner: Statement, scope: Meanings, depth: int, nesting: int
     ) -> Expression:
         """`depth` counts the operations around the part, and `nesting` the reductions."""
         self.n_parts += 1
@@ -148,8 +166,8 @@ class _Inliner:
                 subscripts = [_composed(subscript, scope) for subscript in part.subscripts]
                 if (used := self.definitions.get(part.name)) is None:
                     return access(part.name, subscripts)
-                places = dict(zip(used.assignment.indices, subscripts, strict=True))
-                return self.visit(used.assignment.body, used, places, depth + 1, nesting)
+                meant = dict(zip(used.assignment.indices, subscripts, strict=True))
+                return self.visit(used.assignment.body, used, meant, depth + 1, nesting)
             case Reduction():
                 own = [owner.names[index] for index in part.indices]
                 inner = {**scope, **dict(zip(part.indices, bare(own), strict=True))}

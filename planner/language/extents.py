@@ -7,7 +7,13 @@ from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.errors import ShapeError
 from coiterate.planner.language.definitions import partial_indices
-from coiterate.planner.language.syntax import Assignment, Subscript
+from coiterate.planner.language.syntax import (
+    AnySubscript,
+    Assignment,
+    Indirect,
+    Subscript,
+    dimension_index,
+)
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
@@ -32,8 +38,25 @@ def infer_extents(
     The runtime reads without checks on the strength of this: a subscript whose indices all have
     non-zero extents is in bounds for all their values. A scalar may be left out of `shapes`.
     """
-    if assignment.statements:
-        return infer_in_turn(assignment, shapes, given)
+    infer = infer_in_turn if assignment.statements else infer_alone
+    if assignment.result in shapes:  # an array overrides the shape that a plan remembers
+        given = {index: extent for index, extent in given.items() if index.isidentifier()}
+    extents = infer(assignment, with_result_shape(assignment, shapes, given), given)
+    return extents | {k: shapes[name][n] for k, (name, n) in assignment.gathered.items()}
+
+
+def with_result_shape(
+    assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
+) -> dict[str, tuple[int, ...]]:
+    """Adds the result's shape, if each of its dimensions is given as an extent of its own."""
+    own = [dimension_index(assignment.result, n) for n in range(len(assignment.indices))]
+    if own and all(index in given for index in own):
+        return {assignment.result: tuple(given[index] for index in own), **shapes}
+    return dict(shapes)
+
+
+def infer_alone(assignment: Assignment, shapes: Shapes, given: Mapping[str, int]) -> dict[str, int]:
+    """Sizes one statement. A dimension that an index array fills is 0 unless it is given."""
     extents = {index: checked(index, extent) for index, extent in given.items()} if given else {}
     bounded = []
     for access in assignment.accesses:
@@ -42,22 +65,55 @@ def infer_extents(
             raise rank_error(access.text, access.name, len(access.subscripts), shape)
         for dimension, subscript in enumerate(access.subscripts):
             index, size = subscript.bare, shape[dimension]
+            if isinstance(subscript, Indirect):  # its entries are checked on each call
+                continue
             if index is None or index in given:
                 bounded.append(Use(subscript, size, access.name, dimension))
             elif extents.setdefault(index, size) != size:
                 raise disagreement(index, assignment, shapes)
     if assignment.result in shapes:
         fit_result(assignment, shapes, given, extents)
+        bounded += uses_on_left(assignment, shapes, extents)
     if bounded:
         take_largest(bounded, extents)
-    for index in assignment.indices + assignment.reduced + assignment.summed:
-        if index not in extents:
+    for index in assignment.all_indices:
+        if index not in extents and index.isidentifier():  # the others are a dimension's own
             remedy = "reduce over it and give" if index in assignment.summed else "give"
             raise ShapeError(
                 f"index {index} has no extent, since no operand's subscript uses it; "
                 f"{remedy} one with {index}=..."
             )
+    for dimension, place in enumerate(assignment.places):
+        if (index := assignment.indices[dimension]) not in extents:
+            extents[index] = size_to_hold(place, assignment.result, dimension, extents)
     return extents
+
+
+def uses_on_left(assignment: Assignment, shapes: Shapes, extents: Mapping[str, int]) -> list[Use]:
+    """Lists the affine subscripts that must stay inside a result of a given shape."""
+    name, uses = assignment.result, []
+    for dimension, place in enumerate(assignment.places):
+        if isinstance(place, Subscript):
+            uses.append(use := Use(place, shapes[name][dimension], name, dimension))
+            if place.bare and extents[place.bare] != use.size:
+                raise ShapeError(
+                    f"index {place} has extent {extents[place.bare]}, but runs over {use}; "
+                    "the sizes must agree"
+                )
+    return uses
+
+
+def size_to_hold(place: AnySubscript, name: str, dimension: int, extents: Mapping[str, int]) -> int:
+    """Gives the greatest value of an affine subscript on the left, plus one."""
+    if isinstance(place, Indirect) or not all(extents[index] for index in place.indices):
+        return 0
+    low, high = reach(place, extents)
+    if low < 0 or high >= 2**63 - 1:
+        raise ShapeError(
+            f"subscript {place} reaches {low if low < 0 else high}, which is outside dimension "
+            f"{dimension} of the result {name}"
+        )
+    return high + 1
 
 
 def infer_in_turn(
@@ -66,7 +122,7 @@ def infer_in_turn(
     """Sizes each definition by itself, so that its uses are checked like an operand's."""
     known, extents = dict(shapes), {}
     for statement, names in assignment.statements:
-        own = infer_extents(statement, known, {k: given[k] for k in given if k in names})
+        own = infer_alone(statement, known, {k: given[k] for k in given if k in names})
         known[statement.result] = tuple(own[index] for index in statement.indices)
         extents.update({name: own[index] for index, name in names.items()})
     return extents

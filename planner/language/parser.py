@@ -1,7 +1,7 @@
 """Reads the text of an assignment into the types of `syntax`. Nothing is evaluated."""
 
 import ast
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 
 from coiterate.planner import limits
 from coiterate.planner.language.definitions import inlined
@@ -18,15 +18,18 @@ from coiterate.planner.language.spellings import (
 from coiterate.planner.language.subscripts import read_subscript
 from coiterate.planner.language.syntax import (
     Access,
+    AnySubscript,
     Assignment,
     Call,
     Expression,
     IndexValue,
+    Indirect,
     Number,
     Operator,
     Reduction,
     Selection,
     Subscript,
+    dimension_index,
 )
 from coiterate.planner.language.text import TOO_DEEP, Text
 
@@ -57,13 +60,14 @@ def parse(text: str, rebound: Container[str] = ()) -> Assignment:
         assignment = Assignment(
             text,
             reader.result,
-            reader.left,
+            reader.dimensions,
             body,
             accumulates,
             tuple(reader.accesses.values()),
             frozenset(functions),
             tuple(reader.reduced),
             tuple(reader.summed),
+            places=reader.places,
         )
         readers.append(reader)
         written.append(assignment)
@@ -109,6 +113,8 @@ def check_definitions(source: Text, statements: list[Sides], readers: list["Read
             raise source.error(target, f"{name} is both assigned to and an index; rename one")
         if not later:
             return
+        if reader.places:
+            raise source.error(target, f"the definition of {name} takes distinct bare indices")
         if any(other.result == name for other in later):
             raise source.error(target, f"{name} is defined twice; give each its own name")
         if name in ranks:
@@ -148,32 +154,39 @@ class Reader:
         self.scopes: list[tuple[str, ...]] = []  # the indices of each enclosing reduction
         self.deepest = 0  # how deep the reductions of the current term nest
         self.free: dict[ast.AST, frozenset[str]] = {}
-        self.result, self.left = self.target(target)
+        self.result, items = self.target(target)
+        self.left = tuple(self.indices)
         self.survey(value, limits.MAX_DEPTH, False)
+        self.places: tuple[AnySubscript, ...] = ()
+        self.dimensions = self.left  # the index of each of the result's
+        if len(items) != len(self.left) or not all(isinstance(item, ast.Name) for item in items):
+            self.read_places(items)
         if self.result in self.indices:
             raise source.error(target, f"{self.result} is both the result and an index; rename one")
 
-    def target(self, node: ast.expr) -> tuple[str, tuple[str, ...]]:
+    def target(self, node: ast.expr) -> tuple[str, list[ast.expr]]:
+        """Gives the result's name and subscripts, and declares the indices in them."""
         match node:
             case ast.Name():
-                return node.id, ()
+                return node.id, []
             case ast.Subscript(value=ast.Name(id=result)):
-                for item in subscripts_of(node):
-                    if not isinstance(item, ast.Name):
-                        raise self.source.error(
-                            item,
-                            "the left side takes only bare indices; "
-                            "to write part of an array, pass that slice of it as the result",
-                        )
-                    if item.id in self.indices:
-                        raise self.source.error(
-                            item,
-                            f"index {item.id} is repeated on the left; "
-                            "write a diagonal as in `D[i,j] = where(i == j, x[i], 0)`",
-                        )
-                    self.declare(item)
-                return result, tuple(self.indices)
+                self.survey(node, limits.MAX_DEPTH, False)
+                return result, subscripts_of(node)
         raise self.source.error(node, "the left side is one name with its indices, as in `C[i,j]`")
+
+    def read_places(self, items: list[ast.expr]) -> None:
+        """Reads a left side that is not distinct bare indices."""
+        if len(items) > limits.MAX_RANK:
+            raise self.source.error(items[-1], f"the result has over {limits.MAX_RANK} subscripts")
+        self.places = tuple(self.subscript(item, ()) for item in items)
+        dimensions: list[str] = []
+        for n, place in enumerate(self.places):
+            alone = place.bare if place.bare not in dimensions else None
+            dimensions.append(alone or dimension_index(self.result, n))
+        self.dimensions = tuple(dimensions)
+        self.reduced.update({index: None for index in self.left if index not in dimensions})
+        if self.dimensions == self.left:  # they were bare after all, as `i + 0` is
+            self.places = ()
 
     def declare(self, node: ast.Name) -> None:
         self.indices[node.id] = None
@@ -186,9 +199,12 @@ class Reader:
             case ast.Name() if in_subscript:
                 self.declare(node)
                 return
-            case ast.Subscript() if not in_subscript:
+            case ast.Subscript():
+                if in_subscript and room < limits.MAX_DEPTH - limits.MAX_ARRAY_DEPTH + 1:
+                    fault = f"index arrays are nested more than {limits.MAX_ARRAY_DEPTH} deep"
+                    raise self.source.error(node, fault)
                 for item in subscripts_of(node):
-                    self.survey(item, limits.MAX_DEPTH, True)
+                    self.survey(item, room - 1 if in_subscript else limits.MAX_DEPTH, True)
                 return
             case ast.BinOp():
                 children = [node.left, node.right]
@@ -281,17 +297,27 @@ class Reader:
         self.n_accesses += 1
         if self.n_accesses > limits.MAX_ACCESSES:
             raise error(node, f"more than {limits.MAX_ACCESSES} accesses; compute it in steps")
-        subscripts = []
-        for item in items:
-            subscript, cancelled = read_subscript(item, self.source)
-            for index in cancelled:
-                # Whether it would still be summed over could be read either way.
-                if not any(index in scope for scope in (self.left, *self.scopes)):
-                    raise error(item, f"index {index} cancels out of this subscript; leave it out")
-            subscripts.append(subscript)
-        self.free[node] = frozenset([index for s in subscripts for index, _ in s.terms])
+        subscripts = [self.subscript(item, (self.left, *self.scopes)) for item in items]
+        self.free[node] = frozenset([index for item in subscripts for index in item.indices])
         text = "".join(self.source.spelling(node).split()) if items else name
         return self.accesses.setdefault(text, Access(name, tuple(subscripts), text))
+
+    def subscript(self, node: ast.expr, scopes: Sequence[Container[str]]) -> AnySubscript:
+        """Reads an affine form or an index array. Only the indices of `scopes` may cancel out."""
+        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
+            if (name := node.value.id) in self.defined:
+                raise self.source.error(node, f"an index array is an operand; compute {name} first")
+            array = self.access(node, name, subscripts_of(node))
+            indices = dict.fromkeys(k for item in array.subscripts for k in item.indices)
+            return Indirect(array, tuple(indices), array.text)
+        subscript, cancelled = read_subscript(node, self.source)
+        for index in cancelled:
+            # Whether it would still be summed over could be read either way.
+            if not any(index in scope for scope in scopes):
+                raise self.source.error(
+                    node, f"index {index} cancels out of this subscript; leave it out"
+                )
+        return subscript
 
     def call(self, node: ast.Call, name: str) -> Call:
         arguments = self.arguments(node, node.args)

@@ -57,7 +57,7 @@ def why_not_affine(node: ast.expr) -> str:
         case ast.Slice() | ast.Constant(value=EllipsisType()):
             return "a subscript cannot be a slice; name an index, or pass a sliced view"
         case ast.Subscript():
-            return "an access cannot be a subscript; multiply by a sparse selection matrix"
+            return "an index array must be the whole subscript; do the arithmetic on it first"
         case ast.Constant(value=complex()):
             return "this is an imaginary number; write a multiple of `j` with `*`, as in `2*j`"
     return f"this subscript is not affine; {AFFINE}"

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+_Value = TypeVar("_Value")
 
 
 class Subscript(NamedTuple):
@@ -31,6 +34,30 @@ class Subscript(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Indirect(Generic[_Value]):
+    """A subscript that is read from an index array. As written, its `value` is one access."""
+
+    value: _Value  # an expression, or once it is typed, an int64 node
+    indices: tuple[str, ...]
+    text: str
+
+    @property
+    def bare(self) -> None:
+        return None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+AnySubscript: TypeAlias = "Subscript | Indirect[Expression]"
+
+
+def dimension_index(name: str, dimension: int) -> str:
+    """Names the index of a dimension that has no bare subscript. No user's name is like it."""
+    return f"{name}.{dimension}"
+
+
+@dataclass(frozen=True)
 class Number:
     value: bool | int | float | complex
 
@@ -45,7 +72,7 @@ class Access:
     """`A[i,j]`, or with no subscripts a bare name: a scalar operand, `inf` or `nan`."""
 
     name: str
-    subscripts: tuple[Subscript, ...]
+    subscripts: tuple[AnySubscript, ...]
     text: str  # as written, without spaces
 
 
@@ -81,7 +108,7 @@ class Selection:
     index: str
     count: "Expression"
     body: "Expression"
-    at: Subscript  # the same index, unless a definition is used at another subscript
+    at: AnySubscript  # the same index, unless a definition is used at another subscript
 
 
 Expression: TypeAlias = Number | IndexValue | Access | Operator | Call | Reduction | Selection
@@ -107,6 +134,24 @@ class Assignment:
     summed: tuple[str, ...]  # indices that are summed implicitly
     # If there are definitions, each of them and then the last assignment. `body` uses none.
     statements: tuple[Statement, ...] = field(default=(), compare=False)
+    # The left side's subscripts, unless they are distinct bare indices. `indices` then has one
+    # for each dimension, and `reduced` has those on the left that do not stand alone.
+    places: tuple[AnySubscript, ...] = ()
+
+    @cached_property
+    def gathered(self) -> dict[str, tuple[str, int]]:
+        """The operand and dimension of each index that an index array on the right stands for."""
+        return {
+            dimension_index(item.name, n): (item.name, n)
+            for item in self.accesses
+            for n, subscript in enumerate(item.subscripts)
+            if isinstance(subscript, Indirect)
+        }
+
+    @cached_property
+    def is_indirect(self) -> bool:
+        """Whether it has an index array, or a left side that is not distinct bare indices."""
+        return any(item.places or item.gathered for item in self.as_written)
 
     @property
     def all_indices(self) -> tuple[str, ...]:

@@ -8,9 +8,11 @@ from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language.spellings import OPERATORS, STATISTICS
 from coiterate.planner.language.syntax import (
     Access,
+    AnySubscript,
     Call,
     Expression,
     IndexValue,
+    Indirect,
     Number,
     Operator,
     Reduction,
@@ -21,7 +23,7 @@ from coiterate.planner.language.syntax import (
 SYMBOLS = {ufunc: kind() for kind, ufunc in OPERATORS.items()}
 
 
-def access(name: str, subscripts: Sequence[Subscript] = ()) -> Access:
+def access(name: str, subscripts: Sequence[AnySubscript] = ()) -> Access:
     listed = ",".join(map(str, subscripts))
     return Access(name, tuple(subscripts), f"{name}[{listed}]" if subscripts else name)
 
@@ -46,6 +48,10 @@ def is_statistic(part: Reduction) -> bool:
 def descendants(expression: Expression) -> Iterator[Expression]:
     """The expression itself, then all that is in it."""
     yield expression
+    if isinstance(expression, Access):
+        for subscript in expression.subscripts:
+            if isinstance(subscript, Indirect):
+                yield from descendants(subscript.value)
     if isinstance(expression, Reduction):
         yield from descendants(expression.body)
     elif isinstance(expression, Selection):

@@ -62,7 +62,7 @@ def _largest(
     match lattice:
         case Node():
             return known[lattice]
-        case Stored(read) if read in named:
+        case Stored(Read() as read) if read in named:
             return Case([named[read]]) if named[read] in allowed else None
         case Stored():
             return Case()

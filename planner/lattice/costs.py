@@ -36,6 +36,7 @@ UNTHREADED = 2.0  # the penalty on work that threads cannot share
 FEW_FIBERS = 0.1  # the share of fibers with entries, below which galloping beats visiting all
 SELDOM = 0.25  # entries a window, below which the loops above skip the empty ones
 PROBE_RATIO = 8  # of two fibers' lengths, past which searching the longer beats merging
+INTERVAL_RATIO = 2  # likewise, past which walking an interval beats testing the other's lanes
 LOOKUP_RATIO = 32  # likewise, past which a lookup searches
 OVERLAP = 0.1  # real operands are correlated: an intersection keeps at least this share
 

@@ -10,19 +10,22 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
 
-from coiterate.planner.algebra.expressions import Absent, Fold, Map, Node, Read
+from coiterate.planner.algebra.expressions import Absent, Between, Fold, Map, Node, Read
 from coiterate.planner.algebra.factorise import Ranks, late_indices
 from coiterate.planner.algebra.fused_forms import FusedForms
 from coiterate.planner.formats.levels import LevelType
+from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.lattice.costs import (
     DRAIN,
     EMPTY_WINDOW,
     FEW_FIBERS,
+    INTERVAL_RATIO,
     LANE,
     LOOKUP,
     LOOKUP_RATIO,
     MAX_TABLE,
     MERGE,
+    OPERATION,
     OVERLAP,
     PROBE_RATIO,
     SEARCH,
@@ -30,6 +33,7 @@ from coiterate.planner.lattice.costs import (
     SELDOM,
     WINDOW,
 )
+from coiterate.planner.lattice.intervals import can_bound, count_allowed, implied_relations
 from coiterate.planner.lattice.lattice import Everything, Intersection, Lattice, Stored, lattice_of
 from coiterate.planner.program.sizes import written
 
@@ -54,6 +58,13 @@ class Iterate(LaneSource):
     read: Read
     level: int
     window: tuple[str, ...]  # the subscript's indices whose loops come later
+
+
+@dataclass
+class Bounded(LaneSource):
+    """The interval of coordinates that comparisons of indices allow."""
+
+    relations: tuple[Between, ...]
 
 
 @dataclass
@@ -113,22 +124,33 @@ class JoinTrees:
         return AllCoordinates(self.extent(index), LANE * self.extent(index), ())
 
     def of(self, node: Node, index: str, bound: OuterIndices) -> LaneSource:
-        key = node, index, bound
-        if key not in self.found:
-            self.found[key] = self.find(node, index, bound)
-        return self.found[key]
-
-    def find(self, node: Node, index: str, bound: OuterIndices) -> LaneSource:
+        """Gives the cheapest source of at least the lanes where a node is present."""
+        if (key := (node, index, bound)) in self.found:
+            return self.found[key]
         if node.fill is None:
+            lanes = self.everything(index)
+        elif isinstance(node, Absent):
+            lanes = Gate(0, 0, (), node, self.everything(index))
+        elif node.indices.issubset(bound):
+            lanes = self.gated(node, self.everything(index))
+        elif isinstance(node, Fold) and index in late_indices(node, self.ranks):
+            lanes = self.of_workspace(node, index, bound)
+        else:
+            owner = node if isinstance(node, Map) and _is_paired(node, index, bound) else None
+            lanes = self.priced(lattice := lattice_of(node), index, bound, owner)
+            # Comparisons that are far apart in a product still narrow one another.
+            if node.has_relation and len(relations := implied_relations(lattice)) > 1:
+                lanes = self.meet(self.bounded(relations, index, bound), lanes, index, bound, None)
+        self.found[key] = lanes
+        return lanes
+
+    def bounded(self, relations: list[Between], index: str, bound: OuterIndices) -> LaneSource:
+        usable = tuple(relation for relation in relations if can_bound(relation, index, bound))
+        exact = tuple(relation for relation in usable if relation.indices <= {*bound, index})
+        fanout = count_allowed(usable, index, bound, self.extent)
+        if not exact and fanout >= self.extent(index):
             return self.everything(index)
-        if isinstance(node, Absent):
-            return Gate(0, 0, (), node, self.everything(index))
-        if node.indices.issubset(bound):
-            return self.gated(node, self.everything(index))
-        if isinstance(node, Fold) and index in late_indices(node, self.ranks):
-            return self.of_workspace(node, index, bound)
-        owner = node if isinstance(node, Map) and _is_paired(node, index, bound) else None
-        return self.priced(lattice_of(node), index, bound, owner)
+        return Bounded(fanout, OPERATION * len(usable) + LANE * fanout, exact, usable)
 
     def priced(
         self, lattice: Lattice, index: str, bound: OuterIndices, owner: Map | None
@@ -137,7 +159,9 @@ class JoinTrees:
         if isinstance(lattice, Everything):
             return self.everything(index)
         if isinstance(lattice, Stored):
-            return self.of_read(lattice.read, index, bound)
+            if isinstance(lattice.access, Between):
+                return self.bounded([lattice.access], index, bound)
+            return self.of_read(lattice.access, index, bound)
         sources = []
         for part in lattice.parts:  # a comprehension would add a frame at each depth
             if isinstance(part, Node):
@@ -176,6 +200,8 @@ class JoinTrees:
         for n in range(known, source.n_carrying):
             if source.layout[n].dense or index not in read.by_level[n].indices:
                 continue
+            if isinstance(read.by_level[n], Indirect):
+                break
             if n == known:
                 walked = self.iterate(read, n, index, bound)
                 return self.if_selective(walked, lanes) if walked.window else walked
@@ -198,6 +224,7 @@ class JoinTrees:
 
     def iterate(self, read: Read, level: int, index: str, bound: OuterIndices) -> Iterate:
         source, subscript = read.source, read.by_level[level]
+        assert isinstance(subscript, Subscript)
         window = tuple(k for k in subscript.indices if k != index and k not in bound)
         fiber = source.fanout(level)
         if level == 1 and len(bound) > 1:
@@ -245,6 +272,11 @@ class JoinTrees:
             if isinstance(one, Gate):
                 return self.gated(one.node, self.meet(one.inner, other, index, bound, None))
         short, long = (a, b) if a.fanout <= b.fanout else (b, a)
+        if isinstance(short, Bounded) and isinstance(long, Bounded):
+            return short
+        for one, other in ((a, b), (b, a)):
+            if isinstance(one, Bounded):  # it is quicker to test than to merge
+                return one if INTERVAL_RATIO * one.fanout < other.fanout else other
         share = max(long.fanout / max(self.extent(index), 1), OVERLAP)
         fanout = short.fanout * min(share, 1)
         for one, other in ((a, b), (b, a)):

@@ -7,13 +7,13 @@ a time: a part that is a `Node` stands for that node's own lattice.
 
 from typing import NamedTuple, TypeAlias
 
-from coiterate.planner.algebra.expressions import Absent, Complete, Map, Node, Read, Select
+from coiterate.planner.algebra.expressions import Absent, Between, Complete, Map, Node, Read, Select
 
 
 class Stored(NamedTuple):
-    """Present where an access has an entry."""
+    """Present where an access has an entry, or where a comparison of indices is true."""
 
-    read: Read
+    access: Read | Between
 
 
 class Everything(NamedTuple):
@@ -42,7 +42,7 @@ def lattice_of(node: Node) -> Lattice:
     if node.fill is None:
         return Stored(node) if isinstance(node, Read) else Everything(node.children)
     match node:
-        case Read():
+        case Read() | Between():
             return Stored(node)
         case Absent():
             return Union(())

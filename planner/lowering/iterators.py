@@ -1,5 +1,6 @@
 """Stacks the iterators that show one level's stored coordinates as those of a loop's index."""
 
+from coiterate.planner.language.syntax import Subscript
 from coiterate.planner.lattice.join_tree import Iterate
 from coiterate.planner.lowering.positions import Place, Positions, Scope, place_of
 from coiterate.planner.program import loops as program
@@ -22,6 +23,7 @@ def iterator(
     if subscript.bare and written(index) not in given:
         return stream
 
+    assert isinstance(subscript, Subscript)
     scales = dict(subscript.terms)
     step, extent = size(fixed(scales[index])), size(extent_of(index))
     offset = place_of(subscript).without(index, *driver.window)

@@ -8,6 +8,7 @@ import numpy as np
 from coiterate.planner.algebra.elementwise import BOOL, FALSE, TRUE
 from coiterate.planner.algebra.expressions import (
     Absent,
+    Between,
     Cast,
     Complete,
     Coordinate,
@@ -31,6 +32,7 @@ from coiterate.planner.lattice import join_tree
 from coiterate.planner.lattice.cases import first_cases
 from coiterate.planner.lattice.join_tree import LaneSource, OuterIndices
 from coiterate.planner.limits import MAX_OPERATIONS
+from coiterate.planner.lowering import relations
 from coiterate.planner.lowering.iterators import iterator
 from coiterate.planner.lowering.positions import (
     POSITION,
@@ -50,7 +52,7 @@ from coiterate.planner.schedule.cost import Costs
 
 class Lowering:
     def __init__(self, slots: Slots, costs: Costs, given: frozenset[str]) -> None:
-        self.slots, self.positions, self.given = slots, Positions(slots), given
+        self.slots, self.positions, self.given = slots, Positions(slots, self.column), given
         self.join_trees, self.ranks, self.forms = costs.join_trees, costs.ranks, costs.forms
         self.root = Scope(Loop("", None, None))
         self.n_operations = 0
@@ -83,6 +85,8 @@ class Lowering:
         match driver:
             case join_tree.Iterate(window=()):
                 known[position_key(driver.read, driver.level)] = program.Position(loop, POSITION, 0)
+            case join_tree.Bounded():
+                known.update(dict.fromkeys(driver.carried, self.column(TRUE, scope)))
             case join_tree.Lookup():
                 for side, walked in enumerate((driver.inner, driver.table)):
                     key = position_key(walked.read, walked.level)
@@ -105,6 +109,8 @@ class Lowering:
                 inner = self.stream(driver.inner, index, scope, loaded)
                 fibers = self.positions.fibers(table.read, table.level, scope)
                 return program.Lookup(inner, fibers, self.forms.takes_whole_fibers(inner))
+            case join_tree.Bounded():
+                return relations.interval(driver.relations, index, scope, self.positions)
             case join_tree.Occupied(read=read):
                 tensor = self.slots.tensor(read.source)
                 return program.Occupied(self.slots.label(read), tensor, extent)
@@ -148,9 +154,29 @@ class Lowering:
             if all(isinstance(term, program.Position) for term in guards):
                 return None
             column = self.positions.column(Place(ZERO, tuple((t, ONE) for t in guards)), scope)
+        elif self.is_certain(node, scope):
+            return None
         else:
             column = self.column(node, scope)
         return program.IsPresent(scope.loop, BOOL, column)
+
+    def is_certain(self, node: Node, scope: Scope) -> bool:
+        """Tells whether the loops around give only lanes where a condition is true."""
+        match node:
+            case Between():
+                home = scope.where_bound(node.indices)
+                return isinstance(home.known.get(node), program.Broadcast)
+            case Has(children=(Read() as read,)):
+                return self.presence(read, scope.where_bound(read.indices)) is None
+            case Map(ufunc=np.logical_and | np.bitwise_and) if node.dtype == BOOL:
+                return all(self.is_certain(child, scope) for child in node.children)
+        return False
+
+    def settled(self, node: Node, scope: Scope) -> Node:
+        """Takes off each `where` whose condition the loops around have made true."""
+        while isinstance(node, Select) and self.is_certain(node.children[0], scope):
+            node = node.children[1]
+        return node
 
     def column(self, node: Node, scope: Scope) -> Column:
         if node not in scope.known:
@@ -181,6 +207,10 @@ class Lowering:
                 )
             case Fold():
                 return self.fold(node, scope)
+            case Between():
+                return relations.tested(node, scope, self.positions)
+            case Select() if (chosen := self.settled(node, scope)) is not node:
+                return self.column(chosen, scope)
             case Has(children=(child,)):
                 always = program.Broadcast(loop, dtype, slots.constant(TRUE.value), True)
                 return self.presence(child, scope) or always
@@ -269,7 +299,7 @@ class Lowering:
 
     def term(self, fold: Fold, scope: Scope, by_coordinate: bool) -> program.Term:
         """Lowers what a scatter folds in. `by_coordinate` says that no column holds its keys."""
-        values, scale = fold.body, None
+        values, scale = self.settled(fold.body, scope), None
         if scope.parent and values not in scope.known:  # noqa: SIM102
             if split := self.forms.scaled_term(values, fold.ufunc, scope.index):
                 values, scale = split[0], self.column(split[1], scope.parent)

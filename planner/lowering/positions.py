@@ -6,9 +6,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Read
+from coiterate.planner.algebra.expressions import Node, Read
 from coiterate.planner.algebra.tensor_info import TensorInfo
-from coiterate.planner.language.syntax import Subscript
+from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.lattice.join_tree import OuterIndices
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant
@@ -110,8 +110,9 @@ def row_major(indices: OuterIndices) -> Place:
 class Positions:
     """Finds where an access is stored, as early in the nest of loops as it can."""
 
-    def __init__(self, slots: Slots) -> None:
-        self.slots = slots
+    def __init__(self, slots: Slots, values: Callable[[Node, Scope], Column]) -> None:
+        """`values` lowers the node that an index array gives."""
+        self.slots, self.values = slots, values
 
     def column(self, place: Place, scope: Scope) -> Column:
         if place not in scope.known:
@@ -136,7 +137,11 @@ class Positions:
     def coordinate(self, read: Read, dimension: int, scope: Scope) -> Place:
         """As stored; absent in the padding."""
         view, subscript = read.source.views[dimension], read.subscripts[dimension]
-        shown = place_of(subscript)
+        if isinstance(subscript, Indirect):
+            home = scope.where_bound(subscript.value.indices)
+            shown = Place(ZERO, ((self.values(subscript.value, home), ONE),))
+        else:
+            shown = place_of(subscript)
         stored = shown.plus(Place(ZERO - view.before)).times(view.step).plus(Place(view.start))
         if not view.kind.padded:
             return stored

@@ -133,6 +133,8 @@ class _Printer:
                 return "the drained row"
             case part.Occupied():
                 return f"occupied({stream.label} level 0)"
+            case part.Interval():
+                return "the interval that comparisons allow"
             case part.Universal():
                 return "the universal index"
         return f"{ITERATORS[type(stream)]}({self.stream(stream.inner)})"
@@ -181,6 +183,8 @@ class _Printer:
                 return call("imag" if column.imaginary else str(column.dtype), column.argument)
             case part.Choose():
                 return call("where", column.condition, column.if_true, column.if_false)
+            case part.InInterval():
+                return f"in_interval({column.label})"
             case part.IsPresent():
                 return call("stored", column.argument)
             case part.WorkspaceProbe():

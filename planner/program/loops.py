@@ -178,6 +178,26 @@ class Universal(Stream):
 
 
 @part
+class Constraint:
+    """Allows `c` if `low <= scale * c + offset <= high` for some offset from `least` to `most`."""
+
+    low: Column  # all four are of the loop above
+    high: Column
+    least: Column
+    most: Column
+    scale: int
+    another: "Constraint | None"
+
+
+@part
+class Interval(Stream):
+    """The coordinates below `extent` that a chain of constraints allows."""
+
+    constraint: Constraint
+    extent: SizeSlot
+
+
+@part
 class Occupied(Stream):
     """Under the root: the coordinates of a dense first level whose fibers hold an entry."""
 
@@ -253,6 +273,16 @@ class Inside(Column):
     coordinate: Column
     low: SizeSlot
     high: SizeSlot
+
+
+@part
+class InInterval(Column):
+    """True where `low <= number <= high`, and absent elsewhere."""
+
+    number: Column
+    low: Column
+    high: Column
+    label: str
 
 
 @part

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from coiterate.planner.algebra.expressions import Read
+from coiterate.planner.algebra.expressions import Between, Read
 
 Order = tuple[str, ...]
 
@@ -18,6 +18,17 @@ def first_guesses(result: Order, reduced: Order, reads: Sequence[Read]) -> list[
             scattered = (*result[:-n_late], *outward, *result[-n_late:])
             guesses += [_following_levels(scattered, reads), scattered]
     return list(dict.fromkeys(guesses))
+
+
+def along_relations(order: Order, relations: Sequence[Between]) -> Order:
+    """Moves each index that an equality gives to just after the indices that it follows from."""
+    for relation in relations:
+        if relation.children[0] is relation.children[1]:
+            given = relation.form.indices[0]
+            rest = [index for index in order if index != given]
+            place = max((n + 1 for n, k in enumerate(rest) if k in relation.indices), default=0)
+            order = (*rest[:place], given, *rest[place:])
+    return order
 
 
 def _outward(result: Order, reduced: Order, reads: Sequence[Read]) -> Order:

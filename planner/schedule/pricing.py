@@ -115,7 +115,7 @@ def _conflicts(read: Read, ranks: Ranks) -> bool:
     latest = -1
     for level, subscript in zip(read.source.layout, read.by_level, strict=True):
         own = max(map(ranks.__getitem__, subscript.indices), default=-1)
-        if own < latest and subscript.terms and not level.dense:
+        if own < latest and subscript.indices and not level.dense:
             return True
         latest = max(latest, own)
     return False

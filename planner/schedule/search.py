@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from coiterate.planner.algebra.expressions import Fold, Node, Read, parts, substitute
+from coiterate.planner.algebra.elementwise import has
+from coiterate.planner.algebra.expressions import Between, Fold, Node, Read, parts, substitute
 from coiterate.planner.algebra.factorise import Ranks, late_indices, nested
 from coiterate.planner.lattice.costs import DENSE_ITEM, NEGLIGIBLE
 from coiterate.planner.program.constants import Facts
@@ -13,7 +14,8 @@ from coiterate.planner.rewrites.invariants import regrouped, repeated_parts
 from coiterate.planner.rewrites.separate import Separate, outermost_separate
 from coiterate.planner.schedule.cost import Costs
 from coiterate.planner.schedule.dense_temporaries import Need, presence_need
-from coiterate.planner.schedule.orders import Order, first_guesses, neighbours
+from coiterate.planner.schedule.grouping import ungrouped
+from coiterate.planner.schedule.orders import Order, along_relations, first_guesses, neighbours
 from coiterate.planner.schedule.pricing import Pricing
 from coiterate.planner.schedule.step import Goal, Options, Schedule, loop_indices, scattered_fold
 from coiterate.planner.schedule.temporaries import TOO_LARGE, Temporaries
@@ -120,6 +122,10 @@ class Scheduler:
             node, checked = self.stored(node, wide, goal, free)
             checks_nan |= checked
         best = self.pricing.with_copies(goal, node, order, costs)
+        if against := ungrouped(node, ranks):
+            grouped = substitute(node, {relation: self.pairs(relation) for relation in against})
+            if (other := self.pricing.with_copies(goal, grouped, order, costs)).cost < best.cost:
+                node, best = grouped, other
         for fold in parts(node)[1:] if choose else ():
             if self.is_negligible(best.cost) or self.pricing.effort > 5 * BUDGET:
                 break
@@ -129,6 +135,12 @@ class Scheduler:
                 if other.cost < best.cost:
                     node, best, checks_nan = split, other, checks_nan or checked
         return _checking(best, checks_nan)
+
+    def pairs(self, relation: Node) -> Node:
+        """Gives a relation as a sparse temporary, which can be copied into any order."""
+        return has(
+            self.temporaries.read_of(self.best(Goal(relation, _free(relation), False), True))
+        )
 
     def fills_planes(self, fold: Node, goal: Goal, ranks: Ranks) -> bool:
         """Tells whether a sparse result's last two loops can drain one workspace, under others."""
@@ -199,7 +211,11 @@ def _guesses(goal: Goal) -> list[Order]:
     reads = [node for node in parts(goal.node) if isinstance(node, Read)]
     levels = [level.dimension for level in goal.layout or ()] or range(len(goal.indices))
     result = tuple(dict.fromkeys(goal.indices[n] for n in levels))
-    return first_guesses(result, _reduced(goal.node), reads)
+    guesses = first_guesses(result, _reduced(goal.node), reads)
+    if goal.node.has_relation:
+        relations = [node for node in parts(goal.node) if isinstance(node, Between)]
+        guesses += [along_relations(order, relations) for order in guesses]
+    return list(dict.fromkeys(guesses))
 
 
 def _free(node: Node) -> Order:

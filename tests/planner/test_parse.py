@@ -82,8 +82,8 @@ def test_affine_subscripts(text, terms, constant):
         ("s = 1 / (x[j] + y[j])", "1 / (x[j] + y[j])", "1 / (sum(j, x[j] + y[j]))"),
         ("s = x[j] > y[j]", "x[j] > y[j]", "`sum(j, x[j] > y[j])`"),
         ("s = max(j, A[i,j])", "max(j, A[i,j])", "sum(i, max(j, A[i,j]))"),
-        ("D[i,i] = x[i]", "i", "repeated"),
-        ("y[i+1] = x[i]", "i+1", "bare indices"),
+        ("D[i,i] = x[i]; y[i] = D[i,j]", "D[i,i]", "distinct bare indices"),
+        ("y[i*i] = x[i]", "i*i", "not affine"),
         ("a, b = x[i]", "a, b", "one name"),
         ("i[i] = x[i]", "i[i]", "both the result and an index"),
         ("y[i] = A[i] * A[i,i]", "A[i,i]", "rank 2 here, but rank 1"),
@@ -99,7 +99,7 @@ def test_affine_subscripts(text, terms, constant):
         ("y[j] = x[2j]", "2j", "`2*j`"),
         ("y[i] = x[2i]", "2", "`2*i`"),
         ("y[i] = 1if x[i] else 2", "1if", "runs into"),
-        ("y[i] = x[p[i]]", "p[i]", "cannot be a subscript"),
+        ("y[i] = x[p[i] + 1]", "p[i]", "whole subscript"),
         ("y[i] = A[i,:]", ":", "slice"),
         ("y[i] = A[i][j]", "A[i][j]", "A[i,j]"),
         ("y[i] = x[i + 0*j]", "i + 0*j", "cancels"),
@@ -212,6 +212,9 @@ def test_mutated_text_parses_or_raises_an_expression_error():
                 assert str(error).encode().endswith(b"^") or len(text) > 20_000, ascii(text)
             else:
                 n_parsed += 1
-                assert unbound(found.body) <= set(found.indices), ascii(text)
+                assert unbound(found.body) <= {
+                    *found.indices,
+                    *(k for p in found.places for k in p.indices),
+                }, ascii(text)
             assert not warned, ascii(text)
     assert n_parsed

@@ -1,0 +1,178 @@
+"""Comparisons of indices: the interval of coordinates that satisfy them, walked or tested."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+from coiterate._runtime.base.indices cimport index_address, index_size, set_index
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.driver.protocol cimport (
+    UNIFORM, Block, Bounds, Builder, Column, Node, Stream, integers,
+)
+from coiterate._runtime.kernels cimport copy
+
+from coiterate.planner.program import loops as program
+
+
+cdef inline int64_t difference(int64_t a, int64_t b) noexcept nogil:
+    """Subtracts, saturating at a magnitude that can still be negated."""
+    cdef int64_t result = a - b, most = 0x7FFFFFFFFFFFFFFF
+    if ((a ^ b) & (a ^ result)) < 0:
+        return -most if a < 0 else most
+    return max(result, -most)
+
+
+cdef inline int64_t floor_quotient(int64_t number, int64_t divisor) noexcept nogil:
+    return number // divisor - (number % divisor < 0)
+
+
+cdef class Constraint(Node):
+    """Narrows each parent's interval to the coordinates that one comparison allows."""
+
+    cdef Column low
+    cdef Column high
+    cdef Column least
+    cdef Column most
+    cdef int64_t scale
+    cdef Constraint another
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.low, self.high = builder.column(spec.low), builder.column(spec.high)
+        self.least, self.most = builder.column(spec.least), builder.column(spec.most)
+        self.scale = spec.scale
+        self.another = <Constraint>builder.node(spec.another)
+        return 0
+
+    cdef int narrow(self, int64_t* firsts, int64_t* lasts, idx n) except -1 nogil:
+        self.low.read()
+        self.high.read()
+        self.least.read()
+        self.most.read()
+        cdef const int64_t* low = integers(self.low)
+        cdef const int64_t* high = integers(self.high)
+        cdef const int64_t* least = integers(self.least)
+        cdef const int64_t* most = integers(self.most)
+        cdef int64_t first, last, scale = self.scale, stride = max(scale, -scale)
+        cdef idx parent
+        for parent in range(n):
+            first = difference(low[parent], most[parent])
+            last = difference(high[parent], least[parent])
+            if scale != 1:
+                if scale < 0:
+                    first, last = -last, -first
+                if stride != 1:
+                    first, last = -floor_quotient(-first, stride), floor_quotient(last, stride)
+            firsts[parent], lasts[parent] = max(firsts[parent], first), min(lasts[parent], last)
+        return 0 if self.another is None else self.another.narrow(firsts, lasts, n)
+
+
+cdef class IntervalIterator(Stream):
+    """Counts through each parent's interval."""
+
+    cdef Constraint constraint
+    cdef int64_t extent
+    cdef int64_t* firsts  # of what is left under each parent
+    cdef int64_t* lasts
+    cdef bint one_each
+    cdef idx next_parent
+    cdef int32_t* offsets
+    cdef void* coordinates
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.constraint = <Constraint>builder.node(spec.constraint)
+        self.extent = builder.size(spec.extent)
+        self.firsts = <int64_t*>self.allocate(sizeof(int64_t))
+        self.lasts = <int64_t*>self.allocate(sizeof(int64_t))
+        self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
+        self.block.coordinates = self.coordinates = self.allocate(index_size(self.wide))
+        self.block.counting = True
+        return 0
+
+    cdef int start(self, const Bounds* bounds) except -1 nogil:
+        cdef idx parent, n = self.parent.block.n_lanes
+        cdef int64_t* firsts = self.firsts
+        cdef int64_t* lasts = self.lasts
+        cdef int64_t differences = 0
+        copy.count_up(firsts, True, max(bounds.low, 0), 0, n)
+        copy.count_up(lasts, True, min(bounds.high, self.extent) - 1, 0, n)
+        self.constraint.narrow(firsts, lasts, n)
+        if bounds.gate != NULL:
+            for parent in range(n):
+                lasts[parent] = lasts[parent] if bounds.gate[parent] else -1
+        for parent in range(n):
+            differences |= firsts[parent] ^ lasts[parent]
+        self.one_each, self.next_parent = differences == 0, 0
+        return 0
+
+    cdef int next(self) except -1 nogil:
+        cdef Block* block = &self.block
+        cdef idx count, n = 0, parent = self.next_parent, n_parents = self.parent.block.n_lanes
+        cdef int64_t first, last
+        if parent == n_parents:
+            return 0
+        block.first, block.n_segments, block.open = parent, 0, False
+        if self.one_each:
+            copy.count_up(self.offsets, False, 0, 1, n_parents)
+            copy.shift(self.coordinates, self.wide, self.firsts, True, 0, n_parents)
+            block.n_segments = n = parent = n_parents
+        while parent < n_parents and n < self.capacity:
+            self.offsets[block.n_segments] = n
+            block.n_segments += 1
+            first, last = self.firsts[parent], self.lasts[parent]
+            if first == last:
+                set_index(self.coordinates, self.wide, n, first)
+                n += 1
+            elif first < last:
+                count = min(last - first + 1, self.capacity - n)
+                copy.count_up(
+                    index_address(self.coordinates, self.wide, n), self.wide, first, 1, count)
+                n += count
+                self.firsts[parent] = first + count
+                block.open = first + count <= last
+            parent += not block.open
+        self.offsets[block.n_segments] = block.n_lanes = n
+        self.next_parent = parent
+        return 1
+
+
+cdef class InInterval(Column):
+    cdef Column number
+    cdef Column low
+    cdef Column high
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.number = builder.column(spec.number)
+        self.low, self.high = builder.column(spec.low), builder.column(spec.high)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        self.number.read()
+        self.low.read_strided()
+        self.high.read_strided()
+        cdef idx lane, n = self.frame.block.n_lanes
+        cdef const int64_t* numbers = integers(self.number)
+        cdef int64_t low = integers(self.low)[0], high = integers(self.high)[0]
+        cdef uint8_t* flags = self.flags
+        if self.low.form == UNIFORM and self.high.form == UNIFORM:
+            for lane in range(n):
+                flags[lane] = (low <= numbers[lane]) & (numbers[lane] <= high)
+        else:
+            self.low.read()
+            self.high.read()
+            flag_between(flags, numbers, integers(self.low), integers(self.high), n)
+        self.data = <const char*>flags
+        self.use_flags()
+        return 0
+
+
+cdef void flag_between(
+    uint8_t* flags, const int64_t* numbers, const int64_t* lows, const int64_t* highs, idx n
+) noexcept nogil:
+    cdef idx lane
+    for lane in range(n):
+        flags[lane] = (lows[lane] <= numbers[lane]) & (numbers[lane] <= highs[lane])
+
+
+NODES = {
+    program.Constraint: Constraint,
+    program.Interval: IntervalIterator,
+    program.InInterval: InInterval,
+}

@@ -1,0 +1,73 @@
+"""Writes subscripts on the left, and index arrays, as relations between indices.
+
+`M[g[i], j] = X[i,j]` is a sum over `i` of `X[i,j]` where `M.0 == g[i]`, and `X[i, c[k]]` is the
+one term of `X[i, X.1]` where `X.1 == c[k]`. Each dimension thus has an index of its own.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from coiterate.planner.algebra.elementwise import absent, both, has, present
+from coiterate.planner.algebra.expressions import Fold, Node, Read, Select, rewrite
+from coiterate.planner.algebra.reductions import reduction
+from coiterate.planner.algebra.relations import equals
+from coiterate.planner.algebra.result_format import with_zero_fill
+from coiterate.planner.language.syntax import Indirect, Subscript, dimension_index
+from coiterate.planner.program.constants import Constant, Facts, zero_of
+
+
+def placed(
+    facts: Facts, terms: Node, indices: Sequence[str], places: Sequence[Subscript | Indirect[Node]]
+) -> Node:
+    """Sums the terms that land on each entry of a result whose dimensions have these indices."""
+    relations = [
+        _lands_on(index, place)
+        for index, place in zip(indices, places, strict=True)
+        if place.bare != index
+    ]
+    landed = _only_where(
+        reduce(both, relations), with_zero_fill(terms, facts), zero_of(terms.dtype)
+    )
+    summed = dict.fromkeys(k for place in places for k in place.indices if k not in indices)
+    return reduction(facts, np.add, tuple(summed), landed) if summed else landed
+
+
+def with_joined_gathers(root: Node) -> Node:
+    """Lets stored entries drive the index arrays that would else search each fiber throughout."""
+    return rewrite(root, lambda node: _joined(node) if isinstance(node, Read) else node)
+
+
+def _joined(read: Read) -> Node:
+    source, subscripts = read.source, list(read.subscripts)
+    relations: dict[str, Node] = {}
+    for n, level in enumerate(source.layout):
+        item = subscripts[level.dimension]
+        if not (n and isinstance(item, Indirect)) or level.dense:
+            continue
+        if not read.needs[n - 1].issuperset(item.indices):
+            shown = sum(not view.kind.dropped for view in source.views[: level.dimension])
+            index = dimension_index(source.label, shown)
+            relations[index] = _lands_on(index, item)
+            subscripts[level.dimension] = Subscript(((index, 1),))
+    if not relations or read.fill is None:
+        return read
+    dtype, zero = read.dtype, zero_of(read.dtype)
+    entry: Node = Read(dtype, read.fill, (), source, tuple(subscripts), read.text)
+    if read.fill != zero:
+        entry = _only_where(has(entry), present(entry), zero)
+    term = _only_where(reduce(both, relations.values()), entry, zero)
+    found = Fold(dtype, zero, (term,), np.add, tuple(relations), zero, True)
+    return found if read.fill == zero else _only_where(has(found), present(found), read.fill)
+
+
+def _lands_on(index: str, place: Subscript | Indirect[Node]) -> Node:
+    if isinstance(place, Indirect):
+        return equals(Subscript(((index, 1),)), place.value)
+    terms = ((index, 1), *((k, -scale) for k, scale in place.terms))
+    return equals(Subscript(terms, -place.constant))
+
+
+def _only_where(condition: Node, value: Node, fill: Constant) -> Node:
+    return Select(value.dtype, fill, (condition, value, absent(fill, value.dtype)), 2)

@@ -1,0 +1,192 @@
+"""Reads a comparison of indices as a sparse operand that stores nothing.
+
+`i == j`, `abs(i - j) <= w` and `g[i] == c` each become a `Between`, which is absent where it is
+false. The lattice then treats it like any access, and a loop can walk the coordinates it allows.
+"""
+
+import math
+import operator
+from typing import NamedTuple
+
+import numpy as np
+
+from coiterate.planner.algebra import elementwise
+from coiterate.planner.algebra.elementwise import BOOL, FALSE, Value, Weak, cast, scalar
+from coiterate.planner.algebra.expressions import (
+    Between,
+    Coordinate,
+    Map,
+    Node,
+    Read,
+    Scalar,
+    parts,
+)
+from coiterate.planner.language.syntax import Subscript
+from coiterate.planner.program.constants import Constant, Facts, argument, derived, literal
+from coiterate.planner.program.sizes import extent_symbol
+
+INT64 = np.dtype(np.int64)
+LARGEST = 2**61  # a side of a comparison that stays below this cannot have wrapped around
+NO_LOW, NO_HIGH = (scalar(literal(INT64.type(end)), INT64) for end in (-(2**63), 2**63 - 1))
+MIRRORED: dict[np.ufunc, np.ufunc] = {
+    np.equal: np.equal,
+    np.less: np.greater,
+    np.less_equal: np.greater_equal,
+    np.greater: np.less,
+    np.greater_equal: np.less_equal,
+}
+
+
+class Affine(NamedTuple):
+    """`offset` plus each index times its scale."""
+
+    scales: dict[str, int]
+    offset: Constant  # a Python integer
+
+    def plus(self, other: "Affine") -> "Affine":
+        scales = {
+            k: self.scales.get(k, 0) + other.scales.get(k, 0) for k in self.scales | other.scales
+        }
+        offset = derived(operator.add, self.offset, other.offset)
+        return Affine({k: scale for k, scale in scales.items() if scale}, offset)
+
+    def times(self, factor: int) -> "Affine":
+        scales = {k: scale * factor for k, scale in self.scales.items() if factor}
+        return Affine(scales, derived(operator.mul, self.offset, literal(factor)))
+
+
+def relation(facts: Facts, ufunc: np.ufunc, a: Value, b: Value) -> Node | None:
+    """Gives the comparison as a sparse node, or None if it bounds no index."""
+    if ufunc is np.not_equal:
+        equal = relation(facts, np.equal, a, b)
+        return equal and elementwise.apply(facts, np.logical_not, [equal])
+    if ufunc not in MIRRORED:
+        return None
+    return _bounded(facts, ufunc, a, b) or _bounded(facts, MIRRORED[ufunc], b, a)
+
+
+def equals(form: Subscript, value: Node | None = None) -> Between:
+    """Builds the relation `form == value`, of an int64 node that is never absent, or else 0."""
+    bound = scalar(literal(INT64.type(0)), INT64) if value is None else value
+    return Between(BOOL, FALSE, (bound, bound), form, 0.0, 0.0)
+
+
+def is_only_relations(node: Node) -> bool:
+    """Tells whether comparisons of indices, and no operand, make a node absent."""
+    if node.fill is None or not node.has_relation:
+        return False
+    return not any(isinstance(part, Read) and part.vanishes for part in parts(node))
+
+
+def has_coordinate(value: Value) -> bool:
+    """Tells whether an index's own value enters into an integer."""
+    is_integer = isinstance(value, Node) and value.dtype == INT64
+    return is_integer and isinstance(value, Node) and Coordinate in map(type, parts(value))
+
+
+def beside(value: Value, other: Value) -> Value:
+    """Makes a relation present throughout where it would only thin out a sparse argument."""
+    if isinstance(value, Weak) or isinstance(other, Weak) or not value.indices <= other.indices:
+        return value
+    thins = other.vanishes and is_only_relations(value) and not is_only_relations(other)
+    return elementwise.present(value) if thins and value.fill is not None else value
+
+
+def _bounded(facts: Facts, ufunc: np.ufunc, side: Value, bound: Value) -> Between | None:
+    """Builds `side <ufunc> bound`, if `side` is affine in some index or the size of such a form."""
+    left, right = _small_affine(facts, side), _small_affine(facts, bound)
+    if left and right:
+        left = left.plus(right.times(-1))
+        limit = derived(operator.neg, left.offset)
+        return _compared(ufunc, left.scales, 0, _int64(limit), _rough(facts, ufunc, limit))
+    if left and left.offset.known and isinstance(bound, Node) and _is_index_like(bound):
+        if bound.indices.issuperset(left.scales):
+            return None
+        guess = 0.0 if ufunc is np.equal else math.nan
+        return _compared(ufunc, left.scales, left.offset.value, cast(bound, INT64), guess)
+    is_size = isinstance(side, Map) and side.ufunc is np.absolute
+    if is_size and right and not right.scales and ufunc in (np.less, np.less_equal):
+        assert isinstance(side, Map)
+        inner = _small_affine(facts, side.children[0])
+        radius = derived(operator.sub, right.offset, literal(int(ufunc is np.less)))
+        return _near_zero(facts, inner, radius) if inner and inner.scales else None
+    return None
+
+
+def _compared(
+    ufunc: np.ufunc, scales: dict[str, int], offset: int, bound: Node, guess: float
+) -> Between | None:
+    if not scales:
+        return None
+    form = Subscript(tuple(scales.items()), offset + (ufunc is np.less) - (ufunc is np.greater))
+    guess -= form.constant
+    if ufunc is np.equal:
+        return Between(BOOL, FALSE, (bound, bound), form, guess, guess)
+    if ufunc in (np.less, np.less_equal):
+        return Between(BOOL, FALSE, (NO_LOW, bound), form, -math.inf, guess)
+    return Between(BOOL, FALSE, (bound, NO_HIGH), form, guess, math.inf)
+
+
+def _near_zero(facts: Facts, inner: Affine, radius: Constant) -> Between:
+    high = derived(operator.sub, radius, inner.offset)
+    low = derived(operator.sub, derived(operator.neg, radius), inner.offset)
+    guess, form = _rough(facts, np.less, radius), Subscript(tuple(inner.scales.items()))
+    return Between(BOOL, FALSE, (_int64(low), _int64(high)), form, -guess, guess)
+
+
+def _int64(number: Constant) -> Node:
+    return scalar(derived(INT64.type, number), INT64)
+
+
+def _rough(facts: Facts, ufunc: np.ufunc, number: Constant) -> float:
+    """Guesses a bound, so coarsely that a scalar seldom calls for another plan when it changes."""
+    if number.known:
+        return float(number.value)
+    return 0.0 if ufunc is np.equal else float(facts.ask(_power_of_sixteen, number))
+
+
+def _power_of_sixteen(number: int) -> float:
+    return math.copysign(16 ** round(math.log(abs(number), 16)), number) if number else 0.0
+
+
+def _is_index_like(node: Node) -> bool:
+    return node.fill is None and node.dtype.kind in "iu" and np.can_cast(node.dtype, INT64)
+
+
+def _small_affine(facts: Facts, value: Value) -> Affine | None:
+    """Gives the value as an affine form, if it is one and NumPy would not wrap it around."""
+    if (form := _affine(value)) is None:
+        return None
+    extents = [argument(extent_symbol(index)) for index in form.scales]
+    scales = literal(tuple(form.scales.values()))
+    return form if facts.ask(_is_small, form.offset, scales, *extents) else None
+
+
+def _is_small(offset: int, scales: tuple[int, ...], *extents: int) -> bool:
+    reach = sum(abs(scale) * max(n, 1) for scale, n in zip(scales, extents, strict=True))
+    return abs(offset) + reach < LARGEST
+
+
+def _affine(value: Value) -> Affine | None:
+    if isinstance(value, Weak):
+        return Affine({}, value.value) if value.type is int else None
+    if not _is_index_like(value):
+        return None
+    if isinstance(value, Scalar):
+        return Affine({}, derived(int, value.value))
+    if isinstance(value, Coordinate):
+        return Affine({value.index: 1}, literal(0))
+    linear = (np.add, np.subtract, np.negative, np.multiply)
+    if not (isinstance(value, Map) and value.ufunc in linear and value.dtype == INT64):
+        return None
+    a = _affine(value.children[0])
+    if a is None or value.ufunc is np.negative:
+        return a and a.times(-1)
+    if (b := _affine(value.children[1])) is None:
+        return None
+    if value.ufunc is not np.multiply:
+        return a.plus(b if value.ufunc is np.add else b.times(-1))
+    for factor, other in ((a, b), (b, a)):
+        if not factor.scales and factor.offset.known:
+            return other.times(factor.offset.value)
+    return None

@@ -1,0 +1,67 @@
+"""Finds the comparisons of indices that bound a loop, and guesses how many lanes they leave."""
+
+import math
+from collections.abc import Callable, Collection
+
+from coiterate.planner.algebra.expressions import Absent, Between, Fold, Node
+from coiterate.planner.lattice.lattice import Everything, Intersection, Lattice, Stored, lattice_of
+
+
+def implied_relations(part: Lattice | Node) -> list[Between]:
+    """Lists the relations that hold wherever a node is present, outside its reductions."""
+    found: dict[Between, None] = {}
+    pending, seen = [part], set()
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Between):
+            found[part] = None
+        elif isinstance(part, Node):
+            pending += [] if part in seen or isinstance(part, Fold) else [lattice_of(part)]
+            seen.add(part)
+        elif not isinstance(part, Stored | Everything):
+            possible = [item for item in part.parts if not _is_nothing(item)]
+            pending += possible if isinstance(part, Intersection) or len(possible) == 1 else []
+    return list(found)
+
+
+def _is_nothing(part: Lattice | Node) -> bool:
+    if isinstance(part, Intersection):
+        return any(map(_is_nothing, part.parts))
+    return isinstance(part, Absent)
+
+
+def can_bound(relation: Between, index: str, bound: Collection[str]) -> bool:
+    """Tells whether the relation gives an interval of `index` once the loops `bound` are open."""
+    return index in relation.form.indices and all(
+        child.indices.issubset(bound) for child in relation.children
+    )
+
+
+def count_allowed(
+    relations: Collection[Between],
+    index: str,
+    bound: Collection[str],
+    extent: Callable[[str], float],
+) -> float:
+    """Guesses how many coordinates of `index` satisfy all the relations, under one parent."""
+    spans: dict[frozenset[tuple[str, int]], tuple[float, float]] = {}
+    for relation in relations:  # those of one form, up to its sign, narrow one another
+        sign = 1 if dict(relation.form.terms)[index] > 0 else -1
+        form = frozenset((k, sign * scale) for k, scale in relation.form.terms)
+        low, high = (
+            (relation.least, relation.most) if sign > 0 else (-relation.most, -relation.least)
+        )
+        least, most = spans.get(form, (-math.inf, math.inf))
+        spans[form] = least if low <= least else low, most if high >= most else high
+    count = extent(index)
+    for form, (least, most) in spans.items():
+        scales = dict(form)
+        later = [abs(n) * (extent(k) - 1) for k, n in form if k != index and k not in bound]
+        if math.isinf(least) or math.isinf(most):
+            allowed = extent(index) / (1 if later else 2)
+        elif math.isnan(most - least):  # the bounds are read from operands
+            allowed = math.sqrt(extent(index)) + sum(later)
+        else:
+            allowed = max(most - least + 1 + sum(later), 1) / scales[index]
+        count = min(count, allowed)
+    return count
