@@ -1,16 +1,19 @@
 """The dedup iterator: a run of equal coordinates is one lane, whose children are the whole run."""
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
 from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder
-from coiterate._runtime.base.indices cimport gallop, index_at, search, set_index
+from coiterate._runtime.base.indices cimport gallop, index_at, index_t, search, set_index
 from coiterate._runtime.base.operand cimport IndexArray
-from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.base.platform cimport idx, lowest_bit, prefetch
 
 from coiterate.planner.program import loops as program
 
 # Runs up to this long end sooner by scanning than by galloping.
 cdef int64_t SHORT_RUN = 32
+
+cdef enum:
+    WORD = 64  # coordinates that are compared with their neighbours at once
 
 
 cdef inline int64_t run_end(
@@ -23,6 +26,43 @@ cdef inline int64_t run_end(
     if start < scanned:
         return start
     return gallop(level.data, level.wide, start, end, coordinate + 1)
+
+
+cdef inline uint64_t changes(const index_t* coordinates) noexcept nogil:
+    """Gives a bit for each of a word of coordinates, set if the one after it differs."""
+    cdef uint8_t[WORD] differs
+    cdef uint64_t eight, bits = 0
+    cdef int k, byte
+    for k in range(WORD):
+        differs[k] = coordinates[k] != coordinates[k + 1]
+    for k in range(0, WORD, 8):
+        eight = 0
+        for byte in range(8):
+            eight |= <uint64_t>differs[k + byte] << 8 * byte
+        bits |= (eight * 0x0102040810204080ULL >> 56) << k  # gathers the bytes' low bits
+    return bits
+
+
+cdef idx find_run_ends(
+    const index_t* coordinates, int64_t at, int64_t end, int64_t* ends, idx room
+) noexcept nogil:
+    """Lists where runs end, a word at a time, while a word fits both the fiber and `room`."""
+    cdef uint64_t bits
+    cdef idx n = 0
+    while at + WORD < end and n + WORD <= room:
+        prefetch(coordinates + at, 1024)
+        bits = changes(coordinates + at)
+        if not bits:
+            at = gallop(coordinates, index_t is int64_t, at + WORD, end, <int64_t>coordinates[at] + 1)
+            ends[n] = at
+            n += 1
+            continue
+        while bits:
+            ends[n] = at + lowest_bit(bits) + 1
+            bits &= bits - 1
+            n += 1
+        at += WORD
+    return n
 
 
 cdef class DedupIterator(Stream):
@@ -46,7 +86,7 @@ cdef class DedupIterator(Stream):
         cdef int64_t* starts = self.inner.positions
         cdef int64_t* ends = self.ends
         cdef void* coordinates = self.inner.coordinates
-        cdef idx parent = self.inner.next_parent, n = 0, capacity = self.capacity
+        cdef idx parent = self.inner.next_parent, n = 0, n_runs, lane, capacity = self.capacity
         cdef bint wide = self.wide, descending = self.inner.descending
         cdef int64_t low, high, coordinate
         if parent == self.inner.n_parents:
@@ -56,6 +96,17 @@ cdef class DedupIterator(Stream):
             offsets[block.n_segments] = n
             block.n_segments += 1
             low, high = self.inner.lows[parent], self.inner.highs[parent]
+            if high - low > WORD and not descending:
+                if level.wide:
+                    n_runs = find_run_ends(
+                        <const int64_t*>level.data, low, high, ends + n, capacity - n)
+                else:
+                    n_runs = find_run_ends(
+                        <const int32_t*>level.data, low, high, ends + n, capacity - n)
+                for lane in range(n, n + n_runs):
+                    set_index(coordinates, wide, lane, index_at(level.data, level.wide, low))
+                    starts[lane], low = low, ends[lane]
+                n += n_runs
             while low < high and n < capacity:
                 coordinate = index_at(level.data, level.wide, high - 1 if descending else low)
                 if descending:

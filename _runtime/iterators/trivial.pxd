@@ -14,6 +14,8 @@ cdef class TrivialIterator(Stream):
     # Where the parents' fibers lie end to end: their part of the level's positions.
     cdef const void* boundaries
     cdef int64_t cursor
+    # Where each parent has one child, and they too lie end to end from `cursor`.
+    cdef bint one_each
     # Otherwise: what is left of each fiber.
     cdef int64_t* lows
     cdef int64_t* highs
@@ -24,6 +26,7 @@ cdef class TrivialIterator(Stream):
     cdef void* coordinates
 
     cdef int find_fibers(self, const Bounds* bounds) except -1 nogil
+    cdef void take_one_each(self) noexcept nogil
     cdef void take_adjacent(self) noexcept nogil
     cdef void take_scattered(self) noexcept nogil
     cdef void copy_coordinates(self) noexcept nogil

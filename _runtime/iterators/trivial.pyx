@@ -30,9 +30,10 @@ cdef class TrivialIterator(Stream):
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:
         cdef IndexArray positions = self.fibers.positions
+        cdef bint one_each = self.fibers.positions_a_fiber == 0 and self.fibers.parent_ends is None
         self.fibers.parents.update()
         if not (
-            self.fibers.positions_a_fiber == 1
+            (self.fibers.positions_a_fiber == 1 or one_each)
             and self.fibers.parents.form == RUN and self.fibers.parents.step == 1
             and self.fibers.parents.present == NULL
             and bounds.gate == NULL and not bounds.descending
@@ -40,6 +41,9 @@ cdef class TrivialIterator(Stream):
         ):
             return self.find_fibers(bounds)
         self.n_parents, self.next_parent, self.descending = self.parent.block.n_lanes, 0, False
+        self.one_each, self.cursor = one_each, self.fibers.parents.start
+        if one_each:
+            return 0
         self.boundaries = index_address(positions.data, positions.wide, self.fibers.parents.start)
         self.cursor = index_at(self.boundaries, positions.wide, 0)
         return 0
@@ -52,13 +56,19 @@ cdef class TrivialIterator(Stream):
         cdef IndexArray level = self.fibers.coordinates, positions = self.fibers.positions
         cdef Range fiber
         self.n_parents, self.next_parent, self.descending = n, 0, bounds.descending
-        self.boundaries = NULL
+        self.boundaries, self.one_each = NULL, False
         self.fibers.read()
         cdef const int64_t* parents = integers(self.fibers.parents)
         if self.fibers.positions_a_fiber == 1 and self.fibers.parents.present == NULL:
             for parent in range(n):
                 lows[parent] = index_at(positions.data, positions.wide, parents[parent])
                 highs[parent] = index_at(positions.data, positions.wide, parents[parent] + 1)
+        elif self.fibers.positions_a_fiber == 0 and self.fibers.parents.present == NULL:
+            copy.shift(lows, True, parents, True, 0, n)
+            if self.fibers.parent_ends is None:
+                copy.shift(highs, True, parents, True, 1, n)
+            else:
+                copy.shift(highs, True, integers(self.fibers.parent_ends), True, 0, n)
         else:
             for parent in range(n):
                 fiber = fiber_at(self.fibers, parent)
@@ -86,7 +96,9 @@ cdef class TrivialIterator(Stream):
         if self.next_parent == self.n_parents:
             return 0
         block.first, block.starts, block.positions[0] = self.next_parent, NULL, NULL
-        if self.boundaries != NULL:
+        if self.one_each:
+            self.take_one_each()
+        elif self.boundaries != NULL:
             self.take_adjacent()
         else:
             self.take_scattered()
@@ -103,6 +115,12 @@ cdef class TrivialIterator(Stream):
                 self.coordinates, self.wide, block.coordinates, level.wide, 0, block.n_lanes)
             block.coordinates = self.coordinates
         return 1
+
+    cdef void take_one_each(self) noexcept nogil:
+        cdef Block* block = &self.block
+        block.n_segments = block.n_lanes = self.n_parents
+        block.start, block.open = self.cursor, False
+        copy.count_up(self.offsets, False, 0, 1, self.n_parents + 1)
 
     cdef void take_adjacent(self) noexcept nogil:
         cdef Block* block = &self.block
