@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coiterate.planner.formats.layouts import is_array, level_sizes
-from coiterate.planner.formats.levels import Axis, LevelType
+from coiterate.planner.formats.levels import Axis
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.entries import Entries, entries_in_view, entries_of, to_dimensions
 from coiterate.storage.view_axes import whole_axes
@@ -28,7 +28,7 @@ def sampler_of(storage: Storage, axes: Sequence[Axis] | None) -> Sampler:
         return Sampler(math.prod(axis.length for axis in axes), partial(_in_array, storage, axes))
     if axes is not None:
         return _listed(entries_in_view(storage, axes))
-    if any(level.type is LevelType.LOOSE_COMPRESSED for level in storage.layout):
+    if any(level.loose for level in storage.layout):
         return _listed(entries_of(storage))
     storage = trimmed(storage)
     return Sampler(len(storage.values), partial(_ascended, storage))

@@ -21,8 +21,8 @@ from coiterate.engine.space_programs import (
     nonempty_windows,
 )
 from coiterate.planner.errors import ShapeError
-from coiterate.planner.formats.layouts import is_array, level_groups
-from coiterate.planner.formats.levels import Axis, Layout, Level, LevelType
+from coiterate.planner.formats.layouts import compressed_levels, is_array, level_groups
+from coiterate.planner.formats.levels import Axis, Layout
 from coiterate.storage.convert import convert
 from coiterate.storage.tensor_data import TensorData
 from coiterate.storage.view_axes import whole_axes
@@ -203,11 +203,8 @@ def _unblocked(layout: Layout) -> Layout:
     if not any(level.blocked for level in layout):
         return layout
     sparse = {level.dimension for level in layout if not level.dense}
-    levels, kind = [], LevelType.DENSE
-    for dimension in dict.fromkeys(level.dimension for level in layout):
-        kind = LevelType.COMPRESSED if dimension in sparse else kind
-        levels.append(Level(dimension, kind))
-    return tuple(levels)
+    dimensions = list(dict.fromkeys(level.dimension for level in layout))
+    return compressed_levels(dimensions, min(map(dimensions.index, sparse), default=len(layout)))
 
 
 @lru_cache(maxsize=256)
@@ -221,7 +218,7 @@ def _shown_levels(
     for number, level in enumerate(layout):
         dimension, unique = level.dimension, level.unique or number in lasts
         stride = math.prod(shape[dimension + 1 :]) if is_array(layout) else None
-        stored = StoredLevel(number, level.type, unique, shape[dimension], axes[dimension], stride)
+        stored = StoredLevel(number, level, unique, shape[dimension], axes[dimension], stride)
         if not stored.axis.dropped:
             shown.append(ShownLevel(() if shown else tuple(above), stored, ()))
         elif shown:

@@ -12,8 +12,8 @@ from coiterate.interop.adopt import adopt
 from coiterate.planner.algebra.tensor_info import AxisKind, Hints, Kind, spread_hints
 from coiterate.planner.algebra.typecheck import ScalarKind
 from coiterate.planner.errors import FormatError, ShapeError
-from coiterate.planner.formats.layouts import is_array, level_sizes
-from coiterate.planner.formats.levels import Axis, Layout, Level, LevelType
+from coiterate.planner.formats.layouts import dense_levels, is_array, level_sizes
+from coiterate.planner.formats.levels import Axis, Layout
 from coiterate.planner.formats.names import Format, layout_of
 from coiterate.planner.program.constants import literal, zero_of
 from coiterate.planner.program.sizes import Symbol
@@ -113,7 +113,7 @@ def _of_array(
 
 def _array_layout(steps: tuple[int, ...]) -> Layout:
     order = sorted(range(len(steps)), key=lambda n: -abs(steps[n]))
-    return tuple(Level(n, LevelType.DENSE) for n in order)
+    return dense_levels(order)
 
 
 def _of_tensor(tensor: TensorData, weighs_skew: bool) -> BoundOperand:

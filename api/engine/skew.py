@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from coiterate.planner.formats.levels import LevelType
 from coiterate.storage.data import Storage
 
 N_SAMPLES = 1024
@@ -25,7 +24,7 @@ def crowds(storage: Storage) -> list[float]:
         counts = np.unique(coordinates, return_counts=True)[1]
         n_pairs = max(int(counts @ (counts - 1)) // 2 - CHANCE_PAIRS, 0)
         found[level.dimension] = n_entries * 2 * n_pairs / N_SAMPLES**2
-        if level.type is LevelType.LOOSE_COMPRESSED:
+        if level.loose:
             break
         if positions is not None:
             places = positions.searchsorted(places.astype(positions.dtype), "right") - 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.formats.levels import Axis, LevelType
+from coiterate.planner.formats.levels import Axis, Level
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.loops import Column, Loop, Stream
 
@@ -17,7 +17,7 @@ POSITION, END, OFFSET = range(N_ARGUMENTS)
 
 class StoredLevel(NamedTuple):
     number: int
-    type: LevelType
+    form: Level
     unique: bool
     size: int
     axis: Axis
@@ -25,7 +25,7 @@ class StoredLevel(NamedTuple):
 
     @property
     def dense(self) -> bool:
-        return self.type in (LevelType.DENSE, LevelType.BATCH)
+        return self.form.dense
 
 
 class ShownLevel(NamedTuple):
@@ -165,10 +165,10 @@ class _Writer:
         return program.Padded(stream, size(axis.before)) if axis.before else stream
 
     def fibers(self, space: int, level: StoredLevel, parent: _Run) -> program.Fibers:
-        ends = parent.end if level.type is LevelType.SINGLETON else None
+        ends = parent.end if level.form.singleton else None
         size = self.size(level.size)
         return program.Fibers(
-            "", space, level.number, level.type, size, parent.position, ends, level.unique
+            "", space, level.number, level.form.type, size, parent.position, ends, level.unique
         )
 
     def found(self, space: int, depth: int, parent: _Run, loop: Loop, drives: bool) -> _Run:

@@ -2,20 +2,16 @@
 
 from typing import Any
 
-from coiterate.planner.formats.levels import Layout, Level, LevelType
+from coiterate.planner.formats.layouts import dense_levels
 from coiterate.planner.formats.names import layout_of
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.validation import validated
 
 
-def dense_levels(first: int, stop: int) -> Layout:
-    return tuple(Level(dimension, LevelType.DENSE) for dimension in range(first, stop))
-
-
 def coo_storage(shape: tuple[int, ...], coords: Array, values: Array) -> Storage:
     """Make COO over the first dimensions, with any others dense."""
     n_sparse, n = coords.shape
-    layout = layout_of("coo", n_sparse) + dense_levels(n_sparse, len(shape))
+    layout = layout_of("coo", n_sparse) + dense_levels(range(n_sparse, len(shape)))
     levels: list[Any] = [(None if depth else [0, n], coords[depth]) for depth in range(n_sparse)]
     levels += [(None, None)] * (len(shape) - n_sparse)
     return validated(layout, shape, levels, values.reshape(-1))

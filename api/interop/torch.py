@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from coiterate.interop.listed import coo_storage, dense_levels
+from coiterate.interop.listed import coo_storage
+from coiterate.planner.formats.layouts import dense_levels
 from coiterate.planner.formats.levels import Level, LevelType
 from coiterate.storage.arrays import checked_shape, dense_values
 from coiterate.storage.data import Array, Storage
@@ -73,7 +74,7 @@ def _compressed(
         Level(row + outer, LevelType.DENSE, floordiv=block[outer]),
         Level(row + 1 - outer, LevelType.COMPRESSED, floordiv=block[1 - outer]),
         *(Level(row + n, LevelType.DENSE, mod=block[n]) for n in range(2) if blocked),
-        *dense_levels(row + 2, len(shape)),
+        *dense_levels(range(row + 2, len(shape))),
     )
     if row:  # each batch counts its positions from 0
         n_batches = math.prod(shape[:row])

@@ -8,7 +8,7 @@ from coiterate._runtime.conversion.offsets import offsets_of, ranks_in, repeat
 from coiterate.base.settings import check_bytes
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import is_array, key_length, level_groups, level_sizes
-from coiterate.planner.formats.levels import Layout, LevelType
+from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import format_of
 from coiterate.storage.arrays import as_dtype, gather, index_dtype
 from coiterate.storage.data import Array, LevelBuffers, Storage
@@ -89,7 +89,7 @@ class _Assembler:
 
     def add_sparse(self, group: range) -> None:
         top, n = group.start, len(self.values)
-        kind, columns = self.layout[top].type, self.columns[top : group.stop]
+        level, columns = self.layout[top], self.columns[top : group.stop]
         positions, starts = self.offsets(), None
         if group.stop < len(self.layout):
             starts = run_starts(self.columns[: group.stop], n, self.index)
@@ -98,7 +98,7 @@ class _Assembler:
             positions = ranks_in(starts, positions)
             columns = [gather(column, starts[:-1]) for column in columns]
         n_slots = len(columns[0])
-        if kind is LevelType.SINGLETON:
+        if level.singleton:
             if (wrong := np.diff(positions) != 1).any():
                 fiber = int(wrong.argmax())
                 self.refuse_singleton(top, fiber, positions[fiber + 1] - positions[fiber])
@@ -107,11 +107,11 @@ class _Assembler:
             if len(runs) - 1 != n_slots:
                 counts = np.diff(runs if starts is None else ranks_in(starts, runs))
                 self.refuse_singleton(below, int(counts.argmax()), counts.max())
-        if kind is LevelType.LOOSE_COMPRESSED:
+        if level.loose:
             self.reserve(2 * positions.nbytes)
             positions = loose_positions(positions)
         for depth, column in zip(group, columns, strict=True):
-            own = None if self.layout[depth].type is LevelType.SINGLETON else positions
+            own = None if self.layout[depth].singleton else positions
             self.levels.append((own, as_dtype(column, self.index)))
         self.n_slots, self._parents, self._offsets = n_slots, None, starts
 

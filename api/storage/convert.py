@@ -8,13 +8,14 @@ import numpy as np
 from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import check_bytes
 from coiterate.planner.formats.layouts import is_array, level_sizes
-from coiterate.planner.formats.levels import Layout, LevelType
+from coiterate.planner.formats.levels import Layout
 from coiterate.storage.arrays import as_dtype, copy_of, index_dtype
 from coiterate.storage.assemble import assemble, filled, loose_positions, storage_of
 from coiterate.storage.data import Array, LevelBuffers, Storage
 from coiterate.storage.entries import Entries, entries_of, to_dimensions, to_levels
 from coiterate.storage.parallel_passes import stretches
 from coiterate.storage.sorting import sort_columns
+from coiterate.storage.tiles import tiled
 from coiterate.storage.transpose import regrouped
 from coiterate.storage.walk import trimmed
 
@@ -41,6 +42,8 @@ def repack(storage: Storage, layout: Layout, fill: np.generic) -> Storage:
     if storage.canonical:
         storage = trimmed(storage)
         if (result := _relevelled(storage, layout)) is not None:
+            return result
+        if (result := tiled(storage, layout, fill)) is not None:
             return result
         if (result := _transposed(storage, layout)) is not None:
             return repack(result, layout, fill)
@@ -123,7 +126,7 @@ def _regroups(order: Layout, layout: Layout, shape: tuple[int, ...], n_entries: 
 def _transposed(storage: Storage, layout: Layout) -> Storage | None:
     """CSC for CSR or the reverse, where that is the way to `layout`."""
     source, shape, values = storage.layout, storage.shape, storage.values
-    if len(source) != 2 or not source[0].dense or source[1].type is not LevelType.COMPRESSED:
+    if len(source) != 2 or not source[0].dense or not source[1].contiguous:
         return None
     positions, keys = storage.levels[1]
     if positions is None or keys is None or not _regroups(source, layout, shape, len(values)):
@@ -159,17 +162,17 @@ def _relevelled(storage: Storage, layout: Layout) -> Storage | None:
             return None
         if new.dense:
             n_slots *= size
-            full = old.type is LevelType.COMPRESSED and old.unique
+            full = old.contiguous and old.unique
             if column is not None and not (full and len(column) == n_slots):
                 return None
             levels.append((None, None))
             continue
         if column is None:
             return None
-        if (old.type, new.type) == (LevelType.COMPRESSED, LevelType.LOOSE_COMPRESSED):
+        if old.contiguous and new.loose:
             assert positions is not None
             positions = loose_positions(positions)
-        elif old.type != new.type or old.type is LevelType.LOOSE_COMPRESSED:
+        elif old.type != new.type or old.loose:
             return None
         n_slots = len(column)
         positions = None if positions is None else as_dtype(positions, index)

@@ -30,7 +30,8 @@ def entries_of(storage: Storage) -> Entries:
     return Entries(storage.shape, coords, values, storage.layout if storage.canonical else None)
 
 
-def entries_in_view(storage: Storage, axes: Sequence[Axis]) -> Entries:
+def entries_shown(storage: Storage, axes: Sequence[Axis]) -> Entries:
+    """Lists the entries that a view shows, with their coordinates as stored."""
     layout = storage.layout
     shown = [_stored_range(axis) for axis in axes]
     columns, values = walk(storage, [_level_range(level, shown) for level in layout])
@@ -38,6 +39,12 @@ def entries_in_view(storage: Storage, axes: Sequence[Axis]) -> Entries:
     for dimension in {level.dimension for level in layout if level.blocked and len(values)}:
         inside = within(coords[dimension], shown[dimension])
         coords, values = [column[inside] for column in coords], values[inside]
+    return Entries(storage.shape, coords, values, layout if storage.canonical else None)
+
+
+def entries_in_view(storage: Storage, axes: Sequence[Axis]) -> Entries:
+    """Lists the entries that a view shows, with the view's own coordinates."""
+    layout, (_, coords, values, _) = storage.layout, entries_shown(storage, axes)
     kept = [n for n, axis in enumerate(axes) if not axis.dropped]
     order = None
     forwards = all(axis.step > 0 for axis in axes)

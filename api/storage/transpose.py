@@ -5,7 +5,7 @@ import numpy as np
 from coiterate._runtime.conversion import counting_transpose
 from coiterate._runtime.conversion.bucket_transpose import BucketSort
 from coiterate.base.settings import check_bytes
-from coiterate.planner.formats.levels import Level, LevelType
+from coiterate.planner.formats.names import layout_of
 from coiterate.storage.arrays import as_dtype, index_dtype, resident
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.parallel_passes import (
@@ -41,7 +41,7 @@ def regrouped(
     scattered = n > CACHED_ENTRIES and size > CACHED_FIBERS and _is_scattered(keys)
     if not (scattered and n > PREFETCHED_ENTRIES and job.through_buckets(shape[1 - outer])):
         job.directly(scattered)
-    layout = (Level(outer, LevelType.DENSE), Level(1 - outer, LevelType.COMPRESSED))
+    layout = layout_of("csc" if outer else "csr", 2)
     return Storage(layout, shape, ((None, None), (job.positions, job.column)), job.moved, True)
 
 

@@ -9,13 +9,11 @@ import numpy as np
 from coiterate._runtime.conversion.check_level import scan_level
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import is_array, key_length, level_groups, level_sizes
-from coiterate.planner.formats.levels import Layout, Level, LevelType
+from coiterate.planner.formats.levels import Layout, Level
 from coiterate.planner.formats.names import format_of
 from coiterate.storage.arrays import dense_values, flat_values, index_buffer
 from coiterate.storage.data import Array, LevelBuffers, Storage
 from coiterate.storage.walk import Slots, as_array, dense_children, fiber_bounds, join_fibers, take
-
-_WITH_POSITIONS = (LevelType.COMPRESSED, LevelType.LOOSE_COMPRESSED)
 
 
 def validated(layout: Layout, shape: tuple[int, ...], levels: Any, values: Any) -> Storage:
@@ -50,7 +48,7 @@ def _level_buffers(layout: Layout, levels: Any) -> tuple[LevelBuffers, ...]:
         name = _name(layout, depth)
         if not isinstance(pair, Sequence) or len(pair) != 2:
             raise FormatError(f"{name}: expected a (positions, coordinates) pair")
-        positions = _buffer(pair[0], level.type in _WITH_POSITIONS, f"{name}: positions")
+        positions = _buffer(pair[0], level.n_positions > 0, f"{name}: positions")
         buffers.append((positions, _buffer(pair[1], not level.dense, f"{name}: coordinates")))
     return tuple(buffers)
 
@@ -94,7 +92,7 @@ class _Checker:
             return
         self.check_lengths(group, level, positions, len(coordinates))
         columns = [column for _, column in self.buffers[top : group.stop] if column is not None]
-        if level.type is LevelType.COMPRESSED and positions is not None and self.used is None:
+        if level.contiguous and positions is not None and self.used is None:
             offsets = positions
         else:
             parents = range(self.n_slots) if self.used is None else self.used
@@ -135,7 +133,7 @@ class _Checker:
             if n != needed:
                 self.fail(top, f"{n_parents} fibers need {needed} coordinates, not {n}")
         else:
-            needed = n_parents + 1 if level.type is LevelType.COMPRESSED else 2 * n_parents
+            needed = n_parents + 1 if level.contiguous else 2 * n_parents
             if len(positions) != needed:
                 self.fail(top, f"{n_parents} fibers need {needed} positions, not {len(positions)}")
         for depth in group[1:]:

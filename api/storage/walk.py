@@ -8,7 +8,7 @@ import numpy as np
 from coiterate._runtime.conversion.offsets import repeat, search_fibers
 from coiterate.base.settings import check_bytes
 from coiterate.planner.formats.layouts import is_array, level_sizes
-from coiterate.planner.formats.levels import Level, LevelType
+from coiterate.planner.formats.levels import Level
 from coiterate.storage.arrays import index_dtype
 from coiterate.storage.data import Array, LevelBuffers, Storage
 
@@ -46,7 +46,7 @@ def fiber_bounds(level: Level, positions: Array | None, parents: Slots) -> tuple
         length = level.structure[0] if level.structure else 1
         lows = as_array(parents) * length
         return lows, lows + length
-    if level.type is LevelType.COMPRESSED:
+    if level.contiguous:
         return take(positions, parents), take(positions[1:], parents)
     lows, highs = take(positions[::2], parents), take(positions[1::2], parents)
     return np.ascontiguousarray(lows), np.ascontiguousarray(highs)
@@ -67,7 +67,7 @@ def join_fibers(lows: Array, highs: Array) -> tuple[Array, Slots]:
 
 
 def _sparse_children(level: Level, positions: Array | None, parents: Slots) -> tuple[Array, Slots]:
-    if level.type is LevelType.COMPRESSED and positions is not None and isinstance(parents, range):
+    if level.contiguous and positions is not None and isinstance(parents, range):
         offsets = positions[parents.start : parents.stop + 1]
         return offsets, range(offsets[0], offsets[-1]) if parents else range(0)
     return join_fibers(*fiber_bounds(level, positions, parents))
@@ -97,7 +97,7 @@ def trimmed(storage: Storage) -> Storage:
     for level, (positions, coordinates), size in zip(
         storage.layout, storage.levels, sizes, strict=True
     ):
-        loose |= level.type is LevelType.LOOSE_COMPRESSED
+        loose |= level.loose
         if coordinates is None:
             n_slots *= size
         elif positions is None or loose:
@@ -136,7 +136,7 @@ def walk(storage: Storage, wanted: Sequence[range] | None = None) -> tuple[list[
             columns.append(np.tile(_arange(want if n_parents else range(0), dtype), n_parents))
             continue
         narrowed = len(want) < size
-        if level.type is not LevelType.SINGLETON:
+        if not level.singleton:
             if narrowed and storage.canonical:
                 lows, highs = fiber_bounds(level, positions, slots)
                 lows = search_fibers(coordinates, lows, highs, want[0])

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from coiterate.planner.formats.layouts import is_array, level_groups
-from coiterate.planner.formats.levels import Layout, Level, LevelType
+from coiterate.planner.formats.layouts import compressed_levels, is_array, level_groups
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.formats.tilings import Tiling
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import ONE, ZERO, Size, symbol
@@ -57,6 +58,8 @@ class TensorInfo:
     hints: Hints
     origin: "str | TensorInfo | int"  # an operand's name, what is copied, or a temporary's number
     in_place: bool = True  # whether iterators can walk it as it is
+    ordered: bool = True  # whether its fibers are sorted and free of duplicates
+    tiling: Tiling | None = None  # how the values lie, if its last level is a tiled one
 
     @cached_property
     def n_carrying(self) -> int:
@@ -65,7 +68,13 @@ class TensorInfo:
 
     @cached_property
     def unique(self) -> tuple[bool, ...]:
-        """In canonical storage, the last level of a group has no duplicates left to show."""
+        """Says for each level whether a walk takes every position as a lane of its own.
+
+        In sorted storage, the last level of a group has no duplicates left to show. In unsorted
+        storage, equal coordinates do not form runs.
+        """
+        if not self.ordered:
+            return (True,) * len(self.layout)
         lasts = {group[-1] for group in level_groups(self.layout)}
         return tuple(level.unique or n in lasts for n, level in enumerate(self.layout))
 
@@ -97,18 +106,14 @@ def operand_source(name: str, kind: Kind, hints: Hints) -> TensorInfo:
     array = is_array(kind.layout)
     strides = tuple(symbol("stride", name, n) for n in dimensions) if array else None
     in_place = kind.canonical and not any(level.blocked or level.structure for level in kind.layout)
-    return TensorInfo(
-        name, kind.layout, kind.dtype, shape, strides, tuple(views), hints, name, in_place
-    )
+    fields = name, kind.layout, kind.dtype, shape, strides, tuple(views), hints, name
+    return TensorInfo(*fields, in_place, kind.canonical)
 
 
 def sparse_layout(dimensions: tuple[int, ...], first_size: float, n_entries: float) -> Layout:
     """Compressed levels; the first is dense if that costs no more than the entries do."""
     dense = len(dimensions) > 1 and first_size <= 4 * n_entries + 64
-    return tuple(
-        Level(dimension, LevelType.DENSE if dense and not n else LevelType.COMPRESSED)
-        for n, dimension in enumerate(dimensions)
-    )
+    return compressed_levels(dimensions, int(dense))
 
 
 def spread_hints(layout: Layout, shape: tuple[int, ...], n_entries: float) -> Hints:
@@ -121,9 +126,11 @@ def spread_hints(layout: Layout, shape: tuple[int, ...], n_entries: float) -> Hi
     return Hints(shape, tuple(counts), (0,) * len(shape))
 
 
-def copy_of(source: TensorInfo, dimensions: tuple[int, ...]) -> TensorInfo:
+def copy_of(source: TensorInfo, dimensions: tuple[int, ...], share: float = 1) -> TensorInfo:
+    """Describes a sorted copy with levels in this order. A view's has only a `share` of entries."""
     shape, n_entries = source.hints.shape, min(source.n_entries, math.prod(source.hints.shape))
-    layout = sparse_layout(dimensions, shape[dimensions[0]], n_entries)
+    layout = sparse_layout(dimensions, shape[dimensions[0]], n_entries * share)
     hints = spread_hints(layout, shape, n_entries)
     hints = hints._replace(crowds=source.hints.crowds)
-    return replace(source, layout=layout, hints=hints, origin=source, in_place=True)
+    plain = replace(source, in_place=True, ordered=True, tiling=None)
+    return replace(plain, layout=layout, hints=hints, origin=source)

@@ -4,7 +4,7 @@ import re
 from typing import NoReturn
 
 from coiterate.planner.errors import FormatError
-from coiterate.planner.formats.levels import Layout, Level, LevelType
+from coiterate.planner.formats.levels import STORED_TYPES, Layout, Level, LevelType
 
 MAX_RANK = 32
 MAX_TEXT_LENGTH = 8192
@@ -173,9 +173,9 @@ class _Parser:
         return self.level(names.index(name))._replace(floordiv=floordiv, mod=mod)
 
     def level(self, dimension: int) -> Level:
-        kind = next((kind for kind in LevelType if self.accept(kind.value)), None)
+        kind = next((kind for kind in STORED_TYPES if self.accept(kind.value)), None)
         if kind is None:
-            levels = f"a level ({', '.join(LevelType)})"
+            levels = f"a level ({', '.join(STORED_TYPES)})"
             self.expected(levels if self.at else f"a name ({_NAMES}), a map or {levels}")
         structure = self.pair("[", "]") if kind is LevelType.STRUCTURED else None
         properties = set()

@@ -1,6 +1,6 @@
 """What follows from a layout alone: its sizes, its groups of levels, and its views' layouts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from coiterate.planner.errors import FormatError
@@ -11,6 +11,17 @@ from coiterate.planner.formats.names import format_of
 def is_array(layout: Layout) -> bool:
     """Whether the values are an array of the tensor's shape."""
     return all(level.dense and not level.blocked for level in layout)
+
+
+def dense_levels(dimensions: Iterable[int]) -> Layout:
+    """Makes a dense level for each dimension, in the order given."""
+    return tuple(Level(n, LevelType.DENSE) for n in dimensions)
+
+
+def compressed_levels(dimensions: Sequence[int], n_dense: int = 0) -> Layout:
+    """Makes a level for each dimension: `n_dense` dense ones, and then compressed ones."""
+    rest = [Level(n, LevelType.COMPRESSED) for n in dimensions[n_dense:]]
+    return (*dense_levels(dimensions[:n_dense]), *rest)
 
 
 def level_sizes(layout: Layout, shape: Sequence[int]) -> list[int]:
@@ -29,7 +40,7 @@ def level_groups(layout: Layout) -> tuple[range, ...]:
     starts = [
         depth
         for depth, level in enumerate(layout)
-        if level.type is not LevelType.SINGLETON or layout[depth - 1].dense
+        if not level.singleton or layout[depth - 1].dense
     ]
     return tuple(map(range, starts, [*starts[1:], len(layout)]))
 
@@ -55,7 +66,7 @@ def view_layout(layout: Layout, axes: Sequence[Axis]) -> Layout:
     for group in level_groups(layout):
         members = layout[group.start : group.stop]
         kept = [level for level in members if not axes[level.dimension].dropped]
-        if members[0].type is LevelType.SINGLETON:  # a view may leave a parent with no child
+        if members[0].singleton:  # a view may leave a parent with no child
             levels += [level._replace(type=LevelType.COMPRESSED, unique=True) for level in kept]
         elif len(kept) == len(members):
             levels += kept

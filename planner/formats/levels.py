@@ -11,6 +11,13 @@ class LevelType(StrEnum):
     LOOSE_COMPRESSED = "loose_compressed"
     SINGLETON = "singleton"
     STRUCTURED = "structured"
+    TILED = "tiled"  # no format has it: it is how the planner sees the rows of blocks
+
+
+STORED_TYPES = tuple(kind for kind in LevelType if kind is not LevelType.TILED)
+
+
+_N_POSITIONS = {LevelType.COMPRESSED: 1, LevelType.LOOSE_COMPRESSED: 2}
 
 
 class Level(NamedTuple):
@@ -27,6 +34,26 @@ class Level(NamedTuple):
     @property
     def dense(self) -> bool:
         return self.type in (LevelType.DENSE, LevelType.BATCH)
+
+    @property
+    def n_positions(self) -> int:
+        """How many positions it stores for a fiber: its start, its start and end, or none."""
+        return _N_POSITIONS.get(self.type, 0)
+
+    @property
+    def contiguous(self) -> bool:
+        """Whether it stores each fiber's start, which is also where the one before ends."""
+        return self.n_positions == 1
+
+    @property
+    def loose(self) -> bool:
+        """Whether its fibers may lie anywhere, with unused positions between them."""
+        return self.n_positions == 2
+
+    @property
+    def singleton(self) -> bool:
+        """Whether it has one coordinate for each parent, at the parent's own position."""
+        return self.type is LevelType.SINGLETON
 
     @property
     def blocked(self) -> bool:

@@ -1,0 +1,48 @@
+"""Cuts a storage down to what a view shows of it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from coiterate.planner.formats.layouts import is_array, view_layout
+from coiterate.planner.formats.levels import Axis, Layout
+from coiterate.storage.convert import convert, detached, from_entries
+from coiterate.storage.data import Storage
+from coiterate.storage.entries import entries_in_view, entries_shown
+
+MOST_SHOWN = 0.5  # past this share of a tensor, converting all of it is quicker than selecting
+
+
+def convert_shown(
+    storage: Storage, axes: Sequence[Axis] | None, layout: Layout, fill: np.generic
+) -> Storage:
+    """Converts at least the entries that a view shows, and leaves their coordinates as stored."""
+    shown = math.prod(axis.length for axis in axes or ())
+    if axes is None or is_array(layout) or shown > MOST_SHOWN * math.prod(storage.shape):
+        return convert(storage, layout, fill)
+    return detached(from_entries(entries_shown(storage, axes), layout, fill), storage)
+
+
+def cropped(
+    storage: Storage, axes: Sequence[Axis], fill: np.generic
+) -> tuple[Storage, tuple[Axis, ...]]:
+    """Gives the least storage, and the axes on it, that make the same view. Blocks stay whole."""
+    blocks = {level.dimension: level.mod for level in storage.layout if level.mod}
+    kept, shown = zip(*(_split(axis, blocks.get(n)) for n, axis in enumerate(axes)), strict=True)
+    if is_array(storage.layout):
+        values = storage.values[tuple(slice(axis.start, None, axis.step) for axis in kept)]
+        values = values[tuple(slice(axis.length) for axis in kept)]
+        return Storage(storage.layout, values.shape, storage.levels, values, True), shown
+    whole_groups = any(level.structure for level in storage.layout)
+    layout = storage.layout if whole_groups else view_layout(storage.layout, kept)
+    return from_entries(entries_in_view(storage, kept), layout, fill), shown
+
+
+def _split(axis: Axis, block: int | None) -> tuple[Axis, Axis]:
+    """Gives a slice of the stored dimension, and the axis that shows the same of that slice."""
+    if block is None or not axis.length:
+        return Axis(axis.start, axis.step, axis.length), axis._replace(start=0, step=1)
+    low, high = sorted((axis.start, axis.start + axis.step * (axis.length - 1)))
+    start, end = low // block * block, (high // block + 1) * block
+    return Axis(start, 1, end - start), axis._replace(start=axis.start - start)
