@@ -61,17 +61,19 @@ def loosened(node: Node) -> Node:
     return product_of([loosened(a), last])
 
 
+def _divisor(factor: Node) -> Node | None:
+    """Gives what a reciprocal from `loosened` divides by."""
+    is_quotient = isinstance(factor, Map) and factor.ufunc is np.divide
+    return factor.children[1] if is_quotient and factor.children[0] is _one(factor) else None
+
+
 def tightened(factors: Sequence[Node]) -> Node:
-    """Their product, which divides where `loosened` made a reciprocal."""
-    others, divisors = [], []
-    for factor in factors:
-        if (
-            isinstance(factor, Map)
-            and factor.ufunc is np.divide
-            and factor.children[0] is _one(factor)
-        ):
-            divisors.append(factor.children[1])
+    """Multiplies the factors in their order, and divides where `loosened` made a reciprocal."""
+    first = next((n for n, factor in enumerate(factors) if _divisor(factor) is None), 0)
+    product = factors[first]
+    for factor in (*factors[:first], *factors[first + 1 :]):
+        if (divisor := _divisor(factor)) is None:
+            product = _paired(np.multiply, product, factor)
         else:
-            others.append(factor)
-    product = product_of(others or [_one(factors[0])])
-    return reduce(lambda a, b: _paired(np.divide, a, present(b)), divisors, product)
+            product = _paired(np.divide, product, present(divisor))
+    return product
