@@ -9,7 +9,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Fold, Node
+from coiterate.planner.algebra.expressions import Fold, Node, Read
 from coiterate.planner.algebra.factorise import Ranks, late_indices
 from coiterate.planner.algebra.products import factors_of, product_of
 from coiterate.planner.algebra.row_products import (
@@ -28,6 +28,7 @@ class Form(StrEnum):
     GATHER_DOT = "gather-dot"  # a fold pairs its two factors as it goes
     GATHERED_FACTOR = "gathered factor"  # and reads one of them straight from its operand
     POOLED_FOLD = "pooled fold"  # a total ignores where the fibers of its inner loops end
+    TILE_DOT = "tile dot"  # blocked or structured rows times a vector, a tile at a time
     DENSE_DOT = "dense dot"
     ROW_PANEL = "row panel"
     STORED_ROWS = "stored rows"  # a panel sums straight into a dense result
@@ -103,6 +104,21 @@ class FusedForms:
         gathers = Form.GATHERED_FACTOR in self.enabled
         gathered = gathers and _is_gather(first), gathers and _is_gather(second)
         return program.GatherDot(pairing, first, second, gathered)
+
+    def tile_dot(self, fold: Fold) -> tuple[Read, Read] | None:
+        """Gives the two factors of a sum over whole tiled rows times a dense vector."""
+        index, factors = fold.bound[-1], factors_of(fold.body)
+        if Form.TILE_DOT not in self.enabled or fold.ufunc is not np.add or len(factors) != 2:
+            return None
+        rows, vector = sorted(factors, key=lambda factor: factor.fill is None)
+        if not (isinstance(rows, Read) and isinstance(vector, Read) and rows.source.tiling):
+            return None
+        view = rows.source.views[rows.source.layout[-1].dimension]
+        whole = rows.by_level[-1].bare == index and not any(view.kind)
+        alone = all(index not in subscript.indices for subscript in rows.by_level[:-1])
+        dense = vector.fill is None and is_stored_row(vector, index)
+        suits = whole and alone and dense and fold.skips_identities and fold.dtype.char in "fd"
+        return (rows, vector) if suits else None
 
     def pools(self, fold: Fold) -> bool:
         """Says whether the inner loops of a fold to one number may ignore their fibers' ends."""

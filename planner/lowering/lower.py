@@ -32,7 +32,7 @@ from coiterate.planner.lattice import join_tree
 from coiterate.planner.lattice.cases import first_cases
 from coiterate.planner.lattice.join_tree import LaneSource, OuterIndices
 from coiterate.planner.limits import MAX_OPERATIONS
-from coiterate.planner.lowering import relations
+from coiterate.planner.lowering import disorder, relations
 from coiterate.planner.lowering.iterators import iterator
 from coiterate.planner.lowering.positions import (
     POSITION,
@@ -42,11 +42,12 @@ from coiterate.planner.lowering.positions import (
     Slots,
     position_key,
     row_major,
+    values_key,
 )
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import derived
 from coiterate.planner.program.loops import Column, Loop
-from coiterate.planner.program.sizes import ONE, ZERO, extent_of, volume
+from coiterate.planner.program.sizes import ONE, ZERO, extent_of, volume, written
 from coiterate.planner.schedule.cost import Costs
 
 
@@ -66,12 +67,20 @@ class Lowering:
                 "a part of the expression first, or reduce over fewer indices at once"
             )
 
-    def enter(self, node: Node, indices: Sequence[str], scope: Scope) -> list[Scope]:
-        """`scope`, then a loop for each index that visits at least where `node` is present."""
+    def enter(
+        self, node: Node, indices: Sequence[str], scope: Scope, fold: Fold | None = None
+    ) -> list[Scope]:
+        """Gives `scope`, then a loop for each index that visits at least where `node` is present.
+
+        `fold`, if given, combines all the lanes that have the same coordinates.
+        """
         scopes = [scope]
         for index in indices:
             cases = partial(first_cases, node, index, self.slots.label)
-            scope = self.open(self.join_trees.of(node, index, scope.bound), index, scope, cases)
+            lanes = self.join_trees.of(node, index, scope.bound)
+            if disorder.needs_no_order(lanes, node, fold):
+                lanes = disorder.as_stored(lanes)
+            scope = self.open(lanes, index, scope, cases)
             scopes.append(scope)
         return scopes
 
@@ -85,6 +94,9 @@ class Lowering:
         match driver:
             case join_tree.Iterate(window=()):
                 known[position_key(driver.read, driver.level)] = program.Position(loop, POSITION, 0)
+                if disorder.sorts(driver):
+                    values = program.Payload(loop, driver.read.dtype, 0)
+                    known[values_key(driver.read)] = values
             case join_tree.Bounded():
                 known.update(dict.fromkeys(driver.carried, self.column(TRUE, scope)))
             case join_tree.Lookup():
@@ -104,8 +116,9 @@ class Lowering:
         extent = self.slots.size(extent_of(index))
         match driver:
             case join_tree.Iterate():
-                return iterator(driver, index, scope, self.positions, self.given)
+                return self.walk(driver, index, scope)
             case join_tree.Lookup(table=table):
+                disorder.require_order(driver.inner.read, table.read)
                 inner = self.stream(driver.inner, index, scope, loaded)
                 fibers = self.positions.fibers(table.read, table.level, scope)
                 return program.Lookup(inner, fibers, self.forms.takes_whole_fibers(inner))
@@ -135,6 +148,18 @@ class Lowering:
                 sides = [self.stream(s, index, scope, False) for s in (driver.left, driver.right)]
                 return program.Join(sides[0], sides[1], driver.union, extent)
         return program.Universal(extent)
+
+    def walk(self, lanes: join_tree.Iterate, index: str, scope: Scope) -> program.Stream:
+        """Builds the iterators over one level, and sorts what they give if need be."""
+        read, source = lanes.read, lanes.read.source
+        stream = iterator(lanes, index, scope, self.positions, self.given)
+        if source.ordered:
+            return stream
+        disorder.check_walk(lanes, index, scope.bound, self.given)
+        self.divisible = self.divisible and scope is not self.root  # each task would scan it all
+        if not disorder.sorts(lanes):
+            return stream
+        return program.Sorted(stream, self.slots.label(read), self.slots.tensor(source), read.dtype)
 
     def drained(self, fold: Fold, index: str, scope: Scope, loaded: bool) -> program.Stream:
         late, loops = tuple(late_indices(fold, self.ranks)), workspace_loops(fold, self.ranks)
@@ -199,6 +224,8 @@ class Lowering:
                 return program.Broadcast(loop, dtype, fill, False)
             case Coordinate():
                 return self.positions.column(Place(ZERO, ((node.index, ONE),)), scope)
+            case Read() if values_key(node) in scope.known:
+                return scope.known[values_key(node)]
             case Read(source=source):
                 place = self.positions.place(node, len(source.layout), scope)
                 position = self.positions.column(place, scope)
@@ -264,11 +291,15 @@ class Lowering:
 
     def reduce(self, fold: Fold, scope: Scope) -> Column:
         product = self.forms.dense_dot(fold)
-        scopes = self.enter(fold.body, fold.bound[:-1] if product else fold.bound, scope)
+        tiled = None if written(fold.bound[-1]) in self.given else self.forms.tile_dot(fold)
+        loops = fold.bound[:-1] if product or tiled else fold.bound
+        scopes = self.enter(fold.body, loops, scope, fold)
         last, dot = scopes[-1], None
         if product:
             term = self.row_term(product, fold.bound[-1], last)
             column: Column = program.RowDot(last.loop, fold.dtype, term)
+        elif tiled:
+            column = self.tile_dot(*tiled, fold.bound[-1], last)
         else:
             column = self.column(fold.body, last)
             dot = self.forms.gather_dot(fold, column)
@@ -279,11 +310,18 @@ class Lowering:
             dot = None
         return column
 
+    def tile_dot(self, rows: Read, vector: Read, index: str, scope: Scope) -> Column:
+        slots, positions = self.slots, self.positions
+        place = positions.place(vector, len(vector.source.layout), scope)
+        start, step = positions.column(place.without(index), scope), slots.size(place.step(index))
+        dense = slots.label(vector), slots.tensor(vector.source), start, step
+        return program.TileDot(scope.loop, rows.dtype, positions.tiled_fibers(rows, scope), *dense)
+
     def workspace(
         self, body: Node, loops: OuterIndices, keyed: OuterIndices, scope: Scope, fold: Fold | None
     ) -> program.Workspace:
         self.divisible = self.divisible and scope is not self.root
-        scopes = self.enter(body, loops, scope)
+        scopes = self.enter(body, loops, scope, fold)
         place, last = row_major(keyed), scopes[-1]
         keys = None if keyed == loops[-1:] else self.positions.column(place, last)
         shifts = self.forms.shifts_keys(keys, place.step(last.index))
@@ -336,7 +374,7 @@ class Lowering:
             )
         if isinstance(node, Fold) and (product := self.forms.row_panel(node, index)):
             self.divisible = self.divisible and scope is not self.root
-            scopes = self.enter(node.body, node.bound, scope)
+            scopes = self.enter(node.body, node.bound, scope, node)
             term = self.row_term(product, index, scopes[-1])
             for outer, inner in zip(scopes[-2::-1], scopes[::-1], strict=False):
                 panel = program.Panel(outer.loop, POSITION, inner.loop, term)

@@ -10,6 +10,7 @@ from coiterate.planner.algebra.expressions import Node, Read
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.lattice.join_tree import OuterIndices
+from coiterate.planner.lowering.disorder import NeedsCopy
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.loops import Column, Loop
@@ -173,17 +174,31 @@ class Positions:
         """In a sparse level: what its iterator gave, or else what a search finds."""
         scope, key = scope.where_bound(read.needs[level]), position_key(read, level)
         if key not in scope.known:
-            coordinate = self.coordinate(read, read.source.layout[level].dimension, scope)
-            scope.known[key] = program.Locate(
-                scope.loop,
-                POSITION,
-                self.fibers(read, level, scope),
-                self.column(coordinate, scope),
-            )
+            scope.known[key] = self.search(read, level, scope)
         return scope.known[key]
+
+    def search(self, read: Read, level: int, scope: Scope) -> Column:
+        source, loop = read.source, scope.loop
+        if not source.ordered:
+            raise NeedsCopy(source)
+        wanted = self.column(self.coordinate(read, source.layout[level].dimension, scope), scope)
+        if source.tiling is not None:
+            return program.LocateInTiles(loop, POSITION, self.tiled_fibers(read, scope), wanted)
+        return program.Locate(loop, POSITION, self.fibers(read, level, scope), wanted)
+
+    def tiled_fibers(self, read: Read, scope: Scope) -> program.TiledFibers:
+        source, slots = read.source, self.slots
+        assert source.tiling is not None
+        size = slots.size(source.shape[source.layout[-1].dimension])
+        rows = self.column(self.place(read, len(source.layout) - 1, scope), scope)
+        return program.TiledFibers(
+            slots.label(read), slots.tensor(source), source.tiling, size, rows
+        )
 
     def fibers(self, read: Read, level: int, scope: Scope) -> program.Fibers:
         source, ends = read.source, None
+        if source.tiling is not None:
+            raise NeedsCopy(source)
         if level and not source.unique[level - 1]:
             run = self.position(read, level - 1, scope)
             home = scope.where_bound(read.needs[level - 1])
@@ -203,3 +218,8 @@ class Positions:
 
 def position_key(read: Read, level: int) -> Hashable:
     return read.source, read.by_level[: level + 1]
+
+
+def values_key(read: Read) -> Hashable:
+    """Names, among a scope's columns, the values that a sorted iterator's lanes carry."""
+    return "values", read.source, read.subscripts

@@ -11,6 +11,8 @@ from coiterate.planner.program.steps import Copy, Program
 
 ITERATORS = {
     part.Dedup: "dedup",
+    part.Unsorted: "unsorted",
+    part.Sorted: "sorted",
     part.Sliced: "sliced",
     part.Padded: "padded",
     part.SubsectionTraversal: "subsection traversal",
@@ -97,6 +99,8 @@ class _Printer:
                 self.define(item, item.loops[-1], text)
             case part.Workspace():
                 self.define(item, item.loops[-1], "workspace of coordinates")
+            case part.LocateInTiles():
+                self.actions.append((item.loop, f"locate {item.fibers.label} in its tiles"))
             case part.Locate():
                 text = f"locate {item.fibers.label} in level {item.fibers.level}"
                 self.actions.append((item.loop, text))
@@ -120,6 +124,8 @@ class _Printer:
         match stream:
             case part.Trivial(fibers=fibers):
                 return f"trivial({fibers.label} level {fibers.level})"
+            case part.Tiled(fibers=tiles):
+                return f"tiled({tiles.label})"
             case part.Lookup(fibers=fibers):
                 return f"lookup({self.stream(stream.inner)}, {fibers.label} level {fibers.level})"
             case part.Join():
@@ -174,6 +180,8 @@ class _Printer:
                     source = source.inner
                 if isinstance(source, part.DrainedColumns) and column.loop.parent:
                     source = column.loop.parent.source
+                if isinstance(source, part.Sorted):
+                    return source.label
                 if isinstance(source, part.Join):
                     return self.names[source.right if column.side else source.left]
                 return self.names[source.workspace]
@@ -194,7 +202,9 @@ class _Printer:
                 return call(name, column.partial, column.count, column.background)
             case part.RowDot():
                 return f"dense dot({self.term(column.term)})"
-            case part.Locate():
+            case part.TileDot():
+                return f"tile dot({column.fibers.label} * {column.label})"
+            case part.Locate() | part.LocateInTiles():
                 return column.fibers.label
             case part.Linear(outer=part.Column() as outer, scale=None, terms=()):
                 return self.formula(outer, room)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 import numpy as np
 
 from coiterate.planner.formats.levels import LevelType
+from coiterate.planner.formats.tilings import Tiling
 
 SizeSlot: TypeAlias = int
 ConstantSlot: TypeAlias = int
@@ -57,6 +58,17 @@ class Fibers:
     parents: Column
     parent_ends: Column | None  # under a nonunique level, each parent is a run of positions
     unique: bool
+
+
+@part
+class TiledFibers:
+    """The rows of a blocked or structured operand under a column of row numbers."""
+
+    label: str
+    operand: int
+    tiling: Tiling
+    size: SizeSlot
+    parents: Column
 
 
 @part
@@ -121,6 +133,29 @@ class Trivial(Stream):
 @part
 class Dedup(Stream):
     inner: Trivial
+
+
+@part
+class Tiled(Stream):
+    fibers: TiledFibers
+
+
+@part
+class Unsorted(Stream):
+    """Unlike any other stream, it may give a fiber's coordinates in any order, and repeat them."""
+
+    inner: Trivial | Tiled
+    size: SizeSlot
+
+
+@part
+class Sorted(Stream):
+    """Sorts unsorted fibers and adds their duplicates. Its lanes carry the operand's values."""
+
+    inner: Stream
+    label: str
+    operand: int
+    dtype: DType
 
 
 @part
@@ -299,6 +334,12 @@ class Locate(Column):
 
 
 @part
+class LocateInTiles(Column):
+    fibers: TiledFibers
+    coordinate: Column
+
+
+@part
 class RunEnd(Column):
     """Where the run of equal coordinates that starts at a position ends."""
 
@@ -378,6 +419,17 @@ class Reduce(Column):
     body: Column
     gather_dot: GatherDot | None  # computes the body as it folds
     pooled: bool = False  # only the fold of all its lanes is used, so any lane may hold any part
+
+
+@part
+class TileDot(Column):
+    """The dot product of each row with a dense vector, which starts at `position`."""
+
+    fibers: TiledFibers
+    label: str
+    operand: int
+    position: Column
+    step: SizeSlot
 
 
 @part

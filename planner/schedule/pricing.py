@@ -66,8 +66,18 @@ class Pricing:
         stored = dict.fromkeys(level.dimension for level in read.source.layout)
         key = read.source, tuple(sorted(stored, key=when))
         if key not in self.copies:
-            self.copies[key] = tensor_info.copy_of(*key)
+            self.copies[key] = tensor_info.copy_of(*key, self.share_shown(read))
         return read.of(self.copies[key])
+
+    def share_shown(self, read: Read) -> float:
+        """Estimates how much of its operand a read's view shows."""
+        source, share = read.source, 1.0
+        for view, subscript, size in zip(
+            source.views, read.subscripts, source.hints.shape, strict=True
+        ):
+            if view.kind.sliced:
+                share *= min(self.volume(subscript.indices) / max(size, 1), 1)
+        return share
 
     def costed(self, goal: Goal, node: Node, order: Order, costs: Costs) -> Schedule:
         ranks, overhead = costs.ranks, self.options.overhead

@@ -65,7 +65,8 @@ class Temporaries:
         return self.needed(inputs) | {source: schedule.own_cost}
 
     def cost_of_copy(self, origin: TensorInfo, copy: TensorInfo) -> float:
-        each = COPY if origin.in_place and len(origin.layout) < 3 else SORT
+        is_plain = origin.in_place and origin.ordered and origin.tiling is None
+        each = COPY if is_plain and len(origin.layout) < 3 else SORT
         n_fibers = origin.hints.counts[0] + copy.hints.counts[0]
         return each * origin.n_entries + SEGMENT * n_fibers + COPY_OVERHEAD * self.options.overhead
 
