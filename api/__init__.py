@@ -1,24 +1,29 @@
 """Any sparse tensor expression, fused, with no compiler at run time.
 
 The rooms, each importing only earlier ones: `base`, `storage`, `interop`, `display`, `engine`,
-`numpy_ops`, then the modules beside this one, which hold the public names, then `io` and `dask`.
+`numpy_ops`, `array_ops`, then the modules beside this one, which hold the public names, then `io`
+and `dask`.
 """
 
 from coiterate.base.settings import config
 from coiterate.construct import astensor, from_coords, from_levels, pad
 from coiterate.engine.by_hand import coiterate, windows
-from coiterate.functions import einsum
+from coiterate.engine.keywords import Result
+from coiterate.functions import einsum, eye
 from coiterate.io.load_save import load, save
 from coiterate.planner.errors import ExpressionError, FormatError, ShapeError
 from coiterate.planner.formats.names import Format
 from coiterate.plans import Plan, compute, plan
 from coiterate.tensor import Tensor
 
+__version__ = "0.1.0"
+
 __all__ = [
     "ExpressionError",
     "Format",
     "FormatError",
     "Plan",
+    "Result",
     "ShapeError",
     "Tensor",
     "astensor",
@@ -26,6 +31,7 @@ __all__ = [
     "compute",
     "config",
     "einsum",
+    "eye",
     "from_coords",
     "from_levels",
     "load",

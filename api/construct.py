@@ -41,6 +41,11 @@ def astensor(
     validated and never changed. On sparse input, `fill_value` relabels the absent entries. On
     dense input it needs a format, and the elements that equal it are left out.
     """
+    if callable(graph := getattr(obj, "__dask_graph__", None)) and graph() is not None:
+        raise TypeError(
+            "a Dask array is not gathered unasked; use its map_blocks(co.astensor) for an array of "
+            "Tensor chunks, dask.array.pad to pad it, or its compute() to gather it"
+        )
     tensor = _as_asked(obj, adopt(obj), format, dtype, fill_value)
     if _is_torch(obj) and _shares_memory(tensor, adopt(obj)):
         return _as_asked(obj, adopt(obj, pin=True), format, dtype, fill_value)

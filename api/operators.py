@@ -2,41 +2,30 @@
 
 import sys
 from collections.abc import Callable, Collection, Mapping
-from types import FrameType
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from coiterate.numpy_ops import arithmetic, contractions, protocols
+from coiterate.interop.callers import in_dask_store, in_scipy_operator
+from coiterate.numpy_ops import arithmetic, contractions
+from coiterate.protocols import array_function, array_ufunc, operate
 from coiterate.storage.data import Array
 from coiterate.storage.tensor_data import TensorData
 
 Axes: TypeAlias = int | tuple[int, ...] | None
-SCIPY_OPERATORS = {
-    *("__add__", "__sub__", "__mul__", "__truediv__", "__matmul__"),
-    *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
-}
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
-    return lambda self: self._wrap(protocols.operate(ufunc, self))
+    return lambda self: self._wrap(operate(ufunc, self))
 
 
 def _binary(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    return lambda self, other: self._wrap(protocols.operate(ufunc, self, other))
+    return lambda self, other: self._wrap(operate(ufunc, self, other))
 
 
 def _both_ways(ufunc: np.ufunc) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
-    return _binary(ufunc), lambda self, other: self._wrap(protocols.operate(ufunc, other, self))
-
-
-def _in_scipy_operator(frame: FrameType | None) -> bool:
-    """Whether the calls that lead to `frame` entered scipy.sparse through a binary operator."""
-    entry = ""
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("scipy.sparse._"):
-        entry, frame = frame.f_code.co_name, frame.f_back
-    return entry in SCIPY_OPERATORS
+    return _binary(ufunc), lambda self, other: self._wrap(operate(ufunc, other, self))
 
 
 class Operators(TensorData):
@@ -51,6 +40,7 @@ class Operators(TensorData):
     __truediv__, __rtruediv__ = _both_ways(np.divide)
     __floordiv__, __rfloordiv__ = _both_ways(np.floor_divide)
     __mod__, __rmod__ = _both_ways(np.remainder)
+    __divmod__, __rdivmod__ = _both_ways(np.divmod)
     __pow__, __rpow__ = _both_ways(np.power)
     __and__, __rand__ = _both_ways(np.bitwise_and)
     __or__, __ror__ = _both_ways(np.bitwise_or)
@@ -64,20 +54,22 @@ class Operators(TensorData):
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **given: Any) -> Any:
-        return self._wrap(protocols.array_ufunc(ufunc, method, inputs, given))
+        return self._wrap(array_ufunc(ufunc, method, inputs, given))
 
     def __array_function__(
         self, function: Any, kinds: Collection[type], args: Any, kwargs: Mapping[str, Any]
     ) -> Any:
-        if function is np.atleast_2d and _in_scipy_operator(sys._getframe().f_back):
+        if function is np.atleast_2d and in_scipy_operator(sys._getframe().f_back):
             return np.empty((1, 1), object)  # as in __array__, for the * of SciPy 1.13
-        return self._wrap(protocols.array_function(function, kinds, args, kwargs))
+        return self._wrap(array_function(function, kinds, args, kwargs))
 
     def __array__(self, dtype: object = None, copy: object = None) -> Array:
         # SciPy's operators give way to their right operand only if it converts to an object
         # array of rank 0. They have no other protocol, so `csr @ t` depends on this.
-        if _in_scipy_operator(sys._getframe().f_back):
+        if in_scipy_operator(sys._getframe().f_back):
             return np.empty((), object)
+        if in_dask_store(sys._getframe().f_back):  # whose target is dense, by the user's choice
+            return self.toarray()
         raise TypeError(
             "a Tensor does not become dense unasked; use to_scipy() for the functions of SciPy "
             "and scikit-learn, or toarray() for a NumPy array"
@@ -132,3 +124,11 @@ class Operators(TensorData):
     def rmatvec(self, x: Any) -> Any:
         """As `matvec`, for the conjugate transpose."""
         return self._wrap(contractions.matvec(self, x, adjoint=True))
+
+    def matmat(self, x: Any) -> Any:
+        """Multiplies by all the columns of the matrix `x` at once, giving a NumPy array."""
+        return contractions.matmat(self, x, adjoint=False)
+
+    def rmatmat(self, x: Any) -> Any:
+        """Does as `matmat`, for the conjugate transpose."""
+        return contractions.matmat(self, x, adjoint=True)

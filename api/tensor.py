@@ -1,19 +1,20 @@
-"""The public Tensor: its views, conversions and pickles. `operators` has its arithmetic."""
+"""The public Tensor: its views, conversions and pickles. Its bases hold its operations."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
+from coiterate.array_methods import ArrayMethods
+from coiterate.array_ops.axis_order import transpose
+from coiterate.array_ops.rebuild import check_cast
 from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import check_bytes
 from coiterate.display import text_html
 from coiterate.engine.by_hand import Cursor, Space, space_of
 from coiterate.interop import scipy as scipy_interop
-from coiterate.operators import Operators
-from coiterate.planner.errors import FormatError, ShapeError
+from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.names import Format, layout_of, spell
 from coiterate.storage.arrays import checked_shape, fill_of, number_dtype
 from coiterate.storage.convert import from_entries, sorted_entries
@@ -27,7 +28,7 @@ from coiterate.storage.walk import trimmed
 PICKLE_VERSION = 1
 
 
-class Tensor(Operators):
+class Tensor(ArrayMethods):
     """A tensor in any format. Make one with `astensor`, `from_coords` or `from_levels`."""
 
     __module__ = "coiterate"
@@ -50,20 +51,13 @@ class Tensor(Operators):
     def T(self) -> "Tensor":
         return self.transpose()
 
-    def transpose(self, axes: Sequence[int] | None = None) -> "Tensor":
-        """A view with the dimensions in the order `axes`, by default reversed."""
-        ndim = self.ndim
-        if axes is None:
-            axes = range(ndim)[::-1]
-        if len(order := normalize_axis_tuple(tuple(axes), ndim, "axes")) != ndim:
-            raise ShapeError(f"axes {tuple(axes)} must list each of {ndim} dimensions once")
-        return self._transposed(order)
+    def transpose(self, *order: Any, axes: Sequence[int] | None = None) -> "Tensor":
+        """Makes a view with the dimensions in an order, by default reversed.
 
-    def __getitem__(self, key: Any) -> Any:
-        """A view; or, as in NumPy, the scalar itself where every index is an integer."""
-        key = key if isinstance(key, tuple) else (key,)
-        view = self._viewed(key)
-        return view if view.ndim or any(item is Ellipsis for item in key) else view.toarray()[()]
+        The order is one sequence, or several integers.
+        """
+        given = order[0] if len(order) == 1 else order or axes
+        return cast(Tensor, transpose(self, given))
 
     @within_max_bytes
     def to_coords(self) -> tuple[Array, Array]:
@@ -98,9 +92,12 @@ class Tensor(Operators):
         """A sorted copy with buffers of its own, and duplicates added."""
         return tensor_of(self._converted(self._layout()), self._fill)
 
-    def astype(self, dtype: DTypeLike) -> "Tensor":
-        """A copy whose values and fill are cast as `numpy.ndarray.astype` casts them."""
+    def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> "Tensor":
+        """Casts the values and fill as `numpy.ndarray.astype` does, by default into a copy."""
         dtype = number_dtype(dtype)
+        check_cast(self.dtype, dtype, casting)
+        if not copy and dtype == self.dtype:
+            return self
         return tensor_of(cast_storage(self, dtype), cast_fill(self._fill, dtype))
 
     @within_max_bytes

@@ -1,4 +1,4 @@
 """Spells NumPy's operators and functions as expressions.
 
-Read `protocols`, which routes each call, then `expression_text` and `arithmetic`.
+Read `expression_text`, then `arithmetic` and `contractions`.
 """

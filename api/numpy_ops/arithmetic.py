@@ -30,15 +30,22 @@ from coiterate.planner.errors import ShapeError
 from coiterate.storage.arrays import number_dtype
 
 
-def apply(function: np.ufunc | str, inputs: Sequence[Any], out: Any = None) -> Any:
-    """`function` is a ufunc, or the name of another function of the language."""
+def apply(
+    function: np.ufunc | str | None, inputs: Sequence[Any], out: Any = None, formula: str = ""
+) -> Any:
+    """Applies a ufunc, or another function of the language by name, to broadcast operands.
+
+    A `formula` is computed instead, with `{0}`, `{1}`... for the operands and `f` for the ufunc.
+    """
     operands = list(map(weak_operand, inputs))
-    return _elementwise(function, tuple(map(shape_of, operands)), out_shape(out)).run(operands, out)
+    return _elementwise(function, tuple(map(shape_of, operands)), out_shape(out), formula).run(
+        operands, out
+    )
 
 
 @lru_cache(maxsize=256)
 def _elementwise(
-    function: np.ufunc | str, shapes: tuple[Shape, ...], out: Shape | None
+    function: np.ufunc | str | None, shapes: tuple[Shape, ...], out: Shape | None, formula: str
 ) -> Statement:
     whole = broadcast(shapes if out is None else (*shapes, out))
     if out not in (None, whole):
@@ -49,7 +56,8 @@ def _elementwise(
         subscripts = [indices[k] if size == whole[k] else "0" for k, size in places]
         accesses.append(access(operand_name(n), subscripts))
     name, ufunc = (function, None) if isinstance(function, str) else ("f", function)
-    return statement(indices, f"{name}({', '.join(accesses)})", len(shapes), ufunc=ufunc)
+    body = formula.format(*accesses) or f"{name}({', '.join(accesses)})"
+    return statement(indices, body, len(shapes), ufunc=ufunc)
 
 
 def reduce(
@@ -61,7 +69,7 @@ def reduce(
     keepdims: bool = False,
 ) -> Any:
     a = typed_operand(a)
-    axes, wanted = _axes(a.shape, axis, keepdims, out), _dtype(dtype)
+    axes, wanted = reduced_axes(a.shape, axis, keepdims, out), _dtype(dtype)
     if wanted is None:
         wanted = reduced_dtype(ufunc, a.dtype)
         if out is not None and (ufunc in (np.add, np.multiply) or wanted.kind in "fc"):
@@ -77,7 +85,7 @@ def mean(
     keepdims: bool = False,
 ) -> Any:
     a = typed_operand(a)
-    axes, wanted = _axes(a.shape, axis, keepdims, out), _dtype(dtype)
+    axes, wanted = reduced_axes(a.shape, axis, keepdims, out), _dtype(dtype)
     if wanted is None:
         wanted = a.dtype if a.dtype.kind in "fc" else np.dtype(float)
         wanted = wanted if out is None else accumulator(wanted, out, wanted)
@@ -91,7 +99,10 @@ def _dtype(dtype: DTypeLike | None) -> DType | None:
     return None if dtype is None else number_dtype(dtype)
 
 
-def _axes(shape: Shape, axis: Any, keepdims: bool, out: Any) -> tuple[int, ...]:
+def reduced_axes(
+    shape: Shape, axis: Any, keepdims: bool = False, out: Any = None
+) -> tuple[int, ...]:
+    """Lists the axes that a reduction removes, and checks the shape of `out`."""
     axes = normalize_axis_tuple(range(len(shape)) if axis is None else axis, len(shape))
     if out is not None:
         sizes = enumerate(shape)
@@ -107,10 +118,10 @@ def _reduction(
 ) -> Statement:
     body = converted(access(operand_name(0), numbered("i", ndim)), given, wanted)
     if not axes:
-        return _without(ndim, axes, keepdims, body, 1)
+        return without_axes(ndim, axes, keepdims, body, 1)
     body = f"reduce(f, {_indices(axes)}, {body})"
     body = converted(body, reduced_dtype(ufunc, wanted), wanted)
-    return _without(ndim, axes, keepdims, body, 1, ufunc)
+    return without_axes(ndim, axes, keepdims, body, 1, ufunc)
 
 
 @lru_cache(maxsize=256)
@@ -122,22 +133,25 @@ def _mean(
     if axes:
         body = converted(f"sum({_indices(axes)}, {body})", reduced_dtype(np.add, summed), summed)
     body = f"{body} {'+' if empty else '/'} {operand_name(1)}"
-    return _without(ndim, axes, keepdims, converted(body, np.result_type(summed, 1.0), wanted), 2)
+    return without_axes(
+        ndim, axes, keepdims, converted(body, np.result_type(summed, 1.0), wanted), 2
+    )
 
 
 def _indices(axes: tuple[int, ...]) -> str:
     return ", ".join(f"i{n}" for n in axes)
 
 
-def _without(
+def without_axes(
     ndim: int,
     axes: tuple[int, ...],
     keepdims: bool,
     body: str,
     n_operands: int,
     ufunc: np.ufunc | None = None,
+    extents: tuple[tuple[str, int], ...] = (),
 ) -> Statement:
-    """The statement whose result lacks `axes`, or has them with size 1."""
+    """Makes the statement whose result lacks `axes`, or has them with size 1."""
     left = [f"k{n}" if n in axes else f"i{n}" for n in range(ndim) if keepdims or n not in axes]
-    extents = tuple((f"k{n}", 1) for n in axes if keepdims)
+    extents += tuple((f"k{n}", 1) for n in axes if keepdims)
     return statement(left, body, n_operands, extents=extents, ufunc=ufunc)

@@ -59,11 +59,21 @@ def matvec(a: Any, x: Any, adjoint: bool) -> Any:
     return _matvec(a.shape, x.shape, a.dtype, x.dtype, adjoint).run((a, x))
 
 
+def matmat(a: Any, x: Any, adjoint: bool) -> Any:
+    x = typed_operand(x)
+    return _matvec(a.shape, x.shape, a.dtype, x.dtype, adjoint, block=True).run((a, x))
+
+
 @lru_cache(maxsize=256)
-def _matvec(a: Shape, x: Shape, a_dtype: DType, x_dtype: DType, adjoint: bool) -> Statement:
+def _matvec(
+    a: Shape, x: Shape, a_dtype: DType, x_dtype: DType, adjoint: bool, block: bool = False
+) -> Statement:
     if len(a) != 2:
         raise ShapeError(f"only a matrix is a linear operator, and this tensor has shape {a}")
-    if x not in ((n := a[not adjoint],), (n, 1)):
+    n = a[not adjoint]
+    if block and (len(x) != 2 or x[0] != n):
+        raise ShapeError(f"the block must be a matrix with {n} rows, not of shape {x}")
+    if not block and x not in ((n,), (n, 1)):
         raise ShapeError(f"the vector must have shape ({n},) or ({n}, 1), not {x}")
     labels = ("k", "i") if adjoint else ("i", "k"), ("k", "j")[: len(x)]
     conjugate = adjoint and a_dtype.kind == "c"

@@ -51,7 +51,7 @@ class TensorData:
         """Gives a bare `TensorData` this class, and passes any other result through."""
         if type(result) is TensorData:
             return cls._of(result._storage, result._fill, result._axes)
-        return result
+        return tuple(map(cls._wrap, result)) if type(result) is tuple else result
 
     @property
     def shape(self) -> tuple[int, ...]:

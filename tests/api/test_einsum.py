@@ -67,8 +67,8 @@ def test_numpy_hands_over_einsum():
     out = np.ones(2)
     assert np.einsum("ij->i", A, out=out) is out
     assert_same(out, DENSE.sum(1))
-    with pytest.raises(TypeError, match="does not take casting="):
-        np.einsum("ij->i", A, casting="no")
+    with pytest.raises(TypeError, match="under the rule 'no'"):
+        np.einsum("ij->i", A, dtype=complex, casting="no")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,143 @@
+"""Joins tensors along an axis."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
+
+from coiterate.array_ops.axis_order import transpose
+from coiterate.array_ops.rebuild import check_cast, delivered, has_gaps, layout_like, result_of
+from coiterate.array_ops.reshaping import expand_dims, ravel, with_rank
+from coiterate.base.metering import within_max_bytes
+from coiterate.base.settings import check_bytes
+from coiterate.interop.adopt import adopt
+from coiterate.planner.errors import ShapeError
+from coiterate.planner.formats.layouts import is_array, view_layout
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.program.constants import same
+from coiterate.storage.arrays import as_dtype, checked_shape, index_dtype, number_dtype
+from coiterate.storage.convert import from_entries, repack, sorted_entries
+from coiterate.storage.data import Storage
+from coiterate.storage.entries import Entries, entries_of_array
+from coiterate.storage.splice import can_splice, spliced
+from coiterate.storage.tensor_data import TensorData, cast_fill
+from coiterate.storage.view_axes import whole_axes
+
+
+@within_max_bytes
+def concatenate(
+    arrays: Any,
+    /,
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Any = "same_kind",
+) -> Any:
+    pieces = [adopt(ravel(piece) if axis is None else piece) for piece in arrays]
+    axis = normalize_axis_index(axis or 0, pieces[0].ndim)
+    shape = _joined_shape([piece.shape for piece in pieces], axis)
+    dtype = number_dtype(np.result_type(*(p.dtype for p in pieces)) if dtype is None else dtype)
+    for piece in pieces:
+        check_cast(piece.dtype, dtype, casting)
+    sparse = [piece for piece in pieces if has_gaps(piece)]
+    if not sparse:
+        arrays = [piece.toarray() for piece in pieces]
+        return delivered(np.concatenate(arrays, axis, dtype=dtype, casting=casting), out)
+    fill, layout = _common_fill(sparse, dtype), _common_layout(pieces, sparse, shape)
+    if can_splice(layout, axis):
+        storage = spliced([_stored(piece, layout, fill) for piece in pieces], axis, shape)
+    else:
+        listed = [_listed(piece, layout, fill) for piece in pieces]
+        storage = from_entries(_end_to_end(listed, axis, shape), layout, fill)
+    return delivered(result_of(storage, fill), out)
+
+
+def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Any:
+    pieces = list(map(adopt, arrays))
+    if len(shapes := {piece.shape for piece in pieces}) > 1:
+        raise ShapeError(f"stack needs equal shapes, not {' and '.join(map(str, sorted(shapes)))}")
+    return concatenate([expand_dims(piece, axis) for piece in pieces], axis, out, **options)
+
+
+def vstack(tup: Any, **options: Any) -> Any:
+    return concatenate([with_rank(piece, 2) for piece in tup], 0, **options)
+
+
+def hstack(tup: Any, **options: Any) -> Any:
+    pieces = [with_rank(piece, 1) for piece in tup]
+    return concatenate(pieces, min(pieces[0].ndim - 1, 1), **options)
+
+
+def column_stack(tup: Any) -> Any:
+    pieces = map(adopt, tup)
+    return concatenate([p if p.ndim > 1 else transpose(with_rank(p, 2)) for p in pieces], 1)
+
+
+def _joined_shape(shapes: Sequence[tuple[int, ...]], axis: int) -> tuple[int, ...]:
+    first = shapes[0]
+    before, after = first[:axis], first[axis + 1 :]
+    for shape in shapes:
+        if (len(shape), shape[:axis], shape[axis + 1 :]) != (len(first), before, after):
+            raise ShapeError(f"shapes {first} and {shape} cannot be joined along axis {axis}")
+    return checked_shape((*before, sum(shape[axis] for shape in shapes), *after))
+
+
+def _common_fill(sparse: Sequence[TensorData], dtype: np.dtype[Any]) -> np.generic:
+    """A piece with no cells has no say in the fill."""
+    voters = [piece for piece in sparse if 0 not in piece.shape] or sparse[:1]
+    first, *others = (cast_fill(piece._fill, dtype) for piece in voters)
+    for fill in others:
+        if not same(fill, first):
+            raise ValueError(
+                f"tensors with fills {first} and {fill} cannot be joined; give them one fill"
+            )
+    return first
+
+
+def _common_layout(
+    pieces: Sequence[TensorData], sparse: Sequence[TensorData], shape: tuple[int, ...]
+) -> Layout:
+    """Keeps a format that all the pieces share."""
+    layout = sparse[0]._layout()
+    if all(piece._layout() == layout for piece in pieces):
+        return view_layout(layout, whole_axes(shape))
+    model = next((piece for piece in sparse if not is_array(piece._layout())), sparse[0])
+    return layout_like(model, shape, sum(piece._storage.values.size for piece in pieces))
+
+
+def _stored(piece: TensorData, layout: Layout, fill: np.generic) -> Storage:
+    """Gives a piece the layout, and the fill's dtype, with no copy if it has them."""
+    if piece._axes is None and has_gaps(piece) and piece.dtype == fill.dtype:
+        return repack(piece._storage, layout, fill)
+    return from_entries(_listed(piece, layout, fill), layout, fill)
+
+
+def _listed(piece: TensorData, layout: Layout, fill: np.generic) -> Entries:
+    """Lists a piece's entries in the fill's dtype. A dense piece leaves out the fill."""
+    if not has_gaps(piece):
+        return entries_of_array(as_dtype(piece.toarray(), fill.dtype), fill)
+    entries = piece._entries()
+    if piece.dtype == fill.dtype:
+        return entries
+    entries = sorted_entries(entries, layout)  # duplicates add up in their own dtype
+    return entries._replace(values=as_dtype(entries.values, fill.dtype))
+
+
+def _end_to_end(pieces: Sequence[Entries], axis: int, shape: tuple[int, ...]) -> Entries:
+    index, n = index_dtype(*shape), sum(len(piece.values) for piece in pieces)
+    check_bytes(n * (len(shape) * index.itemsize + pieces[0].values.itemsize), "joined entries")
+    coords = [np.concatenate([p.coords[k] for p in pieces], dtype=index) for k in range(len(shape))]
+    start = offset = 0
+    for before, piece in itertools.pairwise(pieces):
+        start += len(before.values)
+        offset += before.shape[axis]
+        coords[axis][start : start + len(piece.values)] += offset
+    order = pieces[0].order
+    outermost = order is not None and order[0].dimension == axis and not order[0].blocked
+    in_order = outermost and all(piece.order == order for piece in pieces)
+    values = np.concatenate([piece.values for piece in pieces])
+    return Entries(shape, coords, values, order if in_order else None)

@@ -1,0 +1,44 @@
+"""Runs a short formula over tensors of any rank, as one planned expression.
+
+A formula is a piece of the expression language with `{0}`, `{1}`... for its operands.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from coiterate.numpy_ops.arithmetic import reduced_axes, without_axes
+from coiterate.numpy_ops.expression_text import Statement, access, numbered, operand_name, shape_of
+
+
+def reduced(
+    formula: str, a: Any, axis: Any, keepdims: bool, out: Any = None, others: Sequence[Any] = ()
+) -> Any:
+    """Reduces `a`, which is `{0}`, over the indices that the formula calls `{over}`.
+
+    The `others` are scalars, or have one value for each cell of the result.
+    """
+    axes = reduced_axes(a.shape, axis, keepdims, out)
+    indexed = tuple(bool(shape_of(other)) for other in others)
+    return _reduction(formula, a.ndim, axes, bool(keepdims), indexed).run([a, *others], out)
+
+
+@lru_cache(maxsize=256)
+def _reduction(
+    formula: str, ndim: int, axes: tuple[int, ...], keepdims: bool, indexed: tuple[bool, ...]
+) -> Statement:
+    indices = numbered("i", ndim)
+    kept = [index for n, index in enumerate(indices) if n not in axes]
+    accesses = [access(operand_name(0), indices)]
+    accesses += [access(operand_name(n), kept * flag) for n, flag in enumerate(indexed, 1)]
+    if not axes:  # a reduction needs an index, so it gets one of extent 1
+        accesses[0] = f"where(once == 0, {accesses[0]}, {accesses[0]})"
+    body = formula.format(*accesses, over=", ".join(indices[n] for n in axes) or "once")
+    once = () if axes else (("once", 1),)
+    return without_axes(ndim, axes, keepdims, body, len(accesses), extents=once)
+
+
+def cast(formula: str, dtype: Any) -> str:
+    return f"{np.dtype(dtype).type.__name__}({formula})"

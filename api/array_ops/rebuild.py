@@ -1,0 +1,95 @@
+"""Chooses the format of a rearranged tensor, and builds it from its entries."""
+
+from typing import Any
+
+import numpy as np
+
+from coiterate.planner.errors import ShapeError
+from coiterate.planner.formats.layouts import is_array
+from coiterate.planner.formats.levels import Layout, Level, LevelType
+from coiterate.planner.formats.names import layout_of
+from coiterate.storage.arrays import checked_shape
+from coiterate.storage.convert import detached, from_entries
+from coiterate.storage.data import Storage
+from coiterate.storage.entries import Entries
+from coiterate.storage.tensor_data import TensorData, data_of
+
+CHEAP_ROWS = 1 << 20  # a position for each of this many rows is never a burden
+
+
+def layout_like(source: TensorData, shape: tuple[int, ...], n_listed: int = 0) -> Layout:
+    """Picks the format nearest to the source's that stores just the entries it is given.
+
+    A matrix gets a dense outer level, as in CSR, unless that would dwarf both the source and the
+    `n_listed` indices that the caller was given.
+    """
+    layout, ndim, storage = source._layout(), len(shape), source._storage
+    if is_array(layout) or not ndim:
+        return layout_of("dense", ndim)
+    same_rank = ndim == source.ndim
+    order = dimension_order(layout) if same_rank else list(range(ndim))
+    if not layout[0].unique:
+        coo = layout_of("coo", ndim)
+        return tuple(level._replace(dimension=order[level.dimension]) for level in coo)
+    levels = [Level(dimension, LevelType.COMPRESSED) for dimension in order]
+    if ndim == 2 and (layout[0].dense or not same_rank):
+        outer = storage.layout[0]
+        n_rows = storage.shape[outer.dimension] if outer.dense else 0
+        if shape[order[0]] <= max(CHEAP_ROWS, 4 * max(n_rows, storage.values.size, n_listed)):
+            levels[0] = Level(order[0], LevelType.DENSE)
+    return tuple(levels)
+
+
+def dimension_order(layout: Layout) -> list[int]:
+    """Lists the dimensions from the outermost to the innermost."""
+    return list(dict.fromkeys(level.dimension for level in layout))
+
+
+def rebuilt(source: TensorData, entries: Entries, fill: np.generic | None = None) -> Any:
+    """Stores entries like `source`, sharing no memory with it. The fill defaults to its own."""
+    fill = source._fill if fill is None else fill
+    layout = layout_like(source, checked_shape(entries.shape))
+    return result_of(detached(from_entries(entries, layout, fill), source._storage), fill)
+
+
+def result_of(storage: Storage, fill: np.generic) -> Any:
+    """Gives a NumPy array or scalar where every level is dense, as an expression does."""
+    if is_array(storage.layout):
+        return storage.values if storage.shape else storage.values[()]
+    return data_of(storage, fill)
+
+
+def copied(source: TensorData) -> Any:
+    return result_of(source._converted(source._layout()), source._fill)
+
+
+def has_gaps(tensor: TensorData) -> bool:
+    """Tells whether any entry can be absent, so that the fill matters."""
+    padded = any(axis.size != axis.length for axis in tensor._axes or ())
+    return padded or not all(level.dense for level in tensor._storage.layout)
+
+
+def require_zero_fill(operation: str, *tensors: TensorData) -> None:
+    for tensor in tensors:
+        if tensor._fill != 0 and has_gaps(tensor):
+            raise ValueError(
+                f"{operation} would be dense, since the fill is {tensor._fill} and not 0; "
+                "use toarray(), or relabel the absent entries with co.astensor(t, fill_value=0)"
+            )
+
+
+def check_cast(given: np.dtype[Any], wanted: np.dtype[Any], casting: Any) -> None:
+    if not np.can_cast(given, wanted, casting):
+        raise TypeError(f"cannot cast {given} to {wanted} under the rule {casting!r}")
+
+
+def delivered(result: Any, out: Any) -> Any:
+    """Returns the result, or copies it into the NumPy array `out` if there is one."""
+    if out is None:
+        return result
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+    if out.shape != result.shape:
+        raise ShapeError(f"out has shape {out.shape}, but the result has shape {result.shape}")
+    np.copyto(out, result.toarray() if isinstance(result, TensorData) else result)
+    return out

@@ -1,0 +1,77 @@
+"""Finds where a tensor's nonzero, greatest and least entries are."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from coiterate.array_ops.formulas import reduced
+from coiterate.array_ops.rebuild import delivered, require_zero_fill
+from coiterate.array_ops.reshaping import ravel, with_rank
+from coiterate.base.metering import within_max_bytes
+from coiterate.interop.adopt import adopt
+from coiterate.numpy_ops import arithmetic
+from coiterate.planner.errors import ShapeError
+from coiterate.planner.formats.names import layout_of
+from coiterate.storage.convert import sorted_entries
+from coiterate.storage.data import Array
+from coiterate.storage.entries import without_fill
+
+
+@within_max_bytes
+def nonzero(a: Any) -> tuple[Array, ...]:
+    tensor = adopt(a)
+    if not tensor.ndim:
+        raise ShapeError("nonzero needs at least one dimension; use np.argwhere")
+    require_zero_fill("the list of nonzero entries", tensor)
+    entries = sorted_entries(tensor._entries(), layout_of("dense", tensor.ndim))
+    coords = without_fill(entries, tensor.dtype.type(0)).coords
+    return tuple(column.astype(np.int64, copy=False) for column in coords)
+
+
+def argwhere(a: Any) -> Array:
+    return np.stack(nonzero(with_rank(a, 1)), axis=1)[:, : a.ndim]
+
+
+def flatnonzero(a: Any) -> Array:
+    return nonzero(ravel(a))[0]
+
+
+def where(*inputs: Any) -> Any:
+    if len(inputs) == 2:
+        raise ValueError("where takes a condition alone, or with both of its branches")
+    return nonzero(*inputs) if len(inputs) == 1 else arithmetic.apply("where", inputs)
+
+
+def argmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    return _place("argmax({over}, {0})", a, axis, out, keepdims)
+
+
+def argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    return _place("argmin({over}, {0})", a, axis, out, keepdims)
+
+
+def nanargmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    return _place_of_number("argmax", "-inf", a, axis, out, keepdims)
+
+
+def nanargmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    return _place_of_number("argmin", "inf", a, axis, out, keepdims)
+
+
+def _place(formula: str, a: Any, axis: Any, out: Any, keepdims: bool) -> Any:
+    tensor = adopt(a)
+    if axis is not None and tensor.ndim:
+        return reduced(formula, tensor, operator.index(axis), keepdims, out)
+    place = reduced(formula, tensor if tensor.ndim == 1 else ravel(tensor), axis, False)
+    return delivered(place.reshape((1,) * tensor.ndim) if keepdims else place, out)
+
+
+def _place_of_number(name: str, worst: str, a: Any, axis: Any, out: Any, keepdims: bool) -> Any:
+    tensor, body = adopt(a), "{0}"
+    if tensor.dtype.kind in "fc":
+        empty = reduced("all({over}, isnan({0}))", tensor, axis, False)
+        if arithmetic.reduce(np.logical_or, empty, None):
+            raise ValueError(f"nan{name} has no answer for a slice that is all NaN")
+        body = f"where(isnan({{0}}), {worst}, {{0}})"
+    return _place(f"{name}({{over}}, {body})", tensor, axis, out, keepdims)

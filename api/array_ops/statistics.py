@@ -1,0 +1,167 @@
+"""Computes variances and the reductions that skip NaN. Absent entries count, as their fill."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from coiterate.array_ops.formulas import cast, reduced
+from coiterate.numpy_ops import arithmetic
+from coiterate.numpy_ops.expression_text import DType, typed_operand
+from coiterate.planner.algebra.reductions import reduced_dtype
+from coiterate.storage.arrays import number_dtype
+
+Wanted = DTypeLike | None
+
+
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Wanted = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    correction: float | None = None,
+) -> Any:
+    return _spread("{}", False, a, axis, dtype, out, _lost(ddof, correction), keepdims)
+
+
+def std(
+    a: Any,
+    axis: Any = None,
+    dtype: Wanted = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    correction: float | None = None,
+) -> Any:
+    return _spread("sqrt({})", False, a, axis, dtype, out, _lost(ddof, correction), keepdims)
+
+
+def nanvar(
+    a: Any,
+    axis: Any = None,
+    dtype: Wanted = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    correction: float | None = None,
+) -> Any:
+    return _spread("{}", True, a, axis, dtype, out, _lost(ddof, correction), keepdims)
+
+
+def nanstd(
+    a: Any,
+    axis: Any = None,
+    dtype: Wanted = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    correction: float | None = None,
+) -> Any:
+    return _spread("sqrt({})", True, a, axis, dtype, out, _lost(ddof, correction), keepdims)
+
+
+def nansum(
+    a: Any, axis: Any = None, dtype: Wanted = None, out: Any = None, keepdims: bool = False
+) -> Any:
+    return _skipping(np.add, a, axis, dtype, out, keepdims)
+
+
+def nanprod(
+    a: Any, axis: Any = None, dtype: Wanted = None, out: Any = None, keepdims: bool = False
+) -> Any:
+    return _skipping(np.multiply, a, axis, dtype, out, keepdims)
+
+
+def nanmin(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    return arithmetic.reduce(np.fmin, a, axis, None, out, keepdims)
+
+
+def nanmax(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    return arithmetic.reduce(np.fmax, a, axis, None, out, keepdims)
+
+
+def nanmean(
+    a: Any, axis: Any = None, dtype: Wanted = None, out: Any = None, keepdims: bool = False
+) -> Any:
+    a = typed_operand(a)
+    if a.dtype.kind not in "fc":
+        return arithmetic.mean(a, axis, dtype, out, keepdims)
+    wanted = a.dtype if dtype is None else number_dtype(dtype)
+    term = cast("where(isnan({0}), 0, {0})", _working(wanted))
+    formula = cast(f"where({{1}} > 0, sum({{over}}, {term}) / {{1}}, nan)", wanted)
+    return reduced(formula, a, axis, keepdims, out, [_count_numbers(a, axis)])
+
+
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    return reduced("max({over}, {0}) - min({over}, {0})", typed_operand(a), axis, keepdims, out)
+
+
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return reduced("sum({over}, {0} != 0)", typed_operand(a), axis, keepdims)
+
+
+def _skipping(ufunc: np.ufunc, a: Any, axis: Any, dtype: Wanted, out: Any, keepdims: bool) -> Any:
+    a = typed_operand(a)
+    if a.dtype.kind not in "fc":
+        return arithmetic.reduce(ufunc, a, axis, dtype, out, keepdims)
+    wanted = reduced_dtype(ufunc, a.dtype) if dtype is None else number_dtype(dtype)
+    term = cast(f"where(isnan({{0}}), {ufunc.identity}, {{0}})", wanted)
+    formula = cast(f"reduce({ufunc.__name__}, {{over}}, {term})", wanted)
+    return reduced(formula, a, axis, keepdims, out)
+
+
+def _count_numbers(a: Any, axis: Any) -> Any:
+    """Counts in floats, which hold the count even where it passes 64 bits."""
+    return reduced("sum({over}, float64({0} == {0}))", a, axis, False)
+
+
+def _spread(
+    finish: str,
+    skips_nan: bool,
+    a: Any,
+    axis: Any,
+    dtype: Wanted,
+    out: Any,
+    ddof: float,
+    keepdims: bool,
+) -> Any:
+    """Takes the mean first: the mean square less the squared mean would cancel badly."""
+    a = typed_operand(a)
+    inexact = a.dtype if a.dtype.kind in "fc" else np.dtype(float)
+    wanted = np.finfo(inexact).dtype if dtype is None else number_dtype(dtype)
+    working = _working(np.result_type(inexact, wanted))
+    away = f"{cast('{0}', working)} - {{1}}"
+    term = f"square(real({away})) + square(imag({away}))"
+    term = term if working.kind == "c" else f"square({away})"
+    if skips_nan and a.dtype.kind in "fc":
+        mean = nanmean(a, axis, working)
+        count, term = _count_numbers(a, axis), f"where(isnan({{0}}), 0, {term})"
+        formula = f"where({{2}} > {{3}}, sum({{over}}, {term}) / ({{2}} - {{3}}), nan)"
+    else:
+        mean, total = arithmetic.mean(a, axis, working), f"sum({{over}}, {term})"
+        count = math.prod(float(a.shape[n]) for n in arithmetic.reduced_axes(a.shape, axis))
+        # An absent sum divided by 0 would be 0, where NumPy has NaN.
+        formula = f"{total} / ({{2}} - {{3}})"
+        if count <= ddof:
+            formula = f"where({total} > 0, inf, nan) + 0 * ({{2}} - {{3}})"
+    return reduced(
+        cast(finish.format(formula), wanted), a, axis, keepdims, out, [mean, count, ddof]
+    )
+
+
+def _working(dtype: DType) -> DType:
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def _lost(ddof: float, correction: float | None) -> float:
+    """Gives the degrees of freedom that are lost, under either of NumPy's names."""
+    if ddof and correction is not None:
+        raise ValueError("ddof and correction are the same thing; give only one")
+    return ddof if correction is None else correction

@@ -1,0 +1,113 @@
+"""Answers NumPy's ufuncs and functions, and Python's operators, when they meet a Tensor."""
+
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from coiterate.array_ops import matrices, pointwise
+from coiterate.array_ops.catalogue import FUNCTIONS
+from coiterate.interop.adopt import library_of
+from coiterate.numpy_ops import arithmetic, contractions
+from coiterate.storage.tensor_data import TensorData
+
+OPERANDS = TensorData, np.ndarray, np.number, np.bool_, int, float, complex, list, tuple, range
+DEFAULT_KEYWORDS = {"where": True, "casting": "same_kind", "order": "K", "subok": True}
+
+
+@lru_cache(maxsize=256)
+def is_operand(kind: type) -> bool:
+    """Any other type, such as a lazy or labelled array, gets its own turn at the operation."""
+    return issubclass(kind, OPERANDS) or library_of(kind) is not None  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=256)
+def _is_matrix_class(kind: type) -> bool:
+    return issubclass(kind, np.matrix) or any(base.__name__ == "spmatrix" for base in kind.__mro__)
+
+
+def operate(ufunc: np.ufunc, *inputs: Any) -> Any:
+    """Answers an operator."""
+    for item in inputs:
+        kind: type = type(item)
+        if not is_operand(kind):
+            return _with_foreign(ufunc, inputs)
+        if ufunc is np.multiply and _is_matrix_class(kind):
+            raise TypeError(
+                f"* is elementwise for a Tensor, but a matrix product for a {kind.__name__}; "
+                "write @ or np.multiply"
+            )
+    if ufunc is np.divmod:
+        return pointwise.two_results(ufunc, inputs, (None, None))
+    return contractions.matmul(*inputs) if ufunc is np.matmul else arithmetic.apply(ufunc, inputs)
+
+
+def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], given: dict[str, Any]) -> Any:
+    """Answers `__array_ufunc__`."""
+    kinds: list[type] = [type(item) for item in inputs]
+    if not all(map(is_operand, kinds)):
+        return _with_foreign(ufunc, inputs, method, given)
+    outs = given.pop("out", (None,) * ufunc.nout)
+    if ufunc.nout == 2 and method == "__call__":
+        _taken(ufunc.__name__, given, ())
+        return pointwise.two_results(ufunc, inputs, outs)
+    if ufunc.nout != 1:
+        return NotImplemented
+    (out,) = outs
+    if method == "reduce":
+        given = _taken(f"{ufunc.__name__}.reduce", given, ("axis", "dtype", "keepdims"))
+        return arithmetic.reduce(ufunc, inputs[0], out=out, **given)
+    if ufunc is np.matmul:
+        _taken("matmul", given, ())
+        return contractions.matmul(inputs[0], inputs[1], out)
+    if ufunc is np.vecdot:
+        return matrices.vecdot(inputs[0], inputs[1], out, **_taken("vecdot", given, ("axis",)))
+    if method not in ("__call__", "outer") or ufunc.signature:
+        return NotImplemented
+    if method == "outer":
+        inputs = pointwise.crossed(*inputs)
+    if given and (dtype := _taken(ufunc.__name__, given, ("dtype",)).get("dtype")) is not None:
+        return pointwise.apply_in_dtype(ufunc, inputs, dtype, out)
+    return arithmetic.apply(ufunc, inputs, out)
+
+
+def array_function(
+    function: Callable[..., Any], kinds: Collection[type], args: Any, kwargs: Mapping[str, Any]
+) -> Any:
+    """Answers `__array_function__`."""
+    if function not in FUNCTIONS or not all(map(is_operand, kinds)):
+        return NotImplemented
+    return FUNCTIONS[function](*args, **kwargs)
+
+
+def _taken(name: str, given: Mapping[str, Any], allowed: Collection[str]) -> dict[str, Any]:
+    """Picks out the allowed keywords, and refuses any other that is not at its default."""
+    for keyword, value in given.items():
+        default = DEFAULT_KEYWORDS.get(keyword)
+        if keyword not in allowed and not (type(value) is type(default) and value == default):
+            raise TypeError(f"{name} of a Tensor does not take {keyword}=; use co.compute")
+    return {keyword: given[keyword] for keyword in allowed if keyword in given}
+
+
+def _with_foreign(
+    ufunc: np.ufunc,
+    inputs: Sequence[Any],
+    method: str = "__call__",
+    given: Mapping[str, Any] | None = None,
+) -> Any:
+    """Gives another library's array its turn, or helps where that library would give up."""
+    dask, pandas = sys.modules.get("dask.array"), sys.modules.get("pandas")
+    if dask and (lazy := [item for item in inputs if isinstance(item, dask.Array)]):
+        # Dask gives way to any array that it does not know as a chunk, so it has to be told.
+        for item in inputs:
+            if isinstance(item, TensorData) and not dask.chunk_types.is_valid_array_chunk(item):
+                dask.register_chunk_type(type(item))
+        return lazy[0].__array_ufunc__(ufunc, method, *inputs, **given or {})
+    if pandas and ufunc is np.matmul:  # which would make the Tensor dense
+        labelled = [isinstance(item, pandas.Series | pandas.DataFrame) for item in inputs]
+        if any(labelled):
+            plain = [x.to_numpy() if flag else x for x, flag in zip(inputs, labelled, strict=True)]
+            return array_ufunc(ufunc, method, plain, dict(given or {}))
+    return NotImplemented
