@@ -13,6 +13,8 @@ from libc.string cimport strcpy
 
 from coiterate._runtime.base.platform cimport atomic_add
 
+from numpy.lib import tracemalloc_domain
+
 cnp.import_array()
 
 
@@ -29,6 +31,7 @@ cdef extern from "numpy/arrayobject.h":
         uint8_t version
         PyDataMemAllocator allocator
 
+    int PyTraceMalloc_Untrack(unsigned int domain, size_t pointer)
     object PyDataMem_GetHandler()
     object PyDataMem_SetHandler(object handler)
 
@@ -150,3 +153,5 @@ cdef class ArrayMeter:
     def __exit__(self, *error):
         PyDataMem_SetHandler(self.outer)
         self.account.limit = INT64_MAX  # a result may be resized later
+        if self.account.refused:  # NumPy traces a failed allocation, as a block at address 0
+            PyTraceMalloc_Untrack(tracemalloc_domain, 0)

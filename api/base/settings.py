@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from coiterate._runtime.base.array_meter import bytes_left
 from coiterate.planner.algebra.fused_forms import ALL_FORMS, Form
 
 
@@ -45,8 +46,8 @@ def thread_count() -> int:
 
 
 def check_bytes(n_bytes: int, purpose: str) -> None:
-    """Call before a large allocation."""
-    if n_bytes > (limit := SETTINGS.get().max_bytes):
+    """Refuse an allocation that would pass the limit, with the arrays that the call holds."""
+    if n_bytes > (limit := min(SETTINGS.get().max_bytes, bytes_left())):
         raise MemoryError(
             f"{purpose} needs {n_bytes:,} bytes, and max_bytes leaves {limit:,}; "
             "use a sparser format, or raise the limit with co.config(max_bytes=...)"

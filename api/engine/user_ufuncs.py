@@ -2,31 +2,35 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
+
+_wrappers: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by the id of each one's ufunc
 
 
 def unwrapped(function: Any) -> Any:
     """Give the ufunc inside a wrapper such as `numba.vectorize` makes, or else the function."""
-    return getattr(function, "ufunc", function)
-
-
-def foreign(functions: Iterable[Any]) -> tuple[np.ufunc, ...]:
-    """Pick the bare ufuncs that are not NumPy's. numba wraps only those that start no threads."""
-    bare = (function for function in functions if isinstance(function, np.ufunc))
-    return tuple(ufunc for ufunc in bare if getattr(np, ufunc.__name__, None) is not ufunc)
+    ufunc = getattr(function, "ufunc", function)
+    if ufunc is not function:
+        with suppress(TypeError):  # not every class takes weak references
+            _wrappers[id(ufunc)] = function
+    return ufunc
 
 
 def need_calling_thread(ufuncs: Iterable[np.ufunc]) -> bool:
-    """Tell whether any of these `foreign` ufuncs would misbehave on a helper thread now.
+    """Tell whether any of these ufuncs would misbehave on a helper thread now.
 
-    `scipy.special.errstate` holds for one thread. numba's `target="parallel"` ufuncs, which look
-    like any other, may abort the process if two threads are in them at once.
+    `scipy.special.errstate` holds for one thread. numba's `target="parallel"` ufuncs, which are
+    those that it does not wrap, may abort the process if two threads are in them at once.
     """
     special = sys.modules.get("scipy.special")
     for ufunc in ufuncs:
-        if special is not None and getattr(special, ufunc.__name__, None) is ufunc:
+        if vars(np).get(ufunc.__name__) is ufunc or id(ufunc) in _wrappers:
+            continue
+        if special is not None and vars(special).get(ufunc.__name__) is ufunc:
             # A failed allocation raises by default, and is not worth the threads.
             if any(act != "ignore" for kind, act in special.geterr().items() if kind != "memory"):
                 return True

@@ -103,9 +103,14 @@ def copy_of(array: Array, dtype: DTypeLike) -> Array:
     return copy
 
 
+def empty(length: int, dtype: DTypeLike) -> Array:
+    check_bytes(length * np.dtype(dtype).itemsize, "a buffer for a tensor's entries")
+    return np.empty(length, dtype)
+
+
 def resident(length: int, dtype: DTypeLike) -> Array:
     """An empty array whose pages exist: scattered writes would wait for all of them at once."""
-    array = np.empty(length, dtype)
+    array = empty(length, dtype)
     if array.nbytes >= RESIDENT_BYTES:
         step = mmap.PAGESIZE // array.itemsize
         run_stretches(length, lambda stretch: array[stretch][::step].fill(0))
@@ -118,7 +123,7 @@ def as_dtype(array: Array, dtype: np.dtype[Any]) -> Array:
 
 def gather(source: Array, positions: Array) -> Array:
     """`source[positions]`, for positions that are known to be in range."""
-    result = np.empty(len(positions), source.dtype)
+    result = empty(len(positions), source.dtype)
     run_stretches(  # the mode "raise" would buffer
         len(result), lambda part: source.take(positions[part], out=result[part], mode="clip")
     )
@@ -126,9 +131,10 @@ def gather(source: Array, positions: Array) -> Array:
 
 
 def where_true(mask: Array, dtype: np.dtype[Any]) -> Array:
-    positions = np.empty(np.count_nonzero(mask), dtype)
+    positions = empty(int(np.count_nonzero(mask)), dtype)
     done = 0
     for start, end in stretches(range(len(mask))):
+        check_bytes(8 * int(np.count_nonzero(mask[start:end])), "finding a tensor's entries")
         found = np.flatnonzero(mask[start:end])
         np.add(found, start, out=positions[done : done + len(found)], casting="unsafe")
         done += len(found)
@@ -157,5 +163,6 @@ def fill_of(value: Any, dtype: np.dtype[Any]) -> np.generic:
 
 def differs_from(values: Array, fill: np.generic) -> Array:
     """Where values are not the fill. NaN matches a NaN fill, and -0.0 matches 0."""
+    check_bytes(values.size, "finding a tensor's entries")
     differs: Array = values != fill if fill == fill else values == values
     return differs
