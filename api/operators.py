@@ -32,6 +32,7 @@ class Operators(TensorData):
     """Each has NumPy's meaning, broadcasting and dtypes, and runs as one cached plan."""
 
     __slots__ = ()
+    __array_priority__ = 10.5  # Dask picks a kind of chunk by it; SciPy has 10.1 and Dask itself 11
 
     __add__, __radd__ = _both_ways(np.add)
     __sub__, __rsub__ = _both_ways(np.subtract)

@@ -54,6 +54,13 @@ def _at_least(ndim: int, *arrays: Any) -> Any:
     return raised[0] if len(raised) == 1 else tuple(raised)
 
 
+def _like(function: Callable[..., Any], a: Any, dtype: Any = None, **options: Any) -> Any:
+    """Answers `like=t`. What is dense stays a NumPy array, as a dense result does."""
+    if not isinstance(a, TensorData):
+        return function(a, dtype, **options)
+    return _method("astype", a, a.dtype if dtype is None else dtype, copy=function is np.array)
+
+
 def _size(a: Any, axis: Any = None) -> int:
     axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
     return math.prod(a.shape[n] for n in axes)
@@ -69,6 +76,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
         getattr(np, name): partial(_method, name)
         for name in ("all", "any", "copy", "max", "mean", "min", "prod", "sum")
     },
+    **{function: partial(_like, function) for function in (np.array, np.asanyarray, np.asarray)},
     np.amax: partial(_method, "max"),
     np.amin: partial(_method, "min"),
     np.around: pointwise.round,

@@ -11,9 +11,9 @@ import numpy as np
 from dask.task_spec import DataNode
 from dask.tokenize import tokenize
 
+from coiterate.array_ops.rebuild import has_gaps
 from coiterate.base.settings import SETTINGS, physical_memory
 from coiterate.construct import astensor
-from coiterate.dask.chunks import has_gaps
 from coiterate.dask.graph import Chunked, Graph, chunked
 from coiterate.dask.tasks import Promise
 from coiterate.engine.calls import missing

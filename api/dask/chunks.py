@@ -1,6 +1,5 @@
 """Tensor as a chunk type. It travels by pickle, which hands over its buffers without a copy."""
 
-import itertools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -10,21 +9,16 @@ from dask.array import register_chunk_type
 from dask.array.dispatch import concatenate_lookup
 from dask.sizeof import sizeof
 from dask.tokenize import normalize_token
-from numpy.lib.array_utils import normalize_axis_index
 
+from coiterate.array_ops import concatenation
+from coiterate.array_ops.rebuild import has_gaps
 from coiterate.construct import astensor, from_coords
-from coiterate.planner.chunked.result_info import exact_layout, is_sparse
-from coiterate.planner.errors import ShapeError
+from coiterate.planner.chunked.result_info import exact_layout
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import format_of
 from coiterate.planner.program.constants import same
 from coiterate.storage.arrays import index_dtype
 from coiterate.tensor import Tensor
-
-
-def has_gaps(tensor: Tensor) -> bool:
-    padded = any(axis.size != axis.length for axis in tensor._axes or ())
-    return padded or is_sparse(tensor._storage.layout)
 
 
 def joined(
@@ -58,23 +52,11 @@ def joined(
 
 
 def concatenate(chunks: Sequence[Any], axis: int = 0) -> Tensor:
-    pieces = [astensor(chunk) for chunk in chunks]
-    shape, layout = list(pieces[0].shape), pieces[0]._layout()
-    axis = normalize_axis_index(axis, len(shape))
-    if len({(piece.ndim, *piece.shape[:axis], *piece.shape[axis + 1 :]) for piece in pieces}) > 1:
-        shapes = ", ".join(str(piece.shape) for piece in pieces)
-        raise ShapeError(f"chunks of shapes {shapes} cannot be joined along dimension {axis}")
-    *starts, shape[axis] = itertools.accumulate((p.shape[axis] for p in pieces), initial=0)
-    corners = [[start * (n == axis) for n in range(len(shape))] for start in starts]
-    alike = is_sparse(layout) and all(piece._layout() == layout for piece in pieces)
-    return joined(pieces, corners, shape, layout if alike else None)
+    return astensor(concatenation.concatenate(chunks, axis))
 
 
 def n_bytes(tensor: Tensor) -> int:
-    """A view holds on to all of what it views."""
-    storage = tensor._storage
-    arrays = [array for pair in storage.levels for array in pair if array is not None]
-    return sys.getsizeof(tensor) + storage.values.nbytes + sum(array.nbytes for array in arrays)
+    return sys.getsizeof(tensor) + tensor.nbytes
 
 
 def token(tensor: Tensor) -> Any:

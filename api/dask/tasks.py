@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from coiterate.array_ops.rebuild import has_gaps
 from coiterate.base.settings import config
 from coiterate.construct import astensor
-from coiterate.dask.chunks import has_gaps, joined
+from coiterate.dask.chunks import joined
 from coiterate.planner.chunked.result_info import is_sparse
 from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.program.constants import same

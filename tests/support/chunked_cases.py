@@ -17,7 +17,7 @@ from result_checks import require
 
 import coiterate as co
 import coiterate.dask
-from coiterate.dask.chunks import has_gaps
+from coiterate.array_ops.rebuild import has_gaps
 
 MOST_BLOCKS = 100
 
