@@ -13,6 +13,7 @@ MODULES = {
         "padded",
         "subsection",
         "occupied",
+        "interval",
         "universal",
     ],
     "joins": ["merge_join", "lookup_join"],
