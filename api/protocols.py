@@ -11,10 +11,13 @@ from coiterate.array_ops import matrices, pointwise
 from coiterate.array_ops.catalogue import FUNCTIONS
 from coiterate.interop.adopt import library_of
 from coiterate.numpy_ops import arithmetic, contractions
+from coiterate.planner.errors import ShapeError
 from coiterate.storage.tensor_data import TensorData
 
 OPERANDS = TensorData, np.ndarray, np.number, np.bool_, int, float, complex, list, tuple, range
 DEFAULT_KEYWORDS = {"where": True, "casting": "same_kind", "order": "K", "subok": True}
+# What an ndarray's `@=` passes; they are the axes that matmul takes anyway.
+IN_PLACE_AXES = [(-2, -1)] * 3, [(-1,), (-2, -1), (-1,)]
 
 
 @lru_cache(maxsize=256)
@@ -60,6 +63,10 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], given: dict
         given = _taken(f"{ufunc.__name__}.reduce", given, ("axis", "dtype", "keepdims"))
         return arithmetic.reduce(ufunc, inputs[0], out=out, **given)
     if ufunc is np.matmul:
+        if given.get("axes") in IN_PLACE_AXES:
+            del given["axes"]
+            if np.ndim(inputs[1]) < 2:
+                raise ShapeError("`@=` needs a matrix on its right; write `x = x @ t`")
         _taken("matmul", given, ())
         return contractions.matmul(inputs[0], inputs[1], out)
     if ufunc is np.vecdot:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coiterate.base.metering import within_max_bytes
 from coiterate.planner.formats.layouts import is_array, level_sizes
 from coiterate.planner.formats.levels import Axis
 from coiterate.storage.data import Array, Storage
@@ -21,6 +22,7 @@ class Sampler(NamedTuple):
     """The coordinates and values of the entries with these int64 numbers."""
 
 
+@within_max_bytes
 def sampler_of(storage: Storage, axes: Sequence[Axis] | None) -> Sampler:
     """A sparse view or a loose level has its entries listed first; anything else is searched."""
     if is_array(storage.layout):

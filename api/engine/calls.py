@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes, within_max_bytes
-from coiterate.base.settings import SETTINGS
+from coiterate.base.settings import SETTINGS, override
 from coiterate.engine.cache import Recipe, Target, prepare
 from coiterate.engine.execution import DoubtfulNaN, Execution
 from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.operands import BoundOperand, Number, bind
+from coiterate.engine.user_ufuncs import need_calling_thread
 from coiterate.storage.arrays import number_dtype, plain_array
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.tensor_data import data_of
@@ -62,6 +63,13 @@ def _run(
 ) -> Any:
     """The result is `out` itself if the program could write there."""
     settings, exact = SETTINGS.get(), False
+    if (
+        settings.threads != 1
+        and recipe.functions
+        and need_calling_thread(recipe.functions.values())
+    ):
+        with override(threads=1):
+            return _run(recipe, operands, target, out)
     left = settings
     if settings.max_bytes != DEFAULT_MAX_BYTES:  # converting the operands may have spent some
         left = settings._replace(max_bytes=unspent_bytes())

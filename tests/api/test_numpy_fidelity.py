@@ -78,6 +78,16 @@ def test_many_duplicates_add_up_accurately(dtype):
     np.testing.assert_array_equal(total, [dtype(values.sum(dtype=complex).real)], strict=True)
 
 
+@pytest.mark.parametrize("shape", [(4,), (2, 4), (3, 2, 4)])
+def test_an_array_multiplies_a_tensor_in_place(shape):
+    left = same = np.ones(shape)
+    left @= co.astensor(DENSE, "csr")
+    assert left is same and np.array_equal(left, np.ones(shape) @ DENSE)
+    for unfit in DENSE[:, :1], DENSE[0]:
+        with pytest.raises(ValueError):
+            left @= co.astensor(unfit, "coo")
+
+
 def test_the_refusal_to_densify_offers_both_ways_out():
     with pytest.raises(TypeError, match=r"to_scipy.*toarray"):
         np.asarray(co.astensor(DENSE, "csr"))
