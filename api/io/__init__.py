@@ -1,4 +1,5 @@
 """Reads and writes files.
 
-Read `load_save`, then the module of each kind of file.
+Read `load_save`, then the module of each kind of file. The text kinds share `text_reader`,
+`text_writer` and `compression`; `scipy_numbers` converts a matrix's numbers.
 """

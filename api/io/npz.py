@@ -20,6 +20,7 @@ from coiterate.storage.data import Array
 from coiterate.tensor import Tensor, tensor_of
 
 VERSION = 1  # every later release reads every earlier version
+WRITE_BUFFER = 1 << 24  # bytes of an array that NumPy copies at a time into an archive
 
 # What zipfile, NumPy and SciPy raise on a damaged archive.
 _DAMAGE = (
@@ -56,12 +57,22 @@ def write(file: BinaryIO, tensor: Tensor) -> None:
     elif tensor.ndim == 2:
         from scipy.sparse import save_npz
 
-        save_npz(file, tensor.to_scipy(), compressed=False)
+        matrix = tensor.to_scipy()
+        _check_buffer(
+            matrix.data, *(getattr(matrix, name, 0) for name in ("row", "indices", "indptr"))
+        )
+        save_npz(file, matrix, compressed=False)
     else:  # as recent SciPy writes COO of other ranks; older releases cannot
         coords, values = tensor.to_coords()
+        _check_buffer(coords, values)
         np.savez(
             file, format=b"coo", shape=tensor.shape, coords=coords, data=values, _is_array=True
         )
+
+
+def _check_buffer(*arrays: Any) -> None:
+    largest = max(getattr(array, "nbytes", 0) for array in arrays)
+    check_bytes(min(largest, WRITE_BUFFER), "writing an archive")
 
 
 def _scipy_holds(tensor: Tensor) -> bool:
@@ -143,4 +154,5 @@ def _write_own(file: BinaryIO, tensor: Tensor) -> None:
     }
     for depth, (positions, coordinates) in enumerate(tensor.levels):
         arrays |= {f"positions_{depth}": positions, f"coordinates_{depth}": coordinates}
+    _check_buffer(*arrays.values())
     np.savez(file, **{name: array for name, array in arrays.items() if array is not None})
