@@ -52,9 +52,7 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     layout = default_layout(assignment, root, typed.reads) if layout is None else layout
     dense = all(level.dense for level in layout)
     dense_fill = root.fill if root.fill and root.vanishes else zero_of(root.dtype)
-    if (
-        typed.compares_indices and assignment.places
-    ):  # the result's kind and fill stay those of the text as written
+    if typed.compares_indices:  # the result's kind and fill stay those of the text as written
         selects = any(isinstance(part, Selection) for part in descendants(assignment.body))
         keeps = selects or (root.vanishes and not dense)
         sparse = typing(Comparisons.KEEPING_STRUCTURE if keeps else Comparisons.SPARSE).root

@@ -41,6 +41,23 @@ cdef class Constraint(Node):
         self.another = <Constraint>builder.node(spec.another)
         return 0
 
+    cdef int solve(self, int64_t* out, int64_t first, int64_t last, idx n) except -1 nogil:
+        """Gives 1 and the coordinates if an equality has one for each parent, all in range."""
+        if self.low is not self.high or self.least is not self.most or self.another is not None:
+            return 0
+        if self.scale not in (1, -1) or last >> 61:  # no wrapped difference is then in range
+            return 0
+        self.low.read()
+        self.least.read()
+        cdef const int64_t* values = integers(self.low) if self.scale > 0 else integers(self.least)
+        cdef const int64_t* others = integers(self.least) if self.scale > 0 else integers(self.low)
+        cdef int64_t signs = 0
+        cdef idx parent
+        for parent in range(n):
+            out[parent] = values[parent] - others[parent]
+            signs |= out[parent] | (out[parent] - first) | (last - out[parent])
+        return signs >= 0
+
     cdef int narrow(self, int64_t* firsts, int64_t* lasts, idx n) except -1 nogil:
         self.low.read()
         self.high.read()
@@ -90,16 +107,17 @@ cdef class IntervalIterator(Stream):
         cdef idx parent, n = self.parent.block.n_lanes
         cdef int64_t* firsts = self.firsts
         cdef int64_t* lasts = self.lasts
-        cdef int64_t differences = 0
-        copy.count_up(firsts, True, max(bounds.low, 0), 0, n)
-        copy.count_up(lasts, True, min(bounds.high, self.extent) - 1, 0, n)
+        cdef int64_t first = max(bounds.low, 0), last = min(bounds.high, self.extent) - 1
+        self.next_parent = 0
+        self.one_each = bounds.gate == NULL and self.constraint.solve(firsts, first, last, n)
+        if self.one_each:
+            return 0
+        copy.count_up(firsts, True, first, 0, n)
+        copy.count_up(lasts, True, last, 0, n)
         self.constraint.narrow(firsts, lasts, n)
         if bounds.gate != NULL:
             for parent in range(n):
                 lasts[parent] = lasts[parent] if bounds.gate[parent] else -1
-        for parent in range(n):
-            differences |= firsts[parent] ^ lasts[parent]
-        self.one_each, self.next_parent = differences == 0, 0
         return 0
 
     cdef int next(self) except -1 nogil:

@@ -16,7 +16,7 @@ from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language import syntax
 from coiterate.planner.language.syntax import AnySubscript, Assignment, Indirect, Subscript
 from coiterate.planner.language.unparse import accesses_in
-from coiterate.planner.program.constants import Facts, argument, derived, literal
+from coiterate.planner.program.constants import Facts, argument, derived, literal, same
 from coiterate.planner.program.loops import DType
 
 NUMBER_TYPES = {np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG"}
@@ -201,7 +201,10 @@ class _Elaborator:
         keeps = self.comparisons is Comparisons.KEEPING_STRUCTURE
         if keeps and isinstance(condition, Node) and relations.is_only_relations(condition):
             written = elementwise.where(self.facts, elementwise.present(condition), a, b)
-            return chosen if written.fill in (None, chosen.fill) else written
+            if written.fill and not (
+                chosen.fill and self.facts.ask(same, written.fill, chosen.fill)
+            ):
+                return written
         return chosen
 
     def converted(self, value: Value, dtype: DType) -> Node:

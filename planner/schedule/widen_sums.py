@@ -9,6 +9,7 @@ from coiterate.planner.algebra.elementwise import cast
 from coiterate.planner.algebra.expressions import Between, Fold, Node, Read, parts, rewrite
 from coiterate.planner.algebra.factorise import Ranks, late_indices
 from coiterate.planner.algebra.products import loosened
+from coiterate.planner.lattice.intervals import implied_relations
 from coiterate.planner.program.constants import zero_of
 from coiterate.planner.program.sizes import written
 
@@ -34,10 +35,16 @@ def _most_terms(fold: Fold, extents: Mapping[str, float]) -> float:
     possible = math.prod(extents[written(index)] for index in fold.bound)
     if not fold.body.vanishes:
         return possible
-    if fold.body.has_relation:  # any number of terms may share an index array's value
-        relations = [part for part in parts(fold.body) if isinstance(part, Between)]
-        if any(part.children[0].indices or part.most - part.least > LONG_SUM for part in relations):
-            return possible
+    relations = [part for part in parts(fold.body) if isinstance(part, Between)]
+    if any(part.children[0].indices or part.most - part.least > LONG_SUM for part in relations):
+        # Any number of terms may share an index array's value, but an equality fixes its index.
+        fixed = {
+            part.form.bare
+            for part in implied_relations(fold.body)
+            if part.children[0] is part.children[1]
+            if part.children[0].indices.isdisjoint(fold.bound)
+        }
+        return math.prod(extents[written(index)] for index in fold.bound if index not in fixed)
     counts = [0.0]
     for read in parts(fold.body):
         if isinstance(read, Read) and read.vanishes and not read.indices.isdisjoint(fold.bound):
