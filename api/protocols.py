@@ -9,7 +9,7 @@ import numpy as np
 
 from coiterate.array_ops import matrices, pointwise
 from coiterate.array_ops.catalogue import FUNCTIONS
-from coiterate.interop.adopt import library_of
+from coiterate.interop.adopt import adopt, library_of
 from coiterate.numpy_ops import arithmetic, contractions
 from coiterate.planner.errors import ShapeError
 from coiterate.storage.tensor_data import TensorData
@@ -115,6 +115,6 @@ def _with_foreign(
     if pandas and ufunc is np.matmul:  # which would make the Tensor dense
         labelled = [isinstance(item, pandas.Series | pandas.DataFrame) for item in inputs]
         if any(labelled):
-            plain = [x.to_numpy() if flag else x for x, flag in zip(inputs, labelled, strict=True)]
+            plain = [adopt(x) if flag else x for x, flag in zip(inputs, labelled, strict=True)]
             return array_ufunc(ufunc, method, plain, dict(given or {}))
     return NotImplemented

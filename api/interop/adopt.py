@@ -65,11 +65,11 @@ def _is_pandas(kind: type) -> bool:
 def is_converted(obj: Any, values: Array) -> bool:
     """Tells whether adopting `obj` made these values, as it then will on every call."""
     kind: type = type(obj)
-    if isinstance(obj, TensorData) or not values.size or library_of(kind) == "torch":  # type: ignore[arg-type]
+    if isinstance(obj, TensorData) or not values.size or library_of(kind) == "torch":
         return False
-    if library_of(kind) is not None:  # type: ignore[arg-type]
+    if library_of(kind) is not None:
         obj = getattr(obj, "data", None)
-    elif _is_pandas(kind):  # type: ignore[arg-type]
+    elif _is_pandas(kind):
         obj = adopt(obj)._storage.values
     return not np.may_share_memory(values, obj if hasattr(obj, "__array__") else ())
 

@@ -208,5 +208,6 @@ def _converted(reader: TextReader, table: Table, banner: Banner, counts: tuple[i
     field = "real" if table.value_kinds == "r" else banner.field
     sizes = " ".join(map(str, counts))
     header = f"%%MatrixMarket matrix {banner.format} {field} general\n{sizes}\n".encode()
-    chunks = itertools.chain([header], (chunk.text for chunk in reader.chunks(table)))
+    texts = (chunk.text for chunk in reader.chunks(table))
+    chunks = itertools.chain([bytearray(header)], texts)
     return scipy_numbers.parse(chunks, table.n_entries or 0)

@@ -136,6 +136,7 @@ def test_pandas_sparse_columns_stay_sparse(fill):
         assert tensor.nnz == np.count_nonzero(np.nan_to_num(expected))
         np.testing.assert_array_equal(tensor.toarray(), expected, strict=True)
     assert "on each call: copy A" in co.plan("y[i] = A[i,j]", A=frame).explain()
+    assert fill != 0 or (co.astensor(MATRIX.T, "csr") @ frame).nnz < 36
     assert co.astensor(pandas.DataFrame(MATRIX)).format == "dense"
     with pytest.raises(TypeError, match="column 'dense' of this frame is dense"):
         co.astensor(frame.assign(dense=1.0))
