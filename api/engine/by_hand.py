@@ -12,7 +12,10 @@ from coiterate._runtime.driver.protocol import Builder
 from coiterate._runtime.driver.python_sink import Reader
 from coiterate._runtime.registry import CLASSES
 from coiterate.base.settings import SETTINGS
-from coiterate.engine.space_programs import (
+from coiterate.planner.errors import ShapeError
+from coiterate.planner.formats.layouts import compressed_levels, is_array, level_groups
+from coiterate.planner.formats.levels import Axis, Layout
+from coiterate.planner.lowering.hand_programs import (
     HandProgram,
     ShownLevel,
     SpaceShape,
@@ -20,9 +23,6 @@ from coiterate.engine.space_programs import (
     joined,
     nonempty_windows,
 )
-from coiterate.planner.errors import ShapeError
-from coiterate.planner.formats.layouts import compressed_levels, is_array, level_groups
-from coiterate.planner.formats.levels import Axis, Layout
 from coiterate.storage.convert import convert
 from coiterate.storage.tensor_data import TensorData
 from coiterate.storage.view_axes import whole_axes
