@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coiterate.planner.algebra.tensor_info import AxisKind
 from coiterate.planner.formats.levels import Axis, Level
+from coiterate.planner.lowering.iterators import through_view, walk_of
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.loops import Column, Loop, Stream
 
@@ -152,17 +154,15 @@ class _Writer:
         return stream
 
     def iterator(self, space: int, level: StoredLevel, parent: _Run) -> Stream:
-        axis, size = level.axis, self.size
+        axis = level.axis
         stream: Stream
         if level.dense:
             exists = program.IsPresent(parent.position.loop, np.dtype(bool), parent.position)
-            stream = program.Gated(program.Universal(size(axis.length)), exists)
+            stream = program.Gated(program.Universal(self.size(axis.length)), exists)
         else:
-            trivial = program.Trivial(self.fibers(space, level, parent))
-            stream = trivial if level.unique else program.Dedup(trivial)
-            if axis[:3] != (0, 1, level.size):
-                stream = program.Sliced(stream, *map(size, axis[:3]))
-        return program.Padded(stream, size(axis.before)) if axis.before else stream
+            stream = walk_of(self.fibers(space, level, parent))
+        sliced = not level.dense and axis[:3] != (0, 1, level.size)
+        return through_view(stream, AxisKind(sliced, axis.before > 0), axis[:4], self.size)
 
     def fibers(self, space: int, level: StoredLevel, parent: _Run) -> program.Fibers:
         ends = parent.end if level.form.singleton else None
