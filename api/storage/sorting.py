@@ -21,6 +21,7 @@ from coiterate.storage.parallel_passes import (
 )
 
 KEY_BITS = 64
+LONGEST_SUMS = {"e": 16, "f": 4096, "F": 4096}  # of duplicates in their own precision, by dtype
 PACKED_SCRATCH, WORD_SCRATCH = 16, 64  # bytes an entry
 BUCKET_ENTRY_BITS = 13  # a bucket of about this many bits' entries sorts within the cache
 MAX_BUCKET_BITS = 11  # more buckets than this cannot all be written to at full speed
@@ -71,14 +72,13 @@ def _changes(columns: Sequence[Array], n: int) -> Array:
 
 
 def _with_repeats(values: Array, targets: Array, repeats: Array) -> Array:
-    """Add the repeats in place. Narrow floats add up in double precision, and round once."""
-    if not len(targets):
-        return values
-    wide = np.promote_types(values.dtype, np.float64) if values.dtype.kind in "fc" else values.dtype
-    sums = as_dtype(values, wide)
+    """Add the repeats in place, one by one as SciPy does, unless that would lose accuracy."""
+    sums, longest = values, LONGEST_SUMS.get(values.dtype.char)
+    if longest and (targets[longest:] == targets[:-longest]).any():  # the targets are in order
+        sums = as_dtype(values, np.promote_types(values.dtype, np.float64))
     with np.errstate(all="ignore"):
         for start, end in stretches(range(len(targets))):
-            np.add.at(sums, targets[start:end], as_dtype(repeats[start:end], wide))
+            np.add.at(sums, targets[start:end], as_dtype(repeats[start:end], sums.dtype))
         if sums is not values:
             values[:] = sums
     return values
