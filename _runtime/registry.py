@@ -26,8 +26,8 @@ MODULES = {
         "dense_rows",
         "row_products",
     ],
-    "workspaces": ["workspace", "workspace_2d"],
-    "sinks": ["store", "scatter", "sparse"],
+    "workspaces": ["workspace", "workspace_2d", "best"],
+    "sinks": ["store", "scatter", "sparse", "in_place"],
 }
 CLASSES: dict[type, type] = {
     part: node

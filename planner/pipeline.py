@@ -1,6 +1,7 @@
 """The planner's passes, from an assignment and its operands' kinds to a program."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from coiterate.planner.algebra.placement import with_joined_gathers
 from coiterate.planner.algebra.result_format import as_stored, default_layout, with_zero_fill
 from coiterate.planner.algebra.tensor_info import Hints, Kind, TensorInfo
 from coiterate.planner.algebra.typecheck import Comparisons, ScalarKind, Typed, elaborate
+from coiterate.planner.algebra.updates import Sharing, Update, Updates, result_read
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
@@ -19,13 +21,15 @@ from coiterate.planner.language.syntax import Assignment, Selection
 from coiterate.planner.language.unparse import descendants
 from coiterate.planner.lowering.positions import Slots
 from coiterate.planner.lowering.sinks import lowered
-from coiterate.planner.program.constants import Facts, zero_of
+from coiterate.planner.program.constants import Constant, Facts, zero_of
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import Arguments, written
 from coiterate.planner.program.steps import Copy, Program, Run
 from coiterate.planner.schedule.choose import chosen
 from coiterate.planner.schedule.search import Scheduler
+from coiterate.planner.schedule.selection_steps import with_selection_steps
 from coiterate.planner.schedule.step import Goal, Options, Schedule
+from coiterate.planner.schedule.update_step import cheapest_update
 
 
 class Request(NamedTuple):
@@ -39,6 +43,7 @@ class Request(NamedTuple):
     into: DType | None  # of an array that takes the result
     may_add: bool  # whether the result may be added straight into that array
     options: Options
+    sharing: Sharing | None = None  # if the result exists already, and is among the operands
 
 
 def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
@@ -57,6 +62,8 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         keeps = selects or (root.vanishes and not dense)
         sparse = typing(Comparisons.KEEPING_STRUCTURE if keeps else Comparisons.SPARSE).root
         root = sparse if dense or root.vanishes else with_zero_fill(sparse, facts)
+    if request.sharing and (program := _in_place(request, root, typed.reads, facts)):
+        return program, typed
     accumulates = request.may_add and request.into == root.dtype and bool(assignment.indices)
     if accumulates:
         root = with_zero_fill(root, facts)
@@ -64,8 +71,9 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         root = as_stored(root, assignment.indices, facts)
     options = request.options._replace(exact=request.options.exact or accumulates)
     own = layout if is_array(layout) or not dense else layout_of("dense", len(assignment.indices))
-    goal = Goal(root, assignment.indices, dense, own)
     scheduler = Scheduler(request.extents, options, facts)
+    root = with_selection_steps(root, scheduler)
+    goal = Goal(root, assignment.indices, dense, own)
     scheduler.temporaries.result = goal if dense and request.into is None else None
     choice = chosen(scheduler, goal, not request.options.exact)
     if (
@@ -80,32 +88,42 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     fold = schedule.scattered
     accumulates = accumulates and (fold is None or fold.ufunc is np.add)
 
-    given = partial_indices(assignment, filter(str.isidentifier, request.given))
-    steps = _Steps(given, temporaries)
+    steps = _Steps(request, temporaries)
     if choice.check:
         steps.source(scheduler.temporaries.read_of(choice.check).source)
-    if not dense and isinstance(root, Read) and _is_copy(root, assignment.indices, given):
+    if not dense and isinstance(root, Read) and _is_copy(root, assignment.indices, steps.given):
         dimensions = tuple([s.bare for s in root.subscripts].index(k) for k in assignment.indices)
         steps.steps.append(Copy(-1, steps.source(root.source), layout, dimensions))
     else:
         steps.run(schedule, -1, accumulates)
-    slots = steps.slots
-    everything = assignment.indices + assignment.reduced + assignment.summed
-    order = _order_of(schedule, set(everything), temporaries)
-    program = Program(
-        tuple(steps.steps),
-        tuple((s.origin, n) for s, n in slots.tensor.items.items() if isinstance(s.origin, str)),
-        (*[slots.labels[source] for source in slots.tensor.items], assignment.result),
-        tuple(slots.size.items),
-        tuple(slots.constant.items),
-        facts.guards,
-        layout,
-        root.dtype,
-        dense_fill if dense else root.fill or zero_of(root.dtype),
-        options.order or tuple(k for k in dict.fromkeys((*order, *everything)) if k in everything),
-        accumulates,
-    )
-    return program, typed
+    fill = dense_fill if dense else root.fill or zero_of(root.dtype)
+    return steps.program(schedule, facts, layout, fill, root.dtype, accumulates), typed
+
+
+def _in_place(request: Request, root: Node, reads: list[Read], facts: Facts) -> Program | None:
+    """Plans an update of the result's own entries. An array that gains nothing by it gets None."""
+    assignment, sharing = request.assignment, request.sharing
+    assert sharing is not None
+    kind = request.kinds[name := sharing.same[0]]
+    assert isinstance(kind, Kind)
+    place = result_read(name, kind, request.hints[name], assignment.indices, reads)
+    scheduler = Scheduler(request.extents, request.options._replace(exact=True), facts)
+    ways = Updates(facts, place, sharing)
+    if place.source.n_carrying:
+        root = with_selection_steps(as_stored(root, assignment.indices, facts), scheduler)
+        updates = ways.of_tensor(root, assignment.accumulates)
+    else:
+        updates = ways.of_array(with_selection_steps(root, scheduler))
+        if assignment.accumulates or not updates or ways.rereads(updates[0], reads):
+            return None
+    schedule = cheapest_update(scheduler, updates)
+    update = schedule.goal.node
+    assert isinstance(update, Update)
+    steps = _Steps(request, scheduler.temporaries.schedules)
+    steps.source(place.source)
+    steps.run(schedule, -1, False)
+    program = steps.program(schedule, facts, kind.layout, kind.fill, root.dtype, bool(update.terms))
+    return replace(program, updates=True, rereads=ways.rereads(update, reads))
 
 
 def _is_copy(read: Read, indices: tuple[str, ...], given: frozenset[str]) -> bool:
@@ -134,8 +152,9 @@ def _order_of(schedule: Schedule, wanted: set[str], temporaries: Sequence[Schedu
 class _Steps:
     """Lists each step after those that it reads."""
 
-    def __init__(self, given: frozenset[str], temporaries: Sequence[Schedule]) -> None:
-        self.given, self.temporaries, self.slots = given, temporaries, Slots()
+    def __init__(self, request: Request, temporaries: Sequence[Schedule]) -> None:
+        self.given = partial_indices(request.assignment, filter(str.isidentifier, request.given))
+        self.request, self.temporaries, self.slots = request, temporaries, Slots()
         self.steps: list[Copy | Run] = []
 
     def source(self, source: TensorInfo) -> int:
@@ -156,3 +175,30 @@ class _Steps:
         for read in reads_in(schedule.node):
             self.source(read.source)
         self.steps.append(lowered(schedule, target, self.slots, self.given, accumulates))
+
+    def program(
+        self,
+        last: Schedule,
+        facts: Facts,
+        layout: Layout,
+        fill: Constant,
+        dtype: DType,
+        accumulates: bool,
+    ) -> Program:
+        """Gives the steps so far as a program, whose result has this layout, fill and dtype."""
+        assignment, slots, tensors = self.request.assignment, self.slots, self.slots.tensor.items
+        everything = assignment.all_indices
+        found = dict.fromkeys((*_order_of(last, set(everything), self.temporaries), *everything))
+        return Program(
+            tuple(self.steps),
+            tuple((s.origin, n) for s, n in tensors.items() if isinstance(s.origin, str)),
+            (*[slots.labels[source] for source in tensors], assignment.result),
+            tuple(slots.size.items),
+            tuple(slots.constant.items),
+            facts.guards,
+            layout,
+            dtype,
+            fill,
+            self.request.options.order or tuple(k for k in found if k in everything),
+            accumulates,
+        )

@@ -14,6 +14,7 @@ from coiterate.planner.algebra.expressions import (
     parts,
 )
 from coiterate.planner.algebra.reductions import split_on
+from coiterate.planner.algebra.selections import reads_for_kind
 from coiterate.planner.formats.layouts import view_layout
 from coiterate.planner.formats.levels import Axis, Layout, Level, LevelType
 from coiterate.planner.formats.names import layout_of
@@ -24,7 +25,7 @@ from coiterate.planner.program.constants import Facts
 
 def default_layout(assignment: Assignment, root: Node, reads: Sequence[Read]) -> Layout:
     indices = assignment.indices
-    shown = [(read, _shown_layout(read)) for read in reads]
+    shown = [(read, _shown_layout(read)) for read in reads_for_kind(root, reads)]
     sparse = [(read, layout) for read, layout in shown if not all(item.dense for item in layout)]
     if assignment.places:
         return _placed_layout(assignment, bool(sparse))

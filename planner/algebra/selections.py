@@ -1,17 +1,193 @@
-"""Builds `argmax`, `argmin`, `topk` and `bottomk`."""
+"""Builds `topk`, `bottomk`, `argmax` and `argmin`.
 
-from coiterate.planner.algebra.elementwise import Value
-from coiterate.planner.algebra.expressions import Node
-from coiterate.planner.errors import ExpressionError
-from coiterate.planner.language.syntax import Subscript
-from coiterate.planner.program.constants import Facts
+Each is a step that keeps the greatest entries along one index, and the expression reads that
+step's result as it would a sparse operand. The least are the greatest of the reversed values.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from coiterate.planner.algebra.elementwise import (
+    TRUE,
+    Value,
+    Weak,
+    absent,
+    apply,
+    cast,
+    has,
+    present,
+)
+from coiterate.planner.algebra.expressions import (
+    Absent,
+    Coordinate,
+    Node,
+    Read,
+    Scalar,
+    Select,
+    _node,
+    parts,
+)
+from coiterate.planner.algebra.reductions import INT64, MAX_COUNT, reduction, split_on
+from coiterate.planner.algebra.tensor_info import TensorInfo, plain_view, spread_hints
+from coiterate.planner.errors import ExpressionError, ShapeError
+from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.syntax import Indirect, Subscript
+from coiterate.planner.program.constants import (
+    Constant,
+    Facts,
+    argument,
+    derived,
+    is_zero,
+    literal,
+    zero_of,
+)
+from coiterate.planner.program.loops import DType
+from coiterate.planner.program.sizes import extent_of, extent_symbol, written
 
 
-def place_of_extreme(facts: Facts, name: str, index: str, body: Node) -> Node:
-    raise ExpressionError(f"{name} is not supported yet")
+@_node
+class Ranked(Node):
+    """The root of a step: its first child, where that is among the greatest along `index`.
+
+    A second child is the value where the first is absent. The lowest such coordinate then competes
+    too, in the fibers that have any entry.
+    """
+
+    index: str
+    count: Constant
+    rough_count: int
+    finds_place: bool  # for argmax, which takes a NaN before all and shows only the coordinate
+    nan_wins: bool
+
+    @cached_property
+    def indices(self) -> frozenset[str]:
+        return frozenset([self.index]).union(*[child.indices for child in self.children])
+
+    def stores_candidates(self, part: Node) -> bool:
+        """Tells whether a temporary of this part would be as large as all that is selected from."""
+        return part.indices >= self.indices
+
+    @cached_property
+    def dimensions(self) -> tuple[str, ...]:
+        return (*sorted(self.indices - {self.index}), self.index)
+
+    @cached_property
+    def result(self) -> "Unscheduled":
+        rank = len(self.dimensions)
+        layout = layout_of("csr" if rank == 2 else "csf", rank)
+        shape = tuple(map(extent_of, self.dimensions))
+        views, hints = tuple(map(plain_view, shape)), spread_hints(layout, (1,) * rank, 1)
+        return Unscheduled("", layout, self.dtype, shape, None, views, hints, "", ranked=self)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Unscheduled(TensorInfo):
+    """Stands for the result of a selection, until the scheduler has given it a step."""
+
+    ranked: Ranked
 
 
 def best_entries(
-    facts: Facts, name: str, index: str, count: Value, body: Node, at: Subscript
+    facts: Facts, name: str, index: str, count: Value, body: Node, at: Subscript | Indirect[Node]
 ) -> Node:
-    raise ExpressionError(f"{name} is not supported yet")
+    """Gives `topk` or `bottomk` along `index`, read at the subscript `at`."""
+    if body.dtype.kind == "c":
+        raise TypeError(f"{name} cannot order complex values; select by abs(...) or real(...)")
+    n = _count_of(facts, name, count)
+    fill = body.fill or zero_of(body.dtype)
+    least = name == "bottomk"
+    keys = _keys(facts, body, least)
+    key_fill = _keys(facts, absent(fill, body.dtype), least).fill
+    rough = facts.ask(_rough, n)
+    ranked = Ranked(keys.dtype, keys.fill, (keys,), index, n, rough, False, not least)
+    kept = _read(ranked, name, key_fill, at)
+    return cast(_reversed(facts, kept) if least else kept, body.dtype)
+
+
+def place_of_extreme(facts: Facts, name: str, index: str, body: Node) -> Node:
+    """Gives `argmax` or `argmin` along `index`."""
+    if facts.ask(is_zero, argument(extent_symbol(index))):
+        raise ShapeError(f"{name} of no values has no result: {written(index)} has extent 0")
+    keys = _keys(facts, body, name == "argmin")
+    split = split_on(keys, (index,))
+    if split is None or split.visited is TRUE:
+        children: tuple[Node, ...] = (present(keys),)
+    elif isinstance(split.rest, Absent):
+        children = keys, split.rest
+    else:
+        zero = zero_of(keys.dtype)
+        branches = present(keys), absent(zero, keys.dtype)
+        children = Select(keys.dtype, zero, (split.visited, *branches), 2), split.rest
+    one = literal(np.int64(1))
+    ranked = Ranked(keys.dtype, children[0].fill, children, index, one, 1, True, True)
+    winner = has(_read(ranked, name, zero_of(keys.dtype), Subscript(((index, 1),))))
+    coordinate = apply(facts, np.multiply, [winner, Coordinate(INT64, None, (), index)])
+    place = reduction(facts, np.add, (index,), coordinate)
+    return present(place) if body.fill is None else place
+
+
+def reads_for_kind(root: Node, reads: Sequence[Read]) -> Sequence[Read]:
+    """Gives the reads that decide a result's kind: `topk` counts as one, and hides its own."""
+    if not any(isinstance(read.source, Unscheduled) for read in _reads(root)):
+        return reads
+    found: list[Read] = []
+    for read in _reads(root):
+        if isinstance(read.source, Unscheduled) and (ranked := read.source.ranked).finds_place:
+            found += reads_for_kind(ranked, _reads(ranked))
+        else:
+            found.append(read)
+    return found
+
+
+def _reads(root: Node) -> list[Read]:
+    return [part for part in parts(root) if isinstance(part, Read)]
+
+
+def _read(ranked: Ranked, name: str, fill: Constant | None, at: Subscript | Indirect[Node]) -> Read:
+    subscripts = (*[Subscript(((k, 1),)) for k in ranked.dimensions[:-1]], at)
+    text = f"{name}[{','.join(map(str, subscripts))}]"
+    return Read(ranked.dtype, fill, (), ranked.result, subscripts, text)
+
+
+def _keys(facts: Facts, body: Node, least: bool) -> Node:
+    """Gives values that order as wanted, in one of the few dtypes that the kernel takes."""
+    keys = cast(body, _key_dtype(body.dtype))
+    return _reversed(facts, keys) if least else keys
+
+
+def _key_dtype(dtype: DType) -> DType:
+    if dtype.kind in "fc":
+        return np.promote_types(dtype, np.float32)
+    return dtype if dtype == np.uint64 else np.promote_types(dtype, np.int32)
+
+
+def _reversed(facts: Facts, keys: Node) -> Node:
+    """Reverses the order of values; doing so twice gives the same bits back."""
+    return apply(facts, np.negative if keys.dtype.kind in "fc" else np.invert, [keys])
+
+
+def _count_of(facts: Facts, name: str, count: Value) -> Constant:
+    if not isinstance(count, Weak | Scalar):
+        raise ExpressionError(f"the count of {name} is an integer literal or a scalar operand")
+    dtype = np.dtype(count.type) if isinstance(count, Weak) else count.dtype
+    if dtype.kind not in "iu":
+        raise TypeError(f"the count of {name} must be an integer, not {dtype}")
+    if facts.ask(_is_negative, count.value):
+        raise ExpressionError(f"the count of {name} cannot be negative")
+    return derived(_as_int64, count.value)
+
+
+def _is_negative(count: Any) -> bool:
+    return bool(count < 0)
+
+
+def _as_int64(count: Any) -> np.int64:
+    return np.int64(min(int(count), MAX_COUNT))
+
+
+def _rough(count: Any) -> int:
+    return 1 << int(count).bit_length()

@@ -3,9 +3,13 @@
 import numpy as np
 
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
+from coiterate.planner.algebra.selections import Ranked
+from coiterate.planner.algebra.updates import Update
 from coiterate.planner.lattice.join_tree import AllCoordinates
+from coiterate.planner.lowering.in_place import update_sink
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.lowering.positions import Place, Scope, Slots, row_major
+from coiterate.planner.lowering.selection import enter_selection
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant, zero_of
 from coiterate.planner.program.sizes import ZERO, extent_of
@@ -18,7 +22,10 @@ def lowered(
 ) -> Run:
     step = _Step(schedule, Lowering(slots, schedule.costs, given))
     goal = schedule.goal
-    sink = step.dense(accumulates) if goal.dense else step.sparse()
+    if isinstance(schedule.node, Update):
+        sink = step.update(schedule.node)
+    else:
+        sink = step.dense(accumulates) if goal.dense else step.sparse()
     return Run(
         target,
         sink,
@@ -47,9 +54,12 @@ class _Step:
     def sparse(self) -> program.Sink:
         lowering, indices = self.lowering, self.indices
         layout = self.schedule.layout
-        scopes = lowering.enter(
-            self.node, indices[: len(indices) - layout[-1].dense], lowering.root
-        )
+        scopes = lowering.enter(self.node, indices[:-1], lowering.root)
+        if isinstance(self.node, Ranked):
+            assert indices[-1] == self.node.index
+            scopes.append(enter_selection(lowering, self.node, scopes[-1]))
+        elif not layout[-1].dense:
+            scopes += lowering.enter(self.node, indices[-1:], scopes[-1])[1:]
         n_dense = sum(level.dense for level in layout[:-1])
         prefix = lowering.positions.column(row_major(indices[:n_dense]), scopes[n_dense])
         if layout[-1].dense:
@@ -57,6 +67,14 @@ class _Step:
             return program.AssembleRows(_loops(scopes), n_dense, prefix, rows)
         values = lowering.column(self.node, scopes[-1])
         return program.Assemble(_loops(scopes), n_dense, prefix, values)
+
+    def update(self, update: Update) -> program.Sink:
+        self.initial, adding = update.first_fill, None
+        if update.terms:
+            self.initial = zero = zero_of(update.dtype)
+            self.fold = Fold(update.dtype, zero, (update,), np.add, update.terms, zero, True)
+            adding = self.lowering.folding(self.fold)
+        return update_sink(self.lowering, update, self.indices, adding)
 
     def dense(self, accumulates: bool) -> program.Sink:
         lowering, node, goal = self.lowering, self.node, self.schedule.goal

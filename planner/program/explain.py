@@ -7,6 +7,8 @@ from typing import Any
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import format_of
 from coiterate.planner.program import loops as part
+from coiterate.planner.program.in_place import Overwrite
+from coiterate.planner.program.selection import Best, DrainedUnsorted
 from coiterate.planner.program.steps import Copy, Program
 
 ITERATORS = {
@@ -43,7 +45,7 @@ def _members(item: Any) -> Iterator[Any]:
     if isinstance(item, tuple):
         for member in item:
             yield from _members(member)
-    elif type(item).__module__ == part.__name__:
+    elif type(item).__module__ in (part.__name__, Best.__module__, Overwrite.__module__):
         yield item
 
 
@@ -61,6 +63,8 @@ class _Printer:
         match sink:
             case part.Store():
                 text = f"store {self.formula(sink.values)}"
+            case Overwrite():
+                text = f"overwrite in place with {self.formula(sink.values)}"
             case part.Assemble():
                 text = f"assemble {self.formula(sink.values)}"
             case part.Scatter():
@@ -133,6 +137,11 @@ class _Printer:
                 return f"{'union' if stream.union else 'intersection'}({sides})"
             case part.Values():
                 return self.names[stream]
+            case Best():
+                count = self.program.constants[stream.count].value
+                return f"best({'n' if count is None else count} of {self.names[stream.inner]})"
+            case DrainedUnsorted():
+                return f"drained({self.names[stream.workspace]}), unsorted"
             case part.Drained():
                 return f"drained({self.names[stream.workspace]})"
             case part.DrainedColumns():
@@ -182,6 +191,8 @@ class _Printer:
                     source = column.loop.parent.source
                 if isinstance(source, part.Sorted):
                     return source.label
+                if isinstance(source, Best):
+                    return self.names[source.inner]
                 if isinstance(source, part.Join):
                     return self.names[source.right if column.side else source.left]
                 return self.names[source.workspace]

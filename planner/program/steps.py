@@ -54,3 +54,5 @@ class Program:
     fill: Constant
     order: tuple[str, ...]
     accumulates: bool  # the last step adds to what its result holds
+    updates: bool = False  # the last step writes only entries that its result has already
+    rereads: bool = False  # so it must write to a copy of the values, which it also reads

@@ -1,0 +1,91 @@
+"""Writes into a tensor that exists already, whose pattern must hold every entry that is written."""
+
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memmove
+
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.driver.protocol cimport RUN, Builder, Column, integers
+from coiterate._runtime.driver.coiterate cimport Sink
+from coiterate._runtime.base.platform cimport idx
+
+from coiterate.planner.errors import FormatError
+from coiterate.planner.program import in_place as program
+
+
+cdef class Required(Column):
+    cdef Column position
+    cdef Column wanted
+    cdef list coordinates
+    cdef str name
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.position, self.wanted = builder.column(spec.position), builder.column(spec.wanted)
+        self.coordinates = [builder.column(column) for column in spec.coordinates]
+        self.name = spec.name
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef idx lane
+        self.position.update()
+        cdef const uint8_t* found = self.position.present
+        if found != NULL:
+            self.wanted.update()
+            for lane in range(self.frame.block.n_lanes):
+                if not found[lane] and (self.wanted.present == NULL or self.wanted.present[lane]):
+                    with gil:
+                        self.refuse(lane)
+        self.adopt(self.position)
+        return 0
+
+    cdef int refuse(self, idx lane) except -1:
+        cdef Column column
+        place = []
+        for column in self.coordinates:
+            column.read()
+            place.append(str(integers(column)[lane]))
+        raise FormatError(
+            f"the expression has an entry at {self.name}[{', '.join(place)}], outside the pattern "
+            f"of {self.name}; make a new result, or keep to the pattern with "
+            f"where(stored({self.name}[...]), ..., fill)"
+        )
+
+
+cdef class Overwrite(Sink):
+    """Its values are finished before any is written, since they may be read from the same place."""
+
+    cdef Column position
+    cdef Column values
+    cdef Column wanted
+    cdef char* kept_positions
+    cdef char* kept_values
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.position, self.values = builder.column(spec.position), builder.column(spec.values)
+        self.wanted = builder.column(spec.wanted)
+        self.kept_positions = <char*>self.allocate(sizeof(int64_t))
+        self.kept_values = <char*>self.allocate(self.values.size)
+        return 0
+
+    cdef int consume(self) except -1 nogil:
+        cdef idx size = self.values.size, n = self.values.frame.block.n_lanes
+        if n == 0:
+            return 0
+        self.wanted.update()
+        self.position.update()
+        self.values.read()
+        cdef const uint8_t* wanted = self.wanted.present
+        if wanted == NULL and self.position.form == RUN and self.position.step == 1:
+            memmove(self.data + self.position.start * size, self.values.data, n * size)
+            return 0
+        self.position.read()
+        cdef const char* positions = self.position.data
+        cdef const char* values = self.values.data
+        if wanted != NULL:
+            copy.compact(self.kept_positions, positions, wanted, n, sizeof(int64_t))
+            n = copy.compact(self.kept_values, values, wanted, n, size)
+            positions, values = self.kept_positions, self.kept_values
+        copy.put(self.data, <const int64_t*>positions, values, n, size)
+        return 0
+
+
+NODES = {program.Required: Required, program.Overwrite: Overwrite}

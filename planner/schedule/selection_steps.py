@@ -1,0 +1,38 @@
+"""Gives each `topk` and `argmax` a step of its own."""
+
+from dataclasses import replace
+
+from coiterate.planner.algebra.expressions import Node, Read, parts, substitute
+from coiterate.planner.algebra.selections import Ranked, Unscheduled
+from coiterate.planner.algebra.tensor_info import TensorInfo, sparse_layout
+from coiterate.planner.schedule.choose import chosen
+from coiterate.planner.schedule.search import Scheduler
+from coiterate.planner.schedule.step import Goal
+
+
+def with_selection_steps(root: Node, scheduler: Scheduler) -> Node:
+    """Gives the same expression, reading each selection from a temporary."""
+    made: dict[Ranked, TensorInfo] = {}
+
+    def resolved(node: Node) -> Node:
+        reads = {}
+        for read in parts(node):
+            if isinstance(read, Read) and isinstance(read.source, Unscheduled):
+                if (ranked := read.source.ranked) not in made:
+                    made[ranked] = _temporary(ranked, resolved(ranked), scheduler)
+                reads[read] = read.of(made[ranked])
+        return substitute(node, reads)
+
+    return resolved(root)
+
+
+def _temporary(ranked: Ranked, node: Node, scheduler: Scheduler) -> TensorInfo:
+    """Schedules the step, and sizes its result by what is kept, not by what is looked at."""
+    indices, volume = ranked.dimensions, scheduler.pricing.volume
+    schedule = chosen(scheduler, Goal(node, indices, False), False).schedule
+    n_entries = min(schedule.n_entries, ranked.rough_count * volume(indices[:-1]))
+    dimensions = tuple(level.dimension for level in schedule.layout)
+    layout = sparse_layout(dimensions, volume((indices[dimensions[0]],)), n_entries)
+    return scheduler.temporaries.read_of(
+        replace(schedule, layout=layout, n_entries=n_entries)
+    ).source
