@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Fold, Read, parts, reads_in
+from coiterate.planner.algebra.expressions import Fold, Node, Read, parts, reads_in
 from coiterate.planner.algebra.placement import with_joined_gathers
 from coiterate.planner.algebra.result_format import as_stored, default_layout, with_zero_fill
 from coiterate.planner.algebra.tensor_info import Hints, Kind, TensorInfo
