@@ -116,6 +116,8 @@ class JoinTrees:
         """`workspace` gives the cost of filling one, and the lanes folded into it."""
         self.ranks, self.extents, self.forms, self.workspace = ranks, extents, forms, workspace
         self.found: dict[tuple[Node, str, OuterIndices], LaneSource] = {}
+        # The inner loops that stored entries drive, each named with the loops around it.
+        self.over_entries: set[OuterIndices] = set()
 
     def extent(self, index: str) -> float:
         return self.extents[written(index)]
@@ -222,15 +224,29 @@ class JoinTrees:
         saved = EMPTY_WINDOW * (all_windows.fanout - windows.fanout)
         return windows if windows.work < all_windows.work + saved else all_windows
 
+    def fiber_length(self, read: Read, level: int, bound: OuterIndices) -> float:
+        """Estimates the mean length of those fibers of a level that the loops come to."""
+        source, counts = read.source, read.source.hints.counts
+        fiber = source.fanout(level)
+        if not level:
+            return fiber
+        above = read.needs[level - 1]
+        if FEW_FIBERS * counts[level - 1] > (n_fibers := math.prod(map(self.extent, above))):
+            # A few selected fibers may be the longest. Halfway there, no plan that is quadratic
+            # in their length can win, and the estimate is still small if they are short.
+            size = source.hints.shape[source.layout[level].dimension]
+            return max(fiber, math.sqrt(fiber * min(size, counts[level] / max(n_fibers, 1))))
+        if level == 1 and any(bound[: bound.index(k) + 1] in self.over_entries for k in above):
+            # Other entries lead to the long fibers more often than to the short.
+            crowd = source.hints.crowds[source.layout[0].dimension]
+            return max(fiber, crowd * counts[1] / max(source.n_entries, 1))
+        return fiber
+
     def iterate(self, read: Read, level: int, index: str, bound: OuterIndices) -> Iterate:
         source, subscript = read.source, read.by_level[level]
         assert isinstance(subscript, Subscript)
         window = tuple(k for k in subscript.indices if k != index and k not in bound)
-        fiber = source.fanout(level)
-        if level == 1 and len(bound) > 1:
-            # Other entries lead to the long fibers more often than to the short.
-            crowd = source.hints.crowds[source.layout[0].dimension]
-            fiber = max(fiber, crowd * source.hints.counts[1] / max(source.n_entries, 1))
+        fiber = self.fiber_length(read, level, bound)
         density = fiber / max(source.hints.shape[source.layout[level].dimension], 1)
         reach = sum(abs(n) * self.extent(k) for k, n in subscript.terms if k not in bound)
         scanned = min(fiber, density * reach)

@@ -56,6 +56,8 @@ class Costs:
                 driver = self.join_trees.of(node, index, bound)
                 cost += lanes * (SEGMENT + driver.work) * (1 if bound else self.serial(driver))
                 lanes, bound = lanes * driver.fanout, (*bound, index)
+                if bound[1:] and not isinstance(driver, AllCoordinates):
+                    self.join_trees.over_entries.add(bound)
                 cost += lanes * self.completed(node, bound, driver)
             self.nests[key] = Estimate(cost, lanes)
         return self.nests[key]

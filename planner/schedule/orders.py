@@ -1,9 +1,10 @@
 """The loop orders that are worth costing, likeliest first."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from coiterate.planner.algebra.expressions import Between, Read
+from coiterate.planner.lattice.costs import COPY
 
 Order = tuple[str, ...]
 
@@ -67,3 +68,23 @@ def neighbours(order: Order) -> Iterator[Order]:
         rest = order[:n] + order[n + 1 :]
         for place in range(len(order)):
             yield (*rest[:place], index, *rest[place:])
+
+
+def obstacles(order: Order, reads: Sequence[Read], extent: Callable[[str], float]) -> float:
+    """Estimates cheaply what an order must spend on copies, and on loops that no access joins."""
+    ranks = {index: n for n, index in enumerate(order)}
+    against = {
+        read.source
+        for read in reads
+        for n in range(1, read.source.n_carrying)
+        if (own := read.needs[n] - read.needs[n - 1])
+        if any(ranks[k] > max(map(ranks.__getitem__, own)) for k in read.needs[n - 1])
+    }
+    cost = sum(COPY * source.n_entries for source in against)
+    joined, n_lanes = set[str](), 0.0
+    for index in order:
+        if index not in joined and n_lanes:
+            cost += n_lanes * extent(index)
+        joined.update(*[read.indices for read in reads if index in read.indices])
+        n_lanes = max(n_lanes, extent(index))
+    return cost

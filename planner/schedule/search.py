@@ -1,7 +1,9 @@
 """Chooses a step's loop order, and which of its parts become steps of their own."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from coiterate.planner.algebra.elementwise import has
 from coiterate.planner.algebra.expressions import Between, Fold, Node, Read, parts, substitute
@@ -15,14 +17,31 @@ from coiterate.planner.rewrites.separate import Separate, outermost_separate
 from coiterate.planner.schedule.cost import Costs
 from coiterate.planner.schedule.dense_temporaries import Need, presence_need
 from coiterate.planner.schedule.grouping import ungrouped
-from coiterate.planner.schedule.orders import Order, along_relations, first_guesses, neighbours
+from coiterate.planner.schedule.orders import (
+    Order,
+    along_relations,
+    first_guesses,
+    neighbours,
+    obstacles,
+)
 from coiterate.planner.schedule.pricing import Pricing
 from coiterate.planner.schedule.step import Goal, Options, Schedule, loop_indices, scattered_fold
 from coiterate.planner.schedule.temporaries import TOO_LARGE, Temporaries
 from coiterate.planner.schedule.widen_sums import widened
 
 LARGEST_PLANE = 2**56  # by rough extents, so that its keys fit in 64 bits
-BUDGET = 12_000  # nodes priced, after which only first guesses are
+# Effort is counted in the nodes priced, each of which takes about four times `Options.overhead`.
+USUAL_EFFORT = 1_200  # enough for any plan but a very slow one
+MOST_EFFORT = 12_000  # after which only first guesses are priced
+SLOW = 40  # a plan that takes so many overheads for each node priced is worth more effort
+HOPELESS = 3.0  # a first guess that is so many times too dear is not improved on
+
+
+class WithTemporary(NamedTuple):
+    """An expression that now reads one of its parts from a temporary."""
+
+    root: Node
+    checks_nan: bool  # the temporary is dense, and has forgotten where the part was absent
 
 
 class Scheduler:
@@ -42,11 +61,11 @@ class Scheduler:
             self.schedules[goal, free] = _checking(self.hoisted(found), checks_nan)
         return self.schedules[goal, free]
 
-    def first_guess(self, goal: Goal) -> Schedule:
+    def first_guess(self, goal: Goal, free: bool = False) -> Schedule:
         """Gives a schedule quickly, from the likeliest orders alone."""
-        if self.options.order is not None:
+        if self.options.order is not None and not free:
             return self.best(goal)
-        plain, checks_nan = self.without_separate(goal, False)
+        plain, checks_nan = self.without_separate(goal, free)
         few = len(plain.indices + _reduced(plain.node)) < MANY_INDICES
         found = self.cheapest(plain, _guesses(plain), None, few)
         return _checking(found, checks_nan)
@@ -62,7 +81,9 @@ class Scheduler:
         """Makes the steps that rewrites asked for, and tells whether to check for NaN after."""
         node, checks_nan = goal.node, False
         while part := outermost_separate(node):
-            node, checked = self.stored(node, part, goal, free)
+            # A scalar that must keep its presence stays where it is.
+            stays = WithTemporary(substitute(node, {part: part.children[0]}), False)
+            node, checked = self.stored(node, part, goal, free) or stays
             checks_nan |= checked
         return goal._replace(node=node), checks_nan
 
@@ -80,9 +101,17 @@ class Scheduler:
     def search(self, goal: Goal) -> Schedule:
         """Improves on the first guesses for as long as a neighbouring order is cheaper."""
         centre, best = None, self.cheapest(goal, _guesses(goal), None, True)
-        while best is not centre:
-            centre, best = best, self.cheapest(goal, neighbours(best.order), best, True)
+        while best is not centre and not self.is_good_enough(best, False):
+            centre, best = best, self.cheapest(goal, self.promising(best), best, True)
         return best
+
+    def promising(self, best: Schedule) -> list[Order]:
+        """Lists the neighbouring orders that could be cheaper, with the fewest obstacles first."""
+        reads = [node for node in parts(best.goal.node) if isinstance(node, Read)]
+        extent = best.costs.join_trees.extent
+        least = {order: obstacles(order, reads, extent) for order in neighbours(best.order)}
+        self.pricing.effort += len(least) * len(reads) // 2
+        return sorted((order for order in least if least[order] < best.cost), key=least.__getitem__)
 
     def cheapest(
         self, goal: Goal, orders: Iterable[Order], best: Schedule | None, choose: bool
@@ -92,7 +121,7 @@ class Scheduler:
             if best and self.is_good_enough(best, guessing):
                 break
             if (key := (goal, order, choose)) not in self.ordered:
-                self.ordered[key] = self.in_order(*key)
+                self.ordered[key] = self.in_order(*key, best.cost if best else math.inf)
             found = self.ordered[key]
             best = found if found and (best is None or found.cost < best.cost) else best
         assert best is not None  # the result's indices can always come first
@@ -101,14 +130,18 @@ class Scheduler:
     def is_good_enough(self, best: Schedule, guessing: bool) -> bool:
         """Tells whether more planning would fail to pay for itself within a few runs."""
         effort = self.pricing.effort
-        if self.is_negligible(best.cost) or effort > BUDGET * (1 + guessing):
+        if self.is_negligible(best.cost) or effort > MOST_EFFORT * (1 + guessing):
             return True
-        return not guessing and best.cost < effort * self.options.overhead
+        worth = effort * self.options.overhead * (SLOW if effort > USUAL_EFFORT else 1)
+        return not guessing and best.cost < worth
 
-    def in_order(self, goal: Goal, order: Order, choose: bool) -> Schedule | None:
+    def in_order(
+        self, goal: Goal, order: Order, choose: bool, limit: float = math.inf
+    ) -> Schedule | None:
         """Schedules one order; None if the step's reduction fits neither a scatter nor a workspace.
 
-        With `choose`, each inner reduction becomes a temporary if that is cheaper.
+        With `choose`, each inner reduction becomes a temporary if that is cheaper. The
+        caller has no use for a schedule that costs over `limit`.
         """
         ranks = {index: n for n, index in enumerate(order)}
         costs = Costs(ranks, self.extents, self.options.fused)
@@ -119,21 +152,23 @@ class Scheduler:
             return None
         checks_nan, free = False, choose and self.options.order is not None
         while wide := next((n for n in parts(node)[1:] if _is_too_wide(n, ranks)), None):
-            node, checked = self.stored(node, wide, goal, free)
-            checks_nan |= checked
+            if not (split := self.stored(node, wide, goal, free, limit)):
+                return None
+            node, checks_nan = split.root, checks_nan or split.checks_nan
         best = self.pricing.with_copies(goal, node, order, costs)
         if against := ungrouped(node, ranks):
             grouped = substitute(node, {relation: self.pairs(relation) for relation in against})
             if (other := self.pricing.with_copies(goal, grouped, order, costs)).cost < best.cost:
                 node, best = grouped, other
         for fold in parts(node)[1:] if choose else ():
-            if self.is_negligible(best.cost) or self.pricing.effort > 5 * BUDGET:
+            if self.is_negligible(best.cost) or self.pricing.effort > 5 * MOST_EFFORT:
                 break
-            if isinstance(fold, Fold) and self.may_gain(fold, parts(node), ranks):
-                split, checked = self.stored(node, fold, goal, free)
-                other = self.pricing.with_copies(goal, split, order, costs)
+            if not (isinstance(fold, Fold) and self.may_gain(fold, parts(node), ranks)):
+                continue
+            if split := self.stored(node, fold, goal, free, min(limit, best.cost)):
+                other = self.pricing.with_copies(goal, split.root, order, costs)
                 if other.cost < best.cost:
-                    node, best, checks_nan = split, other, checks_nan or checked
+                    node, best, checks_nan = split.root, other, checks_nan or split.checks_nan
         return _checking(best, checks_nan)
 
     def pairs(self, relation: Node) -> Node:
@@ -166,26 +201,37 @@ class Scheduler:
         outside = {index for index, rank in ranks.items() if rank < ranks[fold.bound[0]]}
         return fold.fill is not None or fold.indices != outside
 
-    def stored(self, root: Node, part: Node, goal: Goal, free: bool) -> tuple[Node, bool]:
-        """Makes `root` read a part from a temporary, and tells whether to check for NaN after."""
+    def stored(
+        self, root: Node, part: Node, goal: Goal, free: bool, limit: float = math.inf
+    ) -> WithTemporary | None:
+        """Makes `root` read a part from a temporary, if there is one that costs under `limit`."""
         node, dense, share = part, None, 1.0
         if isinstance(part, Separate):
             node, dense, share = part.children[0], part.dense, part.share
         need = presence_need(root, part, not goal.dense) if dense is None else Need.NONE
         allowed = Need.NONE if self.options.exact else Need.UNLESS_FINITE
         indices = _free(node)
-        volume = self.pricing.volume(indices)
-        may_be_dense = dense is not False and need <= allowed
-        may_be_sparse = not dense and node.fill is not None and bool(indices)
-        options = [self.best(Goal(node, indices, True, None, share), free)] if may_be_dense else []
-        small = options and DENSE_ITEM * volume < options[0].cost / 4 < TOO_LARGE
-        if may_be_sparse and not small:
-            options.append(self.best(Goal(node, indices, False, None, share), free))
-        if not options:  # a scalar that must keep its presence stays where it is
-            return substitute(root, {part: node}), False
-        schedule = min(options, key=lambda option: option.cost)
-        checked = schedule.goal.dense and need > Need.NONE
-        return substitute(root, {part: self.temporaries.read_of(schedule)}), checked
+        clearing = DENSE_ITEM * self.pricing.volume(indices)
+        best = None
+        if dense is not False and need <= allowed and clearing < limit:
+            best = self.best_under(Goal(node, indices, True, None, share), free, limit)
+        small = best and 4 * clearing < best.cost < TOO_LARGE
+        if not dense and node.fill is not None and indices and not small:
+            limit = best.cost if best else limit
+            best = self.best_under(Goal(node, indices, False, None, share), free, limit) or best
+        if best is None:
+            return None
+        read = self.temporaries.read_of(best)
+        return WithTemporary(substitute(root, {part: read}), best.goal.dense and need > Need.NONE)
+
+    def best_under(self, goal: Goal, free: bool, limit: float) -> Schedule | None:
+        if limit == math.inf:
+            return self.best(goal, free)
+        if (goal, free) not in self.schedules:  # noqa: SIM102
+            if self.first_guess(goal, free).cost > HOPELESS * limit:
+                return None
+        best = self.best(goal, free)
+        return best if best.cost < limit else None
 
     def hoisted(self, best: Schedule) -> Schedule:
         """Computes beforehand each dense part that the loops would repeat, if that is cheaper."""
@@ -194,12 +240,11 @@ class Scheduler:
             return best
         node = regrouped(best.node)
         for part in repeated_parts(node, goal.indices, best.costs.ranks):
-            if part is node or (DENSE_ITEM * self.pricing.volume(_free(part)) > best.cost > 0):
-                continue
-            split, _ = self.stored(node, part, goal, True)
-            other = self.pricing.costed(goal, split, best.order, best.costs)
-            if forced or other.cost < best.cost:
-                node, best = split, _checking(other, best.checks_nan)
+            limit = math.inf if forced else best.cost
+            if part is not node and (split := self.stored(node, part, goal, True, limit)):
+                other = self.pricing.costed(goal, split.root, best.order, best.costs)
+                if other.cost < limit:
+                    node, best = split.root, _checking(other, best.checks_nan)
         return best
 
 
