@@ -2,5 +2,5 @@
 
 import os
 
-# No route leans on a dense BLAS, whose idle threads would spin beside the one being timed.
+# BLAS stays on one thread, since its idle ones would spin beside the one being timed.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -1,0 +1,45 @@
+"""Times users' expressions on one thread, as coiterate's time ÷ the fastest peer's."""
+
+import argparse
+import json
+from importlib import import_module
+from pathlib import Path
+
+from bench import options
+from bench.field import harness, samples
+
+FIELDS = ("graphs", "solvers", "tensors", "data_science")
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench.field", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", help="what to run, by name or shell pattern (default: everything)")
+    add("--tag", action="append", choices=harness.TAGS, help="only this tag; may repeat")
+    add("-d", "--data", type=Path, help="a folder that holds musae_github and fb15k-237")
+    add("--explain", action="store_true", help="print each planned call's plan")
+    add("--json", type=Path, help="also write the records to this file")
+    return parser.parse_args()
+
+
+def main() -> int:
+    arguments = parse()
+    samples.FOLDERS.extend([arguments.data] if arguments.data else [])
+    for field in FIELDS:
+        import_module(f"bench.field.{field}")
+    records = []
+    for name in options.select(arguments.names, harness.CASES):
+        if (case := harness.CASES[name]).tag in (arguments.tag or harness.TAGS):
+            records.append(record := harness.run(case, arguments.explain))
+            print(harness.line(record), *record.get("plan", "").splitlines(), sep="\n", flush=True)
+    for tag in harness.TAGS:
+        ran = [r for r in records if r["tag"] == tag and r["outcome"] != "skipped"]
+        if ran:
+            print(f"{tag}: {harness.summary(ran)}")
+    if arguments.json:
+        arguments.json.write_text(json.dumps(records, indent=1) + "\n")
+    return any(record["outcome"] == "mismatch" for record in records)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
