@@ -47,10 +47,32 @@ def packages() -> list[str]:
     ]
 
 
+def kernel_sources() -> list[str]:
+    """Writes a C file for each build of each family of kernels; `build_family.h` says how."""
+    sources = []
+    for header in sorted(RUNTIME.glob("kernels/*.h")):
+        if f"CO_FAMILY({header.stem}," not in header.read_text():
+            continue
+        for build in ("portable", "avx2"):
+            source = Path(f"build/kernels/{header.stem}_{build}.c")
+            text = (
+                f'#define CO_HEADER "kernels/{header.name}"\n'
+                f"#define CO_LIST co_list_{header.stem}\n"
+                f"#define CO_EXPORT co_{source.stem}\n"
+                f"#define CO_AVX2_BUILD {int(build == 'avx2')}\n"
+                '#include "kernels/build_family.h"\n'
+            )
+            if not source.exists() or source.read_text() != text:
+                source.parent.mkdir(parents=True, exist_ok=True)
+                source.write_text(text)
+            sources.append(source.as_posix())
+    return sources
+
+
 def extension(source: Path) -> Extension:
     return Extension(
         ".".join(("coiterate", *source.with_suffix("").parts)),
-        [source.as_posix()],
+        [source.as_posix(), *(kernel_sources() if source.stem == "table" else [])],
         include_dirs=[numpy.get_include(), str(RUNTIME)],
         depends=[path.as_posix() for path in RUNTIME.rglob("*.h")],
         define_macros=[

@@ -1,5 +1,6 @@
 """Reading and searching arrays of either index width."""
 
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int32_t, int64_t
 
 from coiterate._runtime.base.platform cimport idx
@@ -7,6 +8,14 @@ from coiterate._runtime.base.platform cimport idx
 ctypedef fused index_t:
     int32_t
     int64_t
+
+cdef enum:
+    MAX_LEVELS = 65  # two a dimension, and one for a parent's position
+
+# For passes in which a well-predicted branch on the width costs less than two copies would.
+cdef struct Indices:
+    void* data
+    bint wide
 
 
 cdef inline idx index_size(bint wide) noexcept nogil:
@@ -26,6 +35,23 @@ cdef inline void set_index(void* array, bint wide, int64_t at, int64_t value) no
 
 cdef inline void* index_address(const void* array, bint wide, int64_t at) noexcept nogil:
     return <char*>array + at * index_size(wide)
+
+
+cdef inline Indices indices_of(object array) except *:
+    """Points into a flat array, which the caller keeps alive."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
+    cdef Indices indices = Indices(view.buf, view.itemsize == 8)
+    PyBuffer_Release(&view)
+    return indices
+
+
+cdef inline int64_t load(Indices indices, int64_t at) noexcept nogil:
+    return index_at(indices.data, indices.wide, at)
+
+
+cdef inline void store(Indices indices, int64_t at, int64_t value) noexcept nogil:
+    set_index(indices.data, indices.wide, at, value)
 
 
 cdef inline int64_t search(

@@ -1,6 +1,6 @@
 /* What the runtime needs from the compiler, the processor and the operating system. */
-#ifndef COITERATE_SYSTEM_H
-#define COITERATE_SYSTEM_H
+#ifndef COITERATE_PLATFORM_H
+#define COITERATE_PLATFORM_H
 
 #include <stddef.h>
 #include <stdint.h>
@@ -27,20 +27,19 @@
 #define CO_KERNEL static __attribute__((unused, noinline))
 
 #if defined(__x86_64__)
-#include <immintrin.h>
 #define CO_X86 1
-#define CO_AVX2 __attribute__((target("avx2,bmi,bmi2,popcnt,fma")))
 #else
 #define CO_X86 0
 #endif
 
-/* One copy of a function for each SIMD width; the loader picks. */
+/* For a loop outside the table of kernels: one copy for each SIMD width, and the loader picks. */
 #if CO_X86 && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12 \
     && !defined(__SANITIZE_ADDRESS__)
-#define CO_CLONED static __attribute__((unused, target_clones("arch=x86-64-v3", "default")))
+#define CO_CLONES __attribute__((target_clones("arch=x86-64-v3", "default")))
 #else
-#define CO_CLONED CO_KERNEL
+#define CO_CLONES
 #endif
+#define CO_CLONED static __attribute__((unused)) CO_CLONES
 
 /* AddressSanitizer is told which bytes of a shared allocation belong to no buffer. */
 #ifdef __SANITIZE_ADDRESS__
@@ -51,23 +50,6 @@
 #define CO_RED_ZONE 0
 #define co_poison(start, n_bytes) ((void)0)
 #endif
-
-/* COITERATE_PORTABLE=1 in the environment keeps to the kernels that run anywhere. */
-static inline int co_has_avx2(void) {
-#if CO_X86
-    static int known = -1;
-    int answer = __atomic_load_n(&known, __ATOMIC_RELAXED);
-    if (answer < 0) {
-        const char *portable = getenv("COITERATE_PORTABLE");
-        answer = !(portable && portable[0] == '1') && __builtin_cpu_supports("avx2")
-            && __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("fma");
-        __atomic_store_n(&known, answer, __ATOMIC_RELAXED);
-    }
-    return answer;
-#else
-    return 0;
-#endif
-}
 
 /* The address need not be valid. */
 #define co_prefetch(base, n_bytes) __builtin_prefetch((const void *)((uintptr_t)(base) + (n_bytes)))

@@ -4,7 +4,6 @@ ctypedef Py_ssize_t idx
 
 
 cdef extern from "base/platform.h" nogil:
-    bint has_avx2 "co_has_avx2"()
     void prefetch "co_prefetch"(const void* base, int64_t n_bytes)
     int lowest_bit "co_lowest_bit"(uint64_t word)
     int64_t atomic_add "co_atomic_add"(int64_t* counter, int64_t amount)

@@ -12,7 +12,8 @@ from coiterate.planner.program import loops as program
 
 
 cdef extern from "kernels/casts.h" nogil:
-    void cast "co_cast"(char* out, char to, const char* source, char source_type, idx n)
+    void cast "co_kernels.casts->cast"(
+        char* out, char to, const char* source, char source_type, idx n)
 
 
 # Of a real type, or a complex one's parts. Equal dtypes with two characters get one.

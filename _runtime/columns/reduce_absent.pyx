@@ -13,9 +13,9 @@ from coiterate.planner.program import loops as program
 
 
 cdef extern from "kernels/count_absent.h" nogil:
-    void count_gaps "co_count_gaps"(
+    void count_gaps "co_kernels.count_absent->count_gaps"(
         int64_t* gaps, uint8_t* visited, const int64_t* counts, int64_t total, idx n)
-    bint flag_with_bits "co_flag_with_bits"(
+    bint flag_with_bits "co_kernels.count_absent->flag_with_bits"(
         uint8_t* flags, const int64_t* numbers, int64_t bits, idx n)
 
 

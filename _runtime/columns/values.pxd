@@ -3,17 +3,7 @@ from libc.stdint cimport int64_t, uint8_t
 from coiterate._runtime.driver.protocol cimport Column
 from coiterate._runtime.columns.positions cimport Ranges
 from coiterate._runtime.base.platform cimport idx
-
-
-cdef extern from "kernels/values.h" nogil:
-    const idx MOVE_BYTES "CO_MOVE_BYTES"
-    void blend "co_blend"(
-        char* out, const uint8_t* flags, const char* kept, const char* others, idx step, idx n,
-        idx size)
-    void gather_rising "co_gather_rising"(
-        char* out, const char* source, const int64_t* at, idx n, idx size)
-    void copy_rows "co_copy_rows"(
-        char* out, const char* source, const int64_t* starts, idx n, idx n_bytes, idx size)
+from coiterate._runtime.kernels.copy cimport MOVE_BYTES, copy_rows, gather_rising, select
 
 
 cdef class Load(Column):
@@ -31,3 +21,10 @@ cdef inline int update_into(Column column, char* target) except -1 nogil:
     if column.stamp != column.frame.stamp:
         column.target = target
     return column.update()
+
+
+cdef inline void blend(
+    char* out, const uint8_t* flags, const char* kept, const char* others, idx step, idx n, idx size
+) noexcept nogil:
+    """Selects between an array and `others`, whose step is the item size or 0."""
+    select(out, flags, kept, size, others, step, n, size)

@@ -10,7 +10,9 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t
 from libc.string cimport memcpy, memset
 
-from coiterate._runtime.base.raw cimport copy_item, index_t, prefetch_to_write
+from coiterate._runtime.base.indices cimport index_t
+from coiterate._runtime.base.platform cimport prefetch
+from coiterate._runtime.kernels.copy cimport copy_item
 
 cnp.import_array()
 
@@ -127,13 +129,13 @@ cdef inline void deal_range(
             key = keys[k]
             place = cursors[key >> shift]
             cursors[key >> shift] = place + 1
-            prefetch_to_write(values_out + place * item + LINE)
-            prefetch_to_write(<char*>(coordinates_out + place) + LINE)
+            prefetch(values_out + place * item, LINE)
+            prefetch(<char*>(coordinates_out + place), LINE)
             if packed:
                 other = <uint32_t>(others[k] if listed else fiber)
                 coordinates_out[place] = <index_t>(other << shift | (<uint32_t>key & mask))
             else:
-                prefetch_to_write(<char*>(low_keys + place) + LINE)
+                prefetch(<char*>(low_keys + place), LINE)
                 low_keys[place] = <uint16_t>key
                 coordinates_out[place] = others[k] if listed else <index_t>fiber
             copy_item(values_out + place * item, values + k * item, item)

@@ -8,7 +8,13 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
 
-from coiterate._runtime.base.raw cimport MAX_LEVELS, Indices, index_t, indices_of, load, wide_void
+from coiterate._runtime.base.indices cimport MAX_LEVELS, Indices, index_t, indices_of, load
+
+
+cdef extern from "base/platform.h":
+    # As a return type, has the function compiled for wider vectors too.
+    ctypedef void wide_void "CO_CLONES void"
+
 
 cnp.import_array()
 

@@ -7,7 +7,9 @@ a range of entries, so that the caller can share out the ranges.
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.base.raw cimport copy_item, index_t, prefetch_to_write
+from coiterate._runtime.base.indices cimport index_t
+from coiterate._runtime.base.platform cimport prefetch
+from coiterate._runtime.kernels.copy cimport copy_item
 
 cnp.import_array()
 
@@ -60,8 +62,8 @@ cdef inline void deal_range(
         while k < stop:
             if scattered and k + AHEAD < end:
                 place = cursors[keys[k + AHEAD]]
-                prefetch_to_write(coordinates_out + place)
-                prefetch_to_write(values_out + place * item)
+                prefetch(coordinates_out + place, 0)
+                prefetch(values_out + place * item, 0)
             place = cursors[keys[k]]
             cursors[keys[k]] = <index_t>(place + 1)
             coordinates_out[place] = others[k] if listed else other

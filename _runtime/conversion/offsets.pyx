@@ -9,7 +9,7 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.base.raw cimport Indices, index_t, indices_of, load, store
+from coiterate._runtime.base.indices cimport Indices, index_t, indices_of, load, store
 
 cnp.import_array()
 

@@ -11,13 +11,9 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from coiterate._runtime.base.raw cimport (
-    MAX_LEVELS,
-    Indices,
-    copy_item,
-    indices_of,
-    prefetch_to_write,
-)
+from coiterate._runtime.base.indices cimport MAX_LEVELS, Indices, indices_of
+from coiterate._runtime.base.platform cimport prefetch
+from coiterate._runtime.kernels.copy cimport copy_item
 
 cnp.import_array()
 
@@ -215,7 +211,7 @@ cdef class RadixSort:
                     bucket = (keys[k] >> shift) & mask
                     record = records + places[bucket]
                     places[bucket] += 1
-                    prefetch_to_write(record + 6)
+                    prefetch(record + 6, 0)
                     record.key = keys[k]
                     copy_item(&record.payload, values + (start + k) * item, item)
                 start += n

@@ -4,7 +4,7 @@ from coiterate._runtime.driver.protocol cimport Node
 from coiterate._runtime.base.platform cimport idx
 
 
-cdef extern from "kernels/avx2/merge.h" nogil:
+cdef extern from "kernels/merge.h" nogil:
     ctypedef struct Side "co_side":
         const void* coordinates
         const int32_t* offsets

@@ -8,11 +8,11 @@ from coiterate._runtime.base.indices cimport gallop, index_address, index_at, in
 from coiterate._runtime.base.platform cimport idx
 
 
-cdef extern from "kernels/avx2/merge.h" nogil:
-    idx count_steady "co_count_steady"(
+cdef extern from "kernels/merge.h" nogil:
+    idx count_steady "co_kernels.merge->count_steady"(
         const void* indices, bint wide, idx period, int64_t step, idx n)
-    bint can_merge_vectors "co_can_merge_vectors"()
-    void merge_vectors "co_merge_vectors"(
+    bint can_merge_vectors "co_kernels.merge->can_merge_vectors"()
+    void merge_vectors "co_kernels.merge->merge_vectors"(
         bint is_union, const Side* left, const Side* right, bint wide, idx n_segments, int bits,
         void* out, int32_t* ends, uint32_t* scratch)
 

@@ -2,27 +2,40 @@
 #ifndef COITERATE_CASTS_H
 #define COITERATE_CASTS_H
 
-#include <math.h>
+#include "kernels/arithmetic.h"
 
-#include "kernels/copy.h"
+#if CO_AVX2_BUILD
+#include "kernels/avx2/casts.h"
+#endif
 
-/* Rounds to the nearest, ties to even. */
+typedef union { float number; uint32_t bits; } co_float_bits;
+
+#define CO_IF(condition, yes, no) CO_CHOOSE(-(uint32_t)(condition), yes, no)
+
+/* Rounds to the nearest, ties to even. It has no branch, so its loops are vectorised. */
+CO_INLINE uint16_t co_float_to_half(float value) {
+    uint32_t bits = (co_float_bits){value}.bits;
+    int32_t size = bits & 0x7fffffff;
+    /* Adding 0.5 leaves a tiny number's multiple of 2**-24 in the low bits. */
+    uint32_t tiny = (co_float_bits){fabsf(value) + 0.5f}.bits - (co_float_bits){0.5f}.bits;
+    uint32_t normal = (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+    uint32_t half = CO_IF(size < 113 << 23, tiny, CO_IF(size < 143 << 23, normal, 0x7c00));
+    return (bits >> 16 & 0x8000) | half | (size > 255 << 23) << 9;
+}
+
+/* Goes by way of a float that is rounded to odd, which a second rounding cannot tell from exact. */
 CO_INLINE uint16_t co_to_half(double value) {
-    uint16_t sign = signbit(value) ? 0x8000 : 0;
-    double size = fabs(value);
-    int exponent;
-    if (isnan(value)) return sign | 0x7e00;
-    if (size >= 65520) return sign | 0x7c00;
-    if (size < 0x1p-14) return sign | (int)rint(size * 0x1p24);
-    int significand = rint(frexp(size, &exponent) * 2048);
-    return sign | (((exponent + 13) << 10) + significand);
+    const uint64_t dropped = (1 << 29) - 1;
+    union { double number; uint64_t bits; } odd = {value};
+    odd.bits = (odd.bits | ((odd.bits & dropped) + dropped)) & ~dropped;
+    return co_float_to_half(odd.number);
 }
 
 CO_INLINE float co_from_half(uint16_t half) {
-    int exponent = half >> 10 & 31, fraction = half & 1023;
-    float size = exponent == 31 ? (fraction ? NAN : INFINITY)
-        : exponent ? (1024 + fraction) * 0x1p-25f * (1 << exponent) : fraction * 0x1p-24f;
-    return half & 0x8000 ? -size : size;
+    int32_t size = half & 0x7fff;
+    uint32_t tiny = (co_float_bits){size * 0x1p-24f}.bits;
+    uint32_t normal = (size << 13) + CO_IF(size < 0x7c00, 112 << 23, 224 << 23);
+    return (co_float_bits){.bits = (half & 0x8000u) << 16 | CO_IF(size < 0x400, tiny, normal)}.number;
 }
 
 #define CO_CAST_TO(TYPE, VALUE) CO_EACH(l, n) ((TYPE *)out)[l] = VALUE; break;
@@ -44,6 +57,12 @@ CO_INLINE float co_from_half(uint16_t half) {
 /* Between real types; 64-bit integers are 'q' and 'Q'. */
 CO_KERNEL void co_cast(char *restrict out, char to, const char *restrict source, char from,
                        ptrdiff_t n) {
+#if CO_AVX2_BUILD
+    if (from == 'e' && to == 'f')
+        return co_widen_halves((float *)out, (const uint16_t *)source, n);
+    if (from == 'f' && to == 'e')
+        return co_round_to_halves((uint16_t *)out, (const float *)source, n);
+#endif
     switch (from) {
     case '?': CO_CAST_FROM(CO_ITEM(uint8_t) != 0)
     case 'b': CO_CAST_FROM(CO_ITEM(int8_t))
@@ -60,5 +79,9 @@ CO_KERNEL void co_cast(char *restrict out, char to, const char *restrict source,
     default: CO_CAST_FROM(CO_ITEM(long double))
     }
 }
+
+#define CO_CASTS_KERNELS(X) \
+    X(cast)
+CO_FAMILY(casts, CO_CASTS_KERNELS)
 
 #endif

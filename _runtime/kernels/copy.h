@@ -1,22 +1,21 @@
 /* Data movement, specialised on item size alone. Every `out` that is a block's buffer has room
  * for 32 items past its end, which lets short runs be written without a branch. */
-#ifndef COITERATE_MOVES_H
-#define COITERATE_MOVES_H
+#ifndef COITERATE_COPY_H
+#define COITERATE_COPY_H
 
+#include "kernels/family.h"
+
+#if CO_AVX2_BUILD
 #include "kernels/avx2/compact.h"
-#include "base/platform.h"
+#endif
 
-/* Runs its statement with SIZE a constant for the common sizes, so each memcpy is one move. */
-#define CO_BY_SIZE(size, ...) switch (size) { \
-    case 1: { const ptrdiff_t SIZE = 1; __VA_ARGS__; break; } \
-    case 4: { const ptrdiff_t SIZE = 4; __VA_ARGS__; break; } \
-    case 8: { const ptrdiff_t SIZE = 8; __VA_ARGS__; break; } \
-    case 16: { const ptrdiff_t SIZE = 16; __VA_ARGS__; break; } \
-    default: { const ptrdiff_t SIZE = size; __VA_ARGS__; } }
-#define CO_EACH(lane, n) for (ptrdiff_t lane = 0; lane < (n); lane++)
-#define CO_MOVE(out, at, source) memcpy((out) + (at) * SIZE, source, SIZE)
+CO_INLINE void co_copy_item(void *out, const void *source, ptrdiff_t size) {
+    if (size == 8) memcpy(out, source, 8);
+    else if (size == 4) memcpy(out, source, 4);
+    else CO_BY_SIZE(size, memcpy(out, source, SIZE))
+}
 
-CO_CLONED void co_fill(char *restrict out, const char *restrict item, ptrdiff_t n, ptrdiff_t size) {
+CO_KERNEL void co_fill(char *restrict out, const char *restrict item, ptrdiff_t n, ptrdiff_t size) {
     CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(out, l, item))
 }
 
@@ -35,6 +34,17 @@ CO_KERNEL void co_gather(char *restrict out, const char *source, const void *at,
         CO_EACH(l, n) CO_MOVE(out, l, source + at32[l] * step))
 }
 
+enum { CO_COPIES_AHEAD = 16, CO_BYTES_AHEAD = 2048, CO_MOVE_BYTES = 32 };
+
+/* `co_gather` for an iterator's positions, which mostly rise by little. */
+CO_KERNEL void co_gather_rising(char *restrict out, const char *source, const int64_t *at,
+                                ptrdiff_t n, ptrdiff_t size) {
+    CO_BY_SIZE(size, CO_EACH(l, n) {
+        co_prefetch(source, at[l] * SIZE + CO_BYTES_AHEAD);
+        CO_MOVE(out, l, source + at[l] * SIZE);
+    })
+}
+
 CO_KERNEL void co_gather_present(char *restrict out, const char *source, const int64_t *at,
                                  const uint8_t *present, const char *fill, ptrdiff_t n,
                                  ptrdiff_t size) {
@@ -46,7 +56,7 @@ CO_KERNEL void co_put(char *out, const int64_t *at, const char *source, ptrdiff_
     CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(out, at[l], source + l * SIZE))
 }
 
-#define CO_SELECT_WORDS(WORD, YES_STEP, NO_STEP) _Pragma("GCC ivdep") CO_EACH(l, n) { \
+#define CO_SELECT_WORDS(WORD, YES_STEP, NO_STEP) CO_INDEPENDENT CO_EACH(l, n) { \
     WORD a, b, mask = -(WORD)(flags[l] != 0); \
     memcpy(&a, YES_STEP ? yes + l * sizeof a : (const char *)&first_yes, sizeof a); \
     memcpy(&b, NO_STEP ? no + l * sizeof b : (const char *)&first_no, sizeof b); \
@@ -62,10 +72,10 @@ CO_KERNEL void co_put(char *out, const int64_t *at, const char *source, ptrdiff_
     return; }
 
 /* `out` may be `yes` or `no`. A step is the item size, or 0 for one item. */
-CO_CLONED void co_select(char *out, const uint8_t *flags, const char *yes, ptrdiff_t yes_step,
+CO_KERNEL void co_select(char *out, const uint8_t *flags, const char *yes, ptrdiff_t yes_step,
                          const char *no, ptrdiff_t no_step, ptrdiff_t n, ptrdiff_t size) {
     if (n == 0) return;
-    CO_SELECT_AS(uint8_t) CO_SELECT_AS(uint32_t) CO_SELECT_AS(uint64_t)
+    CO_SELECT_AS(uint8_t) CO_SELECT_AS(uint16_t) CO_SELECT_AS(uint32_t) CO_SELECT_AS(uint64_t)
     CO_BY_SIZE(size, CO_EACH(l, n) {
         uintptr_t mask = -(uintptr_t)(flags[l] != 0);
         uintptr_t from = ((uintptr_t)(yes + l * yes_step) & mask)
@@ -86,7 +96,7 @@ CO_INLINE ptrdiff_t co_segment_of(const int32_t *offsets, ptrdiff_t segment, ptr
 }
 
 /* Each segment's item, once for each of its lanes. */
-CO_CLONED void co_repeat(char *restrict out, const char *restrict items, const int32_t *offsets,
+CO_KERNEL void co_repeat(char *restrict out, const char *restrict items, const int32_t *offsets,
                          ptrdiff_t n_segments, ptrdiff_t size) {
     ptrdiff_t n = offsets[n_segments];
     if (n * 16 < n_segments) {
@@ -104,7 +114,7 @@ CO_CLONED void co_repeat(char *restrict out, const char *restrict items, const i
 }
 
 /* Each segment's items from `source + starts[segment]`; `source` has `length` items. */
-CO_CLONED void co_copy_ranges(char *restrict out, const char *restrict source, int64_t length,
+CO_KERNEL void co_copy_ranges(char *restrict out, const char *restrict source, int64_t length,
                               const int64_t *starts, const int32_t *offsets, ptrdiff_t n_segments,
                               ptrdiff_t size) {
     CO_BY_SIZE(size, CO_EACH(s, n_segments) {
@@ -117,15 +127,31 @@ CO_CLONED void co_copy_ranges(char *restrict out, const char *restrict source, i
     })
 }
 
+/* `n` rows of `n_bytes`, at least one move's worth, each from `source + starts[row] * size`. */
+CO_KERNEL void co_copy_rows(char *restrict out, const char *restrict source, const int64_t *starts,
+                            ptrdiff_t n, ptrdiff_t n_bytes, ptrdiff_t size) {
+    ptrdiff_t last = n_bytes - CO_MOVE_BYTES;
+    for (ptrdiff_t row = 0; row < n; row++, out += n_bytes) {
+        const char *from = source + starts[row] * size;
+        int64_t ahead = starts[row + CO_COPIES_AHEAD < n ? row + CO_COPIES_AHEAD : row] * size;
+        co_prefetch(source, ahead + n_bytes - 1);
+        for (ptrdiff_t at = 0; at < last; at += CO_MOVE_BYTES) {
+            co_prefetch(source, ahead + at);
+            memcpy(out + at, from + at, CO_MOVE_BYTES);
+        }
+        memcpy(out + last, from + last, CO_MOVE_BYTES);
+    }
+}
+
 /* `start + step * k` for `k < n`. */
-CO_CLONED void co_count_up(void *out, int wide, int64_t start, int64_t step, ptrdiff_t n) {
+CO_KERNEL void co_count_up(void *out, int wide, int64_t start, int64_t step, ptrdiff_t n) {
     int32_t narrow = start;
     if (wide) CO_EACH(l, n) ((int64_t *)out)[l] = start, start += step;
     else CO_EACH(l, n) ((int32_t *)out)[l] = narrow, narrow += (int32_t)step;
 }
 
 /* `source + shift`, between any two index widths. */
-CO_CLONED void co_shift(void *restrict out, int out_wide, const void *restrict source, int wide,
+CO_KERNEL void co_shift(void *restrict out, int out_wide, const void *restrict source, int wide,
                         int64_t shift, ptrdiff_t n) {
     const int32_t *from32 = source;
     const int64_t *from64 = source;
@@ -135,19 +161,19 @@ CO_CLONED void co_shift(void *restrict out, int out_wide, const void *restrict s
     else CO_EACH(l, n) ((int32_t *)out)[l] = from32[l] + (int32_t)shift;
 }
 
-CO_CLONED void co_shift_in_place(void *indices, int wide, int64_t shift, ptrdiff_t n) {
+CO_KERNEL void co_shift_in_place(void *indices, int wide, int64_t shift, ptrdiff_t n) {
     if (wide) CO_EACH(l, n) ((int64_t *)indices)[l] += shift;
     else CO_EACH(l, n) ((int32_t *)indices)[l] += (int32_t)shift;
 }
 
 /* AVX2 has a widening multiply, but none of 64 bits. */
-CO_CLONED void co_scale_narrow(int64_t *restrict out, const int32_t *restrict source, int64_t start,
+CO_KERNEL void co_scale_narrow(int64_t *restrict out, const int32_t *restrict source, int64_t start,
                                int32_t step, ptrdiff_t n) {
     CO_EACH(l, n) out[l] = start + (int64_t)step * source[l];
 }
 
 /* `start + step * source`. */
-CO_CLONED void co_scale(int64_t *restrict out, const void *restrict source, int wide, int64_t start,
+CO_KERNEL void co_scale(int64_t *restrict out, const void *restrict source, int wide, int64_t start,
                         int64_t step, ptrdiff_t n) {
     const int32_t *from32 = source;
     const int64_t *from64 = source;
@@ -165,8 +191,8 @@ CO_CLONED void co_scale(int64_t *restrict out, const void *restrict source, int 
 CO_KERNEL ptrdiff_t co_compact(char *out, const char *source, const uint8_t *flags, ptrdiff_t n,
                                ptrdiff_t size) {
     ptrdiff_t kept = 0, done = 0;
-#if CO_X86
-    if ((size == 4 || size == 8) && co_has_avx2())
+#if CO_AVX2_BUILD
+    if (size == 4 || size == 8)
         kept = co_compact_avx2(out, source, flags, done = n / 32 * 32, size);
 #endif
     CO_BY_SIZE(size, for (ptrdiff_t l = done; l < n; l++) {
@@ -180,8 +206,8 @@ CO_KERNEL ptrdiff_t co_compact(char *out, const char *source, const uint8_t *fla
 CO_KERNEL void co_spread(char *out, const char *source, const uint8_t *flags, const char *fill,
                          ptrdiff_t n, ptrdiff_t size) {
     ptrdiff_t done = 0;
-#if CO_X86
-    if ((size == 4 || size == 8) && co_has_avx2())
+#if CO_AVX2_BUILD
+    if (size == 4 || size == 8)
         source = co_spread_avx2(out, source, flags, fill, done = n / 32 * 32, size);
 #endif
     CO_BY_SIZE(size, for (ptrdiff_t l = done; l < n; l++) {
@@ -196,12 +222,18 @@ CO_KERNEL void co_compact_offsets(int32_t *out, const int32_t *offsets, ptrdiff_
                                   const uint8_t *flags, int32_t *ranks) {
     ptrdiff_t n = offsets[n_segments];
     int32_t kept = 0;
-#if CO_X86
-    if (n >= 32 && co_has_avx2()) return co_rank_avx2(out, offsets, n_segments, flags, ranks);
+#if CO_AVX2_BUILD
+    if (n >= 32) return co_rank_avx2(out, offsets, n_segments, flags, ranks);
 #endif
     CO_EACH(l, n) ranks[l] = kept, kept += flags[l] != 0;
     ranks[n] = kept;
     CO_EACH(s, n_segments + 1) out[s] = ranks[offsets[s]];
 }
+
+#define CO_COPY_KERNELS(X) \
+    X(fill) X(copy_strided) X(gather) X(gather_rising) X(gather_present) X(put) X(select) \
+    X(repeat) X(copy_ranges) X(copy_rows) X(count_up) X(shift) X(shift_in_place) X(scale) \
+    X(compact) X(spread) X(compact_offsets)
+CO_FAMILY(copy, CO_COPY_KERNELS)
 
 #endif

@@ -27,7 +27,6 @@ typedef void (*co_dot_kernel)(const co_term *, char *out, ptrdiff_t width);
 #define CO_ROWS_AHEAD 16   /* lanes between a row's prefetch and its use */
 #define CO_CACHED_BYTES (1 << 17)
 #define CO_DOT_LEAF 2048   /* a longer row is summed pairwise */
-#define CO_UNROLLED(v, n) _Pragma("GCC unroll 8") for (int v = 0; v < (n); v++)
 #define CO_ROW(addresses, lane) ((char *)(uintptr_t)(addresses)[lane])
 
 CO_INLINE void co_prefetch_row(const int64_t *rows, ptrdiff_t lane, ptrdiff_t n_lanes,
@@ -48,7 +47,7 @@ CO_INLINE void co_prefetch_term(const co_term *term, ptrdiff_t lane, ptrdiff_t f
 
 /* Whether rows lie far from those before them, going by a sample. Prefetching rows that repeat,
  * follow one another or fit the cache only takes load slots. */
-CO_CLONED int co_scattered(const int64_t *rows, ptrdiff_t n_lanes, ptrdiff_t width) {
+CO_KERNEL int co_scattered(const int64_t *rows, ptrdiff_t n_lanes, ptrdiff_t width) {
     if (!rows || n_lanes < 64) return rows && n_lanes > CO_ROWS_AHEAD;
     int64_t low = INT64_MAX, high = 0, n_near = 0;
     CO_EACH(sample, 4) {
@@ -222,5 +221,8 @@ static const co_panel_kernel co_panel_kernels[] = {
     co_float32_panel, co_float64_panel, co_complex64_panel, co_complex128_panel};
 static const co_dot_kernel co_dot_kernels[] = {
     co_float32_dot, co_float64_dot, co_complex64_dot, co_complex128_dot};
+
+#define CO_DENSE_ROWS_KERNELS(X) X(scattered)
+CO_FAMILY(dense_rows, CO_DENSE_ROWS_KERNELS)
 
 #endif

@@ -2,12 +2,12 @@
 #ifndef COITERATE_POSITIONS_H
 #define COITERATE_POSITIONS_H
 
-#include "kernels/copy.h"
+#include "kernels/family.h"
 
 typedef int64_t co_four __attribute__((vector_size(32), aligned(8)));
 
 /* `out += factor * source`, for a source of either index width. */
-CO_CLONED void co_add_multiple(int64_t *restrict out, const void *restrict source, int wide,
+CO_KERNEL void co_add_multiple(int64_t *restrict out, const void *restrict source, int wide,
                                int64_t factor, ptrdiff_t n) {
     const int32_t *from32 = source;
     const int64_t *from64 = source;
@@ -18,12 +18,12 @@ CO_CLONED void co_add_multiple(int64_t *restrict out, const void *restrict sourc
 }
 
 /* `out += step * lane` */
-CO_CLONED void co_add_run(int64_t *out, int64_t step, ptrdiff_t n) {
+CO_KERNEL void co_add_run(int64_t *out, int64_t step, ptrdiff_t n) {
     CO_EACH(l, n) out[l] += step * l;
 }
 
 /* Counts up from each segment's start. Writes up to 8 items past the end. */
-CO_CLONED void co_count_ranges(int64_t *restrict out, const int64_t *restrict starts,
+CO_KERNEL void co_count_ranges(int64_t *restrict out, const int64_t *restrict starts,
                                const int32_t *restrict offsets, ptrdiff_t n_segments) {
     CO_EACH(s, n_segments) {
         ptrdiff_t lane = offsets[s], end = offsets[s + 1];
@@ -52,11 +52,15 @@ CO_CLONED void co_count_ranges(int64_t *restrict out, const int64_t *restrict st
 
 /* Finds `n` coordinates in one short fiber, which is not empty, by counting the smaller ones:
  * more comparisons than a search, but in SIMD. Writes up to 8 items past the end. */
-CO_CLONED void co_locate_by_counting(int64_t *restrict out, uint8_t *restrict found,
+CO_KERNEL void co_locate_by_counting(int64_t *restrict out, uint8_t *restrict found,
                                      const int64_t *restrict wanted, ptrdiff_t n,
                                      const void *level, int wide, int64_t start, int64_t end) {
     if (wide) CO_LOCATE_BY_COUNTING(int64_t)
     else CO_LOCATE_BY_COUNTING(int32_t)
 }
+
+#define CO_POSITIONS_KERNELS(X) \
+    X(add_multiple) X(add_run) X(count_ranges) X(locate_by_counting)
+CO_FAMILY(positions, CO_POSITIONS_KERNELS)
 
 #endif

@@ -1,8 +1,8 @@
 /* slots[key] = fold(slots[key], scale * value), over the segments of a block. */
-#ifndef COITERATE_TERM_H
-#define COITERATE_TERM_H
+#ifndef COITERATE_SCATTER_H
+#define COITERATE_SCATTER_H
 
-#include "base/platform.h"
+#include "kernels/family.h"
 
 /* Segment s has its keys and values from starts[s] on, or without `starts`, from offsets[s].
  * Its keys are shifted by `shift + shifts[s]`. Any array but `offsets` and `keys` may be NULL. */
@@ -36,7 +36,7 @@ enum { CO_UNMARKED, CO_MARKED, CO_LISTED };
 typedef float co_complex64 __attribute__((vector_size(8), aligned(4)));
 typedef double co_complex128 __attribute__((vector_size(16), aligned(8)));
 
-#define CO_ADD(T, slot, x) slot += x
+#define CO_SUM(T, slot, x) slot += x
 #define CO_AXPY(T, slot, x) slot += scale * x
 #define CO_COMPLEX_AXPY(T, slot, x) \
     slot += (T){scale[0], scale[0]} * x + (T){-scale[1], scale[1]} * (T){x[1], x[0]}
@@ -108,9 +108,9 @@ typedef double co_complex128 __attribute__((vector_size(16), aligned(8)));
 #define CO_SCATTERS(X) \
     X(axpy_f4, float, CO_AXPY, 1) X(axpy_f8, double, CO_AXPY, 1) X(axpy_i8, int64_t, CO_AXPY, 1) \
     X(axpy_c8, co_complex64, CO_COMPLEX_AXPY, 1) X(axpy_c16, co_complex128, CO_COMPLEX_AXPY, 1) \
-    X(add_f4, float, CO_ADD, 0) X(add_f8, double, CO_ADD, 0) \
-    X(add_c8, co_complex64, CO_ADD, 0) X(add_c16, co_complex128, CO_ADD, 0) \
-    X(add_i4, int32_t, CO_ADD, 0) X(add_i8, int64_t, CO_ADD, 0) \
+    X(add_f4, float, CO_SUM, 0) X(add_f8, double, CO_SUM, 0) \
+    X(add_c8, co_complex64, CO_SUM, 0) X(add_c16, co_complex128, CO_SUM, 0) \
+    X(add_i4, int32_t, CO_SUM, 0) X(add_i8, int64_t, CO_SUM, 0) \
     X(min_f4, float, CO_MIN, 0) X(min_f8, double, CO_MIN, 0) \
     X(min_i4, int32_t, CO_MIN, 0) X(min_i8, int64_t, CO_MIN, 0) \
     X(max_f4, float, CO_MAX, 0) X(max_f8, double, CO_MAX, 0) \

@@ -1,6 +1,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.kernels.table cimport kernels
 
 
 cdef extern from "kernels/segment_fold.h" nogil:
@@ -35,10 +36,12 @@ cdef extern from "kernels/segment_fold.h" nogil:
         double* staging
 
     bint is_single "CO_IS_SINGLE"(Type type)
-    void fold "co_fold"(char* out, const Segments* job)
-    bint fold_pairs "co_fold_pairs"(char* out, const Segments* job)
-    void multiples "co_multiples"(
+    void fold "co_kernels.segment_fold->fold"(char* out, const Segments* job)
+    bint fold_pairs "co_kernels.segment_fold->fold_pairs"(char* out, const Segments* job)
+    void multiples "co_kernels.segment_fold->multiples"(
         char* out, const char* items, idx step, const int64_t* counts, idx n, Type type)
-    void lengths "co_segment_lengths"(int64_t* out, const int32_t* offsets, idx n)
-    void flag_nonempty "co_flag_nonempty"(uint8_t* flags, const int32_t* offsets, idx n)
-    void narrow "co_narrow"(char* out, const char* results, idx n, Type type)
+    void lengths "co_kernels.segment_fold->segment_lengths"(
+        int64_t* out, const int32_t* offsets, idx n)
+    void flag_nonempty "co_kernels.segment_fold->flag_nonempty"(
+        uint8_t* flags, const int32_t* offsets, idx n)
+    void narrow "co_kernels.segment_fold->narrow"(char* out, const char* results, idx n, Type type)

@@ -1,8 +1,7 @@
 /* Putting a workspace's touched keys in order, and emptying their slots. Keys are distinct. */
-#ifndef COITERATE_ACCUMULATOR_H
-#define COITERATE_ACCUMULATOR_H
+#ifndef COITERATE_SORT_KEYS_H
+#define COITERATE_SORT_KEYS_H
 
-#include "kernels/copy.h"
 #include "kernels/scatter.h"
 
 enum { CO_MOST_RANKED = 96, CO_KEY_SLACK = 16, CO_DIGIT_BITS = 11, CO_LARGEST_ITEM = 32 };
@@ -10,7 +9,7 @@ enum { CO_MOST_RANKED = 96, CO_KEY_SLACK = 16, CO_DIGIT_BITS = 11, CO_LARGEST_IT
 /* Lists the places of the keys, from the least key's up. A key's rank is the number of smaller
  * keys: quadratic, but in SIMD and with no branch. */
 #define CO_DEFINE_RANKING(BITS) \
-    CO_CLONED void co_rank_##BITS(uint8_t *restrict order, const int64_t *keys, ptrdiff_t n) { \
+    CO_KERNEL void co_rank_##BITS(uint8_t *restrict order, const int64_t *keys, ptrdiff_t n) { \
         enum { WIDTH = 256 / BITS }; \
         typedef int##BITS##_t group __attribute__((vector_size(32), aligned(4))); \
         int##BITS##_t items[CO_MOST_RANKED], ranks[CO_MOST_RANKED]; \
@@ -56,7 +55,7 @@ CO_KERNEL void co_radix_sort(int64_t *keys, int64_t *spare, ptrdiff_t n, int64_t
     if (from != keys) memcpy(keys, from, n * sizeof *keys);
 }
 
-CO_CLONED void co_key_range(const int64_t *keys, ptrdiff_t n, int64_t *low, int64_t *high) {
+CO_KERNEL void co_key_range(const int64_t *keys, ptrdiff_t n, int64_t *low, int64_t *high) {
     int64_t least = INT64_MAX, greatest = 0;
     CO_EACH(l, n) {
         least = keys[l] < least ? keys[l] : least;
@@ -102,5 +101,9 @@ CO_KERNEL void co_clear_slots(const co_slots *slots, const char *restrict identi
     CO_EACH(l, n) marks[touched[l]] = 0;
     if (size) CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(values, touched[l], identity))
 }
+
+#define CO_SORT_KEYS_KERNELS(X) \
+    X(rank_32) X(rank_64) X(radix_sort) X(key_range) X(take_ranked) X(take_values) X(clear_slots)
+CO_FAMILY(sort_keys, CO_SORT_KEYS_KERNELS)
 
 #endif

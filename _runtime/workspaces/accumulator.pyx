@@ -14,27 +14,28 @@ from coiterate._runtime.workspaces.scatter_term cimport Lanes, Slots, Term, coun
 cdef extern from "kernels/sort_keys.h" nogil:
     enum:
         KEY_SLACK "CO_KEY_SLACK"
-    void rank_32 "co_rank_32"(uint8_t* order, const int64_t* keys, idx n)
-    void rank_64 "co_rank_64"(uint8_t* order, const int64_t* keys, idx n)
+    void rank_32 "co_kernels.sort_keys->rank_32"(uint8_t* order, const int64_t* keys, idx n)
+    void rank_64 "co_kernels.sort_keys->rank_64"(uint8_t* order, const int64_t* keys, idx n)
     bint is_in_order "co_is_in_order"(const uint8_t* order, const int64_t* keys, idx n)
-    void radix_sort "co_radix_sort"(int64_t* keys, int64_t* spare, idx n, int64_t low, int64_t span)
-    void key_range "co_key_range"(const int64_t* keys, idx n, int64_t* low, int64_t* high)
-    void take_ranked "co_take_ranked"(
+    void radix_sort "co_kernels.sort_keys->radix_sort"(
+        int64_t* keys, int64_t* spare, idx n, int64_t low, int64_t span)
+    void key_range "co_kernels.sort_keys->key_range"(
+        const int64_t* keys, idx n, int64_t* low, int64_t* high)
+    void take_ranked "co_kernels.sort_keys->take_ranked"(
         const Slots* slots, const uint8_t* order, idx n, void* keys, bint wide, char* taken,
         const char* identity, idx size)
-    void take_values "co_take_values"(
+    void take_values "co_kernels.sort_keys->take_values"(
         char* taken, char* values, const int64_t* keys, idx n, const char* identity, idx size)
-    void clear_slots "co_clear_slots"(const Slots* slots, const char* identity, idx size)
+    void clear_slots "co_kernels.sort_keys->clear_slots"(
+        const Slots* slots, const char* identity, idx size)
 
 
 cdef extern from "kernels/scan_touched.h" nogil:
     enum:
         WORD_MARKS "CO_WORD_MARKS"
-    void list_bit_places "co_list_bit_places"()
-    idx scan_marks "co_scan_marks"(int64_t* keys, int8_t* marks, int64_t low, int64_t high)
+    idx scan_marks "co_kernels.scan_touched->scan_marks"(
+        int64_t* keys, int8_t* marks, int64_t low, int64_t high)
 
-
-list_bit_places()
 
 cdef enum:
     SLOTS_A_LANE = 8  # clearing so many dense slots costs about what hashing a lane does

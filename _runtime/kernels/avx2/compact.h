@@ -1,12 +1,6 @@
 /* Compacting and spreading items of 4 or 8 bytes by their flags, with AVX2. */
-#ifndef COITERATE_MASKED_H
-#define COITERATE_MASKED_H
-
-#include "base/platform.h"
-
-#if CO_X86
-#define CO_LOAD(address) _mm256_loadu_si256((const __m256i *)(address))
-#define CO_STORE(address, vector) _mm256_storeu_si256((__m256i *)(address), vector)
+#ifndef COITERATE_AVX2_COMPACT_H
+#define COITERATE_AVX2_COMPACT_H
 
 /* For each mask of eight 32-bit words, a permutation as eight bytes. A spread's byte is negative
  * where the mask is clear. */
@@ -32,17 +26,17 @@
 static const uint64_t co_compact_orders[] = CO_ORDERS(CO_COMPACT_BYTE);
 static const uint64_t co_spread_orders[] = CO_ORDERS(CO_SPREAD_BYTE);
 
-CO_AVX2 CO_INLINE __m256i co_order(const uint64_t *orders, size_t mask, const int size) {
+CO_INLINE __m256i co_order(const uint64_t *orders, size_t mask, const int size) {
     const uint64_t *order = orders + (size == 8) * 256 + mask;
     return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)order));
 }
 
 /* One bit for each of 32 flags. */
-CO_AVX2 CO_INLINE uint32_t co_flag_bits(const uint8_t *flags) {
+CO_INLINE uint32_t co_flag_bits(const uint8_t *flags) {
     return ~_mm256_movemask_epi8(_mm256_cmpeq_epi8(CO_LOAD(flags), _mm256_setzero_si256()));
 }
 
-CO_AVX2 CO_INLINE ptrdiff_t co_compact_sized(char *out, const char *source, const uint8_t *flags,
+CO_INLINE ptrdiff_t co_compact_sized(char *out, const char *source, const uint8_t *flags,
                                              ptrdiff_t n, const int size) {
     const int width = 32 / size;
     ptrdiff_t kept = 0;
@@ -60,7 +54,7 @@ CO_AVX2 CO_INLINE ptrdiff_t co_compact_sized(char *out, const char *source, cons
     return kept;
 }
 
-CO_AVX2 CO_INLINE const char *co_spread_sized(char *out, const char *source, const uint8_t *flags,
+CO_INLINE const char *co_spread_sized(char *out, const char *source, const uint8_t *flags,
                                               const char *fill, ptrdiff_t n, const int size) {
     static const int32_t leading[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
     const int width = 32 / size;
@@ -87,7 +81,7 @@ CO_AVX2 CO_INLINE const char *co_spread_sized(char *out, const char *source, con
 
 /* How many flags are set before each offset. A summary of 32 flags is the count before them, and
  * their bits. */
-CO_AVX2 CO_KERNEL void co_rank_avx2(int32_t *out, const int32_t *offsets, ptrdiff_t n_segments,
+CO_KERNEL void co_rank_avx2(int32_t *out, const int32_t *offsets, ptrdiff_t n_segments,
                                     const uint8_t *flags, int32_t *summaries) {
     ptrdiff_t lane = 0, n = offsets[n_segments];
     int32_t count = 0, *summary = summaries;
@@ -104,18 +98,17 @@ CO_AVX2 CO_KERNEL void co_rank_avx2(int32_t *out, const int32_t *offsets, ptrdif
 }
 
 /* In both, `n` is a multiple of 32. */
-CO_AVX2 CO_KERNEL ptrdiff_t co_compact_avx2(char *out, const char *source, const uint8_t *flags,
+CO_KERNEL ptrdiff_t co_compact_avx2(char *out, const char *source, const uint8_t *flags,
                                             ptrdiff_t n, ptrdiff_t size) {
     return size == 8 ? co_compact_sized(out, source, flags, n, 8)
                      : co_compact_sized(out, source, flags, n, 4);
 }
 
 /* Gives what is left of the source. */
-CO_AVX2 CO_KERNEL const char *co_spread_avx2(char *out, const char *source, const uint8_t *flags,
+CO_KERNEL const char *co_spread_avx2(char *out, const char *source, const uint8_t *flags,
                                              const char *fill, ptrdiff_t n, ptrdiff_t size) {
     return size == 8 ? co_spread_sized(out, source, flags, fill, n, 8)
                      : co_spread_sized(out, source, flags, fill, n, 4);
 }
-#endif
 
 #endif

@@ -3,47 +3,15 @@
  * Each lane becomes a 32-bit key: its segment, then its coordinate, then its side. One flat
  * bitonic merge of the keys then has no branch that depends on the data or on a fiber's length.
  * A coordinate on both sides shows as an even key followed by its successor. */
-#ifndef COITERATE_MERGE_H
-#define COITERATE_MERGE_H
+#ifndef COITERATE_AVX2_MERGE_H
+#define COITERATE_AVX2_MERGE_H
 
 #include "kernels/avx2/compact.h"
-#include "base/platform.h"
 
-typedef struct {
-    const void *coordinates;
-    const int32_t *offsets;
-    uint8_t *flags; /* union: whether each output is on this side; else whether an input is kept */
-    int32_t *kept;  /* or, from a scalar intersection, the inputs kept */
-    const char *values; /* of lane 0; only prefetched, since a merge leaves the memory idle */
-    ptrdiff_t value_size;
-} co_side;
-
-/* How many of the first `n` indices are `step` less than the one `period` places on. */
-#define CO_COUNT_STEADY(INDEX) { \
-    const INDEX *from = indices; \
-    for (INDEX differences = 0; done + 32 <= n; done += 32) { \
-        co_prefetch(from + done, 2048), co_prefetch(from + done, 2048 + 64); \
-        _Pragma("GCC unroll 1") for (int k = 0; k < 32; k++) \
-            differences |= from[done + k + period] - from[done + k] - (INDEX)step; \
-        if (differences) break; \
-    } \
-    while (done < n && from[done + period] - from[done] == step) done++; }
-
-CO_CLONED ptrdiff_t co_count_steady(const void *indices, int wide, ptrdiff_t period, int64_t step,
-                                    ptrdiff_t n) {
-    ptrdiff_t done = 0;
-    if (wide) CO_COUNT_STEADY(int64_t)
-    else CO_COUNT_STEADY(int32_t)
-    return done;
-}
-
-#if CO_X86
 #define CO_QUARTERS(v) _Pragma("GCC unroll 4") for (int v = 0; v < 4; v++)
 
 /* AMD's first two Zen designs run `pext` slower than a scalar merge. */
-static inline int co_can_merge_vectors(void) {
-    return co_has_avx2() && !__builtin_cpu_is("amdfam17h");
-}
+CO_KERNEL int co_can_merge_vectors(void) { return !__builtin_cpu_is("amdfam17h"); }
 
 /* Memory that will be read next, fetched in equal shares, one for every 32 keys. */
 typedef struct {
@@ -60,13 +28,13 @@ CO_INLINE void co_fetch_share(co_wanted *wanted) {
     wanted->at += wanted->share;
 }
 
-CO_AVX2 CO_INLINE void co_pad_keys(uint32_t *keys) {
+CO_INLINE void co_pad_keys(uint32_t *keys) {
     CO_QUARTERS(v) CO_STORE(keys + 8 * v, _mm256_set1_epi32(-1));
 }
 
 /* The left side's keys go up from `keys`, and the right side's down from just before it. Either
  * ends with 32 keys of padding. `marks` is scratch for one more than the lanes. */
-CO_AVX2 CO_INLINE void co_make_keys(uint32_t *keys, const co_side *side, const int is_right,
+CO_INLINE void co_make_keys(uint32_t *keys, const co_side *side, const int is_right,
                                     int wide, ptrdiff_t n_segments, int bits, uint32_t *marks) {
     const int32_t *offsets = side->offsets;
     ptrdiff_t lane = 0, first = offsets[0], n = offsets[n_segments] - first;
@@ -111,7 +79,7 @@ CO_AVX2 CO_INLINE void co_make_keys(uint32_t *keys, const co_side *side, const i
 
 /* Shared coordinates may have lost their order, and then a merge could give padding as a key. So
  * any of the `n` keys that is below its predecessor, going in `direction`, is raised to it. */
-CO_AVX2 CO_INLINE void co_enforce_order(uint32_t *keys, ptrdiff_t n, const int direction) {
+CO_INLINE void co_enforce_order(uint32_t *keys, ptrdiff_t n, const int direction) {
     const uint32_t *eight = direction > 0 ? keys : keys - 7;
     __m256i falls = _mm256_setzero_si256();
     for (ptrdiff_t at = 0; at < n; at += 16) for (int half = 0; half < 2; half++) {
@@ -123,12 +91,12 @@ CO_AVX2 CO_INLINE void co_enforce_order(uint32_t *keys, ptrdiff_t n, const int d
     for (; --n > 0; keys += direction) if (keys[direction] < *keys) keys[direction] = *keys;
 }
 
-CO_AVX2 CO_INLINE void co_exchange(__m256i *low, __m256i *high, __m256i x, __m256i y) {
+CO_INLINE void co_exchange(__m256i *low, __m256i *high, __m256i x, __m256i y) {
     *low = _mm256_min_epu32(x, y), *high = _mm256_max_epu32(x, y);
 }
 
 /* Sorts a bitonic sequence of 16 keys. */
-CO_AVX2 CO_INLINE void co_store_sorted(uint32_t *out, __m256i x, __m256i y) {
+CO_INLINE void co_store_sorted(uint32_t *out, __m256i x, __m256i y) {
     co_exchange(&x, &y, x, y);
     co_exchange(&x, &y, _mm256_permute2x128_si256(x, y, 0x20),
                 _mm256_permute2x128_si256(x, y, 0x31));
@@ -140,7 +108,7 @@ CO_AVX2 CO_INLINE void co_store_sorted(uint32_t *out, __m256i x, __m256i y) {
 }
 
 /* Of 32 rising keys and 32 falling ones, the lesser of each pair are the least 32, and bitonic. */
-CO_AVX2 CO_INLINE void co_merge_keys(uint32_t *out, const uint32_t *a, const uint32_t *b,
+CO_INLINE void co_merge_keys(uint32_t *out, const uint32_t *a, const uint32_t *b,
                                      ptrdiff_t n, co_wanted left, co_wanted right) {
     for (ptrdiff_t done = 0; done < n; done += 32) {
         __m256i least[4], from_a[4];
@@ -163,14 +131,14 @@ CO_AVX2 CO_INLINE void co_merge_keys(uint32_t *out, const uint32_t *a, const uin
 }
 
 /* One bit for each of 32 words that are 0 or -1. */
-CO_AVX2 CO_INLINE uint32_t co_word_bits(const __m256i words[4]) {
+CO_INLINE uint32_t co_word_bits(const __m256i words[4]) {
     __m256i bytes = _mm256_packs_epi16(
         _mm256_packs_epi32(words[0], words[1]), _mm256_packs_epi32(words[2], words[3]));
     return _mm256_movemask_epi8(
         _mm256_permutevar8x32_epi32(bytes, _mm256_set_epi32(7, 3, 6, 2, 5, 1, 4, 0)));
 }
 
-CO_AVX2 CO_INLINE void co_store_flags(uint8_t *flags, uint32_t bits) {
+CO_INLINE void co_store_flags(uint8_t *flags, uint32_t bits) {
     const int64_t ones = 0x0101010101010101;
     __m256i bytes = _mm256_shuffle_epi8(
         _mm256_set1_epi32(bits), _mm256_set_epi64x(3 * ones, 2 * ones, ones, 0));
@@ -180,7 +148,7 @@ CO_AVX2 CO_INLINE void co_store_flags(uint8_t *flags, uint32_t bits) {
 
 /* Writes the coordinates and flags of `n` merged keys, from `out[count]` on. A summary of 32 keys
  * is the count before them, and which of them are kept. */
-CO_AVX2 CO_INLINE void co_split_keys(const int is_union, const uint32_t *merged, ptrdiff_t n,
+CO_INLINE void co_split_keys(const int is_union, const uint32_t *merged, ptrdiff_t n,
                                      int bits, void *out, int wide, ptrdiff_t count,
                                      uint8_t *left_flags, uint8_t *right_flags,
                                      uint32_t *summaries, co_wanted left, co_wanted right) {
@@ -225,7 +193,7 @@ CO_AVX2 CO_INLINE void co_split_keys(const int is_union, const uint32_t *merged,
 
 /* Coordinates are below 2**bits, and `n_segments << bits` is below 2**31. Appends to `out` from
  * `ends[-1]` on, and sets each segment's end. `scratch` has room for 2 * lanes + 128 keys. */
-CO_AVX2 CO_KERNEL void co_merge_vectors(int is_union, const co_side *left, const co_side *right,
+CO_KERNEL void co_merge_vectors(int is_union, const co_side *left, const co_side *right,
                                         int wide, ptrdiff_t n_segments, int bits, void *out,
                                         int32_t *ends, uint32_t *scratch) {
     const int32_t *left_ends = left->offsets + 1, *right_ends = right->offsets + 1;
@@ -250,9 +218,5 @@ CO_AVX2 CO_KERNEL void co_merge_vectors(int is_union, const co_side *left, const
         ends[s] = summary[0] + __builtin_popcount(_bzhi_u32(summary[1], at % 32));
     }
 }
-#else
-#define co_can_merge_vectors() 0
-#define co_merge_vectors(...) abort()
-#endif
 
 #endif

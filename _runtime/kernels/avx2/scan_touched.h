@@ -1,0 +1,28 @@
+/* From marks to bits, and from bits to keys, with AVX2. */
+#ifndef COITERATE_AVX2_SCAN_TOUCHED_H
+#define COITERATE_AVX2_SCAN_TOUCHED_H
+
+#include "kernels/avx2/compact.h"
+
+/* One bit for each of a word's marks, which are 0 or -1. */
+CO_INLINE uint64_t co_mark_bits(const int8_t *marks) {
+    uint32_t low = _mm256_movemask_epi8(CO_LOAD(marks));
+    return (uint64_t)(uint32_t)_mm256_movemask_epi8(CO_LOAD(marks + 32)) << 32 | low;
+}
+
+/* Lists `base` plus the place of each set bit, and writes up to 8 keys past the last. */
+CO_INLINE int64_t *co_list_bits(int64_t *out, int64_t base, uint64_t word) {
+    CO_UNROLLED(k, 8) {
+        uint8_t byte = word >> 8 * k;
+        CO_UNROLLED(half, 2) {
+            int32_t places; /* GCC 11.2 gets `_mm_loadu_si32` wrong, and GCC 10 lacks it */
+            memcpy(&places, (const char *)(co_compact_orders + byte) + 4 * half, sizeof places);
+            CO_STORE(out + 4 * half, _mm256_cvtepu8_epi64(_mm_cvtsi32_si128(places))
+                                         + _mm256_set1_epi64x(base + 8 * k));
+        }
+        out += __builtin_popcount(byte);
+    }
+    return out;
+}
+
+#endif

@@ -1,0 +1,57 @@
+/* The table of kernels, and the macros that kernels are written with.
+ *
+ * A family is one header of kernels, which ends by listing them with CO_FAMILY. It is compiled
+ * once for any processor and, on x86-64, once more for AVX2 (see `build_family.h`). Importing
+ * `table.pyx` chooses between the two builds, and Cython calls `co_kernels.family->kernel`. */
+#ifndef COITERATE_FAMILY_H
+#define COITERATE_FAMILY_H
+
+#include <math.h>
+
+#include "base/platform.h"
+
+#ifndef CO_AVX2_BUILD
+#define CO_AVX2_BUILD 0
+#endif
+
+#define CO_FAMILIES(X) \
+    X(casts) X(copy) X(count_absent) X(dense_rows) X(merge) X(positions) X(scan_touched) \
+    X(segment_fold) X(sort_keys)
+
+#define CO_FAMILY_FIELD(FAMILY) const struct co_##FAMILY##_kernels *FAMILY;
+typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;
+
+/* KERNELS(X) applies X to each kernel's name, less its `co_`. */
+#define CO_KERNEL_FIELD(NAME) __typeof__(co_##NAME) *NAME;
+#define CO_KERNEL_ADDRESS(NAME) co_##NAME,
+#define CO_FAMILY(FAMILY, KERNELS) \
+    struct co_##FAMILY##_kernels { KERNELS(CO_KERNEL_FIELD) }; \
+    static inline const struct co_##FAMILY##_kernels *co_list_##FAMILY(void) { \
+        static const struct co_##FAMILY##_kernels kernels = {KERNELS(CO_KERNEL_ADDRESS)}; \
+        return &kernels; \
+    }
+
+/* The bytes of the widest vector that this build has registers for. */
+#define CO_VECTOR_BYTES (CO_AVX2_BUILD ? 32 : 16)
+
+#define CO_EACH(lane, n) for (ptrdiff_t lane = 0; lane < (n); lane++)
+#define CO_UNROLLED(k, n) _Pragma("GCC unroll 16") for (int k = 0; k < (n); k++)
+
+/* Precedes a loop whose output may be one of its inputs, but overlaps none in part. */
+#ifdef __clang__
+#define CO_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define CO_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+/* Runs its statement with SIZE a constant for the common sizes, so each memcpy is one move. */
+#define CO_BY_SIZE(size, ...) switch (size) { \
+    case 1: { const ptrdiff_t SIZE = 1; __VA_ARGS__; break; } \
+    case 2: { const ptrdiff_t SIZE = 2; __VA_ARGS__; break; } \
+    case 4: { const ptrdiff_t SIZE = 4; __VA_ARGS__; break; } \
+    case 8: { const ptrdiff_t SIZE = 8; __VA_ARGS__; break; } \
+    case 16: { const ptrdiff_t SIZE = 16; __VA_ARGS__; break; } \
+    default: { const ptrdiff_t SIZE = size; __VA_ARGS__; } }
+#define CO_MOVE(out, at, source) memcpy((out) + (at) * SIZE, source, SIZE)
+
+#endif

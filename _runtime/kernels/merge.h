@@ -1,0 +1,49 @@
+/* The parts of a two-way merge that work a vector at a time. */
+#ifndef COITERATE_MERGE_H
+#define COITERATE_MERGE_H
+
+#include "kernels/family.h"
+
+typedef struct {
+    const void *coordinates;
+    const int32_t *offsets;
+    uint8_t *flags; /* union: whether each output is on this side; else whether an input is kept */
+    int32_t *kept;  /* or, from a scalar intersection, the inputs kept */
+    const char *values; /* of lane 0; only prefetched, since a merge leaves the memory idle */
+    ptrdiff_t value_size;
+} co_side;
+
+/* How many of the first `n` indices are `step` less than the one `period` places on. */
+#define CO_COUNT_STEADY(INDEX) { \
+    const INDEX *from = indices; \
+    for (INDEX differences = 0; done + 32 <= n; done += 32) { \
+        co_prefetch(from + done, 2048), co_prefetch(from + done, 2048 + 64); \
+        _Pragma("GCC unroll 1") for (int k = 0; k < 32; k++) \
+            differences |= from[done + k + period] - from[done + k] - (INDEX)step; \
+        if (differences) break; \
+    } \
+    while (done < n && from[done + period] - from[done] == step) done++; }
+
+CO_KERNEL ptrdiff_t co_count_steady(const void *indices, int wide, ptrdiff_t period, int64_t step,
+                                    ptrdiff_t n) {
+    ptrdiff_t done = 0;
+    if (wide) CO_COUNT_STEADY(int64_t)
+    else CO_COUNT_STEADY(int32_t)
+    return done;
+}
+
+#if CO_AVX2_BUILD
+#include "kernels/avx2/merge.h"
+#else
+CO_KERNEL int co_can_merge_vectors(void) { return 0; }
+
+CO_KERNEL void co_merge_vectors(int is_union, const co_side *left, const co_side *right, int wide,
+                                ptrdiff_t n_segments, int bits, void *out, int32_t *ends,
+                                uint32_t *scratch) { abort(); }
+#endif
+
+#define CO_MERGE_KERNELS(X) \
+    X(count_steady) X(can_merge_vectors) X(merge_vectors)
+CO_FAMILY(merge, CO_MERGE_KERNELS)
+
+#endif
