@@ -8,6 +8,7 @@ from typing import NamedTuple
 from coiterate.planner.algebra.elementwise import has
 from coiterate.planner.algebra.expressions import Between, Fold, Node, Read, parts, substitute
 from coiterate.planner.algebra.factorise import Ranks, late_indices, nested
+from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.lattice.costs import DENSE_ITEM, NEGLIGIBLE
 from coiterate.planner.program.constants import Facts
 from coiterate.planner.program.sizes import written
@@ -92,6 +93,8 @@ class Scheduler:
         order = tuple(sorted(indices, key=lambda k: (forced.index(written(k)), k)))
         if schedule := self.in_order(goal, order, False):
             return schedule
+        if isinstance(goal.node, Ranked):  # a selection cannot run in every order
+            return self.search(goal)
         # No workspace holds these indices: store the terms in this order, then reduce them.
         fold = nested(goal.node, {index: n for n, index in enumerate(order)})
         assert isinstance(fold, Fold)
@@ -150,6 +153,8 @@ class Scheduler:
             scattered_fold(node, goal, ranks) or self.fills_planes(node, goal, ranks)
         ):
             return None
+        if isinstance(node, Ranked) and not _selects_as_it_goes(node, ranks):
+            return None
         checks_nan, free = False, choose and self.options.order is not None
         while wide := next((n for n in parts(node)[1:] if _is_too_wide(n, ranks)), None):
             if not (split := self.stored(node, wide, goal, free, limit)):
@@ -195,6 +200,8 @@ class Scheduler:
 
         It cannot if the fold is only part of a longer one, or is dense and no loop repeats it.
         """
+        if isinstance(nodes[0], Ranked) and nodes[0].stores_candidates(fold):
+            return False
         users = [node for node in nodes if fold in node.children]
         if all(isinstance(user, Fold) and user.ufunc is fold.ufunc for user in users):
             return False
@@ -270,6 +277,13 @@ def _free(node: Node) -> Order:
 def _reduced(root: Node) -> Order:
     folds = [node for node in parts(root) if isinstance(node, Fold)]
     return tuple(dict.fromkeys(index for fold in folds for index in fold.bound))
+
+
+def _selects_as_it_goes(ranked: Ranked, ranks: Ranks) -> bool:
+    """Tells whether each fiber is finished in turn, with no temporary that holds them all."""
+    return max(ranked.indices, key=ranks.__getitem__) == ranked.index and not any(
+        _is_too_wide(part, ranks) and ranked.stores_candidates(part) for part in parts(ranked)
+    )
 
 
 def _is_too_wide(node: Node, ranks: Ranks) -> bool:
