@@ -380,7 +380,7 @@ def unfold(tensor, row_modes, column_modes):
 
 
 def neighbour_pairs(points):
-    """For each offset of a 3 x 3 x 3 kernel, the voxels with a neighbour there, and those neighbours."""
+    """Gives, for each offset of a 3 x 3 x 3 kernel, the pairs of voxels that far apart."""
     keys = np.ravel_multi_index(points, (256,) * 3)
     for across, down, deep in itertools.product((-1, 0, 1), repeat=3):
         wanted = keys + (across * 256 + down) * 256 + deep
