@@ -17,7 +17,13 @@ from coiterate.array_ops import (
 )
 from coiterate.interop.callers import in_pydata_matmul
 from coiterate.numpy_ops import arithmetic, contractions
+from coiterate.numpy_ops.expression_text import access, numbered, statement
 from coiterate.operators import Operators
+from coiterate.planner.formats.layouts import is_array
+from coiterate.planner.formats.names import layout_of
+from coiterate.storage.data import Array
+
+WORTH_PLANNING = 1 << 17  # entries that a program stores so much quicker as to repay planning it
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -88,6 +94,20 @@ class ArrayMethods(Operators):
     def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Any:
         """Copies the slices along `axis` at which `condition` is true."""
         return self._wrap(indexing.compress(condition, self, axis, out))
+
+    def toarray(self) -> Array:
+        """Makes a new dense array of the values."""
+        storage = self._storage
+        if (
+            self._axes
+            or storage.values.size < WORTH_PLANNING
+            or not storage.canonical
+            or is_array(storage.layout)
+        ):
+            return super().toarray()
+        indices, dense = numbered("i", self.ndim), layout_of("dense", self.ndim)
+        array: Array = statement(indices, access("x0", indices), 1, layout=dense).run([self])
+        return array
 
     def item(self) -> Any:
         """Gives the value of a tensor with one cell, as a Python number."""

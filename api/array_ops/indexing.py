@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from coiterate.array_ops.filtering import filtered, is_filter
 from coiterate.array_ops.rebuild import copied, delivered, layout_like
 from coiterate.array_ops.reshaping import expand_dims, ravel
 from coiterate.array_ops.searching import nonzero
@@ -171,8 +172,13 @@ def _gathered(tensor: TensorData, items: Sequence[Any], together: bool) -> Any:
         layout = layout_like(tensor, shape, sum(array.size for array in arrays))
     else:
         layout = layout_of("dense", len(shape))
+    view = tensor._viewed(tuple(key))
+    if len(arrays) == len(common) == 1 and len(shape) == view.ndim == len(subscripts):
+        axis = indices.index("a0")
+        if subscripts[axis] == "x1[a0]" and is_filter(view, axis, arrays[0], layout):
+            return filtered(view, axis, arrays[0], layout)
     gather = _gather(indices, tuple(subscripts), len(arrays), layout)
-    return gather.run([tensor._viewed(tuple(key)), *arrays])
+    return gather.run([view, *arrays])
 
 
 @lru_cache(maxsize=256)

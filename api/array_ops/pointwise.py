@@ -58,7 +58,8 @@ def clip(
 
 
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
-    return delivered(*mapped(a, lambda values: (np.round(values, decimals),)), out)
+    (rounded,) = mapped(a, lambda values: (np.round(values, decimals),))
+    return delivered(rounded, out)
 
 
 def nan_to_num(

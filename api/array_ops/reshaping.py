@@ -27,13 +27,13 @@ CACHED_ENTRIES = 1 << 15  # the arithmetic on this many coordinates stays in the
 
 @within_max_bytes
 def reshape(
-    a: Any, /, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: Any = None
+    a: Any, /, shape: Any = None, order: str | None = "C", *, newshape: Any = None, copy: Any = None
 ) -> Any:
     tensor = adopt(a)
     shape = _completed(newshape if shape is None else shape, tensor.shape)
     if copy is not None and not copy:
         raise ValueError("reshaping a Tensor always copies it, so copy=False cannot be honoured")
-    if order not in ("C", "F"):
+    if order not in ("C", "F", None):
         raise ValueError(f"the order of a Tensor's cells is 'C' or 'F', not {order!r}")
     if is_array(tensor._layout()):
         return tensor.toarray().reshape(shape, order="F" if order == "F" else "C")[()]
@@ -42,7 +42,7 @@ def reshape(
     return rebuilt(tensor, _reshaped(tensor._entries(), shape))
 
 
-def ravel(a: Any, order: str = "C") -> Any:
+def ravel(a: Any, order: str | None = "C") -> Any:
     return reshape(a, -1, order)
 
 

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from coiterate.numpy_ops.expression_text import (
+    RESULT,
     DType,
     Shape,
     Statement,
@@ -38,14 +39,22 @@ def apply(
     A `formula` is computed instead, with `{0}`, `{1}`... for the operands and `f` for the ufunc.
     """
     operands = list(map(weak_operand, inputs))
-    return _elementwise(function, tuple(map(shape_of, operands)), out_shape(out), formula).run(
-        operands, out
-    )
+    shapes = tuple(map(shape_of, operands))
+    if out is None:
+        return _elementwise(function, shapes, None, formula).run(operands)
+    # An operand that is `out` goes by its name, so that `dense += t` costs only t's entries.
+    shape = out_shape(out)
+    updated = tuple(n for n, given in enumerate(inputs) if given is out and shape)
+    return _elementwise(function, shapes, shape, formula, updated).run(operands, out)
 
 
 @lru_cache(maxsize=256)
 def _elementwise(
-    function: np.ufunc | str | None, shapes: tuple[Shape, ...], out: Shape | None, formula: str
+    function: np.ufunc | str | None,
+    shapes: tuple[Shape, ...],
+    out: Shape | None,
+    formula: str,
+    updated: tuple[int, ...] = (),
 ) -> Statement:
     whole = broadcast(shapes if out is None else (*shapes, out))
     if out not in (None, whole):
@@ -54,7 +63,7 @@ def _elementwise(
     for n, shape in enumerate(shapes):
         places = enumerate(shape, len(whole) - len(shape))
         subscripts = [indices[k] if size == whole[k] else "0" for k, size in places]
-        accesses.append(access(operand_name(n), subscripts))
+        accesses.append(access(RESULT if n in updated else operand_name(n), subscripts))
     name, ufunc = (function, None) if isinstance(function, str) else ("f", function)
     body = formula.format(*accesses) or f"{name}({', '.join(accesses)})"
     return statement(indices, body, len(shapes), ufunc=ufunc)

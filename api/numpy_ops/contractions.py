@@ -56,7 +56,10 @@ def _matmul(a: Shape, b: Shape, *dtypes: DType) -> Statement:
 
 def matvec(a: Any, x: Any, adjoint: bool) -> Any:
     x = typed_operand(x)
-    return _matvec(a.shape, x.shape, a.dtype, x.dtype, adjoint).run((a, x))
+    product = _matvec(a.shape, x.shape, a.dtype, x.dtype, adjoint)
+    if x.ndim == 2 and type(x) is np.ndarray:  # SciPy passes a block's columns, one by one
+        return matvec(a, np.ascontiguousarray(x[:, 0]), adjoint)[:, None]
+    return product.run((a, x))
 
 
 def matmat(a: Any, x: Any, adjoint: bool) -> Any:

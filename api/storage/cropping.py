@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coiterate.planner.formats.layouts import is_array, view_layout
-from coiterate.planner.formats.levels import Axis, Layout
+from coiterate.planner.formats.layouts import is_array, level_sizes, view_layout
+from coiterate.planner.formats.levels import Axis, Layout, LevelType
 from coiterate.storage.convert import convert, detached, from_entries
-from coiterate.storage.data import Storage
+from coiterate.storage.data import LevelBuffers, Storage
 from coiterate.storage.entries import entries_in_view, entries_shown
+from coiterate.storage.view_axes import whole_axes
 
 MOST_SHOWN = 0.5  # past this share of a tensor, converting all of it is quicker than selecting
 
@@ -22,6 +23,34 @@ def convert_shown(
     if axes is None or is_array(layout) or shown > MOST_SHOWN * math.prod(storage.shape):
         return convert(storage, layout, fill)
     return detached(from_entries(entries_shown(storage, axes), layout, fill), storage)
+
+
+def outer_slice(storage: Storage, axes: Sequence[Axis]) -> Storage | None:
+    """Gives a view as a storage of its own, if it is a stretch of a dense outermost level.
+
+    The entries under such a stretch lie together, so only positions are copied.
+    """
+    layout, outer = storage.layout, storage.layout[0]
+    axis, shape = axes[outer.dimension], tuple(axis.size for axis in axes)
+    if not outer.dense or outer.blocked or is_array(layout):
+        return None
+    whole = list(whole_axes(storage.shape))
+    whole[outer.dimension] = Axis(axis.start, 1, axis.length)
+    if list(axes) != whole or any(level.type is LevelType.LOOSE_COMPRESSED for level in layout):
+        return None
+    low, high = axis.start, axis.start + axis.length
+    levels: list[LevelBuffers] = [(None, None)]
+    below = zip(layout, level_sizes(layout, storage.shape), storage.levels, strict=True)
+    for level, size, (positions, column) in list(below)[1:]:
+        if positions is None:
+            children = size if level.dense else level.structure[0] if level.structure else 1
+            low, high = low * children, high * children
+        else:
+            positions = positions[low : high + 1]
+            low, high = int(positions[0]), int(positions[-1])
+            positions = positions - low
+        levels.append((positions, None if column is None else column[low:high]))
+    return Storage(layout, shape, tuple(levels), storage.values[low:high], storage.canonical)
 
 
 def cropped(
