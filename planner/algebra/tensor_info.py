@@ -129,7 +129,9 @@ def spread_hints(layout: Layout, shape: tuple[int, ...], n_entries: float) -> Hi
 def copy_of(source: TensorInfo, dimensions: tuple[int, ...], share: float = 1) -> TensorInfo:
     """Describes a sorted copy with levels in this order. A view's has only a `share` of entries."""
     shape, n_entries = source.hints.shape, min(source.n_entries, math.prod(source.hints.shape))
-    layout = sparse_layout(dimensions, shape[dimensions[0]], n_entries * share)
+    # A loop over a dense level visits its padding too, which may be of any width.
+    first_size = math.inf if source.views[dimensions[0]].kind.padded else shape[dimensions[0]]
+    layout = sparse_layout(dimensions, first_size, n_entries * share)
     hints = spread_hints(layout, shape, n_entries)
     hints = hints._replace(crowds=source.hints.crowds)
     plain = replace(source, in_place=True, ordered=True, tiling=None)

@@ -6,7 +6,12 @@ from typing import TypeAlias
 
 from coiterate.planner.algebra.expressions import Node
 from coiterate.planner.rewrites.contraction import ordered_paths, ordered_products
-from coiterate.planner.rewrites.distribute import parted_addends, parted_defaults, skipped_zeros
+from coiterate.planner.rewrites.distribute import (
+    merged_sums,
+    parted_addends,
+    parted_defaults,
+    skipped_zeros,
+)
 from coiterate.planner.rewrites.integer_chains import widened_factors
 from coiterate.planner.rewrites.separate import Context
 
@@ -16,6 +21,7 @@ Rewrite: TypeAlias = Callable[[Node, Context], Node]
 REWRITES: tuple[Rewrite, ...] = (
     skipped_zeros,
     widened_factors,
+    merged_sums,
     parted_addends,
     parted_defaults,
     ordered_paths,

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import apply, present, scalar
-from coiterate.planner.algebra.expressions import Fold, Map, Node, Read, Scalar, rewrite
+from coiterate.planner.algebra.expressions import Fold, Map, Node, Read, Scalar, rewrite, substitute
 from coiterate.planner.algebra.products import factors_of, loosened, tightened
 from coiterate.planner.program.constants import literal
 from coiterate.planner.program.sizes import written
 from coiterate.planner.rewrites.distribute import is_sum
 from coiterate.planner.rewrites.extremes import Extremes
-from coiterate.planner.rewrites.separate import Context, separate
+from coiterate.planner.rewrites.separate import Context, Separate, separate
 
 MANY_INDICES = 5  # with fewer, trying loop orders finds the same steps
 BEAM = 64  # the beginnings that are kept, times the indices to eliminate
@@ -45,14 +45,25 @@ class Beginning(NamedTuple):
 
 
 def ordered_products(root: Node, context: Context, least: int = MANY_INDICES) -> Node:
-    """Splits each sum of products, or `any` of conjunctions, that has at least `least` indices."""
+    """Splits each sum of products, or `any` of conjunctions, that has at least `least` indices.
+
+    One index fewer is split only into two branches, as a cycle is, since no loop order nests that.
+    """
 
     def rule(node: Node) -> Node:
         if not (isinstance(node, Fold) and node.skips_identities):
             return node
-        if not (is_sum(node) or node.ufunc is np.logical_or) or len(node.body.indices) < least:
+        n_spare = len(node.body.indices) - least
+        if not (is_sum(node) or node.ufunc is np.logical_or) or n_spare < -1:
             return node
-        return _in_steps(node, factors_of(loosened(node.body)), tightened, context.extents)
+        factors = factors_of(loosened(node.body))
+        split = _in_steps(node, factors, tightened, context.extents)
+        if n_spare >= 0 or not isinstance(split, Fold):
+            return split if n_spare >= 0 else node
+        branches = [f for f in factors_of(split.body) if isinstance(f, Separate) and f.indices]
+        if sum(len(branch.indices) > 1 for branch in branches) < 2:
+            return node
+        return substitute(split, {branch: branch.children[0] for branch in branches})
 
     return rewrite(root, rule)
 
@@ -162,21 +173,28 @@ def _cheapest(start: Beginning, extents: Mapping[str, float]) -> Beginning:
 def _eliminated(
     beginning: Beginning, index: str, volume: Callable[[frozenset[str]], float]
 ) -> Beginning:
-    """Reduces the factors that have the index, with those that need no further loop."""
+    """Reduces the factors that have the index, with the given masks that need no further loop."""
     looped = frozenset[str]().union(*[f.indices for f in beginning.factors if index in f.indices])
     members: list[Factor] = []
     others: list[Factor] = []
     for factor in beginning.factors:
-        helps = factor.density < 1 and factor.indices and factor.indices <= looped
+        helps = factor.node and factor.density < 1 and factor.indices and factor.indices <= looped
         (members if index in factor.indices or helps else others).append(factor)
     bound = (looped & beginning.bound).difference(*[factor.indices for factor in others])
     # An index that some member lacks is cheaper to eliminate in a step of its own.
     holders = [factor for factor in members if index in factor.indices]
     bound = bound.intersection(*[f.indices for f in holders]) if len(holders) > 1 else bound
     kept = looped - bound
-    work = volume(looped) * math.prod(factor.density for factor in members)
-    work = max(work, min(volume(factor.indices) * factor.density for factor in members))
-    n_entries = min(work, volume(kept))
+    n_terms = volume(looped) * math.prod(factor.density for factor in members)
+    n_entries = min(n_terms, volume(kept))
+    # Masks and intersections leave few terms, but the two largest factors must be joined first.
+    *smaller, largest = sorted(holders, key=lambda factor: len(factor.indices))
+    joined = [
+        largest,
+        *[factor for factor in smaller if not factor.indices <= largest.indices][-1:],
+    ]
+    pairs = volume(frozenset[str]().union(*[factor.indices for factor in joined]))
+    work = max(n_terms, pairs * math.prod(factor.density for factor in joined))
     made = Factor(kept, n_entries / volume(kept), None, tuple(members), bound)
     cost = beginning.cost + work + STORED * n_entries
     return Beginning(cost, (*others, made), beginning.bound - bound)

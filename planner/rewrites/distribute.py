@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import present
-from coiterate.planner.algebra.expressions import Complete, Fold, Map, Node, rewrite
-from coiterate.planner.algebra.products import factors_of, product_of
+from coiterate.planner.algebra.expressions import Complete, Fold, Map, Node, parts, rewrite
+from coiterate.planner.algebra.products import factors_of, loosened, product_of, tightened
 from coiterate.planner.program.constants import is_zero, zero_of
 from coiterate.planner.rewrites.cancellation import repaired
 from coiterate.planner.rewrites.separate import Context
@@ -86,6 +86,25 @@ def _defaults_are_cheap(fold: Fold, terms: list[Term]) -> bool:
 def _total(context: Context, fold: Fold, terms: list[Term]) -> Node:
     sums = [(term.negated, summed(term.product, fold.bound)) for term in terms]
     return signed_total(context.facts, sums)
+
+
+def merged_sums(root: Node, context: Context) -> Node:
+    """Makes one sum of those that are factors in another, so that any of them can come first."""
+
+    def rule(node: Node) -> Node:
+        if not (isinstance(node, Fold) and is_sum(node) and node.skips_identities):
+            return node
+        factors, bound = factors_of(loosened(node.body)), node.bound
+        for n, factor in enumerate(factors):
+            if isinstance(factor, Fold) and is_sum(factor) and factor.skips_identities:
+                others = [part for other in factors if other is not factor for part in parts(other)]
+                apart = all(other.indices.isdisjoint(factor.bound) for other in others)
+                if others and apart and factors.count(factor) == 1:
+                    factors[n : n + 1] = factors_of(loosened(factor.body))
+                    bound += factor.bound
+        return node if bound == node.bound else node.like(bound, tightened(factors))
+
+    return rewrite(root, rule)
 
 
 def skipped_zeros(root: Node, context: Context) -> Node:

@@ -67,10 +67,22 @@ class Expansion:
 
     def terms(self, node: Node) -> list[Term]:
         if node not in self.expanded:
-            first, *others = (self.of_factor(factor) for factor in factors_of(loosened(node)))
+            first, *others = (self.of_factor(factor) for factor in self.factors(node))
             terms = reduce(_product, others, first)
             self.expanded[node] = terms if 1 < len(terms) <= MAX_TERMS else [self.whole(node)]
         return self.expanded[node]
+
+    def factors(self, node: Node) -> list[Node]:
+        """Takes a product apart. A condition that mostly holds, as `i != k`, counts as a factor."""
+        if not (self.defaults and isinstance(node, Select) and node.default):
+            return factors_of(loosened(node))
+        condition, *branches = node.children
+        usual, other = branches if node.default == 1 else branches[::-1]
+        if not (isinstance(other, Absent) and self.is_zero_filled(other)):
+            return [node]
+        if node.default == 2:
+            condition = apply(self.facts, np.logical_not, [condition])
+        return [*self.factors(usual), present(cast(condition, node.dtype))]
 
     def whole(self, node: Node) -> Term:
         if not self.is_zero_filled(node):
