@@ -236,7 +236,10 @@ class JoinTrees:
             # in their length can win, and the estimate is still small if they are short.
             size = source.hints.shape[source.layout[level].dimension]
             return max(fiber, math.sqrt(fiber * min(size, counts[level] / max(n_fibers, 1))))
-        if level == 1 and any(bound[: bound.index(k) + 1] in self.over_entries for k in above):
+        depth = max(map(bound.index, above), default=len(bound))
+        if level == 1 and any(
+            bound[: n + 1] in self.over_entries for n in range(depth, len(bound))
+        ):
             # Other entries lead to the long fibers more often than to the short.
             crowd = source.hints.crowds[source.layout[0].dimension]
             return max(fiber, crowd * counts[1] / max(source.n_entries, 1))
