@@ -54,7 +54,7 @@ class Graph:
         """The stage's result, as a Dask array that later stages can read."""
         self.tasks, name = {}, self.name("block", stage)
         keywords = self.keywords(stage.body)
-        reduced = [index for index in stage.cuts if index not in stage.indices]
+        reduced = [index for index in stage.cuts if index not in (*stage.indices, stage.by_block)]
         inner = list(itertools.product(*(spans(stage.cuts[index]) for index in reduced)))
         outer = [spans(stage.cuts[index]) for index in stage.indices]
         for place in itertools.product(*(range(len(blocks)) for blocks in outer)):
@@ -62,6 +62,8 @@ class Graph:
             keys = [(self.name("partial", stage), *place, n) for n in range(len(inner))]
             for key, rest in zip(keys, inner, strict=True):
                 block = dict(zip((*stage.indices, *reduced), ranges + rest, strict=True))
+                if stage.by_block:
+                    block[stage.by_block] = spans(stage.cuts[stage.by_block])[place[-1]]
                 self.block(key if len(keys) > 1 else (name, *place), stage, block, keywords)
             self.merge((name, *place), stage, keys)
         read = {item.name for item in accesses_in(stage.body) if item.subscripts}

@@ -9,6 +9,7 @@ from coiterate.planner.algebra.expressions import Cast, Has, Map, Node, Read, Sc
 from coiterate.planner.algebra.result_format import as_stored, default_layout
 from coiterate.planner.algebra.tensor_info import Kind, spread_hints
 from coiterate.planner.algebra.typecheck import ScalarKind, elaborate
+from coiterate.planner.errors import ExpressionError
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.language.syntax import Access, Assignment, Expression
@@ -60,6 +61,21 @@ class Names:
         left = free_indices(body) if indices is None else tuple(indices)
         accesses, reduced = tuple(accesses_in(body)), tuple(bound_indices(body))
         assignment = Assignment("", "", left, body, False, accesses, frozenset(), reduced, ())
+        return self.result_of(assignment)
+
+    def placed_layout(self, assignment: Assignment, given: Layout | None) -> Layout:
+        """Gives the layout of a result whose left side has index arrays, if it can be split."""
+        layout = self.result_of(assignment).layout if given is None else given
+        left = [*assignment.indices, *(k for place in assignment.places for k in place.indices)]
+        if is_sparse(layout) and self.outline(assignment.body, left).stored_fill != 0:
+            raise ExpressionError(
+                f"terms whose fill is not 0 cannot be summed by label into the sparse result "
+                f"{assignment.result} over chunks; ask for a dense result"
+            )
+        return layout
+
+    def result_of(self, assignment: Assignment) -> ResultInfo:
+        left, accesses = assignment.indices, assignment.accesses
         arguments: dict[Symbol, Any] = {extent_symbol(k): n for k, n in self.extents.items()}
         arguments |= {("scalar", name, 0): value for name, value in self.scalars.items()}
         kinds: Mapping[str, Kind | ScalarKind] = {

@@ -23,9 +23,11 @@ from coiterate.planner.language.syntax import (
     Access,
     Call,
     Expression,
+    IndexValue,
     Number,
     Operator,
     Reduction,
+    Selection,
     Subscript,
 )
 from coiterate.planner.language.unparse import (
@@ -34,6 +36,8 @@ from coiterate.planner.language.unparse import (
     bound_indices,
     call,
     free_indices,
+    has_loops,
+    is_statistic,
     operate,
 )
 from coiterate.planner.program.loops import DType
@@ -56,6 +60,7 @@ class Stage(NamedTuple):
     layout: Layout
     dtype: DType
     fill: Any
+    by_block: str | None = None  # a reduced index whose blocks the last dimension numbers
 
     @property
     def partial_layout(self) -> Layout:
@@ -119,20 +124,75 @@ class _Splitter:
         if isinstance(part, Operator | Call):
             arguments = tuple(
                 self.lowered(item, self.context_of(part, n, context))
-                if bound_indices(item)
+                if has_loops(item)
                 else item
                 for n, item in enumerate(part.arguments)
             )
             return replace(part, arguments=arguments)
+        if isinstance(part, Selection):
+            return self.selected(part)
         if not isinstance(part, Reduction):
             return part
+        if is_statistic(part):
+            return self.statistic(part, context)
         multiplies = self.scope.ufunc(part.ufunc) is np.multiply
         inner = context._replace(sees_absence=context.sees_absence or multiplies)
         part = replace(part, body=self.lowered(part.body, inner))
-        cuts = cuts_of(part, self.chunks, self.scope.extents)
-        if all(len(cuts[index]) == 2 for index in part.indices):
+        if not self.crosses_blocks(part, part.indices):
             return part
         return self.extracted(self.gated(part, context.gates), context.sees_absence, is_root)
+
+    def crosses_blocks(self, part: Expression, indices: Sequence[str]) -> bool:
+        cuts = cuts_of(part, self.chunks, self.scope.extents)
+        return any(len(cuts[index]) > 2 for index in indices)
+
+    def statistic(self, part: Reduction, context: Context) -> Expression:
+        """Lowers `mean`, `argmax` or `argmin`."""
+        part = replace(part, body=self.lowered(part.body, context))
+        if not self.crosses_blocks(part, part.indices):
+            return part
+        if part.ufunc != "mean":
+            return self.place_of_extreme(part)
+        dtype = self.scope.outline(part).dtype
+        working = np.promote_types(dtype, np.float32).type.__name__
+        total = self.lowered(Reduction("add", part.indices, call(working, part.body)), context)
+        count = Number(float(math.prod(self.scope.extents[index] for index in part.indices)))
+        return call(dtype.type.__name__, operate("divide", total, count))
+
+    def place_of_extreme(self, part: Reduction) -> Expression:
+        """Finds each block's extreme and its place, then the place in the block that wins."""
+        (index,), free = part.indices, free_indices(part)
+        cuts = cuts_of(part, self.chunks, self.scope.extents)[index]
+        winner, other = (self.scope.index(len(cuts) - 1) for _ in range(2))
+        extreme = Reduction("maximum" if part.ufunc == "argmax" else "minimum", (index,), part.body)
+        origin = Reduction("minimum", (index,), IndexValue(index))
+
+        def by_block(body: Expression, block: str) -> Access:
+            indices, outline = (*free, block), self.scope.outline(body)
+            name = self.stage(indices, body, layout_of("dense", len(indices)), outline, index)
+            self.chunks[name] = [*self.chunks[name][:-1], (0, len(cuts) - 1)]
+            return access(name, bare(indices))
+
+        best = Reduction(part.ufunc, (winner,), by_block(extreme, winner))
+        places = by_block(operate("add", part, origin), other)
+        chosen = call("where", operate("equal", IndexValue(other), best), places, Number(0))
+        return Reduction("add", (other,), chosen)
+
+    def selected(self, part: Selection) -> Expression:
+        """Keeps the best of each block, and then the best of those."""
+        body, index = self.lowered(part.body, Context(True, ())), part.index
+        is_bool = self.scope.outline(body).dtype == bool  # a stage would drop the false ones
+        body = call("uint8", body) if is_bool else body
+        indices = (*[other for other in free_indices(body) if other != index], index)
+        crosses = self.crosses_blocks(body, [index])
+        for _ in range(1 + crosses):
+            kept = replace(part, body=body, at=bare([index])[0])
+            outline = self.scope.outline(kept, indices)
+            name = self.stage(indices, kept, exact_layout(outline.layout, len(indices)), outline)
+            self.chunks[name] = [*self.chunks[name][:-1], (0, self.scope.extents[index])]
+            body = access(name, bare(indices))
+        body = access(name, [*bare(indices[:-1]), part.at])
+        return call("bool", body) if is_bool else body
 
     def context_of(self, parent: Operator | Call, n: int, context: Context) -> Context:
         """Of the parent's argument `n`."""
@@ -197,15 +257,22 @@ class _Splitter:
         return access(self.stage(indices, part, layout, outline), bare(free) or [Subscript(())])
 
     def stage(
-        self, indices: tuple[str, ...], body: Expression, layout: Layout, outline: ResultInfo
+        self,
+        indices: tuple[str, ...],
+        body: Expression,
+        layout: Layout,
+        outline: ResultInfo,
+        by_block: str | None = None,
     ) -> str:
         extents = {index: self.scope.extents[index] for index in (*indices, *bound_indices(body))}
         cuts = cuts_of(body, self.chunks, extents)
+        if by_block:
+            cuts[indices[-1]] = tuple(range(len(cuts[by_block])))
         for level in layout:
             index = indices[level.dimension]
             cuts[index] = aligned(cuts[index], level.mod or 1)
         fill = outline.stored_fill if is_sparse(layout) else outline.dtype.type(0)
         name = self.scope.temporary(layout, outline.dtype, fill)
         self.chunks[name] = [cuts[index] for index in indices]
-        self.stages.append(Stage(name, indices, body, cuts, layout, outline.dtype, fill))
+        self.stages.append(Stage(name, indices, body, cuts, layout, outline.dtype, fill, by_block))
         return name

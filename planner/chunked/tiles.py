@@ -91,6 +91,8 @@ def localised(indices: Sequence[str], body: Expression, block: Tile) -> Local:
 
     def local(leaf: Access | IndexValue) -> Expression:
         if isinstance(leaf, IndexValue):
+            if block[leaf.index].start == 0:
+                return leaf
             origins[origin := f"{leaf.index}_origin"] = block[leaf.index].start
             return operate("add", leaf, access(origin))
         if leaf.subscripts and leaf not in accesses:

@@ -70,11 +70,17 @@ def bound_indices(expression: Expression) -> list[str]:
     return [k for e in descendants(expression) if isinstance(e, Reduction) for k in e.indices]
 
 
+def has_loops(expression: Expression) -> bool:
+    return any(isinstance(e, Reduction | Selection) for e in descendants(expression))
+
+
 def free_indices(expression: Expression) -> tuple[str, ...]:
     """In order of appearance. No reduction may hide an index by binding its name again."""
     used = [k for item in accesses_in(expression) for s in item.subscripts for k in s.indices]
     used += [e.index for e in descendants(expression) if isinstance(e, IndexValue)]
-    bound = bound_indices(expression)
+    selections = [e for e in descendants(expression) if isinstance(e, Selection)]
+    used += [index for item in selections for index in item.at.indices]
+    bound = bound_indices(expression) + [e.index for e in selections if e.at.bare != e.index]
     return tuple(index for index in dict.fromkeys(used) if index not in bound)
 
 
@@ -100,7 +106,12 @@ def renamed(
     functions: Mapping[str, str],
     new_index: Callable[[str], str],
 ) -> Expression:
-    """Each reduction gets indices of its own from `new_index`."""
+    """Each reduction and selection gets indices of its own from `new_index`."""
+
+    def moved(subscript: AnySubscript, scope: Mapping[str, str]) -> Subscript:
+        if isinstance(subscript, Indirect):
+            raise ExpressionError(f"the subscript {subscript} cannot be split over chunks here")
+        return Subscript(tuple((scope[k], n) for k, n in subscript.terms), subscript.constant)
 
     def visit(part: Expression, scope: Mapping[str, str]) -> Expression:
         match part:
@@ -109,10 +120,7 @@ def renamed(
             case IndexValue():
                 return IndexValue(scope[part.index])
             case Access():
-                written = [
-                    Subscript(tuple((scope[k], scale) for k, scale in s.terms), s.constant)
-                    for s in part.subscripts
-                ]
+                written = [moved(subscript, scope) for subscript in part.subscripts]
                 return access(operands.get(part.name, part.name), written)
             case Reduction():
                 own = {index: new_index(index) for index in part.indices}
@@ -120,11 +128,9 @@ def renamed(
                 body = visit(part.body, {**scope, **own})
                 return Reduction(ufunc, tuple(own.values()), body, named=not is_statistic(part))
             case Selection():
-                if (index := part.at.bare) is None:
-                    raise ExpressionError(f"{part.function} cannot be read at {part.at} here")
-                body = visit(part.body, {**scope, part.index: scope[index]})
-                at = bare([scope[index]])[0]
-                return Selection(part.function, scope[index], visit(part.count, scope), body, at)
+                index, count = new_index(part.index), visit(part.count, scope)
+                body = visit(part.body, {**scope, part.index: index})
+                return Selection(part.function, index, count, body, moved(part.at, scope))
         arguments = tuple(visit(argument, scope) for argument in part.arguments)
         if isinstance(part, Operator):
             return Operator(part.ufunc, arguments)

@@ -1,0 +1,106 @@
+"""Rewrites index arrays, which must be in memory, as the affine accesses that can be split.
+
+A gather becomes a read of the rows that Dask takes, and a sum by label becomes a sum of the terms
+whose label equals the result's index.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from coiterate.construct import astensor
+from coiterate.dask.graph import Chunked, chunked
+from coiterate.planner.chunked.result_info import Names
+from coiterate.planner.errors import ExpressionError
+from coiterate.planner.language.syntax import (
+    Access,
+    AnySubscript,
+    Assignment,
+    Expression,
+    IndexValue,
+    Indirect,
+    Number,
+    Reduction,
+    Subscript,
+)
+from coiterate.planner.language.unparse import (
+    access,
+    accesses_in,
+    call,
+    operate,
+    spelled,
+    with_leaves,
+)
+from coiterate.plans import compute
+
+
+def check_in_memory(assignment: Assignment, names: Mapping[str, Any]) -> None:
+    """Refuses a lazy index array, whose entries could be neither checked nor routed."""
+    subscripts = [*assignment.places, *(s for item in assignment.accesses for s in item.subscripts)]
+    for subscript in subscripts:
+        for item in accesses_in(subscript.value) if isinstance(subscript, Indirect) else ():
+            if isinstance(names[item.name], da.Array):
+                raise TypeError(
+                    f"the index array {item.name} is lazy, but its entries decide what each task "
+                    f"reads; pass {item.name}.compute()"
+                )
+
+
+def summed_by_label(assignment: Assignment, body: Expression) -> Expression:
+    """Gives a right side for the result's own indices, if index arrays place its terms."""
+    tests, summed = [], {}
+    for index, place in zip(assignment.indices, assignment.places, strict=False):
+        if isinstance(place, Indirect):
+            tests.append(operate("equal", place.value, IndexValue(index)))
+            summed.update(dict.fromkeys(k for k in place.indices if k not in assignment.indices))
+        elif place.bare != index:
+            raise ExpressionError(
+                f"the subscript {place} on the left cannot be split over chunks; with Dask, the "
+                "left side takes distinct bare indices and index arrays"
+            )
+    if not tests:
+        return body
+    landed = reduce(lambda a, b: operate("bitwise_and", a, b), tests)
+    terms = call("where", landed, body, Number(False))
+    return Reduction("add", tuple(summed), terms) if summed else terms
+
+
+def without_gathers(
+    body: Expression, scope: Names, operands: dict[str, Chunked], names: Mapping[str, Any]
+) -> Expression:
+    """Adds an operand to `scope` and `operands` for each access through an index array."""
+
+    def entries(subscript: Indirect[Expression]) -> Any:
+        """Gives every entry that a subscript reaches, in row-major order of its indices."""
+        indices = tuple(dict.fromkeys(subscript.indices))
+        keywords = {item.name: names[item.name] for item in accesses_in(subscript.value)}
+        extents = {index: scope.extents[index] for index in indices}
+        text = spelled("_".join(["at", *names, *indices]), indices, subscript.value)
+        return np.ravel(compute(text, **keywords, **extents))
+
+    def row_major(subscript: AnySubscript) -> Subscript:
+        if isinstance(subscript, Subscript):
+            return subscript
+        indices = tuple(dict.fromkeys(subscript.indices))
+        sizes = [max(scope.extents[index], 1) for index in indices]
+        return Subscript(tuple((k, math.prod(sizes[n + 1 :])) for n, k in enumerate(indices)))
+
+    def taken(leaf: Access | IndexValue) -> Expression:
+        if isinstance(leaf, IndexValue) or Indirect not in map(type, leaf.subscripts):
+            return leaf
+        if leaf.text not in operands:
+            array, _, promise = operands[leaf.name]
+            if promise.sparse:  # SciPy's chunks would lose their format, or not be taken at all
+                array = array.map_blocks(astensor, meta=astensor(array._meta))
+            for dimension, subscript in enumerate(leaf.subscripts):
+                if isinstance(subscript, Indirect):
+                    array = da.take(array, entries(subscript).astype(np.intp), axis=dimension)
+            operands[leaf.text] = chunked(array, promise)
+            scope.kinds[leaf.text] = scope.kinds[leaf.name]
+        return access(leaf.text, [row_major(subscript) for subscript in leaf.subscripts])
+
+    return with_leaves(body, taken)
