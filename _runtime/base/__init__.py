@@ -1,4 +1,4 @@
-"""Holds the platform calls, memory and index arrays that every other room uses.
+"""Holds the platform calls, memory, threads and index arrays that every other room uses.
 
-Read `platform`, `indices`, `memory`, then `operand`.
+Read `platform`, `indices`, `memory`, `operand`, then `helpers`.
 """

@@ -20,9 +20,12 @@ cdef class Scratch:
     cdef idx room
     cdef unsigned ticks
     cdef double last_poll
+    cdef int64_t n_lanes  # that its loops have given, and `report_lanes` has yet to count
+    cdef bint single_use  # its nodes hold something of one call, and are not to be kept
 
     cdef void* allocate(self, idx n_items, idx size) except NULL
     cdef int poll(self) except -1 nogil
+    cdef void report_lanes(self) noexcept nogil
 
 
 cdef class Growable:

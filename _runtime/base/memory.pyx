@@ -36,6 +36,12 @@ cdef idx CACHE_LINE = 64
 cdef double POLL_SECONDS = 0.04
 
 cdef int64_t allocations_until_failure = 0
+cdef int64_t all_lanes = 0
+
+
+def lanes_visited():
+    """For tests: gives how many lanes all the loops of this process's finished steps have had."""
+    return atomic_load(&all_lanes)
 
 
 def fail_allocation(int64_t number):
@@ -110,6 +116,10 @@ cdef class Scratch:
         self.cursor += n_bytes
         self.room -= n_bytes
         return self.cursor - n_bytes
+
+    cdef void report_lanes(self) noexcept nogil:
+        atomic_add(&all_lanes, self.n_lanes)
+        self.n_lanes = 0
 
     cdef int poll(self) except -1 nogil:
         """Called once a block, to raise for Ctrl-C, a ufunc's error or another thread's."""

@@ -4,6 +4,10 @@ cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int32_t, int64_t
 
+import numpy as np
+
+cdef object BYTE = np.dtype(np.uint8)
+
 
 cdef class HeldIndices:
     """Keeps an array's buffer exported, and so in place, while the runtime points into it."""
@@ -26,9 +30,13 @@ cdef IndexArray hold(object array, list views) except *:
 
 
 cdef class Operand:
+    """Holds a sparse tensor's indices and values as memoryviews, for loops to point into."""
+
+    @cython.boundscheck(False)
     def __cinit__(self, tuple levels, object values):
         self.views = []
-        self.values = values
+        self.values, self.value_bytes = values, values.view(BYTE)
+        self.first_value = <const char*>&self.value_bytes[0]
         self.levels = <LevelArrays*>PyMem_Malloc(len(levels) * sizeof(LevelArrays))
         if self.levels == NULL:
             raise MemoryError

@@ -1,6 +1,5 @@
 """Rows: a dense innermost index as a lane's width. A column of rows holds their addresses."""
 
-cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
 from libc.string cimport memcpy, memset
 
@@ -11,8 +10,6 @@ from coiterate._runtime.base.memory cimport new_growable
 from coiterate._runtime.base.platform cimport idx
 
 from coiterate.planner.program import loops as program
-
-cnp.import_array()
 
 cdef idx BUFFER_BLOCKS = 8  # a buffer of rows has as many items as this many blocks have lanes
 cdef idx LONG_ROW_BYTES = 1 << 20  # a buffer past this counts against max_bytes
@@ -47,6 +44,7 @@ cdef class BufferedRows(Column):
         if self.rows == NULL:
             with gil:
                 if n_bytes > LONG_ROW_BYTES:
+                    self.scratch.single_use = True
                     self.long_row = new_growable(self.scratch.control, "a dense row")
                     self.long_row.reserve(n_bytes)
                     self.rows = self.long_row.data
@@ -66,7 +64,7 @@ cdef class OperandRows(BufferedRows):
     cdef bint packed
 
     cdef int build(self, object spec, Builder builder) except -1:
-        self.values = <const char*>cnp.PyArray_DATA(builder.values(spec.operand))
+        builder.bindings.values(&self.values, spec.operand)
         self.position = builder.column(spec.position)
         self.n_items, self.item_size = builder.size(spec.width), spec.element.itemsize
         self.item_step = builder.size(spec.step)

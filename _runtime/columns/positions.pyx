@@ -85,8 +85,8 @@ cdef class Linear(Ranges):
 
     cdef int build(self, object spec, Builder builder) except -1:
         cdef idx number
-        self.constant = builder.size(spec.constant)
-        self.scale = 0 if spec.scale is None else builder.size(spec.scale)
+        builder.bindings.size(&self.constant, spec.constant)
+        builder.bindings.size(&self.scale, spec.scale)
         self.outer = builder.column(spec.outer)
         if self.outer is not None:
             self.by_segment = <int64_t*>self.allocate(sizeof(int64_t))
@@ -97,7 +97,8 @@ cdef class Linear(Ranges):
             self.terms = <Addend*>self.scratch.allocate(self.n_terms, sizeof(Addend))
             for number in range(self.n_terms):
                 column = self.columns[number]
-                self.terms[number] = Addend(<PyObject*>column, builder.size(terms[number][1]))
+                self.terms[number].column = <PyObject*>column
+                builder.bindings.size(&self.terms[number].factor, terms[number][1])
         return 0
 
     cdef int find_starts(self, const int64_t** starts) except -1 nogil:

@@ -1,39 +1,14 @@
-"""Arithmetic on rows: sums over a loop, dot products, and the sinks that write rows."""
+"""Arithmetic on rows: sums over a loop, and dot products."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.driver.protocol cimport Block, Builder, Column, Loop, Node, integers
-from coiterate._runtime.driver.coiterate cimport Sink
-from coiterate._runtime.columns.dense_rows cimport BufferedRows, find_addresses, row_at, row_bytes
+from coiterate._runtime.driver.protocol cimport Block, Builder, Column, Node, integers
+from coiterate._runtime.columns.dense_rows cimport BufferedRows, row_bytes
 from coiterate._runtime.base.platform cimport idx
 
 from coiterate.planner.program import loops as program
-
-
-cdef extern from "kernels/dense_rows.h" nogil:
-    ctypedef struct RowLanes "co_term":
-        const char* scale
-        const int64_t* first
-        const int64_t* second
-        idx n_lanes
-        bint first_scattered
-        bint second_scattered
-
-    ctypedef struct Sums "co_sums":
-        const int32_t* offsets
-        const int64_t* outs
-        idx n_segments
-        idx n_added
-
-    ctypedef void (*PanelKernel "co_panel_kernel")(const RowLanes*, const Sums*, idx, idx) noexcept
-    ctypedef void (*DotKernel "co_dot_kernel")(const RowLanes*, char*, idx) noexcept
-
-    bint scattered "co_scattered"(const int64_t* rows, idx n_lanes, idx width)
-    const PanelKernel PANEL_KERNELS "co_panel_kernels"[4]
-    const DotKernel DOT_KERNELS "co_dot_kernels"[4]
-
 
 cdef dict KERNEL_NUMBERS = {"f": 0, "d": 1, "F": 2, "D": 3}
 cdef idx STRIP_BYTES = 1 << 14  # of each row, between polls
@@ -42,22 +17,6 @@ cdef idx POLL_BYTES = 1 << 24
 
 cdef class RowTerm(Node):
     """The lanes of a block that count, side by side."""
-
-    cdef Loop frame
-    cdef Column scale
-    cdef Column first
-    cdef Column second
-    cdef idx size
-    cdef int64_t width  # in bytes
-    cdef PanelKernel panel
-    cdef DotKernel dot
-
-    cdef RowLanes lanes
-    cdef const uint8_t* counted  # NULL if every lane is
-    cdef uint8_t* flags
-    cdef char* scales
-    cdef int64_t* firsts
-    cdef int64_t* seconds
 
     cdef int build(self, object spec, Builder builder) except -1:
         cdef idx number = KERNEL_NUMBERS[spec.dtype.char]
@@ -149,12 +108,6 @@ cdef class RowTerm(Node):
 
 
 cdef class Panel(BufferedRows):
-    cdef Loop inner
-    cdef RowTerm term
-    cdef const int64_t* destinations  # a sink's wish for where the next block's rows should go
-    cdef int32_t* offsets
-    cdef int32_t* ranks
-
     cdef int build(self, object spec, Builder builder) except -1:
         self.inner = builder.frame(spec.inner)
         self.term = <RowTerm>builder.node(spec.term)
@@ -215,69 +168,4 @@ cdef class RowDot(Column):
         return 0
 
 
-cdef class StoreRows(Sink):
-    cdef Column position
-    cdef Panel rows
-    cdef int64_t* outs
-
-    cdef int build(self, object spec, Builder builder) except -1:
-        self.position = builder.column(spec.position)
-        self.rows = <Panel?>builder.column(spec.rows)
-        self.outs = <int64_t*>self.position.allocate(sizeof(int64_t))
-        return 0
-
-    cdef int consume(self) except -1 nogil:
-        cdef idx lane, n = self.rows.frame.block.n_lanes
-        if n == 0:
-            return 0
-        find_addresses(self.outs, self.data, self.position, self.rows.term.size)
-        cdef const uint8_t* present = self.position.present
-        self.rows.destinations = self.outs if present == NULL else NULL
-        self.rows.read()
-        self.rows.destinations = NULL
-        if integers(self.rows) == self.outs:
-            return 0
-        for lane in range(n):
-            if present == NULL or present[lane]:
-                memcpy(
-                    row_at(self.outs, lane), row_at(integers(self.rows), lane), self.rows.width)
-        return 0
-
-
-cdef class ScatterRows(Sink):
-    """A panel in which each lane is a segment, added to its own row."""
-
-    cdef Column position
-    cdef RowTerm term
-    cdef int64_t* outs
-    cdef int32_t* offsets
-    cdef idx n_offsets
-
-    cdef int build(self, object spec, Builder builder) except -1:
-        self.position = builder.column(spec.position)
-        self.term = <RowTerm>builder.node(spec.term)
-        self.outs = <int64_t*>self.allocate(sizeof(int64_t))
-        self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
-        return 0
-
-    cdef int consume(self) except -1 nogil:
-        cdef idx n = self.position.frame.block.n_lanes
-        if n == 0:
-            return 0
-        if n >= self.n_offsets:
-            self.n_offsets = n + 1
-            copy.count_up(self.offsets, False, 0, 1, n + 1)
-        find_addresses(self.outs, self.data, self.position, self.term.size)
-        self.term.read(self.position.present)
-        if self.term.counted != NULL:
-            n = copy.compact(<char*>self.outs, <char*>self.outs, self.term.counted, n, 8)
-        return self.term.sum_into(Sums(self.offsets, self.outs, n, n))
-
-
-NODES = {
-    program.RowTerm: RowTerm,
-    program.Panel: Panel,
-    program.RowDot: RowDot,
-    program.StoreRows: StoreRows,
-    program.ScatterRows: ScatterRows,
-}
+NODES = {program.RowTerm: RowTerm, program.Panel: Panel, program.RowDot: RowDot}

@@ -1,6 +1,5 @@
 """Columns of values: loaded from operands, or computed lane by lane from other columns."""
 
-cimport numpy as cnp
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy, memset
@@ -15,8 +14,6 @@ from coiterate._runtime.kernels.ufuncs cimport UfuncLoop, find_loop
 
 from coiterate.planner.program import loops as program
 
-cnp.import_array()
-
 cdef const uint8_t* ALWAYS = b"\x01"
 
 
@@ -25,7 +22,8 @@ cdef class Broadcast(Column):
     cdef bint absent
 
     cdef int build(self, object spec, Builder builder) except -1:
-        self.constant, self.absent = builder.constant(spec.constant), not spec.present
+        builder.bindings.constant(&self.constant, spec.constant)
+        self.absent = not spec.present
         return 0
 
     cdef int evaluate(self) except -1 nogil:
@@ -61,12 +59,11 @@ cdef class Expand(Column):
 
 cdef class Load(Column):
     cdef int build(self, object spec, Builder builder) except -1:
-        cdef cnp.ndarray values = <cnp.ndarray?>builder.values(spec.operand)
-        self.source = <const char*>cnp.PyArray_DATA(values)
-        self.length = cnp.PyArray_SIZE(values) if cnp.PyArray_ISONESEGMENT(values) else 0
+        builder.bindings.values(&self.source, spec.operand)
+        builder.bindings.length(&self.length, spec.operand)
         self.position = builder.column(spec.position)
         self.ranges = <Ranges>self.position if isinstance(self.position, Ranges) else None
-        self.fill = builder.constant(spec.fill)
+        builder.bindings.constant(&self.fill, spec.fill)
         return 0
 
     cdef int evaluate(self) except -1 nogil:
@@ -153,7 +150,7 @@ cdef class Apply(Column):
             self.arguments[number].matters = True
         self.needs_all = bool(spec.deciders)
         self.needs_any = not self.needs_all and bool(spec.counted)
-        self.fill = builder.constant(spec.fill)
+        builder.bindings.constant(&self.fill, spec.fill)
         return 0
 
     cdef int evaluate(self) except -1 nogil:

@@ -1,4 +1,5 @@
 """Defines the block protocol, and the one driver that runs every program.
 
-Read `protocol`, then `coiterate`.
+Read `block`, `protocol`, then `coiterate`. `team` keeps nodes between calls, through `bindings`,
+and shares among threads the tasks that `cuts` makes.
 """

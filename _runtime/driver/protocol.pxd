@@ -3,52 +3,11 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from coiterate._runtime.base.memory cimport Scratch
 from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.driver.bindings cimport Bindings
+from coiterate._runtime.driver.block cimport Block, Bounds
 
 cdef enum:
     SLACK = 64  # items past a buffer's capacity that kernels may write
-
-
-cdef struct Block:
-    # Segment s holds the lanes from offsets[s] to offsets[s + 1], under parent first + s.
-    # Successive blocks cover every parent in order, the empty ones too.
-    idx first
-    idx n_segments
-    idx n_lanes
-    const int32_t* offsets
-    const void* coordinates
-    bint open  # the last segment goes on in the next block
-
-    # From the universal index: coordinates count up within each segment, and if `extent` is
-    # not 0, from the end of one segment's extent to the next one's 0.
-    bint counting
-    int64_t extent
-
-    # From an iterator: a position a lane, else one a segment, else one for the block, counting
-    # up from there. A lookup puts its own on side 1.
-    const int64_t* positions[2]
-    const int64_t* starts
-    int64_t start
-    const int64_t* ends[2]  # of runs of equal coordinates
-
-    # From `next_ranges` alone: `coordinates` is the level's own array, to be read from `starts`
-    # on, and each segment's are to be shifted by `shift` plus, if it has any, its `shifts`.
-    bint ranged
-    int64_t shift
-    const int64_t* shifts
-
-    const char* values[2]
-    idx sizes[2]
-
-
-cdef struct Bounds:
-    # Which lanes a stream is to give: under parents whose gate is set, with coordinates from
-    # `low` up to `high`, or from each parent's own.
-    const uint8_t* gate
-    int64_t low
-    int64_t high
-    const int64_t* lows
-    const int64_t* highs
-    bint descending
 
 
 cdef enum Form:
@@ -68,6 +27,8 @@ cdef class Node:
     cdef bint wide
 
     cdef int build(self, object spec, Builder builder) except -1
+    cdef int begin_call(self) except -1
+    cdef int end_call(self) except -1
     cdef void* allocate(self, idx size) except NULL
 
 
@@ -138,9 +99,8 @@ cdef class Builder:
     cdef Scratch scratch
     cdef idx capacity
     cdef bint wide
-    cdef list operands
-    cdef tuple sizes
-    cdef list constants
+    cdef Bindings bindings
+    cdef list nodes
 
     cdef Node new(self, object spec)
     cdef Node node(self, object spec)

@@ -24,6 +24,14 @@ cdef class Node:
         """Set up from the program's description of this node."""
         return 0
 
+    cdef int begin_call(self) except -1:
+        """Gets ready for a call, forgetting what was learned in the last. The first has one too."""
+        return 0
+
+    cdef int end_call(self) except -1:
+        """Frees what a kept node must not hold between calls."""
+        return 0
+
     cdef void* allocate(self, idx size) except NULL:
         """A buffer of one item a lane."""
         return self.scratch.allocate(self.capacity + SLACK, size)
@@ -57,6 +65,10 @@ cdef class Loop(Node):
             self.block.n_lanes = 1
         return 0
 
+    cdef int begin_call(self) except -1:
+        self.stamp += 1  # the root's columns too are out of date
+        return 0
+
     cdef idx limit_rows(self, int64_t width, int64_t n_elements) except -1:
         """Keep blocks to about `n_elements` when a lane is `width` wide; gives the most lanes."""
         if self.source is None:
@@ -82,6 +94,7 @@ cdef class Loop(Node):
         self.block = self.source.block
         if self.block.n_lanes > self.limit:
             self.take_piece()
+        self.scratch.n_lanes += self.block.n_lanes
         return 1
 
     cdef void take_piece(self) noexcept nogil:
@@ -215,20 +228,32 @@ cdef class Column(Node):
 
 
 cdef class Builder:
-    """Makes one thread's nodes. It must outlive them, since it owns what they point into."""
+    """Makes one thread's nodes. It must outlive them, since it owns what they point into.
+
+    A node takes a call's arguments through `bindings`, which sets them anew for each call. If it
+    must decide something from one, it asks the builder: `size` and `constant` tie the nodes to
+    calls with that same value, and `values` and `operands` to this one call.
+    """
 
     def __init__(
         self, dict classes, Control control, idx capacity, bint wide,
         list operands, tuple sizes, list constants,
     ):
         self.classes, self.built = classes, {}
+        self.nodes = []
         self.scratch = Scratch.__new__(Scratch, control)
         self.capacity, self.wide = capacity, wide
-        self.operands, self.sizes, self.constants = operands, sizes, constants
+        self.bindings = Bindings.__new__(Bindings, self.scratch, operands, sizes, constants)
+
+    @property
+    def operands(self):
+        self.scratch.single_use = True
+        return self.bindings.operands
 
     cdef Node new(self, object spec):
         cdef Node node = self.classes[type(spec)]()
         node.scratch, node.capacity, node.wide = self.scratch, self.capacity, self.wide
+        self.nodes.append(node)
         return node
 
     cdef Node node(self, object spec):
@@ -277,12 +302,13 @@ cdef class Builder:
         return column
 
     cdef int64_t size(self, object slot) except? -1:
-        return self.sizes[slot]
+        return self.bindings.fixed_sizes.setdefault(slot, self.bindings.sizes[slot])
 
     cdef const char* constant(self, object slot) except? NULL:
         if slot is None:
             return NULL
-        return <bytes>self.constants[slot]
+        constant = self.bindings.fixed_constants.setdefault(slot, self.bindings.constants[slot])
+        return <bytes>constant
 
     cdef object values(self, object slot):
         """An operand's array of values."""

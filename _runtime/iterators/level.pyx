@@ -1,7 +1,6 @@
 """A sparse level: from a parent's position to the range of its children's."""
 
 from coiterate._runtime.driver.protocol cimport Builder
-from coiterate._runtime.base.operand cimport LevelArrays, Operand
 
 from coiterate.planner.program import loops as program
 
@@ -10,10 +9,9 @@ cdef dict POSITIONS_A_FIBER = {"singleton": 0, "compressed": 1, "loose_compresse
 
 cdef class Fibers(Node):
     cdef int build(self, object spec, Builder builder) except -1:
-        cdef Operand operand = builder.operands[spec.operand]
-        cdef LevelArrays* arrays = &operand.levels[<idx>spec.level]
-        self.positions, self.coordinates = arrays.positions, arrays.coordinates
-        self.size = builder.size(spec.size)
+        builder.bindings.positions(&self.positions, spec.operand, spec.level)
+        builder.bindings.coordinates(&self.coordinates, spec.operand, spec.level)
+        builder.bindings.size(&self.size, spec.size)
         self.positions_a_fiber = POSITIONS_A_FIBER[spec.type]
         self.unique = spec.unique
         self.parents = builder.column(spec.parents)

@@ -1,4 +1,4 @@
 """Writes a step's result.
 
-`store` and `scatter` write dense results, and `sparse` assembles the others.
+`store`, `scatter` and `rows` write dense results. `sparse` writes the others, into an `assembly`.
 """

@@ -1,7 +1,8 @@
 """Builds a sparse result: dense levels, then compressed ones.
 
-Tasks take turns, in order, at the end of the result. A task writes to scratch levels of its own
-until its turn comes, then moves what it has to the result and writes there directly.
+Tasks take turns, in order, at the end of the result. A task writes to a piece of its own until its
+turn comes, then moves the piece to the result and writes there directly. If it ends first, its
+thread sets the piece aside and goes on to another task.
 """
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
@@ -13,121 +14,16 @@ from coiterate._runtime.driver.protocol cimport (
 )
 from coiterate._runtime.driver.coiterate cimport Sink
 from coiterate._runtime.base.indices cimport index_address, index_size, set_index
-from coiterate._runtime.base.memory cimport Control, Growable, new_growable
+from coiterate._runtime.base.memory cimport Growable
 from coiterate._runtime.base.sorted_guard cimport refuse_disorder
 from coiterate._runtime.base.platform cimport atomic_add, atomic_load, back_off, idx
-
-import numpy as np
+from coiterate._runtime.sinks.assembly cimport (
+    Assembly, GrowingLevel, Piece, coordinate_address, new_piece, position_address, skip_to,
+)
 
 from coiterate.planner.program import loops as program
 
-cdef const char* PURPOSE = "the result"
-cdef int64_t MOST_ITEMS = (<int64_t>1) << 56  # more than any memory, and safe to multiply by a size
-cdef int64_t MOST_FIRST_BYTES = 1 << 30  # a guess at the size must not be what exhausts memory
-
-cdef object NARROW = np.dtype(np.int32), WIDE = np.dtype(np.int64)
-
-
-class NarrowOverflow(Exception):
-    """The result has more entries than 32-bit positions can count."""
-
-
-cdef class GrowingLevel:
-    """A compressed level so far, with the values if it is the last."""
-
-    cdef Growable positions
-    cdef Growable coordinates
-    cdef Growable values
-    cdef bint wide
-    cdef idx value_size
-    cdef int64_t limit
-    cdef int64_t count
-    # Under the dense levels: the positions after `first`, up to `filled`, have been written.
-    cdef int64_t first
-    cdef int64_t filled
-
-
-cdef GrowingLevel new_level(Control control, bint wide, idx value_size, int64_t limit):
-    cdef GrowingLevel level = GrowingLevel.__new__(GrowingLevel)
-    level.positions = new_growable(control, PURPOSE)
-    level.coordinates = new_growable(control, PURPOSE)
-    level.values = new_growable(control, PURPOSE)
-    level.wide, level.value_size, level.limit = wide, value_size, limit
-    return level
-
-
-cdef inline void* position_address(GrowingLevel level, int64_t at) noexcept nogil:
-    return index_address(level.positions.data, level.wide, at)
-
-
-cdef inline void* coordinate_address(GrowingLevel level, int64_t at) noexcept nogil:
-    return index_address(level.coordinates.data, level.wide, at)
-
-
-cdef inline void skip_to(GrowingLevel level, int64_t prefix, int64_t count) noexcept nogil:
-    """Leave the fibers empty up to the one at `prefix`, which starts at `count`."""
-    if prefix > level.filled:
-        copy.count_up(
-            position_address(level, level.filled + 1), level.wide, count, 0, prefix - level.filled)
-
-
-cdef inline int add_to_count(GrowingLevel level, int64_t n) except -1 nogil:
-    level.count += n
-    if level.count > level.limit:
-        with gil:
-            raise NarrowOverflow
-    return 0
-
-
-cdef class Assembly:
-    """The result that the tasks of one step build together."""
-
-    cdef list levels
-    cdef object dtype
-    cdef int64_t n_prefix
-    cdef idx width  # of a last, dense level
-    cdef bint threaded
-    cdef int64_t turn       # the task that may add to the levels
-    cdef int64_t n_copying  # earlier tasks still moving their scratch in, so nothing may grow
-    cdef int64_t failed
-
-    def __init__(
-        self, Control control, object n_prefix, idx n_compressed, object dtype, bint wide,
-        int64_t narrow_limit, object expected_entries, bint threaded, idx width=1,
-    ):
-        cdef idx number, value_size = dtype.itemsize * width, size = index_size(wide)
-        cdef int64_t limit = MOST_ITEMS if wide else narrow_limit
-        cdef GrowingLevel level
-        self.dtype, self.threaded, self.levels, self.width = dtype, threaded, [], width
-        self.n_prefix = min(n_prefix, <object>MOST_ITEMS)
-        for number in range(n_compressed):
-            level = new_level(control, wide, value_size * (number == n_compressed - 1), limit)
-            level.positions.reserve((1 if number else self.n_prefix + 1) * size)
-            set_index(level.positions.data, wide, 0, 0)
-            self.levels.append(level)
-        # Half of what the limit leaves stays free for workspaces and the other levels.
-        cdef int64_t room = min(atomic_load(&control.bytes_left) // 2, MOST_FIRST_BYTES)
-        cdef int64_t expected = min(expected_entries, <object>limit)
-        expected = min(expected + SLACK, room // (size + value_size))
-        level.coordinates.reserve(expected * size)
-        level.values.reserve(expected * value_size)
-
-    def finish(self):
-        """The compressed levels' positions and coordinates, and the values."""
-        if self.failed or not self.levels:
-            raise RuntimeError("the result has failed or has been handed over")
-        cdef GrowingLevel level = self.levels[0]
-        cdef int64_t n_fibers = self.n_prefix
-        index_dtype = WIDE if level.wide else NARROW
-        skip_to(level, self.n_prefix, level.count)
-        levels, self.levels, arrays = self.levels, [], []
-        for level in levels:
-            arrays.append((
-                level.positions.into_array(index_dtype, n_fibers + 1),
-                level.coordinates.into_array(index_dtype, level.count),
-            ))
-            n_fibers = level.count
-        return arrays, level.values.into_array(self.dtype, level.count * self.width)
+cdef int64_t HELD_SHARE = 16  # pieces set aside may take one part in this many of what is free
 
 
 cdef class LevelWriter(Node):
@@ -138,10 +34,7 @@ cdef class LevelWriter(Node):
     cdef LevelWriter above
     cdef Column prefix  # of the first compressed level, if there are dense ones
     cdef GrowingLevel result
-    cdef GrowingLevel own
-    cdef void* level  # whichever of the two is being written
-    cdef int64_t base  # where `own` goes in `result`
-    cdef int64_t first_gap
+    cdef void* level  # what is being written: `result`, or a piece's own level
 
     # The parent of the latest fiber stored, which the next block may add to.
     cdef int64_t parent_stamp
@@ -154,27 +47,19 @@ cdef class LevelWriter(Node):
 
     cdef int prepare(self, Builder builder) except -1:
         self.scratch, self.capacity, self.wide = builder.scratch, builder.capacity, builder.wide
-        self.level = <void*>self.result
         self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
         self.ranks = <int32_t*>self.allocate(sizeof(int32_t))
         if self.above is not None:
             self.new_parents = <uint8_t*>self.allocate(1)
-        if self.wide != self.result.wide:
-            self.coordinates = <char*>self.allocate(index_size(self.wide))
-        if self.assembly.threaded:
-            self.own = new_level(
-                self.scratch.control, self.result.wide, self.result.value_size, self.result.limit)
-            if self.above is None:  # tasks have disjoint parts of it
-                self.own.positions = self.result.positions
+        self.coordinates = <char*>self.allocate(index_size(self.wide))
         return 0
 
     cdef int reserve(self, Growable buffer, int64_t n_items, idx size) except -1 nogil:
-        cdef int64_t n_waits = 0, n_bytes = (n_items + SLACK) * size
+        cdef int64_t n_bytes = (n_items + SLACK) * size
         if n_bytes <= buffer.n_bytes:
             return 0
-        while self.level == <void*>self.result and atomic_load(&self.assembly.n_copying):
-            self.scratch.poll()
-            back_off(&n_waits)
+        if self.level == <void*>self.result:
+            return self.assembly.grow(buffer, n_bytes, self.scratch)
         return buffer.reserve(n_bytes)
 
     cdef int store(self, const uint8_t* flags, idx first, idx n) except -1 nogil:
@@ -192,7 +77,7 @@ cdef class LevelWriter(Node):
         cdef idx n_kept = offsets[n_segments]
         if n_kept == 0:
             return 0
-        add_to_count(<GrowingLevel>self.level, n_kept)
+        (<GrowingLevel>self.level).add_to_count(n_kept)
         self.reserve((<GrowingLevel>self.level).coordinates, base + n_kept, index_size(wide))
         cdef char* out = <char*>coordinate_address(<GrowingLevel>self.level, base)
         if flags == NULL:
@@ -205,7 +90,8 @@ cdef class LevelWriter(Node):
         if self.above is not None:
             return self.end_fibers(offsets, block.first + segment, n_segments, base)
         if self.prefix is not None:
-            self.end_prefixes(<GrowingLevel>self.level, offsets, block.first + segment, n_segments, base)
+            self.end_prefixes(
+                <GrowingLevel>self.level, offsets, block.first + segment, n_segments, base)
         return 0
 
     cdef const int32_t* rank_offsets(
@@ -221,7 +107,8 @@ cdef class LevelWriter(Node):
         self, const int32_t* offsets, idx parent, idx n_segments, int64_t base
     ) except -1 nogil:
         """Under a compressed level: each segment with entries is a fiber, and stores its parent."""
-        cdef int64_t n_fibers = (<GrowingLevel>self.above.level).count, stamp = self.above.frame.stamp
+        cdef int64_t n_fibers = (<GrowingLevel>self.above.level).count
+        cdef int64_t stamp = self.above.frame.stamp
         cdef bint wide = self.result.wide
         cdef uint8_t* new_parents = self.new_parents
         cdef idx segment
@@ -268,69 +155,64 @@ cdef class LevelWriter(Node):
             level.filled = at + 1
         return 0
 
-    cdef void use_scratch(self) noexcept nogil:
-        self.level = <void*>self.own
-        self.own.count, self.own.first = 0, -1
-        if self.above is not None:
-            self.above.use_scratch()
-
-    cdef int make_room(self) except -1 nogil:
-        """On the task's turn: count the scratch into the result."""
-        cdef idx size = index_size(self.result.wide)
-        self.level, self.base = <void*>self.result, self.result.count
-        add_to_count(self.result, self.own.count)
-        self.reserve(self.result.coordinates, self.result.count, size)
-        self.reserve(self.result.values, self.result.count, self.result.value_size)
-        if self.above is not None:
-            self.above.make_room()
-            return self.reserve(self.result.positions, self.above.result.count, size)
-        if self.own.first >= 0:
-            self.first_gap, self.result.filled = self.result.filled + 1, self.own.filled
-        return 0
-
-    cdef void move_scratch(self) noexcept nogil:
-        """Fill the room that was made. The turn may have passed on."""
-        cdef bint wide = self.result.wide
-        cdef idx size = self.result.value_size
-        cdef int64_t count = self.own.count, first = self.own.first
-        if count == 0:
+    cdef void write_to(self, Piece piece) noexcept nogil:
+        """Sends the lanes that follow to a piece, or with None, to the result."""
+        self.level = <void*>self.result if piece is None else <void*>piece.own
+        if self.above is None:
             return
-        memcpy(
-            coordinate_address(self.result, self.base), self.own.coordinates.data,
-            count * index_size(wide))
-        if size:
-            memcpy(self.result.values.data + self.base * size, self.own.values.data, count * size)
-        if self.above is not None:
-            copy.shift(
-                position_address(self.result, self.above.base + 1), wide,
-                position_address(self.own, 1), wide, self.base, self.above.own.count)
-            self.above.move_scratch()
-        elif first >= 0:
-            copy.count_up(
-                position_address(self.result, self.first_gap), wide, self.base, 0,
-                first + 1 - self.first_gap)
-            copy.shift_in_place(
-                position_address(self.result, first + 1), wide, self.base, self.own.filled - first)
+        if piece is None:
+            self.above.write_to(None)
+        else:
+            self.above.write_to(piece.above)
 
 
 cdef class Assemble(Sink):
     cdef Assembly assembly
     cdef LevelWriter last
     cdef Column values
+    cdef list pieces  # owns those that the pointers below lead to
+    cdef void* oldest  # the queue of pieces that were set aside
+    cdef void* newest
+    cdef void* spare
 
     cdef int build(self, object spec, Builder builder) except -1:
         cdef LevelWriter writer
         cdef idx number, n_dense = spec.n_dense
-        self.assembly = self.target
         self.values = builder.column(spec.values)
-        for number in range(len(self.assembly.levels)):
+        for number in range(len((<Assembly?>self.target).levels)):
             writer = LevelWriter.__new__(LevelWriter)
-            writer.assembly, writer.result = self.assembly, self.assembly.levels[number]
             writer.frame, writer.above = self.nest.frames[n_dense + number], self.last
             if n_dense and number == 0:
                 writer.prefix = builder.column(spec.prefix)
             writer.prepare(builder)
             self.last = writer
+        return 0
+
+    cdef int begin_call(self) except -1:
+        cdef LevelWriter writer = self.last
+        self.assembly = self.target
+        for level in reversed(self.assembly.levels):
+            writer.assembly, writer.result, writer.level = self.assembly, level, <void*>level
+            writer = writer.above
+        self.oldest = self.spare = NULL
+        self.pieces = []
+        if self.assembly.threaded:
+            self.add_spare()
+            self.add_spare()
+        return 0
+
+    cdef int end_call(self) except -1:
+        cdef LevelWriter writer = self.last
+        while writer is not None:
+            writer.assembly = writer.result = None
+            writer = writer.above
+        self.assembly = self.pieces = None
+        return 0
+
+    cdef int add_spare(self) except -1 with gil:
+        cdef Piece piece = new_piece(self.assembly, self.scratch)
+        self.pieces.append(piece)
+        piece.next, self.spare = self.spare, <void*>piece
         return 0
 
     cdef int run(self, const Bounds* bounds) except -1 nogil:
@@ -339,40 +221,90 @@ cdef class Assemble(Sink):
         # After a failure the other threads end quietly, which leaves the caller the first error.
         cdef bint ended = False
         try:
+            self.find_spare()
             if not atomic_load(&self.assembly.failed):
-                self.run_in_turn(bounds)
+                self.run_into(<Piece>self.spare, bounds)
             ended = True
         finally:
             if not ended:
                 atomic_add(&self.assembly.failed, 1)
         return 0
 
-    cdef int run_in_turn(self, const Bounds* bounds) except -1 nogil:
-        cdef int64_t n_waits = 0
-        self.last.use_scratch()
+    cdef int find_spare(self) except -1 nogil:
+        """Makes sure of a spare piece. It waits for one only when memory is short."""
+        self.hand_in_due()
+        if self.spare != NULL:
+            return 0
+        cdef int64_t n_bytes = (<Piece>self.newest).n_bytes()
+        cdef int64_t held = atomic_add(&self.assembly.bytes_held, n_bytes) + n_bytes
+        if held <= atomic_load(&self.scratch.control.bytes_left) // HELD_SHARE:
+            return self.add_spare()
+        atomic_add(&self.assembly.bytes_held, -n_bytes)
+        return self.await_oldest()
+
+    cdef int run_into(self, Piece piece, const Bounds* bounds) except -1 nogil:
+        """Runs a task, with the first spare piece for what it makes before its turn."""
+        self.spare, piece.task = piece.next, self.task
+        piece.clear()
+        self.last.write_to(piece)
         self.nest.start(bounds)
         while atomic_load(&self.assembly.turn) != self.task:
             if not self.nest.next():
-                break
+                self.set_aside(piece)
+                return 0
             self.consume()
-        else:
-            self.last.make_room()
-            self.last.move_scratch()
-            while self.nest.next():
-                self.consume()
-            atomic_add(&self.assembly.turn, 1)
-            return 0
+            self.hand_in_due()
+        piece.make_room()
+        piece.move()
+        piece.next, self.spare = self.spare, <void*>piece
+        self.last.write_to(None)
+        while self.nest.next():
+            self.consume()
+        atomic_add(&self.assembly.turn, 1)
+        return 0
 
-        while atomic_load(&self.assembly.turn) != self.task:
+    cdef void set_aside(self, Piece piece) noexcept nogil:
+        if self.oldest == NULL:
+            self.oldest = <void*>piece
+        else:
+            (<Piece>self.newest).next = <void*>piece
+        self.newest, piece.next = <void*>piece, NULL
+
+    cdef int hand_in_due(self) except -1 nogil:
+        """Moves to the result each piece that was set aside and whose turn has come."""
+        while self.oldest != NULL and (<Piece>self.oldest).task == atomic_load(&self.assembly.turn):
+            self.hand_in(<Piece>self.oldest)
+        return 0
+
+    cdef int hand_in(self, Piece piece) except -1 nogil:
+        piece.make_room()
+        atomic_add(&self.assembly.n_copying, 1)
+        atomic_add(&self.assembly.turn, 1)
+        piece.move()
+        atomic_add(&self.assembly.n_copying, -1)
+        self.oldest = piece.next
+        piece.next, self.spare = self.spare, <void*>piece
+        return 0
+
+    cdef int await_oldest(self) except -1 nogil:
+        """Hands in the oldest piece when its turn comes, unless another thread fails first."""
+        cdef int64_t n_waits = 0
+        while (<Piece>self.oldest).task != atomic_load(&self.assembly.turn):
             if atomic_load(&self.assembly.failed):
                 return 0
             self.scratch.poll()
             back_off(&n_waits)
-        self.last.make_room()
-        atomic_add(&self.assembly.n_copying, 1)
-        atomic_add(&self.assembly.turn, 1)
-        self.last.move_scratch()
-        atomic_add(&self.assembly.n_copying, -1)
+        return self.hand_in(<Piece>self.oldest)
+
+    cdef int finish(self) except -1 nogil:
+        cdef bint ended = False
+        try:
+            while self.oldest != NULL and not atomic_load(&self.assembly.failed):
+                self.await_oldest()
+            ended = True
+        finally:
+            if not ended:
+                atomic_add(&self.assembly.failed, 1)
         return 0
 
     cdef int consume(self) except -1 nogil:

@@ -1,6 +1,5 @@
 """What scatters and workspaces share: a block's counted lanes, and their fold into slots."""
 
-cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
@@ -11,8 +10,6 @@ from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.kernels.ufuncs cimport find_loop
 
 import numpy as np
-
-cnp.import_array()
 
 
 cdef extern from "kernels/scatter.h":
@@ -56,7 +53,7 @@ cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
         term.values, term.scale = builder.column(values), builder.column(spec.scale)
         term.takes_ranges = spec.in_place
         if term.takes_ranges:
-            term.stored = <const char*>cnp.PyArray_DATA(builder.values(values.operand))
+            builder.bindings.values(&term.stored, values.operand)
     if folding is not None:
         ufunc, dtype = folding.ufunc, folding.dtype
         term.size, term.has_identity = term.values.size, folding.has_identity
@@ -72,7 +69,7 @@ cdef class Term(Node):
     cdef int key_by(self, object position, bint shifts_keys, Builder builder) except -1:
         """Take keys from a column, where they would otherwise be the coordinates."""
         if shifts_keys:
-            self.constant = builder.size(position.constant)
+            builder.bindings.size(&self.constant, position.constant)
             self.outer = builder.column(position.outer)
             if self.outer is not None:
                 self.shifts = <int64_t*>self.allocate(sizeof(int64_t))

@@ -12,7 +12,10 @@ cdef class Workspace(Node):
     cdef Nest nest
     cdef Column owner_column
     cdef Term term
-    cdef Accumulator fiber
+    cdef int64_t extent
+    cdef const char* identity
+    cdef bint drains
+    cdef Accumulator fiber  # made for each call
     # The last loop's block: each segment's owner, and how many have been folded.
     cdef const int64_t* owners
     cdef idx n_segments

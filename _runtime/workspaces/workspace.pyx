@@ -22,8 +22,17 @@ cdef class Workspace(Node):
         self.term = new_term(spec.term, folding, self.nest.frames[self.nest.n_frames - 1], builder)
         if spec.keys is not None:
             self.term.key_by(spec.keys, spec.shifts_keys, builder)
-        identity = builder.constant(None if folding is None else folding.identity)
-        self.fiber = new_accumulator(self.term, builder.size(spec.extent), identity, drains)
+        builder.bindings.constant(&self.identity, None if folding is None else folding.identity)
+        builder.bindings.size(&self.extent, spec.extent)
+        self.drains = drains
+        return 0
+
+    cdef int begin_call(self) except -1:
+        self.fiber = new_accumulator(self.term, self.extent, self.identity, self.drains)
+        return 0
+
+    cdef int end_call(self) except -1:
+        self.fiber = None
         return 0
 
     cdef int start(self, const uint8_t* gate) except -1 nogil:
@@ -61,6 +70,7 @@ cdef class Workspace(Node):
 
 cdef class Drained(Stream):
     cdef Workspace workspace
+    cdef bint by_coordinate  # whether the keys are the last loop's coordinates
     cdef idx next_parent
     cdef idx n_taken  # of the fiber that the workspace holds
     cdef int32_t* offsets
@@ -70,6 +80,7 @@ cdef class Drained(Stream):
     cdef int build(self, object spec, Builder builder) except -1:
         self.workspace = <Workspace>builder.new(spec.workspace)
         self.workspace.prepare(spec.workspace, builder, True)
+        self.by_coordinate = spec.workspace.keys is None
         self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
         self.block.coordinates = self.coordinates = self.allocate(index_size(self.wide))
         self.block.sizes[0] = self.workspace.term.size
@@ -79,6 +90,9 @@ cdef class Drained(Stream):
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:
         self.next_parent = self.n_taken = 0
+        if self.by_coordinate:  # only lanes within the bounds need be folded
+            self.workspace.term.frame.bounds.low = bounds.low
+            self.workspace.term.frame.bounds.high = bounds.high
         self.workspace.fiber.clear()
         return self.workspace.start(bounds.gate)
 

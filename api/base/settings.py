@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from coiterate._runtime.base.array_meter import bytes_left
+from coiterate.base import container
 from coiterate.planner.algebra.fused_forms import ALL_FORMS, Form
 
 
@@ -26,23 +27,31 @@ class Settings(NamedTuple):
 
 
 def physical_memory() -> int:
+    """Gives the size of the machine's memory."""
     if sys.platform == "win32":
         return sys.maxsize
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-SETTINGS = ContextVar("coiterate.base.settings", default=Settings(None, physical_memory()))  # noqa: B039
+def usable_memory() -> int:
+    """Gives the machine's memory, or a container's limit if that is less."""
+    return min(physical_memory(), container.memory_limit() or sys.maxsize)
+
+
+CPU_QUOTA = container.cpu_quota()
+DEFAULTS = Settings(None, usable_memory())
+SETTINGS = ContextVar("coiterate.base.settings", default=DEFAULTS)
 
 
 def thread_count() -> int:
+    """Gives the setting, else OMP_NUM_THREADS, else how many CPUs the process may keep busy."""
     if (threads := SETTINGS.get().threads) is not None:
         return threads
     outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if outermost.isdecimal() and int(outermost) > 0:
         return int(outermost)
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    n_cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(n_cpus, CPU_QUOTA or n_cpus)
 
 
 def check_bytes(n_bytes: int, purpose: str) -> None:

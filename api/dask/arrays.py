@@ -12,7 +12,7 @@ from dask.task_spec import DataNode
 from dask.tokenize import tokenize
 
 from coiterate.array_ops.rebuild import has_gaps
-from coiterate.base.settings import SETTINGS, physical_memory
+from coiterate.base.settings import DEFAULTS, SETTINGS
 from coiterate.construct import astensor
 from coiterate.dask.graph import Chunked, Graph, chunked
 from coiterate.dask.tasks import Promise
@@ -55,7 +55,7 @@ def compute(expression: str, /, **names: Any) -> da.Array:
     stages = split(scope, tuple(left.values()), body, recipe.layout, edges)
 
     limit = SETTINGS.get().max_bytes
-    max_bytes = None if limit == physical_memory() else limit
+    max_bytes = None if limit == DEFAULTS.max_bytes else limit
     # As they were given, since numba's wrapper can be pickled and its ufunc cannot.
     given = {name: names[name] for name in functions}
     sources = {name: operand.array.name for name, operand in operands.items()}

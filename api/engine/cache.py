@@ -3,13 +3,15 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from coiterate._runtime.driver.coiterate import Shortcut
-from coiterate._runtime.registry import CLASSES
-from coiterate.base.settings import Settings
+from coiterate._runtime.driver.coiterate import Tasks
+from coiterate._runtime.driver.team import Shortcut
+from coiterate.base.memo import Memo
+from coiterate.base.settings import Settings, thread_count
 from coiterate.engine.arguments import (
     arguments_for,
     constants_of,
@@ -19,9 +21,10 @@ from coiterate.engine.arguments import (
     scalar_arguments,
     with_arguments,
 )
+from coiterate.engine.execution import team_for
 from coiterate.engine.operands import BoundOperand, Number, rough
 from coiterate.engine.recipe import Prepared, Recipe, Target
-from coiterate.engine.task_cuts import is_short
+from coiterate.engine.task_cuts import cuts_for, is_short
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.pipeline import Request, build
@@ -29,16 +32,11 @@ from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import Program, Run
 from coiterate.planner.schedule.step import Options
 
-MAX_REMEMBERED = 64
-_Key = TypeVar("_Key")
-_Value = TypeVar("_Value")
+MOST_VARIANTS = 16  # of one program, for scalars that answer its guards differently
 
-
-def remember(memory: dict[_Key, _Value], key: _Key, value: _Value) -> _Value:
-    if len(memory) >= MAX_REMEMBERED:
-        memory.clear()  # unlike dropping the oldest, this is safe among threads
-    memory[key] = value
-    return value
+# Programs and their nodes serve any shape of the same rough size. This only spares a repeated
+# call the arithmetic of its extents and sizes.
+_PREPARED: Memo[Any, Prepared] = Memo(4096)
 
 
 def prepare(
@@ -49,14 +47,14 @@ def prepare(
     exact: bool = False,
 ) -> Prepared:
     """Gives the program for a call, with its arguments."""
-    parts: list[object] = [target, settings, exact]
+    parts: list[object] = [recipe, target, settings, exact]
     scalars = []
     for operand in operands:
         parts.append(operand[0])
         if type(operand) is Number:
             scalars.append(operand[1])
     key = tuple(parts)
-    prepared = recipe.prepared.get(key)
+    prepared = _PREPARED.get(key)
     if prepared and (not scalars or all(map(operator.is_, scalars, prepared.scalars))):
         return prepared
     with np.errstate(all="ignore"):
@@ -68,7 +66,7 @@ def prepare(
             shape = tuple(extents[index] for index in recipe.assignment.indices)
             prepared = with_arguments(program, arguments, operands, extents, shape, settings)
             prepared = prepared._replace(shortcut=_shortcut(prepared, recipe.names, settings))
-    return remember(recipe.prepared, key, prepared)
+    return _PREPARED.remember(key, prepared)
 
 
 def _with_new_scalars(
@@ -87,17 +85,30 @@ def _with_new_scalars(
 
 
 def _shortcut(prepared: Prepared, names: tuple[str, ...], settings: Settings) -> Shortcut | None:
-    """Gives a quicker way to run one short step into a plain array, which needs no tasks."""
+    """Gives a quicker way to run a program that is one step into one plain array."""
     program, _, sizes, shape, wide, block, *_ = prepared
     step = program.steps[0]
     if len(program.steps) > 1 or not isinstance(step, Run) or step.checks_nan:
         return None
     room = settings.max_bytes - math.prod(shape) * step.dtype.itemsize
-    if step.layout != layout_of("dense", len(shape)) or room < 0 or not is_short(step, settings):
+    if step.layout != layout_of("dense", len(shape)) or room < 0:
         return None
     places = [names.index(name) for name, _ in sorted(program.operands, key=lambda pair: pair[1])]
-    arguments = CLASSES, block, wide, sizes
-    return Shortcut(arguments, step.sink, places, shape, step.dtype, step.initial, room)
+    divide = None
+    if not is_short(step, settings):
+        if settings.progress or (step.division and step.division.folding):
+            return None
+        divide = partial(_divide, step, sizes, places, settings)
+    team = team_for(step.sink, block, wide)
+    return Shortcut(team, sizes, places, shape, step.dtype, step.initial, room, divide)
+
+
+def _divide(
+    step: Run, sizes: tuple[int, ...], places: list[int], settings: Settings, operands: Any
+) -> tuple[Tasks, int]:
+    """Gives a shortcut's tasks for these operands, and how many threads are to run them."""
+    cuts = cuts_for(step, sizes, [operands[place].storage for place in places], None, settings)
+    return Tasks(cuts), min(thread_count(), len(cuts) - 1)
 
 
 def program_for(
@@ -135,5 +146,5 @@ def program_for(
         assignment, recipe.functions, given, kinds, hints, sizes, layout, into, may_add, options
     )
     found = build(request, arguments)
-    remember(recipe.programs, key, (found, *known[:15]))
+    recipe.programs.remember(key, (found, *known)[:MOST_VARIANTS])
     return found

@@ -2,31 +2,39 @@
 
 import contextlib
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from coiterate._runtime.base.memory import Cancelled, Control
-from coiterate._runtime.driver.coiterate import work
-from coiterate._runtime.driver.protocol import Builder
-from coiterate._runtime.registry import CLASSES
-from coiterate._runtime.sinks.sparse import NarrowOverflow
+from coiterate._runtime.base.memory import Control
+from coiterate._runtime.driver.coiterate import Tasks
+from coiterate._runtime.driver.team import Team
+from coiterate._runtime.registry import CLASSES, REUSABLE
+from coiterate._runtime.sinks.assembly import NarrowOverflow
 from coiterate.base.settings import Settings, override, thread_count
-from coiterate.base.threads import run_together
 from coiterate.engine.operands import BoundOperand, Number, buffers_of
 from coiterate.engine.progress import progress_bar
 from coiterate.engine.recipe import Prepared
 from coiterate.engine.results import Allowance, SparseResult, n_bytes_of, new_array
 from coiterate.engine.task_cuts import WHOLE, cuts_for
 from coiterate.planner.formats.layouts import relabel
-from coiterate.planner.program.loops import Assemble
+from coiterate.planner.program.loops import Assemble, Sink
 from coiterate.planner.program.steps import Copy, Run
 from coiterate.storage.convert import convert, repack
 from coiterate.storage.data import Array, Storage
 
+_NO_BAR = contextlib.nullcontext()
+
 
 class DoubtfulNaN(Exception):
     """A step's NaN may come from an absent entry that a dense temporary showed as present."""
+
+
+@lru_cache(maxsize=1024)
+def team_for(sink: Sink, block: int, wide: bool) -> Team:
+    """Gives the team that runs a step, and keeps its nodes for operands of any shape."""
+    return Team(CLASSES, REUSABLE, sink, block, wide)
 
 
 class Execution:
@@ -149,20 +157,9 @@ class Execution:
         stride: int,
     ) -> None:
         """Runs the step's tasks, on as many threads as the settings allow."""
-        prepared, settings = self.prepared, self.settings
-        block = prepared.block
-        shared = CLASSES, control, block, wide, self.buffers, prepared.sizes, prepared.constants
-        if len(cuts) == 2 and not settings.progress:
-            work(Builder(*shared), step.sink, target, cuts, stride)
-            return
-
-        def job() -> None:
-            try:
-                with contextlib.suppress(Cancelled):
-                    work(Builder(*shared), step.sink, target, cuts, stride)
-            except BaseException:
-                control.cancel()
-                raise
-
-        with progress_bar(control, len(cuts) - 1, settings.progress):
-            run_together([job] * min(thread_count(), len(cuts) - 1), control.cancel)
+        prepared, n_tasks = self.prepared, len(cuts) - 1
+        team = team_for(step.sink, prepared.block, wide)
+        n_threads = min(thread_count(), n_tasks) if n_tasks > 1 else 1
+        arguments = self.buffers, prepared.sizes, prepared.constants
+        with progress_bar(control, n_tasks) if self.settings.progress else _NO_BAR:
+            team.run(control, *arguments, target, Tasks(cuts, stride), n_threads)

@@ -9,10 +9,8 @@ DELAY = 0.5  # seconds before a run counts as long
 
 
 @contextmanager
-def progress_bar(control: Control, n_tasks: int, shown: bool) -> Iterator[None]:
-    if not shown:
-        yield
-        return
+def progress_bar(control: Control, n_tasks: int) -> Iterator[None]:
+    """Shows how many of a step's tasks are done, once it has run for a while."""
     try:
         from tqdm.auto import tqdm
     except ImportError:

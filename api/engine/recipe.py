@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coiterate._runtime.driver.coiterate import Shortcut
+from coiterate._runtime.driver.team import Shortcut
+from coiterate.base.memo import Memo
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.language.syntax import Assignment
 from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import Program
+
+MOST_PROGRAMS = 256  # of one recipe, for different kinds and rough sizes of operand
 
 
 class Target(NamedTuple):
@@ -49,8 +52,9 @@ class Recipe:
     functions: Mapping[str, np.ufunc]
     order: tuple[str, ...] | None
     weighs_skew: bool
-    programs: dict[Any, tuple[tuple[Program, Typed], ...]] = field(default_factory=dict)
-    prepared: dict[Any, Prepared] = field(default_factory=dict)
+    programs: Memo[Any, tuple[tuple[Program, Typed], ...]] = field(
+        default_factory=lambda: Memo(MOST_PROGRAMS)
+    )
 
     @cached_property
     def name_set(self) -> frozenset[str]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from coiterate._runtime.base.memory import Control
-from coiterate._runtime.sinks.sparse import Assembly
+from coiterate._runtime.sinks.assembly import Assembly
 from coiterate.engine.recipe import Prepared
 from coiterate.planner.program.steps import Run
 from coiterate.storage.assemble import storage_of

@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.compiled.programs import FLOAT64, INT64, Case, Program
 from bench.inputs import dense
-from coiterate._runtime.sinks.sparse import Assembly
+from coiterate._runtime.sinks.assembly import Assembly
 from coiterate._runtime.base.memory import Control
 from coiterate.planner.program import loops as p
 from coiterate.base.settings import SETTINGS

@@ -19,6 +19,7 @@ import scipy.sparse as sp
 
 import coiterate as co
 from coiterate._runtime.base.memory import fail_allocation
+from coiterate._runtime.driver.team import drop_kept_nodes
 from coiterate.base.settings import override
 
 N = 40
@@ -85,6 +86,7 @@ def test_each_allocation_can_fail_without_a_leak(text, format, threads):
 
     def fail_each_in_turn():
         for number in itertools.count(1):
+            drop_kept_nodes()
             fail_allocation(number)
             try:
                 result = plan(**operands)
@@ -94,6 +96,7 @@ def test_each_allocation_can_fail_without_a_leak(text, format, threads):
             finally:
                 n_left = fail_allocation(0)
             assert n_left > 0 and number > 1, "a failure passed in silence"
+            drop_kept_nodes()
             return np.testing.assert_array_equal(dense(result), WORKLOADS[text])
 
     fail_each_in_turn()

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from sketches import Sketch, compress
 
 from coiterate._runtime.base.memory import fail_allocation
-from coiterate._runtime.sinks.sparse import Assembly, NarrowOverflow
+from coiterate._runtime.sinks.assembly import Assembly, NarrowOverflow
 from coiterate.planner.program import loops as p
 
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sketches import Sketch, compress
 
-from coiterate._runtime.sinks.sparse import Assembly
+from coiterate._runtime.sinks.assembly import Assembly
 from coiterate.planner.program import loops as p
 
 

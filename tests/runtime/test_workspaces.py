@@ -9,7 +9,7 @@ from coiterate._runtime.base.operand import Operand
 from coiterate._runtime.driver.coiterate import work
 from coiterate._runtime.driver.protocol import Builder
 from coiterate._runtime.registry import CLASSES
-from coiterate._runtime.sinks.sparse import Assembly
+from coiterate._runtime.sinks.assembly import Assembly
 from coiterate.planner.program import loops as p
 
 INDEX = np.dtype(np.int64)

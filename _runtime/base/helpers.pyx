@@ -1,0 +1,221 @@
+"""The threads that help a call. They wait without the GIL: briefly awake, and then asleep.
+
+A caller offers each helper a job and runs its own. It takes back any job that has not been started
+by then, so a helper that is slow to wake delays nothing.
+"""
+
+from cpython.exc cimport PyErr_CheckSignals, PyErr_Occurred
+from cpython.pythread cimport (
+    WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock,
+    PyThread_release_lock, PyThread_type_lock,
+)
+from libc.stdint cimport int64_t
+
+from coiterate._runtime.base.platform cimport (
+    atomic_add, atomic_load, atomic_replace, back_off, idx, seconds,
+)
+
+import os
+import sys
+import threading
+
+
+cdef extern from "Python.h" nogil:
+    """
+    /* Only a thread itself sets its error, so it can look without the GIL. */
+    #if PY_VERSION_HEX >= 0x030C0000
+    #define co_has_error(thread) (((PyThreadState *)(thread))->current_exception != NULL)
+    #else
+    #define co_has_error(thread) (((PyThreadState *)(thread))->curexc_type != NULL)
+    #endif
+    """
+    bint has_error "co_has_error"(void* thread)
+    void* this_thread "PyThreadState_Get"()
+    void* item_of "PyList_GET_ITEM"(object items, idx at)
+
+
+cdef enum:
+    IDLE
+    OFFERED
+    RUNNING
+
+cdef idx MAX_HELPERS = 256  # for one call, whose own thread runs any further jobs
+cdef double AWAKE_SECONDS = 200e-6  # a few times what waking costs, and more than a call's Python
+cdef double POLL_SECONDS = 0.04
+
+cdef list idle = []  # the latest to work, and so the likeliest to be awake, is last
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=idle.clear)  # a child has none of its parent's threads
+
+
+cdef class Job:
+    """One thread's work. It may not wait for a job that has not started."""
+
+    cdef int run(self) except -1 nogil:
+        with gil:
+            raise NotImplementedError
+
+
+cdef class FunctionJob(Job):
+    cdef object function
+
+    def __cinit__(self, function):
+        self.function = function
+
+    cdef int run(self) except -1 nogil:
+        with gil:
+            self.function()
+        return 0
+
+
+cdef int raise_pending() except -1:
+    """Raises the error that is set, if any. A ufunc's loop has no other way to report one."""
+    return -1 if PyErr_Occurred() else 0
+
+
+cdef int run_job(Job job) except -1 nogil:
+    return job.run()
+
+
+ctypedef int (*UncheckedRun)(Job) noexcept nogil
+
+
+cdef bint attempt(Job job, void* thread) noexcept nogil:
+    """Runs a job and says whether it succeeded. The cast stands for a `try` without the GIL."""
+    (<UncheckedRun><void*>run_job)(job)
+    if not has_error(thread):
+        return True
+    note_error(job)
+    return False
+
+
+cdef void note_error(Job job) noexcept with gil:
+    try:
+        raise_pending()
+    except BaseException as error:
+        job.errors.append(error)
+        job.cancel()
+
+
+cdef int check_signals() noexcept with gil:
+    return (<int (*)() noexcept><void*>PyErr_CheckSignals)()
+
+
+cdef class Helper:
+    cdef int64_t state
+    cdef int64_t asleep  # whoever clears this rings the bell, unless it is the helper itself
+    cdef PyThread_type_lock bell
+    cdef void* job
+
+    def __cinit__(self):
+        self.bell = PyThread_allocate_lock()
+        if self.bell == NULL:
+            raise MemoryError
+        PyThread_acquire_lock(self.bell, WAIT_LOCK)
+
+    def __dealloc__(self):
+        if self.bell != NULL:
+            PyThread_release_lock(self.bell)
+            PyThread_free_lock(self.bell)
+
+    def serve(self):
+        """Runs the jobs that are offered, until the process ends."""
+        cdef void* thread = this_thread()
+        with nogil:
+            while True:
+                self.await_offer()
+                if atomic_replace(&self.state, OFFERED, RUNNING):
+                    attempt(<Job>self.job, thread)
+                    atomic_replace(&self.state, RUNNING, IDLE)
+
+    cdef void await_offer(self) noexcept nogil:
+        cdef int64_t n_waits = 0
+        cdef double bedtime = seconds() + AWAKE_SECONDS
+        while seconds() < bedtime:
+            if atomic_load(&self.state) == OFFERED:
+                return
+            back_off(&n_waits)
+        atomic_replace(&self.asleep, False, True)
+        # Adding, unlike loading, cannot be moved ahead of the line above.
+        if atomic_add(&self.state, 0) != OFFERED or not atomic_replace(&self.asleep, True, False):
+            PyThread_acquire_lock(self.bell, WAIT_LOCK)
+
+    cdef void offer(self, void* job) noexcept nogil:
+        self.job = job
+        atomic_replace(&self.state, IDLE, OFFERED)
+        if atomic_replace(&self.asleep, True, False):
+            PyThread_release_lock(self.bell)
+
+    cdef bint take_back(self) noexcept nogil:
+        return atomic_replace(&self.state, OFFERED, IDLE)
+
+    cdef void await_end(self, Job own) noexcept nogil:
+        """Waits for the helper's job. Ctrl-C meanwhile counts as an error of the caller's `own`."""
+        cdef int64_t n_waits = 0
+        cdef double next_poll = seconds() + POLL_SECONDS
+        while atomic_load(&self.state) != IDLE:
+            back_off(&n_waits)
+            if seconds() > next_poll:
+                next_poll = seconds() + POLL_SECONDS
+                if check_signals() < 0:
+                    note_error(own)
+
+
+cdef int borrow(list helpers, idx n_wanted) except -1:
+    """Fills `helpers`, except while Python is shutting down."""
+    while len(helpers) < n_wanted and not sys.is_finalizing():
+        try:
+            helpers.append(idle.pop())
+            continue
+        except IndexError:
+            helper = Helper()
+        try:
+            threading.Thread(target=helper.serve, name="coiterate", daemon=True).start()
+        except RuntimeError as error:
+            if "shutdown" in str(error):
+                break
+            raise MemoryError("could not start a thread; lower threads") from error
+        helpers.append(helper)
+    return 0
+
+
+cdef void run_offered(
+    list jobs, idx n_jobs, list helpers, idx n_helpers, void* thread
+) noexcept nogil:
+    cdef idx number
+    for number in range(n_helpers):
+        (<Helper>item_of(helpers, number)).offer(item_of(jobs, number + 1))
+    cdef bint sound = attempt(<Job>item_of(jobs, 0), thread)
+    for number in range(n_jobs - 1):
+        if number >= n_helpers or (<Helper>item_of(helpers, number)).take_back():
+            sound = sound and attempt(<Job>item_of(jobs, number + 1), thread)
+    for number in range(n_helpers):
+        (<Helper>item_of(helpers, number)).await_end(<Job>item_of(jobs, 0))
+
+
+cdef int run_jobs(list jobs, object cancel) except -1:
+    """Runs the first job on this thread and the others on helpers, and raises the first error."""
+    cdef list helpers = [], errors = []
+    cdef void* thread = this_thread()
+    cdef idx n_helpers, n_jobs = len(jobs)
+    cdef Job job
+    for job in jobs:
+        job.errors, job.cancel = errors, cancel
+    try:
+        borrow(helpers, min(n_jobs - 1, MAX_HELPERS))
+        n_helpers = len(helpers)
+        with nogil:
+            run_offered(jobs, n_jobs, helpers, n_helpers, thread)
+        if errors:  # Ctrl-C must not be lost behind another error
+            raise ([error for error in errors if not isinstance(error, Exception)] or errors)[0]
+    finally:
+        helpers.reverse()
+        idle.extend(helpers)
+        for job in jobs:
+            job.errors = job.cancel = None
+    return 0
+
+
+def run_functions(functions, cancel):
+    """Calls each function as a job."""
+    run_jobs([FunctionJob(function) for function in functions], cancel)

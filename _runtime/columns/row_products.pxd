@@ -1,0 +1,61 @@
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.columns.dense_rows cimport BufferedRows
+from coiterate._runtime.driver.protocol cimport Column, Loop, Node
+
+
+cdef extern from "kernels/dense_rows.h" nogil:
+    ctypedef struct RowLanes "co_term":
+        const char* scale
+        const int64_t* first
+        const int64_t* second
+        idx n_lanes
+        bint first_scattered
+        bint second_scattered
+
+    ctypedef struct Sums "co_sums":
+        const int32_t* offsets
+        const int64_t* outs
+        idx n_segments
+        idx n_added
+
+    ctypedef void (*PanelKernel "co_panel_kernel")(const RowLanes*, const Sums*, idx, idx) noexcept
+    ctypedef void (*DotKernel "co_dot_kernel")(const RowLanes*, char*, idx) noexcept
+
+    bint scattered "co_scattered"(const int64_t* rows, idx n_lanes, idx width)
+    const PanelKernel PANEL_KERNELS "co_panel_kernels"[4]
+    const DotKernel DOT_KERNELS "co_dot_kernels"[4]
+
+
+cdef class RowTerm(Node):
+    cdef Loop frame
+    cdef Column scale
+    cdef Column first
+    cdef Column second
+    cdef idx size
+    cdef int64_t width  # in bytes
+    cdef PanelKernel panel
+    cdef DotKernel dot
+
+    cdef RowLanes lanes
+    cdef const uint8_t* counted  # NULL if every lane is
+    cdef uint8_t* flags
+    cdef char* scales
+    cdef int64_t* firsts
+    cdef int64_t* seconds
+
+    cdef int read(self, const uint8_t* wanted) except -1 nogil
+    cdef int drop_uncounted(self) except -1 nogil
+    cdef int read_factor(self, Column factor, const char** data) except -1 nogil
+    cdef int allocate_spares(self) except -1 nogil
+    cdef int sum_into(self, Sums sums) except -1 nogil
+    cdef int dot_into(self, char* out) except -1 nogil
+
+
+cdef class Panel(BufferedRows):
+    cdef Loop inner
+    cdef RowTerm term
+    cdef const int64_t* destinations  # a sink's wish for where the next block's rows should go
+    cdef int32_t* offsets
+    cdef int32_t* ranks

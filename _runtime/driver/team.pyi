@@ -1,0 +1,42 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from coiterate._runtime.base.memory import Control
+from coiterate._runtime.driver.coiterate import Tasks
+from coiterate.planner.program.loops import DType, Sink
+
+class Team:
+    def __init__(
+        self,
+        classes: dict[type, type],
+        reusable: frozenset[type],
+        sink: Sink,
+        capacity: int,
+        wide: bool,
+    ) -> None: ...
+    def run(
+        self,
+        control: Control,
+        operands: list[Any],
+        sizes: tuple[int, ...],
+        constants: list[bytes],
+        target: object,
+        tasks: Tasks,
+        n_threads: int,
+    ) -> None: ...
+
+class Shortcut:
+    def __init__(
+        self,
+        team: Team,
+        sizes: tuple[int, ...],
+        places: list[int],
+        shape: tuple[int, ...],
+        dtype: DType,
+        initial: int | None,
+        max_bytes: int,
+        divide: Callable[[Any], tuple[Tasks, int]] | None,
+    ) -> None: ...
+    def run(self, operands: Sequence[tuple[Any, ...]], constants: list[bytes]) -> Any: ...
+
+def drop_kept_nodes() -> None: ...

@@ -1,0 +1,75 @@
+"""The sinks that write whole rows of a dense result."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memcpy
+
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.columns.dense_rows cimport find_addresses, row_at
+from coiterate._runtime.columns.row_products cimport Panel, RowTerm, Sums
+from coiterate._runtime.driver.coiterate cimport Sink
+from coiterate._runtime.driver.protocol cimport Builder, Column, integers
+from coiterate._runtime.kernels cimport copy
+
+from coiterate.planner.program import loops as program
+
+
+cdef class StoreRows(Sink):
+    cdef Column position
+    cdef Panel rows
+    cdef int64_t* outs
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.position = builder.column(spec.position)
+        self.rows = <Panel?>builder.column(spec.rows)
+        self.outs = <int64_t*>self.position.allocate(sizeof(int64_t))
+        return 0
+
+    cdef int consume(self) except -1 nogil:
+        cdef idx lane, n = self.rows.frame.block.n_lanes
+        if n == 0:
+            return 0
+        find_addresses(self.outs, self.data, self.position, self.rows.term.size)
+        cdef const uint8_t* present = self.position.present
+        self.rows.destinations = self.outs if present == NULL else NULL
+        self.rows.read()
+        self.rows.destinations = NULL
+        if integers(self.rows) == self.outs:
+            return 0
+        for lane in range(n):
+            if present == NULL or present[lane]:
+                memcpy(
+                    row_at(self.outs, lane), row_at(integers(self.rows), lane), self.rows.width)
+        return 0
+
+
+cdef class ScatterRows(Sink):
+    """A panel in which each lane is a segment, added to its own row."""
+
+    cdef Column position
+    cdef RowTerm term
+    cdef int64_t* outs
+    cdef int32_t* offsets
+    cdef idx n_offsets
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.position = builder.column(spec.position)
+        self.term = <RowTerm>builder.node(spec.term)
+        self.outs = <int64_t*>self.allocate(sizeof(int64_t))
+        self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
+        return 0
+
+    cdef int consume(self) except -1 nogil:
+        cdef idx n = self.position.frame.block.n_lanes
+        if n == 0:
+            return 0
+        if n >= self.n_offsets:
+            self.n_offsets = n + 1
+            copy.count_up(self.offsets, False, 0, 1, n + 1)
+        find_addresses(self.outs, self.data, self.position, self.term.size)
+        self.term.read(self.position.present)
+        if self.term.counted != NULL:
+            n = copy.compact(<char*>self.outs, <char*>self.outs, self.term.counted, n, 8)
+        return self.term.sum_into(Sums(self.offsets, self.outs, n, n))
+
+
+NODES = {program.StoreRows: StoreRows, program.ScatterRows: ScatterRows}
