@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t
 
 
 cdef struct IndexArray:
@@ -15,6 +15,5 @@ cdef struct LevelArrays:
 cdef class Operand:
     cdef list views
     cdef object values
-    cdef const uint8_t[::1] value_bytes  # one view serves every dtype
     cdef const char* first_value
     cdef LevelArrays* levels

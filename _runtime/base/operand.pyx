@@ -2,25 +2,29 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 import numpy as np
 
 cdef object BYTE = np.dtype(np.uint8)
 
 
-cdef class HeldIndices:
-    """Keeps an array's buffer exported, and so in place, while the runtime points into it."""
+cdef class HeldArray:
+    """Keeps an array's buffer exported, and so in place, while the runtime points into it.
+
+    It stays out of the `.pxd`: a memoryview there adds 18,000 lines of C to each importer.
+    """
 
     cdef const int32_t[::1] narrow
     cdef const int64_t[::1] wide
+    cdef const uint8_t[::1] value_bytes  # one view serves every dtype
 
 
 @cython.boundscheck(False)  # an empty array has an address too
 cdef IndexArray hold(object array, list views) except *:
     if array is None:
         return IndexArray(NULL, 0, False)
-    cdef HeldIndices held = HeldIndices.__new__(HeldIndices)
+    cdef HeldArray held = HeldArray.__new__(HeldArray)
     views.append(held)
     if array.itemsize == 8:
         held.wide = array
@@ -34,9 +38,11 @@ cdef class Operand:
 
     @cython.boundscheck(False)
     def __cinit__(self, tuple levels, object values):
-        self.views = []
-        self.values, self.value_bytes = values, values.view(BYTE)
-        self.first_value = <const char*>&self.value_bytes[0]
+        cdef HeldArray held = HeldArray.__new__(HeldArray)
+        self.views, self.values = [held], values
+        if values is not None:
+            held.value_bytes = values.view(BYTE)
+            self.first_value = <const char*>&held.value_bytes[0]
         self.levels = <LevelArrays*>PyMem_Malloc(len(levels) * sizeof(LevelArrays))
         if self.levels == NULL:
             raise MemoryError
