@@ -43,7 +43,7 @@ class Tree:
         if layout is not storage.layout or not storage.canonical:
             storage = convert(storage, layout, tensor._fill)
         self.tensor, self.values = tensor, storage.values
-        self.operand = Operand(storage.levels, storage.values)
+        self.operand = Operand(storage.levels, None)  # cursors read the values themselves
         self.levels = _shown_levels(layout, storage.shape, tensor._axes)
 
     def is_of(self, tensor: TensorData) -> bool:
