@@ -2,8 +2,6 @@
 
 from importlib import import_module
 
-from coiterate.planner.program import loops
-
 # Each of these modules lists its own classes in `NODES`.
 MODULES = {
     "driver": ["protocol"],
@@ -23,12 +21,16 @@ MODULES = {
     "columns": [
         "positions",
         "values",
+        "patched",
+        "subset",
         "casts",
         "reduce",
         "reduce_absent",
+        "reduce_early",
         "dense_rows",
         "row_products",
     ],
+    "tiles": ["matrix_rows", "outer_products"],
     "workspaces": ["workspace", "workspace_2d", "best"],
     "sinks": ["store", "scatter", "rows", "sparse", "in_place"],
 }
@@ -38,21 +40,3 @@ CLASSES: dict[type, type] = {
     for name in names
     for part, node in import_module(f"coiterate._runtime.{room}.{name}").NODES.items()
 }
-
-# The nodes of a step are kept for its next call if all of them are listed here. To be listed, a
-# class forgets in `begin_call` whatever it remembers of an operand from one task to the next, and
-# frees in `end_call` whatever counts against `max_bytes`.
-REUSABLE = frozenset(
-    CLASSES[part]
-    for part in [
-        *(loops.Loop, loops.Fibers, loops.Trivial, loops.Dedup, loops.Universal, loops.Gated),
-        *(loops.Sliced, loops.Padded, loops.SubsectionTraversal, loops.NonEmptySubsection),
-        *(loops.Join, loops.Values, loops.Workspace, loops.Drained, loops.WorkspaceProbe),
-        *(loops.Linear, loops.LaneNumber, loops.Inside, loops.Position, loops.Locate, loops.RunEnd),
-        *(loops.Broadcast, loops.Expand, loops.Load, loops.Payload, loops.Apply, loops.Convert),
-        *(loops.Choose, loops.IsPresent, loops.Everywhere, loops.Reduce, loops.FoldGaps),
-        *(loops.OperandRows, loops.ComputedRows, loops.RowElement, loops.RowTerm, loops.RowDot),
-        *(loops.Panel, loops.StoreRows, loops.ScatterRows),
-        *(loops.Store, loops.Scatter, loops.Total, loops.Assemble, loops.AssembleRows),
-    ]
-)

@@ -11,7 +11,7 @@ from coiterate.engine.by_hand import coiterate, windows
 from coiterate.engine.keywords import Result
 from coiterate.functions import einsum, eye
 from coiterate.io.load_save import load, save
-from coiterate.planner.errors import ExpressionError, FormatError, ShapeError
+from coiterate.planner.errors import DenseCostWarning, ExpressionError, FormatError, ShapeError
 from coiterate.planner.formats.names import Format
 from coiterate.plans import Plan, compute, plan
 from coiterate.tensor import Tensor
@@ -19,6 +19,7 @@ from coiterate.tensor import Tensor
 __version__ = "0.1.0"
 
 __all__ = [
+    "DenseCostWarning",
     "ExpressionError",
     "Format",
     "FormatError",

@@ -1,4 +1,4 @@
-"""The errors that users see."""
+"""The errors and the warning that users see."""
 
 
 class ExpressionError(ValueError):
@@ -15,5 +15,11 @@ class ShapeError(ValueError):
 
 class FormatError(ValueError):
     """A format, buffer or file is malformed."""
+
+    __module__ = "coiterate"
+
+
+class DenseCostWarning(UserWarning):
+    """A run is about to visit a great many coordinates at which its sparse operands are absent."""
 
     __module__ = "coiterate"

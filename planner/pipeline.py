@@ -22,6 +22,7 @@ from coiterate.planner.language.unparse import descendants
 from coiterate.planner.lowering.positions import Slots
 from coiterate.planner.lowering.sinks import lowered
 from coiterate.planner.program.constants import Constant, Facts, zero_of
+from coiterate.planner.program.estimates import stored_bytes
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import Arguments, written
 from coiterate.planner.program.steps import Copy, Program, Run
@@ -29,6 +30,7 @@ from coiterate.planner.schedule.choose import chosen
 from coiterate.planner.schedule.search import Scheduler
 from coiterate.planner.schedule.selection_steps import with_selection_steps
 from coiterate.planner.schedule.step import Goal, Options, Schedule
+from coiterate.planner.schedule.temporaries import Temporaries
 from coiterate.planner.schedule.update_step import cheapest_update
 
 
@@ -84,16 +86,16 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         other = chosen(scheduler, goal._replace(node=joined), not request.options.exact)
         if options.forces_rewrites or other.schedule.cost < choice.schedule.cost:
             choice = other
-    schedule, temporaries = choice.schedule, scheduler.temporaries.schedules
+    schedule = choice.schedule
     fold = schedule.scattered
     accumulates = accumulates and (fold is None or fold.ufunc is np.add)
 
-    steps = _Steps(request, temporaries)
+    steps = _Steps(request, scheduler.temporaries)
     if choice.check:
         steps.source(scheduler.temporaries.read_of(choice.check).source)
     if not dense and isinstance(root, Read) and _is_copy(root, assignment.indices, steps.given):
         dimensions = tuple([s.bare for s in root.subscripts].index(k) for k in assignment.indices)
-        steps.steps.append(Copy(-1, steps.source(root.source), layout, dimensions))
+        steps.convert(root.source, layout, dimensions)
     else:
         steps.run(schedule, -1, accumulates)
     fill = dense_fill if dense else root.fill or zero_of(root.dtype)
@@ -119,7 +121,7 @@ def _in_place(request: Request, root: Node, reads: list[Read], facts: Facts) -> 
     schedule = cheapest_update(scheduler, updates)
     update = schedule.goal.node
     assert isinstance(update, Update)
-    steps = _Steps(request, scheduler.temporaries.schedules)
+    steps = _Steps(request, scheduler.temporaries)
     steps.source(place.source)
     steps.run(schedule, -1, False)
     program = steps.program(schedule, facts, kind.layout, kind.fill, root.dtype, bool(update.terms))
@@ -149,10 +151,18 @@ def _order_of(schedule: Schedule, wanted: set[str], temporaries: Sequence[Schedu
     return order
 
 
+def _why_copied(origin: TensorInfo) -> str:
+    if not origin.ordered:
+        return "these loops need it sorted, and free of duplicates"
+    if not origin.in_place or origin.tiling is not None:
+        return "these loops cannot walk its format"
+    return "its levels go against the loop order"
+
+
 class _Steps:
     """Lists each step after those that it reads."""
 
-    def __init__(self, request: Request, temporaries: Sequence[Schedule]) -> None:
+    def __init__(self, request: Request, temporaries: Temporaries) -> None:
         self.given = partial_indices(request.assignment, filter(str.isidentifier, request.given))
         self.request, self.temporaries, self.slots = request, temporaries, Slots()
         self.steps: list[Copy | Run] = []
@@ -163,13 +173,24 @@ class _Steps:
             if isinstance(origin, TensorInfo):
                 copied = self.source(origin)
                 labels[source] = f"{labels[origin]}#{len(self.steps) + 1}"
-                self.steps.append(Copy(self.slots.tensor(source), copied, source.layout))
+                copy = Copy(self.slots.tensor(source), copied, source.layout)
+                self.copy(copy, origin, _why_copied(origin))
             elif isinstance(origin, int):
-                self.run(self.temporaries[origin], self.slots.tensor(source), False)
+                self.run(self.temporaries.schedules[origin], self.slots.tensor(source), False)
                 labels[source] = f"#{len(self.steps)}"
             else:
                 labels[source] = origin
         return self.slots.tensor(source)
+
+    def convert(self, source: TensorInfo, layout: Layout, dimensions: tuple[int, ...]) -> None:
+        """Ends the program with a copy of an operand into the result's format."""
+        copy = Copy(-1, self.source(source), layout, dimensions)
+        self.copy(copy, source, "the result only rearranges it")
+
+    def copy(self, copy: Copy, origin: TensorInfo, reason: str) -> None:
+        cost = self.temporaries.cost_of_copy(origin, origin)
+        n_bytes = stored_bytes(copy.layout, origin.dtype, origin.n_entries)
+        self.steps.append(copy._replace(reason=reason, cost=cost, n_bytes=n_bytes))
 
     def run(self, schedule: Schedule, target: int, accumulates: bool) -> None:
         for read in reads_in(schedule.node):
@@ -188,7 +209,8 @@ class _Steps:
         """Gives the steps so far as a program, whose result has this layout, fill and dtype."""
         assignment, slots, tensors = self.request.assignment, self.slots, self.slots.tensor.items
         everything = assignment.all_indices
-        found = dict.fromkeys((*_order_of(last, set(everything), self.temporaries), *everything))
+        looped = _order_of(last, set(everything), self.temporaries.schedules)
+        found = dict.fromkeys((*looped, *everything))
         return Program(
             tuple(self.steps),
             tuple((s.origin, n) for s, n in tensors.items() if isinstance(s.origin, str)),

@@ -20,7 +20,7 @@ ROOMS = """
     planner/chunked planner
 
     _runtime/base _runtime/kernels _runtime/driver _runtime/iterators _runtime/joins
-    _runtime/columns _runtime/workspaces _runtime/sinks _runtime/conversion _runtime
+    _runtime/columns _runtime/tiles _runtime/workspaces _runtime/sinks _runtime/conversion _runtime
 
     api/base api/storage api/interop api/display api/engine api/numpy_ops api/array_ops
     api api/io api/dask api/__init__

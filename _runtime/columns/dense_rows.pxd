@@ -7,6 +7,8 @@ from coiterate._runtime.base.platform cimport idx
 
 cdef class BufferedRows(Column):
     cdef int64_t width  # in bytes
+    cdef idx item_size
+    cdef const int64_t* destinations  # a sink's wish for where the next block's rows should go
     cdef idx most_lanes
     cdef char* rows
     cdef Growable long_row

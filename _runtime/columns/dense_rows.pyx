@@ -34,7 +34,7 @@ cdef class BufferedRows(Column):
     """Rows that may need memory of their own, which they take when first used."""
 
     cdef int limit_block(self, int64_t n_items, idx size) except -1:
-        self.width = row_bytes(n_items, size)
+        self.item_size, self.width = size, row_bytes(n_items, size)
         self.most_lanes = self.frame.limit_rows(n_items, BUFFER_BLOCKS * self.frame.capacity)
         return 0
 
@@ -59,7 +59,6 @@ cdef class OperandRows(BufferedRows):
     cdef const char* values
     cdef Column position
     cdef int64_t n_items
-    cdef idx item_size
     cdef int64_t item_step
     cdef bint packed
 

@@ -56,6 +56,5 @@ cdef class RowTerm(Node):
 cdef class Panel(BufferedRows):
     cdef Loop inner
     cdef RowTerm term
-    cdef const int64_t* destinations  # a sink's wish for where the next block's rows should go
     cdef int32_t* offsets
     cdef int32_t* ranks

@@ -20,6 +20,8 @@ from coiterate.planner.program import loops as program
 
 
 cdef class Node:
+    """One part of a step, for one thread. It is built once and then kept from call to call."""
+
     cdef int build(self, object spec, Builder builder) except -1:
         """Set up from the program's description of this node."""
         return 0

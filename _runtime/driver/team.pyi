@@ -9,7 +9,6 @@ class Team:
     def __init__(
         self,
         classes: dict[type, type],
-        reusable: frozenset[type],
         sink: Sink,
         capacity: int,
         wide: bool,

@@ -47,17 +47,16 @@ def drop_kept_nodes():
 
 @cython.final
 cdef class Team:
-    """The workers of one step. They are kept if all of their nodes' classes are `reusable`."""
+    """The workers of one step. They wait here between calls."""
 
     cdef dict classes
-    cdef frozenset reusable
     cdef object sink
     cdef idx capacity
     cdef bint wide
     cdef list idle
 
-    def __cinit__(self, dict classes, frozenset reusable, object sink, idx capacity, bint wide):
-        self.classes, self.reusable, self.sink = classes, reusable, sink
+    def __cinit__(self, dict classes, object sink, idx capacity, bint wide):
+        self.classes, self.sink = classes, sink
         self.capacity, self.wide, self.idle = capacity, wide, []
 
     cpdef run(
@@ -111,7 +110,7 @@ cdef class Team:
         cdef Builder builder = Builder(
             self.classes, control, self.capacity, self.wide, operands, sizes, constants)
         worker.build(builder, self.sink, target)
-        if not builder.scratch.single_use and self.reusable.issuperset(map(type, builder.nodes)):
+        if not builder.scratch.single_use:
             worker.home = self.idle
             kept.append(worker)
             retire_all_but(MOST_KEPT)

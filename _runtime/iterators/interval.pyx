@@ -95,7 +95,7 @@ cdef class IntervalIterator(Stream):
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.constraint = <Constraint>builder.node(spec.constraint)
-        self.extent = builder.size(spec.extent)
+        builder.bindings.size(&self.extent, spec.extent)
         self.firsts = <int64_t*>self.allocate(sizeof(int64_t))
         self.lasts = <int64_t*>self.allocate(sizeof(int64_t))
         self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))

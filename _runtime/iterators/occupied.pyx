@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from coiterate._runtime.driver.protocol cimport Bounds, Builder, Stream
 from coiterate._runtime.base.indices cimport gallop, index_at, index_size, search, set_index
-from coiterate._runtime.base.operand cimport IndexArray, Operand
+from coiterate._runtime.base.operand cimport IndexArray
 from coiterate._runtime.base.platform cimport idx
 
 from coiterate.planner.program import loops as program
@@ -36,8 +36,8 @@ cdef class OccupiedFibers(Stream):
     cdef void* coordinates
 
     cdef int build(self, object spec, Builder builder) except -1:
-        self.positions = (<Operand>builder.operands[spec.operand]).levels[1].positions
-        self.extent = builder.size(spec.extent)
+        builder.bindings.positions(&self.positions, spec.operand, 1)
+        builder.bindings.size(&self.extent, spec.extent)
         self.block.coordinates = self.coordinates = self.allocate(index_size(self.wide))
         self.block.offsets, self.block.n_segments = self.offsets, 1
         return 0

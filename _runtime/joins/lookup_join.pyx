@@ -55,17 +55,28 @@ cdef class LookupJoin(Stream):
         self.fibers = <Fibers>builder.node(spec.fibers)
         if spec.whole_fibers:
             lift_capacity(<TrivialIterator?>self.inner)
-        self.run_ends = new_growable(self.scratch.control, "a lookup table")
-        self.run_ends.renew((self.fibers.size + 1) * sizeof(int32_t))
         self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
         self.block.coordinates = self.coordinates = self.allocate(index_size(self.wide))
         self.block.positions[0] = self.positions = <int64_t*>self.allocate(sizeof(int64_t))
         self.block.positions[1] = self.matches = <int64_t*>self.allocate(sizeof(int64_t))
         if not self.fibers.unique:
-            self.run_starts = new_growable(self.scratch.control, "a lookup table")
-            self.run_starts.renew(self.run_ends.n_bytes)
             self.block.ends[1] = self.match_ends = <int64_t*>self.allocate(sizeof(int64_t))
         return 0
+
+    cdef int begin_call(self) except -1:
+        self.loaded, self.epoch = Range(0, 0), 0
+        self.run_ends = self.new_table()
+        self.run_starts = None if self.fibers.unique else self.new_table()
+        return 0
+
+    cdef int end_call(self) except -1:
+        self.run_ends = self.run_starts = None
+        return 0
+
+    cdef Growable new_table(self):
+        cdef Growable table = new_growable(self.scratch.control, "a lookup table")
+        table.renew((self.fibers.size + 1) * sizeof(int32_t))
+        return table
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:
         self.fibers.read()

@@ -4,8 +4,8 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
 from coiterate._runtime.base.platform cimport idx
-from coiterate._runtime.columns.dense_rows cimport find_addresses, row_at
-from coiterate._runtime.columns.row_products cimport Panel, RowTerm, Sums
+from coiterate._runtime.columns.dense_rows cimport BufferedRows, find_addresses, row_at
+from coiterate._runtime.columns.row_products cimport RowTerm, Sums
 from coiterate._runtime.driver.coiterate cimport Sink
 from coiterate._runtime.driver.protocol cimport Builder, Column, integers
 from coiterate._runtime.kernels cimport copy
@@ -15,12 +15,12 @@ from coiterate.planner.program import loops as program
 
 cdef class StoreRows(Sink):
     cdef Column position
-    cdef Panel rows
+    cdef BufferedRows rows
     cdef int64_t* outs
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.position = builder.column(spec.position)
-        self.rows = <Panel?>builder.column(spec.rows)
+        self.rows = <BufferedRows?>builder.column(spec.rows)
         self.outs = <int64_t*>self.position.allocate(sizeof(int64_t))
         return 0
 
@@ -28,7 +28,7 @@ cdef class StoreRows(Sink):
         cdef idx lane, n = self.rows.frame.block.n_lanes
         if n == 0:
             return 0
-        find_addresses(self.outs, self.data, self.position, self.rows.term.size)
+        find_addresses(self.outs, self.data, self.position, self.rows.item_size)
         cdef const uint8_t* present = self.position.present
         self.rows.destinations = self.outs if present == NULL else NULL
         self.rows.read()

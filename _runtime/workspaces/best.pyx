@@ -60,11 +60,18 @@ cdef class Best(Stream):
         self.kernels = kernels_for(ord(dtype.kind), self.size)
         memcpy(&self.heap.most, builder.constant(spec.count), sizeof(int64_t))
         self.heap.nan_wins = spec.nan_wins
-        self.kept_values = new_growable(self.scratch.control, "a selection")
-        self.kept_coordinates = new_growable(self.scratch.control, "a selection")
         self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
         self.block.coordinates = self.coordinates = self.allocate(index_size(self.wide))
         self.block.values[0] = self.values = <char*>self.allocate(self.size)
+        return 0
+
+    cdef int begin_call(self) except -1:
+        self.kept_values = new_growable(self.scratch.control, "a selection")
+        self.kept_coordinates = new_growable(self.scratch.control, "a selection")
+        return 0
+
+    cdef int end_call(self) except -1:
+        self.kept_values = self.kept_coordinates = None
         return 0
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:

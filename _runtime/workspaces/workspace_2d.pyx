@@ -35,9 +35,16 @@ cdef class DrainedRows(Stream):
         self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
         self.block.coordinates = self.coordinates = self.allocate(index_size(self.wide))
         self.block.positions[0] = self.starts = <int64_t*>self.allocate(sizeof(int64_t))
+        return 0
+
+    cdef int begin_call(self) except -1:
         self.keys = new_growable(self.scratch.control, "a workspace")
         self.columns = new_growable(self.scratch.control, "a workspace")
         self.values = new_growable(self.scratch.control, "a workspace")
+        return 0
+
+    cdef int end_call(self) except -1:
+        self.keys = self.columns = self.values = None
         return 0
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:

@@ -65,7 +65,7 @@ def prepare(
             program, _ = program_for(recipe, operands, target, settings, extents, arguments, exact)
             shape = tuple(extents[index] for index in recipe.assignment.indices)
             prepared = with_arguments(program, arguments, operands, extents, shape, settings)
-            prepared = prepared._replace(shortcut=_shortcut(prepared, recipe.names, settings))
+            prepared = prepared._replace(shortcut=_shortcut(prepared, recipe, settings))
     return _PREPARED.remember(key, prepared)
 
 
@@ -84,19 +84,20 @@ def _with_new_scalars(
     )
 
 
-def _shortcut(prepared: Prepared, names: tuple[str, ...], settings: Settings) -> Shortcut | None:
+def _shortcut(prepared: Prepared, recipe: Recipe, settings: Settings) -> Shortcut | None:
     """Gives a quicker way to run a program that is one step into one plain array."""
     program, _, sizes, shape, wide, block, *_ = prepared
     step = program.steps[0]
-    if len(program.steps) > 1 or not isinstance(step, Run) or step.checks_nan:
+    if len(program.steps) > 1 or not isinstance(step, Run) or step.checks_nan or step.sweeps:
         return None
     room = settings.max_bytes - math.prod(shape) * step.dtype.itemsize
     if step.layout != layout_of("dense", len(shape)) or room < 0:
         return None
-    places = [names.index(name) for name, _ in sorted(program.operands, key=lambda pair: pair[1])]
+    by_slot = sorted(program.operands, key=lambda pair: pair[1])
+    places = [recipe.names.index(name) for name, _ in by_slot]
     divide = None
     if not is_short(step, settings):
-        if settings.progress or (step.division and step.division.folding):
+        if settings.progress or recipe.functions or (step.division and step.division.folding):
             return None
         divide = partial(_divide, step, sizes, places, settings)
     team = team_for(step.sink, block, wide)

@@ -1,16 +1,19 @@
 """One call: from a recipe and its keywords to the result."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from coiterate.base.cost_warning import warn_of_sweeps
 from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes, within_max_bytes
 from coiterate.base.settings import SETTINGS, override
 from coiterate.engine.cache import Recipe, Target, prepare
 from coiterate.engine.execution import DoubtfulNaN, Execution
 from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.operands import BoundOperand, Number, bind
+from coiterate.engine.recipe import Prepared
 from coiterate.engine.user_ufuncs import need_calling_thread
 from coiterate.storage.arrays import number_dtype, plain_array
 from coiterate.storage.data import Array, Storage
@@ -76,6 +79,8 @@ def _run(
     while True:
         prepared = prepare(recipe, operands, target, settings, exact)
         program, into = prepared.program, None
+        if program.sweeps:
+            warn_of_sweeps(program.sweeps, prepared.arguments, _count_values(operands, prepared))
         if target is not None:
             _check_cast(recipe, program.dtype, target.dtype)
             suits = program.accumulates if recipe.assignment.accumulates else target.direct
@@ -84,6 +89,14 @@ def _run(
             return Execution(prepared, recipe.names, operands, left).result(into)
         except DoubtfulNaN:
             exact = True
+
+
+def _count_values(operands: Sequence[BoundOperand | Number], prepared: Prepared) -> int:
+    """Counts the operands' stored entries and dense cells, and the cells of a dense result."""
+    tensors = [operand for operand in operands if isinstance(operand, BoundOperand)]
+    arrays: list[Any] = [t.buffers if t.storage is None else t.storage.values for t in tensors]
+    is_dense = all(level.dense for level in prepared.program.layout)
+    return sum(array.size for array in arrays) + is_dense * math.prod(prepared.shape)
 
 
 def _check_cast(recipe: Recipe, dtype: np.dtype[Any], target: np.dtype[Any]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from coiterate._runtime.base.memory import Control
 from coiterate._runtime.driver.coiterate import Tasks
 from coiterate._runtime.driver.team import Team
-from coiterate._runtime.registry import CLASSES, REUSABLE
+from coiterate._runtime.registry import CLASSES
 from coiterate._runtime.sinks.assembly import NarrowOverflow
 from coiterate.base.settings import Settings, override, thread_count
 from coiterate.engine.operands import BoundOperand, Number, buffers_of
@@ -34,7 +34,7 @@ class DoubtfulNaN(Exception):
 @lru_cache(maxsize=1024)
 def team_for(sink: Sink, block: int, wide: bool) -> Team:
     """Gives the team that runs a step, and keeps its nodes for operands of any shape."""
-    return Team(CLASSES, REUSABLE, sink, block, wide)
+    return Team(CLASSES, sink, block, wide)
 
 
 class Execution:

@@ -4,13 +4,13 @@ A fused form does in one kernel what the general columns do in several passes. T
 each one that is chosen, and the runtime runs what is stated. Tests switch them off by name.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Fold, Node, Read
-from coiterate.planner.algebra.factorise import Ranks, late_indices
+from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
+from coiterate.planner.algebra.factorise import Ranks, late_indices, workspace_loops
 from coiterate.planner.algebra.products import factors_of, product_of
 from coiterate.planner.algebra.row_products import (
     ROW_TYPES,
@@ -19,9 +19,16 @@ from coiterate.planner.algebra.row_products import (
     is_stored_row,
     row_product,
 )
+from coiterate.planner.algebra.tile_products import (
+    MatrixProduct,
+    OuterProduct,
+    lanes_sharing,
+    matrix_product,
+    outer_product,
+)
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.loops import Column
-from coiterate.planner.program.sizes import ONE, Size
+from coiterate.planner.program.sizes import ONE, Size, written
 
 
 class Form(StrEnum):
@@ -34,6 +41,11 @@ class Form(StrEnum):
     STORED_ROWS = "stored rows"  # a panel sums straight into a dense result
     SCATTERED_ROWS = "scattered rows"
     ASSEMBLED_ROWS = "assembled rows"  # a sparse result's dense last level takes whole rows
+    MATRIX_ROWS = "matrix rows"  # BLAS multiplies the lanes' rows by a matrix that they share
+    OUTER_PRODUCTS = "outer products"  # BLAS sums the outer products of the lanes' rows
+    PATCHED_LOAD = "patched load"  # a fiber is spread over a dense loop, and never searched
+    MASKED_LOOP = "masked loop"  # a loop has no lanes under the parents that a mask rules out
+    EARLY_STOP = "early stop"  # any and all leave a long loop once its result is known
     SCALED_SCATTER = "scaled scatter"  # a scatter multiplies by a factor from the loop above
     TERM_IN_PLACE = "term in place"  # a scatter reads its fibers where they are stored
     SHIFTED_KEYS = "shifted keys"  # a scatter's positions are its coordinates plus an offset
@@ -42,13 +54,21 @@ class Form(StrEnum):
 
 
 ALL_FORMS = frozenset(Form)
+# A call of BLAS pays for itself with this many lanes, and this many multiplications among them.
+LEAST_LANES, LEAST_TILE = 4, 1024
 
 
 class FusedForms:
     """The choices under one loop order."""
 
-    def __init__(self, enabled: frozenset[Form], ranks: Ranks) -> None:
-        self.enabled, self.ranks = enabled, ranks
+    def __init__(
+        self, enabled: frozenset[Form], ranks: Ranks, extents: Mapping[str, float]
+    ) -> None:
+        self.enabled, self.ranks, self.extents = enabled, ranks, extents
+        self.panels: dict[tuple[Fold, str, bool], RowProduct | None] = {}
+
+    def extent(self, index: str) -> float:
+        return self.extents[written(index)]
 
     # Rows: a dense innermost index as a lane's width.
 
@@ -66,13 +86,37 @@ class FusedForms:
         """Gives the terms of a sum whose only free index inside its loops is a dense one."""
         if Form.ROW_PANEL not in self.enabled or not isinstance(node, Fold):
             return None
-        return row_product(node, index) if late_indices(node, self.ranks) == [index] else None
+        if late_indices(node, self.ranks) != [index]:
+            return None
+        return self.summed_rows(node, index, len(node.bound) > 1)
 
     def scattered_rows(self, fold: Fold, indices: Sequence[str], last: str) -> RowProduct | None:
         """Gives the rows that loops over `indices` add to a dense result, contiguous in `last`."""
         if Form.SCATTERED_ROWS not in self.enabled or indices[-1] != last:
             return None
-        return row_product(fold, last) if last in fold.indices else None
+        if last not in fold.indices:
+            return None
+        return self.summed_rows(fold, last, len(indices) > 2 and indices[-2] == fold.bound[-1])
+
+    def summed_rows(self, fold: Fold, index: str, may_tile: bool) -> RowProduct | None:
+        """Gives a sum's terms as rows. With `may_tile`, its last index may go into matrix rows."""
+        key = fold, index, may_tile
+        if key not in self.panels:
+            product = row_product(fold, index)
+            self.panels[key] = (product and may_tile and self.tiled_rows(fold, index)) or product
+        return self.panels[key]
+
+    def tiled_rows(self, fold: Fold, index: str) -> RowProduct | None:
+        depth, factors = fold.bound[-1], factors_of(fold.body)
+        inside = [factor for factor in factors if depth in factor.indices]
+        if len(inside) < 2 or not all(is_row(factor, depth) for factor in inside):
+            return None
+        inner = fold.like((depth,), product_of(inside))
+        if not self.matrix_rows(inner, index):
+            return None
+        rest = product_of([inner, *(factor for factor in factors if factor not in inside)])
+        product = row_product(fold.like(fold.bound, rest), index)
+        return product and product._replace(depth=depth)
 
     def stores_rows(self, fold: Fold, indices: Sequence[str]) -> bool:
         """Says whether each of those rows is finished by one panel, and so is written once."""
@@ -84,7 +128,91 @@ class FusedForms:
         enabled = Form.ASSEMBLED_ROWS in self.enabled
         return enabled and node.dtype.char in ROW_TYPES and is_row(node, index)
 
+    # Tiles: two dense indices, for BLAS.
+
+    def matrix_rows(self, node: Node, index: str) -> MatrixProduct | None:
+        """Gives a sum as a row times a matrix, if enough lanes share that matrix."""
+        if Form.MATRIX_ROWS not in self.enabled or not isinstance(node, Fold):
+            return None
+        if (product := matrix_product(node, index)) is None:
+            return None
+        n_lanes = self.lanes_a_matrix(node, product.matrix.indices, index)
+        return product if self.fills_tiles(n_lanes, product.depth, index) else None
+
+    def outer_products(self, fold: Fold) -> OuterProduct | None:
+        """Gives a sum's terms as outer products along its last two loops, if enough lanes meet."""
+        loops = workspace_loops(fold, self.ranks)
+        if Form.OUTER_PRODUCTS not in self.enabled or len(loops) < 3:
+            return None
+        if (product := outer_product(fold, *loops[-2:])) is None:
+            return None
+        return product if self.fills_tiles(self.lanes_a_result(fold), *loops[-2:]) else None
+
+    def lanes_a_matrix(self, fold: Fold, of_matrix: frozenset[str], index: str) -> float:
+        keys = of_matrix - {index, *fold.bound}
+        return lanes_sharing(fold.body, keys, fold.indices - of_matrix, self.ranks, self.extent)
+
+    def lanes_a_result(self, fold: Fold) -> float:
+        keys = fold.indices.difference(workspace_loops(fold, self.ranks)[-2:])
+        return lanes_sharing(fold.body, keys, frozenset(fold.bound), self.ranks, self.extent)
+
+    def fills_tiles(self, n_lanes: float, *indices: str) -> bool:
+        height, width = map(self.extent, indices)
+        return n_lanes >= LEAST_LANES and min(n_lanes, 64) * height * width >= LEAST_TILE
+
+    # Loads and loops.
+
+    def patches(self, read: Read, index: str) -> bool:
+        """Says whether a loop over every coordinate of `index` can spread the read's last level."""
+        source = read.source
+        return (
+            Form.PATCHED_LOAD in self.enabled
+            and 0 < source.n_carrying == len(source.layout)
+            and source.unique[-1]
+            and source.ordered
+            and source.tiling is None
+            and read.by_level[-1].bare == index
+            and not any(index in subscript.indices for subscript in read.by_level[:-1])
+            and not any(source.views[source.layout[-1].dimension].kind)
+        )
+
+    @property
+    def masks_loops(self) -> bool:
+        return Form.MASKED_LOOP in self.enabled
+
     # Folds of a fiber.
+
+    def stops_at(self, fold: Fold) -> bool | None:
+        """Gives the result after which an any or all skips the rest of a parent's lanes."""
+        if Form.EARLY_STOP not in self.enabled or fold.ufunc not in _DECISIVE:
+            return None
+        inner = [node for node in parts(fold.body) if isinstance(node, Fold)]
+        # A loop that is left halfway would leave its workspaces full.
+        plain = not any(late_indices(node, self.ranks) for node in inner) and all(
+            item.bare or not item.indices
+            for node in parts(fold.body)
+            if isinstance(node, Read)
+            for item in node.subscripts
+        )
+        is_bool = fold.dtype.kind == "b" and fold.has_identity
+        return _DECISIVE[fold.ufunc] if is_bool and plain else None
+
+    def stopping_pair(self, fold: Fold, body: Column) -> program.GatherDot | None:
+        """Pairs the sides of an `&` under an any, if one is a load that can wait to be needed."""
+        if not (self.enabled >= {Form.GATHER_DOT, Form.GATHERED_FACTOR} and _DECISIVE[fold.ufunc]):
+            return None
+        if not (isinstance(body, program.Apply) and body.ufunc in _CONJUNCTIONS):
+            return None
+        first, second = sorted(
+            body.arguments, key=lambda side: _is_gather(side) and not _is_in_place(side)
+        )
+        if (
+            _is_gather(second)
+            and second.dtype.kind == "b"
+            and all(map(_is_present, body.arguments))
+        ):
+            return program.GatherDot(body.ufunc, first, second, (False, True))
+        return None
 
     def gather_dot(self, fold: Fold, body: Column) -> program.GatherDot | None:
         """Pairs the body's two arguments, if a kernel has this fold and neither can be absent."""
@@ -142,12 +270,7 @@ class FusedForms:
 
     def reads_in_place(self, values: Column) -> bool:
         """Says whether a term's values lie beside the coordinates that its loop walks."""
-        return (
-            Form.TERM_IN_PLACE in self.enabled
-            and isinstance(values, program.Load)
-            and isinstance(values.position, program.Position)
-            and values.position.side == 0
-        )
+        return Form.TERM_IN_PLACE in self.enabled and _is_in_place(values)
 
     def shifts_keys(self, position: Column | None, step: Size) -> bool:
         """Says whether a position, which moves by `step` with its loop, has no other term there."""
@@ -167,11 +290,18 @@ class FusedForms:
         return Form.WHOLE_FIBERS in self.enabled and isinstance(inner, program.Trivial)
 
 
+_DECISIVE = {np.logical_or: True, np.maximum: True, np.logical_and: False, np.minimum: False}
+_CONJUNCTIONS = (np.logical_and, np.bitwise_and, np.multiply)
 _POOLED_TYPES = ("i4", "i8", "u8", "f4", "f8", "c8", "c16")
 
 
 def _is_gather(factor: Column) -> bool:
     return isinstance(factor, program.Load)
+
+
+def _is_in_place(values: Column) -> bool:
+    position = values.position if isinstance(values, program.Load) else None
+    return isinstance(position, program.Position) and position.side == 0
 
 
 def _is_present(column: Column) -> bool:

@@ -1,5 +1,6 @@
 """Where a dense innermost index can be a lane's width, for the dot and panel kernels."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,11 @@ ROW_TYPES = "fdFD"
 class RowProduct(NamedTuple):
     scale: Node | None
     rows: tuple[Node, ...]  # one or two
+    depth: str | None = None  # an index that the first row sums over itself
+
+    def loops(self, indices: Sequence[str]) -> tuple[str, ...]:
+        """Gives those of a sum's indices that still need loops."""
+        return tuple(index for index in indices if index != self.depth)
 
 
 def is_stored_row(node: Node, index: str) -> bool:

@@ -123,9 +123,7 @@ class _Splitter:
         """The same values, with a read of a stage for each reduction that crosses blocks."""
         if isinstance(part, Operator | Call):
             arguments = tuple(
-                self.lowered(item, self.context_of(part, n, context))
-                if has_loops(item)
-                else item
+                self.lowered(item, self.context_of(part, n, context)) if has_loops(item) else item
                 for n, item in enumerate(part.arguments)
             )
             return replace(part, arguments=arguments)

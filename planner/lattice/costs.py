@@ -18,6 +18,8 @@ WORKSPACE = 4.0  # a fold into a workspace
 UNCACHED = 40.0  # more, if that workspace has over CACHED_SLOTS slots
 ROW = 4.0  # to start on a dense row
 ROW_ITEM = 0.15  # each item of that row
+TILE_CALL = 150.0  # to call BLAS, shared among the lanes of a tile
+TILE_ITEM = 0.05  # each multiplication that BLAS does
 
 # Nanoseconds to write, for one entry.
 SCATTER = 1.5  # a fold into a dense result
@@ -41,5 +43,6 @@ LOOKUP_RATIO = 32  # likewise, past which a lookup searches
 OVERLAP = 0.1  # real operands are correlated: an intersection keeps at least this share
 
 # Counts.
+TILE_LANES = 64  # about the most lanes that go to BLAS at once
 CACHED_SLOTS = 2**17  # of a workspace that stays in the cache
 MAX_TABLE = 2**26  # slots of a lookup table

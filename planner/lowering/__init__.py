@@ -2,4 +2,5 @@
 
 Read `sinks`, then `lower`. `positions` finds where an access is stored; `iterators` walks it.
 `hand_programs` stacks the same iterators for `co.coiterate`.
+`rows` gives a lane a dense width, and `sweeps` counts the lanes where sparse operands are absent.
 """

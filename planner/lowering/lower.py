@@ -1,7 +1,7 @@
 """Turns scheduled nodes into loops, streams and columns."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 
 import numpy as np
 
@@ -23,10 +23,6 @@ from coiterate.planner.algebra.expressions import (
     Select,
 )
 from coiterate.planner.algebra.factorise import late_indices, workspace_loops
-from coiterate.planner.algebra.row_products import (
-    RowProduct,
-    is_stored_row,
-)
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.lattice import join_tree
 from coiterate.planner.lattice.cases import first_cases
@@ -44,18 +40,25 @@ from coiterate.planner.lowering.positions import (
     row_major,
     values_key,
 )
+from coiterate.planner.lowering.rows import RowLowering
+from coiterate.planner.lowering.sweeps import Visits, inner_visits, swept_reads
 from coiterate.planner.program import loops as program
-from coiterate.planner.program.constants import derived
+from coiterate.planner.program.constants import derived, zero_of
 from coiterate.planner.program.loops import Column, Loop
 from coiterate.planner.program.sizes import ONE, ZERO, extent_of, volume, written
 from coiterate.planner.schedule.cost import Costs
+from coiterate.planner.schedule.masks import Masks, masks_of_presence
 
 
 class Lowering:
-    def __init__(self, slots: Slots, costs: Costs, given: frozenset[str]) -> None:
+    def __init__(
+        self, slots: Slots, costs: Costs, given: frozenset[str], uses: Mapping[Node, Masks]
+    ) -> None:
         self.slots, self.positions, self.given = slots, Positions(slots, self.column), given
         self.join_trees, self.ranks, self.forms = costs.join_trees, costs.ranks, costs.forms
         self.root = Scope(Loop("", None, None))
+        self.rows, self.uses = RowLowering(self), uses if self.forms.masks_loops else {}
+        self.sweeps: list[Visits] = []  # of the loops that visit where sparse operands are absent
         self.n_operations = 0
         self.divisible = True  # whether tasks can share out the first loop without repeating work
 
@@ -74,20 +77,60 @@ class Lowering:
 
         `fold`, if given, combines all the lanes that have the same coordinates.
         """
-        scopes = [scope]
+        scopes, masks = [scope], masks_of_presence(node) if self.forms.masks_loops else ()
         for index in indices:
-            cases = partial(first_cases, node, index, self.slots.label)
             lanes = self.join_trees.of(node, index, scope.bound)
             if disorder.needs_no_order(lanes, node, fold):
                 lanes = disorder.as_stored(lanes)
-            scope = self.open(lanes, index, scope, cases)
+            if scope is not scopes[0]:
+                due = tuple(mask for mask in masks if scope.index in mask.condition.indices)
+            elif fold and not isinstance(scope.loop.source, program.Subset):
+                due = (*masks, *self.uses.get(fold, ()))
+            else:
+                due = masks
+            scope = self.open(node, lanes, index, scope, due)
             scopes.append(scope)
         return scopes
 
+    def enter_whole(self, node: Node, index: str, scope: Scope) -> Scope:
+        """Opens a loop over every coordinate of `index`."""
+        return self.open(node, self.join_trees.everything(index), index, scope)
+
+    def gates(self, masks: Masks, scope: Scope) -> list[Column]:
+        """Gives a column of bools for each of the masks that the scope can tell."""
+        found = []
+        for condition, wanted in dict.fromkeys(masks):
+            if not condition.indices.issubset(scope.bound):
+                continue
+            if not (wanted and self.is_certain(condition, scope)):
+                gate = self.column(condition, scope)
+                found.append(
+                    gate if wanted else program.Apply(scope.loop, BOOL, np.logical_not, (gate,))
+                )
+        return found
+
+    def masked(self, positions: Column, fold: Node, scope: Scope) -> Column:
+        """Makes a column of positions absent where the value of `fold` is not used."""
+        for gate in self.gates(self.uses.get(fold, ()), scope):
+            none = program.Broadcast(
+                scope.loop, POSITION, self.slots.constant(zero_of(POSITION)), False
+            )
+            positions = program.Choose(scope.loop, POSITION, gate, positions, none)
+        return positions
+
     def open(
-        self, driver: LaneSource, index: str, outer: Scope, cases: Callable[[], str] | None = None
+        self, node: Node, driver: LaneSource, index: str, outer: Scope, masks: Masks = ()
     ) -> Scope:
-        scope = outer.inner(index, self.stream(driver, index, outer, True), cases)
+        """Opens the loop that `driver` runs for `node`, under the parents where the masks hold."""
+        stream = self.stream(driver, index, outer, True)
+        for gate in () if isinstance(driver, join_tree.Drain) else self.gates(masks, outer):
+            stream = program.Gated(stream, gate)
+        swept = tuple(map(self.slots.label, swept_reads(node, index, driver)))
+        scope = outer.inner(
+            index, stream, partial(first_cases, node, index, self.slots.label), swept
+        )
+        scope.visits = inner_visits(outer.visits, node, scope.bound, driver, self.join_trees)
+        self.sweeps += [scope.visits] if scope.visits.fault else []
         while isinstance(driver, join_tree.Gate):
             driver = driver.inner
         loop, known = scope.loop, scope.known
@@ -138,7 +181,7 @@ class Lowering:
                 return program.Drained(self.workspace(read, loops, (index,), scope, None))
             case join_tree.Merge(node=Map(children=(a, b))) if loaded:
                 left, right = (
-                    program.Values(self.column(child, self.open(side, index, scope)))
+                    program.Values(self.column(child, self.open(child, side, index, scope)))
                     for child, side in ((a, driver.left), (b, driver.right))
                 )
                 assert a.fill is not None and b.fill is not None
@@ -172,7 +215,7 @@ class Lowering:
 
     def presence(self, node: Node, scope: Scope) -> Column | None:
         """Of as much of the node as the scope binds; None if the scope's iterators vouch for it."""
-        if isinstance(node, Read):
+        if isinstance(node, Read) and not self.patches(node, scope):
             known = sum(needs.issubset(scope.bound) for needs in node.needs)
             place = self.positions.place(node, known, scope)
             guards = [term for term, _ in place.terms if isinstance(term, Column)]
@@ -203,6 +246,14 @@ class Lowering:
             node = node.children[1]
         return node
 
+    def patches(self, read: Read, scope: Scope) -> bool:
+        """Says whether the scope's loop spreads a read's last level over all its coordinates."""
+        source = scope.loop.source
+        while isinstance(source, program.Gated):
+            source = source.inner
+        complete = isinstance(source, program.Universal) and read.indices.issubset(scope.bound)
+        return complete and self.forms.patches(read, scope.index)
+
     def column(self, node: Node, scope: Scope) -> Column:
         if node not in scope.known:
             home = scope if isinstance(node, Scalar | Absent) else scope.where_bound(node.indices)
@@ -226,6 +277,10 @@ class Lowering:
                 return self.positions.column(Place(ZERO, ((node.index, ONE),)), scope)
             case Read() if values_key(node) in scope.known:
                 return scope.known[values_key(node)]
+            case Read(source=source) if fill is not None and self.patches(node, scope):
+                assert scope.parent is not None
+                fibers = self.positions.fibers(node, len(source.layout) - 1, scope.parent)
+                return program.Patched(loop, dtype, fibers, fill)
             case Read(source=source):
                 place = self.positions.place(node, len(source.layout), scope)
                 position = self.positions.column(place, scope)
@@ -280,33 +335,47 @@ class Lowering:
 
     def fold(self, fold: Fold, scope: Scope) -> Column:
         if not late_indices(fold, self.ranks):
-            return self.reduce(fold, scope)
+            return self.where_used(fold, scope)
         index, outer = scope.index, scope.parent
         assert outer is not None
         if self.forms.row_panel(fold, index):
-            rows, width = self.rows(fold, index, outer), self.slots.size(extent_of(index))
+            rows, width = self.rows.of(fold, index, outer), self.slots.size(extent_of(index))
             return program.RowElement(scope.loop, fold.dtype, rows, width)
         workspace = self.workspace(fold.body, (*fold.bound, index), (index,), outer, fold)
         return program.WorkspaceProbe(scope.loop, fold.dtype, workspace)
+
+    def where_used(self, fold: Fold, scope: Scope) -> Column:
+        """Reduces a fold in a loop of only those lanes that its masks let through."""
+        if not (gates := self.gates(self.uses.get(fold, ()), scope)):
+            return self.reduce(fold, scope)
+        gate = reduce(lambda a, b: program.Apply(scope.loop, BOOL, np.logical_and, (a, b)), gates)
+        subset = Scope(
+            Loop("", scope.loop, program.Subset(gate)), scope, scope.bound, {}, scope.visits
+        )
+        identity = self.slots.constant(fold.identity)
+        return program.Spread(scope.loop, fold.dtype, self.reduce(fold, subset), identity)
 
     def reduce(self, fold: Fold, scope: Scope) -> Column:
         product = self.forms.dense_dot(fold)
         tiled = None if written(fold.bound[-1]) in self.given else self.forms.tile_dot(fold)
         loops = fold.bound[:-1] if product or tiled else fold.bound
         scopes = self.enter(fold.body, loops, scope, fold)
-        last, dot = scopes[-1], None
+        last, dot, decisive = scopes[-1], None, self.forms.stops_at(fold)
         if product:
-            term = self.row_term(product, fold.bound[-1], last)
+            term = self.rows.term(product, fold.bound[-1], last)
             column: Column = program.RowDot(last.loop, fold.dtype, term)
         elif tiled:
             column = self.tile_dot(*tiled, fold.bound[-1], last)
         else:
             column = self.column(fold.body, last)
-            dot = self.forms.gather_dot(fold, column)
+            pair = self.forms.gather_dot if decisive is None else self.forms.stopping_pair
+            dot = pair(fold, column)
         for outer in reversed(scopes[:-1]):
-            pooled = outer is not scope and self.forms.pools(fold)
-            folding = self.folding(fold)
-            column = program.Reduce(outer.loop, fold.dtype, folding, column, dot, pooled)
+            fields = outer.loop, fold.dtype, self.folding(fold), column, dot
+            if decisive is None:
+                column = program.Reduce(*fields, outer is not scope and self.forms.pools(fold))
+            else:
+                column = program.StoppingReduce(*fields, decisive=decisive)
             dot = None
         return column
 
@@ -343,42 +412,3 @@ class Lowering:
                 values, scale = split[0], self.column(split[1], scope.parent)
         column = self.column(values, scope)
         return program.Term(column, scale, by_coordinate and self.forms.reads_in_place(column))
-
-    def row_term(self, product: RowProduct, index: str, scope: Scope) -> program.RowTerm:
-        first, *second = (self.rows(row, index, scope) for row in product.rows)
-        return program.RowTerm(
-            None if product.scale is None else self.column(product.scale, scope),
-            first,
-            second[0] if second else None,
-            product.rows[0].dtype,
-            self.slots.size(extent_of(index)),
-        )
-
-    def rows(self, node: Node, index: str, scope: Scope) -> Column:
-        """For each lane of `scope`, the address of the node's values along `index`."""
-        home = scope.where_bound(node.indices - {index})
-        if not (isinstance(node, Read) and is_stored_row(node, index)):
-            home = scope  # a buffer of rows holds for its own block alone
-        if (node, index) not in home.known:
-            home.known[node, index] = self.new_rows(node, index, home)
-        return scope.expanded(home.known[node, index])
-
-    def new_rows(self, node: Node, index: str, scope: Scope) -> Column:
-        slots, width = self.slots, self.slots.size(extent_of(index))
-        if isinstance(node, Read) and is_stored_row(node, index):
-            place = self.positions.place(node, len(node.source.layout), scope)
-            start = self.positions.column(place.without(index), scope)
-            operand, step = slots.tensor(node.source), slots.size(place.step(index))
-            return program.OperandRows(
-                scope.loop, POSITION, slots.label(node), operand, start, step, width, node.dtype
-            )
-        if isinstance(node, Fold) and (product := self.forms.row_panel(node, index)):
-            self.divisible = self.divisible and scope is not self.root
-            scopes = self.enter(node.body, node.bound, scope, node)
-            term = self.row_term(product, index, scopes[-1])
-            for outer, inner in zip(scopes[-2::-1], scopes[::-1], strict=False):
-                panel = program.Panel(outer.loop, POSITION, inner.loop, term)
-                term = program.RowTerm(None, panel, None, node.dtype, width)
-            return term.first
-        body = self.column(node, scope.inner(index, program.Universal(width)))
-        return program.ComputedRows(scope.loop, POSITION, body, width)

@@ -11,6 +11,7 @@ from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.lattice.join_tree import OuterIndices
 from coiterate.planner.lowering.disorder import NeedsCopy
+from coiterate.planner.lowering.sweeps import NO_LOOPS, Visits
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.loops import Column, Loop
@@ -50,15 +51,20 @@ class Scope:
     parent: "Scope | None" = None
     bound: OuterIndices = ()
     known: dict[Any, Column] = field(default_factory=dict)
+    visits: Visits = NO_LOOPS
 
     @property
     def index(self) -> str:
         return self.loop.index
 
     def inner(
-        self, index: str, source: program.Stream, cases: Callable[[], str] | None = None
+        self,
+        index: str,
+        source: program.Stream,
+        cases: Callable[[], str] | None = None,
+        swept: tuple[str, ...] = (),
     ) -> "Scope":
-        return Scope(Loop(index, self.loop, source, cases), self, (*self.bound, index))
+        return Scope(Loop(index, self.loop, source, cases, swept), self, (*self.bound, index))
 
     def where_bound(self, indices: frozenset[str]) -> "Scope":
         """The outermost scope that has all of `indices`."""

@@ -5,27 +5,30 @@ import numpy as np
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.algebra.updates import Update
-from coiterate.planner.lattice.join_tree import AllCoordinates
 from coiterate.planner.lowering.in_place import update_sink
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.lowering.positions import Place, Scope, Slots, row_major
 from coiterate.planner.lowering.selection import enter_selection
+from coiterate.planner.lowering.sweeps import large_sweeps
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant, zero_of
-from coiterate.planner.program.sizes import ZERO, extent_of
+from coiterate.planner.program.sizes import ONE, ZERO, extent_of
 from coiterate.planner.program.steps import Division, Run
+from coiterate.planner.schedule.masks import masks_of_use
 from coiterate.planner.schedule.step import Schedule, contiguous_index, dense_strides, loop_indices
 
 
 def lowered(
     schedule: Schedule, target: int, slots: Slots, given: frozenset[str], accumulates: bool
 ) -> Run:
-    step = _Step(schedule, Lowering(slots, schedule.costs, given))
     goal = schedule.goal
+    uses = masks_of_use(schedule.node, not goal.dense)
+    step = _Step(schedule, Lowering(slots, schedule.costs, given, uses))
     if isinstance(schedule.node, Update):
         sink = step.update(schedule.node)
     else:
         sink = step.dense(accumulates) if goal.dense else step.sparse()
+    is_all_stored = target < 0 and not goal.dense and schedule.node.fill is None
     return Run(
         target,
         sink,
@@ -37,6 +40,8 @@ def lowered(
         schedule.own_cost,
         schedule.n_entries,
         schedule.checks_nan,
+        schedule.reason,
+        () if is_all_stored else large_sweeps(step.lowering.sweeps),
     )
 
 
@@ -63,7 +68,7 @@ class _Step:
         n_dense = sum(level.dense for level in layout[:-1])
         prefix = lowering.positions.column(row_major(indices[:n_dense]), scopes[n_dense])
         if layout[-1].dense:
-            rows = lowering.rows(self.node, indices[-1], scopes[-1])
+            rows = lowering.rows.of(self.node, indices[-1], scopes[-1])
             return program.AssembleRows(_loops(scopes), n_dense, prefix, rows)
         values = lowering.column(self.node, scopes[-1])
         return program.Assemble(_loops(scopes), n_dense, prefix, values)
@@ -93,18 +98,17 @@ class _Step:
 
     def enter_all(self, node: Node, indices: tuple[str, ...]) -> list[Scope]:
         """Notes that the result needs its fill first, if the loops may skip part of it."""
-        join_trees = self.lowering.join_trees
-        for n, index in enumerate(indices):
-            if not isinstance(join_trees.of(node, index, indices[:n]), AllCoordinates):
-                self.initial = node.fill
-        return self.lowering.enter(node, indices, self.lowering.root)
+        scopes = self.lowering.enter(node, indices, self.lowering.root)
+        if not all(isinstance(loop.source, program.Universal) for loop in _loops(scopes)):
+            self.initial = node.fill
+        return scopes
 
     def scatter(self, place: Place, accumulates: bool) -> program.Sink:
         lowering, fold, indices = self.lowering, self.fold, self.indices
         if fold is None:  # `+=`
             zero = zero_of(self.node.dtype)
             fold = Fold(self.node.dtype, zero, (self.node,), np.add, (), zero, True)
-        elif (sink := self.rows(fold, place, accumulates)) is not None:
+        elif sink := self.tiles(fold, place) or self.rows(fold, place, accumulates):
             return sink
         self.initial = fold.identity
         scopes = lowering.enter(fold.body, indices, lowering.root)
@@ -112,6 +116,27 @@ class _Step:
         shifts = lowering.forms.shifts_keys(position, place.step(scopes[-1].index))
         term = lowering.term(fold, scopes[-1], shifts)
         return program.Scatter(_loops(scopes), position, lowering.folding(fold), term, shifts)
+
+    def tiles(self, fold: Fold, place: Place) -> program.Sink | None:
+        lowering, size = self.lowering, self.lowering.slots.size
+        if (product := lowering.forms.outer_products(fold)) is None:
+            return None
+        *outer, down, across = self.indices
+        scale, first, second = product
+        if place.step(down) == ONE:
+            down, across, first, second = across, down, second, first
+        self.initial = fold.identity
+        scopes = lowering.enter(fold.body, outer, lowering.root)
+        return program.OuterProducts(
+            _loops(scopes),
+            lowering.positions.column(place.without(down, across), scopes[-1]),
+            None if scale is None else lowering.column(scale, scopes[-1]),
+            lowering.rows.of(first, down, scopes[-1]),
+            lowering.rows.of(second, across, scopes[-1]),
+            (size(extent_of(down)), size(extent_of(across))),
+            (size(place.step(down)), size(place.step(across))),
+            fold.dtype,
+        )
 
     def rows(self, fold: Fold, place: Place, accumulates: bool) -> program.Sink | None:
         lowering, (*outer, index) = self.lowering, self.indices
@@ -121,13 +146,12 @@ class _Step:
         if not accumulates and lowering.forms.stores_rows(fold, self.indices):
             scopes = self.enter_all(fold, tuple(outer[: -len(fold.bound)]))
             position = lowering.positions.column(place.without(index), scopes[-1])
-            panel = lowering.rows(fold, index, scopes[-1])
-            assert isinstance(panel, program.Panel)
+            panel = lowering.rows.of(fold, index, scopes[-1])
             return program.StoreRows(_loops(scopes), position, panel)
         self.initial = fold.identity
-        scopes = lowering.enter(fold.body, outer, lowering.root)
+        scopes = lowering.enter(fold.body, product.loops(outer), lowering.root)
         position = lowering.positions.column(place.without(index), scopes[-1])
-        term = lowering.row_term(product, index, scopes[-1])
+        term = lowering.rows.term(product, index, scopes[-1])
         return program.ScatterRows(_loops(scopes), position, term)
 
     def division(self, sink: program.Sink) -> Division | None:

@@ -7,6 +7,7 @@ from typing import Any
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import format_of
 from coiterate.planner.program import loops as part
+from coiterate.planner.program.estimates import estimate, stored_bytes
 from coiterate.planner.program.in_place import Overwrite
 from coiterate.planner.program.selection import Best, DrainedUnsorted
 from coiterate.planner.program.steps import Copy, Program
@@ -31,14 +32,37 @@ def explain(program: Program) -> str:
     for number, step in enumerate(program.steps, 1):
         head = f"step {number}: {program.labels[step.target]} ({format_of(step.layout)})"
         if isinstance(step, Copy):
-            lines.append(f"{head} is a copy of {program.labels[step.source]}")
+            head += f" is a copy of {program.labels[step.source]}, since {step.reason}"
+            lines.append(f"{head}; {estimate(step.cost, step.n_bytes)}")
             continue
         tasks = "one task" if step.division is None else "tasks divide the first loop"
-        lines.append(f"{head}, {step.dtype}; {tasks}")
+        head += f", {step.dtype}" + f", is a copy, since {step.reason}" * bool(step.reason)
+        n_bytes = stored_bytes(step.layout, step.dtype, step.n_entries)
+        lines.append(f"{head}; {tasks}; {estimate(step.cost, n_bytes)}")
         lines += _Printer(program).sink(step.sink)
     if program.steps[-1].layout != program.layout and not is_array(program.steps[-1].layout):
-        lines.append(f"then a copy into {format_of(program.layout)}")
+        written = format_of(program.steps[-1].layout)
+        lines.append(
+            f"then a copy into {format_of(program.layout)}, since the loops write {written}"
+        )
     return "\n".join(lines)
+
+
+def _traits(item: Any) -> str:
+    """Names the fused forms that a part's line would not show otherwise."""
+    traits = {}
+    match item:
+        case part.Reduce(gather_dot=dot):
+            traits["gathered factor"] = dot is not None and any(dot.gathered)
+            traits["pooled fold"] = item.pooled
+            traits["early stop"] = isinstance(item, part.StoppingReduce)
+        case part.Scatter(term=term) | part.Workspace(term=part.Term() as term):
+            traits["scaled scatter"], traits["term in place"] = bool(term.scale), term.in_place
+            traits["shifted keys"] = item.shifts_keys
+        case part.Lookup():
+            traits["whole fibers"] = item.whole_fibers
+    names = [name for name, holds in traits.items() if holds]
+    return f" [{', '.join(names)}]" if names else ""
 
 
 def _members(item: Any) -> Iterator[Any]:
@@ -73,10 +97,14 @@ class _Printer:
                 text = f"store the rows {self.formula(sink.rows)}"
             case part.ScatterRows():
                 text = f"scatter the rows {self.term(sink.term)}"
+            case part.OuterProducts():
+                factors = (sink.scale, sink.first, sink.second)
+                text = " * ".join(self.formula(factor) for factor in factors if factor)
+                text = f"add the outer products {text}, by BLAS"
             case _:
                 text = "store the total of all tasks"
         last = sink.loops[-1] if sink.loops and not isinstance(sink, part.Total) else root
-        self.actions.append((last, text))
+        self.actions.append((last, text + _traits(sink)))
         return list(self.body(root, 1))
 
     def visit(self, item: Any) -> None:
@@ -94,6 +122,13 @@ class _Printer:
                 self.define(item, item.body.loop, f"{kernel} of {self.formula(item.body)}")
             case part.Panel():
                 self.define(item, item.inner, f"row panel of {self.term(item.term)}")
+            case part.MatrixRows():
+                text = f"matrix rows {self.formula(item.rows)} * {item.label}, by BLAS"
+                self.define(
+                    item, item.loop, text + " [masked]" * isinstance(item.position, part.Choose)
+                )
+            case part.Spread():
+                self.define(item, item.body.loop, self.formula(item.body))
             case part.ComputedRows():
                 self.define(item, item.body.loop, f"rows of {self.formula(item.body)}")
             case part.Values():
@@ -111,12 +146,17 @@ class _Printer:
 
     def define(self, item: Any, loop: part.Loop, text: str) -> None:
         self.names[item] = f"t{len(self.names) + 1}"
-        self.actions.append((loop, f"{self.names[item]} = {text}"))
+        self.actions.append((loop, f"{self.names[item]} = {text}{_traits(item)}"))
 
     def body(self, loop: part.Loop, depth: int) -> Iterator[str]:
         for inner in sorted(self.inner.get(loop, ()), key=self.last_action):
+            if isinstance(inner.source, part.Subset):
+                yield f"{'  ' * depth}only where {self.formula(inner.source.gate)}:"
+                yield from self.body(inner, depth + 1)
+                continue
             cases = f"  # cases {inner.cases()}" if inner.cases else ""
-            yield f"{'  ' * depth}for {inner.index} in {self.stream(inner.source)}:{cases}"
+            swept = f"  # visits every coordinate of {', '.join(inner.swept)}" * bool(inner.swept)
+            yield f"{'  ' * depth}for {inner.index} in {self.stream(inner.source)}:{cases}{swept}"
             yield from self.body(inner, depth + 1)
         yield from ("  " * depth + text for place, text in self.actions if place is loop)
 
@@ -131,7 +171,8 @@ class _Printer:
             case part.Tiled(fibers=tiles):
                 return f"tiled({tiles.label})"
             case part.Lookup(fibers=fibers):
-                return f"lookup({self.stream(stream.inner)}, {fibers.label} level {fibers.level})"
+                sides = f"{self.stream(stream.inner)}, {fibers.label} level {fibers.level}"
+                return f"lookup({sides}){_traits(stream)}"
             case part.Join():
                 sides = f"{self.stream(stream.left)}, {self.stream(stream.right)}"
                 return f"{'union' if stream.union else 'intersection'}({sides})"
@@ -215,6 +256,8 @@ class _Printer:
                 return f"dense dot({self.term(column.term)})"
             case part.TileDot():
                 return f"tile dot({column.fibers.label} * {column.label})"
+            case part.Patched():
+                return f"patched({column.fibers.label})"
             case part.Locate() | part.LocateInTiles():
                 return column.fibers.label
             case part.Linear(outer=part.Column() as outer, scale=None, terms=()):

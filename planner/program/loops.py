@@ -36,6 +36,7 @@ class Loop:
     parent: "Loop | None"  # None for the root, which has one lane and no source
     source: Stream | None
     cases: Callable[[], str] | None = None  # spells out the lattice that the source runs
+    swept: tuple[str, ...] = ()  # the accesses of whose sparse dimension it visits every coordinate
 
 
 @part
@@ -248,6 +249,13 @@ class Gated(Stream):
 
 
 @part
+class Subset(Stream):
+    """One lane under each parent where `gate` is true. Its loop has no index."""
+
+    gate: Column
+
+
+@part
 class Values(Stream):
     """The lanes of the column's loop where the column is present, carrying its values."""
 
@@ -369,6 +377,14 @@ class Load(Column):
 
 
 @part
+class Patched(Column):
+    """Under the universal index: the values of a last level, with `fill` between its entries."""
+
+    fibers: Fibers  # in the loop above
+    fill: ConstantSlot
+
+
+@part
 class Payload(Column):
     side: int
 
@@ -419,6 +435,21 @@ class Reduce(Column):
     body: Column
     gather_dot: GatherDot | None  # computes the body as it folds
     pooled: bool = False  # only the fold of all its lanes is used, so any lane may hold any part
+
+
+@part
+class StoppingReduce(Reduce):
+    """An any or all that skips what is left of a parent. A gather-dot loads its second factor."""
+
+    decisive: bool = True  # the value that settles the result
+
+
+@part
+class Spread(Column):
+    """The values of `body`, a column of a Subset's loop; absent in the lanes that it leaves out."""
+
+    body: Column
+    fill: ConstantSlot
 
 
 @part
@@ -479,6 +510,19 @@ class Panel(Column):
 
 
 @part
+class MatrixRows(Column):
+    """Each lane's row times the matrix that starts at its position in an operand."""
+
+    rows: Column
+    label: str
+    operand: int
+    position: Column
+    shape: tuple[SizeSlot, SizeSlot]
+    steps: tuple[SizeSlot, SizeSlot]
+    element: DType
+
+
+@part
 class RowElement(Column):
     rows: Column  # in the loop above
     width: SizeSlot
@@ -513,13 +557,26 @@ class Scatter(Sink):
 @part
 class StoreRows(Sink):
     position: Column
-    rows: Panel
+    rows: Column  # a Panel or MatrixRows
 
 
 @part
 class ScatterRows(Sink):
     position: Column
     term: RowTerm
+
+
+@part
+class OuterProducts(Sink):
+    """Adds `scale * first[a] * second[b]` to the matrix that starts at each lane's position."""
+
+    position: Column
+    scale: Column | None
+    first: Column  # of rows
+    second: Column
+    shape: tuple[SizeSlot, SizeSlot]
+    steps: tuple[SizeSlot, SizeSlot]
+    element: DType
 
 
 @part

@@ -1,12 +1,15 @@
 """A whole program: copies and runs of the driver, each of which makes one tensor."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.program.constants import Constant, Guard
 from coiterate.planner.program.loops import ConstantSlot, DType, Folding, Sink, SizeSlot
 from coiterate.planner.program.sizes import Size
+
+LONG_SWEEP = 1e9  # coordinates, past which a sweep may be warned of
 
 
 class Copy(NamedTuple):
@@ -16,6 +19,9 @@ class Copy(NamedTuple):
     source: int
     layout: Layout
     dimensions: tuple[int, ...] | None = None
+    reason: str = ""
+    cost: float = 0  # rough nanoseconds
+    n_bytes: float = 0
 
 
 class Division(NamedTuple):
@@ -24,6 +30,14 @@ class Division(NamedTuple):
     extent: SizeSlot
     guide: int | None  # a tensor whose first level that loop walks, to balance its entries
     folding: Folding | None  # set if each task needs a result of its own, to be folded afterwards
+
+
+class Sweep(NamedTuple):
+    """A loop that visits about `share * volume` coordinates where sparse operands are absent."""
+
+    share: float
+    volume: Size
+    fault: str  # the part of the expression that has values there
 
 
 class Run(NamedTuple):
@@ -37,6 +51,8 @@ class Run(NamedTuple):
     cost: float  # rough nanoseconds
     n_entries: float
     checks_nan: bool  # a NaN in the result may be false, and calls for an exact program
+    reason: str = ""  # why the step is made, if it is only a copy
+    sweeps: tuple[Sweep, ...] = ()  # those that might be long enough to warn of
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,3 +72,7 @@ class Program:
     accumulates: bool  # the last step adds to what its result holds
     updates: bool = False  # the last step writes only entries that its result has already
     rereads: bool = False  # so it must write to a copy of the values, which it also reads
+
+    @cached_property
+    def sweeps(self) -> tuple[Sweep, ...]:
+        return tuple(sweep for step in self.steps if isinstance(step, Run) for sweep in step.sweeps)

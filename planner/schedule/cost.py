@@ -20,6 +20,9 @@ from coiterate.planner.lattice.costs import (
     SEARCH,
     SEGMENT,
     STRIDED,
+    TILE_CALL,
+    TILE_ITEM,
+    TILE_LANES,
     UNCACHED,
     UNTHREADED,
     WORKSPACE,
@@ -41,7 +44,7 @@ class Estimate(NamedTuple):
 
 class Costs:
     def __init__(self, ranks: Ranks, extents: Mapping[str, float], fused: frozenset[Form]) -> None:
-        self.ranks, self.forms, self.fused = ranks, FusedForms(fused, ranks), bool(fused)
+        self.ranks, self.forms, self.fused = ranks, FusedForms(fused, ranks, extents), bool(fused)
         self.join_trees = JoinTrees(ranks, extents, self.forms, self.workspace)
         self.parts: dict[Node, list[Node]] = {}
         self.nests: dict[tuple[Node, OuterIndices, OuterIndices], Estimate] = {}
@@ -95,8 +98,9 @@ class Costs:
                 cost += GATHER + filling / max(driver.fanout, 1e-9)
         return cost
 
-    @staticmethod
-    def probe(read: Read, index: str, known: frozenset[str], counting: bool) -> float:
+    def probe(self, read: Read, index: str, known: frozenset[str], counting: bool) -> float:
+        if counting and read.indices <= known and self.forms.patches(read, index):
+            return OPERATION
         layout = read.source.layout
         cost = SEARCH * sum(
             not level.dense and index in needs and needs <= known
@@ -117,9 +121,12 @@ class Costs:
 
     def filling(self, fold: Fold, index: str, bound: OuterIndices) -> float:
         if product := self.forms.row_panel(fold, index):
-            cost, lanes = self.nest(fold.body, fold.bound, bound)
+            if self.forms.matrix_rows(fold, index):
+                return self.factor(fold, index, bound)
+            loops = product.loops(fold.bound)
+            cost, lanes = self.nest(fold.body, loops, bound)
             clearing = ROW_ITEM * self.join_trees.extent(index)
-            return cost + clearing + lanes * self.row(product, index, (*bound, *fold.bound))
+            return cost + clearing + lanes * self.row(product, index, (*bound, *loops))
         return self.workspace(fold, bound)[0]
 
     def workspace(self, fold: Fold, bound: OuterIndices) -> tuple[float, float]:
@@ -129,16 +136,43 @@ class Costs:
         each = WORKSPACE + UNCACHED * (len(late) > 1 and n_slots > CACHED_SLOTS)
         return cost + each * lanes, lanes
 
+    def scattered(self, fold: Fold, indices: OuterIndices, last: str) -> Estimate | None:
+        """Prices a sum that adds whole rows or tiles to a dense result, contiguous in `last`."""
+        if outer := self.forms.outer_products(fold):
+            loops, (down, across) = indices[:-2], indices[-2:]
+            height, width = self.join_trees.extent(down), self.join_trees.extent(across)
+            n_lanes = min(self.forms.lanes_a_result(fold), TILE_LANES)
+            item = ROW_ITEM if last in (down, across) else STRIDED
+            each = ROW + ROW_ITEM * (height + width) + TILE_ITEM * height * width
+            each += (TILE_CALL + item * height * width) / n_lanes
+            each += self.factor(outer.first, down, loops) + self.factor(outer.second, across, loops)
+        elif product := self.forms.scattered_rows(fold, indices, last):
+            loops = product.loops(indices[:-1])
+            each = self.row(product, last, loops)
+        else:
+            return None
+        cost, lanes = self.nest(fold.body, loops)
+        return Estimate(cost + lanes * each, lanes)
+
     def row(self, product: RowProduct, index: str, bound: OuterIndices) -> float:
+        """Prices one lane's product of rows."""
+        factors = sum(self.factor(row, index, bound) for row in product.rows)
+        return ROW + ROW_ITEM * self.join_trees.extent(index) + factors
+
+    def factor(self, row: Node, index: str, bound: OuterIndices) -> float:
+        """Prices putting a node's values along `index` side by side, for one lane."""
         width = self.join_trees.extent(index)
-        cost = ROW + ROW_ITEM * width
-        for row in product.rows:
-            if isinstance(row, Read) and is_stored_row(row, index):
-                cost += 0 if index in row.by_level[-1].indices else STRIDED * width
-            elif isinstance(row, Fold) and self.forms.row_panel(row, index):
-                cost += self.filling(row, index, bound)
-            else:
-                cost += width * self.completed(
-                    row, (*bound, index), self.join_trees.everything(index)
-                )
-        return cost
+        if isinstance(row, Read) and is_stored_row(row, index):
+            return 0 if index in row.by_level[-1].indices else STRIDED * width
+        if isinstance(row, Fold) and (product := self.forms.matrix_rows(row, index)):
+            depth, matrix = self.join_trees.extent(product.depth), product.matrix
+            n_lanes = min(self.forms.lanes_a_matrix(row, matrix.indices, index), TILE_LANES)
+            along = {product.depth, index}.intersection(matrix.by_level[-1].indices)
+            cost = (
+                ROW + ROW_ITEM * (depth + width) + (TILE_ITEM if along else STRIDED) * depth * width
+            )
+            cost += (TILE_CALL + ROW_ITEM * depth * width) / n_lanes
+            return cost + self.factor(product.row, product.depth, bound)
+        if isinstance(row, Fold) and self.forms.row_panel(row, index):
+            return self.filling(row, index, bound)
+        return width * self.completed(row, (*bound, index), self.join_trees.everything(index))

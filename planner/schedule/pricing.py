@@ -38,6 +38,7 @@ class Pricing:
     ) -> None:
         self.extents, self.options, self.temporaries = extents, options, temporaries
         self.copies: dict[tuple[TensorInfo, tuple[int, ...]], TensorInfo] = {}
+        self.copies_of_arrays: dict[Goal, Schedule] = {}
         self.effort = 0  # the nodes that have been priced
 
     def volume(self, indices: Order) -> float:
@@ -84,12 +85,9 @@ class Pricing:
         fold = scattered_fold(node, goal, ranks)
         indices = loop_indices(goal, fold, ranks)
         kept = 1.0 if goal.dense else goal.share
-        product = fold and costs.forms.scattered_rows(
-            fold, indices, contiguous_index(goal, indices)
-        )
-        if fold and product:
-            cost, lanes = costs.nest(fold.body, indices[:-1])
-            cost += lanes * costs.row(product, indices[-1], indices[:-1])
+        rows = fold and costs.scattered(fold, indices, contiguous_index(goal, indices))
+        if rows:
+            cost, lanes = rows
         elif not indices and isinstance(node, Fold):
             cost, lanes = costs.dot(node, ()) - costs.outside_loops(node), 1
             cost += costs.outside_loops(node.body)

@@ -26,6 +26,7 @@ from coiterate.planner.schedule.orders import (
     obstacles,
 )
 from coiterate.planner.schedule.pricing import Pricing
+from coiterate.planner.schedule.repack import repacked
 from coiterate.planner.schedule.step import Goal, Options, Schedule, loop_indices, scattered_fold
 from coiterate.planner.schedule.temporaries import TOO_LARGE, Temporaries
 from coiterate.planner.schedule.widen_sums import widened
@@ -148,7 +149,7 @@ class Scheduler:
         """
         ranks = {index: n for n, index in enumerate(order)}
         costs = Costs(ranks, self.extents, self.options.fused)
-        node = widened(nested(goal.node, ranks), ranks, self.extents)
+        node = widened(nested(goal.node, ranks), costs.forms, goal.dense)
         if _is_too_wide(node, ranks) and not (
             scattered_fold(node, goal, ranks) or self.fills_planes(node, goal, ranks)
         ):
@@ -174,6 +175,8 @@ class Scheduler:
                 other = self.pricing.with_copies(goal, split.root, order, costs)
                 if other.cost < best.cost:
                     node, best, checks_nan = split.root, other, checks_nan or split.checks_nan
+        if self.options.forces_rewrites or not self.is_negligible(best.cost):
+            best = repacked(best, self.pricing)
         return _checking(best, checks_nan)
 
     def pairs(self, relation: Node) -> Node:

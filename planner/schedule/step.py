@@ -43,6 +43,7 @@ class Schedule:
     cost: float  # with that of the steps that it reads
     n_entries: float
     checks_nan: bool = False
+    reason: str = ""  # why the step is made, if it is only a copy
 
     @property
     def scattered(self) -> Fold | None:

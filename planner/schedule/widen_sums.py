@@ -7,8 +7,10 @@ import numpy as np
 
 from coiterate.planner.algebra.elementwise import cast
 from coiterate.planner.algebra.expressions import Between, Fold, Node, Read, parts, rewrite
-from coiterate.planner.algebra.factorise import Ranks, late_indices
+from coiterate.planner.algebra.factorise import late_indices
+from coiterate.planner.algebra.fused_forms import FusedForms
 from coiterate.planner.algebra.products import loosened
+from coiterate.planner.lattice.costs import TILE_LANES
 from coiterate.planner.lattice.intervals import implied_relations
 from coiterate.planner.program.constants import zero_of
 from coiterate.planner.program.sizes import written
@@ -16,11 +18,16 @@ from coiterate.planner.program.sizes import written
 LONG_SUM = 4096  # terms
 
 
-def widened(root: Node, ranks: Ranks, extents: Mapping[str, float]) -> Node:
+def widened(root: Node, forms: FusedForms, dense_result: bool) -> Node:
+    """Gives the same expression, with its long sums of single precision done in double."""
+    ranks, extents = forms.ranks, forms.extents
+
     def rule(node: Node) -> Node:
         if not (isinstance(node, Fold) and node.ufunc is np.add and node.dtype.char in "fF"):
             return node
         if not late_indices(node, ranks) or _most_terms(node, extents) <= LONG_SUM:
+            return node
+        if _most_terms(node, extents) <= LONG_SUM * _terms_at_once(node, forms, dense_result):
             return node
         dtype = np.promote_types(node.dtype, np.float64)
         body, zero = loosened(cast(node.body, dtype)), zero_of(dtype)
@@ -28,6 +35,18 @@ def widened(root: Node, ranks: Ranks, extents: Mapping[str, float]) -> Node:
         return cast(wide, node.dtype)
 
     return rewrite(root, rule)
+
+
+def _terms_at_once(fold: Fold, forms: FusedForms, dense_result: bool) -> float:
+    """Says how many terms BLAS sums before it adds them to the running total."""
+    *others, index = late_indices(fold, forms.ranks)
+    if others:
+        if not (dense_result and forms.outer_products(fold)):
+            return 1
+        return min(forms.lanes_a_result(fold), TILE_LANES)
+    product = forms.row_panel(fold, index)
+    tiled = product and (product.depth or forms.matrix_rows(fold, index))
+    return min(forms.extent(fold.bound[-1]), TILE_LANES) if tiled else 1
 
 
 def _most_terms(fold: Fold, extents: Mapping[str, float]) -> float:

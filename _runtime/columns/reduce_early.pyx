@@ -1,0 +1,108 @@
+"""The reductions any and all, which leave a parent's lanes at the first that decides the result."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memset
+
+from coiterate._runtime.base.indices cimport index_t
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.columns.reduce cimport Reduce
+from coiterate._runtime.columns.values cimport Load
+from coiterate._runtime.driver.protocol cimport SCALED, Block, Bounds, Builder, Column
+
+from coiterate.planner.program import loops as program
+
+
+cdef class StoppingReduce(Reduce):
+    cdef bint decisive
+    cdef uint8_t* undecided  # the gate of a loop that is started again
+    cdef Column beside  # with `gathered`, the two sides of an `&`
+    cdef Load gathered
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.body, self.decisive = builder.column(spec.body), spec.decisive
+        self.inner, self.undecided = self.body.frame, <uint8_t*>self.allocate(1)
+        if spec.gather_dot is not None:
+            self.beside = builder.column(spec.gather_dot.first)
+            self.gathered = <Load?>builder.column(spec.gather_dot.second)
+        return 0
+
+    cdef int fold(self, const Bounds* bounds, char* out) except -1 nogil:
+        cdef const Block* block = &self.inner.block
+        cdef idx n_done, n_parents = self.frame.block.n_lanes
+        cdef Bounds rest = self.inner.bounds
+        memset(out, not self.decisive, n_parents)
+        memset(self.flags, 0, n_parents)
+        self.inner.start(bounds)
+        while self.inner.next():
+            if block.n_lanes == 0:
+                continue
+            if self.gathered is None:
+                self.scan(out + block.first)
+            else:
+                self.scan_pairs(out + block.first)
+            n_done = block.first + block.n_segments
+            if not (block.open and out[n_done - 1] == self.decisive):
+                continue
+            # No stream can skip a parent, so it starts again under those that are left. Only the
+            # root has bounds, and it has one parent.
+            if n_done == n_parents:
+                break
+            memset(self.undecided, False, n_done)
+            memset(self.undecided + n_done, True, n_parents - n_done)
+            rest.gate = self.undecided
+            self.inner.start(&rest)
+        return 0
+
+    cdef int scan(self, char* out) except -1 nogil:
+        cdef const Block* block = &self.inner.block
+        cdef const int32_t* offsets = block.offsets
+        cdef uint8_t* flags = self.flags + block.first
+        cdef bint decisive = self.decisive
+        cdef idx segment, lane
+        self.body.read()
+        cdef const char* values = self.body.data
+        cdef const uint8_t* present = self.body.present
+        for segment in range(block.n_segments):
+            for lane in range(offsets[segment], offsets[segment + 1]):
+                if present == NULL or present[lane]:
+                    flags[segment] = True
+                    if (values[lane] != 0) == decisive:
+                        out[segment] = decisive
+                        break
+        return 0
+
+    cdef int scan_pairs(self, char* out) except -1 nogil:
+        """Load the gathered side only up to each parent's first true lane."""
+        cdef const Block* block = &self.inner.block
+        cdef uint8_t* flags = self.flags + block.first
+        cdef const char* source = self.gathered.source
+        self.beside.read()
+        self.gathered.position.update()
+        if self.gathered.position.form != SCALED or self.gathered.position.step != 1:
+            self.gathered.position.read()
+            any_pair(out, flags, block, self.beside.data, source, <int64_t*>self.gathered.position.data)
+            return 0
+        source += self.gathered.position.start
+        if self.wide:
+            any_pair(out, flags, block, self.beside.data, source, <int64_t*>block.coordinates)
+        else:
+            any_pair(out, flags, block, self.beside.data, source, <int32_t*>block.coordinates)
+        return 0
+
+
+cdef void any_pair(
+    char* out, uint8_t* flags, const Block* block, const char* first, const char* second,
+    const index_t* at,
+) noexcept nogil:
+    """out[segment] |= any(first[lane] & second[at[lane]])"""
+    cdef const int32_t* offsets = block.offsets
+    cdef idx segment, lane
+    for segment in range(block.n_segments):
+        flags[segment] |= offsets[segment + 1] > offsets[segment]
+        for lane in range(offsets[segment], offsets[segment + 1]):
+            if second[at[lane]] and first[lane]:
+                out[segment] = True
+                break
+
+
+NODES = {program.StoppingReduce: StoppingReduce}

@@ -1,0 +1,128 @@
+"""Each lane's row times a dense matrix: out[lane, f] = sum(c, row[lane, c] * matrix[c, f])."""
+
+from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memcpy, memset
+
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.columns.dense_rows cimport BufferedRows, row_at, row_bytes
+from coiterate._runtime.driver.protocol cimport Builder, Column, integers
+from coiterate._runtime.tiles.lane_groups cimport LaneGroups, new_lane_groups
+from coiterate._runtime.tiles.multiplier cimport Multiplier, PickedRows, Tile, new_multiplier
+
+from coiterate.planner.program import loops as program
+
+cdef enum:
+    BUFFER_BLOCKS = 32  # the buffer of rows has as many items as this many blocks have lanes,
+    WIDE_LANES = 32  # or this many rows, since BLAS reads the whole matrix for each tile of them,
+    MOST_BLOCKS = 1024  # up to this many blocks
+
+
+cdef class MatrixRows(BufferedRows):
+    cdef Column lane_rows
+    cdef Column position
+    cdef const char* values
+    cdef int64_t depth
+    cdef int64_t n_items
+    cdef idx depth_step  # in bytes
+    cdef idx item_step
+    cdef Multiplier multiplier
+    cdef LaneGroups groups
+    cdef idx tile_height
+    cdef idx tile_depth
+    cdef idx tile_width
+    cdef char* packed
+    cdef char* product
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.lane_rows, self.position = builder.column(spec.rows), builder.column(spec.position)
+        builder.bindings.values(&self.values, spec.operand)
+        self.multiplier, self.groups = new_multiplier(spec.element, builder), new_lane_groups(builder)
+        cdef idx side = self.multiplier.side, size = self.multiplier.size
+        self.depth, self.n_items = builder.size(spec.shape[0]), builder.size(spec.shape[1])
+        self.depth_step = builder.size(spec.steps[0]) * size
+        self.item_step = builder.size(spec.steps[1]) * size
+        self.tile_depth = max(min(self.depth, 2 * side), 1)
+        self.tile_width = max(min(self.n_items, side), 1)
+        self.tile_height = min(
+            side * side * side // (self.tile_depth * max(self.tile_width, side // 2)), 4 * side)
+        self.packed = self.multiplier.new_tile(self.tile_height, self.tile_depth)
+        self.product = self.multiplier.new_tile(self.tile_height, self.tile_width)
+        cdef int64_t capacity = self.frame.capacity, most = MOST_BLOCKS * capacity
+        cdef int64_t room = max(BUFFER_BLOCKS * capacity, WIDE_LANES * min(self.n_items, most))
+        self.item_size, self.width = size, row_bytes(self.n_items, size)
+        self.most_lanes = self.frame.limit_rows(self.n_items, min(room, most))
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef idx group, first, end, n = self.frame.block.n_lanes
+        cdef PickedRows some
+        self.lane_rows.read()
+        self.position.read()
+        self.present = self.lane_rows.present
+        self.require(self.position.present)
+        if self.depth == 0:  # a sum of nothing is absent
+            memset(self.flags, 0, n)
+            self.present = self.flags
+        self.groups.group(integers(self.position), self.present, n)
+        self.place_rows()
+        for group in range(self.groups.n_groups):
+            first, end = self.groups.offsets[group], self.groups.offsets[group + 1]
+            while first < end:
+                some = PickedRows(NULL, self.groups.lanes + first, min(end - first, self.tile_height))
+                self.multiply(some)
+                first += some.n_rows
+        return 0
+
+    cdef int place_rows(self) except -1 nogil:
+        """Give each lane its row, side by side with those of its group; an absent one is zeros."""
+        cdef int64_t* addresses = <int64_t*>self.buffer
+        cdef idx lane, at, n_kept = self.groups.offsets[self.groups.n_groups]
+        if self.destinations != NULL:
+            self.data = <const char*>self.destinations
+        else:
+            self.lay_out()
+            for at in range(n_kept):
+                addresses[self.groups.lanes[at]] = <uintptr_t>self.rows + at * self.width
+        if self.present == NULL:
+            return 0
+        for lane in range(self.frame.block.n_lanes):
+            if self.present[lane]:
+                continue
+            if self.destinations == NULL:
+                addresses[lane] = <uintptr_t>self.rows + n_kept * self.width
+                n_kept += 1
+            memset(row_at(integers(self), lane), 0, self.width)
+        return 0
+
+    cdef int multiply(self, PickedRows outs) except -1 nogil:
+        """Multiply some lanes of one group by their matrix."""
+        cdef PickedRows rows = outs
+        cdef idx row, depth, width, size = self.item_size
+        cdef int64_t deep = 0, across
+        cdef Tile left, right, out
+        cdef char* items
+        cdef const char* matrix = self.values + integers(self.position)[outs.lanes[0]] * size
+        rows.addresses, outs.addresses = integers(self.lane_rows), integers(self)
+        while deep < self.depth:
+            depth, across = min(self.depth - deep, self.tile_depth), 0
+            if not self.multiplier.is_tile(&left, rows, deep, depth):
+                left = self.multiplier.pack(self.packed, rows, deep, depth, NULL)
+            while across < self.n_items:
+                width = min(self.n_items - across, self.tile_width)
+                right.data = <char*>matrix + deep * self.depth_step + across * self.item_step
+                right.row_step, right.column_step = self.depth_step, self.item_step
+                if deep or not self.multiplier.is_tile(&out, outs, across, width):
+                    out = Tile(self.product, width * size, size)
+                self.multiplier.multiply(out, left, right, rows.n_rows, depth, width)
+                for row in range(rows.n_rows if out.data == self.product else 0):
+                    items = row_at(outs.addresses, outs.lanes[row]) + across * size
+                    if deep:
+                        self.multiplier.add(items, out.data + row * out.row_step, width)
+                    else:
+                        memcpy(items, out.data + row * out.row_step, out.row_step)
+                across += width
+            deep += depth
+        return 0
+
+
+NODES = {program.MatrixRows: MatrixRows}

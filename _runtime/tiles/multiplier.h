@@ -1,0 +1,25 @@
+/* The passes around a product of tiles: scaling a row on its way in, adding one on its way out. */
+#ifndef COITERATE_MULTIPLIER_H
+#define COITERATE_MULTIPLIER_H
+
+#include "base/platform.h"
+
+/* `n` counts real numbers, so a complex item counts twice. */
+#define CO_DEFINE_TILE_PASSES(T) \
+    CO_CLONED void co_add_##T(T *restrict out, const T *restrict row, ptrdiff_t n) { \
+        for (ptrdiff_t at = 0; at < n; at++) out[at] += row[at]; \
+    } \
+    CO_CLONED void co_scale_##T(T *restrict out, const T *restrict row, const T *scale, \
+                                ptrdiff_t n, int is_complex) { \
+        T real = scale[0], imaginary = scale[is_complex]; \
+        if (!is_complex) for (ptrdiff_t at = 0; at < n; at++) out[at] = real * row[at]; \
+        else for (ptrdiff_t at = 0; at < n; at += 2) { \
+            out[at] = real * row[at] - imaginary * row[at + 1]; \
+            out[at + 1] = real * row[at + 1] + imaginary * row[at]; \
+        } \
+    }
+
+CO_DEFINE_TILE_PASSES(float)
+CO_DEFINE_TILE_PASSES(double)
+
+#endif

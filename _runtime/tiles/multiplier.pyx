@@ -1,0 +1,109 @@
+"""Multiplies tiles with the loop of NumPy's `matmul`, which calls NumPy's own BLAS.
+
+A tile is so small that BLAS keeps it on the calling thread. The driver's threads are then the only
+ones, and no setting of BLAS is touched.
+"""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memcpy
+
+from coiterate._runtime.base.platform cimport idx, prefetch
+from coiterate._runtime.driver.protocol cimport Builder, Node
+from coiterate._runtime.kernels.ufuncs cimport find_loop
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef extern from "tiles/multiplier.h" nogil:
+    void add_float "co_add_float"(float* out, const float* row, idx n)
+    void add_double "co_add_double"(double* out, const double* row, idx n)
+    void scale_float "co_scale_float"(
+        float* out, const float* row, const float* scale, idx n, bint is_complex)
+    void scale_double "co_scale_double"(
+        double* out, const double* row, const double* scale, idx n, bint is_complex)
+
+
+cdef enum:
+    # OpenBLAS starts threads past the cubes of these, and for a vector past twice their squares.
+    REAL_SIDE = 64
+    COMPLEX_SIDE = 32
+    ROWS_AHEAD = 6
+
+
+cdef Multiplier new_multiplier(object dtype, Builder builder):
+    cdef Multiplier made = Multiplier.__new__(Multiplier)
+    made.scratch, made.size = builder.scratch, dtype.itemsize
+    made.loop = find_loop(np.matmul, (dtype, dtype, dtype))
+    if made.loop.function == NULL:
+        raise NotImplementedError(f"NumPy's matmul has no loop for {dtype}")
+    made.is_complex, made.is_single = dtype.kind == "c", dtype.char in "fF"
+    made.side = COMPLEX_SIDE if made.is_complex else REAL_SIDE
+    return made
+
+
+cdef class Multiplier(Node):
+    cdef char* new_tile(self, idx n_rows, idx n_columns) except NULL:
+        return <char*>self.scratch.allocate(n_rows * n_columns, self.size)
+
+    cdef int multiply(
+        self, Tile out, Tile left, Tile right, idx height, idx depth, idx width
+    ) except -1 nogil:
+        """Write `left @ right` to `out`."""
+        cdef char* arguments[3]
+        # Each array's first entries are for a stack of products, of which there is one.
+        cdef cnp.npy_intp[4] sizes = [1, height, depth, width]
+        cdef cnp.npy_intp[9] steps = [
+            0, 0, 0, left.row_step, left.column_step, right.row_step, right.column_step,
+            out.row_step, out.column_step]
+        arguments[0], arguments[1], arguments[2] = left.data, right.data, out.data
+        self.loop.function(arguments, sizes, steps, self.loop.data)
+        return self.scratch.poll()
+
+    cdef bint is_tile(self, Tile* tile, PickedRows rows, idx first, idx n_items) noexcept nogil:
+        """Say whether the rows are evenly spaced, and if so describe their items from `first`."""
+        cdef int64_t start = rows.addresses[rows.lanes[0]], step = n_items * self.size
+        cdef idx row
+        if rows.n_rows > 1:
+            step = rows.addresses[rows.lanes[1]] - start
+        if step < n_items * self.size or step % self.size:
+            return False
+        for row in range(2, rows.n_rows):
+            if rows.addresses[rows.lanes[row]] - rows.addresses[rows.lanes[row - 1]] != step:
+                return False
+        tile[0] = Tile(<char*><uintptr_t>start + first * self.size, step, self.size)
+        return True
+
+    cdef Tile pack(
+        self, char* buffer, PickedRows rows, idx first, idx n_items, const char* scales
+    ) noexcept nogil:
+        """Copy the rows' items from `first` on to `buffer`, times their lanes' scales if given."""
+        cdef idx row, line, size = self.size, n_reals = n_items << self.is_complex
+        cdef idx n_bytes = n_items * size
+        cdef const char* items
+        cdef const char* scale
+        cdef char* out
+        for row in range(rows.n_rows):
+            if row + ROWS_AHEAD < rows.n_rows:
+                items = <const char*><uintptr_t>rows.addresses[rows.lanes[row + ROWS_AHEAD]]
+                for line in range(0, n_bytes, 64):
+                    prefetch(items, first * size + line)
+            items = <const char*><uintptr_t>rows.addresses[rows.lanes[row]] + first * size
+            out = buffer + row * n_bytes
+            if scales == NULL:
+                memcpy(out, items, n_bytes)
+                continue
+            scale = scales + rows.lanes[row] * size
+            if self.is_single:
+                scale_float(<float*>out, <float*>items, <float*>scale, n_reals, self.is_complex)
+            else:
+                scale_double(<double*>out, <double*>items, <double*>scale, n_reals, self.is_complex)
+        return Tile(buffer, n_bytes, size)
+
+    cdef void add(self, char* out, const char* row, idx n_items) noexcept nogil:
+        if self.is_single:
+            add_float(<float*>out, <const float*>row, n_items << self.is_complex)
+        else:
+            add_double(<double*>out, <const double*>row, n_items << self.is_complex)

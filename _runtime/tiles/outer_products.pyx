@@ -1,0 +1,128 @@
+"""The sink of outer products: result[position, a, b] += scale * first[a] * second[b].
+
+The lanes that share a position are the depth of one product of matrices.
+"""
+
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memset
+
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.driver.coiterate cimport Sink
+from coiterate._runtime.driver.protocol cimport Builder, Column, integers
+from coiterate._runtime.tiles.lane_groups cimport LaneGroups, new_lane_groups
+from coiterate._runtime.tiles.multiplier cimport (
+    Multiplier, PickedRows, Tile, new_multiplier, transposed,
+)
+
+from coiterate.planner.program import loops as program
+
+
+cdef class OuterProducts(Sink):
+    cdef Column position
+    cdef Column scale
+    cdef Column first
+    cdef Column second
+    cdef int64_t height
+    cdef int64_t width
+    cdef idx row_step  # of the result, in bytes
+    cdef idx column_step
+    cdef Multiplier multiplier
+    cdef LaneGroups groups
+    cdef const uint8_t* counted  # NULL if every lane is
+    cdef uint8_t* flags
+    cdef idx tile_depth
+    cdef char* packed_first
+    cdef char* packed_second
+    cdef char* product
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.position, self.scale = builder.column(spec.position), builder.column(spec.scale)
+        self.first, self.second = builder.column(spec.first), builder.column(spec.second)
+        self.multiplier, self.groups = new_multiplier(spec.element, builder), new_lane_groups(builder)
+        self.height, self.width = builder.size(spec.shape[0]), builder.size(spec.shape[1])
+        self.row_step = builder.size(spec.steps[0]) * self.multiplier.size
+        self.column_step = builder.size(spec.steps[1]) * self.multiplier.size
+        cdef idx side = self.multiplier.side
+        cdef idx height = max(min(self.height, side), 1), width = max(min(self.width, side), 1)
+        self.tile_depth = min(side * side * side // (height * width), 2 * side)
+        self.packed_first = self.multiplier.new_tile(self.tile_depth, height)
+        self.packed_second = self.multiplier.new_tile(self.tile_depth, width)
+        self.product = self.multiplier.new_tile(height, width)
+        self.flags = <uint8_t*>self.allocate(1)
+        return 0
+
+    cdef int consume(self) except -1 nogil:
+        cdef idx group, side = self.multiplier.side, n = self.position.frame.block.n_lanes
+        cdef int64_t down, across
+        if n == 0:
+            return 0
+        self.counted = NULL
+        self.count(self.position)
+        self.count(self.first)
+        self.count(self.second)
+        if self.scale is not None:
+            self.count(self.scale)
+        self.groups.group(integers(self.position), self.counted, n)
+        for group in range(self.groups.n_groups):
+            for down in range((self.height + side - 1) // side):
+                for across in range((self.width + side - 1) // side):
+                    self.add_group(group, down * side, across * side)
+        return 0
+
+    cdef int count(self, Column factor) except -1 nogil:
+        """Read a column, and leave out the lanes where it is absent."""
+        cdef idx lane
+        factor.read()
+        if self.counted == NULL:
+            self.counted = factor.present
+        elif factor.present != NULL:
+            for lane in range(factor.frame.block.n_lanes):
+                self.flags[lane] = self.counted[lane] & factor.present[lane]
+            self.counted = self.flags
+        return 0
+
+    cdef int add_group(self, idx group, int64_t down, int64_t across) except -1 nogil:
+        """Add a group's products to the tile of its matrix that starts at `[down, across]`."""
+        cdef idx size = self.multiplier.size, side = self.multiplier.side
+        cdef idx height = min(self.height - down, side), width = min(self.width - across, side)
+        cdef idx depth, at = self.groups.offsets[group], end = self.groups.offsets[group + 1]
+        cdef const char* scales = NULL
+        cdef char* out = self.data + integers(self.position)[self.groups.lanes[at]] * size
+        cdef PickedRows rows
+        cdef Tile left, right
+        if self.scale is not None:
+            scales = self.scale.data
+        while at < end:
+            depth = min(end - at, self.tile_depth)
+            rows = PickedRows(integers(self.first), self.groups.lanes + at, depth)
+            if scales != NULL or depth == 1 or not self.multiplier.is_tile(&left, rows, down, height):
+                left = self.multiplier.pack(self.packed_first, rows, down, height, scales)
+            rows.addresses = integers(self.second)
+            if depth == 1 or not self.multiplier.is_tile(&right, rows, across, width):
+                right = self.multiplier.pack(self.packed_second, rows, across, width, NULL)
+            at += depth
+            if depth == 1:  # NumPy would not give it to BLAS, so a row of zeros is added
+                memset(left.data + left.row_step, 0, left.row_step)
+                memset(right.data + right.row_step, 0, right.row_step)
+                depth = 2
+            self.multiplier.multiply(
+                Tile(self.product, width * size, size), transposed(left), right, height, depth, width)
+            self.add_product(out + down * self.row_step + across * self.column_step, height, width)
+        return 0
+
+    cdef void add_product(self, char* out, idx height, idx width) noexcept nogil:
+        cdef idx row, item, size = self.multiplier.size
+        cdef const char* items = self.product
+        if self.column_step == size and self.row_step == width * size:
+            height, width = 1, height * width
+        for row in range(height):
+            if self.column_step == size:
+                self.multiplier.add(out, items, width)
+            else:
+                for item in range(width):
+                    self.multiplier.add(out + item * self.column_step, items + item * size, 1)
+            out += self.row_step
+            items += width * size
+
+
+NODES = {program.OuterProducts: OuterProducts}

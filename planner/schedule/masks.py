@@ -1,0 +1,80 @@
+"""Finds the conditions that make part of an expression needless, so that its loops are skipped."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from coiterate.planner.algebra.elementwise import BOOL, COMPARISONS
+from coiterate.planner.algebra.expressions import Absent, Cast, Fold, Map, Node, Select, parts
+from coiterate.planner.schedule.dense_temporaries import Need, presence_need
+
+# For bools: the value of one argument at which the other still matters.
+UNDECIDED = {
+    **dict.fromkeys((np.logical_and, np.bitwise_and, np.multiply, np.minimum), True),
+    **dict.fromkeys((np.logical_or, np.bitwise_or, np.add, np.maximum), False),
+}
+
+
+class Mask(NamedTuple):
+    """Holds where a bool has the wanted value."""
+
+    condition: Node
+    wanted: bool
+
+
+Masks: TypeAlias = tuple[Mask, ...]
+
+
+def masks_of_presence(root: Node) -> Masks:
+    """Gives the masks that hold wherever the node is present, and that no lattice expresses."""
+    found: dict[Mask, None] = {}
+    pending, seen = [root], {root}
+    while pending:
+        inner: list[Node] = []
+        match node := pending.pop():
+            case Select(children=(condition, a, b)) if Absent in (type(a), type(b)):
+                inner = [a if (wanted := isinstance(b, Absent)) else b]
+                if _has_own_values(condition):
+                    found[Mask(condition, wanted)] = None
+            case Map() if node.deciders:
+                inner = node.carriers
+            case Cast() | Fold() if node.fill is not None:
+                inner = [node.children[0]]
+        pending += [child for child in inner if child not in seen]
+        seen.update(inner)
+    return tuple(found)
+
+
+def masks_of_use(root: Node, sparse_result: bool) -> dict[Node, Masks]:
+    """Gives, for each node, the masks that hold wherever the result depends on it."""
+    nodes = parts(root)
+    with_folds: set[Node] = set()
+    for node in reversed(nodes):
+        if isinstance(node, Fold) or not with_folds.isdisjoint(node.children):
+            with_folds.add(node)
+
+    def mask_on(node: Node, n: int) -> Mask | None:
+        if isinstance(node, Select) and n:
+            return Mask(node.children[0], n == 1)
+        if not (isinstance(node, Map) and node.ufunc in UNDECIDED):
+            return None
+        other = node.children[1 - n]
+        if other.dtype != BOOL or (n == 0 and other in with_folds):
+            return None
+        # A skipped fold is absent, which leaves this node's value as it was but not its presence.
+        matters = presence_need(root, node, sparse_result) > Need.NONE
+        return None if matters else Mask(other, UNDECIDED[node.ufunc])
+
+    found: dict[Node, Masks] = {root: ()}
+    for node in nodes:
+        for n, child in enumerate(node.children):
+            if child in with_folds:
+                own = mask_on(node, n)
+                masks = found[node] if own is None else (*found[node], own)
+                found[child] = tuple(mask for mask in found.get(child, masks) if mask in masks)
+    return found
+
+
+def _has_own_values(condition: Node) -> bool:
+    """Says whether a bool is likely to be false, as well as true, where it is present."""
+    return condition.fill is None or (isinstance(condition, Map) and condition.ufunc in COMPARISONS)
