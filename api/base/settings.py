@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from coiterate._runtime.base.array_meter import bytes_left
 from coiterate.base import container
-from coiterate.planner.algebra.fused_forms import ALL_FORMS, Form
+from coiterate.planner.fusion.fused_forms import ALL_FORMS, Form
 
 
 class Settings(NamedTuple):

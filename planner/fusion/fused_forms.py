@@ -12,14 +12,14 @@ import numpy as np
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
 from coiterate.planner.algebra.factorise import Ranks, late_indices, workspace_loops
 from coiterate.planner.algebra.products import factors_of, product_of
-from coiterate.planner.algebra.row_products import (
+from coiterate.planner.fusion.row_products import (
     ROW_TYPES,
     RowProduct,
     is_row,
     is_stored_row,
     row_product,
 )
-from coiterate.planner.algebra.tile_products import (
+from coiterate.planner.fusion.tile_products import (
     MatrixProduct,
     OuterProduct,
     lanes_sharing,

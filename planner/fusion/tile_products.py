@@ -7,7 +7,7 @@ from typing import NamedTuple
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
 from coiterate.planner.algebra.factorise import Ranks
 from coiterate.planner.algebra.products import factors_of, product_of
-from coiterate.planner.algebra.row_products import is_row, is_stored_row, row_product
+from coiterate.planner.fusion.row_products import is_row, is_stored_row, row_product
 
 LANES_A_BLOCK = 1024  # about how many lanes are grouped at once
 

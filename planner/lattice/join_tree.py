@@ -12,8 +12,8 @@ from typing import TypeAlias
 
 from coiterate.planner.algebra.expressions import Absent, Between, Fold, Map, Node, Read
 from coiterate.planner.algebra.factorise import Ranks, late_indices
-from coiterate.planner.algebra.fused_forms import FusedForms
 from coiterate.planner.formats.levels import LevelType
+from coiterate.planner.fusion.fused_forms import FusedForms
 from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.lattice.costs import (
     DRAIN,

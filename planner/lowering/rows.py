@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from coiterate.planner.algebra.expressions import Fold, Node, Read
-from coiterate.planner.algebra.fused_forms import FusedForms
-from coiterate.planner.algebra.row_products import RowProduct, is_stored_row
-from coiterate.planner.algebra.tile_products import MatrixProduct
+from coiterate.planner.fusion.fused_forms import FusedForms
+from coiterate.planner.fusion.row_products import RowProduct, is_stored_row
+from coiterate.planner.fusion.tile_products import MatrixProduct
 from coiterate.planner.lowering.positions import POSITION, Positions, Scope, Slots
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.loops import Column

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
 from coiterate.planner.algebra.factorise import Ranks, late_indices, workspace_loops
-from coiterate.planner.algebra.fused_forms import Form, FusedForms
-from coiterate.planner.algebra.row_products import (
+from coiterate.planner.fusion.fused_forms import Form, FusedForms
+from coiterate.planner.fusion.row_products import (
     RowProduct,
     is_stored_row,
 )

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from coiterate.planner.algebra.expressions import Fold, Node
 from coiterate.planner.algebra.factorise import Ranks, late_indices
-from coiterate.planner.algebra.fused_forms import Form, FusedForms
 from coiterate.planner.algebra.tensor_info import sparse_layout
 from coiterate.planner.formats.levels import Layout, Level, LevelType
+from coiterate.planner.fusion.fused_forms import Form, FusedForms
 from coiterate.planner.program.sizes import Size, volume
 from coiterate.planner.schedule.cost import Costs
 from coiterate.planner.schedule.orders import Order

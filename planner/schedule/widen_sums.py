@@ -8,8 +8,8 @@ import numpy as np
 from coiterate.planner.algebra.elementwise import cast
 from coiterate.planner.algebra.expressions import Between, Fold, Node, Read, parts, rewrite
 from coiterate.planner.algebra.factorise import late_indices
-from coiterate.planner.algebra.fused_forms import FusedForms
 from coiterate.planner.algebra.products import loosened
+from coiterate.planner.fusion.fused_forms import FusedForms
 from coiterate.planner.lattice.costs import TILE_LANES
 from coiterate.planner.lattice.intervals import implied_relations
 from coiterate.planner.program.constants import zero_of

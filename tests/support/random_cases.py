@@ -16,20 +16,20 @@ import random_formats as formats
 import terms
 from random_expressions import BOUND, Expressions
 
-from coiterate.planner.algebra.fused_forms import Form
+from coiterate.planner.fusion.fused_forms import Form
 
 TIERS = "abc"
 HEADER = """\
 import random
 
 import numpy as np
-from coiterate.planner.algebra.fused_forms import Form
+from coiterate.planner.fusion.fused_forms import Form
 import scipy.sparse as sp
 import scipy.special
 from numpy import inf, nan
 
 import coiterate as co
-from coiterate.planner.algebra.fused_forms import Form
+from coiterate.planner.fusion.fused_forms import Form
 from coiterate.base.settings import override
 """
 
