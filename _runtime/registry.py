@@ -9,6 +9,8 @@ MODULES = {
         "level",
         "trivial",
         "dedup",
+        "unsorted",
+        "tiled",
         "sliced",
         "padded",
         "subsection",
@@ -30,7 +32,7 @@ MODULES = {
         "dense_rows",
         "row_products",
     ],
-    "tiles": ["matrix_rows", "outer_products"],
+    "tiles": ["tile_dot", "matrix_rows", "outer_products"],
     "workspaces": ["workspace", "workspace_2d", "best"],
     "sinks": ["store", "scatter", "rows", "sparse", "in_place"],
 }

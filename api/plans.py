@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from coiterate.base.settings import SETTINGS
-from coiterate.engine import cache
-from coiterate.engine.cache import Recipe, Target
-from coiterate.engine.calls import call, missing, target_of
+from coiterate.engine.arguments import arguments_for, extents_for, guessed_extents
+from coiterate.engine.cache import program_for
+from coiterate.engine.calls import call, missing
+from coiterate.engine.in_place import Operands, with_target
 from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.keywords import Choices, recipe_for, revised
 from coiterate.engine.operands import BoundOperand, Number, bind, stand_in
 from coiterate.engine.plan_state import Sample, read_sample, write_sample
+from coiterate.engine.recipe import Recipe, Target
 from coiterate.interop.adopt import is_converted
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.errors import ExpressionError, FormatError
@@ -44,7 +46,7 @@ class Plan:
     def __call__(self, /, **names: Any) -> Any:
         """Run on these operands. Any other keyword overrides the plan's, for this call."""
         recipe = self._recipe
-        if not names.keys() <= recipe.name_set:
+        if not names.keys() <= recipe.name_set or recipe.with_result is recipe:
             recipe = recipe_for(revised(self._choices, names))
         return Tensor._wrap(call(recipe, names))
 
@@ -122,9 +124,10 @@ def _planned(choices: Choices, sample: Sample) -> Plan:
     recipe, (operands, target, extents, _) = recipe_for(choices), sample
     made = object.__new__(Plan)
     made._choices, made._recipe, made._sample = choices, recipe, sample
+    recipe = recipe.with_result if target and target.sharing else recipe
     with np.errstate(all="ignore"):
-        arguments = cache.arguments_for(recipe, operands, extents)
-        made._program, made._typed = cache.program_for(
+        arguments = arguments_for(recipe, operands, extents)
+        made._program, made._typed = program_for(
             recipe, operands, target, SETTINGS.get(), extents, arguments
         )
     return made
@@ -153,16 +156,14 @@ def plan(expression: str, /, **names: Any) -> Plan:
         for name in recipe.names
         if not isinstance(names[name], str | Format)
     }
-    operands = [real.get(n) or stand_in(n, names[n], ranks[n]) for n in recipe.names]
+    operands: Operands = [real.get(n) or stand_in(n, names[n], ranks[n]) for n in recipe.names]
     out, target = names.get(assignment.result), None
-    if isinstance(out, np.ndarray):
-        target = target_of(assignment.result, out, operands)
-    if len(real) == len(operands):
-        if assignment.is_indirect:
-            recipe = checked_recipe(recipe, names, operands)
-        extents = cache.extents_for(recipe, operands, target)
-    else:
-        extents = cache.guessed_extents(recipe, real)
+    all_real = len(real) == len(operands)
+    if all_real and assignment.is_indirect:
+        recipe = checked_recipe(recipe, names, operands)
+    if isinstance(out, np.ndarray | Tensor):
+        recipe, operands, target = with_target(recipe, operands, out)
+    extents = extents_for(recipe, operands, target) if all_real else guessed_extents(recipe, real)
     if assignment.accumulates and target is None:
         shape = tuple(extents[index] for index in assignment.indices)
         target = Target(shape, np.dtype(float), True)

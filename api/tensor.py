@@ -18,6 +18,7 @@ from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.names import Format, layout_of, spell
 from coiterate.storage.arrays import checked_shape, fill_of, number_dtype
 from coiterate.storage.convert import from_entries, sorted_entries
+from coiterate.storage.cropping import cropped
 from coiterate.storage.data import Array, LevelBuffers, Storage
 from coiterate.storage.entries import without_fill
 from coiterate.storage.tensor_data import cast_fill, cast_storage
@@ -130,8 +131,10 @@ class Tensor(ArrayMethods):
         return text_html.html(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        storage = trimmed(self._storage)
-        axes = None if self._axes is None else tuple(map(tuple, self._axes))
+        storage, axes = trimmed(self._storage), None
+        if self._axes is not None:
+            storage, shown = cropped(storage, self._axes, self._fill)
+            axes = tuple(map(tuple, shown))
         state = spell(storage.layout), storage.shape, storage.levels, storage.values
         return restore, (PICKLE_VERSION, *state, self._fill, axes)
 

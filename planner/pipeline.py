@@ -19,14 +19,14 @@ from coiterate.planner.formats.names import layout_of
 from coiterate.planner.language.definitions import partial_indices
 from coiterate.planner.language.syntax import Assignment, Selection
 from coiterate.planner.language.unparse import descendants
-from coiterate.planner.lowering.positions import Slots
+from coiterate.planner.lowering.positions import NeedsCopy, Slots
 from coiterate.planner.lowering.sinks import lowered
 from coiterate.planner.program.constants import Constant, Facts, zero_of
 from coiterate.planner.program.estimates import stored_bytes
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import Arguments, written
 from coiterate.planner.program.steps import Copy, Program, Run
-from coiterate.planner.schedule.choose import chosen
+from coiterate.planner.schedule.choose import chosen, chosen_in_blocks
 from coiterate.planner.schedule.search import Scheduler
 from coiterate.planner.schedule.selection_steps import with_selection_steps
 from coiterate.planner.schedule.step import Goal, Options, Schedule
@@ -49,7 +49,19 @@ class Request(NamedTuple):
 
 
 def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
-    """The program holds for any arguments that pass its guards, as these do."""
+    """Plans a request. The program holds for any arguments that pass its guards, as these do."""
+    while True:
+        try:
+            return _build(request, arguments)
+        except NeedsCopy as need:
+            kind = request.kinds[need.name]
+            assert isinstance(kind, Kind) and kind.in_place
+            request = request._replace(
+                kinds={**request.kinds, need.name: kind._replace(in_place=False)}
+            )
+
+
+def _build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     assignment, facts = request.assignment, Facts(arguments)
     typing = partial(
         elaborate, assignment, request.kinds, request.hints, request.functions, facts, request.into
@@ -73,6 +85,7 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         root = as_stored(root, assignment.indices, facts)
     options = request.options._replace(exact=request.options.exact or accumulates)
     own = layout if is_array(layout) or not dense else layout_of("dense", len(assignment.indices))
+    whole = own == layout and not (options.order or request.given or assignment.statements)
     scheduler = Scheduler(request.extents, options, facts)
     root = with_selection_steps(root, scheduler)
     goal = Goal(root, assignment.indices, dense, own)
@@ -86,6 +99,8 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         other = chosen(scheduler, goal._replace(node=joined), not request.options.exact)
         if options.forces_rewrites or other.schedule.cost < choice.schedule.cost:
             choice = other
+    blockwise = whole and chosen_in_blocks(scheduler, goal, choice)
+    choice = blockwise or choice
     schedule = choice.schedule
     fold = schedule.scattered
     accumulates = accumulates and (fold is None or fold.ufunc is np.add)
@@ -93,22 +108,29 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     steps = _Steps(request, scheduler.temporaries)
     if choice.check:
         steps.source(scheduler.temporaries.read_of(choice.check).source)
-    if not dense and isinstance(root, Read) and _is_copy(root, assignment.indices, steps.given):
+    only_copies = isinstance(root, Read) and _is_copy(root, assignment.indices, steps.given)
+    if isinstance(root, Read) and only_copies and not (dense or blockwise):
         dimensions = tuple([s.bare for s in root.subscripts].index(k) for k in assignment.indices)
         steps.convert(root.source, layout, dimensions)
     else:
         steps.run(schedule, -1, accumulates)
     fill = dense_fill if dense else root.fill or zero_of(root.dtype)
-    return steps.program(schedule, facts, layout, fill, root.dtype, accumulates), typed
+    program = steps.program(schedule, facts, layout, fill, root.dtype, accumulates)
+    return replace(program, layout_in_blocks=choice.goal.layout if blockwise else None), typed
 
 
 def _in_place(request: Request, root: Node, reads: list[Read], facts: Facts) -> Program | None:
-    """Plans an update of the result's own entries. An array that gains nothing by it gets None."""
+    """Plans an update of the result's own entries. An array that gains nothing by it gets None.
+
+    A tensor that the loops cannot walk gets a program with no steps, and must be sorted first.
+    """
     assignment, sharing = request.assignment, request.sharing
     assert sharing is not None
     kind = request.kinds[name := sharing.same[0]]
     assert isinstance(kind, Kind)
     place = result_read(name, kind, request.hints[name], assignment.indices, reads)
+    if not place.source.in_place:
+        return Program((), (), (), (), (), (), kind.layout, root.dtype, kind.fill, (), False)
     scheduler = Scheduler(request.extents, request.options._replace(exact=True), facts)
     ways = Updates(facts, place, sharing)
     if place.source.n_carrying:

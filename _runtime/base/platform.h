@@ -32,15 +32,6 @@
 #define CO_X86 0
 #endif
 
-/* For a loop outside the table of kernels: one copy for each SIMD width, and the loader picks. */
-#if CO_X86 && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12 \
-    && !defined(__SANITIZE_ADDRESS__)
-#define CO_CLONES __attribute__((target_clones("arch=x86-64-v3", "default")))
-#else
-#define CO_CLONES
-#endif
-#define CO_CLONED static __attribute__((unused)) CO_CLONES
-
 /* AddressSanitizer is told which bytes of a shared allocation belong to no buffer. */
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>

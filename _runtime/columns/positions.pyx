@@ -17,12 +17,12 @@ from coiterate.planner.program import loops as program
 
 
 cdef extern from "kernels/positions.h" nogil:
-    void add_multiple "co_add_multiple"(
+    void add_multiple "co_kernels.positions->add_multiple"(
         int64_t* out, const void* source, bint wide, int64_t factor, idx n)
-    void add_run "co_add_run"(int64_t* out, int64_t step, idx n)
-    void count_ranges "co_count_ranges"(
+    void add_run "co_kernels.positions->add_run"(int64_t* out, int64_t step, idx n)
+    void count_ranges "co_kernels.positions->count_ranges"(
         int64_t* out, const int64_t* starts, const int32_t* offsets, idx n_segments)
-    void locate_by_counting "co_locate_by_counting"(
+    void locate_by_counting "co_kernels.positions->locate_by_counting"(
         int64_t* out, uint8_t* found, const int64_t* wanted, idx n, const void* level, bint wide,
         int64_t start, int64_t end)
 

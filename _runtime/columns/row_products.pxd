@@ -23,9 +23,9 @@ cdef extern from "kernels/dense_rows.h" nogil:
     ctypedef void (*PanelKernel "co_panel_kernel")(const RowLanes*, const Sums*, idx, idx) noexcept
     ctypedef void (*DotKernel "co_dot_kernel")(const RowLanes*, char*, idx) noexcept
 
-    bint scattered "co_scattered"(const int64_t* rows, idx n_lanes, idx width)
-    const PanelKernel PANEL_KERNELS "co_panel_kernels"[4]
-    const DotKernel DOT_KERNELS "co_dot_kernels"[4]
+    bint scattered "co_kernels.dense_rows->scattered"(const int64_t* rows, idx n_lanes, idx width)
+    PanelKernel panel_for "co_kernels.dense_rows->panel_for"(int number)
+    DotKernel dot_for "co_kernels.dense_rows->dot_for"(int number)
 
 
 cdef class RowTerm(Node):

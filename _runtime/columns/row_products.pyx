@@ -20,7 +20,7 @@ cdef class RowTerm(Node):
 
     cdef int build(self, object spec, Builder builder) except -1:
         cdef idx number = KERNEL_NUMBERS[spec.dtype.char]
-        self.panel, self.dot = PANEL_KERNELS[number], DOT_KERNELS[number]
+        self.panel, self.dot = panel_for(number), dot_for(number)
         self.scale = builder.column(spec.scale)
         self.first = builder.column(spec.first)
         self.second = builder.column(spec.second)

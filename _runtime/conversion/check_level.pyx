@@ -1,26 +1,33 @@
 """One pass over a sparse level's buffers that checks their ranges and finds their order.
 
-The loops use only subtraction, shifts and `or`, so they vectorise on any baseline. A level is
-in order when its only descents, from one slot to the next, are at the starts of fibers.
+A level is in order when its only descents, from one slot to the next, are at the starts of fibers.
 """
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
+from libc.string cimport memcmp
 
-from coiterate._runtime.base.indices cimport MAX_LEVELS, Indices, index_t, indices_of, load
+from coiterate._runtime.base.indices cimport (
+    MAX_LEVELS, Indices, index_address, index_t, indices_of, load,
+)
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.kernels.table cimport kernels  # no-cython-lint
 
 
-cdef extern from "base/platform.h":
-    # As a return type, has the function compiled for wider vectors too.
-    ctypedef void wide_void "CO_CLONES void"
+cdef extern from "kernels/check_indices.h" nogil:
+    const idx TILE "CO_CHECKED_SLOTS"
+    bint positions_fall "co_kernels.check_indices->positions_fall"(
+        const void* positions, bint wide, idx n)
+    idx count_descents "co_kernels.check_indices->count_descents"(
+        void** columns, const int64_t* largest, int n_columns, int n_keys, bint wide,
+        int64_t start, idx n)
 
 
 cnp.import_array()
 
 cdef enum:
     INVALID = -1
-    TILE = 2048  # slots or fibers that stay in the first cache between loops
     STRETCH = 1 << 24  # slots and fibers between looks at Ctrl-C
 
 cdef struct Scan:
@@ -40,43 +47,6 @@ cdef inline index_t is_negative(index_t value) noexcept nogil:
         return <unsigned int>value >> 31
     else:
         return <unsigned long long>value >> 63
-
-
-cdef wide_void scan_positions(Scan* scan, const index_t* positions, int64_t n) noexcept nogil:
-    cdef index_t signs = 0
-    cdef int64_t fiber
-    for fiber in range(n):
-        signs |= positions[fiber + 1] | (positions[fiber + 1] - positions[fiber])
-    scan.invalid |= signs < 0
-
-
-cdef wide_void scan_slots(Scan* scan, int64_t start, int64_t n, index_t signs) noexcept nogil:
-    """Range-check a tile and count its descents. Tuples compare as a subtraction with borrow."""
-    cdef index_t[TILE] borrows
-    cdef index_t largest, descents = 0
-    cdef const index_t* column
-    cdef int64_t k
-    cdef int level
-    if scan.n_columns == 1:
-        column, largest = <index_t*>scan.columns[0] + start, <index_t>scan.largest[0]
-        for k in range(n):
-            signs |= column[k] | (largest - column[k])
-            descents += is_negative(<index_t>(column[k] - column[k - 1] - 1))
-    else:
-        for level in range(scan.n_columns - 1, -1, -1):
-            column, largest = <index_t*>scan.columns[level] + start, <index_t>scan.largest[level]
-            if level >= scan.n_keys - 1:
-                for k in range(n):
-                    signs |= column[k] | (largest - column[k])
-                    borrows[k] = is_negative(<index_t>(column[k] - column[k - 1] - 1))
-            else:
-                for k in range(n):
-                    signs |= column[k] | (largest - column[k])
-                    borrows[k] = is_negative(<index_t>(column[k] - column[k - 1] - borrows[k]))
-        for k in range(n):
-            descents += borrows[k]
-    scan.descents += descents
-    scan.invalid |= signs < 0
 
 
 cdef void excuse_fiber_starts(Scan* scan, int64_t end, index_t borrow) noexcept nogil:
@@ -108,10 +78,13 @@ cdef void excuse_fiber_starts(Scan* scan, int64_t end, index_t borrow) noexcept 
 
 
 cdef void scan_stretch(Scan* scan, int64_t end, index_t zero) noexcept nogil:
-    cdef int64_t n
+    cdef int64_t n, descents
     while scan.slot < end:
         n = min(<int64_t>TILE, end - scan.slot)
-        scan_slots(scan, scan.slot, n, zero)
+        descents = count_descents(
+            scan.columns, scan.largest, scan.n_columns, scan.n_keys, index_t is int64_t, scan.slot, n)
+        scan.descents += descents
+        scan.invalid |= descents < 0
         scan.slot += n
         excuse_fiber_starts(scan, scan.slot, zero)
 
@@ -139,6 +112,16 @@ def is_value_buffer(values, int64_t length):
         and cnp.PyArray_DIM(<cnp.ndarray>values, 0) == length
         and (cnp.PyArray_ISNUMBER(<cnp.ndarray>values) or cnp.PyArray_ISBOOL(<cnp.ndarray>values))
     )
+
+
+def same_indices(cnp.ndarray one, cnp.ndarray other):
+    """Tells whether two contiguous arrays have the same dtype and items."""
+    cdef idx n_bytes = cnp.PyArray_NBYTES(one)
+    cdef bint same = one.dtype == other.dtype and n_bytes == cnp.PyArray_NBYTES(other)
+    if same and one.data != other.data:
+        with nogil:
+            same = memcmp(one.data, other.data, n_bytes) == 0
+    return same
 
 
 def scan_level(positions, int64_t n_fibers, tuple columns, tuple sizes, int n_keys):
@@ -175,10 +158,9 @@ def scan_level(positions, int64_t n_fibers, tuple columns, tuple sizes, int n_ke
     while first < n_fibers:
         end = min(first + STRETCH, n_fibers)
         with nogil:
-            if scan.positions.wide:
-                scan_positions(&scan, <int64_t*>scan.positions.data + first, end - first)
-            else:
-                scan_positions(&scan, <int32_t*>scan.positions.data + first, end - first)
+            scan.invalid = positions_fall(
+                index_address(scan.positions.data, scan.positions.wide, first),
+                scan.positions.wide, end - first)
         if scan.invalid:
             return INVALID
         first = end

@@ -99,6 +99,11 @@ CO_INLINE ptrdiff_t co_segment_of(const int32_t *offsets, ptrdiff_t segment, ptr
 CO_KERNEL void co_repeat(char *restrict out, const char *restrict items, const int32_t *offsets,
                          ptrdiff_t n_segments, ptrdiff_t size) {
     ptrdiff_t n = offsets[n_segments];
+    if (n == n_segments) {
+        int32_t others = 0;
+        CO_EACH(s, n_segments) others |= offsets[s] ^ (int32_t)s;
+        if (!others) return (void)memcpy(out, items, n * size);
+    }
     if (n * 16 < n_segments) {
         CO_BY_SIZE(size, CO_EACH(l, n)
             CO_MOVE(out, l, items + co_segment_of(offsets, 0, n_segments, l) * SIZE))

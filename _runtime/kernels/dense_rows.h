@@ -1,7 +1,7 @@
 /* Sums of products of dense rows, in register tiles. A row is an address, with any alignment;
  * a complex row is pairs of reals. Widths and offsets within a row are in bytes. */
-#ifndef COITERATE_PANELS_H
-#define COITERATE_PANELS_H
+#ifndef COITERATE_DENSE_ROWS_H
+#define COITERATE_DENSE_ROWS_H
 
 #include "kernels/copy.h"
 
@@ -127,7 +127,7 @@ CO_KERNEL int co_scattered(const int64_t *rows, ptrdiff_t n_lanes, ptrdiff_t wid
     CO_DEFINE_TILE(NAME##_wide, REAL, PARTS, 32) \
     CO_DEFINE_TILE(NAME##_half, REAL, PARTS, 16) \
     CO_DEFINE_TILE(NAME##_one, REAL, PARTS, (PARTS * (int)sizeof(REAL))) \
-    CO_CLONED void NAME##_panel(const co_term *term, const co_sums *sums, ptrdiff_t from, \
+    CO_KERNEL void NAME##_panel(const co_term *term, const co_sums *sums, ptrdiff_t from, \
                                 ptrdiff_t width) { \
         const ptrdiff_t size = PARTS * sizeof(REAL), most = 32 * CO_TILE / PARTS; \
         for (ptrdiff_t some; width; from += some, width -= some) { \
@@ -172,7 +172,7 @@ CO_KERNEL int co_scattered(const int64_t *rows, ptrdiff_t n_lanes, ptrdiff_t wid
             NAME##_one_product(&number, a, b, at, paired), total += number; \
         *out = total; \
     } \
-    CO_CLONED void NAME##_dot_long(NAME##_one *out, const char *a, const char *b, \
+    CO_KERNEL void NAME##_dot_long(NAME##_one *out, const char *a, const char *b, \
                                    ptrdiff_t width) { \
         ptrdiff_t half = width / 128 * 64; \
         NAME##_one rest; \
@@ -195,7 +195,7 @@ CO_KERNEL int co_scattered(const int64_t *rows, ptrdiff_t n_lanes, ptrdiff_t wid
             memcpy(out + lane * sizeof total, &total, sizeof total); \
         } \
     } \
-    CO_CLONED void NAME##_dot(const co_term *term, char *out, ptrdiff_t width) { \
+    CO_KERNEL void NAME##_dot(const co_term *term, char *out, ptrdiff_t width) { \
         if (width > CO_DOT_LEAF) CO_EACH(lane, term->n_lanes) { \
             NAME##_one total; \
             NAME##_dot_long(&total, CO_ROW(term->first, lane), \
@@ -217,12 +217,16 @@ CO_DEFINE_ROWS(co_float64, double, 1)
 CO_DEFINE_ROWS(co_complex64, float, 2)
 CO_DEFINE_ROWS(co_complex128, double, 2)
 
-static const co_panel_kernel co_panel_kernels[] = {
-    co_float32_panel, co_float64_panel, co_complex64_panel, co_complex128_panel};
-static const co_dot_kernel co_dot_kernels[] = {
-    co_float32_dot, co_float64_dot, co_complex64_dot, co_complex128_dot};
+/* A dtype's number is its place in this order. */
+#define CO_BY_NUMBER(KERNEL) \
+    {co_float32_##KERNEL, co_float64_##KERNEL, co_complex64_##KERNEL, co_complex128_##KERNEL}
+CO_KERNEL co_panel_kernel co_panel_for(int number) {
+    return (co_panel_kernel[])CO_BY_NUMBER(panel)[number];
+}
+CO_KERNEL co_dot_kernel co_dot_for(int number) { return (co_dot_kernel[])CO_BY_NUMBER(dot)[number]; }
 
-#define CO_DENSE_ROWS_KERNELS(X) X(scattered)
+#define CO_DENSE_ROWS_KERNELS(X) \
+    X(scattered) X(panel_for) X(dot_for)
 CO_FAMILY(dense_rows, CO_DENSE_ROWS_KERNELS)
 
 #endif

@@ -15,8 +15,9 @@
 #endif
 
 #define CO_FAMILIES(X) \
-    X(casts) X(copy) X(count_absent) X(dense_rows) X(merge) X(positions) X(scan_touched) \
-    X(segment_fold) X(sort_keys)
+    X(casts) X(check_indices) X(copy) X(count_absent) X(dense_rows) X(keep_best) X(merge) \
+    X(positions) X(row_passes) X(scan_touched) X(scatter) X(segment_fold) X(sort_keys) \
+    X(tile_dot) X(tiled_rows)
 
 #define CO_FAMILY_FIELD(FAMILY) const struct co_##FAMILY##_kernels *FAMILY;
 typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;

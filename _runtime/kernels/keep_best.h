@@ -2,7 +2,7 @@
 #ifndef COITERATE_KEEP_BEST_H
 #define COITERATE_KEEP_BEST_H
 
-#include "base/platform.h"
+#include "kernels/family.h"
 
 #define CO_SIEVE 32      /* lanes that are compared with the root at once */
 #define CO_FEW_ENTRIES 24 /* up to so many are put in order by insertion */
@@ -61,8 +61,8 @@ typedef struct {
 #define CO_COORDINATE(l) \
     (wide ? ((const int64_t *)coordinates)[l] : ((const int32_t *)coordinates)[l])
 
-#define CO_KEEP_BEST(name, T, KIND, LINKAGE) \
-    LINKAGE void co_offer_##name( \
+#define CO_KEEP_BEST(name, T, KIND) \
+    CO_KERNEL void co_offer_##name( \
         co_best *best, const char *items, const void *coordinates, int wide, ptrdiff_t n) { \
         const T *values = (const T *)items; \
         T *kept = (T *)best->values; \
@@ -121,18 +121,18 @@ typedef struct { float real, imag; } co_best_c8;
 typedef struct { double real, imag; } co_best_c16;
 typedef struct { long double real, imag; } co_best_long_complex;
 
-CO_KEEP_BEST(i4, int32_t, REAL, CO_CLONED)
-CO_KEEP_BEST(i8, int64_t, REAL, CO_CLONED)
-CO_KEEP_BEST(f4, float, REAL, CO_CLONED)
-CO_KEEP_BEST(f8, double, REAL, CO_CLONED)
-CO_KEEP_BEST(u8, uint64_t, REAL, CO_KERNEL)
-CO_KEEP_BEST(long_double, long double, REAL, CO_KERNEL)
-CO_KEEP_BEST(c8, co_best_c8, COMPLEX, CO_KERNEL)
-CO_KEEP_BEST(c16, co_best_c16, COMPLEX, CO_KERNEL)
-CO_KEEP_BEST(long_complex, co_best_long_complex, COMPLEX, CO_KERNEL)
+CO_KEEP_BEST(i4, int32_t, REAL)
+CO_KEEP_BEST(i8, int64_t, REAL)
+CO_KEEP_BEST(f4, float, REAL)
+CO_KEEP_BEST(f8, double, REAL)
+CO_KEEP_BEST(u8, uint64_t, REAL)
+CO_KEEP_BEST(long_double, long double, REAL)
+CO_KEEP_BEST(c8, co_best_c8, COMPLEX)
+CO_KEEP_BEST(c16, co_best_c16, COMPLEX)
+CO_KEEP_BEST(long_complex, co_best_long_complex, COMPLEX)
 
 /* For NumPy's kind of number and its size; the planner widens the narrower ones. */
-static inline co_best_kernels co_best_kernels_for(char kind, ptrdiff_t size) {
+CO_KERNEL co_best_kernels co_best_kernels_for(char kind, ptrdiff_t size) {
 #define CO_BEST_KERNELS(name) ((co_best_kernels){co_offer_##name, co_put_in_order_##name})
     if (kind == 'u') return CO_BEST_KERNELS(u8);
     if (kind == 'i') return size == 4 ? CO_BEST_KERNELS(i4) : CO_BEST_KERNELS(i8);
@@ -141,5 +141,9 @@ static inline co_best_kernels co_best_kernels_for(char kind, ptrdiff_t size) {
     if (size == 4) return CO_BEST_KERNELS(f4);
     return size == 8 ? CO_BEST_KERNELS(f8) : CO_BEST_KERNELS(long_double);
 }
+
+#define CO_KEEP_BEST_KERNELS(X) \
+    X(best_kernels_for)
+CO_FAMILY(keep_best, CO_KEEP_BEST_KERNELS)
 
 #endif

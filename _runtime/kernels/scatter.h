@@ -120,7 +120,15 @@ CO_SCATTERS(CO_DEFINE_SCATTER)
 
 #define CO_SCATTER_ROW(NAME, T, FOLD, SCALED) {#NAME, co_scatter_##NAME},
 typedef struct { const char *name; co_scatter kernel; } co_named_scatter;
-static const co_named_scatter co_scatters[] __attribute__((unused)) = {
-    CO_SCATTERS(CO_SCATTER_ROW) {NULL, NULL}};
+
+/* Lists every kernel, up to one with no name. */
+CO_KERNEL const co_named_scatter *co_named_scatters(void) {
+    static const co_named_scatter scatters[] = {CO_SCATTERS(CO_SCATTER_ROW) {NULL, NULL}};
+    return scatters;
+}
+
+#define CO_SCATTER_KERNELS(X) \
+    X(named_scatters)
+CO_FAMILY(scatter, CO_SCATTER_KERNELS)
 
 #endif

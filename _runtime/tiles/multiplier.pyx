@@ -10,6 +10,7 @@ from libc.string cimport memcpy
 
 from coiterate._runtime.base.platform cimport idx, prefetch
 from coiterate._runtime.driver.protocol cimport Builder, Node
+from coiterate._runtime.kernels.table cimport kernels  # no-cython-lint
 from coiterate._runtime.kernels.ufuncs cimport find_loop
 
 import numpy as np
@@ -17,12 +18,12 @@ import numpy as np
 cnp.import_array()
 
 
-cdef extern from "tiles/multiplier.h" nogil:
-    void add_float "co_add_float"(float* out, const float* row, idx n)
-    void add_double "co_add_double"(double* out, const double* row, idx n)
-    void scale_float "co_scale_float"(
+cdef extern from "kernels/row_passes.h" nogil:
+    void add_float "co_kernels.row_passes->add_float"(float* out, const float* row, idx n)
+    void add_double "co_kernels.row_passes->add_double"(double* out, const double* row, idx n)
+    void scale_float "co_kernels.row_passes->scale_float"(
         float* out, const float* row, const float* scale, idx n, bint is_complex)
-    void scale_double "co_scale_double"(
+    void scale_double "co_kernels.row_passes->scale_double"(
         double* out, const double* row, const double* scale, idx n, bint is_complex)
 
 

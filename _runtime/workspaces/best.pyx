@@ -29,7 +29,7 @@ cdef extern from "kernels/keep_best.h" nogil:
         void (*offer)(Heap*, const char*, const void*, int, idx) noexcept nogil
         void (*put_in_order)(Heap*) noexcept nogil
 
-    Kernels kernels_for "co_best_kernels_for"(char kind, idx size)
+    Kernels kernels_for "co_kernels.keep_best->best_kernels_for"(char kind, idx size)
 
 
 cdef class Best(Stream):

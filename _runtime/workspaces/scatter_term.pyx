@@ -17,7 +17,7 @@ cdef extern from "kernels/scatter.h":
         const char* name
         Kernel kernel
 
-    const NamedKernel* KERNELS "co_scatters"
+    const NamedKernel* KERNELS "co_kernels.scatter->named_scatters()"
 
 
 cdef dict number_kernels():

@@ -8,7 +8,7 @@ from coiterate.engine.operands import STAND_IN_SIZE, BoundOperand, Number
 from coiterate.engine.recipe import Prepared, Recipe, Target
 from coiterate.planner.formats.layouts import is_array, level_sizes
 from coiterate.planner.language.extents import infer_extents, known_extents
-from coiterate.planner.program.sizes import Arguments, Symbol, extent_symbol
+from coiterate.planner.program.sizes import Arguments, Symbol, block_symbols, extent_symbol
 from coiterate.planner.program.steps import Program
 
 # Under this extent, blocks are short: a small call would else be spent on allocating buffers.
@@ -48,6 +48,8 @@ def arguments_for(
     for name, operand in zip(recipe.names, operands, strict=True):
         if isinstance(operand, BoundOperand):
             arguments.update(operand.description.symbols(name))
+            if block := [level.mod for level in operand.description.kind.layout if level.mod]:
+                arguments.update(block_symbols(extents, block))
     return arguments | scalar_arguments(recipe, operands)
 
 

@@ -17,7 +17,6 @@ from coiterate.engine.arguments import (
     constants_of,
     extents_for,
     guards_hold,
-    guessed_extents,  # noqa: F401
     scalar_arguments,
     with_arguments,
 )
@@ -87,8 +86,10 @@ def _with_new_scalars(
 def _shortcut(prepared: Prepared, recipe: Recipe, settings: Settings) -> Shortcut | None:
     """Gives a quicker way to run a program that is one step into one plain array."""
     program, _, sizes, shape, wide, block, *_ = prepared
+    if len(program.steps) != 1 or program.updates or program.layout_in_blocks:
+        return None
     step = program.steps[0]
-    if len(program.steps) > 1 or not isinstance(step, Run) or step.checks_nan or step.sweeps:
+    if not isinstance(step, Run) or step.checks_nan or step.sweeps:
         return None
     room = settings.max_bytes - math.prod(shape) * step.dtype.itemsize
     if step.layout != layout_of("dense", len(shape)) or room < 0:
@@ -137,14 +138,15 @@ def program_for(
         settings.max_bytes,
         settings.forces_rewrites,
     )
-    key = *kinds.values(), *hints.values(), *sizes.items(), layout, str(into), may_add, options
+    wishes = may_add, options, target and target.sharing
+    key = *kinds.values(), *hints.values(), *sizes.items(), layout, str(into), wishes
     known = recipe.programs.get(key, ())
     for found in known:
         if guards_hold(found[0], arguments):
             return found
     given = frozenset(recipe.extents)
     request = Request(
-        assignment, recipe.functions, given, kinds, hints, sizes, layout, into, may_add, options
+        assignment, recipe.functions, given, kinds, hints, sizes, layout, into, *wishes
     )
     found = build(request, arguments)
     recipe.programs.remember(key, (found, *known)[:MOST_VARIANTS])

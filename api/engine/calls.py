@@ -1,7 +1,8 @@
 """One call: from a recipe and its keywords to the result."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,16 @@ import numpy as np
 from coiterate.base.cost_warning import warn_of_sweeps
 from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes, within_max_bytes
 from coiterate.base.settings import SETTINGS, override
-from coiterate.engine.cache import Recipe, Target, prepare
+from coiterate.base.user_ufuncs import need_calling_thread
+from coiterate.engine.cache import prepare
 from coiterate.engine.execution import DoubtfulNaN, Execution
+from coiterate.engine.in_place import Operands, with_target
 from coiterate.engine.index_arrays import checked_recipe
-from coiterate.engine.operands import BoundOperand, Number, bind
-from coiterate.engine.recipe import Prepared
-from coiterate.engine.user_ufuncs import need_calling_thread
-from coiterate.storage.arrays import number_dtype, plain_array
+from coiterate.engine.operands import BoundOperand, bind
+from coiterate.engine.recipe import Prepared, Recipe, Target
+from coiterate.storage.arrays import copy_of, gather
 from coiterate.storage.data import Array, Storage
-from coiterate.storage.tensor_data import data_of
+from coiterate.storage.tensor_data import TensorData, data_of
 
 
 def call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
@@ -36,10 +38,13 @@ def _call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
     if recipe.assignment.is_indirect:
         recipe = checked_recipe(recipe, names, operands)
     out = names.get(recipe.assignment.result)
-    if isinstance(out, np.ndarray):
-        return _call_into(recipe, operands, out)
+    if out is not None and isinstance(out, np.ndarray | TensorData):
+        _call_into(recipe, operands, out)
+        return out
     if recipe.assignment.accumulates:
-        raise TypeError(f"+= needs an array to add to: pass {recipe.assignment.result}=array")
+        raise TypeError(
+            f"+= needs an array or a Tensor to add to: pass {recipe.assignment.result}="
+        )
     prepared = prepare(recipe, operands, None, SETTINGS.get())
     if prepared.shortcut is not None:
         made = prepared.shortcut.run(operands, prepared.constants)
@@ -60,11 +65,14 @@ def missing(recipe: Recipe, names: Mapping[str, Any]) -> TypeError:
 
 def _run(
     recipe: Recipe,
-    operands: Sequence[BoundOperand | Number],
+    operands: Operands,
     target: Target | None,
     out: Array | None,
 ) -> Any:
-    """The result is `out` itself if the program could write there."""
+    """Gives the result, which is `out` itself if the program could write there.
+
+    It is None if `out` holds the values of a tensor that must be sorted first.
+    """
     settings, exact = SETTINGS.get(), False
     if (
         settings.threads != 1
@@ -85,13 +93,20 @@ def _run(
             _check_cast(recipe, program.dtype, target.dtype)
             suits = program.accumulates if recipe.assignment.accumulates else target.direct
             into = out if suits and program.dtype == target.dtype else None
+            if not program.steps:
+                return None
+            if program.updates and out is not None:
+                into = copy_of(out, out.dtype) if program.rereads else out
         try:
-            return Execution(prepared, recipe.names, operands, left).result(into)
+            made = Execution(prepared, recipe.names, operands, left).result(into)
+            if program.rereads and out is not None:
+                out[...], made = made, out
+            return made
         except DoubtfulNaN:
             exact = True
 
 
-def _count_values(operands: Sequence[BoundOperand | Number], prepared: Prepared) -> int:
+def _count_values(operands: Operands, prepared: Prepared) -> int:
     """Counts the operands' stored entries and dense cells, and the cells of a dense result."""
     tensors = [operand for operand in operands if isinstance(operand, BoundOperand)]
     arrays: list[Any] = [t.buffers if t.storage is None else t.storage.values for t in tensors]
@@ -108,32 +123,29 @@ def _check_cast(recipe: Recipe, dtype: np.dtype[Any], target: np.dtype[Any]) -> 
         )
 
 
-def target_of(name: str, out: Array, operands: Sequence[BoundOperand | Number]) -> Target:
-    array = plain_array(out, name)
-    if not array.flags.writeable:
-        raise ValueError(f"the result {name} is read-only")
-    dtype = number_dtype(array.dtype)
-    direct = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
-    for operand in operands:
-        if isinstance(operand, BoundOperand):
-            storage = operand.storage
-            levels = (
-                [a for pair in storage.levels for a in pair if a is not None] if storage else []
-            )
-            if any(np.may_share_memory(array, buffer) for buffer in levels):
-                raise ValueError(f"the result {name} shares memory with an operand's coordinates")
-            values: Any = storage.values if storage else operand.buffers
-            direct = direct and not np.may_share_memory(array, values)
-    return Target(array.shape, dtype, direct)
-
-
-def _call_into(recipe: Recipe, operands: Sequence[BoundOperand | Number], out: Array) -> Array:
-    target, array = target_of(recipe.assignment.result, out, operands), np.asarray(out)
+def _call_into(recipe: Recipe, operands: Operands, out: Array | TensorData) -> None:
+    recipe, operands, target = with_target(recipe, operands, out)
+    array = out._storage.values if isinstance(out, TensorData) else np.asarray(out)
     made = _run(recipe, operands, target, array)
-    if made is not array:
+    if made is None:
+        assert isinstance(out, TensorData)
+        _update_sorted_copy(recipe, operands, out)
+    elif made is not array:
         with np.errstate(all="ignore"):
             if recipe.assignment.accumulates:
                 np.add(array, made, out=array)
             else:
                 np.copyto(array, made)
-    return out
+
+
+def _update_sorted_copy(recipe: Recipe, operands: Operands, out: TensorData) -> None:
+    """Writes into a tensor that the loops cannot walk, by way of one that they can."""
+    numbering, values = sorted_numbering(out._storage), out._storage.values
+    copy = data_of(replace(numbering, values=gather(values, numbering.values)), out._fill)
+    name = recipe.assignment.result
+    swapped = [
+        bind(name, copy, recipe.weighs_skew) if other == name else operand
+        for other, operand in zip(recipe.names, operands, strict=True)
+    ]
+    _call_into(recipe, swapped, copy)
+    values[numbering.values] = copy._storage.values

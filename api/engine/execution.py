@@ -12,16 +12,18 @@ from coiterate._runtime.driver.coiterate import Tasks
 from coiterate._runtime.driver.team import Team
 from coiterate._runtime.registry import CLASSES
 from coiterate._runtime.sinks.assembly import NarrowOverflow
+from coiterate.base.progress import progress_bar
 from coiterate.base.settings import Settings, override, thread_count
 from coiterate.engine.operands import BoundOperand, Number, buffers_of
-from coiterate.engine.progress import progress_bar
 from coiterate.engine.recipe import Prepared
 from coiterate.engine.results import Allowance, SparseResult, n_bytes_of, new_array
 from coiterate.engine.task_cuts import WHOLE, cuts_for
+from coiterate.interop.scipy import Diagonals, from_scipy
 from coiterate.planner.formats.layouts import relabel
 from coiterate.planner.program.loops import Assemble, Sink
 from coiterate.planner.program.steps import Copy, Run
-from coiterate.storage.convert import convert, repack
+from coiterate.storage.convert import repack
+from coiterate.storage.cropping import convert_shown
 from coiterate.storage.data import Array, Storage
 
 _NO_BAR = contextlib.nullcontext()
@@ -40,7 +42,7 @@ def team_for(sink: Sink, block: int, wide: bool) -> Team:
 class Execution:
     """One call's run through a program, with the tensors that its steps have made so far."""
 
-    __slots__ = ("allowance", "buffers", "prepared", "settings", "storages")
+    __slots__ = ("allowance", "axes", "buffers", "prepared", "settings", "storages")
 
     def __init__(
         self,
@@ -54,21 +56,23 @@ class Execution:
         count = len(prepared.program.labels)
         self.buffers: list[Any] = [None] * count
         self.storages: list[Any] = [None] * count
+        self.axes: list[Any] = [None] * count
         for name, slot in prepared.program.operands:
             operand: Any = operands[names.index(name)]
-            _, self.buffers[slot], self.storages[slot] = operand
+            description, self.buffers[slot], self.storages[slot] = operand
+            self.axes[slot] = description.axes
 
     def result(self, into: Array | None) -> Array | Storage:
-        """Runs every step. `into`, if given, is contiguous and of the result's shape and dtype."""
+        """Runs every step. `into`, if given, takes the result's values as the program lays them."""
         program = self.prepared.program
         made: Array | Storage
         for step in program.steps:
-            if type(step) is Copy:
+            if isinstance(step, Copy):
                 made = self.copy(step)
-            elif isinstance(step.sink, Assemble):  # type: ignore[union-attr]
-                made = self.sparse(step)  # type: ignore[arg-type]
+            elif isinstance(step.sink, Assemble):
+                made = self.sparse(step)
             else:
-                made = self.dense(step, into if step.target < 0 else None)  # type: ignore[arg-type]
+                made = self.dense(step, into if step.target < 0 else None)
             if type(step) is Run and step.checks_nan:
                 values = made.values if isinstance(made, Storage) else made
                 with np.errstate(all="ignore"):
@@ -77,38 +81,48 @@ class Execution:
             if step.target >= 0:
                 self.storages[step.target] = made
                 self.buffers[step.target] = buffers_of(made) if isinstance(made, Storage) else made
-        if not isinstance(made, Storage) or step.layout == program.layout:
+        if not isinstance(made, Storage):
+            is_split = program.layout_in_blocks and into is None
+            return made.reshape(self.prepared.shape) if is_split else made
+        if step.layout != (layout := program.layout_in_blocks or program.layout):
+            self.buffers.clear()
+            self.storages.clear()
+            with override(max_bytes=max(self.settings.max_bytes - n_bytes_of(made), 0)):
+                made = repack(made, layout, self.prepared.fill)
+        if program.layout_in_blocks is None:
             return made
-        self.buffers.clear()
-        self.storages.clear()
-        with override(max_bytes=max(self.settings.max_bytes - n_bytes_of(made), 0)):
-            return repack(made, program.layout, self.prepared.fill)
+        depth = next(n for n, level in enumerate(layout) if not level.dense)
+        levels = *made.levels[: depth + 1], *[(None, None)] * (len(program.layout) - depth - 1)
+        return Storage(program.layout, self.prepared.shape, levels, made.values, True)
 
     def copy(self, step: Copy) -> Storage:
         """Converts a tensor to the step's layout."""
         storage = self.storages[step.source]
+        if isinstance(storage, Diagonals):
+            storage = from_scipy(storage.matrix)
         if (order := step.dimensions) is not None:
             layout, shape = relabel(storage.layout, order), tuple(storage.shape[n] for n in order)
             storage = Storage(layout, shape, storage.levels, storage.values, storage.canonical)
         fill = self.prepared.fill if step.target < 0 else storage.values.dtype.type(0)
         with override(max_bytes=self.allowance.bytes_left):
-            copy = convert(storage, step.layout, fill)
+            copy = convert_shown(storage, self.axes[step.source], step.layout, fill)
         self.allowance.charge(copy)
         return copy
 
     def dense(self, step: Run, into: Array | None) -> Array:
         """Runs a step whose result is an array."""
         prepared, allowance = self.prepared, self.allowance
-        shape = tuple([prepared.sizes[step.shape[level.dimension]] for level in step.layout])
         adds = into is not None and prepared.program.accumulates
-        array = new_array(prepared, step, shape, allowance) if into is None else into
+        if (array := into) is None:
+            shape = tuple([prepared.sizes[step.shape[level.dimension]] for level in step.layout])
+            array = new_array(prepared, step, shape, allowance)
         if into is not None and step.initial is not None and not adds:
             into[...] = np.frombuffer(prepared.constants[step.initial], step.dtype)[0]
         folding = step.division and step.division.folding
         cuts = self.cuts(step, array.size if folding else None)
         wide = prepared.wide
         if folding and len(cuts) > 2 and array.nbytes * len(cuts) <= allowance.bytes_left:
-            partials = new_array(prepared, step, (len(cuts) - 1, *shape), allowance)
+            partials = new_array(prepared, step, (len(cuts) - 1, *array.shape), allowance)
             self.drive(step, Control(allowance.bytes_left), wide, partials, cuts, array.nbytes)
             with np.errstate(all="ignore"):
                 if adds:
@@ -119,7 +133,7 @@ class Execution:
             self.drive(
                 step, Control(allowance.bytes_left), wide, array, WHOLE if folding else cuts, 0
             )
-        if len(shape) < 2:
+        if array.ndim < 2 or into is not None:
             return array
         order = [level.dimension for level in step.layout]
         return array if order == sorted(order) else array.transpose(np.argsort(order))

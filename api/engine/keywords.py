@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coiterate.base.user_ufuncs import unwrapped
 from coiterate.engine.recipe import Recipe
-from coiterate.engine.user_ufuncs import unwrapped
 from coiterate.planner.errors import ExpressionError, FormatError
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import Format, layout_of
@@ -17,6 +17,7 @@ from coiterate.planner.language.parser import parse
 from coiterate.planner.language.spellings import REBINDABLE, result_on_the_right
 from coiterate.planner.language.syntax import dimension_index
 from coiterate.storage.arrays import checked_shape
+from coiterate.storage.tensor_data import TensorData
 
 
 @dataclass(frozen=True, init=False)
@@ -77,7 +78,7 @@ def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
     if assignment.result in recipe.names and not hasattr(names.get(assignment.result), "dtype"):
         raise ExpressionError(result_on_the_right(assignment.result))
     for name, value in names.items():
-        if name in recipe.names:
+        if name in recipe.names and name != assignment.result:
             continue
         if name == assignment.result and isinstance(value, Result):
             choices = _with_result(choices, value, recipe)
@@ -127,9 +128,11 @@ def _with_result(choices: Choices, result: Result, recipe: Recipe) -> Choices:
 def _result_layout(name: str, value: Any, recipe: Recipe) -> Layout | None:
     if value is None or isinstance(value, np.ndarray):
         return recipe.layout
+    if isinstance(value, TensorData):
+        return value._layout() if value.ndim == len(recipe.assignment.indices) else recipe.layout
     if not isinstance(value, str | Format):
         raise TypeError(
-            f"the result {name} takes a format, a co.Result, or a NumPy array to write into, "
+            f"the result {name} takes a format, a co.Result, or a Tensor or NumPy array to write into, "
             f"not {type(value).__name__}"
         )
     try:

@@ -8,7 +8,8 @@ import numpy as np
 
 from coiterate._runtime.base.operand import Operand
 from coiterate.engine.skew import crowds
-from coiterate.interop.adopt import adopt
+from coiterate.interop.adopt import adopt, library_of
+from coiterate.interop.scipy import Diagonals, diagonals_of
 from coiterate.planner.algebra.tensor_info import AxisKind, Hints, Kind, spread_hints
 from coiterate.planner.algebra.typecheck import ScalarKind
 from coiterate.planner.errors import FormatError, ShapeError
@@ -73,15 +74,32 @@ def bind(name: str, operand: Any, weighs_skew: bool) -> BoundOperand | Number:
         isinstance(operand, np.number | np.bool_) and operand.dtype.kind != "m"
     ):
         return Number(ScalarKind(kind), operand)
-    tensor = operand if isinstance(operand, TensorData) else _tensor(name, operand)
+    if isinstance(operand, TensorData):
+        tensor = operand
+    elif diagonals := _is_dia(kind) and diagonals_of(operand):  # type: ignore[arg-type]
+        return _of_diagonals(diagonals)
+    else:
+        tensor = _tensor(name, operand)
     if tensor._bound is None:
         if not tensor._storage.shape:
             value = tensor._storage.values[()]
             return Number(ScalarKind(type(value)), value)
-        tensor._bound = [None, None]
+        tensor._bound = [None, None, None]  # with and without skew, and see `in_place`
     if (bound := tensor._bound[weighs_skew]) is None:
         bound = tensor._bound[weighs_skew] = _of_tensor(tensor, weighs_skew)
     return bound  # type: ignore[no-any-return]
+
+
+@lru_cache(maxsize=256)
+def _is_dia(kind: type) -> bool:
+    return library_of(kind) == "scipy" and any(b.__name__.startswith("dia_") for b in kind.__mro__)
+
+
+def _of_diagonals(storage: Diagonals) -> BoundOperand:
+    dtype, shape = storage.values.dtype, storage.shape
+    counts = rough(shape[0]), rough(storage.values.size)
+    fields = storage.layout, dtype, zero_of(dtype), True, shape, None, None, counts, (0, 0)
+    return BoundOperand(_described(*fields, False, True), buffers_of(storage), storage)
 
 
 def _tensor(name: str, operand: Any) -> TensorData:
@@ -143,11 +161,12 @@ def _of_tensor(tensor: TensorData, weighs_skew: bool) -> BoundOperand:
 
 @lru_cache(maxsize=1024)
 def _described(*fields: Any) -> Description:
-    layout, dtype, fill, canonical, shape, steps, axes, counts, crowded, wide = fields
+    layout, dtype, fill, canonical, shape, steps, axes, counts, crowded, wide, *diagonals = fields
     kinds = axes and tuple(map(_axis_kind, axes, shape))
     sizes = tuple(map(rough, shape))
     hints = Hints(sizes, counts, crowded) if counts else spread_hints(layout, sizes, math.inf)
-    return Description(Kind(layout, dtype, fill, canonical, kinds), shape, steps, axes, hints, wide)
+    kind = Kind(layout, dtype, fill, canonical, kinds, *diagonals)
+    return Description(kind, shape, steps, axes, hints, wide)
 
 
 def _axis_kind(axis: Axis, size: int) -> AxisKind:

@@ -8,6 +8,7 @@ from coiterate.engine.operands import BoundOperand, Description, Number
 from coiterate.engine.recipe import Target
 from coiterate.planner.algebra.tensor_info import AxisKind, Hints, Kind
 from coiterate.planner.algebra.typecheck import ScalarKind
+from coiterate.planner.algebra.updates import Sharing
 from coiterate.planner.formats.levels import Axis
 from coiterate.planner.formats.names import layout_of, spell
 from coiterate.planner.program.constants import literal
@@ -17,21 +18,24 @@ class Sample(NamedTuple):
     operands: list[BoundOperand | Number]
     target: Target | None
     extents: dict[str, int]
-    converted: tuple[
-        tuple[str, str], ...
-    ] = ()  # operands that each call copies, with their classes
+    # The operands that each call copies, with their classes.
+    converted: tuple[tuple[str, str], ...] = ()
 
 
 def write_sample(sample: Sample) -> tuple[Any, ...]:
     operands = [
         o.value if isinstance(o, Number) else _plain(o.description) for o in sample.operands
     ]
-    return operands, sample.target and tuple(sample.target), sample.extents, sample.converted
+    target = sample.target and (*sample.target[:3], sample.target[3] and tuple(sample.target[3]))
+    return operands, target, sample.extents, sample.converted
 
 
 def read_sample(state: tuple[Any, ...]) -> Sample:
     operands, target, *rest = state
-    return Sample([_operand(item) for item in operands], target and Target(*target), *rest)
+    if target is not None:
+        target = Target(*target)
+        target = target._replace(sharing=target.sharing and Sharing(*target.sharing))
+    return Sample([_operand(item) for item in operands], target, *rest)
 
 
 def _plain(description: Description) -> dict[str, Any]:
@@ -40,6 +44,7 @@ def _plain(description: Description) -> dict[str, Any]:
         "format": spell(kind.layout),
         "fill": kind.fill.value,
         "canonical": kind.canonical,
+        "by_diagonals": kind.by_diagonals,
         "views": kind.axes and tuple(map(tuple, kind.axes)),
         "shape": description.stored,
         "strides": description.strides,
@@ -56,5 +61,6 @@ def _operand(item: Any) -> BoundOperand | Number:
     axes = item["axes"] and tuple(Axis(*axis) for axis in item["axes"])
     layout = layout_of(item["format"], len(shape))
     kind = Kind(layout, fill.dtype, literal(fill), item["canonical"], views)
+    kind = kind._replace(by_diagonals=item.get("by_diagonals", False))
     description = Description(kind, shape, item["strides"], axes, Hints(*item["hints"]))
     return BoundOperand(description, np.empty(0), None)

@@ -1,7 +1,7 @@
 """What a plan fixes, and what is worked out from it for operands of one kind and shape."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from coiterate._runtime.driver.team import Shortcut
 from coiterate.base.memo import Memo
 from coiterate.planner.algebra.typecheck import Typed
+from coiterate.planner.algebra.updates import Sharing
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.language.syntax import Assignment
 from coiterate.planner.program.sizes import Arguments
@@ -19,11 +20,12 @@ MOST_PROGRAMS = 256  # of one recipe, for different kinds and rough sizes of ope
 
 
 class Target(NamedTuple):
-    """An array that the result goes into."""
+    """An array or a tensor that the result goes into."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     direct: bool  # contiguous, and apart from every operand
+    sharing: Sharing | None = None  # if the result is among the operands
 
 
 class Prepared(NamedTuple):
@@ -59,3 +61,9 @@ class Recipe:
     @cached_property
     def name_set(self) -> frozenset[str]:
         return frozenset(self.names)
+
+    @cached_property
+    def with_result(self) -> "Recipe":
+        """The same recipe, with the result among its operands."""
+        result = self.assignment.result
+        return self if result in self.names else replace(self, names=(*self.names, result))

@@ -1,5 +1,6 @@
 """Crossing to and from scipy.sparse, without a copy where SciPy has the format."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,34 @@ CSR, CSC = layout_of("csr", 2), layout_of("csc", 2)
 COO_TRANSPOSED = layout_of("(i, j) -> (j : compressed(nonunique), i : singleton)", 2)
 _NO_BUFFERS = (None, None)
 DOK_ENTRY_BYTES = 128  # of the Python objects through which SciPy lists a key
+
+
+@dataclass(frozen=True, eq=False)
+class Diagonals(Storage):
+    """A DIA matrix's own buffers, for one call. Only a plan can read them, as CSR without zeros.
+
+    The one pair in `levels` has where each diagonal starts and its offset, in order of offset.
+    """
+
+    matrix: Any
+
+
+def diagonals_of(obj: Any) -> Diagonals | None:
+    """Shares the buffers of a DIA matrix of floats whose diagonals are stored at full length."""
+    data, offsets = obj.data, obj.offsets
+    if type(data) is not np.ndarray or type(offsets) is not np.ndarray:
+        return None
+    if data.ndim != 2 or offsets.shape != data.shape[:1] or offsets.dtype.kind != "i":
+        return None
+    if data.dtype.char not in "fd" or not data.flags.c_contiguous or data.shape[1] < obj.shape[1]:
+        return None
+    order = np.argsort(offsets)
+    offsets, values = offsets[order].astype(np.int64), data.reshape(-1)
+    if not is_value_buffer(values, data.size) or (offsets[1:] <= offsets[:-1]).any():
+        return None
+    if max(*obj.shape, int(abs(offsets.astype(float)).max(initial=0))) >= 2**61:
+        return None
+    return Diagonals(CSR, obj.shape, ((order * data.shape[1], offsets),), values, True, obj)
 
 
 def from_scipy(obj: Any) -> Storage:

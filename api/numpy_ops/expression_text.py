@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from coiterate.engine.cache import Recipe
 from coiterate.engine.calls import call
 from coiterate.engine.keywords import Choices, recipe_for
 from coiterate.engine.operands import PYTHON_NUMBERS
+from coiterate.engine.recipe import Recipe
 from coiterate.interop.adopt import adopt
 from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.levels import Layout
@@ -87,8 +87,8 @@ def shape_of(operand: Any) -> Shape:
 def out_shape(out: Any) -> Shape | None:
     if out is None:
         return None
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+    if not isinstance(out, np.ndarray | TensorData):
+        raise TypeError(f"out must be a NumPy array or a Tensor, not {type(out).__name__}")
     return shape_of(out)
 
 

@@ -16,6 +16,7 @@ from coiterate.planner.formats.names import Format, format_of, layout_of
 from coiterate.storage.arrays import copy_of
 from coiterate.storage.assemble import filled
 from coiterate.storage.convert import convert, detached, from_entries
+from coiterate.storage.cropping import outer_slice
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.entries import Entries, entries_in_view, entries_of
 from coiterate.storage.view_axes import indexed, normalised, padded, whole_axes
@@ -140,6 +141,8 @@ class TensorData:
     def _converted(self, layout: Layout) -> Storage:
         if self._axes is None:
             return convert(self._storage, layout, self._fill)
+        if (stretch := outer_slice(self._storage, self._axes)) is not None:
+            return convert(stretch, layout, self._fill)
         return detached(from_entries(self._entries(), layout, self._fill), self._storage)
 
 

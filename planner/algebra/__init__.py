@@ -1,5 +1,4 @@
 """Gives expressions their dtypes and fills, and rewrites them into equal ones.
 
 Read `expressions`, then `typecheck`, which builds them through `elementwise` and `reductions`.
-`fused_forms` chooses the kernels, from the shapes that `row_products` and `tile_products` match.
 """

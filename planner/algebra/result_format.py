@@ -56,10 +56,11 @@ def _placed_layout(assignment: Assignment, has_sparse_operand: bool) -> Layout:
 
 def _shown_layout(read: Read) -> Layout:
     kinds = [view.kind for view in read.source.views]
+    layout = read.source.tiled_layout or read.source.layout
     if not any(kind.dropped for kind in kinds):
-        return read.source.layout
+        return layout
     axes = [Axis(0, 1, 0, dropped=kind.dropped) for kind in kinds]
-    return view_layout(read.source.layout, axes)
+    return view_layout(layout, axes)
 
 
 def _carried(read: Read, layout: Layout) -> list[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from coiterate.planner.formats.layouts import compressed_levels, is_array, level_groups
 from coiterate.planner.formats.levels import Layout
-from coiterate.planner.formats.tilings import Tiling
+from coiterate.planner.formats.tilings import DIAGONALS, Tiling, rows_layout, tiling_of
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import ONE, ZERO, Size, symbol
@@ -27,6 +27,8 @@ class Kind(NamedTuple):
     fill: Constant
     canonical: bool
     axes: tuple[AxisKind, ...] | None
+    by_diagonals: bool = False  # its buffers are SciPy's DIA, and `layout` is what they count as
+    in_place: bool = True  # cleared once a plan has found that its loops need a sorted copy
 
 
 class Hints(NamedTuple):
@@ -60,6 +62,7 @@ class TensorInfo:
     in_place: bool = True  # whether iterators can walk it as it is
     ordered: bool = True  # whether its fibers are sorted and free of duplicates
     tiling: Tiling | None = None  # how the values lie, if its last level is a tiled one
+    tiled_layout: Layout | None = None  # the operand's own, which `layout` then shows as rows
 
     @cached_property
     def n_carrying(self) -> int:
@@ -105,9 +108,19 @@ def operand_source(name: str, kind: Kind, hints: Hints) -> TensorInfo:
             views[n] = View(axis, ZERO, ONE, shape[n], before if axis.padded else ZERO)
     array = is_array(kind.layout)
     strides = tuple(symbol("stride", name, n) for n in dimensions) if array else None
-    in_place = kind.canonical and not any(level.blocked or level.structure for level in kind.layout)
-    fields = name, kind.layout, kind.dtype, shape, strides, tuple(views), hints, name
-    return TensorInfo(*fields, in_place, kind.canonical)
+    source = TensorInfo(
+        name, kind.layout, kind.dtype, shape, strides, tuple(views), hints, name, kind.in_place
+    )
+    source = replace(source, ordered=kind.canonical)
+    if not (kind.by_diagonals or any(level.blocked or level.structure for level in kind.layout)):
+        return source
+    tiling = DIAGONALS if kind.by_diagonals else tiling_of(kind.layout)
+    if tiling is None or not kind.in_place:
+        return replace(source, in_place=False)
+    layout = rows_layout(kind.layout)
+    counts = *spread_hints(layout, hints.shape, math.inf).counts[:-1], source.n_entries
+    rows = replace(source, layout=layout, hints=hints._replace(counts=counts))
+    return replace(rows, tiling=tiling, tiled_layout=kind.layout)
 
 
 def sparse_layout(dimensions: tuple[int, ...], first_size: float, n_entries: float) -> Layout:
@@ -134,5 +147,5 @@ def copy_of(source: TensorInfo, dimensions: tuple[int, ...], share: float = 1) -
     layout = sparse_layout(dimensions, first_size, n_entries * share)
     hints = spread_hints(layout, shape, n_entries)
     hints = hints._replace(crowds=source.hints.crowds)
-    plain = replace(source, in_place=True, ordered=True, tiling=None)
+    plain = replace(source, in_place=True, ordered=True, tiling=None, tiled_layout=None)
     return replace(plain, layout=layout, hints=hints, origin=source)

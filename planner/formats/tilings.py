@@ -14,6 +14,10 @@ class Tiling(NamedTuple):
     row_step: int  # in values, within a tile
     column_step: int
     n_kept: int  # the n of structured[n, m], whose m is `width`; 0 for dense tiles
+    by_diagonals: bool = False  # each diagonal is one array, in which a zero is absent
+
+
+DIAGONALS = Tiling(0, 1, 1, 0, 0, 0, True)
 
 
 def tiling_of(layout: Layout) -> Tiling | None:

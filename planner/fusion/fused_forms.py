@@ -189,7 +189,7 @@ class FusedForms:
         inner = [node for node in parts(fold.body) if isinstance(node, Fold)]
         # A loop that is left halfway would leave its workspaces full.
         plain = not any(late_indices(node, self.ranks) for node in inner) and all(
-            item.bare or not item.indices
+            node.source.ordered and (item.bare or not item.indices)
             for node in parts(fold.body)
             if isinstance(node, Read)
             for item in node.subscripts
@@ -246,7 +246,7 @@ class FusedForms:
         alone = all(index not in subscript.indices for subscript in rows.by_level[:-1])
         dense = vector.fill is None and is_stored_row(vector, index)
         suits = whole and alone and dense and fold.skips_identities and fold.dtype.char in "fd"
-        return (rows, vector) if suits else None
+        return (rows, vector) if suits and rows.dtype == vector.dtype else None
 
     def pools(self, fold: Fold) -> bool:
         """Says whether the inner loops of a fold to one number may ignore their fibers' ends."""

@@ -3,6 +3,7 @@
 # Nanoseconds to produce lanes.
 SEGMENT = 3.0  # to start a loop under one parent
 LANE = 0.4  # to step an iterator
+TILED_LANE = 1.2  # to list one entry of a block
 MERGE = 2.0  # for each lane that enters a merge
 LOOKUP = 1.0  # for each coordinate looked up in a table
 SEARCH = 10.0  # to search one fiber

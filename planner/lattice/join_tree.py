@@ -31,6 +31,7 @@ from coiterate.planner.lattice.costs import (
     SEARCH,
     SEGMENT,
     SELDOM,
+    TILED_LANE,
     WINDOW,
 )
 from coiterate.planner.lattice.intervals import can_bound, count_allowed, implied_relations
@@ -260,7 +261,9 @@ class JoinTrees:
         if above and (fanout < SELDOM or isinstance(above[-1], Iterate)):
             # The loops above will have skipped the empty windows.
             fanout = max(fanout, min(fiber, 1))
-        work = LANE * scanned + (0 if subscript.bare else 2 * SEARCH)
+        work = (TILED_LANE if source.tiling else LANE) * scanned + (
+            0 if subscript.bare else 2 * SEARCH
+        )
         work += WINDOW * (scanned + fanout) if window else 0
         return Iterate(fanout, work, () if window else (read,), read, level, window)
 
@@ -329,6 +332,9 @@ class JoinTrees:
             and read.by_level[table.level].bare == index
             and not (any(view.kind) or inner.window)
             and walked.unique[inner.level]
+            and walked.ordered
+            and source.ordered
+            and source.tiling is None
             and max(source.hints.shape[source.layout[table.level].dimension], self.extent(index))
             <= min(MAX_TABLE, 16 * walked.n_entries + 64)
         )

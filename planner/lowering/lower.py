@@ -80,7 +80,7 @@ class Lowering:
         scopes, masks = [scope], masks_of_presence(node) if self.forms.masks_loops else ()
         for index in indices:
             lanes = self.join_trees.of(node, index, scope.bound)
-            if disorder.needs_no_order(lanes, node, fold):
+            if disorder.needs_no_order(lanes, node, fold) or disorder.is_updated(lanes, node):
                 lanes = disorder.as_stored(lanes)
             if scope is not scopes[0]:
                 due = tuple(mask for mask in masks if scope.index in mask.condition.indices)
@@ -161,7 +161,6 @@ class Lowering:
             case join_tree.Iterate():
                 return self.walk(driver, index, scope)
             case join_tree.Lookup(table=table):
-                disorder.require_order(driver.inner.read, table.read)
                 inner = self.stream(driver.inner, index, scope, loaded)
                 fibers = self.positions.fibers(table.read, table.level, scope)
                 return program.Lookup(inner, fibers, self.forms.takes_whole_fibers(inner))
@@ -194,15 +193,14 @@ class Lowering:
 
     def walk(self, lanes: join_tree.Iterate, index: str, scope: Scope) -> program.Stream:
         """Builds the iterators over one level, and sorts what they give if need be."""
-        read, source = lanes.read, lanes.read.source
-        stream = iterator(lanes, index, scope, self.positions, self.given)
-        if source.ordered:
+        read, stream = lanes.read, iterator(lanes, index, scope, self.positions, self.given)
+        if read.source.ordered:
             return stream
         disorder.check_walk(lanes, index, scope.bound, self.given)
         self.divisible = self.divisible and scope is not self.root  # each task would scan it all
-        if not disorder.sorts(lanes):
-            return stream
-        return program.Sorted(stream, self.slots.label(read), self.slots.tensor(source), read.dtype)
+        if disorder.sorts(lanes):
+            return disorder.in_order(stream, read, index, scope.loop, self.slots)
+        return stream
 
     def drained(self, fold: Fold, index: str, scope: Scope, loaded: bool) -> program.Stream:
         late, loops = tuple(late_indices(fold, self.ranks)), workspace_loops(fold, self.ranks)

@@ -10,7 +10,6 @@ from coiterate.planner.algebra.expressions import Node, Read
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.lattice.join_tree import OuterIndices
-from coiterate.planner.lowering.disorder import NeedsCopy
 from coiterate.planner.lowering.sweeps import NO_LOOPS, Visits
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant
@@ -19,6 +18,13 @@ from coiterate.planner.program.sizes import ONE, ZERO, Size, fixed, volume
 
 POSITION = np.dtype(np.int64)
 _Item = TypeVar("_Item", bound=Hashable)
+
+
+class NeedsCopy(Exception):
+    """The loops would search an operand that cannot be searched, or sort it many times."""
+
+    def __init__(self, source: TensorInfo) -> None:
+        self.name = source.label
 
 
 class Numbering(Generic[_Item]):
@@ -198,7 +204,7 @@ class Positions:
         size = slots.size(source.shape[source.layout[-1].dimension])
         rows = self.column(self.place(read, len(source.layout) - 1, scope), scope)
         return program.TiledFibers(
-            slots.label(read), slots.tensor(source), source.tiling, size, rows
+            slots.label(read), slots.tensor(source), source.tiling, size, rows, read.dtype
         )
 
     def fibers(self, read: Read, level: int, scope: Scope) -> program.Fibers:

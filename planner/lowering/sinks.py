@@ -5,6 +5,7 @@ import numpy as np
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.algebra.updates import Update
+from coiterate.planner.lowering import disorder
 from coiterate.planner.lowering.in_place import update_sink
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.lowering.positions import Place, Scope, Slots, row_major
@@ -16,6 +17,7 @@ from coiterate.planner.program.sizes import ONE, ZERO, extent_of
 from coiterate.planner.program.steps import Division, Run
 from coiterate.planner.schedule.masks import masks_of_use
 from coiterate.planner.schedule.step import Schedule, contiguous_index, dense_strides, loop_indices
+from coiterate.planner.schedule.widen_sums import is_long_sum
 
 
 def lowered(
@@ -85,6 +87,9 @@ class _Step:
         lowering, node, goal = self.lowering, self.node, self.schedule.goal
         strides = dense_strides(goal.indices, self.schedule.layout)
         place = Place(ZERO, tuple(zip(goal.indices, strides, strict=True)))
+        repeats = disorder.repeats_results(node, goal.indices)
+        if repeats and not is_long_sum(node, lowering.forms.extents):
+            return self.scatter(place, True)
         if self.fold or accumulates:
             return self.scatter(place, accumulates)
         if not goal.indices and isinstance(node, Fold) and node.has_identity:
@@ -104,14 +109,15 @@ class _Step:
         return scopes
 
     def scatter(self, place: Place, accumulates: bool) -> program.Sink:
+        """Adds each lane's term to its item. With `accumulates`, no item is written only once."""
         lowering, fold, indices = self.lowering, self.fold, self.indices
-        if fold is None:  # `+=`
+        if fold is None:
             zero = zero_of(self.node.dtype)
             fold = Fold(self.node.dtype, zero, (self.node,), np.add, (), zero, True)
         elif sink := self.tiles(fold, place) or self.rows(fold, place, accumulates):
             return sink
         self.initial = fold.identity
-        scopes = lowering.enter(fold.body, indices, lowering.root)
+        scopes = lowering.enter(fold.body, indices, lowering.root, fold)
         position = lowering.positions.column(place, scopes[-1])
         shifts = lowering.forms.shifts_keys(position, place.step(scopes[-1].index))
         term = lowering.term(fold, scopes[-1], shifts)
@@ -126,7 +132,7 @@ class _Step:
         if place.step(down) == ONE:
             down, across, first, second = across, down, second, first
         self.initial = fold.identity
-        scopes = lowering.enter(fold.body, outer, lowering.root)
+        scopes = lowering.enter(fold.body, outer, lowering.root, fold)
         return program.OuterProducts(
             _loops(scopes),
             lowering.positions.column(place.without(down, across), scopes[-1]),
@@ -149,7 +155,7 @@ class _Step:
             panel = lowering.rows.of(fold, index, scopes[-1])
             return program.StoreRows(_loops(scopes), position, panel)
         self.initial = fold.identity
-        scopes = lowering.enter(fold.body, product.loops(outer), lowering.root)
+        scopes = lowering.enter(fold.body, product.loops(outer), lowering.root, fold)
         position = lowering.positions.column(place.without(index), scopes[-1])
         term = lowering.rows.term(product, index, scopes[-1])
         return program.ScatterRows(_loops(scopes), position, term)
@@ -164,6 +170,7 @@ class _Step:
             for read in parts(self.node)
             if isinstance(read, Read) and read.source.n_carrying and read.by_level[0].bare == index
             if not any(read.source.views[read.source.layout[0].dimension].kind)
+            if read.source.tiling is None
         ]
         guide = max(reads, key=lambda read: read.source.n_entries, default=None)
         shared = self.fold is not None and index in self.fold.bound

@@ -15,7 +15,6 @@ from coiterate.planner.program.steps import Copy, Program
 ITERATORS = {
     part.Dedup: "dedup",
     part.Unsorted: "unsorted",
-    part.Sorted: "sorted",
     part.Sliced: "sliced",
     part.Padded: "padded",
     part.SubsectionTraversal: "subsection traversal",
@@ -28,6 +27,8 @@ LONGEST = 400  # characters of one formula
 
 def explain(program: Program) -> str:
     """Describes each step of a program, a line for each loop and action."""
+    if not program.steps:
+        return "step 1: update a sorted copy of the result, since these loops cannot walk it"
     lines: list[str] = []
     for number, step in enumerate(program.steps, 1):
         head = f"step {number}: {program.labels[step.target]} ({format_of(step.layout)})"
@@ -40,7 +41,8 @@ def explain(program: Program) -> str:
         n_bytes = stored_bytes(step.layout, step.dtype, step.n_entries)
         lines.append(f"{head}; {tasks}; {estimate(step.cost, n_bytes)}")
         lines += _Printer(program).sink(step.sink)
-    if program.steps[-1].layout != program.layout and not is_array(program.steps[-1].layout):
+    wanted = program.layout_in_blocks or program.layout
+    if program.steps[-1].layout != wanted and not is_array(program.steps[-1].layout):
         written = format_of(program.steps[-1].layout)
         lines.append(
             f"then a copy into {format_of(program.layout)}, since the loops write {written}"
@@ -230,8 +232,6 @@ class _Printer:
                     source = source.inner
                 if isinstance(source, part.DrainedColumns) and column.loop.parent:
                     source = column.loop.parent.source
-                if isinstance(source, part.Sorted):
-                    return source.label
                 if isinstance(source, Best):
                     return self.names[source.inner]
                 if isinstance(source, part.Join):

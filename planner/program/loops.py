@@ -70,6 +70,7 @@ class TiledFibers:
     tiling: Tiling
     size: SizeSlot
     parents: Column
+    dtype: DType
 
 
 @part
@@ -147,16 +148,6 @@ class Unsorted(Stream):
 
     inner: Trivial | Tiled
     size: SizeSlot
-
-
-@part
-class Sorted(Stream):
-    """Sorts unsorted fibers and adds their duplicates. Its lanes carry the operand's values."""
-
-    inner: Stream
-    label: str
-    operand: int
-    dtype: DType
 
 
 @part

@@ -1,7 +1,7 @@
 """Integers that are known only at run time, as polynomials in extents, sizes and strides."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 Symbol: TypeAlias = tuple[str, str, int]
@@ -70,7 +70,18 @@ def written(index: str) -> str:
 
 
 def extent_symbol(index: str) -> Symbol:
-    return ("extent", written(index), 0)
+    """Names an index's extent. `i/4` counts the blocks of 4 along `i`, and `i%4` runs within one."""
+    name = written(index)
+    if "%" in name:
+        return ("block", "", int(name.rpartition("%")[2]))
+    whole, _, size = name.partition("/")
+    return ("extent", whole, int(size or 0))
+
+
+def block_symbols(extents: Mapping[str, int], block: Sequence[int]) -> dict[Symbol, int]:
+    """Gives the extents of the indices that blocks of this shape may split off."""
+    found = {("block", "", size): size for size in (*block, math.prod(block))}
+    return found | {("extent", k, size): n // size for k, n in extents.items() for size in block}
 
 
 def extent_of(index: str) -> Size:

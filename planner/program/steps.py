@@ -72,6 +72,8 @@ class Program:
     accumulates: bool  # the last step adds to what its result holds
     updates: bool = False  # the last step writes only entries that its result has already
     rereads: bool = False  # so it must write to a copy of the values, which it also reads
+    # If the indices were split at the blocks: the result's levels, each as a dimension of its own.
+    layout_in_blocks: Layout | None = None
 
     @cached_property
     def sweeps(self) -> tuple[Sweep, ...]:

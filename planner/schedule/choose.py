@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import present, scalar
-from coiterate.planner.algebra.expressions import Node, Select
+from coiterate.planner.algebra.expressions import Node, Select, reads_in
+from coiterate.planner.algebra.tensor_info import TensorInfo
+from coiterate.planner.lattice.costs import COPY
 from coiterate.planner.program.constants import literal
 from coiterate.planner.rewrites.alternatives import FORCED_REWRITES, REWRITES
+from coiterate.planner.rewrites.blocks import in_blocks
 from coiterate.planner.rewrites.separate import Context
 from coiterate.planner.rewrites.sums import all_of
 from coiterate.planner.schedule.search import Scheduler
@@ -46,6 +49,24 @@ def chosen(scheduler: Scheduler, goal: Goal, may_assume: bool) -> Choice:
     rivals = [best] if forced or written.cost > CLOSE * best.cost else [best, written]
     searched = [rival._replace(schedule=scheduler.best(rival.goal)) for rival in rivals]
     return min(searched, key=lambda rival: rival.cost)
+
+
+def chosen_in_blocks(scheduler: Scheduler, goal: Goal, by_rows: Choice) -> Choice | None:
+    """Gives a plan whose loops take whole blocks, if that beats one that walks their rows."""
+    assert goal.layout is not None
+    if (split := in_blocks(goal.node, goal.indices, goal.layout, scheduler.extents)) is None:
+        return None
+    scheduler.extents.update(split.extents)
+    own = Goal(split.node, split.indices, goal.dense, split.layout)
+    choice = chosen(scheduler, own, not scheduler.options.exact)
+    sources = [read.source for read in reads_in(choice.schedule.node)]
+    origins = [made.origin for made in scheduler.temporaries.needed(sources)]
+    # A conversion knows an operand only by its own dimensions.
+    if any(isinstance(origin, TensorInfo) and origin.label for origin in origins):
+        return None
+    conversion = 0 if goal.dense else COPY * by_rows.schedule.n_entries
+    pays = choice.cost < by_rows.cost + conversion
+    return choice if pays or scheduler.options.forces_rewrites else None
 
 
 def _nan_unless(assumptions: tuple[Node, ...]) -> Node:

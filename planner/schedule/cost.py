@@ -113,6 +113,10 @@ class Costs:
         return cost + (OPERATION if counting else GATHER)
 
     def dot(self, fold: Fold, bound: OuterIndices) -> float:
+        if self.forms.tile_dot(fold):
+            cost, lanes = self.nest(fold.body, fold.bound[:-1], bound)
+            row = self.join_trees.of(fold.body, fold.bound[-1], (*bound, *fold.bound[:-1]))
+            return cost + lanes * (SEGMENT + OPERATION * row.fanout)
         if not (product := self.forms.dense_dot(fold)):
             cost, lanes = self.nest(fold.body, fold.bound, bound)
             return cost + OPERATION * lanes

@@ -47,8 +47,9 @@ class WithTemporary(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, extents: Mapping[str, float], options: Options, facts: Facts) -> None:
-        self.extents, self.options = extents, options
+    def __init__(self, rough: Mapping[str, float], options: Options, facts: Facts) -> None:
+        self.extents = extents = dict(rough)  # a rewrite may add indices
+        self.options = options
         self.temporaries = Temporaries(extents, options, facts)
         self.pricing = Pricing(extents, options, self.temporaries)
         self.schedules: dict[tuple[Goal, bool], Schedule] = {}

@@ -81,6 +81,11 @@ def written_layout(
         node, last = goal.node, dimensions[-1]
         if wanted[-1].dense and forms.assembles_rows(node, goal.indices[last]):
             direct[-1] = Level(last, LevelType.DENSE)
+        # Dense levels above a last one of rows are written full, and then lose their coordinates.
+        inner = wanted[n_dense + 1 :]
+        only_rows = direct[-1].dense and all(level.dense and not level.blocked for level in inner)
+        if only_rows and [level.dimension for level in wanted] == list(dimensions):
+            return tuple(direct)
         if tuple(direct) == wanted:
             return wanted
     return sparse_layout(dimensions, first_size, n_entries)

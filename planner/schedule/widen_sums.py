@@ -23,9 +23,9 @@ def widened(root: Node, forms: FusedForms, dense_result: bool) -> Node:
     ranks, extents = forms.ranks, forms.extents
 
     def rule(node: Node) -> Node:
-        if not (isinstance(node, Fold) and node.ufunc is np.add and node.dtype.char in "fF"):
-            return node
-        if not late_indices(node, ranks) or _most_terms(node, extents) <= LONG_SUM:
+        if not (
+            isinstance(node, Fold) and late_indices(node, ranks) and is_long_sum(node, extents)
+        ):
             return node
         if _most_terms(node, extents) <= LONG_SUM * _terms_at_once(node, forms, dense_result):
             return node
@@ -35,6 +35,13 @@ def widened(root: Node, forms: FusedForms, dense_result: bool) -> Node:
         return cast(wide, node.dtype)
 
     return rewrite(root, rule)
+
+
+def is_long_sum(node: Node, extents: Mapping[str, float]) -> bool:
+    """Tells whether the node is a sum of single precision, too long to add up term by term."""
+    if not (isinstance(node, Fold) and node.ufunc is np.add and node.dtype.char in "fF"):
+        return False
+    return _most_terms(node, extents) > LONG_SUM
 
 
 def _terms_at_once(fold: Fold, forms: FusedForms, dense_result: bool) -> float:
@@ -68,6 +75,7 @@ def _most_terms(fold: Fold, extents: Mapping[str, float]) -> float:
     for read in parts(fold.body):
         if isinstance(read, Read) and read.vanishes and not read.indices.isdisjoint(fold.bound):
             hints = read.source.hints
+            possible = possible if read.source.ordered else math.inf  # duplicates are terms too
             kept = [n for n, item in enumerate(read.subscripts) if fold.indices & set(item.indices)]
             counts.append(read.source.n_entries / max(math.prod(hints.shape[n] for n in kept), 1))
             counts.append(min((hints.crowds[n] for n in kept), default=0))

@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 
 import coiterate as co
-from coiterate.engine.user_ufuncs import need_calling_thread
+from coiterate.base.user_ufuncs import need_calling_thread
 
 
 def test_a_numba_ufunc_applies_to_a_tensor_and_pickles_in_a_plan():

@@ -335,10 +335,10 @@ def test_bits_depend_on_nothing_but_a_scatter_s_thread_count(text):
 def test_progress_shows_a_bar_on_long_runs_only(threads, capsys, monkeypatch):
     text = "R[i,j] = A[i,k] * B[k,j]"
     with co.config(progress=True):
-        monkeypatch.setattr("coiterate.engine.progress.DELAY", 1000)
+        monkeypatch.setattr("coiterate.base.progress.DELAY", 1000)
         co.compute(text, **operands_of(text))
         assert capsys.readouterr().err == ""
-        monkeypatch.setattr("coiterate.engine.progress.DELAY", 0)
+        monkeypatch.setattr("coiterate.base.progress.DELAY", 0)
         result = co.compute(text, **operands_of(text))
     assert "100%" in capsys.readouterr().err
     np.testing.assert_array_equal(result.toarray(), A @ B)

@@ -1,15 +1,15 @@
 /* The passes around a product of tiles: scaling a row on its way in, adding one on its way out. */
-#ifndef COITERATE_MULTIPLIER_H
-#define COITERATE_MULTIPLIER_H
+#ifndef COITERATE_ROW_PASSES_H
+#define COITERATE_ROW_PASSES_H
 
-#include "base/platform.h"
+#include "kernels/family.h"
 
 /* `n` counts real numbers, so a complex item counts twice. */
 #define CO_DEFINE_TILE_PASSES(T) \
-    CO_CLONED void co_add_##T(T *restrict out, const T *restrict row, ptrdiff_t n) { \
+    CO_KERNEL void co_add_##T(T *restrict out, const T *restrict row, ptrdiff_t n) { \
         for (ptrdiff_t at = 0; at < n; at++) out[at] += row[at]; \
     } \
-    CO_CLONED void co_scale_##T(T *restrict out, const T *restrict row, const T *scale, \
+    CO_KERNEL void co_scale_##T(T *restrict out, const T *restrict row, const T *scale, \
                                 ptrdiff_t n, int is_complex) { \
         T real = scale[0], imaginary = scale[is_complex]; \
         if (!is_complex) for (ptrdiff_t at = 0; at < n; at++) out[at] = real * row[at]; \
@@ -21,5 +21,9 @@
 
 CO_DEFINE_TILE_PASSES(float)
 CO_DEFINE_TILE_PASSES(double)
+
+#define CO_ROW_PASSES_KERNELS(X) \
+    X(add_float) X(add_double) X(scale_float) X(scale_double)
+CO_FAMILY(row_passes, CO_ROW_PASSES_KERNELS)
 
 #endif

@@ -1,0 +1,123 @@
+"""Finds what a result that exists already has in common with the operands, and if it can be used."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from coiterate._runtime.conversion.check_level import same_indices
+from coiterate.engine.operands import BoundOperand, Number, bind
+from coiterate.engine.recipe import Recipe, Target
+from coiterate.planner.algebra.updates import Sharing
+from coiterate.planner.errors import FormatError
+from coiterate.planner.formats.layouts import compressed_levels, is_array
+from coiterate.storage.arrays import index_dtype, number_dtype, plain_array
+from coiterate.storage.convert import repack
+from coiterate.storage.data import Array, Storage
+from coiterate.storage.tensor_data import TensorData
+from coiterate.storage.walk import count_entries
+
+Operands = Sequence[BoundOperand | Number]
+DISTINCT = 2  # the place in a tensor's cache that says it has no duplicates, which stays true
+
+
+def with_target(recipe: Recipe, operands: Operands, out: Any) -> tuple[Recipe, Operands, Target]:
+    """Describes an array or a tensor as the result, which joins the operands if it is updated."""
+    name = recipe.assignment.result
+    if isinstance(out, TensorData):
+        _check_writable(name, out)
+        if not is_array(out._storage.layout):
+            return _with_tensor(recipe, operands, out)
+        out = out._storage.values
+    array = plain_array(out, name)
+    if not array.flags.writeable:
+        raise ValueError(f"the result {name} is read-only")
+    overlapping = _overlapping(recipe, operands, array)
+    plain = array.flags.aligned and array.dtype.isnative
+    direct = plain and array.flags.c_contiguous and not overlapping
+    target = Target(array.shape, number_dtype(array.dtype), direct)
+    if name not in overlapping or recipe.assignment.is_indirect:
+        return recipe, operands, target
+    others = tuple(other for other in overlapping if other != name)
+    return recipe, operands, target._replace(sharing=Sharing((name,), (), others))
+
+
+def sorted_numbering(storage: Storage) -> Storage:
+    """Gives the same pattern, sorted and with no blocks, whose values are its entries' positions."""
+    n_values = len(storage.values)
+    numbers = np.arange(n_values, dtype=index_dtype(n_values))
+    numbered = Storage(storage.layout, storage.shape, storage.levels, numbers, storage.canonical)
+    dimensions = list(dict.fromkeys(level.dimension for level in storage.layout))
+    return repack(numbered, compressed_levels(dimensions), numbers.dtype.type(0))
+
+
+def has_duplicates(tensor: TensorData) -> bool:
+    """Tells whether two of a tensor's entries have the same coordinates."""
+    storage = tensor._storage
+    if storage.canonical:
+        return False
+    bind("", tensor, False)
+    if not tensor._bound[DISTINCT]:
+        tensor._bound[DISTINCT] = len(sorted_numbering(storage).values) == count_entries(storage)
+    return not tensor._bound[DISTINCT]
+
+
+def _check_writable(name: str, tensor: TensorData) -> None:
+    if tensor._axes is not None:
+        raise FormatError(
+            f"the result {name} is a sliced or padded view; write into a copy() of it"
+        )
+    if not tensor._storage.values.flags.writeable:
+        raise FormatError(f"the result {name} has read-only values; write into a copy() of it")
+    if has_duplicates(tensor):
+        raise FormatError(f"the result {name} has duplicates; write into a copy(), which adds them")
+
+
+def _with_tensor(
+    recipe: Recipe, operands: Operands, out: TensorData
+) -> tuple[Recipe, Operands, Target]:
+    name, storage = recipe.assignment.result, out._storage
+    if recipe.with_result is not recipe:
+        recipe, operands = recipe.with_result, [*operands, bind(name, out, recipe.weighs_skew)]
+    overlapping = _overlapping(recipe, operands, storage.values)
+    same, aligned = [name], []
+    for other, operand in zip(recipe.names, operands, strict=True):
+        if other != name and isinstance(operand, BoundOperand) and _is_aligned(operand, storage):
+            assert operand.storage is not None
+            is_same = (
+                operand.storage.values.__array_interface__ == storage.values.__array_interface__
+            )
+            (
+                same if is_same and operand.description.kind.fill.value == out._fill else aligned
+            ).append(other)
+    others = tuple(other for other in overlapping if other not in same)
+    sharing = Sharing(tuple(same), tuple(aligned), others)
+    return recipe, operands, Target(storage.shape, storage.values.dtype, False, sharing)
+
+
+def _is_aligned(operand: BoundOperand, result: Storage) -> bool:
+    """Tells whether an operand has the result's entries, at the same positions."""
+    own = operand.storage
+    if own is None or type(own) is not Storage or operand.description.axes is not None:
+        return False
+    return (own.layout, own.shape) == (result.layout, result.shape) and all(
+        one is None or other is None or same_indices(one, other)
+        for ours, theirs in zip(own.levels, result.levels, strict=True)
+        for one, other in zip(ours, theirs, strict=True)
+    )
+
+
+def _overlapping(recipe: Recipe, operands: Operands, values: Array) -> list[str]:
+    """Names the operands whose values may share memory with the result's."""
+    found = []
+    for name, operand in zip(recipe.names, operands, strict=True):
+        if not isinstance(operand, BoundOperand):
+            continue
+        storage = operand.storage
+        levels = [a for pair in storage.levels for a in pair if a is not None] if storage else []
+        if any(np.may_share_memory(values, buffer) for buffer in levels):
+            result = recipe.assignment.result
+            raise ValueError(f"the result {result} shares memory with an operand's coordinates")
+        own: Any = storage.values if storage else operand.buffers
+        found += [name] * bool(np.may_share_memory(values, own))
+    return found

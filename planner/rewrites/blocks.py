@@ -1,0 +1,169 @@
+"""Splits each index that runs across blocks in two: one for the block, and one within it.
+
+A blocked operand is then a plain tensor whose last levels are dense, so the kernels for dense rows
+and tiles serve it, and a result with the same blocks is written as it is stored.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from coiterate.planner.algebra import expressions
+from coiterate.planner.algebra.expressions import Fold, Node, Read, parts, rewrite
+from coiterate.planner.algebra.tensor_info import Hints, TensorInfo, plain_view
+from coiterate.planner.formats.layouts import dense_levels, is_array
+from coiterate.planner.formats.levels import Layout, Level
+from coiterate.planner.formats.tilings import tiling_of
+from coiterate.planner.language.syntax import Subscript
+from coiterate.planner.program.sizes import extent_of, written
+
+# The nodes that mean the same whatever their indices are called.
+RENAMABLE = (
+    *(Read, Fold, expressions.Map, expressions.Cast, expressions.Select),
+    *(expressions.Scalar, expressions.Absent, expressions.Has, expressions.Present),
+)
+
+
+class InBlocks(NamedTuple):
+    """An expression over split indices, and the plain layout of its result."""
+
+    node: Node
+    indices: tuple[str, ...]
+    layout: Layout
+    extents: dict[str, float]  # rough ones, of the new indices
+
+
+def in_blocks(
+    root: Node, indices: Sequence[str], layout: Layout, extents: Mapping[str, float]
+) -> InBlocks | None:
+    """Gives None unless the blocks of all sparse operands, and of a sparse result, line up."""
+    nodes = parts(root)
+    reads = [node for node in nodes if isinstance(node, Read)]
+    blocked = [read for read in reads if read.source.tiled_layout]
+    if not blocked or not all(isinstance(node, RENAMABLE) for node in nodes):
+        return None
+    if not all(map(_can_split, reads)):
+        return None
+    uses = [(read.source.tiled_layout or (), _bare(read)) for read in blocked]
+    if not is_array(layout):
+        if not _has_dense_tiles(layout):
+            return None
+        uses.append((layout, tuple(indices)))
+    elif layout != dense_levels(range(len(indices))):
+        return None
+    sizes: dict[str, int] = {}
+    for levels, names in uses:
+        for level in levels:
+            size = level.floordiv or level.mod or 1
+            if sizes.setdefault(names[level.dimension], size) != size:
+                return None
+    sizes = {index: size for index, size in sizes.items() if size > 1}
+    others = [read for read in reads if read not in blocked and read.indices & sizes.keys()]
+    if any(read.source.n_carrying for read in others):
+        return None
+    splitter = _Splitter(sizes, extents)
+    within = {tuple(names[n.dimension] for n in levels if n.mod) for levels, names in uses}
+    splitter.joins = len(within) == 1 and not (
+        others or is_array(layout) or Fold in map(type, nodes)
+    )
+    node = rewrite(root, splitter.renamed)
+    if is_array(layout):
+        own = tuple(part for index in indices for part in splitter.parts_of(index))
+        return InBlocks(node, own, dense_levels(range(len(own))), splitter.extents)
+    return InBlocks(node, *splitter.levels_of(layout, indices), splitter.extents)
+
+
+def _bare(read: Read) -> tuple[str, ...]:
+    return tuple(subscript.bare or "" for subscript in read.subscripts)
+
+
+def _has_dense_tiles(layout: Layout) -> bool:
+    tiling = tiling_of(layout)
+    return tiling is not None and not tiling.n_kept
+
+
+def _can_split(read: Read) -> bool:
+    source = read.source
+    if not all(isinstance(subscript, Subscript) for subscript in read.subscripts):
+        return False
+    if source.tiled_layout is None:
+        return not any(view.kind.padded for view in source.views)
+    names = _bare(read)
+    whole = not any(any(view.kind) for view in source.views) and len({*names} - {""}) == len(names)
+    return whole and source.ordered and _has_dense_tiles(source.tiled_layout)
+
+
+class _Splitter:
+    def __init__(self, sizes: Mapping[str, int], extents: Mapping[str, float]) -> None:
+        self.sizes, self.rough = sizes, extents
+        self.joins = False  # whether one index runs over all of a block, since none is used apart
+        self.extents: dict[str, float] = {}
+        self.sources: dict[tuple[TensorInfo, tuple[str, ...]], TensorInfo] = {}
+
+    def named(self, index: str, mark: str, size: int, extent: float) -> str:
+        name = f"{written(index)}{mark}{size}"
+        self.extents[name] = extent
+        return name + index[len(written(index)) :]
+
+    def parts_of(self, index: str) -> tuple[str, ...]:
+        if (size := self.sizes.get(index)) is None:
+            return (index,)
+        n_blocks = max(self.rough[written(index)] // size, 1)
+        return self.named(index, "/", size, n_blocks), self.named(index, "%", size, size)
+
+    def levels_of(self, layout: Layout, names: Sequence[str]) -> tuple[tuple[str, ...], Layout]:
+        """Gives an index and a dimension of its own to each level."""
+        outer = [level for level in layout if not level.mod]
+        inner = [names[level.dimension] for level in layout if (level.mod or 1) > 1]
+        indices = [self.parts_of(names[level.dimension])[0] for level in outer]
+        if self.joins and inner:
+            area = math.prod(self.sizes[index] for index in inner)
+            indices.append(self.named(",".join(map(written, inner)), "%", area, area))
+        else:
+            indices += [self.parts_of(index)[1] for index in inner]
+        levels = [Level(n, level.type) for n, level in enumerate(outer)]
+        return tuple(indices), (*levels, *dense_levels(range(len(outer), len(indices))))
+
+    def renamed(self, node: Node) -> Node:
+        if isinstance(node, Fold):
+            bound = tuple(part for index in node.bound for part in self.parts_of(index))
+            fields = node.ufunc, bound, node.identity, node.has_identity
+            return Fold(node.dtype, node.fill, node.children, *fields)
+        if not isinstance(node, Read):
+            return node
+        source, subscripts = node.source, tuple(map(self.subscript, node.subscripts))
+        if source.tiled_layout:
+            indices, layout = self.levels_of(source.tiled_layout, _bare(node))
+            source = self.sources.setdefault((source, indices), self.plain(source, indices, layout))
+            subscripts = tuple(Subscript(((index, 1),)) for index in indices)
+        return Read(node.dtype, node.fill, (), source, subscripts, node.text)
+
+    def subscript(self, whole: object) -> Subscript:
+        assert isinstance(whole, Subscript)
+        terms = [
+            (part, scale * factor)
+            for index, scale in whole.terms
+            for part, factor in zip(
+                self.parts_of(index), (self.sizes.get(index, 1), 1), strict=False
+            )
+        ]
+        return Subscript(tuple(terms), whole.constant)
+
+    def plain(self, source: TensorInfo, indices: tuple[str, ...], layout: Layout) -> TensorInfo:
+        """Describes a blocked operand's own buffers as a tensor with these indices."""
+        sizes = [int({**self.rough, **self.extents}[written(index)]) for index in indices]
+        depth = next(n for n, level in enumerate(layout) if not level.dense)
+        counts: list[float] = [math.prod(sizes[: n + 1]) for n in range(depth)]
+        counts += [source.n_entries / math.prod(sizes[n + 1 :]) for n in range(depth, len(sizes))]
+        shape = tuple(map(extent_of, indices))
+        hints = Hints(tuple(sizes), tuple(counts), (0,) * len(sizes))
+        return replace(
+            source,
+            layout=layout,
+            shape=shape,
+            views=tuple(map(plain_view, shape)),
+            hints=hints,
+            tiling=None,
+            tiled_layout=None,
+        )
