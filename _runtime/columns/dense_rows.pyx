@@ -12,6 +12,7 @@ from coiterate._runtime.base.platform cimport idx
 from coiterate.planner.program import loops as program
 
 cdef idx BUFFER_BLOCKS = 8  # a buffer of rows has as many items as this many blocks have lanes
+cdef int64_t LONG_ROW = 1 << 24  # items; up to here, adjacent strided rows are packed together
 cdef idx LONG_ROW_BYTES = 1 << 20  # a buffer past this counts against max_bytes
 
 
@@ -68,7 +69,11 @@ cdef class OperandRows(BufferedRows):
         self.n_items, self.item_size = builder.size(spec.width), spec.element.itemsize
         self.item_step = builder.size(spec.step)
         self.packed = self.item_step != 1 and self.n_items > 1
-        return self.limit_block(self.n_items, self.item_size) if self.packed else 0
+        self.width = row_bytes(self.n_items, self.item_size)
+        if self.packed:
+            self.most_lanes = self.frame.limit_rows(
+                self.n_items, BUFFER_BLOCKS * max(self.frame.capacity, min(self.n_items, LONG_ROW)))
+        return 0
 
     cdef int evaluate(self) except -1 nogil:
         if self.packed:
@@ -80,21 +85,29 @@ cdef class OperandRows(BufferedRows):
 
     cdef int pack(self) except -1 nogil:
         self.position.read()
-        self.lay_out()
         cdef const int64_t* positions = integers(self.position)
         cdef const uint8_t* present = self.position.present
         cdef int64_t* addresses = <int64_t*>self.buffer
-        cdef idx lane, latest = -1, size = self.item_size
-        for lane in range(self.frame.block.n_lanes):
+        cdef idx end, lane = 0, latest = -1, n = self.frame.block.n_lanes, size = self.item_size
+        cdef bint shares = self.destinations == NULL
+        if shares:
+            self.lay_out()
+        else:
+            self.data = <const char*>self.destinations
+        while lane < n:
+            end = lane + 1
             if present != NULL and not present[lane]:
-                continue
-            if latest >= 0 and positions[lane] == positions[latest]:
+                pass
+            elif shares and latest >= 0 and positions[lane] == positions[latest]:
                 addresses[lane] = addresses[latest]
-                continue
-            copy.copy_strided(
-                row_at(addresses, lane), size, self.values + positions[lane] * size,
-                self.item_step * size, self.n_items, size)
-            latest = lane
+            else:
+                while present == NULL and end < n and positions[end] == positions[end - 1] + 1:
+                    end += 1
+                copy.transpose(
+                    integers(self) + lane, end - lane, self.values + positions[lane] * size,
+                    self.item_step * size, self.n_items, size)
+                latest = end - 1
+            lane = end
         return 0
 
 
@@ -111,10 +124,13 @@ cdef class ComputedRows(BufferedRows):
         cdef const Block* block = &self.inner.block
         cdef bint continued = False
         cdef idx segment
-        self.lay_out()
+        if self.destinations == NULL:
+            self.lay_out()
+        else:  # the one sink that wishes these rows a place lays them end to end
+            self.data = <const char*>self.destinations
         if self.width == 0:
             return 0
-        cdef char* out = self.rows
+        cdef char* out = row_at(integers(self), 0)
         memset(self.flags, 1, self.frame.block.n_lanes)
         self.inner.start(NULL)
         while self.inner.next():

@@ -1,7 +1,7 @@
 """Columns of positions and coordinates, kept as a formula wherever they follow one."""
 
 from cpython.object cimport PyObject
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
 from coiterate._runtime.kernels cimport copy
@@ -22,6 +22,15 @@ cdef extern from "kernels/positions.h" nogil:
     void add_run "co_kernels.positions->add_run"(int64_t* out, int64_t step, idx n)
     void count_ranges "co_kernels.positions->count_ranges"(
         int64_t* out, const int64_t* starts, const int32_t* offsets, idx n_segments)
+    void flag_between "co_kernels.positions->flag_between"(
+        uint8_t* flags, const int64_t* numbers, const int64_t* lows, const int64_t* highs,
+        bint each, idx n)
+    bint is_run "co_kernels.positions->is_run"(const int64_t* numbers, idx n)
+    void differences "co_kernels.positions->differences"(
+        int64_t* out, uint8_t* nonzero, const void* positions, bint wide, idx n)
+    void locate_each "co_kernels.positions->locate_each"(
+        int64_t* out, uint8_t* found, const int64_t* wanted, const int64_t* parents, idx n,
+        const void* positions, const void* level, bint wide, int64_t length)
     void locate_by_counting "co_kernels.positions->locate_by_counting"(
         int64_t* out, uint8_t* found, const int64_t* wanted, idx n, const void* level, bint wide,
         int64_t start, int64_t end)
@@ -30,6 +39,7 @@ cdef extern from "kernels/positions.h" nogil:
 cdef enum:
     FIBERS_AHEAD = 8  # how far a search prefetches
     SHORT_FIBER = 64
+    LONG_RUN = 8  # lanes
 
 
 cdef struct Addend:
@@ -218,12 +228,10 @@ cdef class Inside(Column):
 
     cdef int evaluate(self) except -1 nogil:
         self.coordinate.read()
-        cdef const int64_t* coordinates = integers(self.coordinate)
-        cdef uint8_t* flags = self.flags
-        cdef int64_t low = self.low, high = self.high
-        cdef idx lane
-        for lane in range(self.frame.block.n_lanes):
-            flags[lane] = (low <= coordinates[lane]) & (coordinates[lane] < high)
+        cdef int64_t last = self.high - 1
+        flag_between(
+            self.flags, integers(self.coordinate), &self.low, &last, False,
+            self.frame.block.n_lanes)
         self.use_flags()
         self.require(self.coordinate.present)
         self.form = UNIFORM
@@ -257,6 +265,25 @@ cdef class Position(Ranges):
         return 0
 
 
+cdef class MergedPosition(Column):
+    cdef idx side
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.side = spec.side
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef int64_t low = 0, high = INT64_MAX
+        cdef idx n = self.frame.block.n_lanes
+        self.data = self.frame.block.values[self.side]
+        if integers(self)[0] >= 0 and is_run(integers(self), n):
+            self.form, self.start, self.step = RUN, integers(self)[0], 1
+        else:
+            flag_between(self.flags, integers(self), &low, &high, False, n)
+            self.use_flags()
+        return 0
+
+
 cdef class Locate(Column):
     cdef Fibers fibers
     cdef Column coordinate
@@ -275,6 +302,12 @@ cdef class Locate(Column):
         cdef IndexArray level = self.fibers.coordinates
         cdef Range fiber, ahead
         cdef idx end, lane = 0, n = self.frame.block.n_lanes
+        if self.has_plain_fibers() and not self.has_long_runs():
+            locate_each(
+                <int64_t*>self.buffer, self.flags, integers(self.coordinate),
+                integers(self.fibers.parents), n, self.fibers.positions.data, level.data,
+                level.wide, level.length)
+            lane = n
         while lane < n:
             fiber, end = fiber_at(self.fibers, lane), end_of_siblings(self.fibers, lane, n)
             if lane + FIBERS_AHEAD < n:
@@ -295,6 +328,22 @@ cdef class Locate(Column):
         self.require(self.coordinate.present)
         return 0
 
+    cdef inline bint has_plain_fibers(self) noexcept nogil:
+        return (
+            self.fibers.positions_a_fiber == 1 and self.fibers.unique
+            and self.fibers.parents.present == NULL
+            and self.fibers.positions.wide == self.fibers.coordinates.wide
+        )
+
+    cdef inline bint has_long_runs(self) noexcept nogil:
+        """Tells whether many lanes in a row look in one fiber, going by a few places."""
+        cdef const int64_t* parents = integers(self.fibers.parents)
+        cdef idx sample, at, n_long = 0, n = self.frame.block.n_lanes - LONG_RUN
+        for sample in range(4 if n > 0 else 0):
+            at = n * sample // 4
+            n_long += parents[at] == parents[at + LONG_RUN]
+        return n_long > 1
+
     cdef inline void search_fiber(self, Range fiber, idx first, idx end) noexcept nogil:
         cdef IndexArray level = self.fibers.coordinates
         cdef const int64_t* coordinates = integers(self.coordinate)
@@ -313,6 +362,36 @@ cdef class Locate(Column):
             flags[lane] = index_at(level.data, level.wide, min(at, fiber.end - 1)) == coordinate
             if ends != NULL and flags[lane]:
                 ends[lane] = gallop(level.data, level.wide, at, fiber.end, coordinate + 1)
+
+
+cdef class FiberLength(Column):
+    cdef Fibers fibers
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.fibers = <Fibers>builder.node(spec.fibers)
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef IndexArray positions = self.fibers.positions
+        cdef int64_t* out = <int64_t*>self.output()
+        cdef idx lane, n = self.frame.block.n_lanes
+        cdef Range fiber
+        self.fibers.parents.update()
+        if (
+            self.fibers.positions_a_fiber == 1 and self.fibers.parents.present == NULL
+            and self.fibers.parents.form == RUN and self.fibers.parents.step == 1
+        ):
+            differences(
+                out, self.flags,
+                index_address(positions.data, positions.wide, self.fibers.parents.start),
+                positions.wide, n)
+        else:
+            self.fibers.read()
+            for lane in range(n):
+                fiber = fiber_at(self.fibers, lane)
+                out[lane], self.flags[lane] = fiber.end - fiber.start, fiber.end > fiber.start
+        self.use_flags()
+        return 0
 
 
 cdef class RunEnd(Column):
@@ -337,6 +416,8 @@ NODES = {
     program.LaneNumber: LaneNumber,
     program.Inside: Inside,
     program.Position: Position,
+    program.MergedPosition: MergedPosition,
     program.Locate: Locate,
+    program.FiberLength: FiberLength,
     program.RunEnd: RunEnd,
 }

@@ -147,7 +147,10 @@ cdef class Reduce(Fold):
         cdef int64_t* lengths = <int64_t*>self.job.staging
         if continues:
             memcpy(parts, out, size)
-        if self.first is None or not self.fold_factors(out):
+        if self.body.size < self.size:
+            self.take_body(True)
+            segment_fold.count_true(<int64_t*>out, &self.job)
+        elif self.first is None or not self.fold_factors(out):
             self.take_body(self.operation != ADD)
             if self.body.form == UNIFORM:
                 segment_fold.lengths(lengths, self.job.offsets, self.job.n_segments)
@@ -227,7 +230,7 @@ cdef class Reduce(Fold):
             self.job.first = <const char*>self.job.staging
             copy.compact(
                 <char*>self.job.staging, self.body.data, self.body.present, block.n_lanes,
-                self.size)
+                self.body.size)
         return 0
 
 

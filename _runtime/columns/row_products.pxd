@@ -3,6 +3,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.columns.dense_rows cimport BufferedRows
 from coiterate._runtime.driver.protocol cimport Column, Loop, Node
+from coiterate._runtime.kernels.segment_fold cimport Operation
 
 
 cdef extern from "kernels/dense_rows.h" nogil:
@@ -24,7 +25,7 @@ cdef extern from "kernels/dense_rows.h" nogil:
     ctypedef void (*DotKernel "co_dot_kernel")(const RowLanes*, char*, idx) noexcept
 
     bint scattered "co_kernels.dense_rows->scattered"(const int64_t* rows, idx n_lanes, idx width)
-    PanelKernel panel_for "co_kernels.dense_rows->panel_for"(int number)
+    PanelKernel panel_for "co_kernels.dense_rows->panel_for"(int number, Operation fold)
     DotKernel dot_for "co_kernels.dense_rows->dot_for"(int number)
 
 

@@ -7,10 +7,14 @@ from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport Block, Builder, Column, Node, integers
 from coiterate._runtime.columns.dense_rows cimport BufferedRows, row_bytes
 from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.kernels.segment_fold cimport ADD, MAXIMUM, MINIMUM
+
+import numpy as np
 
 from coiterate.planner.program import loops as program
 
 cdef dict KERNEL_NUMBERS = {"f": 0, "d": 1, "F": 2, "D": 3}
+cdef dict FOLDS = {np.add: ADD, np.minimum: MINIMUM, np.maximum: MAXIMUM}
 cdef idx STRIP_BYTES = 1 << 14  # of each row, between polls
 cdef idx POLL_BYTES = 1 << 24
 
@@ -20,7 +24,7 @@ cdef class RowTerm(Node):
 
     cdef int build(self, object spec, Builder builder) except -1:
         cdef idx number = KERNEL_NUMBERS[spec.dtype.char]
-        self.panel, self.dot = panel_for(number), dot_for(number)
+        self.panel, self.dot = panel_for(number, FOLDS[spec.fold]), dot_for(number)
         self.scale = builder.column(spec.scale)
         self.first = builder.column(spec.first)
         self.second = builder.column(spec.second)

@@ -6,6 +6,7 @@ from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder
 from coiterate._runtime.base.indices cimport gallop, index_at, index_t, search, set_index
 from coiterate._runtime.base.operand cimport IndexArray
 from coiterate._runtime.base.platform cimport idx, lowest_bit, prefetch
+from coiterate._runtime.base.sorted_guard cimport refuse_disorder
 
 from coiterate.planner.program import loops as program
 
@@ -77,7 +78,24 @@ cdef class DedupIterator(Stream):
         return 0
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:
+        self.bounds = bounds[0]
         return self.inner.find_fibers(bounds)
+
+    cdef int check_bounds(self) except -1 nogil:
+        """Refuses lanes outside the bounds, which a search gives only if order has been lost."""
+        cdef const Block* block = &self.block
+        cdef int64_t low = self.bounds.low, high = self.bounds.high
+        cdef idx segment, lane
+        if self.bounds.lows == NULL and low <= 0 and high >= self.inner.fibers.size:
+            return 0
+        for segment in range(block.n_segments):
+            if self.bounds.lows != NULL:
+                low = self.bounds.lows[block.first + segment]
+                high = self.bounds.highs[block.first + segment]
+            for lane in range(block.offsets[segment], block.offsets[segment + 1]):
+                if not low <= index_at(block.coordinates, self.wide, lane) < high:
+                    refuse_disorder()
+        return 0
 
     cdef int next(self) except -1 nogil:
         cdef Block* block = &self.block
@@ -122,6 +140,7 @@ cdef class DedupIterator(Stream):
             parent += not block.open
         offsets[block.n_segments] = block.n_lanes = n
         self.inner.next_parent = parent
+        self.check_bounds()
         return 1
 
 

@@ -12,6 +12,12 @@ from coiterate._runtime.kernels cimport copy
 from coiterate.planner.program import loops as program
 
 
+cdef extern from "kernels/positions.h" nogil:
+    void flag_between "co_kernels.positions->flag_between"(
+        uint8_t* flags, const int64_t* numbers, const int64_t* lows, const int64_t* highs,
+        bint each, idx n)
+
+
 cdef inline int64_t difference(int64_t a, int64_t b) noexcept nogil:
     """Subtracts, saturating at a magnitude that can still be negated."""
     cdef int64_t result = a - b, most = 0x7FFFFFFFFFFFFFFF
@@ -165,28 +171,16 @@ cdef class InInterval(Column):
         self.number.read()
         self.low.read_strided()
         self.high.read_strided()
-        cdef idx lane, n = self.frame.block.n_lanes
-        cdef const int64_t* numbers = integers(self.number)
-        cdef int64_t low = integers(self.low)[0], high = integers(self.high)[0]
-        cdef uint8_t* flags = self.flags
-        if self.low.form == UNIFORM and self.high.form == UNIFORM:
-            for lane in range(n):
-                flags[lane] = (low <= numbers[lane]) & (numbers[lane] <= high)
-        else:
+        cdef bint each = self.low.form != UNIFORM or self.high.form != UNIFORM
+        if each:
             self.low.read()
             self.high.read()
-            flag_between(flags, numbers, integers(self.low), integers(self.high), n)
-        self.data = <const char*>flags
+        flag_between(
+            self.flags, integers(self.number), integers(self.low), integers(self.high), each,
+            self.frame.block.n_lanes)
+        self.data = <const char*>self.flags
         self.use_flags()
         return 0
-
-
-cdef void flag_between(
-    uint8_t* flags, const int64_t* numbers, const int64_t* lows, const int64_t* highs, idx n
-) noexcept nogil:
-    cdef idx lane
-    for lane in range(n):
-        flags[lane] = (lows[lane] <= numbers[lane]) & (numbers[lane] <= highs[lane])
 
 
 NODES = {

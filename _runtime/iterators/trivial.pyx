@@ -228,7 +228,8 @@ cdef int search_fibers(
             if unique:  # a window holds no more entries than it is wide
                 end = start + min(end - start, max(high, low) - low)
             highs[parent] = end = search(coordinates, wide, start, end, high)
-        if start < end and not all_within(coordinates, start, end, low, high):
+        # A run may be of any length, so the dedup iterator checks its lanes instead.
+        if unique and start < end and not all_within(coordinates, start, end, low, high):
             refuse_disorder()
     return 0
 

@@ -59,7 +59,7 @@ cdef class Join(Stream):
             self.cursors[side].flags = <uint8_t*>self.allocate(1)
             if not self.merger.is_union:
                 self.cursors[side].kept = <int32_t*>self.allocate(sizeof(int32_t))
-            if spec.dtypes is not None:
+            if spec.dtypes[side] is not None:
                 self.block.sizes[side] = spec.dtypes[side].itemsize
                 self.cursors[side].values = <char*>self.allocate(self.block.sizes[side])
                 self.block.values[side] = self.cursors[side].values

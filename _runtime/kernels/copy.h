@@ -25,6 +25,26 @@ CO_KERNEL void co_copy_strided(char *out, ptrdiff_t out_step, const char *source
     CO_BY_SIZE(size, CO_EACH(l, n) memcpy(out + l * out_step, source + l * step, SIZE))
 }
 
+enum { CO_TRANSPOSED_ROWS = 8, CO_TRANSPOSED_ITEMS = 16 };
+
+/* Fills `n_rows` rows, given by address, from as many adjacent columns. Small tiles use each cache
+ * line whole, which matters most where `step` is a power of two. */
+CO_KERNEL void co_transpose(const int64_t *rows, ptrdiff_t n_rows, const char *source,
+                            ptrdiff_t step, ptrdiff_t n_items, ptrdiff_t size) {
+    CO_BY_SIZE(size, for (ptrdiff_t first = 0; first < n_rows; first += CO_TRANSPOSED_ROWS) {
+        ptrdiff_t end = first + CO_TRANSPOSED_ROWS < n_rows ? first + CO_TRANSPOSED_ROWS : n_rows;
+        for (ptrdiff_t low = 0; low < n_items; low += CO_TRANSPOSED_ITEMS) {
+            ptrdiff_t n = n_items - low < CO_TRANSPOSED_ITEMS ? n_items - low : CO_TRANSPOSED_ITEMS;
+            const char *tile = source + low * step;
+            CO_EACH(k, n) co_prefetch(tile, (k + CO_TRANSPOSED_ITEMS) * step + first * SIZE);
+            for (ptrdiff_t row = first; row < end; row++) {
+                char *out = (char *)(uintptr_t)rows[row] + low * SIZE;
+                _Pragma("GCC unroll 4") CO_EACH(k, n) CO_MOVE(out, k, tile + k * step + row * SIZE);
+            }
+        }
+    })
+}
+
 CO_KERNEL void co_gather(char *restrict out, const char *source, const void *at, int wide,
                          ptrdiff_t step, ptrdiff_t n, ptrdiff_t size) {
     const int32_t *at32 = at;
@@ -95,6 +115,15 @@ CO_INLINE ptrdiff_t co_segment_of(const int32_t *offsets, ptrdiff_t segment, ptr
     return segment;
 }
 
+enum { CO_SHORT_SEGMENT = 2 }; /* below this mean length, fewer items are moved at a time */
+
+#define CO_REPEAT_BY(N) CO_BY_SIZE(size, CO_EACH(s, n_segments) { \
+    ptrdiff_t lane = offsets[s], end = offsets[s + 1]; \
+    do { \
+        CO_EACH(k, N) CO_MOVE(out, lane + k, items + s * SIZE); \
+        lane += N; \
+    } while (lane < end); })
+
 /* Each segment's item, once for each of its lanes. */
 CO_KERNEL void co_repeat(char *restrict out, const char *restrict items, const int32_t *offsets,
                          ptrdiff_t n_segments, ptrdiff_t size) {
@@ -109,27 +138,23 @@ CO_KERNEL void co_repeat(char *restrict out, const char *restrict items, const i
             CO_MOVE(out, l, items + co_segment_of(offsets, 0, n_segments, l) * SIZE))
         return;
     }
-    CO_BY_SIZE(size, CO_EACH(s, n_segments) {
-        ptrdiff_t lane = offsets[s], end = offsets[s + 1];
-        do {
-            CO_EACH(k, 16) CO_MOVE(out, lane + k, items + s * SIZE);
-            lane += 16;
-        } while (lane < end);
-    })
+    if (n < CO_SHORT_SEGMENT * n_segments) CO_REPEAT_BY(4)
+    else CO_REPEAT_BY(16)
 }
+
+#define CO_COPY_RANGES_BY(N) CO_BY_SIZE(size, CO_EACH(s, n_segments) { \
+    ptrdiff_t count = offsets[s + 1] - offsets[s]; \
+    if (s + 8 < n_segments) co_prefetch(source, starts[s + 8] * SIZE); \
+    if (count <= N && starts[s] + N <= length) \
+        memcpy(out + offsets[s] * SIZE, source + starts[s] * SIZE, N * SIZE); \
+    else if (count) memcpy(out + offsets[s] * SIZE, source + starts[s] * SIZE, count * SIZE); })
 
 /* Each segment's items from `source + starts[segment]`; `source` has `length` items. */
 CO_KERNEL void co_copy_ranges(char *restrict out, const char *restrict source, int64_t length,
                               const int64_t *starts, const int32_t *offsets, ptrdiff_t n_segments,
                               ptrdiff_t size) {
-    CO_BY_SIZE(size, CO_EACH(s, n_segments) {
-        ptrdiff_t count = offsets[s + 1] - offsets[s];
-        if (s + 8 < n_segments) co_prefetch(source, starts[s + 8] * SIZE);
-        if (count <= 16 && starts[s] + 16 <= length)
-            memcpy(out + offsets[s] * SIZE, source + starts[s] * SIZE, 16 * SIZE);
-        else if (count)
-            memcpy(out + offsets[s] * SIZE, source + starts[s] * SIZE, count * SIZE);
-    })
+    if (offsets[n_segments] < CO_SHORT_SEGMENT * n_segments) CO_COPY_RANGES_BY(4)
+    else CO_COPY_RANGES_BY(16)
 }
 
 /* `n` rows of `n_bytes`, at least one move's worth, each from `source + starts[row] * size`. */
@@ -160,7 +185,8 @@ CO_KERNEL void co_shift(void *restrict out, int out_wide, const void *restrict s
                         int64_t shift, ptrdiff_t n) {
     const int32_t *from32 = source;
     const int64_t *from64 = source;
-    if (out_wide && wide) CO_EACH(l, n) ((int64_t *)out)[l] = from64[l] + shift;
+    if (!shift && !out_wide == !wide && n > 64) memcpy(out, source, n * (wide ? 8 : 4));
+    else if (out_wide && wide) CO_EACH(l, n) ((int64_t *)out)[l] = from64[l] + shift;
     else if (out_wide) CO_EACH(l, n) ((int64_t *)out)[l] = from32[l] + shift;
     else if (wide) CO_EACH(l, n) ((int32_t *)out)[l] = from64[l] + shift;
     else CO_EACH(l, n) ((int32_t *)out)[l] = from32[l] + (int32_t)shift;
@@ -238,7 +264,7 @@ CO_KERNEL void co_compact_offsets(int32_t *out, const int32_t *offsets, ptrdiff_
 #define CO_COPY_KERNELS(X) \
     X(fill) X(copy_strided) X(gather) X(gather_rising) X(gather_present) X(put) X(select) \
     X(repeat) X(copy_ranges) X(copy_rows) X(count_up) X(shift) X(shift_in_place) X(scale) \
-    X(compact) X(spread) X(compact_offsets)
+    X(transpose) X(compact) X(spread) X(compact_offsets)
 CO_FAMILY(copy, CO_COPY_KERNELS)
 
 #endif

@@ -45,3 +45,5 @@ cdef extern from "kernels/copy.h" nogil:
     void compact_offsets "co_kernels.copy->compact_offsets"(
         int32_t* out, const int32_t* offsets, idx n_segments, const uint8_t* flags,
         int32_t* ranks)
+    void transpose "co_kernels.copy->transpose"(
+        const int64_t* rows, idx n_rows, const char* source, idx step, idx n_items, idx size)

@@ -3,7 +3,7 @@
 #ifndef COITERATE_DENSE_ROWS_H
 #define COITERATE_DENSE_ROWS_H
 
-#include "kernels/copy.h"
+#include "kernels/arithmetic.h"
 
 /* Lane l stands for scale[l] * first[l][:] * second[l][:]; `scale` and `second` may be NULL. */
 typedef struct {
@@ -217,10 +217,32 @@ CO_DEFINE_ROWS(co_float64, double, 1)
 CO_DEFINE_ROWS(co_complex64, float, 2)
 CO_DEFINE_ROWS(co_complex128, double, 2)
 
+/* A panel of the least or greatest, for terms that are one row. A NaN stays. */
+#define CO_DEFINE_EXTREME(NAME, REAL, BEATS, WORST) \
+    CO_KERNEL void NAME(const co_term *term, const co_sums *sums, ptrdiff_t from, \
+                        ptrdiff_t width) { \
+        const ptrdiff_t n = width / sizeof(REAL); \
+        CO_EACH(s, sums->n_segments) { \
+            REAL *restrict out = (REAL *)(CO_ROW(sums->outs, s) + from); \
+            if (s >= sums->n_added) CO_EACH(k, n) out[k] = WORST; \
+            for (ptrdiff_t lane = sums->offsets[s]; lane < sums->offsets[s + 1]; lane++) { \
+                const REAL *restrict row = (const REAL *)(CO_ROW(term->first, lane) + from); \
+                co_prefetch_term(term, lane, from, width < 256 ? width : 256, 4, 0); \
+                CO_EACH(k, n) out[k] = (row[k] BEATS out[k]) | (row[k] != row[k]) ? row[k] : out[k]; \
+            } \
+        } \
+    }
+CO_DEFINE_EXTREME(co_float32_least, float, <, HUGE_VALF)
+CO_DEFINE_EXTREME(co_float64_least, double, <, HUGE_VAL)
+CO_DEFINE_EXTREME(co_float32_greatest, float, >, -HUGE_VALF)
+CO_DEFINE_EXTREME(co_float64_greatest, double, >, -HUGE_VAL)
+
 /* A dtype's number is its place in this order. */
 #define CO_BY_NUMBER(KERNEL) \
     {co_float32_##KERNEL, co_float64_##KERNEL, co_complex64_##KERNEL, co_complex128_##KERNEL}
-CO_KERNEL co_panel_kernel co_panel_for(int number) {
+CO_KERNEL co_panel_kernel co_panel_for(int number, co_operation fold) {
+    if (fold == CO_MINIMUM) return number ? co_float64_least : co_float32_least;
+    if (fold == CO_MAXIMUM) return number ? co_float64_greatest : co_float32_greatest;
     return (co_panel_kernel[])CO_BY_NUMBER(panel)[number];
 }
 CO_KERNEL co_dot_kernel co_dot_for(int number) { return (co_dot_kernel[])CO_BY_NUMBER(dot)[number]; }

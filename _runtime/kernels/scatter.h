@@ -17,6 +17,7 @@ typedef struct {
     const char *values;
     const char *scales;
     const uint8_t *gate; /* segments where it is 0 do not count */
+    int counting;        /* whether the keys count up by one within each segment */
 } co_lanes;
 
 /* With `marks`, a touched slot's is set to -1. With `touched` too, new keys are listed. */
@@ -50,7 +51,8 @@ typedef double co_complex128 __attribute__((vector_size(16), aligned(8)));
 #define CO_SCATTER_LOOP(T, FOLD, SCALED, INDEX, MARKING, RANGED, PLAIN) { \
     const INDEX *restrict keys = lanes->keys; \
     ptrdiff_t at = offsets[first]; \
-    for (ptrdiff_t s = first; s < end; s++) { \
+    int alike = !SCALED && !starts && !lanes->gate && !lanes->shifts && first < end; \
+    for (ptrdiff_t s = alike ? end - 1 : first; s < end; s++) { \
         ptrdiff_t stop = offsets[s + 1]; \
         if (RANGED) { \
             at = starts[s], stop += at - offsets[s]; \
@@ -73,6 +75,15 @@ typedef double co_complex128 __attribute__((vector_size(16), aligned(8)));
             if (MARKING != CO_UNMARKED) marks[key] = -1; \
         } \
     } }
+
+/* Keys that count up need not be read, and their loop is vectorised. */
+#define CO_SCATTER_RUNS(T, FOLD, SCALED) for (ptrdiff_t s = first; s < end; s++) { \
+    ptrdiff_t at = offsets[s], n = lanes->gate && !lanes->gate[s] ? 0 : offsets[s + 1] - at; \
+    if (!n) continue; \
+    int64_t key __attribute__((unused)) = lanes->shift + (lanes->shifts ? lanes->shifts[s] : 0) \
+        + (lanes->wide ? ((const int64_t *)lanes->keys)[at] : ((const int32_t *)lanes->keys)[at]); \
+    T scale __attribute__((unused)) = SCALED ? scales[s] : (T){0}; \
+    CO_EACH(l, n) { FOLD(T, out[key + l], values[at + l]); } }
 
 /* Only scaled terms have many short segments often enough to be worth loops of their own. */
 #define CO_SCATTER_BY_LAYOUT(T, FOLD, SCALED, INDEX, MARKING) { \
@@ -101,6 +112,7 @@ typedef double co_complex128 __attribute__((vector_size(16), aligned(8)));
             slots->n_touched = touched - slots->touched; \
         } \
         else if (marks) CO_SCATTER_BY_WIDTH(T, FOLD, SCALED, CO_MARKED) \
+        else if (lanes->counting) CO_SCATTER_RUNS(T, FOLD, SCALED) \
         else CO_SCATTER_BY_WIDTH(T, FOLD, SCALED, CO_UNMARKED) \
     }
 

@@ -257,6 +257,26 @@ CO_KERNEL void co_multiples(char *restrict out, const char *restrict items, ptrd
     }
 }
 
+/* Counts each segment's true terms. */
+CO_KERNEL void co_count_true(int64_t *restrict out, const co_segments *job) {
+    const int32_t *offsets = job->offsets;
+    const char *flags = job->first;
+    ptrdiff_t n = offsets[job->n_segments];
+    if (n < CO_LONG_SEGMENT * job->n_segments) { /* running totals spare a branch a segment */
+        /* The staging's first `n` bytes may hold the terms. */
+        int32_t *totals = (int32_t *)job->staging + (n + 3) / 4, total = 0;
+        CO_EACH(l, n) totals[l] = total, total += flags[l] != 0;
+        totals[n] = total;
+        CO_EACH(s, job->n_segments) out[s] = totals[offsets[s + 1]] - totals[offsets[s]];
+        return;
+    }
+    CO_EACH(s, job->n_segments) {
+        int32_t total = 0;
+        for (ptrdiff_t l = offsets[s]; l < offsets[s + 1]; l++) total += flags[l] != 0;
+        out[s] = total;
+    }
+}
+
 CO_KERNEL void co_segment_lengths(int64_t *restrict out, const int32_t *offsets, ptrdiff_t n) {
     CO_EACH(s, n) out[s] = offsets[s + 1] - offsets[s];
 }
@@ -271,7 +291,8 @@ CO_KERNEL void co_narrow(char *restrict out, const char *results, ptrdiff_t n, c
 }
 
 #define CO_SEGMENT_FOLD_KERNELS(X) \
-    X(fold) X(fold_pairs) X(multiples) X(segment_lengths) X(flag_nonempty) X(narrow)
+    X(fold) X(fold_pairs) X(multiples) X(segment_lengths) X(flag_nonempty) X(narrow) \
+    X(count_true)
 CO_FAMILY(segment_fold, CO_SEGMENT_FOLD_KERNELS)
 
 #endif

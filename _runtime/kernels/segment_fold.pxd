@@ -45,3 +45,4 @@ cdef extern from "kernels/segment_fold.h" nogil:
     void flag_nonempty "co_kernels.segment_fold->flag_nonempty"(
         uint8_t* flags, const int32_t* offsets, idx n)
     void narrow "co_kernels.segment_fold->narrow"(char* out, const char* results, idx n, Type type)
+    void count_true "co_kernels.segment_fold->count_true"(int64_t* out, const Segments* job)

@@ -8,7 +8,7 @@
 #include "kernels/avx2/tile_dot.h"
 #endif
 
-enum { CO_BAND = 4, CO_DIAGONAL_STRIP = 256 };
+enum { CO_BAND = 4, CO_DIAGONAL_STRIP = 2048 };
 
 /* `H` adjacent rows of a band, whose tiles are `W` wide. */
 #define CO_DEFINE_BAND(T) \

@@ -5,8 +5,8 @@ turn comes, then moves the piece to the result and writes there directly. If it 
 thread sets the piece aside and goes on to another task.
 """
 
-from libc.stdint cimport int32_t, int64_t, uint8_t
-from libc.string cimport memcpy
+from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
+from libc.string cimport memcpy, memmove
 
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport (
@@ -17,6 +17,7 @@ from coiterate._runtime.base.indices cimport index_address, index_size, set_inde
 from coiterate._runtime.base.memory cimport Growable
 from coiterate._runtime.base.sorted_guard cimport refuse_disorder
 from coiterate._runtime.base.platform cimport atomic_add, atomic_load, back_off, idx
+from coiterate._runtime.columns.dense_rows cimport BufferedRows
 from coiterate._runtime.sinks.assembly cimport (
     Assembly, GrowingLevel, Piece, coordinate_address, new_piece, position_address, skip_to,
 )
@@ -325,19 +326,32 @@ cdef class Assemble(Sink):
 
 
 cdef class AssembleRows(Assemble):
+    cdef BufferedRows rows  # the values, if they can be computed straight into the result
+    cdef int64_t* outs
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        Assemble.build(self, spec, builder)
+        self.rows = <BufferedRows>self.values if isinstance(self.values, BufferedRows) else None
+        self.outs = <int64_t*>self.allocate(sizeof(int64_t))
+        return 0
+
     cdef int consume(self) except -1 nogil:
         cdef idx lane, n = self.last.frame.block.n_lanes, size = self.last.result.value_size
         if n == 0:
             return 0
-        self.values.read()
-        cdef const uint8_t* present = self.values.present
         cdef int64_t count = (<GrowingLevel>self.last.level).count
         self.last.reserve((<GrowingLevel>self.last.level).values, count + n, size)
         cdef char* out = (<GrowingLevel>self.last.level).values.data + count * size
-        for lane in range(n if size else 0):
-            if present == NULL or present[lane]:
-                memcpy(out, <const char*>integers(self.values)[lane], size)
-                out += size
+        if self.rows is not None:
+            copy.count_up(self.outs, True, <uintptr_t>out, size, n)
+            self.rows.destinations = self.outs
+        self.values.read()
+        cdef const uint8_t* present = self.values.present
+        if present != NULL or integers(self.values) != self.outs:
+            for lane in range(n if size else 0):
+                if present == NULL or present[lane]:
+                    memmove(out, <const char*>integers(self.values)[lane], size)
+                    out += size
         return self.last.store(present, 0, n)
 
 

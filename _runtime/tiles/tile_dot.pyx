@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
 from coiterate._runtime.base.platform cimport idx
-from coiterate._runtime.driver.protocol cimport Builder, Column, integers
+from coiterate._runtime.driver.protocol cimport RUN, UNIFORM, Builder, Column, integers
 from coiterate._runtime.iterators.tiled cimport TiledFibers, Tiling
 from coiterate._runtime.kernels.table cimport kernels  # no-cython-lint
 
@@ -37,19 +37,27 @@ cdef class TileDot(Column):
     cdef int evaluate(self) except -1 nogil:
         cdef idx end, lane = 0, n = self.frame.block.n_lanes
         cdef char* out = self.output()
+        self.fibers.parents.update()
+        self.position.update()
+        cdef bint is_one_run = (
+            self.fibers.parents.form == RUN and self.fibers.parents.step == 1
+            and self.fibers.parents.present == NULL and self.position.form == UNIFORM
+        )
         self.fibers.parents.read()
-        self.position.read()
+        if not is_one_run:
+            self.position.read()
         cdef const int64_t* rows = integers(self.fibers.parents)
         cdef const int64_t* starts = integers(self.position)
         cdef const uint8_t* present = self.fibers.parents.present
         while lane < n:
-            end = lane + 1
+            end = n if is_one_run else lane + 1
             if present != NULL and not present[lane]:
                 self.flags[lane] = False
                 memset(out + lane * self.size, 0, self.size)
             else:
-                while end < n and rows[end] == rows[end - 1] + 1 and starts[end] == starts[lane] and (
-                    present == NULL or present[end]
+                while (
+                    end < n and rows[end] == rows[end - 1] + 1 and starts[end] == starts[lane]
+                    and (present == NULL or present[end])
                 ):
                     end += 1
                 self.kernel(

@@ -17,6 +17,7 @@ cdef extern from "kernels/scatter.h" nogil:
         const char* values
         const char* scales
         const uint8_t* gate
+        bint counting
 
     ctypedef struct Slots "co_slots":
         char* values

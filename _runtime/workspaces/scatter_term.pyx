@@ -83,7 +83,7 @@ cdef class Term(Node):
         cdef Lanes* lanes = &self.lanes
         lanes[0] = Lanes(
             block.offsets, block.n_segments, NULL, block.coordinates, self.wide, 0, NULL,
-            NULL, NULL, NULL)
+            NULL, NULL, NULL, block.counting)
         if block.offsets == NULL:  # the root
             self.whole[1], lanes.offsets, lanes.n_segments = 1, self.whole, 1
         if self.scale is not None:
@@ -113,7 +113,7 @@ cdef class Term(Node):
                 lanes.shift = self.position.start
             else:
                 self.position.read()
-                lanes.keys, lanes.wide = self.position.data, True
+                lanes.keys, lanes.wide, lanes.counting = self.position.data, True, False
         elif self.outer is not None:
             self.outer.read()
             outer = integers(self.outer) + self.frame.block.first
@@ -139,13 +139,14 @@ cdef class Term(Node):
         copy.compact(self.kept_keys, <const char*>lanes.keys, present, n, index_size(lanes.wide))
         copy.compact(self.kept_values, lanes.values, present, n, self.values.size)
         lanes.offsets, lanes.keys = self.kept_offsets, self.kept_keys
-        lanes.values = self.kept_values
+        lanes.values, lanes.counting = self.kept_values, False
         return 0
 
     cdef void join_segments(self) noexcept nogil:
         """Make one segment of them all, if nothing tells them apart."""
         cdef Lanes* lanes = &self.lanes
         if lanes.starts == NULL and lanes.shifts == NULL and lanes.scales == NULL:
+            lanes.counting &= lanes.n_segments == 1
             self.whole[1] = lanes.offsets[lanes.n_segments]
             lanes.offsets, lanes.n_segments = self.whole, 1
 

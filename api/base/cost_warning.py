@@ -6,9 +6,7 @@ from collections.abc import Sequence
 
 from coiterate.planner.errors import DenseCostWarning
 from coiterate.planner.program.sizes import Arguments
-from coiterate.planner.program.steps import LONG_SWEEP, Sweep
-
-VISITS_AN_ENTRY = 1000  # fewer are in proportion to the operands and the result
+from coiterate.planner.program.steps import LONG_SWEEP, VISITS_AN_ENTRY, Sweep
 
 
 def warn_of_sweeps(sweeps: Sequence[Sweep], arguments: Arguments, n_entries: int) -> None:

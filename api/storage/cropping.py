@@ -63,7 +63,7 @@ def cropped(
         values = storage.values[tuple(slice(axis.start, None, axis.step) for axis in kept)]
         values = values[tuple(slice(axis.length) for axis in kept)]
         return Storage(storage.layout, values.shape, storage.levels, values, True), shown
-    whole_groups = any(level.structure for level in storage.layout)
+    whole_groups = storage.canonical and any(level.structure for level in storage.layout)
     layout = storage.layout if whole_groups else view_layout(storage.layout, kept)
     return from_entries(entries_in_view(storage, kept), layout, fill), shown
 

@@ -52,6 +52,10 @@ def loosened(node: Node) -> Node:
     """The same value, with divisors and the factors under a widening cast as factors."""
     if isinstance(node, Cast) and isinstance(inner := node.children[0], Map):
         exact = inner.dtype.kind in "bfc" and np.can_cast(inner.dtype, node.dtype)
+        # NumPy too multiplies halves in single precision when it sums their products.
+        of_halves = inner.dtype == np.float16 and inner.ufunc is np.multiply
+        if of_halves and exact and (inner.fill is None or inner.deciders):
+            return product_of([loosened(cast(factor, node.dtype)) for factor in _arguments(inner)])
         if exact and _distributes(inner):
             return product_of([cast(factor, node.dtype) for factor in factors_of(loosened(inner))])
     if not (isinstance(node, Map) and _distributes(node)):

@@ -32,6 +32,7 @@ from coiterate.planner.algebra.expressions import (
     Pruned,
     Select,
 )
+from coiterate.planner.algebra.products import loosened
 from coiterate.planner.errors import ExpressionError, ShapeError
 from coiterate.planner.program import constants
 from coiterate.planner.program.constants import Constant, Facts, argument, derived, literal, zero_of
@@ -118,7 +119,9 @@ def reduction(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Nod
         return absent(empty, dtype)
     narrow = dtype == np.float16 and ufunc in (np.add, np.multiply)
     working = np.dtype(np.float32) if narrow else dtype
-    return cast(_folded(facts, ufunc, indices, cast(cast(body, dtype), working)), dtype)
+    terms = cast(cast(body, dtype), working)
+    terms = loosened(terms) if narrow and ufunc is np.add else terms
+    return cast(_folded(facts, ufunc, indices, terms), dtype)
 
 
 def _folded(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node) -> Node:

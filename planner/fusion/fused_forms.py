@@ -9,12 +9,13 @@ from enum import StrEnum
 
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
+from coiterate.planner.algebra.expressions import Cast, Fold, Has, Node, Read, parts
 from coiterate.planner.algebra.factorise import Ranks, late_indices, workspace_loops
 from coiterate.planner.algebra.products import factors_of, product_of
 from coiterate.planner.fusion.row_products import (
     ROW_TYPES,
     RowProduct,
+    folded_rows,
     is_row,
     is_stored_row,
     row_product,
@@ -35,7 +36,10 @@ class Form(StrEnum):
     GATHER_DOT = "gather-dot"  # a fold pairs its two factors as it goes
     GATHERED_FACTOR = "gathered factor"  # and reads one of them straight from its operand
     POOLED_FOLD = "pooled fold"  # a total ignores where the fibers of its inner loops end
+    FIBER_LENGTH = "fiber length"  # a count of a fiber's entries visits none of them
+    COUNTED_FLAGS = "counted flags"  # a sum of bools does not widen each one first
     TILE_DOT = "tile dot"  # blocked or structured rows times a vector, a tile at a time
+    COPIED_ROWS = "copied rows"  # an array is transposed a tile at a time
     DENSE_DOT = "dense dot"
     ROW_PANEL = "row panel"
     STORED_ROWS = "stored rows"  # a panel sums straight into a dense result
@@ -102,7 +106,7 @@ class FusedForms:
         """Gives a sum's terms as rows. With `may_tile`, its last index may go into matrix rows."""
         key = fold, index, may_tile
         if key not in self.panels:
-            product = row_product(fold, index)
+            product, may_tile = folded_rows(fold, index), may_tile and fold.ufunc is np.add
             self.panels[key] = (product and may_tile and self.tiled_rows(fold, index)) or product
         return self.panels[key]
 
@@ -247,6 +251,32 @@ class FusedForms:
         dense = vector.fill is None and is_stored_row(vector, index)
         suits = whole and alone and dense and fold.skips_identities and fold.dtype.char in "fd"
         return (rows, vector) if suits and rows.dtype == vector.dtype else None
+
+    def fiber_length(self, fold: Fold) -> Read | None:
+        """Gives the access whose entries a sum counts, if its last index runs over whole fibers."""
+        flags = self.counted_flags(fold, Form.FIBER_LENGTH)
+        if not (isinstance(flags, Has) and isinstance(read := flags.children[0], Read)):
+            return None
+        source, index = read.source, fold.bound[-1]
+        if not source.n_carrying or source.tiling or any(any(v.kind) for v in source.views):
+            return None
+        *above, last = read.by_level[: source.n_carrying]
+        alone = last.bare == index and all(index not in item.indices for item in above)
+        return read if alone and source.ordered and source.unique[len(above)] else None
+
+    def counted_flags(self, fold: Fold, form: Form = Form.COUNTED_FLAGS) -> Node | None:
+        """Gives the bools that a sum counts."""
+        body = fold.body
+        counts = fold.ufunc is np.add and fold.dtype == np.int64 and isinstance(body, Cast)
+        is_bool = counts and body.children[0].dtype.kind == "b"
+        return body.children[0] if is_bool and form in self.enabled else None
+
+    def copies_rows(self, node: Node, index: str) -> bool:
+        """Says whether the node is an array that is read across its rows along `index`."""
+        if Form.COPIED_ROWS not in self.enabled or not isinstance(node, Read) or node.fill:
+            return False
+        across = index in node.indices and index not in node.by_level[-1].indices
+        return across and is_stored_row(node, index)
 
     def pools(self, fold: Fold) -> bool:
         """Says whether the inner loops of a fold to one number may ignore their fibers' ends."""

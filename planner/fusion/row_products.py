@@ -15,6 +15,7 @@ ROW_TYPES = "fdFD"
 class RowProduct(NamedTuple):
     scale: Node | None
     rows: tuple[Node, ...]  # one or two
+    fold: np.ufunc = np.add  # a minimum or maximum has one row, and no scale
     depth: str | None = None  # an index that the first row sums over itself
 
     def loops(self, indices: Sequence[str]) -> tuple[str, ...]:
@@ -61,3 +62,11 @@ def row_product(fold: Fold, index: str) -> RowProduct | None:
     if len(rows) > 2:
         rows = [rows[0], product_of(rows[1:])]
     return RowProduct(product_of(scales) if scales else None, tuple(rows))
+
+
+def folded_rows(fold: Fold, index: str) -> RowProduct | None:
+    """Gives the body of a sum, minimum or maximum as rows along `index`."""
+    if fold.ufunc not in (np.minimum, np.maximum):
+        return row_product(fold, index)
+    suits = fold.dtype.char in "fd" and index in fold.body.indices and is_row(fold.body, index)
+    return RowProduct(None, (fold.body,), fold.ufunc) if suits and fold.has_identity else None

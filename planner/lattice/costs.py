@@ -21,11 +21,13 @@ ROW = 4.0  # to start on a dense row
 ROW_ITEM = 0.15  # each item of that row
 TILE_CALL = 150.0  # to call BLAS, shared among the lanes of a tile
 TILE_ITEM = 0.05  # each multiplication that BLAS does
+TURNED_TILE_ITEM = 0.08  # likewise, with a matrix that it must read transposed
 
 # Nanoseconds to write, for one entry.
 SCATTER = 1.5  # a fold into a dense result
 ASSEMBLE = 1.5  # each level of a sparse result
 DENSE_ITEM = 1.0  # to allocate and clear a dense result
+TRANSPOSE = 1.0  # an array in another order of dimensions
 COPY = 12.0  # a matrix in another order of levels
 SORT = 40.0  # any other conversion
 
@@ -38,6 +40,7 @@ NEGLIGIBLE = 10  # a run too short to be worth more planning
 UNTHREADED = 2.0  # the penalty on work that threads cannot share
 FEW_FIBERS = 0.1  # the share of fibers with entries, below which galloping beats visiting all
 SELDOM = 0.25  # entries a window, below which the loops above skip the empty ones
+RARE = 0.02  # the share of parents for which a default must be visited, and not counted
 PROBE_RATIO = 8  # of two fibers' lengths, past which searching the longer beats merging
 INTERVAL_RATIO = 2  # likewise, past which walking an interval beats testing the other's lanes
 LOOKUP_RATIO = 32  # likewise, past which a lookup searches

@@ -10,7 +10,16 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
 
-from coiterate.planner.algebra.expressions import Absent, Between, Fold, Map, Node, Read
+from coiterate.planner.algebra.expressions import (
+    Absent,
+    Between,
+    Fold,
+    Has,
+    Map,
+    Node,
+    Pruned,
+    Read,
+)
 from coiterate.planner.algebra.factorise import Ranks, late_indices
 from coiterate.planner.formats.levels import LevelType
 from coiterate.planner.fusion.fused_forms import FusedForms
@@ -28,6 +37,7 @@ from coiterate.planner.lattice.costs import (
     OPERATION,
     OVERLAP,
     PROBE_RATIO,
+    RARE,
     SEARCH,
     SEGMENT,
     SELDOM,
@@ -188,7 +198,9 @@ class JoinTrees:
         return Drain(fanout, work + DRAIN * fanout, (fold,), fold)
 
     def gated(self, node: Node, inner: LaneSource) -> LaneSource:
-        return Gate(inner.fanout, inner.work, inner.carried, node, inner)
+        # Rewrites guard their slow ways with a test of values, which most parents pass.
+        share = RARE if isinstance(node, Has) and isinstance(node.children[0], Pruned) else 1
+        return Gate(share * inner.fanout, share * inner.work, inner.carried, node, inner)
 
     def of_read(self, read: Read, index: str, bound: OuterIndices) -> LaneSource:
         source, known = read.source, 0
@@ -279,7 +291,7 @@ class JoinTrees:
 
     def join(self, a: LaneSource, b: LaneSource, index: str, node: Map | None) -> LaneSource:
         for one, other in ((a, b), (b, a)):
-            if isinstance(one, AllCoordinates) or _is_empty(other):
+            if isinstance(one, AllCoordinates) or _is_empty(other) or _covers(one, other):
                 return one
         fanout = min(a.fanout + b.fanout, self.extent(index))
         return self.merge(a, b, True, fanout, node)
@@ -288,7 +300,7 @@ class JoinTrees:
         self, a: LaneSource, b: LaneSource, index: str, bound: OuterIndices, node: Map | None
     ) -> LaneSource:
         for one, other in ((a, b), (b, a)):
-            if isinstance(other, AllCoordinates) or _is_empty(one):
+            if isinstance(other, AllCoordinates) or _is_empty(one) or _covers(other, one):
                 return one
         for one, other in ((a, b), (b, a)):
             if isinstance(one, Gate):
@@ -360,6 +372,18 @@ def _is_mostly_empty(read: Read, index: str) -> bool:
         and not any(source.views[source.layout[0].dimension].kind)
         and source.fanout(1) < FEW_FIBERS
     )
+
+
+def _covers(whole: LaneSource, part: LaneSource) -> bool:
+    """Tells whether one source has all the lanes of another, since both walk the same fibers."""
+    if isinstance(part, Merge):
+        return (all if part.union else any)(_covers(whole, one) for one in (part.left, part.right))
+    if isinstance(whole, Merge):
+        return whole.union and (_covers(whole.left, part) or _covers(whole.right, part))
+    if not (isinstance(whole, Iterate) and isinstance(part, Iterate)) or whole.level != part.level:
+        return False
+    ours, theirs = (walk.read.by_level[: walk.level + 1] for walk in (whole, part))
+    return whole.read.source is part.read.source and ours == theirs
 
 
 def _is_empty(lanes: LaneSource) -> bool:

@@ -31,6 +31,7 @@ from coiterate.planner.limits import MAX_OPERATIONS
 from coiterate.planner.lowering import disorder, relations
 from coiterate.planner.lowering.iterators import iterator
 from coiterate.planner.lowering.positions import (
+    NOWHERE,
     POSITION,
     Place,
     Positions,
@@ -151,6 +152,11 @@ class Lowering:
             case join_tree.Merge(node=Map() as node):
                 sides = (program.Payload(loop, c.dtype, n) for n, c in enumerate(node.children))
                 known[node] = program.Apply(loop, node.dtype, node.ufunc, tuple(sides))
+            case join_tree.Merge():
+                for side, walk in enumerate(_positioned(driver)):
+                    if walk:
+                        found = program.MergedPosition(loop, POSITION, side)
+                        known[position_key(walk.read, walk.level)] = found
         return scope
 
     def stream(self, driver: LaneSource, index: str, scope: Scope, loaded: bool) -> program.Stream:
@@ -187,9 +193,23 @@ class Lowering:
                 fills = self.slots.constant(a.fill), self.slots.constant(b.fill)
                 return program.Join(left, right, driver.union, extent, (a.dtype, b.dtype), fills)
             case join_tree.Merge():
-                sides = [self.stream(s, index, scope, False) for s in (driver.left, driver.right)]
-                return program.Join(sides[0], sides[1], driver.union, extent)
+                return self.merged(driver, index, scope, loaded)
         return program.Universal(extent)
+
+    def merged(
+        self, merge: join_tree.Merge, index: str, scope: Scope, loaded: bool
+    ) -> program.Join:
+        """Joins two sources. If `loaded`, each that walks a level brings its positions along."""
+        sides = [self.stream(side, index, scope, False) for side in (merge.left, merge.right)]
+        walks = _positioned(merge) if loaded else (None, None)
+        for n, walk in enumerate(walks):
+            if walk:
+                loop = Loop(index, scope.loop, sides[n])
+                sides[n] = program.Values(program.Position(loop, POSITION, 0))
+        first, second = (POSITION if walk else None for walk in walks)
+        nowhere, extent = self.slots.constant(NOWHERE), self.slots.size(extent_of(index))
+        carried = (first, second), (nowhere, nowhere)
+        return program.Join(sides[0], sides[1], merge.union, extent, *carried)
 
     def walk(self, lanes: join_tree.Iterate, index: str, scope: Scope) -> program.Stream:
         """Builds the iterators over one level, and sorts what they give if need be."""
@@ -228,6 +248,8 @@ class Lowering:
 
     def is_certain(self, node: Node, scope: Scope) -> bool:
         """Tells whether the loops around give only lanes where a condition is true."""
+        if not node.indices.issubset(scope.bound):
+            return False
         match node:
             case Between():
                 home = scope.where_bound(node.indices)
@@ -355,8 +377,11 @@ class Lowering:
 
     def reduce(self, fold: Fold, scope: Scope) -> Column:
         product = self.forms.dense_dot(fold)
-        tiled = None if written(fold.bound[-1]) in self.given else self.forms.tile_dot(fold)
-        loops = fold.bound[:-1] if product or tiled else fold.bound
+        whole = written(fold.bound[-1]) not in self.given
+        tiled, counted = (
+            (self.forms.tile_dot(fold), self.forms.fiber_length(fold)) if whole else (None, None)
+        )
+        loops = fold.bound[:-1] if product or tiled or counted else fold.bound
         scopes = self.enter(fold.body, loops, scope, fold)
         last, dot, decisive = scopes[-1], None, self.forms.stops_at(fold)
         if product:
@@ -364,8 +389,11 @@ class Lowering:
             column: Column = program.RowDot(last.loop, fold.dtype, term)
         elif tiled:
             column = self.tile_dot(*tiled, fold.bound[-1], last)
+        elif counted:
+            fibers = self.positions.fibers(counted, counted.source.n_carrying - 1, last)
+            column = program.FiberLength(last.loop, fold.dtype, fibers)
         else:
-            column = self.column(fold.body, last)
+            column = self.column(self.forms.counted_flags(fold) or fold.body, last)
             pair = self.forms.gather_dot if decisive is None else self.forms.stopping_pair
             dot = pair(fold, column)
         for outer in reversed(scopes[:-1]):
@@ -410,3 +438,16 @@ class Lowering:
                 values, scale = split[0], self.column(split[1], scope.parent)
         column = self.column(values, scope)
         return program.Term(column, scale, by_coordinate and self.forms.reads_in_place(column))
+
+
+def _positioned(merge: join_tree.Merge) -> list[join_tree.Iterate | None]:
+    """Gives each side that is a walk with one position for each lane."""
+    return [
+        side
+        if isinstance(side, join_tree.Iterate)
+        and not side.window
+        and side.read.source.ordered
+        and side.read.source.unique[side.level]
+        else None
+        for side in (merge.left, merge.right)
+    ]

@@ -12,11 +12,12 @@ from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.lattice.join_tree import OuterIndices
 from coiterate.planner.lowering.sweeps import NO_LOOPS, Visits
 from coiterate.planner.program import loops as program
-from coiterate.planner.program.constants import Constant
+from coiterate.planner.program.constants import Constant, literal
 from coiterate.planner.program.loops import Column, Loop
 from coiterate.planner.program.sizes import ONE, ZERO, Size, fixed, volume
 
 POSITION = np.dtype(np.int64)
+NOWHERE = literal(np.int64(-1))  # the position that a merge gives the side which lacks a lane
 _Item = TypeVar("_Item", bound=Hashable)
 
 

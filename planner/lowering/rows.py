@@ -29,6 +29,8 @@ class LoopLowering(Protocol):
 
     def column(self, node: Node, scope: Scope) -> Column: ...
 
+    def settled(self, node: Node, scope: Scope) -> Node: ...
+
     def masked(self, positions: Column, fold: Node, scope: Scope) -> Column: ...
 
 
@@ -44,10 +46,12 @@ class RowLowering:
             second[0] if second else None,
             product.rows[0].dtype,
             self.slots.size(extent_of(index)),
+            product.fold,
         )
 
     def of(self, node: Node, index: str, scope: Scope) -> Column:
         """Gives, for each lane of `scope`, the address of the node's values along `index`."""
+        node = self.loops.settled(node, scope)
         home = scope.where_bound(node.indices - {index})
         if not (isinstance(node, Read) and is_stored_row(node, index)):
             home = scope  # a buffer of rows holds for its own block alone
@@ -73,7 +77,7 @@ class RowLowering:
             term = self.term(product, index, scopes[-1])
             for outer, inner in zip(scopes[-2::-1], scopes[::-1], strict=False):
                 panel = program.Panel(outer.loop, POSITION, inner.loop, term)
-                term = program.RowTerm(None, panel, None, node.dtype, width)
+                term = program.RowTerm(None, panel, None, node.dtype, width, product.fold)
             return term.first
         body = loops.column(node, loops.enter_whole(node, index, scope))
         return program.ComputedRows(scope.loop, POSITION, body, width)

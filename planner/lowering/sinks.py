@@ -30,6 +30,7 @@ def lowered(
         sink = step.update(schedule.node)
     else:
         sink = step.dense(accumulates) if goal.dense else step.sparse()
+    # A sparse result that stores every coordinate is in proportion to the loops that fill it.
     is_all_stored = target < 0 and not goal.dense and schedule.node.fill is None
     return Run(
         target,
@@ -43,7 +44,7 @@ def lowered(
         schedule.n_entries,
         schedule.checks_nan,
         schedule.reason,
-        () if is_all_stored else large_sweeps(step.lowering.sweeps),
+        large_sweeps(step.lowering.sweeps, schedule.n_entries * is_all_stored),
     )
 
 
@@ -97,6 +98,13 @@ class _Step:
             assert isinstance(total, program.Reduce)
             self.fold = node
             return program.Total((total.body.loop,), total)
+        *outer, last = self.indices or ("",)
+        if outer and place.step(last) == ONE and lowering.forms.copies_rows(node, last):
+            scopes = self.enter_all(node, tuple(outer))
+            position = lowering.positions.column(place.without(last), scopes[-1])
+            return program.StoreRows(
+                _loops(scopes), position, lowering.rows.of(node, last, scopes[-1])
+            )
         scopes = self.enter_all(node, self.indices)
         position = lowering.positions.column(place, scopes[-1])
         return program.Store(_loops(scopes), position, lowering.column(node, scopes[-1]))

@@ -6,7 +6,7 @@ from coiterate.planner.algebra.expressions import Coordinate, Fold, Map, Node, R
 from coiterate.planner.lattice.join_tree import AllCoordinates, Gate, JoinTrees, LaneSource
 from coiterate.planner.program.explain import SYMBOLS
 from coiterate.planner.program.sizes import ONE, Size, extent_of, written
-from coiterate.planner.program.steps import LONG_SWEEP, Sweep
+from coiterate.planner.program.steps import LONG_SWEEP, VISITS_AN_ENTRY, Sweep
 
 ROUNDING = 8  # by which the rough extents of a nest may fall short of the true ones
 DEEPEST = 4  # operations that a message spells out, one inside another
@@ -24,9 +24,10 @@ class Visits(NamedTuple):
 NO_LOOPS = Visits(1, ONE, 1, "")
 
 
-def large_sweeps(loops: list[Visits]) -> tuple[Sweep, ...]:
+def large_sweeps(loops: list[Visits], n_written: float) -> tuple[Sweep, ...]:
     """Keeps the loops that are long enough to be worth checking against the true extents."""
-    large = [v for v in loops if v.share * v.rough_volume * ROUNDING > LONG_SWEEP]
+    least = max(LONG_SWEEP / ROUNDING, VISITS_AN_ENTRY * n_written)
+    large = [visits for visits in loops if visits.share * visits.rough_volume > least]
     return tuple(Sweep(visits.share, visits.volume, visits.fault) for visits in large)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
+
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import format_of
 from coiterate.planner.program import loops as part
@@ -57,6 +59,7 @@ def _traits(item: Any) -> str:
         case part.Reduce(gather_dot=dot):
             traits["gathered factor"] = dot is not None and any(dot.gathered)
             traits["pooled fold"] = item.pooled
+            traits["counted flags"] = item.body.dtype != item.dtype
             traits["early stop"] = isinstance(item, part.StoppingReduce)
         case part.Scatter(term=term) | part.Workspace(term=part.Term() as term):
             traits["scaled scatter"], traits["term in place"] = bool(term.scale), term.in_place
@@ -81,6 +84,7 @@ class _Printer:
         self.inner: dict[part.Loop | None, list[part.Loop]] = {}
         self.actions: list[tuple[part.Loop, str]] = []  # each after those that it uses
         self.names: dict[Any, str] = {}
+        self.n_defined = 0
         self.seen: set[Any] = set()
 
     def sink(self, sink: part.Sink) -> list[str]:
@@ -123,7 +127,8 @@ class _Printer:
                 kernel = item.folding.ufunc.__name__ + ", by gather-dot," * bool(item.gather_dot)
                 self.define(item, item.body.loop, f"{kernel} of {self.formula(item.body)}")
             case part.Panel():
-                self.define(item, item.inner, f"row panel of {self.term(item.term)}")
+                name = "" if item.term.fold is np.add else f" {item.term.fold.__name__}"
+                self.define(item, item.inner, f"row panel{name} of {self.term(item.term)}")
             case part.MatrixRows():
                 text = f"matrix rows {self.formula(item.rows)} * {item.label}, by BLAS"
                 self.define(
@@ -133,6 +138,9 @@ class _Printer:
                 self.define(item, item.body.loop, self.formula(item.body))
             case part.ComputedRows():
                 self.define(item, item.body.loop, f"rows of {self.formula(item.body)}")
+            case part.Values(column=part.Position(loop=loop)):  # shown as the walk itself
+                self.inner[loop.parent].remove(loop)
+                self.names[item] = self.stream(loop.source)
             case part.Values():
                 self.define(item, item.column.loop, self.formula(item.column))
             case part.Workspace(folding=part.Folding(ufunc=ufunc), term=part.Term() as term):
@@ -147,7 +155,8 @@ class _Printer:
                 self.actions.append((item.loop, text))
 
     def define(self, item: Any, loop: part.Loop, text: str) -> None:
-        self.names[item] = f"t{len(self.names) + 1}"
+        self.n_defined += 1
+        self.names[item] = f"t{self.n_defined}"
         self.actions.append((loop, f"{self.names[item]} = {text}{_traits(item)}"))
 
     def body(self, loop: part.Loop, depth: int) -> Iterator[str]:
@@ -226,7 +235,7 @@ class _Printer:
                 | part.RowElement(rows=same)
             ):
                 return self.formula(same, room)
-            case part.Payload():
+            case part.Payload() | part.MergedPosition():
                 source: Any = column.loop.source
                 while isinstance(source, part.Gated):
                     source = source.inner
@@ -260,6 +269,8 @@ class _Printer:
                 return f"patched({column.fibers.label})"
             case part.Locate() | part.LocateInTiles():
                 return column.fibers.label
+            case part.FiberLength():
+                return f"fiber length({column.fibers.label})"
             case part.Linear(outer=part.Column() as outer, scale=None, terms=()):
                 return self.formula(outer, room)
         return column.loop.index

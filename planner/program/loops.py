@@ -109,6 +109,7 @@ class RowTerm:
     second: Column | None
     dtype: DType
     width: SizeSlot
+    fold: np.ufunc = np.add  # how terms combine
 
 
 @part
@@ -255,13 +256,13 @@ class Values(Stream):
 
 @part
 class Join(Stream):
-    """A union or intersection. With `dtypes`, its lanes carry both sides' values."""
+    """A union or intersection. Its lanes carry the values of each side that has a dtype."""
 
     left: Stream
     right: Stream
     union: bool
     extent: SizeSlot
-    dtypes: tuple[DType, DType] | None = None
+    dtypes: tuple[DType | None, DType | None] = (None, None)
     fills: tuple[ConstantSlot, ConstantSlot] | None = None
 
 
@@ -327,6 +328,13 @@ class Position(Column):
 
 
 @part
+class MergedPosition(Column):
+    """The position that one side of the loop's join carries; absent where that is negative."""
+
+    side: int
+
+
+@part
 class Locate(Column):
     fibers: Fibers
     coordinate: Column
@@ -336,6 +344,13 @@ class Locate(Column):
 class LocateInTiles(Column):
     fibers: TiledFibers
     coordinate: Column
+
+
+@part
+class FiberLength(Column):
+    """How many entries each fiber has; absent where it has none."""
+
+    fibers: Fibers
 
 
 @part
@@ -420,7 +435,10 @@ class Everywhere(Column):
 
 @part
 class Reduce(Column):
-    """Folds the present lanes of `body`, a column of a loop inside this one."""
+    """Folds the present lanes of `body`, a column of a loop inside this one, or counts them.
+
+    It counts the true ones if `body` is of bools and the folding is not.
+    """
 
     folding: Folding
     body: Column
@@ -494,7 +512,7 @@ class ComputedRows(Column):
 
 @part
 class Panel(Column):
-    """The sum of `term` over the lanes of `inner`."""
+    """The fold of `term` over the lanes of `inner`."""
 
     inner: Loop
     term: RowTerm
@@ -548,7 +566,7 @@ class Scatter(Sink):
 @part
 class StoreRows(Sink):
     position: Column
-    rows: Column  # a Panel or MatrixRows
+    rows: Column  # a Panel, MatrixRows or OperandRows
 
 
 @part

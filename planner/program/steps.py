@@ -10,6 +10,7 @@ from coiterate.planner.program.loops import ConstantSlot, DType, Folding, Sink, 
 from coiterate.planner.program.sizes import Size
 
 LONG_SWEEP = 1e9  # coordinates, past which a sweep may be warned of
+VISITS_AN_ENTRY = 1000  # fewer are in proportion to the operands and the result
 
 
 class Copy(NamedTuple):

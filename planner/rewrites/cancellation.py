@@ -26,7 +26,7 @@ from coiterate.planner.algebra.products import product_of
 from coiterate.planner.algebra.reductions import NOWHERE
 from coiterate.planner.program.constants import Facts, literal
 from coiterate.planner.rewrites.separate import separate
-from coiterate.planner.rewrites.sums import only_where, signed_total, summed
+from coiterate.planner.rewrites.sums import only_where, signed_total, summed, summed_apart
 from coiterate.planner.rewrites.terms import Term
 
 # How many times larger the terms may be than the body. A long sum's own rounding grows as much.
@@ -94,7 +94,7 @@ class _Sizes:
 
     def least_trusted(self) -> Node:
         weighed = [term for term in self.terms if term.weighed]
-        sums = [(False, summed(self.magnitude(term), self.bound)) for term in weighed]
+        sums = [(False, summed_apart(self.magnitude(term), self.bound)) for term in weighed]
         slack = SINGLE_SLACK if self.real.itemsize == 4 else DOUBLE_SLACK
         scale = scalar(literal(self.real.type(1 / slack)), self.real)
         return apply(self.facts, np.multiply, [present(signed_total(self.facts, sums)), scale])
@@ -102,18 +102,24 @@ class _Sizes:
     def between_entries(self, doubt: Node) -> Node:
         """A lower bound for the body's size where it is its default, for the entries in doubt."""
         facts = self.facts
-        sums = [(term.negated, summed(self.aligned(term), self.bound)) for term in self.defaults]
+        sums = [
+            (term.negated, summed_apart(self.aligned(term), self.bound)) for term in self.defaults
+        ]
         everywhere = self.absolute(present(signed_total(facts, sums)))
         if self.entries is NOWHERE:
             return everywhere
         default = signed_total(facts, [(term.negated, term.product) for term in self.defaults])
-        size = only_where(self.entries, self.absolute(default))
+        size = self.size_where(self.entries, default)
         if doubt.indices:
             at_entries = summed(size, self.bound)
         else:
-            size = only_where(both(doubt, self.entries), self.absolute(default))
+            size = self.size_where(both(doubt, self.entries), default)
             at_entries = separate(summed(size, self.bound), True, IN_DOUBT)
         return apply(facts, np.subtract, [everywhere, present(at_entries)])
+
+    def size_where(self, condition: Node, node: Node) -> Node:
+        """Gives a node's magnitude where a condition holds, and keeps it sparse if it is."""
+        return product_of([cast(condition, self.real), self.absolute(node)])
 
     def aligned(self, term: Term) -> Node:
         """The term without the signs that all defaults share, so that fewer of them cancel."""

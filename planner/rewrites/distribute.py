@@ -9,8 +9,9 @@ from coiterate.planner.algebra.expressions import Complete, Fold, Map, Node, par
 from coiterate.planner.algebra.products import factors_of, loosened, product_of, tightened
 from coiterate.planner.program.constants import is_zero, zero_of
 from coiterate.planner.rewrites.cancellation import repaired
+from coiterate.planner.rewrites.presence import Need, presence_need
 from coiterate.planner.rewrites.separate import Context
-from coiterate.planner.rewrites.sums import signed_total, summed
+from coiterate.planner.rewrites.sums import signed_total, summed, summed_apart
 from coiterate.planner.rewrites.terms import Expansion, Term
 
 # These multiply their first argument by a function of the second.
@@ -44,8 +45,8 @@ def parted_defaults(root: Node, context: Context) -> Node:
             return node
         if fold is node and not node.skips_identities:
             return node
-        # The result is present everywhere, which only the entries of a dense array cannot show.
-        if node.fill is not None and not (node is root and context.dense_result):
+        # The sum will be present everywhere, which must not show.
+        if presence_need(root, node, not context.dense_result) > Need.NONE:
             return node
         terms = Expansion(context.facts, fold.bound, True).terms(fold.body)
         if len(terms) < 2 or not _defaults_are_cheap(fold, terms):
@@ -84,7 +85,7 @@ def _defaults_are_cheap(fold: Fold, terms: list[Term]) -> bool:
 
 
 def _total(context: Context, fold: Fold, terms: list[Term]) -> Node:
-    sums = [(term.negated, summed(term.product, fold.bound)) for term in terms]
+    sums = [(term.negated, summed_apart(term.product, fold.bound)) for term in terms]
     return signed_total(context.facts, sums)
 
 

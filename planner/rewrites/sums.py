@@ -17,6 +17,7 @@ from coiterate.planner.program.constants import (
     zero_of,
 )
 from coiterate.planner.program.sizes import extent_symbol
+from coiterate.planner.rewrites.separate import separate
 
 
 def summed(body: Node, bound: tuple[str, ...]) -> Node:
@@ -30,6 +31,13 @@ def summed(body: Node, bound: tuple[str, ...]) -> Node:
         if index not in used
     ]
     return product_of([body, *counts])
+
+
+def summed_apart(body: Node, bound: tuple[str, ...]) -> Node:
+    """Gives the same sum, as a step with its own loop order if it is one number of many loops."""
+    total = summed(body, bound)
+    is_long = not total.indices and len(body.indices) > 2
+    return separate(total) if is_long else total
 
 
 def signed_total(facts: Facts, addends: Iterable[tuple[bool, Node]]) -> Node:

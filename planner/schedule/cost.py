@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
+from coiterate.planner.algebra.expressions import Absent, Fold, Has, Node, Read, Select, parts
 from coiterate.planner.algebra.factorise import Ranks, late_indices, workspace_loops
 from coiterate.planner.fusion.fused_forms import Form, FusedForms
 from coiterate.planner.fusion.row_products import (
@@ -23,6 +23,7 @@ from coiterate.planner.lattice.costs import (
     TILE_CALL,
     TILE_ITEM,
     TILE_LANES,
+    TURNED_TILE_ITEM,
     UNCACHED,
     UNTHREADED,
     WORKSPACE,
@@ -113,6 +114,9 @@ class Costs:
         return cost + (OPERATION if counting else GATHER)
 
     def dot(self, fold: Fold, bound: OuterIndices) -> float:
+        if self.forms.fiber_length(fold):
+            cost, lanes = self.nest(fold.body, fold.bound[:-1], bound)
+            return cost + OPERATION * lanes
         if self.forms.tile_dot(fold):
             cost, lanes = self.nest(fold.body, fold.bound[:-1], bound)
             row = self.join_trees.of(fold.body, fold.bound[-1], (*bound, *fold.bound[:-1]))
@@ -166,15 +170,19 @@ class Costs:
     def factor(self, row: Node, index: str, bound: OuterIndices) -> float:
         """Prices putting a node's values along `index` side by side, for one lane."""
         width = self.join_trees.extent(index)
+        while isinstance(row, Select) and isinstance(row.children[0], Has) and row.default == 2:
+            if not isinstance(row.children[2], Absent):
+                break
+            row = row.children[1]  # the loops around give only the lanes where it is chosen
         if isinstance(row, Read) and is_stored_row(row, index):
             return 0 if index in row.by_level[-1].indices else STRIDED * width
         if isinstance(row, Fold) and (product := self.forms.matrix_rows(row, index)):
             depth, matrix = self.join_trees.extent(product.depth), product.matrix
             n_lanes = min(self.forms.lanes_a_matrix(row, matrix.indices, index), TILE_LANES)
-            along = {product.depth, index}.intersection(matrix.by_level[-1].indices)
-            cost = (
-                ROW + ROW_ITEM * (depth + width) + (TILE_ITEM if along else STRIDED) * depth * width
-            )
+            along = matrix.by_level[-1].indices
+            turned = TURNED_TILE_ITEM if product.depth in along else STRIDED
+            cost = ROW + ROW_ITEM * (depth + width)
+            cost += (TILE_ITEM if index in along else turned) * depth * width
             cost += (TILE_CALL + ROW_ITEM * depth * width) / n_lanes
             return cost + self.factor(product.row, product.depth, bound)
         if isinstance(row, Fold) and self.forms.row_panel(row, index):

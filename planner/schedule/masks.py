@@ -6,7 +6,7 @@ import numpy as np
 
 from coiterate.planner.algebra.elementwise import BOOL, COMPARISONS
 from coiterate.planner.algebra.expressions import Absent, Cast, Fold, Map, Node, Select, parts
-from coiterate.planner.schedule.dense_temporaries import Need, presence_need
+from coiterate.planner.rewrites.presence import Need, presence_need
 
 # For bools: the value of one argument at which the other still matters.
 UNDECIDED = {

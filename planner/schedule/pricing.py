@@ -16,6 +16,7 @@ from coiterate.planner.lattice.costs import (
     GATHER,
     SCATTER,
     STEP_OVERHEAD,
+    TRANSPOSE,
 )
 from coiterate.planner.program.sizes import written
 from coiterate.planner.schedule.cost import Costs
@@ -88,6 +89,9 @@ class Pricing:
         rows = fold and costs.scattered(fold, indices, contiguous_index(goal, indices))
         if rows:
             cost, lanes = rows
+        elif goal.dense and len(indices) > 1 and costs.forms.copies_rows(node, indices[-1]):
+            lanes = self.volume(indices)
+            cost = TRANSPOSE * lanes
         elif not indices and isinstance(node, Fold):
             cost, lanes = costs.dot(node, ()) - costs.outside_loops(node), 1
             cost += costs.outside_loops(node.body)

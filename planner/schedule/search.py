@@ -9,14 +9,15 @@ from coiterate.planner.algebra.elementwise import has
 from coiterate.planner.algebra.expressions import Between, Fold, Node, Read, parts, substitute
 from coiterate.planner.algebra.factorise import Ranks, late_indices, nested
 from coiterate.planner.algebra.selections import Ranked
+from coiterate.planner.formats.layouts import dense_levels
 from coiterate.planner.lattice.costs import DENSE_ITEM, NEGLIGIBLE
 from coiterate.planner.program.constants import Facts
 from coiterate.planner.program.sizes import written
 from coiterate.planner.rewrites.contraction import MANY_INDICES
 from coiterate.planner.rewrites.invariants import regrouped, repeated_parts
+from coiterate.planner.rewrites.presence import Need, presence_need
 from coiterate.planner.rewrites.separate import Separate, outermost_separate
 from coiterate.planner.schedule.cost import Costs
-from coiterate.planner.schedule.dense_temporaries import Need, presence_need
 from coiterate.planner.schedule.grouping import ungrouped
 from coiterate.planner.schedule.orders import (
     Order,
@@ -159,7 +160,7 @@ class Scheduler:
             return None
         checks_nan, free = False, choose and self.options.order is not None
         while wide := next((n for n in parts(node)[1:] if _is_too_wide(n, ranks)), None):
-            if not (split := self.stored(node, wide, goal, free, limit)):
+            if not (split := self.stored(node, wide, goal, free, limit, ranks)):
                 return None
             node, checks_nan = split.root, checks_nan or split.checks_nan
         best = self.pricing.with_copies(goal, node, order, costs)
@@ -172,7 +173,7 @@ class Scheduler:
                 break
             if not (isinstance(fold, Fold) and self.may_gain(fold, parts(node), ranks)):
                 continue
-            if split := self.stored(node, fold, goal, free, min(limit, best.cost)):
+            if split := self.stored(node, fold, goal, free, min(limit, best.cost), ranks):
                 other = self.pricing.with_copies(goal, split.root, order, costs)
                 if other.cost < best.cost:
                     node, best, checks_nan = split.root, other, checks_nan or split.checks_nan
@@ -213,9 +214,18 @@ class Scheduler:
         return fold.fill is not None or fold.indices != outside
 
     def stored(
-        self, root: Node, part: Node, goal: Goal, free: bool, limit: float = math.inf
+        self,
+        root: Node,
+        part: Node,
+        goal: Goal,
+        free: bool,
+        limit: float = math.inf,
+        ranks: Ranks | None = None,
     ) -> WithTemporary | None:
-        """Makes `root` read a part from a temporary, if there is one that costs under `limit`."""
+        """Makes `root` read a part from a temporary, if there is one that costs under `limit`.
+
+        With `ranks`, a dense one is laid out in the order of the loops that will read it.
+        """
         node, dense, share = part, None, 1.0
         if isinstance(part, Separate):
             node, dense, share = part.children[0], part.dense, part.share
@@ -225,7 +235,10 @@ class Scheduler:
         clearing = DENSE_ITEM * self.pricing.volume(indices)
         best = None
         if dense is not False and need <= allowed and clearing < limit:
-            best = self.best_under(Goal(node, indices, True, None, share), free, limit)
+            layout = None
+            if ranks and len(indices) > 1:
+                layout = dense_levels(sorted(range(len(indices)), key=lambda n: ranks[indices[n]]))
+            best = self.best_under(Goal(node, indices, True, layout, share, True), free, limit)
         small = best and 4 * clearing < best.cost < TOO_LARGE
         if not dense and node.fill is not None and indices and not small:
             limit = best.cost if best else limit
@@ -252,7 +265,9 @@ class Scheduler:
         node = regrouped(best.node)
         for part in repeated_parts(node, goal.indices, best.costs.ranks):
             limit = math.inf if forced else best.cost
-            if part is not node and (split := self.stored(node, part, goal, True, limit)):
+            if part is not node and (
+                split := self.stored(node, part, goal, True, limit, best.costs.ranks)
+            ):
                 other = self.pricing.costed(goal, split.root, best.order, best.costs)
                 if other.cost < limit:
                     node, best = split.root, _checking(other, best.checks_nan)

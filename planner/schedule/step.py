@@ -30,6 +30,7 @@ class Goal(NamedTuple):
     dense: bool
     layout: Layout | None = None  # a temporary takes whichever suits its loops
     share: float = 1.0  # of the entries of a sparse result, or else of the work, that is expected
+    is_temporary: bool = False  # although it has a layout
 
 
 @dataclass(frozen=True, eq=False)

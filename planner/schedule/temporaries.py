@@ -72,7 +72,7 @@ class Temporaries:
 
     def penalty(self, made: Iterable[TensorInfo], goal: Goal) -> float:
         """Gives the factor on the cost of a step that needs these tensors, for their memory."""
-        arrays = [goal] if goal.dense and goal.layout is None else []
+        arrays = [goal] if goal.dense and (goal.is_temporary or goal.layout is None) else []
         guessed = 0.0
         for source in made:
             if isinstance(source.origin, int) and source.strides is not None:

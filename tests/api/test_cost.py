@@ -47,7 +47,7 @@ def test_a_loop_over_every_coordinate_of_a_sparse_dimension_is_marked():
         SWEEP,
         "y = max(i, j, A[i,j] + x[i] * x[j])",
         "y[j] = sum(i, sin(A[i,j] + x[i] * x[j]))",
-        "y[i] = x[i] + A[i,k] * sum(j, sin(A[k,j] + x[k] * x[j]))",
+        "y[i] = x[i] + sum(k, A[i,k] * sum(j, sin(A[k,j] + x[k] * x[j])))",
     ],
 )
 def test_a_sweep_warns_before_it_runs_and_names_its_cause(text):

@@ -145,7 +145,7 @@ def test_unknown_types_get_their_turn():
         (lambda: A + A.T, co.ShapeError, r"\(2, 3\) and \(3, 2\)"),
         (lambda: A + "text", TypeError, "unsupported operand"),
         (lambda: A + np.ma.masked_equal(DENSE, 0), TypeError, "mask"),
-        (lambda: np.add(A, A, out=A), TypeError, "out must be a NumPy array"),
+        (lambda: np.add(A, A, out=A.to_scipy()), TypeError, "out must be a NumPy array"),
         (lambda: np.add(A, A, out=np.empty(3)), co.ShapeError, "out has shape"),
         (lambda: np.add(A, A, out=np.empty((2, 3), int)), TypeError, "same_kind"),
         (lambda: np.add(A, A, where=DENSE > 0), TypeError, "does not take where="),

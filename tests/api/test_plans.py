@@ -251,7 +251,7 @@ def test_the_notebook_view_escapes_the_expression():
         (SPMV, {"z": 1}, TypeError, "keyword z binds no name"),
         ("y[i] = A[i,j] * w[j] * x[j]", {}, TypeError, "no value for w"),
         (SPMV, {"j": 2}, co.ExpressionError, r"write sum\(j"),
-        (SPMV, {"y": [0, 0]}, TypeError, "takes a format, or a NumPy array"),
+        (SPMV, {"y": [0, 0]}, TypeError, "takes a format, .* NumPy array"),
         (SPMV, {"y": "csr"}, co.FormatError, "the result y"),
         (SPMV, {"y": np.zeros(2, int)}, TypeError, "same_kind"),
         (SPMV, {"y": np.broadcast_to(0.0, 2)}, ValueError, "read-only"),

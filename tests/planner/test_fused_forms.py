@@ -39,6 +39,9 @@ EXAMPLES = {
     Form.SHIFTED_KEYS: ("R[j] = A[i,j] * x[i]", "ij", "dense", "shifted keys"),
     Form.LOOKUP: ("R = A[i,j] * A[i,k] * B[k,j]", "ikj", None, "lookup("),
     Form.WHOLE_FIBERS: ("R = A[i,j] * A[i,k] * B[k,j]", "ikj", None, "whole fibers"),
+    Form.FIBER_LENGTH: ("R[i] = sum(j, stored(A[i,j]))", "ij", "dense", "fiber length("),
+    Form.COUNTED_FLAGS: ("R[i] = sum(j, A[i,j] > 2)", "ij", "dense", "counted flags"),
+    Form.COPIED_ROWS: ("R[k,i] = U[i,k]", "ki", "dense", "store the rows"),
     Form.TILE_DOT: ("R[i] = T[i,j] * x[j]", "ij", "dense", "tile dot("),
 }
 
@@ -68,6 +71,6 @@ def test_a_form_runs_unless_it_is_switched_off(form):
 def test_a_factor_that_may_be_absent_is_not_promised_to_the_kernel():
     A, B = OPERANDS["A"], co.astensor(DENSE[0], "compressed")
     plan = co.plan("y[i] = min(j, A[i,j] * (1 + B[j]))", A=A, B=B)
-    np.testing.assert_array_equal(plan(A=A, B=B), (DENSE * (1 + DENSE[0])).min(axis=1))
+    np.testing.assert_array_equal(plan(A=A, B=B).toarray(), (DENSE * (1 + DENSE[0])).min(axis=1))
     padded = co.pad(np.ones(62), 1)
     assert "gather-dot" not in co.plan("y[i] = A[i,j] * x[j]", A=A, x=padded).explain()

@@ -82,7 +82,7 @@ def test_affine_subscripts(text, terms, constant):
         ("s = 1 / (x[j] + y[j])", "1 / (x[j] + y[j])", "1 / (sum(j, x[j] + y[j]))"),
         ("s = x[j] > y[j]", "x[j] > y[j]", "`sum(j, x[j] > y[j])`"),
         ("s = max(j, A[i,j])", "max(j, A[i,j])", "sum(i, max(j, A[i,j]))"),
-        ("D[i,i] = x[i]; y[i] = D[i,j]", "D[i,i]", "distinct bare indices"),
+        ("D[i,i] = x[i]; y[i] = D[i]", "D[i,i]", "distinct bare indices"),
         ("y[i*i] = x[i]", "i*i", "not affine"),
         ("a, b = x[i]", "a, b", "one name"),
         ("i[i] = x[i]", "i[i]", "both the result and an index"),

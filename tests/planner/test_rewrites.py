@@ -45,7 +45,7 @@ def counted(expression, **operands):
 
 CHEAP = {
     "y[i] = (A[i,j] - m[j]) * x[j]": (SPARSE - m) @ x,
-    "y[j] = (A[i,j] - m[j]) * x[i]": x @ (SPARSE - m),
+    "y[j] = sum(i, (A[i,j] - m[j]) * x[i])": x @ (SPARSE - m),
     "y[i] = sum(j, (A[i,j] - m[i] - x[j]) * x[j])": (SPARSE - m[:, None] - x) @ x,
     "y[i] = (A[i,j] - x[i] * x[j] / 7) * m[j]": (SPARSE - np.outer(x, x) / 7) @ m,
     "Y[i,c] = (A[i,j] - m[j]) / x[j] * V[j,c]": (SPARSE - m) / x @ V,

@@ -1,4 +1,4 @@
-"""Whether a subexpression may go into a dense temporary, which forgets where it was absent."""
+"""Finds whether a result depends on where a part is absent, which a dense temporary forgets."""
 
 from enum import IntEnum
 
@@ -29,6 +29,7 @@ class Need(IntEnum):
 
 
 def presence_need(root: Node, target: Node, sparse_result: bool) -> Need:
+    """Says what is lost if `target` counts as present, with its fill, wherever it is absent."""
     worst, seen = Need.NONE, set()
     pending = [(root, Need.EXACT if sparse_result else Need.NONE, True)]
     while pending:
