@@ -10,6 +10,7 @@ from coiterate.construct import astensor, from_coords, from_levels, pad
 from coiterate.engine.by_hand import coiterate, windows
 from coiterate.engine.keywords import Result
 from coiterate.functions import einsum, eye
+from coiterate.gradients import grad
 from coiterate.io.load_save import load, save
 from coiterate.planner.errors import DenseCostWarning, ExpressionError, FormatError, ShapeError
 from coiterate.planner.formats.names import Format
@@ -35,6 +36,7 @@ __all__ = [
     "eye",
     "from_coords",
     "from_levels",
+    "grad",
     "load",
     "pad",
     "plan",

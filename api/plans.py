@@ -1,7 +1,7 @@
 """Plan once and run often, or do both at once."""
 
 import html
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from coiterate.engine.cache import program_for
 from coiterate.engine.calls import call, missing
 from coiterate.engine.in_place import Operands, with_target
 from coiterate.engine.index_arrays import checked_recipe
-from coiterate.engine.keywords import Choices, recipe_for, revised
+from coiterate.engine.keywords import Choices, choices_of, recipe_for, revised
 from coiterate.engine.operands import BoundOperand, Number, bind, stand_in
 from coiterate.engine.plan_state import Sample, read_sample, write_sample
 from coiterate.engine.recipe import Recipe, Target
@@ -133,19 +133,13 @@ def _planned(choices: Choices, sample: Sample) -> Plan:
     return made
 
 
-def _choices(expression: str, names: Mapping[str, Any]) -> Choices:
-    if not isinstance(expression, str):
-        raise TypeError(f"an expression is a string, not {type(expression).__name__}")
-    return revised(Choices(expression), names)
-
-
 def plan(expression: str, /, **names: Any) -> Plan:
     """Plan `expression` for operands like these; a format may stand for a float64 operand.
 
     Each keyword binds a name in the expression: an operand, the result's format or array, an
     index's extent, or a ufunc.
     """
-    choices = _choices(expression, names)
+    choices = choices_of(expression, names)
     recipe = recipe_for(choices)
     assignment = recipe.assignment
     if not names.keys() >= set(recipe.names):
@@ -184,4 +178,4 @@ def plan(expression: str, /, **names: Any) -> Plan:
 
 def compute(expression: str, /, **names: Any) -> Any:
     """Plan `expression` and run it, through a bounded cache of plans. Keywords are as in `plan`."""
-    return Tensor._wrap(call(recipe_for(_choices(expression, names)), names))
+    return Tensor._wrap(call(recipe_for(choices_of(expression, names)), names))

@@ -14,6 +14,7 @@ from coiterate.base.settings import check_bytes
 from coiterate.display import text_html
 from coiterate.engine.by_hand import Cursor, Space, space_of
 from coiterate.interop import scipy as scipy_interop
+from coiterate.interop import torch_export
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.names import Format, layout_of, spell
 from coiterate.storage.arrays import checked_shape, fill_of, number_dtype
@@ -84,6 +85,10 @@ class Tensor(ArrayMethods):
         layout = scipy_interop.scipy_layout(self._layout(), self.ndim)
         shared = self._axes is None and layout == self._storage.layout
         return scipy_interop.to_scipy(self._storage if shared else self._converted(layout))
+
+    def to_torch(self) -> Any:
+        """Gives a torch tensor, which shares the buffers where torch has the layout."""
+        return torch_export.to_torch(self)
 
     def asformat(self, format: Format | str) -> "Tensor":
         """A sorted copy in `format`, with duplicates added and stored zeros kept."""

@@ -17,7 +17,7 @@ MOST_MODULES = 15
 ROOMS = """
     planner/errors planner/limits planner/formats planner/language planner/program
     planner/algebra planner/fusion planner/rewrites planner/lattice planner/schedule
-    planner/lowering planner/chunked planner
+    planner/lowering planner/chunked planner/gradients planner
 
     _runtime/base _runtime/kernels _runtime/driver _runtime/iterators _runtime/joins
     _runtime/columns _runtime/tiles _runtime/workspaces _runtime/sinks _runtime/conversion _runtime

@@ -15,7 +15,7 @@ from coiterate.planner.formats.names import Format, layout_of
 from coiterate.planner.language.extents import checked, rank_error
 from coiterate.planner.language.parser import parse
 from coiterate.planner.language.spellings import REBINDABLE, result_on_the_right
-from coiterate.planner.language.syntax import dimension_index
+from coiterate.planner.language.syntax import Assignment, dimension_index
 from coiterate.storage.arrays import checked_shape
 from coiterate.storage.tensor_data import TensorData
 
@@ -55,8 +55,6 @@ def recipe_for(choices: Choices) -> Recipe:
         for access in assignment.accesses
         if access.subscripts or access.name not in ("inf", "nan") or access.name in choices.numbers
     )
-    n_indices = len({*assignment.indices, *assignment.reduced, *assignment.summed})
-    n_matrices = sum(len(access.subscripts) > 1 for access in assignment.accesses)
     return Recipe(
         assignment,
         tuple(names),
@@ -64,8 +62,21 @@ def recipe_for(choices: Choices) -> Recipe:
         dict(choices.extents),
         {name: unwrapped(function) for name, function in choices.functions},
         choices.order,
-        weighs_skew=n_indices > 2 and n_matrices > 1,
+        weighs_skew(assignment),
     )
+
+
+def weighs_skew(assignment: Assignment) -> bool:
+    """Tells whether long fibers could change the best plan, as they can in a product of matrices."""
+    n_matrices = sum(len(access.subscripts) > 1 for access in assignment.accesses)
+    return len(assignment.all_indices) > 2 and n_matrices > 1
+
+
+def choices_of(expression: str, names: Mapping[str, Any]) -> Choices:
+    """Gives what a call's text and keywords choose."""
+    if not isinstance(expression, str):
+        raise TypeError(f"an expression is a string, not {type(expression).__name__}")
+    return revised(Choices(expression), names)
 
 
 def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:

@@ -126,7 +126,7 @@ def scipy_layout(layout: Layout, ndim: int) -> Layout:
     """`layout` if SciPy has it, and else the nearest that it has."""
     if ndim == 0:
         raise ShapeError("SciPy has no sparse array of rank 0; use toarray()")
-    if layout in (CSR, CSC, COO_TRANSPOSED) or _block_shape(layout):
+    if layout in (CSR, CSC, COO_TRANSPOSED) or block_shape(layout):
         return layout
     if ndim == 2 and layout[0].dense:
         return CSC if layout[0].dimension and not is_array(layout) else CSR
@@ -147,7 +147,7 @@ def to_scipy(storage: Storage) -> Any:
         return scipy.sparse.coo_array((values, coords), shape=shape)
     positions, column = storage.levels[1]
     assert positions is not None and column is not None
-    if block := _block_shape(layout):
+    if block := block_shape(layout):
         kind, values = scipy.sparse.bsr_array, values.reshape(-1, *block)
     else:
         kind = scipy.sparse.csr_array if layout == CSR else scipy.sparse.csc_array
@@ -158,7 +158,8 @@ def to_scipy(storage: Storage) -> Any:
     return result.copy()  # SciPy copied some, and would later sort only the others under us
 
 
-def _block_shape(layout: Layout) -> tuple[int, int] | None:
+def block_shape(layout: Layout) -> tuple[int, int] | None:
+    """Gives the shape of the blocks, if the layout is BSR."""
     if len(layout) == 4 and (rows := layout[2].mod) and (columns := layout[3].mod):
         return (rows, columns) if layout == bsr_layout(rows, columns) else None
     return None

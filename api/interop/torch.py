@@ -24,7 +24,10 @@ def from_torch(obj: Any, pin: bool) -> Storage | Array:
     if obj.device.type != "cpu":
         raise TypeError(f"this torch tensor is on {obj.device}; pass its .cpu()")
     if obj.requires_grad:
-        raise TypeError("gradients would not flow from this torch tensor; pass its .detach()")
+        raise TypeError(
+            "gradients would not flow from this torch tensor; pass its .detach(), "
+            "or use coiterate.torch.compute"
+        )
     kind = str(obj.layout).removeprefix("torch.")
     if kind == "strided":
         return dense_values(share(obj))

@@ -21,7 +21,7 @@ from coiterate.planner.language.syntax import (
     Statement,
     Subscript,
 )
-from coiterate.planner.language.unparse import access, accesses_in, bare, descendants
+from coiterate.planner.language.unparse import access, accesses_in, bare, bound_indices, descendants
 
 Meanings = Mapping[str, AnySubscript]
 """What each index of a statement stands for in the last one's terms."""
@@ -34,7 +34,9 @@ def inlined(written: Sequence[Assignment]) -> Assignment:
     final = last.assignment
     inliner = _Inliner({item.assignment.result: item for item in definitions})
     indices = final.all_indices
-    body = inliner.visit(final.body, last, dict(zip(indices, bare(indices), strict=True)), 0, 0)
+    body = inliner.visit(
+        final.body, last.names, dict(zip(indices, bare(indices), strict=True)), 0, 0
+    )
     summed = [item.names[k] for item in statements for k in item.assignment.summed]
     bound = [part.index for part in descendants(body) if isinstance(part, Selection)]
     bound += [item.names[k] for item in statements for k in item.assignment.reduced]
@@ -54,6 +56,13 @@ def inlined(written: Sequence[Assignment]) -> Assignment:
     if len(whole.all_indices) > limits.MAX_INDICES:
         raise _too_large(f"more than {limits.MAX_INDICES} indices")
     return whole
+
+
+def substituted(expression: Expression, meanings: Meanings) -> Expression:
+    """Puts subscripts in place of all of an expression's free indices."""
+    bound = bound_indices(expression)
+    bound += [part.index for part in descendants(expression) if isinstance(part, Selection)]
+    return _Inliner({}).visit(expression, dict(zip(bound, bound, strict=True)), meanings, 0, 0)
 
 
 def partial_indices(assignment: Assignment, given: Iterable[str]) -> frozenset[str]:
@@ -147,9 +156,12 @@ class _Inliner:
         self.n_parts = 0
 
     def visit(
-        self, part: Expression, owner: Statement, scope: Meanings, depth: int, nesting: int
+        self, part: Expression, names: Mapping[str, str], scope: Meanings, depth: int, nesting: int
     ) -> Expression:
-        """`depth` counts the operations around the part, and `nesting` the reductions."""
+        """Copies a part, whose reductions and selections take their indices from `names`.
+
+        `depth` counts the operations around the part, and `nesting` the reductions.
+        """
         self.n_parts += 1
         if self.n_parts > limits.MAX_PARTS:
             raise _too_large(f"more than {limits.MAX_PARTS:,} parts")
@@ -167,17 +179,17 @@ class _Inliner:
                 if (used := self.definitions.get(part.name)) is None:
                     return access(part.name, subscripts)
                 meant = dict(zip(used.assignment.indices, subscripts, strict=True))
-                return self.visit(used.assignment.body, used, meant, depth + 1, nesting)
+                return self.visit(used.assignment.body, used.names, meant, depth + 1, nesting)
             case Reduction():
-                own = [owner.names[index] for index in part.indices]
+                own = [names[index] for index in part.indices]
                 inner = {**scope, **dict(zip(part.indices, bare(own), strict=True))}
-                body = self.visit(part.body, owner, inner, depth + 1, nesting + 1)
+                body = self.visit(part.body, names, inner, depth + 1, nesting + 1)
                 return replace(part, indices=tuple(own), body=body)
             case Selection():
-                index = owner.names[part.index]
+                index = names[part.index]
                 inner = {**scope, part.index: bare([index])[0]}
-                body = self.visit(part.body, owner, inner, depth + 1, nesting + 1)
-                count = self.visit(part.count, owner, scope, depth + 1, nesting)
+                body = self.visit(part.body, names, inner, depth + 1, nesting + 1)
+                count = self.visit(part.count, names, scope, depth + 1, nesting)
                 return Selection(part.function, index, count, body, _composed(part.at, scope))
-        arguments = [self.visit(item, owner, scope, depth + 1, nesting) for item in part.arguments]
+        arguments = [self.visit(item, names, scope, depth + 1, nesting) for item in part.arguments]
         return replace(part, arguments=tuple(arguments))

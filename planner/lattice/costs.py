@@ -17,7 +17,7 @@ GATHER = 1.0  # a load at a stored coordinate
 STRIDED = 3.0  # a load against the layout of a dense operand
 WORKSPACE = 4.0  # a fold into a workspace
 UNCACHED = 40.0  # more, if that workspace has over CACHED_SLOTS slots
-ROW = 4.0  # to start on a dense row
+ROW = 2.0  # to start on a dense row
 ROW_ITEM = 0.15  # each item of that row
 TILE_CALL = 150.0  # to call BLAS, shared among the lanes of a tile
 TILE_ITEM = 0.05  # each multiplication that BLAS does
@@ -27,7 +27,7 @@ TURNED_TILE_ITEM = 0.08  # likewise, with a matrix that it must read transposed
 SCATTER = 1.5  # a fold into a dense result
 ASSEMBLE = 1.5  # each level of a sparse result
 DENSE_ITEM = 1.0  # to allocate and clear a dense result
-TRANSPOSE = 1.0  # an array in another order of dimensions
+TRANSPOSE = 2.0  # an array in another order of dimensions
 COPY = 12.0  # a matrix in another order of levels
 SORT = 40.0  # any other conversion
 
@@ -48,5 +48,6 @@ OVERLAP = 0.1  # real operands are correlated: an intersection keeps at least th
 
 # Counts.
 TILE_LANES = 64  # about the most lanes that go to BLAS at once
+PACKED_ITEMS, LEAST_PACKED_LANES = 2**14, 8  # of the strided rows that a block puts side by side
 CACHED_SLOTS = 2**17  # of a workspace that stays in the cache
 MAX_TABLE = 2**26  # slots of a lookup table

@@ -24,9 +24,10 @@ from coiterate.planner.algebra.elementwise import (
 from coiterate.planner.algebra.expressions import Fold, Has, Node, Pruned, Select
 from coiterate.planner.algebra.products import product_of
 from coiterate.planner.algebra.reductions import NOWHERE
+from coiterate.planner.algebra.result_format import with_zero_fill
 from coiterate.planner.program.constants import Facts, literal
 from coiterate.planner.rewrites.separate import separate
-from coiterate.planner.rewrites.sums import only_where, signed_total, summed, summed_apart
+from coiterate.planner.rewrites.sums import gated, only_where, signed_total, summed, summed_apart
 from coiterate.planner.rewrites.terms import Term
 
 # How many times larger the terms may be than the body. A long sum's own rounding grows as much.
@@ -49,7 +50,9 @@ def repaired(facts: Facts, written: Node, fold: Fold, terms: list[Term], fast: N
         redone = separate(only_where(doubt, written), False)
         doubt = has(redone)
     else:
-        redone = separate(summed(only_where(doubt, fold.body), fold.bound), True, REDONE)
+        redone = separate(
+            summed(gated(doubt, with_zero_fill(fold.body, facts)), fold.bound), True, REDONE
+        )
     return Select(fold.dtype, None, (doubt, present(redone), fast), 2)
 
 
@@ -109,17 +112,12 @@ class _Sizes:
         if self.entries is NOWHERE:
             return everywhere
         default = signed_total(facts, [(term.negated, term.product) for term in self.defaults])
-        size = self.size_where(self.entries, default)
+        size = product_of([cast(self.entries, self.real), self.absolute(default)])
         if doubt.indices:
             at_entries = summed(size, self.bound)
         else:
-            size = self.size_where(both(doubt, self.entries), default)
-            at_entries = separate(summed(size, self.bound), True, IN_DOUBT)
+            at_entries = separate(summed(gated(doubt, size), self.bound), True, IN_DOUBT)
         return apply(facts, np.subtract, [everywhere, present(at_entries)])
-
-    def size_where(self, condition: Node, node: Node) -> Node:
-        """Gives a node's magnitude where a condition holds, and keeps it sparse if it is."""
-        return product_of([cast(condition, self.real), self.absolute(node)])
 
     def aligned(self, term: Term) -> Node:
         """The term without the signs that all defaults share, so that fewer of them cancel."""

@@ -51,8 +51,13 @@ def signed_total(facts: Facts, addends: Iterable[tuple[bool, Node]]) -> Node:
 
 def only_where(condition: Node, node: Node) -> Node:
     """The node where the condition is present, which is where it is true; absent elsewhere."""
+    return gated(condition, present(node))
+
+
+def gated(condition: Node, node: Node) -> Node:
+    """Does as `only_where` for a node that is absent as zeros, and leaves it absent there too."""
     zero = zero_of(node.dtype)
-    return Select(node.dtype, zero, (condition, present(node), absent(zero, node.dtype)), 2)
+    return Select(node.dtype, zero, (condition, node, absent(zero, node.dtype)), 2)
 
 
 def all_of(conditions: Iterable[Node]) -> Node:

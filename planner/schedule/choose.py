@@ -64,6 +64,8 @@ def chosen_in_blocks(scheduler: Scheduler, goal: Goal, by_rows: Choice) -> Choic
     # A conversion knows an operand only by its own dimensions.
     if any(isinstance(origin, TensorInfo) and origin.label for origin in origins):
         return None
+    if not (goal.dense or choice.schedule.layout[-1].dense):  # it would not write whole blocks
+        return None
     conversion = 0 if goal.dense else COPY * by_rows.schedule.n_entries
     pays = choice.cost < by_rows.cost + conversion
     return choice if pays or scheduler.options.forces_rewrites else None

@@ -14,7 +14,9 @@ from coiterate.planner.fusion.row_products import (
 from coiterate.planner.lattice.costs import (
     CACHED_SLOTS,
     GATHER,
+    LEAST_PACKED_LANES,
     OPERATION,
+    PACKED_ITEMS,
     ROW,
     ROW_ITEM,
     SEARCH,
@@ -117,10 +119,11 @@ class Costs:
         if self.forms.fiber_length(fold):
             cost, lanes = self.nest(fold.body, fold.bound[:-1], bound)
             return cost + OPERATION * lanes
-        if self.forms.tile_dot(fold):
+        if tiled := self.forms.tile_dot(fold):
+            each = OPERATION if fold.bound[-1] in tiled[1].by_level[-1].indices else GATHER
             cost, lanes = self.nest(fold.body, fold.bound[:-1], bound)
             row = self.join_trees.of(fold.body, fold.bound[-1], (*bound, *fold.bound[:-1]))
-            return cost + lanes * (SEGMENT + OPERATION * row.fanout)
+            return cost + lanes * (SEGMENT + each * row.fanout)
         if not (product := self.forms.dense_dot(fold)):
             cost, lanes = self.nest(fold.body, fold.bound, bound)
             return cost + OPERATION * lanes
@@ -179,6 +182,8 @@ class Costs:
         if isinstance(row, Fold) and (product := self.forms.matrix_rows(row, index)):
             depth, matrix = self.join_trees.extent(product.depth), product.matrix
             n_lanes = min(self.forms.lanes_a_matrix(row, matrix.indices, index), TILE_LANES)
+            if isinstance(product.row, Read) and self.factor(product.row, product.depth, bound):
+                n_lanes = min(n_lanes, max(PACKED_ITEMS / max(depth, 1), LEAST_PACKED_LANES))
             along = matrix.by_level[-1].indices
             turned = TURNED_TILE_ITEM if product.depth in along else STRIDED
             cost = ROW + ROW_ITEM * (depth + width)

@@ -1,11 +1,11 @@
-"""Copies a dense operand or result whose layout is against the loops, where that is cheaper."""
+"""Copies an operand or a dense result whose layout is against the loops, where that is cheaper."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from coiterate.planner.algebra.expressions import Cast, Node, Read, substitute
 from coiterate.planner.algebra.factorise import Ranks
-from coiterate.planner.formats.levels import Level, LevelType
+from coiterate.planner.formats.layouts import compressed_levels, dense_levels
 from coiterate.planner.lattice.costs import DENSE_ITEM, STRIDED
 from coiterate.planner.schedule.cost import Costs
 from coiterate.planner.schedule.pricing import Pricing
@@ -19,6 +19,7 @@ def repacked(best: Schedule, pricing: Pricing) -> Schedule:
         if forced or _may_pay(goal, best, pricing):
             name = read.text if read.source.label else "a temporary"
             reason = f"the layout of {name} goes against the loops"
+            reason = reason if goal.dense else f"the loops walk the rows of {name} many times"
             if goal not in pricing.copies_of_arrays:
                 pricing.copies_of_arrays[goal] = _copying(goal, goal.node, pricing, reason)
             copy = pricing.copies_of_arrays[goal]
@@ -34,7 +35,10 @@ def repacked(best: Schedule, pricing: Pricing) -> Schedule:
 
 
 def _may_pay(copy: Goal, best: Schedule, pricing: Pricing) -> bool:
-    return (DENSE_ITEM + STRIDED) * pricing.volume(copy.indices) < best.own_cost
+    n_items = pricing.volume(copy.indices)
+    if isinstance(copy.node, Read) and not copy.dense:
+        n_items = min(n_items, copy.node.source.n_entries)
+    return (DENSE_ITEM + STRIDED) * n_items < best.own_cost
 
 
 def _copying(goal: Goal, node: Node, pricing: Pricing, reason: str) -> Schedule:
@@ -46,18 +50,22 @@ def _copying(goal: Goal, node: Node, pricing: Pricing, reason: str) -> Schedule:
 
 
 def _operands_against(nodes: Sequence[Node], ranks: Ranks) -> Iterator[tuple[Read, Goal]]:
-    """Gives each array that the loops read repeatedly and across its rows, and its copy's goal."""
+    """Gives each array read across its rows or tiled operand that loops repeat, and its copy."""
     looped = frozenset[str]().union(*[node.indices for node in nodes])
     casts = {node.children[0]: node for node in nodes if isinstance(node, Cast)}
     for read in nodes:
-        if not (isinstance(read, Read) and read.fill is None):
+        if not (isinstance(read, Read) and 1 < len(read.indices) < len(looped)):
             continue
-        is_whole = all(item.bare or not item.indices for item in read.subscripts)
-        if is_whole and 1 < len(read.indices) < len(looped):
-            indices = tuple(sorted(read.indices, key=ranks.__getitem__))
-            if indices[-1] not in read.by_level[-1].indices:
-                layout = tuple(Level(n, LevelType.DENSE) for n in range(len(indices)))
-                yield read, Goal(casts.get(read, read), indices, True, layout)
+        if not all(item.bare or not item.indices for item in read.subscripts):
+            continue
+        indices = tuple(sorted(read.indices, key=ranks.__getitem__))
+        is_along = indices[-1] in read.by_level[-1].indices
+        if read.fill is None and not is_along:
+            layout = dense_levels(range(len(indices)))
+            yield read, Goal(casts.get(read, read), indices, True, layout)
+        elif read.source.tiling and is_along and not any(v.kind.padded for v in read.source.views):
+            layout = compressed_levels(range(len(indices)), len(indices) - 1)
+            yield read, Goal(read, indices, False, layout)
 
 
 def _result_is_against(best: Schedule) -> bool:

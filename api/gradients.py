@@ -1,0 +1,229 @@
+"""Gradients: runs the assignments that the planner derives from an expression."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from coiterate.base.metering import within_max_bytes
+from coiterate.base.settings import SETTINGS, check_bytes
+from coiterate.engine.arguments import extents_for
+from coiterate.engine.cache import prepare
+from coiterate.engine.calls import call, missing
+from coiterate.engine.in_place import has_duplicates
+from coiterate.engine.index_arrays import checked_recipe
+from coiterate.engine.keywords import choices_of, recipe_for, weighs_skew
+from coiterate.engine.operands import PYTHON_NUMBERS, BoundOperand, bind
+from coiterate.engine.recipe import Recipe
+from coiterate.interop.adopt import adopt
+from coiterate.planner.errors import FormatError, ShapeError
+from coiterate.planner.formats.layouts import is_array
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.formats.names import layout_of
+from coiterate.planner.gradients.assignments import TARGET, assignment_of, extents_to_give
+from coiterate.planner.gradients.reverse import (
+    COTANGENT,
+    RESULT,
+    ZERO,
+    Derivation,
+    count_name,
+    derived,
+)
+from coiterate.planner.language import unparse
+from coiterate.planner.language.syntax import (
+    Access,
+    AnySubscript,
+    Assignment,
+    Expression,
+    IndexValue,
+    Indirect,
+)
+from coiterate.storage.tensor_data import TensorData, data_of
+from coiterate.tensor import Tensor
+
+LONGEST_VECTOR = 2**27  # items; a longer dimension may be far too long to store
+
+
+def grad(expression: str, wrt: str | Sequence[str], cotangent: Any = None, /, **names: Any) -> Any:
+    """Gives the vector-Jacobian product of `expression` for the operand `wrt`, or for several.
+
+    `cotangent` has the result's shape, and may be left out for a scalar. A dense operand's gradient
+    is an array. A sparse one's is a Tensor with its pattern, whose values line up with its own.
+    """
+    if not isinstance(wrt, str | tuple | list):
+        raise TypeError(f"wrt is an operand's name or a tuple of names, not {type(wrt).__name__}")
+    gradients = Backward(expression, [wrt] if isinstance(wrt, str) else wrt, names).run(cotangent)
+    return gradients[0] if isinstance(wrt, str) else gradients
+
+
+class Backward:
+    """The backward pass of one call, checked and derived but not yet run."""
+
+    def __init__(self, expression: str, wrt: Sequence[str], names: Mapping[str, Any]) -> None:
+        recipe = recipe_for(choices_of(expression, names))
+        refuse_updates(recipe, names)
+        if not names.keys() >= recipe.name_set:
+            raise missing(recipe, names)
+        self.wrt, self.names = tuple(wrt), {name: _operand(names[name]) for name in recipe.names}
+        for name in self.wrt:
+            _check_wrt(name, self.names)
+        operands = [bind(name, value, recipe.weighs_skew) for name, value in self.names.items()]
+        if recipe.assignment.is_indirect:
+            recipe = checked_recipe(recipe, self.names, operands)
+        prepared = prepare(recipe, operands, None, SETTINGS.get())
+        if (dtype := prepared.program.dtype).kind != "f":
+            raise TypeError(f"the result has dtype {dtype}, and only a real float has a gradient")
+        self.recipe, self.shape, self.dtype = recipe, prepared.shape, dtype
+        self.extents = tuple(extents_for(recipe, operands, None).items())
+        arrays = [o.description for o in operands if isinstance(o, BoundOperand)]
+        sizes = [math.prod(array.stored) for array in arrays if array.strides is not None]
+        sizes += [math.prod(self.shape)] * is_array(prepared.program.layout)
+        # No stage is larger than what the call holds already, or than a vector.
+        most_items = max([1, *sizes, *(n for _, n in self.extents if n <= LONGEST_VECTOR)])
+        self.derivation = _derivation(recipe, self.wrt, self.extents, most_items)
+
+    @property
+    def reads_result(self) -> bool:
+        """Whether the forward result would spare any work."""
+        adjoints, stages, _ = self.derivation
+        bodies = *adjoints.values(), *(stage.body for stage in stages.values())
+        return any(RESULT in _names_in(body) for body in bodies)
+
+    @within_max_bytes
+    def run(self, cotangent: Any, result: Any = None) -> tuple[Any, ...]:
+        """Gives a gradient for each operand in `wrt`. `result` is the forward one, if it is kept."""
+        names = self.names | {COTANGENT: self.checked(cotangent)}
+        known = {} if result is None else {RESULT: np.atleast_1d(result)}
+        gradients = _Pass(self.recipe, self.derivation, names | known).gradients(self.wrt)
+        had_arrays = any(stage.dense for stage in self.derivation.stages.values())
+        if had_arrays and any(map(_has_nan, gradients)):  # perhaps from a forgotten absence
+            exact = _derivation(self.recipe, self.wrt, self.extents, 0)
+            gradients = _Pass(self.recipe, exact, names).gradients(self.wrt)
+        return tuple(map(Tensor._wrap, gradients))
+
+    def checked(self, cotangent: Any) -> Any:
+        if cotangent is None and self.shape:
+            raise TypeError(f"the result has shape {self.shape}, so grad needs a cotangent like it")
+        cotangent = 1 if cotangent is None else cotangent
+        data = adopt(self.dtype.type(cotangent) if type(cotangent) in (int, float) else cotangent)
+        if data.shape != self.shape:
+            raise ShapeError(f"the cotangent has shape {data.shape}, but the result {self.shape}")
+        if data.dtype.kind == "c":
+            raise TypeError("the cotangent is complex, but the result is real")
+        if not data.shape:
+            return data.toarray().astype(self.dtype).reshape(1)
+        return data if data.dtype.kind == "f" else Tensor._wrap(data).astype(self.dtype)
+
+
+def refuse_updates(recipe: Recipe, names: Mapping[str, Any]) -> None:
+    """Refuses an expression that writes into something, which has no gradient."""
+    result = recipe.assignment.result
+    if recipe.assignment.accumulates:
+        raise TypeError("`+=` has no gradient; write `=`, and add the result afterwards")
+    if hasattr(names.get(result), "dtype"):
+        raise TypeError(f"a result written into {result} has no gradient; pass a format or nothing")
+
+
+def _operand(value: Any) -> Any:
+    """Validates an operand once, for all the assignments that will read it."""
+    is_number = type(value) in PYTHON_NUMBERS or isinstance(value, np.generic | str)
+    return value if is_number else adopt(value)
+
+
+def _check_wrt(name: str, names: Mapping[str, Any]) -> None:
+    if name not in names:
+        raise TypeError(f"wrt names {name!r}, but the operands are {', '.join(names)}")
+    data = adopt(names[name])
+    if data.dtype.kind != "f":
+        raise TypeError(f"{name} has dtype {data.dtype}, and only a real float has a gradient")
+    if data._axes is not None:
+        raise FormatError(f"{name} is a sliced or padded view; differentiate a copy() of it")
+    if has_duplicates(data):
+        raise FormatError(f"{name} has duplicates; differentiate a copy(), which adds them")
+
+
+def _has_nan(gradient: Any) -> bool:
+    values = gradient._storage.values if isinstance(gradient, TensorData) else gradient
+    return bool(values.size and np.isnan(values.min()))
+
+
+@lru_cache(maxsize=256)
+def _derivation(
+    recipe: Recipe, wrt: tuple[str, ...], extents: tuple[tuple[str, int], ...], most_items: int
+) -> Derivation:
+    return derived(recipe.assignment, wrt, recipe.functions, dict(extents), most_items)
+
+
+@lru_cache(maxsize=1024)
+def _names_in(body: Expression) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(item.name for item in unparse.accesses_in(body)))
+
+
+_assignment_of = lru_cache(maxsize=1024)(assignment_of)
+
+
+@lru_cache(maxsize=1024)
+def _recipe_of(
+    assignment: Assignment,
+    names: tuple[str, ...],
+    layout: Layout | None,
+    extents: tuple[tuple[str, int], ...],
+    functions: tuple[tuple[str, np.ufunc], ...],
+) -> Recipe:
+    skew = weighs_skew(assignment)
+    return Recipe(assignment, names, layout, dict(extents), dict(functions), None, skew)
+
+
+class _Pass:
+    """Runs one derivation, and computes each stage when it is first read."""
+
+    def __init__(self, forward: Recipe, derivation: Derivation, names: Mapping[str, Any]) -> None:
+        self.functions, self.derivation = tuple(forward.functions.items()), derivation
+        self.names = {count_name(k): n for k, n in derivation.extents.items()} | dict(names)
+
+    def gradients(self, wrt: Sequence[str]) -> list[Any]:
+        return [self.gradient(name) for name in wrt]
+
+    def gradient(self, name: str) -> Any:
+        data = adopt(self.names[name])
+        storage = data._storage
+        check_bytes(storage.values.nbytes, "a gradient")
+        total: Any = np.zeros(storage.values.shape, data.dtype)
+        if is_sparse := not all(level.dense for level in storage.layout):
+            total = data_of(replace(storage, values=total), data.dtype.type(0))
+        elif not is_array(storage.layout):
+            total = np.zeros(data.shape, data.dtype)
+        uses = [use for use in self.derivation.adjoints if use.name == name]
+        for n, use in enumerate(uses):
+            adjoint, places = self.derivation.adjoints[use], self.places(use, data.shape)
+            if is_sparse:
+                adjoint = unparse.call("where", unparse.call("stored", use), adjoint, ZERO)
+            is_first = not (n or is_sparse or _assignment_of(places, adjoint, True).places)
+            self.run(_assignment_of(places, adjoint, not is_first), total)
+        return total if data.shape else total[()]
+
+    def places(self, use: Access, shape: tuple[int, ...]) -> tuple[AnySubscript, ...]:
+        """Gives a use's subscripts for a left side, where a bare index must fill its dimension."""
+        return tuple(
+            Indirect(IndexValue(index), (index,), index)
+            if (index := item.bare) and self.derivation.extents[index] != size
+            else item
+            for item, size in zip(use.subscripts, shape, strict=True)
+        )
+
+    def run(self, assignment: Assignment, out: Any, layout: Layout | None = None) -> Any:
+        stages, used = self.derivation.stages, [item.name for item in assignment.accesses]
+        for name in used:
+            if name in stages and name not in self.names:
+                indices, body, dense = stages[name]
+                own = _assignment_of(tuple(unparse.bare(indices)), body, False)
+                made = self.run(own, None, layout_of("dense", len(indices)) if dense else None)
+                self.names[name] = made if indices else np.reshape(made, 1)
+        names = {name: self.names[name] for name in used if name in self.names}
+        shapes = {name: getattr(value, "shape", ()) for name, value in names.items()}
+        given = tuple(extents_to_give(assignment, shapes, self.derivation.extents).items())
+        recipe = _recipe_of(assignment, tuple(names), layout, given, self.functions)
+        return call(recipe, names | {TARGET: out})

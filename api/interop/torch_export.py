@@ -1,0 +1,102 @@
+"""Makes torch tensors that share a tensor's buffers. Torch is imported only when one is made."""
+
+from typing import Any
+
+import numpy as np
+
+from coiterate.base.metering import within_max_bytes
+from coiterate.interop.scipy import CSC, CSR, block_shape
+from coiterate.planner.formats.layouts import is_array
+from coiterate.planner.formats.names import layout_of
+from coiterate.storage.data import Array, Storage
+from coiterate.storage.entries import entries_of
+from coiterate.storage.tensor_data import TensorData
+from coiterate.storage.walk import trimmed
+
+
+@within_max_bytes
+def to_torch(tensor: TensorData) -> Any:
+    """Gives a dense, CSR, CSC or BSR tensor in that layout, and any other as COO."""
+    import torch
+
+    layout = tensor._layout()
+    if is_array(layout):
+        return _shared(tensor._storage.values if tensor._axes is None else tensor.toarray())
+    if layout not in (CSR, CSC) and not block_shape(layout):
+        return as_coo(tensor)
+    storage = _sorted(tensor)
+    positions, column = storage.levels[1]
+    assert positions is not None and column is not None
+    index = np.promote_types(positions.dtype, column.dtype)
+    indices = [_shared(array.astype(index, copy=False)) for array in (positions, column)]
+    block = block_shape(layout) or ()
+    kind = torch.sparse_bsr if block else torch.sparse_csr if layout == CSR else torch.sparse_csc
+    values = _shared(storage.values.reshape(len(column), *block))
+    return torch.sparse_compressed_tensor(
+        *indices, values, storage.shape, layout=kind, check_invariants=False
+    )
+
+
+@within_max_bytes
+def as_coo(tensor: TensorData) -> Any:
+    """Gives a coalesced COO tensor. Dense levels at the end stay dense dimensions."""
+    import torch
+
+    layout = tensor._layout()
+    is_listed = [level.dimension for level in layout] == list(range(tensor.ndim)) and not any(
+        level.loose or level.blocked for level in layout
+    )
+    if is_listed and not is_array(layout):
+        storage = _sorted(tensor)
+    else:
+        _check_fill(tensor)
+        storage = tensor._converted(layout_of("coo", tensor.ndim))
+    depth = 1 + max(n for n, level in enumerate(storage.layout) if not level.dense)
+    n_entries, shape = len(np.asarray(storage.levels[depth - 1][1])), storage.shape
+    flags = np.empty(n_entries, bool)
+    outer = Storage(storage.layout[:depth], shape[:depth], storage.levels[:depth], flags, True)
+    indices = _shared(np.array(entries_of(outer).coords, np.int64).reshape(depth, n_entries))
+    values = _shared(storage.values.reshape(n_entries, *shape[depth:]))
+    return torch.sparse_coo_tensor(
+        indices, values, shape, is_coalesced=True, check_invariants=False
+    )
+
+
+def with_values(pattern: Any, values: Array) -> Any:
+    """Gives a sparse torch tensor with another's layout and indices, and these values."""
+    import torch
+
+    own = pattern.detach()
+    shaped, options = _shared(values).reshape(own.values().shape), {"check_invariants": False}
+    if own.is_sparse:
+        return torch.sparse_coo_tensor(
+            own.indices(), shaped, own.shape, is_coalesced=True, **options
+        )
+    if own.layout in (torch.sparse_csr, torch.sparse_bsr):
+        indices = own.crow_indices(), own.col_indices()
+    else:
+        indices = own.ccol_indices(), own.row_indices()
+    return torch.sparse_compressed_tensor(*indices, shaped, own.shape, layout=own.layout, **options)
+
+
+def _check_fill(tensor: TensorData) -> None:
+    if tensor._fill != 0:
+        raise ValueError(
+            f"torch's absent entries are 0, but this tensor's fill is {tensor._fill}; "
+            "make it dense, or relabel them with co.astensor(t, fill_value=0)"
+        )
+
+
+def _sorted(tensor: TensorData) -> Storage:
+    """Gives the tensor's own buffers, unless torch needs them sorted or they are a view's."""
+    _check_fill(tensor)
+    is_ready = tensor._axes is None and tensor._storage.canonical
+    return trimmed(tensor._storage) if is_ready else tensor._converted(tensor._layout())
+
+
+def _shared(array: Array) -> Any:
+    """Shares an array, unless torch could not: it has no read-only or reversed tensors."""
+    import torch
+
+    can_share = array.flags.writeable and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array if can_share else array.copy())

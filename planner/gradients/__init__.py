@@ -1,0 +1,5 @@
+"""Turns an assignment into the assignments that give its vector-Jacobian products.
+
+Read `reverse`, which passes adjoints from the result down to the operands, by the rules in
+`derivatives`. `scopes` finds and renames indices for it.
+"""

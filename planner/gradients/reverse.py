@@ -1,0 +1,278 @@
+"""Passes adjoints from an assignment's result down to its operands.
+
+An adjoint is an expression over the free indices of the part that it belongs to, so the planner
+sees each gradient whole and computes it only where it is wanted. Equal parts share one adjoint.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from coiterate.planner.errors import ExpressionError
+from coiterate.planner.gradients import derivatives
+from coiterate.planner.gradients.scopes import (
+    arguments_of,
+    free_in,
+    height_of,
+    unhidden,
+    with_subscripts,
+)
+from coiterate.planner.language.syntax import (
+    Access,
+    Assignment,
+    Call,
+    Expression,
+    Number,
+    Operator,
+    Reduction,
+    Selection,
+    Subscript,
+)
+from coiterate.planner.language.unparse import (
+    access,
+    bare,
+    call,
+    descendants,
+    has_loops,
+    is_statistic,
+    operate,
+)
+
+# No name that a user can write has a space.
+COTANGENT = "the cotangent"
+RESULT = "the result"
+ZERO, ONE = Number(0), Number(1)
+# Any plan gives these the same bits, unless a product has three factors to put in order.
+EXACT = {"add", "subtract", "negative", "abs", "absolute", "maximum", "minimum", "where", "stored"}
+
+
+def count_name(index: str) -> str:
+    """Names the scalar operand that is an index's extent."""
+    return f"the extent of {index}"
+
+
+class Stage(NamedTuple):
+    """A value that is computed once, and that adjoints then read as an operand."""
+
+    indices: tuple[str, ...]
+    body: Expression
+    dense: bool  # or else in the format that it gets by default
+
+
+class Derivation(NamedTuple):
+    """The gradient of an operand is the sum of its accesses' adjoints, each at its subscripts."""
+
+    adjoints: dict[Access, Expression]
+    stages: dict[str, Stage]  # by name; each reads only earlier ones
+    extents: dict[str, int]
+
+
+def derived(
+    assignment: Assignment,
+    wanted: Collection[str],
+    functions: Mapping[str, np.ufunc],
+    extents: Mapping[str, int],
+    most_items: int,
+) -> Derivation:
+    """Differentiates for the `wanted` operands. Dense stages have up to `most_items` items.
+
+    Such a stage forgets where it was absent, which can only make NaN of what should be 0.
+    """
+    reverse = _Reverse(wanted, functions, dict(extents), most_items)
+    places = assignment.places or bare(assignment.indices)
+    left = tuple(dict.fromkeys(k for place in places for k in place.indices))
+    root = unhidden(assignment.body, frozenset(left), reverse.extents)
+    if not assignment.places and reverse.is_small(left) and has_loops(root):
+        reverse.add_stage(RESULT, Stage(left, root, True))
+    # A number is passed as an array of one item, since a constant would become a fill.
+    reverse.pass_back(access(COTANGENT, places or [Subscript(())]), left, root)
+    return Derivation(reverse.adjoints(), reverse.stages, reverse.extents)
+
+
+class _Reverse:
+    def __init__(
+        self,
+        wanted: Collection[str],
+        functions: Mapping[str, np.ufunc],
+        extents: dict[str, int],
+        most_items: int,
+    ) -> None:
+        self.wanted, self.functions = wanted, functions
+        self.extents, self.most_items = extents, most_items
+        self.pending: dict[Expression, list[Expression]] = {}
+        self.stages: dict[str, Stage] = {}
+        self.staged: dict[Expression, Expression] = {}
+
+    def adjoints(self) -> dict[Access, Expression]:
+        """Takes the parts from the highest down, so that each has all of its adjoint."""
+        found = {}
+        while self.pending:
+            part = max(self.pending, key=height_of)
+            adjoint = reduce(lambda a, b: operate("add", a, b), self.pending.pop(part))
+            if isinstance(part, Access):
+                found[part] = call("real", adjoint)
+            elif isinstance(part, Reduction):
+                self.through_reduction(part, adjoint)
+            elif isinstance(part, Selection):
+                kept = call("where", call("stored", part), adjoint, ZERO)
+                self.pass_back(
+                    kept, free_in(part), with_subscripts(part.body, {part.index: part.at})
+                )
+            elif isinstance(part, Call | Operator):
+                self.through_function(part, adjoint)
+        return found
+
+    def varies(self, part: Expression) -> bool:
+        """Tells whether a part's value can change smoothly with a wanted operand."""
+        if isinstance(part, Access):
+            return part.name in self.wanted
+        varying = [self.varies(argument) for argument in arguments_of(part)]
+        if isinstance(part, Call | Operator) and any(varying) and (rules := self.rules(part)):
+            return any(rule and flag for rule, flag in zip(rules, varying, strict=True))
+        if isinstance(part, Reduction) and part.ufunc != "mean" and any(varying):
+            is_test = is_statistic(part) or derivatives.rules_of_ufunc(self.folding(part)) == (
+                None,
+                None,
+            )
+            return not is_test
+        return any(varying)
+
+    def pass_back(self, adjoint: Expression, indices: Collection[str], part: Expression) -> None:
+        """Gives a part an adjoint over `indices`, summed over those that the part lacks."""
+        if not self.varies(part) or not all(self.extents[index] for index in indices):
+            return
+        others = [index for index in indices if index not in free_in(part)]
+        if summed := tuple(index for index in others if index in free_in(adjoint)):
+            adjoint = Reduction("add", summed, adjoint)
+        for index in others:
+            if index not in summed:
+                adjoint = operate("multiply", adjoint, access(count_name(index)))
+        self.pending.setdefault(part, []).append(adjoint)
+
+    def rules(self, part: Call | Operator) -> derivatives.Rules | None:
+        if isinstance(part, Operator):
+            return derivatives.rules_of_ufunc(getattr(np, part.ufunc))
+        if part.function in self.functions:
+            return derivatives.rules_of_ufunc(self.functions[part.function])
+        if isinstance(ufunc := getattr(np, part.function, None), np.ufunc):
+            return derivatives.rules_of_ufunc(ufunc)
+        return derivatives.rules_of_name(part.function)
+
+    def folding(self, part: Reduction) -> np.ufunc:
+        ufunc: np.ufunc = (part.named and self.functions.get(part.ufunc)) or getattr(np, part.ufunc)
+        return ufunc
+
+    def through_function(self, part: Call | Operator, adjoint: Expression) -> None:
+        name, arguments = part.function if isinstance(part, Call) else part.ufunc, part.arguments
+        if isinstance(part, Operator) and name == "multiply":
+            return self.through_product(part, adjoint)
+        if name == "clip" and name not in self.functions:
+            limited = operate("minimum", operate("maximum", *arguments[:2]), arguments[2])
+            return self.pass_back(adjoint, free_in(part), limited)
+        if name == "power" and isinstance(part, Operator) and arguments[1] == Number(2):
+            return self.pass_back(adjoint, free_in(part), operate("square", arguments[0]))
+        if (rules := self.rules(part)) is None:
+            raise _unknown(name)
+        values = dict(zip("abc", arguments, strict=False)) | {"y": part}
+        for rule, argument in zip(rules, arguments, strict=True):
+            if rule and self.varies(argument):
+                self.pass_back(self.filled_in(rule, adjoint, values), free_in(part), argument)
+        return None
+
+    def through_product(self, part: Operator, adjoint: Expression) -> None:
+        """Takes all the factors at once, so that the planner may sum them in any order."""
+        factors = _factors(part)
+        for n, factor in enumerate(factors):
+            if self.varies(factor):
+                others = map(self.value, factors[:n] + factors[n + 1 :])
+                product = reduce(lambda a, b: operate("multiply", a, b), others, adjoint)
+                self.pass_back(product, free_in(part), factor)
+
+    def through_reduction(self, part: Reduction, adjoint: Expression) -> None:
+        if not isinstance(adjoint, Access) and self.is_small(free_in(adjoint)):
+            adjoint = self.stage(adjoint)
+        if is_statistic(part):
+            for index in part.indices:
+                adjoint = operate("divide", adjoint, access(count_name(index)))
+        elif (ufunc := self.folding(part)) is np.multiply:
+            adjoint = self.of_factors(part, adjoint)
+        elif ufunc in (np.minimum, np.maximum, np.fmin, np.fmax):
+            adjoint = self.of_extremes(part, adjoint)
+        elif getattr(np, name := ufunc.__name__, None) is ufunc and name in derivatives.OF_FOLDS:
+            values = {"a": part.body, "y": part}
+            adjoint = self.filled_in(derivatives.OF_FOLDS[name], adjoint, values)
+        else:
+            raise _unknown(part.ufunc)
+        self.pass_back(adjoint, (*free_in(part), *part.indices), part.body)
+
+    def of_factors(self, part: Reduction, adjoint: Expression) -> Expression:
+        """Multiplies by the product of the other terms, and never divides by a zero."""
+        is_zero = operate("equal", part.body, ZERO)
+        others = Reduction("multiply", part.indices, call("where", is_zero, ONE, part.body))
+        values = {"a": part.body, "b": Reduction("add", part.indices, is_zero), "y": others}
+        rule = "where(a == 0, where(b == 1, g * y, 0), where(b == 0, g * y / a, 0))"
+        return self.filled_in(rule, adjoint, values)
+
+    def of_extremes(self, part: Reduction, adjoint: Expression) -> Expression:
+        """Shares the adjoint evenly among the terms that equal the result."""
+        body = part.body
+        if not _is_exact(body):  # two plans might round it differently, and then none would
+            body = self.stage(body, dense=False)
+            part = Reduction(part.ufunc, part.indices, body, part.named)
+        wins = operate("equal", body, self.value(part))
+        # A count in float32 leaves the adjoint its dtype, and is exact up to 2**24.
+        is_short = math.prod(self.extents[index] for index in part.indices) <= 2**24
+        n_winners = Reduction("add", part.indices, call("float32", wins) if is_short else wins)
+        share = self.value(operate("divide", adjoint, n_winners))
+        return call("where", wins, share, ZERO)
+
+    def filled_in(
+        self, rule: str, adjoint: Expression, values: Mapping[str, Expression]
+    ) -> Expression:
+        used = {k: self.value(values[k]) for k in derivatives.letters_of(rule) if k != "g"}
+        return derivatives.filled_in(rule, used | {"g": adjoint})
+
+    def value(self, part: Expression) -> Expression:
+        """Gives a part, or a stage in its place if it is a small result of loops."""
+        if part in self.staged or (has_loops(part) and self.is_small(free_in(part))):
+            return self.stage(part)
+        return part
+
+    def is_small(self, indices: Collection[str]) -> bool:
+        return 0 < math.prod(self.extents[index] for index in indices) <= self.most_items
+
+    def stage(self, part: Expression, dense: bool = True) -> Expression:
+        if part not in self.staged:
+            self.add_stage(f"stage {len(self.stages)}", Stage(free_in(part), part, dense))
+        return self.staged[part]
+
+    def add_stage(self, name: str, stage: Stage) -> None:
+        self.stages[name] = stage
+        self.staged[stage.body] = access(name, bare(stage.indices) or [Subscript(())])
+
+
+def _factors(part: Expression) -> list[Expression]:
+    if isinstance(part, Operator) and part.ufunc == "multiply":
+        return [factor for argument in part.arguments for factor in _factors(argument)]
+    return [part]
+
+
+def _is_exact(body: Expression) -> bool:
+    names = [
+        part.function if isinstance(part, Call) else part.ufunc
+        for part in descendants(body)
+        if isinstance(part, Call | Operator)
+    ]
+    return not has_loops(body) and [name for name in names if name not in EXACT] in (
+        [],
+        ["multiply"],
+    )
+
+
+def _unknown(name: str) -> ExpressionError:
+    return ExpressionError(
+        f"{name} has no known derivative; write it in terms of NumPy's ufuncs, or compute it first"
+    )
