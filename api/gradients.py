@@ -2,46 +2,36 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from coiterate.adjoint_pass import AdjointPass
 from coiterate.base.metering import within_max_bytes
-from coiterate.base.settings import SETTINGS, check_bytes
+from coiterate.base.settings import SETTINGS
 from coiterate.engine.arguments import extents_for
 from coiterate.engine.cache import prepare
-from coiterate.engine.calls import call, missing
+from coiterate.engine.calls import missing
 from coiterate.engine.in_place import has_duplicates
 from coiterate.engine.index_arrays import checked_recipe
-from coiterate.engine.keywords import choices_of, recipe_for, weighs_skew
+from coiterate.engine.keywords import choices_of, recipe_for
 from coiterate.engine.operands import PYTHON_NUMBERS, BoundOperand, bind
 from coiterate.engine.recipe import Recipe
 from coiterate.interop.adopt import adopt
 from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.formats.layouts import is_array
-from coiterate.planner.formats.levels import Layout
-from coiterate.planner.formats.names import layout_of
-from coiterate.planner.gradients.assignments import TARGET, assignment_of, extents_to_give
 from coiterate.planner.gradients.reverse import (
     COTANGENT,
     RESULT,
-    ZERO,
     Derivation,
-    count_name,
     derived,
 )
 from coiterate.planner.language import unparse
 from coiterate.planner.language.syntax import (
-    Access,
-    AnySubscript,
-    Assignment,
     Expression,
-    IndexValue,
-    Indirect,
 )
-from coiterate.storage.tensor_data import TensorData, data_of
+from coiterate.storage.tensor_data import TensorData
 from coiterate.tensor import Tensor
 
 LONGEST_VECTOR = 2**27  # items; a longer dimension may be far too long to store
@@ -97,11 +87,11 @@ class Backward:
         """Gives a gradient for each operand in `wrt`. `result` is the forward one, if it is kept."""
         names = self.names | {COTANGENT: self.checked(cotangent)}
         known = {} if result is None else {RESULT: np.atleast_1d(result)}
-        gradients = _Pass(self.recipe, self.derivation, names | known).gradients(self.wrt)
+        gradients = AdjointPass(self.recipe, self.derivation, names | known).gradients(self.wrt)
         had_arrays = any(stage.dense for stage in self.derivation.stages.values())
         if had_arrays and any(map(_has_nan, gradients)):  # perhaps from a forgotten absence
             exact = _derivation(self.recipe, self.wrt, self.extents, 0)
-            gradients = _Pass(self.recipe, exact, names).gradients(self.wrt)
+            gradients = AdjointPass(self.recipe, exact, names).gradients(self.wrt)
         return tuple(map(Tensor._wrap, gradients))
 
     def checked(self, cotangent: Any) -> Any:
@@ -160,70 +150,3 @@ def _derivation(
 @lru_cache(maxsize=1024)
 def _names_in(body: Expression) -> tuple[str, ...]:
     return tuple(dict.fromkeys(item.name for item in unparse.accesses_in(body)))
-
-
-_assignment_of = lru_cache(maxsize=1024)(assignment_of)
-
-
-@lru_cache(maxsize=1024)
-def _recipe_of(
-    assignment: Assignment,
-    names: tuple[str, ...],
-    layout: Layout | None,
-    extents: tuple[tuple[str, int], ...],
-    functions: tuple[tuple[str, np.ufunc], ...],
-) -> Recipe:
-    skew = weighs_skew(assignment)
-    return Recipe(assignment, names, layout, dict(extents), dict(functions), None, skew)
-
-
-class _Pass:
-    """Runs one derivation, and computes each stage when it is first read."""
-
-    def __init__(self, forward: Recipe, derivation: Derivation, names: Mapping[str, Any]) -> None:
-        self.functions, self.derivation = tuple(forward.functions.items()), derivation
-        self.names = {count_name(k): n for k, n in derivation.extents.items()} | dict(names)
-
-    def gradients(self, wrt: Sequence[str]) -> list[Any]:
-        return [self.gradient(name) for name in wrt]
-
-    def gradient(self, name: str) -> Any:
-        data = adopt(self.names[name])
-        storage = data._storage
-        check_bytes(storage.values.nbytes, "a gradient")
-        total: Any = np.zeros(storage.values.shape, data.dtype)
-        if is_sparse := not all(level.dense for level in storage.layout):
-            total = data_of(replace(storage, values=total), data.dtype.type(0))
-        elif not is_array(storage.layout):
-            total = np.zeros(data.shape, data.dtype)
-        uses = [use for use in self.derivation.adjoints if use.name == name]
-        for n, use in enumerate(uses):
-            adjoint, places = self.derivation.adjoints[use], self.places(use, data.shape)
-            if is_sparse:
-                adjoint = unparse.call("where", unparse.call("stored", use), adjoint, ZERO)
-            is_first = not (n or is_sparse or _assignment_of(places, adjoint, True).places)
-            self.run(_assignment_of(places, adjoint, not is_first), total)
-        return total if data.shape else total[()]
-
-    def places(self, use: Access, shape: tuple[int, ...]) -> tuple[AnySubscript, ...]:
-        """Gives a use's subscripts for a left side, where a bare index must fill its dimension."""
-        return tuple(
-            Indirect(IndexValue(index), (index,), index)
-            if (index := item.bare) and self.derivation.extents[index] != size
-            else item
-            for item, size in zip(use.subscripts, shape, strict=True)
-        )
-
-    def run(self, assignment: Assignment, out: Any, layout: Layout | None = None) -> Any:
-        stages, used = self.derivation.stages, [item.name for item in assignment.accesses]
-        for name in used:
-            if name in stages and name not in self.names:
-                indices, body, dense = stages[name]
-                own = _assignment_of(tuple(unparse.bare(indices)), body, False)
-                made = self.run(own, None, layout_of("dense", len(indices)) if dense else None)
-                self.names[name] = made if indices else np.reshape(made, 1)
-        names = {name: self.names[name] for name in used if name in self.names}
-        shapes = {name: getattr(value, "shape", ()) for name, value in names.items()}
-        given = tuple(extents_to_give(assignment, shapes, self.derivation.extents).items())
-        recipe = _recipe_of(assignment, tuple(names), layout, given, self.functions)
-        return call(recipe, names | {TARGET: out})

@@ -9,8 +9,12 @@ from coiterate import plans
 from coiterate.engine.keywords import choices_of, recipe_for
 from coiterate.gradients import Backward, refuse_updates
 from coiterate.interop.adopt import adopt
-from coiterate.interop.torch_export import as_coo, to_torch, with_values
+from coiterate.interop.torch_export import as_coo, sparse_levels, to_torch, with_values
+from coiterate.planner.formats.layouts import compressed_levels
 from coiterate.planner.formats.names import layout_of
+from coiterate.storage.convert import convert
+from coiterate.storage.data import Storage
+from coiterate.storage.tensor_data import TensorData, data_of
 from coiterate.tensor import Tensor
 
 try:
@@ -73,7 +77,7 @@ class _Compute(torch.autograd.Function):
         if cotangent.layout == torch.strided:  # that of a sum is one number, with strides of 0
             cotangent = cotangent.contiguous()
         backward = Backward(expression, wrt, others | _read_all(tensors))
-        found = backward.run(adopt(cotangent.detach()), None if result is None else _read(result))
+        found = backward.run(_read(cotangent), None if result is None else _read(result))
         gradients = {
             name: with_values(tensors[name], gradient.values)
             if isinstance(gradient, Tensor)
@@ -101,8 +105,19 @@ def _read(tensor: Any) -> Any:
         return adopt(tensor)
     version, data = _VALIDATED.get(tensor, (None, None))
     if version != tensor._version:
-        _VALIDATED[tensor] = tensor._version, (data := adopt(tensor.detach()))
+        _VALIDATED[tensor] = tensor._version, (data := _as_tree(adopt(tensor.detach())))
     return data
+
+
+def _as_tree(data: TensorData) -> TensorData:
+    """Gives sorted COO of many dimensions as CSF over the same values, which is quicker to search."""
+    storage = data._storage
+    depth = sum(level.singleton for level in storage.layout) + 1
+    if depth < 3 or not storage.canonical:
+        return data
+    tree = convert(sparse_levels(storage), compressed_levels(range(depth)), np.False_)
+    layout, levels = tree.layout + storage.layout[depth:], tree.levels + storage.levels[depth:]
+    return data_of(Storage(layout, storage.shape, levels, storage.values, True), data._fill)
 
 
 def _exported(result: Any) -> Any:

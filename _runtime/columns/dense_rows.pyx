@@ -1,7 +1,7 @@
 """Rows: a dense innermost index as a lane's width. A column of rows holds their addresses."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memchr, memcpy, memset
 
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport RUN, SCALED, Block, Builder, Column, Loop, integers
@@ -122,8 +122,7 @@ cdef class ComputedRows(BufferedRows):
 
     cdef int evaluate(self) except -1 nogil:
         cdef const Block* block = &self.inner.block
-        cdef bint continued = False
-        cdef idx segment
+        cdef idx segment, lane, n
         if self.destinations == NULL:
             self.lay_out()
         else:  # the one sink that wishes these rows a place lays them end to end
@@ -131,7 +130,7 @@ cdef class ComputedRows(BufferedRows):
         if self.width == 0:
             return 0
         cdef char* out = row_at(integers(self), 0)
-        memset(self.flags, 1, self.frame.block.n_lanes)
+        memset(self.flags, 0, self.frame.block.n_lanes)
         self.inner.start(NULL)
         while self.inner.next():
             self.body.target = out
@@ -139,10 +138,11 @@ cdef class ComputedRows(BufferedRows):
             if self.body.data != out:
                 memcpy(out, self.body.data, block.n_lanes * self.body.size)
             out += block.n_lanes * self.body.size
-            if self.body.present != NULL:
-                for segment in range(continued, block.n_segments):
-                    self.flags[block.first + segment] = self.body.present[block.offsets[segment]]
-            continued = block.open
+            # A mask may have left part of a row absent, which is then never used.
+            for segment in range(block.n_segments):
+                lane, n = block.offsets[segment], block.offsets[segment + 1] - block.offsets[segment]
+                self.flags[block.first + segment] |= n > 0 and (
+                    self.body.present == NULL or memchr(self.body.present + lane, 1, n) != NULL)
         self.use_flags()
         return 0
 

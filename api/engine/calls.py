@@ -13,7 +13,7 @@ from coiterate.base.settings import SETTINGS, override
 from coiterate.base.user_ufuncs import need_calling_thread
 from coiterate.engine.cache import prepare
 from coiterate.engine.execution import DoubtfulNaN, Execution
-from coiterate.engine.in_place import Operands, with_target
+from coiterate.engine.in_place import Operands, sorted_numbering, with_target
 from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.operands import BoundOperand, bind
 from coiterate.engine.recipe import Prepared, Recipe, Target

@@ -51,14 +51,21 @@ def as_coo(tensor: TensorData) -> Any:
     else:
         _check_fill(tensor)
         storage = tensor._converted(layout_of("coo", tensor.ndim))
-    depth = 1 + max(n for n, level in enumerate(storage.layout) if not level.dense)
-    n_entries, shape = len(np.asarray(storage.levels[depth - 1][1])), storage.shape
-    flags = np.empty(n_entries, bool)
-    outer = Storage(storage.layout[:depth], shape[:depth], storage.levels[:depth], flags, True)
+    outer, shape = sparse_levels(storage), storage.shape
+    depth, n_entries = len(outer.shape), len(outer.values)
     indices = _shared(np.array(entries_of(outer).coords, np.int64).reshape(depth, n_entries))
     values = _shared(storage.values.reshape(n_entries, *shape[depth:]))
     return torch.sparse_coo_tensor(
         indices, values, shape, is_coalesced=True, check_invariants=False
+    )
+
+
+def sparse_levels(storage: Storage) -> Storage:
+    """Gives the pattern without its trailing dense levels, for levels in order of dimension."""
+    depth = 1 + max(n for n, level in enumerate(storage.layout) if not level.dense)
+    flags = np.ones(len(np.asarray(storage.levels[depth - 1][1])), bool)
+    return Storage(
+        storage.layout[:depth], storage.shape[:depth], storage.levels[:depth], flags, True
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import is_array, level_sizes, view_layout
 from coiterate.planner.formats.levels import Axis, Layout, LevelType
 from coiterate.storage.convert import convert, detached, from_entries
@@ -63,9 +64,12 @@ def cropped(
         values = storage.values[tuple(slice(axis.start, None, axis.step) for axis in kept)]
         values = values[tuple(slice(axis.length) for axis in kept)]
         return Storage(storage.layout, values.shape, storage.levels, values, True), shown
-    whole_groups = storage.canonical and any(level.structure for level in storage.layout)
+    whole_groups = any(level.structure for level in storage.layout)
     layout = storage.layout if whole_groups else view_layout(storage.layout, kept)
-    return from_entries(entries_in_view(storage, kept), layout, fill), shown
+    try:
+        return from_entries(entries_in_view(storage, kept), layout, fill), shown
+    except FormatError:  # the rule of a structured level can hold for the whole, and not for a part
+        return storage, tuple(axes)
 
 
 def _split(axis: Axis, block: int | None) -> tuple[Axis, Axis]:

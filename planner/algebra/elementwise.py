@@ -250,6 +250,8 @@ def has(node: Node) -> Node:
             return node
         case Cast():
             return has(node.children[0])
+        case Select(children=(Has() | Between() as test, chosen, Absent())) if chosen.fill is None:
+            return test
         case Read():
             node = node.structure
         case Map():

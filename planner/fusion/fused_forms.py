@@ -210,11 +210,7 @@ class FusedForms:
         first, second = sorted(
             body.arguments, key=lambda side: _is_gather(side) and not _is_in_place(side)
         )
-        if (
-            _is_gather(second)
-            and second.dtype.kind == "b"
-            and all(map(_is_present, body.arguments))
-        ):
+        if _is_gather(second) and second.dtype.kind == "b" and all(map(is_present, body.arguments)):
             return program.GatherDot(body.ufunc, first, second, (False, True))
         return None
 
@@ -230,7 +226,7 @@ class FusedForms:
                 np.add,
                 np.multiply,
             )
-        if not (has_kernel and fold.has_identity and all(map(_is_present, body.arguments))):
+        if not (has_kernel and fold.has_identity and all(map(is_present, body.arguments))):
             return None
         first, second = body.arguments[0], body.arguments[-1]
         gathers = Form.GATHERED_FACTOR in self.enabled
@@ -273,7 +269,9 @@ class FusedForms:
 
     def copies_rows(self, node: Node, index: str) -> bool:
         """Says whether the node is an array that is read across its rows along `index`."""
-        if Form.COPIED_ROWS not in self.enabled or not isinstance(node, Read) or node.fill:
+        if Form.COPIED_ROWS not in self.enabled or not isinstance(node, Read):
+            return False
+        if node.source.strides is None or any(view.kind.padded for view in node.source.views):
             return False
         across = index in node.indices and index not in node.by_level[-1].indices
         return across and is_stored_row(node, index)
@@ -334,7 +332,7 @@ def _is_in_place(values: Column) -> bool:
     return isinstance(position, program.Position) and position.side == 0
 
 
-def _is_present(column: Column) -> bool:
+def is_present(column: Column) -> bool:
     """Says whether a column is sure to be present in every lane."""
     pending, seen = [column], set()
     while pending:
@@ -344,7 +342,7 @@ def _is_present(column: Column) -> bool:
         match column:
             case program.Position() | program.Payload() | program.Everywhere():
                 pass
-            case program.Broadcast(present=True):
+            case program.Broadcast(present=True) | program.MergedPosition(always=True):
                 pass
             case program.Load(position=one) | program.Expand(outer=one):
                 pending.append(one)

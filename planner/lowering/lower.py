@@ -24,6 +24,7 @@ from coiterate.planner.algebra.expressions import (
 )
 from coiterate.planner.algebra.factorise import late_indices, workspace_loops
 from coiterate.planner.errors import ExpressionError
+from coiterate.planner.fusion.fused_forms import is_present
 from coiterate.planner.lattice import join_tree
 from coiterate.planner.lattice.cases import first_cases
 from coiterate.planner.lattice.join_tree import LaneSource, OuterIndices
@@ -155,7 +156,7 @@ class Lowering:
             case join_tree.Merge():
                 for side, walk in enumerate(_positioned(driver)):
                     if walk:
-                        found = program.MergedPosition(loop, POSITION, side)
+                        found = program.MergedPosition(loop, POSITION, side, not driver.union)
                         known[position_key(walk.read, walk.level)] = found
         return scope
 
@@ -237,7 +238,7 @@ class Lowering:
             known = sum(needs.issubset(scope.bound) for needs in node.needs)
             place = self.positions.place(node, known, scope)
             guards = [term for term, _ in place.terms if isinstance(term, Column)]
-            if all(isinstance(term, program.Position) for term in guards):
+            if all(map(is_present, guards)):
                 return None
             column = self.positions.column(Place(ZERO, tuple((t, ONE) for t in guards)), scope)
         elif self.is_certain(node, scope):

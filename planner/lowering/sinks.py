@@ -95,9 +95,9 @@ class _Step:
             return self.scatter(place, accumulates)
         if not goal.indices and isinstance(node, Fold) and node.has_identity:
             total = lowering.column(node, lowering.root)
-            assert isinstance(total, program.Reduce)
-            self.fold = node
-            return program.Total((total.body.loop,), total)
+            if isinstance(total, program.Reduce):  # a fused form may need no loop
+                self.fold = node
+                return program.Total((total.body.loop,), total)
         *outer, last = self.indices or ("",)
         if outer and place.step(last) == ONE and lowering.forms.copies_rows(node, last):
             scopes = self.enter_all(node, tuple(outer))

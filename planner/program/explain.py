@@ -43,9 +43,10 @@ def explain(program: Program) -> str:
         n_bytes = stored_bytes(step.layout, step.dtype, step.n_entries)
         lines.append(f"{head}; {tasks}; {estimate(step.cost, n_bytes)}")
         lines += _Printer(program).sink(step.sink)
-    wanted = program.layout_in_blocks or program.layout
-    if program.steps[-1].layout != wanted and not is_array(program.steps[-1].layout):
-        written = format_of(program.steps[-1].layout)
+    wanted, last = program.layout_in_blocks or program.layout, program.steps[-1].layout
+    # Rows are written under full levels, which become dense without a copy.
+    if last != wanted and not (program.updates or is_array(last) or last[-1].dense):
+        written = format_of(last)
         lines.append(
             f"then a copy into {format_of(program.layout)}, since the loops write {written}"
         )

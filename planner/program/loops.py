@@ -332,6 +332,7 @@ class MergedPosition(Column):
     """The position that one side of the loop's join carries; absent where that is negative."""
 
     side: int
+    always: bool  # the join is an intersection, so it is never absent
 
 
 @part

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from coiterate.planner.algebra.expressions import Node
 from coiterate.planner.rewrites.contraction import ordered_paths, ordered_products
 from coiterate.planner.rewrites.distribute import (
+    filled_choices,
     merged_sums,
     parted_addends,
     parted_defaults,
@@ -20,12 +21,12 @@ Rewrite: TypeAlias = Callable[[Node, Context], Node]
 
 REWRITES: tuple[Rewrite, ...] = (
     skipped_zeros,
+    filled_choices,
     widened_factors,
     merged_sums,
     parted_addends,
     parted_defaults,
     ordered_paths,
     ordered_products,
+    partial(ordered_products, least=3),
 )
-# Tests run these on small operands, whatever they cost.
-FORCED_REWRITES: tuple[Rewrite, ...] = (*REWRITES[:-1], partial(ordered_products, least=3))

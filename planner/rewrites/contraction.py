@@ -20,7 +20,7 @@ from coiterate.planner.rewrites.distribute import is_sum
 from coiterate.planner.rewrites.extremes import Extremes
 from coiterate.planner.rewrites.separate import Context, Separate, separate
 
-MANY_INDICES = 5  # with fewer, trying loop orders finds the same steps
+MANY_INDICES = 5  # with fewer, the steps are one more guess, and loop orders are tried too
 BEAM = 64  # the beginnings that are kept, times the indices to eliminate
 STORED = 4.0  # an entry of a temporary costs about so many multiplications
 LARGEST = 1e100

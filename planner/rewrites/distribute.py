@@ -4,8 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from coiterate.planner.algebra.elementwise import present
-from coiterate.planner.algebra.expressions import Complete, Fold, Map, Node, parts, rewrite
+from coiterate.planner.algebra.elementwise import present, scalar
+from coiterate.planner.algebra.expressions import (
+    Absent,
+    Complete,
+    Fold,
+    Map,
+    Node,
+    Select,
+    parts,
+    rewrite,
+    substitute,
+)
 from coiterate.planner.algebra.products import factors_of, loosened, product_of, tightened
 from coiterate.planner.program.constants import is_zero, zero_of
 from coiterate.planner.rewrites.cancellation import repaired
@@ -127,3 +137,25 @@ def skipped_zeros(root: Node, context: Context) -> Node:
         return present(summed(product_of(skipped), node.bound))
 
     return rewrite(root, rule)
+
+
+def filled_choices(root: Node, context: Context) -> Node:
+    """Lets a sum add the zeros that a `where` of dense values chooses, so that it can take rows."""
+
+    def filled(node: Node) -> Node:
+        if not (isinstance(node, Select) and node.fill and node.children[0].fill is None):
+            return node
+        condition, *branches = node.children
+        if any(b.fill and not isinstance(b, Absent) for b in branches):
+            return node
+        if (
+            not context.facts.ask(is_zero, node.fill)
+            or presence_need(root, node, sparse) > Need.NONE
+        ):
+            return node
+        own = [scalar(node.fill, node.dtype) if b.fill else b for b in branches]
+        return Select(node.dtype, None, (condition, *own), 0)
+
+    sparse, sums = not context.dense_result, [node for node in parts(root) if is_sum(node)]
+    choices = {part: filled(part) for fold in sums for part in parts(fold)}
+    return substitute(root, {old: new for old, new in choices.items() if new is not old})

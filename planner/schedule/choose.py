@@ -9,7 +9,7 @@ from coiterate.planner.algebra.expressions import Node, Select, reads_in
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.lattice.costs import COPY
 from coiterate.planner.program.constants import literal
-from coiterate.planner.rewrites.alternatives import FORCED_REWRITES, REWRITES
+from coiterate.planner.rewrites.alternatives import REWRITES
 from coiterate.planner.rewrites.blocks import in_blocks
 from coiterate.planner.rewrites.separate import Context
 from coiterate.planner.rewrites.sums import all_of
@@ -36,7 +36,7 @@ def chosen(scheduler: Scheduler, goal: Goal, may_assume: bool) -> Choice:
     """Tries each rewrite on the best expression so far. Only the winner gets a full search."""
     forced, facts = scheduler.options.forces_rewrites, scheduler.temporaries.facts
     written = best = Choice(goal, scheduler.first_guess(goal))
-    for rewrite in FORCED_REWRITES if forced else REWRITES:
+    for rewrite in REWRITES:
         if scheduler.is_negligible(best.cost) and not forced:
             break
         context = Context(facts, scheduler.extents, goal.dense, may_assume)

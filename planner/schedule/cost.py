@@ -154,6 +154,9 @@ class Costs:
             height, width = self.join_trees.extent(down), self.join_trees.extent(across)
             n_lanes = min(self.forms.lanes_a_result(fold), TILE_LANES)
             item = ROW_ITEM if last in (down, across) else STRIDED
+            item += STRIDED * (height * width > CACHED_SLOTS)
+            for row, index in (outer.first, down), (outer.second, across):
+                n_lanes = min(n_lanes, self.most_packed(row, index))
             each = ROW + ROW_ITEM * (height + width) + TILE_ITEM * height * width
             each += (TILE_CALL + item * height * width) / n_lanes
             each += self.factor(outer.first, down, loops) + self.factor(outer.second, across, loops)
@@ -170,6 +173,12 @@ class Costs:
         factors = sum(self.factor(row, index, bound) for row in product.rows)
         return ROW + ROW_ITEM * self.join_trees.extent(index) + factors
 
+    def most_packed(self, row: Node, index: str) -> float:
+        """Gives how many lanes a block has room for, if their rows must be put side by side."""
+        if not isinstance(row, Read) or index in row.by_level[-1].indices:
+            return math.inf
+        return max(PACKED_ITEMS / max(self.join_trees.extent(index), 1), LEAST_PACKED_LANES)
+
     def factor(self, row: Node, index: str, bound: OuterIndices) -> float:
         """Prices putting a node's values along `index` side by side, for one lane."""
         width = self.join_trees.extent(index)
@@ -182,8 +191,7 @@ class Costs:
         if isinstance(row, Fold) and (product := self.forms.matrix_rows(row, index)):
             depth, matrix = self.join_trees.extent(product.depth), product.matrix
             n_lanes = min(self.forms.lanes_a_matrix(row, matrix.indices, index), TILE_LANES)
-            if isinstance(product.row, Read) and self.factor(product.row, product.depth, bound):
-                n_lanes = min(n_lanes, max(PACKED_ITEMS / max(depth, 1), LEAST_PACKED_LANES))
+            n_lanes = min(n_lanes, self.most_packed(product.row, product.depth))
             along = matrix.by_level[-1].indices
             turned = TURNED_TILE_ITEM if product.depth in along else STRIDED
             cost = ROW + ROW_ITEM * (depth + width)

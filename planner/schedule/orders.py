@@ -15,7 +15,7 @@ def first_guesses(result: Order, reduced: Order, reads: Sequence[Read]) -> list[
     gathered = (*result, *outward)
     guesses = [_following_levels(gathered, reads), gathered]
     if result and reduced:
-        for n_late in (1, 2) if len(result) > 2 else (1,):
+        for n_late in (1, 2) if len(result) > 1 else (1,):
             scattered = (*result[:-n_late], *outward, *result[-n_late:])
             guesses += [_following_levels(scattered, reads), scattered]
     return list(dict.fromkeys(guesses))

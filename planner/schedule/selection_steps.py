@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from coiterate.planner.algebra.expressions import Node, Read, parts, substitute
+from coiterate.planner.algebra.expressions import Complete, Node, Read, parts, rewrite, substitute
 from coiterate.planner.algebra.selections import Ranked, Unscheduled
 from coiterate.planner.algebra.tensor_info import TensorInfo, sparse_layout
 from coiterate.planner.schedule.choose import chosen
@@ -21,7 +21,14 @@ def with_selection_steps(root: Node, scheduler: Scheduler) -> Node:
                 if (ranked := read.source.ranked) not in made:
                     made[ranked] = _temporary(ranked, resolved(ranked), scheduler)
                 reads[read] = read.of(made[ranked])
-        return substitute(node, reads)
+        return rewrite(substitute(node, reads), as_written)
+
+    def as_written(node: Node) -> Node:
+        """Resolves the fold that a whole reduction remembers, which rewrites go back to."""
+        if not isinstance(node, Complete):
+            return node
+        traits = resolved(node.fold), node.idempotent, node.annihilates
+        return Complete(node.dtype, node.fill, node.children, *traits)
 
     return resolved(root)
 

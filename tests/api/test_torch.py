@@ -1,0 +1,104 @@
+"""coiterate.torch and to_torch, against torch's own autograd on dense tensors."""
+
+import numpy as np
+import pytest
+from scipy.special import gamma
+
+import coiterate as co
+
+torch = pytest.importorskip("torch")
+compute = pytest.importorskip("coiterate.torch").compute
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse ")
+
+DENSE = np.array([[0, 2, 0, -1], [0, 0, 0, 0], [3, 0, 0.5, -4], [0, 1, 0, 0]])
+A = co.astensor(DENSE, "csr")
+
+
+def leaf(*shape):
+    return torch.tensor(np.random.default_rng(shape).random(shape), requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "H[i,f] = A[i,j] * X[j,c] * W[c,f]",
+        "H[i,f] = sum(j, A[i,j] * exp(X[j,f])) / (1 + sum(c, W[c,f]**2))",
+        "H[i,f] = max(j, A[i,j] + sum(c, X[j,c] * W[c,f]))",
+    ],
+)
+def test_dense_operands(text):
+    assert torch.autograd.gradcheck(
+        lambda X, W: compute(text, A=A, X=X, W=W, H="dense"), (leaf(4, 3), leaf(3, 3))
+    )
+
+
+def test_edge_values_are_learned_through_coo_even_with_duplicates():
+    indices, x = torch.tensor([[2, 0, 2, 1], [1, 3, 1, 0]]), torch.arange(4.0).double()
+
+    def product(values):
+        return compute("y[i] = A[i,j]**2 * x[j]", A=torch.sparse_coo_tensor(indices, values), x=x)
+
+    assert torch.autograd.gradcheck(product, (leaf(4),))
+
+
+def test_sparse_results_and_operands_with_dense_dimensions():
+    indices = torch.tensor([[0, 0, 2], [1, 3, 0], [1, 1, 0]])
+
+    def layer(features, weights):
+        voxels = torch.sparse_coo_tensor(indices, features, (3, 4, 2, 2))
+        result = compute("O[x,y,z,f] = I[x,y,z,c] * W[c,f]", I=voxels, W=weights)
+        assert result.sparse_dim() == 3
+        return result.coalesce().values()
+
+    assert torch.autograd.gradcheck(layer, (leaf(3, 2), leaf(2, 3)))
+
+
+def test_only_what_is_needed_is_differentiated():
+    x, z = leaf(4), leaf(4).detach()
+    compute(
+        "s = sum(i, x[i] * f(z[i]))", x=x, z=z, f=gamma
+    ).backward()  # whose derivative is unknown
+    np.testing.assert_array_equal(x.grad, gamma(z.numpy()))
+    with torch.no_grad():
+        assert not compute("y[i] = A[i,j] * x[j]", A=A, x=x).requires_grad
+    assert compute("n = sum(i, x[i] > 0)", x=x) == 4
+
+
+def test_a_pattern_is_validated_again_only_after_torch_changes_it(monkeypatch):
+    from coiterate.interop import torch as reading
+
+    checks, validated = [], reading.validated
+    monkeypatch.setattr(reading, "validated", lambda *a: checks.append(1) or validated(*a))
+    matrix, x = torch.tensor(DENSE).to_sparse_csr(), leaf(4)
+    for _ in range(3):
+        compute("s = A[i,j] * x[j]", A=matrix, x=x).backward()
+    assert len(checks) == 1
+    matrix.add_(torch.eye(4).double().to_sparse_csr())
+    assert torch.allclose(compute("y[i] = A[i,j] * x[j]", A=matrix, x=x), matrix @ x)
+
+
+def test_refusals_give_the_remedy():
+    with pytest.raises(TypeError, match=r"operand x.*\.float\(\)"):
+        compute("s = x[i]", x=torch.ones(2, dtype=torch.bfloat16))
+    with pytest.raises(TypeError, match=r"\.cpu\(\)"):
+        compute("s = x[i]", x=torch.ones(2, device="meta"))
+    with pytest.raises(ValueError, match="fill is 1"):
+        compute("C[i,j] = exp(A[i,j])", A=A)
+    with pytest.raises(RuntimeError, match="second derivative"):
+        torch.autograd.grad(compute("s = x[i]**2", x=(x := leaf(4))), x, create_graph=True)
+
+
+@pytest.mark.parametrize(
+    ("format", "layout"),
+    [
+        *(("csr", "sparse_csr"), ("csc", "sparse_csc"), ("bsr(2,2)", "sparse_bsr")),
+        *(("coo", "sparse_coo"), ("compressed,dense", "sparse_coo"), ("dense", "strided")),
+    ],
+)
+def test_to_torch_shares_values(format, layout):
+    tensor = co.astensor(DENSE.copy(), format)
+    shared = tensor.to_torch()
+    tensor.values[:] *= 2
+    assert shared.layout == getattr(torch, layout)
+    np.testing.assert_array_equal(shared.to_dense(), 2 * DENSE)
+    np.testing.assert_array_equal(tensor.T[::-1, 1:3].to_torch().to_dense(), 2 * DENSE.T[::-1, 1:3])
