@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: build test test-wheel demo bench bench-cython sanitize lint clean
+.PHONY: build test wheel test-wheel test-arm test-windows demo bench bench-cython sanitize lint clean
 
 # The first install compiles the runtime; `build` then recompiles only what has changed.
 $(VENV)/installed: pyproject.toml
@@ -15,19 +15,40 @@ build: $(VENV)/installed
 		|| $(BIN)/python setup.py --quiet build_ext --inplace
 
 test: build
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto $(ARGS)
 
-# Tests a wheel made from the sdist, in a fresh environment that has the requirements in WITH.
-WHEEL := build/wheel
+# The tests of what a compiler, a processor or a Python could get wrong.
+PORTING = tests/runtime tests/properties
+# An emulator is tens of times slower, so it gets the core of those.
+EMULATED = tests/runtime/test_iterators.py tests/runtime/test_threads.py \
+	tests/runtime/test_assembly.py tests/runtime/test_merges.py \
+	tests/properties/test_random_expressions.py tests/properties/test_operands_in_place.py
+
+# The oldest compiler that is supported, against glibc 2.17. WHEEL_CC=gcc uses your own.
+OLD_GCC := $(abspath build/gcc10/bin/x86_64-conda-linux-gnu-gcc)
+WHEEL_CC ?= $(OLD_GCC)
+$(OLD_GCC):
+	.ci/conda-env build/gcc10 linux-64 gcc_impl_linux-64=10.4 sysroot_linux-64=2.17
+
+# Leaves a manylinux wheel in dist/, once it has run the README's example with no compiler.
+wheel: $(filter $(OLD_GCC),$(WHEEL_CC))
+	CC=$(WHEEL_CC) .ci/build-wheel build/wheel $(PYTHON) auditwheel patchelf $(WITH)
+	PATH="$(abspath build/wheel/bin):$$PATH" auditwheel repair --strip --wheel-dir build/wheel/repaired \
+		build/wheel/dist/*.whl
+	.ci/try-wheel build/wheel build/wheel/repaired/*.whl
+	mkdir -p dist && cp build/wheel/repaired/*.whl dist
+
+# Tests a wheel made from the sdist by CC, in a fresh environment with the requirements in WITH.
 test-wheel:
-	rm -rf $(WHEEL)
-	$(PYTHON) -m venv $(WHEEL)
-	$(WHEEL)/bin/pip install --quiet build pytest tqdm $(WITH)
-	$(WHEEL)/bin/python -m build --outdir $(WHEEL)/dist >$(WHEEL)/log 2>&1 \
-		|| { cat $(WHEEL)/log; false; }
-	$(WHEEL)/bin/pip install --quiet $(WHEEL)/dist/*.whl
-	$(WHEEL)/bin/pytest -q $(ARGS) $(NEED_DEV_TOOLS:%=--ignore-glob='*/test_%.py')
-NEED_DEV_TOOLS = compiled_benchmarks cython_example dask dask_cluster
+	CC=$(CC) .ci/build-wheel build/wheel $(PYTHON) $(WITH)
+	build/wheel/bin/pip install --quiet build/wheel/dist/*.whl
+	build/wheel/bin/pytest -q -n auto $(or $(ARGS),$(PORTING))
+
+test-arm: $(VENV)/installed
+	.ci/cross-test arm $(or $(ARGS),$(EMULATED))
+
+test-windows: $(VENV)/installed
+	.ci/cross-test windows $(or $(ARGS),$(EMULATED))
 
 demo: build
 	$(BIN)/python examples/demo.py $(if $(MATRIX),"$(MATRIX)")
@@ -48,14 +69,14 @@ SANITIZED = COITERATE_SANITIZE=1 PYTHONPATH="$(abspath build/sanitize/lib)" \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" \
 	UBSAN_OPTIONS=print_stacktrace=1 \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_malloc_fill_size=70000
-# These spend their time in the compiler, the planner or other libraries.
-UNSANITIZED = compiled_benchmarks cython_example dask dask_cluster parse planning_limits
+# Of the rest, these reach the runtime's own checks and the file readers.
+SANITIZED_TESTS = $(PORTING) $(patsubst %,tests/api/test_%.py,convert files_reading in_place \
+	index_arrays scipy_interop spaces validation views)
 
 sanitize: $(VENV)/installed
 	COITERATE_SANITIZE=1 $(BIN)/python setup.py --quiet build \
 		--build-base build/sanitize --build-lib build/sanitize/lib
-	$(SANITIZED) $(BIN)/python $(or $(ARGS),-m pytest -q --capture=sys \
-		$(UNSANITIZED:%=--ignore-glob='*/test_%.py'))
+	$(SANITIZED) $(BIN)/python $(or $(ARGS),-m pytest -q -n auto --capture=sys $(SANITIZED_TESTS))
 
 # mypy needs the three source folders laid out as the one package that they install as.
 lint: $(VENV)/installed

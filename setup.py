@@ -104,6 +104,7 @@ if __name__ == "__main__":
                 "cdivision": True,
                 "auto_pickle": False,
                 "binding": False,
+                "freethreading_compatible": True,
                 "emit_code_comments": False,
             },
         ),

@@ -25,6 +25,14 @@ cdef object kept = deque()
 cdef class TeamWorker(Worker):
     cdef list home  # where it waits between calls, or None if it is not to be kept
 
+    cdef list find_home(self, bint forgets):
+        """Gives `home`, which another thread may clear at any time."""
+        with cython.critical_section(self):
+            home = self.home
+            if forgets:
+                self.home = None
+        return home
+
 
 cdef int retire_all_but(idx n_kept) except -1:
     """Drops the workers that were built longest ago. One that is running ends its call first."""
@@ -32,7 +40,7 @@ cdef int retire_all_but(idx n_kept) except -1:
     while len(kept) > n_kept:
         try:
             worker = kept.popleft()
-            home, worker.home = worker.home, None
+            home = worker.find_home(True)
             if home is not None:
                 home.remove(worker)
         except (IndexError, ValueError):  # another thread has taken it
@@ -82,7 +90,7 @@ cdef class Team:
                 discard(worker)
             raise
         for worker in workers:
-            home = worker.home
+            home = worker.find_home(False)
             if home is None or worker.builder.scratch.single_use:
                 discard(worker)
             else:
@@ -117,9 +125,11 @@ cdef class Team:
         return worker
 
 
-cdef void discard(TeamWorker worker) noexcept:
+cdef int discard(TeamWorker worker) except -1:
     """Frees a worker's nodes at once, although `kept` may still list it."""
-    worker.home = worker.builder = worker.sink = None
+    worker.find_home(True)
+    worker.builder = worker.sink = None
+    return 0
 
 
 cdef class Shortcut:

@@ -5,6 +5,8 @@ absent wherever all its sparse operands are. Equal nodes are one object, so they
 identity and a repeated subexpression is computed once.
 """
 
+import os
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,12 +22,23 @@ from coiterate.planner.program.loops import DType
 
 _Class = TypeVar("_Class", bound=type)
 _LIVE: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_INTERNING = threading.Lock()  # two threads must not each make their own of one node
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_INTERNING.acquire,
+        after_in_parent=_INTERNING.release,
+        after_in_child=_INTERNING.release,
+    )
 
 
 class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
         key = (cls, *fields)
-        return _LIVE.get(key) or _LIVE.setdefault(key, super().__call__(*fields))
+        if (node := _LIVE.get(key)) is None:
+            node = super().__call__(*fields)
+            with _INTERNING:
+                node = _LIVE.setdefault(key, node)
+        return node
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
