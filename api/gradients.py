@@ -84,7 +84,7 @@ class Backward:
 
     @within_max_bytes
     def run(self, cotangent: Any, result: Any = None) -> tuple[Any, ...]:
-        """Gives a gradient for each operand in `wrt`. `result` is the forward one, if it is kept."""
+        """Gives a gradient for each operand in `wrt`. `result` is the forward one, if kept."""
         names = self.names | {COTANGENT: self.checked(cotangent)}
         known = {} if result is None else {RESULT: np.atleast_1d(result)}
         gradients = AdjointPass(self.recipe, self.derivation, names | known).gradients(self.wrt)

@@ -46,7 +46,7 @@ def compute(expression: str, /, **names: Any) -> Any:
     return _Compute.apply(expression, others, tuple(tensors), *tensors.values())
 
 
-class _Compute(torch.autograd.Function):
+class _Compute(torch.autograd.Function):  # type: ignore[misc]
     """Keeps only its operands, and its result if the backward pass reads that."""
 
     @staticmethod
@@ -110,7 +110,7 @@ def _read(tensor: Any) -> Any:
 
 
 def _as_tree(data: TensorData) -> TensorData:
-    """Gives sorted COO of many dimensions as CSF over the same values, which is quicker to search."""
+    """Gives sorted COO of many dimensions as CSF, which is quicker to search. Values stay."""
     storage = data._storage
     depth = sum(level.singleton for level in storage.layout) + 1
     if depth < 3 or not storage.canonical:

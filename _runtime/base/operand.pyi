@@ -6,5 +6,5 @@ class Operand:
     def __init__(
         self,
         levels: tuple[tuple[NDArray[Any] | None, NDArray[Any] | None], ...],
-        values: NDArray[Any],
+        values: NDArray[Any] | None,
     ) -> None: ...

@@ -140,7 +140,8 @@ cdef class ComputedRows(BufferedRows):
             out += block.n_lanes * self.body.size
             # A mask may have left part of a row absent, which is then never used.
             for segment in range(block.n_segments):
-                lane, n = block.offsets[segment], block.offsets[segment + 1] - block.offsets[segment]
+                lane = block.offsets[segment]
+                n = block.offsets[segment + 1] - lane
                 self.flags[block.first + segment] |= n > 0 and (
                     self.body.present == NULL or memchr(self.body.present + lane, 1, n) != NULL)
         self.use_flags()

@@ -43,12 +43,15 @@ cdef class Patched(Column):
                 fiber.start = search(
                     self.fibers.coordinates.data, self.fibers.coordinates.wide, fiber.start,
                     fiber.end, low)
-            self.patch(out + lane * size, self.flags + lane, fiber, low, block.offsets[segment + 1] - lane)
+            self.patch(
+                out + lane * size, self.flags + lane, fiber, low, block.offsets[segment + 1] - lane)
         self.use_flags()
         return 0
 
-    cdef void patch(self, char* out, uint8_t* flags, Range fiber, int64_t low, idx n) noexcept nogil:
-        """Write the fiber's first entries, up to one that is not among `n` coordinates from `low`."""
+    cdef void patch(
+        self, char* out, uint8_t* flags, Range fiber, int64_t low, idx n
+    ) noexcept nogil:
+        """Writes the fiber's entries, up to one that is not among `n` coordinates from `low`."""
         cdef IndexArray level = self.fibers.coordinates
         cdef const char* source = self.source
         cdef idx size = self.size

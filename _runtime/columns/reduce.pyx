@@ -154,7 +154,8 @@ cdef class Reduce(Fold):
             self.take_body(self.operation != ADD)
             if self.body.form == UNIFORM:
                 segment_fold.lengths(lengths, self.job.offsets, self.job.n_segments)
-                segment_fold.multiples(out, self.body.data, 0, lengths, self.job.n_segments, self.type)
+                segment_fold.multiples(
+                    out, self.body.data, 0, lengths, self.job.n_segments, self.type)
             else:
                 segment_fold.fold(out, &self.job)
         if continues:

@@ -80,7 +80,8 @@ cdef class StoppingReduce(Reduce):
         self.gathered.position.update()
         if self.gathered.position.form != SCALED or self.gathered.position.step != 1:
             self.gathered.position.read()
-            any_pair(out, flags, block, self.beside.data, source, <int64_t*>self.gathered.position.data)
+            any_pair(
+                out, flags, block, self.beside.data, source, <int64_t*>self.gathered.position.data)
             return 0
         source += self.gathered.position.start
         if self.wide:

@@ -68,7 +68,8 @@ cdef class Spread(Column):
             for segment in range(n):
                 kept[segment] = offsets[segment + 1] - offsets[segment]
             copy.spread(
-                self.buffer + block.first * self.size, self.body.data, kept, self.fill, n, self.size)
+                self.buffer + block.first * self.size, self.body.data, kept, self.fill, n,
+                self.size)
             if self.body.present != NULL:
                 copy.spread(<char*>flags, <const char*>self.body.present, kept, &absent, n, 1)
             else:

@@ -82,7 +82,8 @@ cdef void scan_stretch(Scan* scan, int64_t end, index_t zero) noexcept nogil:
     while scan.slot < end:
         n = min(<int64_t>TILE, end - scan.slot)
         descents = count_descents(
-            scan.columns, scan.largest, scan.n_columns, scan.n_keys, index_t is int64_t, scan.slot, n)
+            scan.columns, scan.largest, scan.n_columns, scan.n_keys, index_t is int64_t,
+            scan.slot, n)
         scan.descents += descents
         scan.invalid |= descents < 0
         scan.slot += n

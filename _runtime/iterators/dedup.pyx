@@ -54,7 +54,8 @@ cdef idx find_run_ends(
         prefetch(coordinates + at, 1024)
         bits = changes(coordinates + at)
         if not bits:
-            at = gallop(coordinates, index_t is int64_t, at + WORD, end, <int64_t>coordinates[at] + 1)
+            at = gallop(
+                coordinates, index_t is int64_t, at + WORD, end, <int64_t>coordinates[at] + 1)
             ends[n] = at
             n += 1
             continue

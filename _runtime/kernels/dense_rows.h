@@ -228,7 +228,8 @@ CO_DEFINE_ROWS(co_complex128, double, 2)
             for (ptrdiff_t lane = sums->offsets[s]; lane < sums->offsets[s + 1]; lane++) { \
                 const REAL *restrict row = (const REAL *)(CO_ROW(term->first, lane) + from); \
                 co_prefetch_term(term, lane, from, width < 256 ? width : 256, 4, 0); \
-                CO_EACH(k, n) out[k] = (row[k] BEATS out[k]) | (row[k] != row[k]) ? row[k] : out[k]; \
+                CO_EACH(k, n) \
+                    out[k] = (row[k] BEATS out[k]) | (row[k] != row[k]) ? row[k] : out[k]; \
             } \
         } \
     }
@@ -245,7 +246,9 @@ CO_KERNEL co_panel_kernel co_panel_for(int number, co_operation fold) {
     if (fold == CO_MAXIMUM) return number ? co_float64_greatest : co_float32_greatest;
     return (co_panel_kernel[])CO_BY_NUMBER(panel)[number];
 }
-CO_KERNEL co_dot_kernel co_dot_for(int number) { return (co_dot_kernel[])CO_BY_NUMBER(dot)[number]; }
+CO_KERNEL co_dot_kernel co_dot_for(int number) {
+    return (co_dot_kernel[])CO_BY_NUMBER(dot)[number];
+}
 
 #define CO_DENSE_ROWS_KERNELS(X) \
     X(scattered) X(panel_for) X(dot_for)

@@ -61,7 +61,7 @@ CO_KERNEL void co_locate_by_counting(int64_t *restrict out, uint8_t *restrict fo
 
 enum { CO_COUNTED_SLOTS = 32, CO_FIBERS_AHEAD = 8 };
 
-/* Halves the fiber until it is short, and then counts the smaller coordinates a vector at a time. */
+/* Halves the fiber until it is short, then counts the smaller coordinates a vector at a time. */
 #define CO_LOCATE_EACH(INDEX) CO_EACH(l, n) { \
     typedef INDEX vector __attribute__((vector_size(CO_VECTOR_BYTES), aligned(sizeof(INDEX)))); \
     enum { N = CO_VECTOR_BYTES / sizeof(INDEX) }; \

@@ -22,7 +22,8 @@ enum { CO_BAND = 4, CO_DIAGONAL_STRIP = 2048 };
         for (; tile < end; tile++, a += area) { \
             const T *b = x + CO_TILE_COLUMN(tile) * W * step; \
             co_prefetch(a, 2048), co_prefetch(a, 2048 + 64); \
-            CO_UNROLLED(r, H) sums[r] += co_short_dot_##T(a + r * row_step, column_step, b, step, W); \
+            CO_UNROLLED(r, H) \
+                sums[r] += co_short_dot_##T(a + r * row_step, column_step, b, step, W); \
         } \
         CO_UNROLLED(r, H) out[r] = sums[r]; \
     }
@@ -108,7 +109,8 @@ enum { CO_BAND = 4, CO_DIAGONAL_STRIP = 2048 };
     } \
     /* The `n` rows from `row` on. Writes up to CO_BAND flags past the last. */ \
     CO_KERNEL void co_tile_dot_##T(const co_tiling *tiling, int64_t row, ptrdiff_t n, \
-                                   const char *vector, int64_t step, char *results, uint8_t *flags) { \
+                                   const char *vector, int64_t step, char *results, \
+                                   uint8_t *flags) { \
         const T *x = (const T *)vector; \
         T *out = (T *)results; \
         const int64_t width = tiling->width; \
@@ -130,7 +132,8 @@ CO_INLINE uint64_t co_bits(double number) {
 
 /* `number`, or -0.0 if `test` is zero. It has no branch, so its loops are vectorised. */
 CO_INLINE double co_where_nonzero(double test, double number) {
-    uint64_t mask = -(uint64_t)(test != 0), bits = (co_bits(number) & mask) | (co_bits(-0.0) & ~mask);
+    uint64_t mask = -(uint64_t)(test != 0);
+    uint64_t bits = (co_bits(number) & mask) | (co_bits(-0.0) & ~mask);
     memcpy(&number, &bits, sizeof bits);
     return number;
 }

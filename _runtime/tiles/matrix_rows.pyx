@@ -36,7 +36,8 @@ cdef class MatrixRows(BufferedRows):
     cdef int build(self, object spec, Builder builder) except -1:
         self.lane_rows, self.position = builder.column(spec.rows), builder.column(spec.position)
         builder.bindings.values(&self.values, spec.operand)
-        self.multiplier, self.groups = new_multiplier(spec.element, builder), new_lane_groups(builder)
+        self.multiplier = new_multiplier(spec.element, builder)
+        self.groups = new_lane_groups(builder)
         cdef idx side = self.multiplier.side, size = self.multiplier.size
         self.depth, self.n_items = builder.size(spec.shape[0]), builder.size(spec.shape[1])
         self.depth_step = builder.size(spec.steps[0]) * size
@@ -68,7 +69,8 @@ cdef class MatrixRows(BufferedRows):
         for group in range(self.groups.n_groups):
             first, end = self.groups.offsets[group], self.groups.offsets[group + 1]
             while first < end:
-                some = PickedRows(NULL, self.groups.lanes + first, min(end - first, self.tile_height))
+                some = PickedRows(
+                    NULL, self.groups.lanes + first, min(end - first, self.tile_height))
                 self.multiply(some)
                 first += some.n_rows
         return 0

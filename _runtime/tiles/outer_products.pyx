@@ -38,7 +38,8 @@ cdef class OuterProducts(Sink):
     cdef int build(self, object spec, Builder builder) except -1:
         self.position, self.scale = builder.column(spec.position), builder.column(spec.scale)
         self.first, self.second = builder.column(spec.first), builder.column(spec.second)
-        self.multiplier, self.groups = new_multiplier(spec.element, builder), new_lane_groups(builder)
+        self.multiplier = new_multiplier(spec.element, builder)
+        self.groups = new_lane_groups(builder)
         self.height, self.width = builder.size(spec.shape[0]), builder.size(spec.shape[1])
         self.row_step = builder.size(spec.steps[0]) * self.multiplier.size
         self.column_step = builder.size(spec.steps[1]) * self.multiplier.size
@@ -95,7 +96,9 @@ cdef class OuterProducts(Sink):
         while at < end:
             depth = min(end - at, self.tile_depth)
             rows = PickedRows(integers(self.first), self.groups.lanes + at, depth)
-            if scales != NULL or depth == 1 or not self.multiplier.is_tile(&left, rows, down, height):
+            if scales != NULL or depth == 1 or not self.multiplier.is_tile(
+                &left, rows, down, height
+            ):
                 left = self.multiplier.pack(self.packed_first, rows, down, height, scales)
             rows.addresses = integers(self.second)
             if depth == 1 or not self.multiplier.is_tile(&right, rows, across, width):
@@ -106,16 +109,17 @@ cdef class OuterProducts(Sink):
                 memset(right.data + right.row_step, 0, right.row_step)
                 depth = 2
             self.multiplier.multiply(
-                Tile(self.product, width * size, size), transposed(left), right, height, depth, width)
+                Tile(self.product, width * size, size), transposed(left), right, height, depth,
+                width)
             self.add_product(out + down * self.row_step + across * self.column_step, height, width)
         return 0
 
     cdef void add_product(self, char* out, idx height, idx width) noexcept nogil:
-        cdef idx row, item, size = self.multiplier.size
+        cdef idx _row, item, size = self.multiplier.size
         cdef const char* items = self.product
         if self.column_step == size and self.row_step == width * size:
             height, width = 1, height * width
-        for row in range(height):
+        for _row in range(height):
             if self.column_step == size:
                 self.multiplier.add(out, items, width)
             else:

@@ -8,7 +8,9 @@ from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.base.indices cimport index_at, set_index
 from coiterate._runtime.base.memory cimport Growable, new_growable
 from coiterate._runtime.base.platform cimport atomic_load, idx
-from coiterate._runtime.workspaces.scatter_term cimport Lanes, Slots, Term, count_of, fold, shift_of, start_of
+from coiterate._runtime.workspaces.scatter_term cimport (
+    Lanes, Slots, Term, count_of, fold, shift_of, start_of,
+)
 
 
 cdef extern from "kernels/sort_keys.h" nogil:

@@ -109,7 +109,8 @@ def _one_a_dimension(tensor: TensorData, key: Sequence[Any]) -> tuple[TensorData
         raise IndexError(f"{used} indices for a tensor of {tensor.ndim} dimensions")
     items: list[Item] = []
     spare = tensor.ndim - used
-    for item in key if n_ellipses else (*key, Ellipsis):
+    whole_key: tuple[Any, ...] = key if n_ellipses else (*key, Ellipsis)
+    for item in whole_key:
         axis = sum(earlier is not None for earlier in items)
         if _is_basic(item):
             items += [WHOLE] * spare if item is Ellipsis else [item]
@@ -149,7 +150,8 @@ def _gathered(tensor: TensorData, items: Sequence[Any], together: bool) -> Any:
         listed = " and ".join(map(str, shapes))
         raise IndexError(f"index arrays of shapes {listed} cannot be broadcast") from None
     left: list[tuple[str, int]] = []  # the result's indices and their sizes
-    key, subscripts, arrays = [], [], []
+    key: list[Any] = []
+    subscripts, arrays = [], []
     place = None if together else 0
     for n, item in enumerate(items):
         if item is None:

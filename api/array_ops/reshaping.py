@@ -82,7 +82,7 @@ def _completed(shape: Any, old: tuple[int, ...]) -> tuple[int, ...]:
 def _reshaped(entries: Entries, shape: tuple[int, ...]) -> Entries:
     n, old = len(entries.values), entries.shape
     check_bytes(n * len(shape) * index_dtype(*shape).itemsize, "a reshaped tensor's coordinates")
-    columns = {}
+    columns: dict[int, Any] = {}
     for sources, targets in _groups(old, shape) if n else ():
         given = [entries.coords[k] for k in sources]
         if len(sources) > 1 or len(targets) > 1:

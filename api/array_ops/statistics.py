@@ -135,7 +135,7 @@ def _spread(
     """Takes the mean first: the mean square less the squared mean would cancel badly."""
     a = typed_operand(a)
     inexact = a.dtype if a.dtype.kind in "fc" else np.dtype(float)
-    wanted = np.finfo(inexact).dtype if dtype is None else number_dtype(dtype)
+    wanted = np.zeros((), inexact).real.dtype if dtype is None else number_dtype(dtype)
     working = _working(np.result_type(inexact, wanted))
     away = f"{cast('{0}', working)} - {{1}}"
     term = f"square(real({away})) + square(imag({away}))"

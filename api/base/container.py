@@ -47,8 +47,8 @@ def _folders(controller: str, root: Path) -> Iterator[Path]:
         if system[0] == "cgroup" and controller not in system[2].split(","):
             continue
         # A container often mounts only its own part of the tree.
-        group, shown, folder = groups[system[0]], mount[3], root / mount[4].lstrip("/")
-        names = group.relative_to(shown).parts if group.is_relative_to(shown) else ()
+        own, shown, folder = groups[system[0]], mount[3], root / mount[4].lstrip("/")
+        names = own.relative_to(shown).parts if own.is_relative_to(shown) else ()
         if ".." not in names:
             yield from (folder.joinpath(*names[:depth]) for depth in range(len(names) + 1))
 

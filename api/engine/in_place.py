@@ -1,4 +1,4 @@
-"""Finds what a result that exists already has in common with the operands, and if it can be used."""
+"""Checks a result that exists already, and finds what it has in common with the operands."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -43,7 +43,7 @@ def with_target(recipe: Recipe, operands: Operands, out: Any) -> tuple[Recipe, O
 
 
 def sorted_numbering(storage: Storage) -> Storage:
-    """Gives the same pattern, sorted and with no blocks, whose values are its entries' positions."""
+    """Gives the same pattern, sorted and with no blocks, whose values are the old positions."""
     n_values = len(storage.values)
     numbers = np.arange(n_values, dtype=index_dtype(n_values))
     numbered = Storage(storage.layout, storage.shape, storage.levels, numbers, storage.canonical)
@@ -80,7 +80,8 @@ def _with_tensor(
     if recipe.with_result is not recipe:
         recipe, operands = recipe.with_result, [*operands, bind(name, out, recipe.weighs_skew)]
     overlapping = _overlapping(recipe, operands, storage.values)
-    same, aligned = [name], []
+    same: list[str] = [name]
+    aligned: list[str] = []
     for other, operand in zip(recipe.names, operands, strict=True):
         if other != name and isinstance(operand, BoundOperand) and _is_aligned(operand, storage):
             assert operand.storage is not None

@@ -67,7 +67,7 @@ def recipe_for(choices: Choices) -> Recipe:
 
 
 def weighs_skew(assignment: Assignment) -> bool:
-    """Tells whether long fibers could change the best plan, as they can in a product of matrices."""
+    """Tells whether long fibers could change the best plan, as in a product of matrices."""
     n_matrices = sum(len(access.subscripts) > 1 for access in assignment.accesses)
     return len(assignment.all_indices) > 2 and n_matrices > 1
 
@@ -143,8 +143,8 @@ def _result_layout(name: str, value: Any, recipe: Recipe) -> Layout | None:
         return value._layout() if value.ndim == len(recipe.assignment.indices) else recipe.layout
     if not isinstance(value, str | Format):
         raise TypeError(
-            f"the result {name} takes a format, a co.Result, or a Tensor or NumPy array to write into, "
-            f"not {type(value).__name__}"
+            f"the result {name} takes a format, a co.Result, or a Tensor or NumPy array to "
+            f"write into, not {type(value).__name__}"
         )
     try:
         return layout_of(value, len(recipe.assignment.indices))

@@ -3,7 +3,7 @@
 import itertools
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from coiterate.planner.language.syntax import Access, Expression, IndexValue, Subscript
 from coiterate.planner.language.unparse import access, accesses_in, operate, spelled, with_leaves
@@ -33,6 +33,7 @@ def cuts_of(
     starts: dict[str, set[int]] = {index: set() for index in extents}
     for item in accesses_in(expression):
         for subscript, edges in zip(item.subscripts, chunks.get(item.name, ()), strict=False):
+            assert isinstance(subscript, Subscript)
             inner = [edge for edge in edges if 0 < edge < edges[-1]]
             if not inner or not subscript.terms:
                 continue
@@ -96,7 +97,8 @@ def localised(indices: Sequence[str], body: Expression, block: Tile) -> Local:
             origins[origin := f"{leaf.index}_origin"] = block[leaf.index].start
             return operate("add", leaf, access(origin))
         if leaf.subscripts and leaf not in accesses:
-            window, subscripts = zip(*(window_of(s, block) for s in leaf.subscripts), strict=True)
+            affine = cast(tuple[Subscript, ...], leaf.subscripts)
+            window, subscripts = zip(*(window_of(s, block) for s in affine), strict=True)
             windows[name := f"{leaf.name}_{len(windows)}"] = leaf.name, window
             accesses[leaf] = access(name, subscripts)
             for subscript in subscripts:  # a loop whose extent is inferred needs no bounds checks

@@ -318,7 +318,12 @@ class FusedForms:
         return Form.WHOLE_FIBERS in self.enabled and isinstance(inner, program.Trivial)
 
 
-_DECISIVE = {np.logical_or: True, np.maximum: True, np.logical_and: False, np.minimum: False}
+_DECISIVE: dict[np.ufunc, bool] = {
+    np.logical_or: True,
+    np.maximum: True,
+    np.logical_and: False,
+    np.minimum: False,
+}
 _CONJUNCTIONS = (np.logical_and, np.bitwise_and, np.multiply)
 _POOLED_TYPES = ("i4", "i8", "u8", "f4", "f8", "c8", "c16")
 

@@ -108,7 +108,7 @@ class _Reverse:
 
     def adjoints(self) -> dict[Access, Expression]:
         """Takes the parts from the highest down, so that each has all of its adjoint."""
-        found = {}
+        found: dict[Access, Expression] = {}
         while self.pending:
             part = max(self.pending, key=height_of)
             adjoint = reduce(lambda a, b: operate("add", a, b), self.pending.pop(part))

@@ -70,7 +70,7 @@ def written(index: str) -> str:
 
 
 def extent_symbol(index: str) -> Symbol:
-    """Names an index's extent. `i/4` counts the blocks of 4 along `i`, and `i%4` runs within one."""
+    """Names an index's extent. `i/4` counts the blocks of 4 along `i`; `i%4` runs within one."""
     name = written(index)
     if "%" in name:
         return ("block", "", int(name.rpartition("%")[2]))

@@ -9,7 +9,7 @@ from coiterate.planner.algebra.expressions import Absent, Cast, Fold, Map, Node,
 from coiterate.planner.rewrites.presence import Need, presence_need
 
 # For bools: the value of one argument at which the other still matters.
-UNDECIDED = {
+UNDECIDED: dict[np.ufunc, bool] = {
     **dict.fromkeys((np.logical_and, np.bitwise_and, np.multiply, np.minimum), True),
     **dict.fromkeys((np.logical_or, np.bitwise_or, np.add, np.maximum), False),
 }

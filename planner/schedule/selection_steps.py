@@ -2,7 +2,15 @@
 
 from dataclasses import replace
 
-from coiterate.planner.algebra.expressions import Complete, Node, Read, parts, rewrite, substitute
+from coiterate.planner.algebra.expressions import (
+    Complete,
+    Fold,
+    Node,
+    Read,
+    parts,
+    rewrite,
+    substitute,
+)
 from coiterate.planner.algebra.selections import Ranked, Unscheduled
 from coiterate.planner.algebra.tensor_info import TensorInfo, sparse_layout
 from coiterate.planner.schedule.choose import chosen
@@ -27,7 +35,9 @@ def with_selection_steps(root: Node, scheduler: Scheduler) -> Node:
         """Resolves the fold that a whole reduction remembers, which rewrites go back to."""
         if not isinstance(node, Complete):
             return node
-        traits = resolved(node.fold), node.idempotent, node.annihilates
+        fold = resolved(node.fold)
+        assert isinstance(fold, Fold)
+        traits = fold, node.idempotent, node.annihilates
         return Complete(node.dtype, node.fill, node.children, *traits)
 
     return resolved(root)

@@ -66,7 +66,7 @@ def test_the_warning_points_at_the_caller():
 
     warnings.simplefilter("always")
     warnings.showwarning = stop
-    with pytest.raises(KeyError, match="test_cost.py"):
+    with pytest.raises(KeyError, match=r"test_cost\.py"):
         co.compute(SWEEP, **operands(40_000))
 
 

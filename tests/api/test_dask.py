@@ -265,3 +265,20 @@ def test_dask_learns_of_tensors_without_an_import():
         "from dask.sizeof import sizeof; assert sizeof(coiterate.astensor(numpy.ones(999))) > 7992"
     )
     subprocess.run([sys.executable, "-W", "error", "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["Y[r,j] = X[g[r], j]", "M[g[i], j] = X[i,j]", "y[i] = sum(j, X[i,j] * x[g[i]])"],
+)
+def test_index_arrays_in_memory(expression):
+    names = {"g": np.array([3, 0, 3, 8, 1, 1, 7, 0, 2, 5, 3, 3])}
+    names |= {"x": np.arange(9.0)} if " x[" in expression else {}
+    found = compute(expression, X=lazy(matrix(), (5, 4)), **names).compute()
+    expected = co.compute(expression, X=matrix(), **names)
+    np.testing.assert_allclose(*(co.astensor(result).toarray() for result in (found, expected)))
+
+
+def test_what_cannot_be_split_is_refused_by_name():
+    with pytest.raises((TypeError, co.ExpressionError), match=r"\bg\b"):
+        compute("Y[r,j] = X[g[r], j]", X=lazy(matrix(), 5), g=da.arange(4, chunks=2))

@@ -12,7 +12,8 @@ from coiterate.base.settings import override
 
 N = 6
 LOOSE = "(i, j) -> (i : dense, j : loose_compressed)"
-NESTED = "(i, j) -> (i floordiv 2 : compressed, j floordiv 2 : compressed, i mod 2 : compressed, j mod 2 : compressed)"
+NESTED = "(i, j) -> (i floordiv 2 : compressed, j floordiv 2 : compressed, "
+NESTED += "i mod 2 : compressed, j mod 2 : compressed)"
 FORMATS = ["csr", "csc", "coo", "dcsr", "bsr(2,3)", "compressed,dense", LOOSE, NESTED]
 LABELS = np.array([2, 0, 2, 5, 5, 1])
 

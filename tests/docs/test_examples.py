@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse as sp
 from scipy import ndimage, special
 from scipy.sparse import csgraph
+from scipy.sparse.linalg import spsolve
 
 import coiterate as co
 
@@ -138,3 +139,43 @@ def test_demo_on_a_file(tmp_path):
 
     assert demo((30, 30)).stdout.count("matches SciPy") == 3
     assert "needs a square matrix" in demo((30, 20)).stderr
+
+
+def test_single_cell(rng):
+    decomposition = pytest.importorskip("sklearn.decomposition")
+    counts, steps = rng.poisson(rng.gamma(0.3, 1, 60), (90, 60)), example("single_cell")
+    expected = counts[(counts > 0).sum(1) >= 9]
+    expected = expected[:, (expected > 0).sum(0) >= 4]
+    assert expected.shape[0] < 90 and expected.shape[1] < 60
+    expected = np.log1p(1e4 * expected / expected.sum(1, keepdims=True))
+    expected = expected[:, np.sort(expected.var(0).argsort()[-20:])]
+    values = steps.most_variable(steps.normalised(sp.csr_array(counts), 9, 4), 20)
+    np.testing.assert_allclose(values.toarray(), expected)
+    scores = decomposition.PCA(3, svd_solver="full").fit_transform(expected)
+    np.testing.assert_allclose(abs(steps.principal_components(values, 3)), abs(scores), atol=1e-8)
+    labels = np.arange(len(expected)) % 3
+    means = [expected[labels == label].mean(0) for label in range(3)]
+    np.testing.assert_allclose(steps.group_means(values, labels), means)
+
+
+def test_neighbours(rng):
+    neighbors = pytest.importorskip("sklearn.neighbors")
+    documents = sp.csr_array(random_matrix(rng, (80, 40), 0.3))
+    distances = neighbors.kneighbors_graph(documents, 5, mode="distance", metric="cosine").toarray()
+    found = example("neighbours").nearest(documents, 5).toarray()
+    np.testing.assert_allclose(found, np.where(distances, 1 - distances, 0))
+
+
+def test_finite_elements():
+    steps, n = example("finite_elements"), 12
+    line = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(n - 2, n - 2))
+    inner = spsolve(sp.kronsum(line, line, "csc"), np.full((n - 2) ** 2, (n - 1.0) ** -2))
+    expected = np.pad(inner.reshape(n - 2, n - 2), 1).ravel()
+    np.testing.assert_allclose(steps.solved(*steps.mesh(n)), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("layer", ["convolution", "attention"])
+def test_a_graph_network_learns_to_classify(layer):
+    pytest.importorskip("torch")
+    steps = example("train_graph_networks")
+    assert steps.trained_accuracy(getattr(steps, layer), 800) > 0.9

@@ -1,4 +1,4 @@
-"""Masks skip work, any and all stop early, and arrays are repacked where the loops go against them."""
+"""Masks skip work, any and all stop early, and arrays that go against the loops are repacked."""
 
 import numpy as np
 import pytest

@@ -1,6 +1,6 @@
 """Pins the plan of each benchmark workload: its order, iterators, kernels and copies.
 
-After a deliberate change of plan, run this file as a script to rewrite the table, and read the diff.
+After a deliberate change of plan, run this file as a script to rewrite the table; read the diff.
 """
 
 import re
