@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dask
@@ -15,10 +16,12 @@ from coiterate.array_ops.rebuild import has_gaps
 from coiterate.base.settings import DEFAULTS, SETTINGS
 from coiterate.construct import astensor
 from coiterate.dask.graph import Chunked, Graph, chunked
+from coiterate.dask.index_arrays import check_in_memory, summed_by_label, without_gathers
 from coiterate.dask.tasks import Promise
 from coiterate.engine.calls import missing
+from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.keywords import Choices, recipe_for, revised
-from coiterate.engine.operands import Number, bind
+from coiterate.engine.operands import BoundOperand, Description, Number, bind
 from coiterate.engine.recipe import Recipe
 from coiterate.planner.chunked.result_info import Names, is_sparse
 from coiterate.planner.chunked.split import split
@@ -27,6 +30,7 @@ from coiterate.planner.language.extents import infer_extents
 from coiterate.planner.language.syntax import Access, Expression, Subscript
 from coiterate.planner.language.unparse import access, renamed, with_leaves
 from coiterate.planner.program.constants import literal
+from coiterate.storage.tensor_data import TensorData
 
 
 def compute(expression: str, /, **names: Any) -> da.Array:
@@ -40,10 +44,18 @@ def compute(expression: str, /, **names: Any) -> da.Array:
     written, operands = _bound(recipe, names)
     lazy_scalars = [a.name for a in assignment.accesses if a.name in operands and not a.subscripts]
     body = _with_scalars(assignment.body, {s: access(s, [Subscript(())]) for s in lazy_scalars})
+    layout = recipe.layout
+    if assignment.places:
+        layout = written.placed_layout(replace(assignment, body=body), layout)
+    body = summed_by_label(assignment, body)
     # Under the caller's names, for the errors that a local call would raise.
     vanishes = written.outline(body, assignment.indices).vanishes
     if lazy_scalars and not vanishes:
         _check_lazy_scalars(recipe, written, lazy_scalars)
+    sources = {name: operand.array.name for name, operand in operands.items()}
+    if assignment.is_indirect:
+        layout = written.outline(body, assignment.indices).layout if layout is None else layout
+        body = without_gathers(body, written, operands, names)
 
     scope = Names()
     tensors = {name: scope.tensor(kind) for name, kind in written.kinds.items()}
@@ -52,13 +64,12 @@ def compute(expression: str, /, **names: Any) -> da.Array:
     values = tensors | {name: scope.scalar(value) for name, value in written.scalars.items()}
     body = renamed(body, left, values, functions, lambda k: scope.index(written.extents[k]))
     edges = {tensors[name]: operand.edges for name, operand in operands.items()}
-    stages = split(scope, tuple(left.values()), body, recipe.layout, edges)
+    stages = split(scope, tuple(left.values()), body, layout, edges)
 
     limit = SETTINGS.get().max_bytes
     max_bytes = None if limit == DEFAULTS.max_bytes else limit
     # As they were given, since numba's wrapper can be pickled and its ufunc cannot.
     given = {name: names[name] for name in functions}
-    sources = {name: operand.array.name for name, operand in operands.items()}
     scalars = {name: repr(literal(value).key) for name, value in written.scalars.items()}
     choices = written.extents, repr(recipe.layout), max_bytes
     graph = Graph(
@@ -73,6 +84,7 @@ def compute(expression: str, /, **names: Any) -> da.Array:
 
 def _bound(recipe: Recipe, names: Mapping[str, Any]) -> tuple[Names, dict[str, Chunked]]:
     scope, operands, shapes = Names(), {}, {}
+    described: list[BoundOperand | Number] = []  # as the checks of a local call take them
     for name in recipe.names:
         value = _checked(name, names[name])
         if isinstance(value, da.Array):
@@ -80,6 +92,7 @@ def _bound(recipe: Recipe, names: Mapping[str, Any]) -> tuple[Names, dict[str, C
             shapes[name], sample = tuple(map(int, value.shape)), array._meta
         elif isinstance(bound := bind(name, value, False), Number):
             scope.scalars[name] = bound.value
+            described.append(bound)
             continue
         else:
             array, sample = _one_chunk(value), value
@@ -89,6 +102,11 @@ def _bound(recipe: Recipe, names: Mapping[str, Any]) -> tuple[Names, dict[str, C
         tensor = astensor(sample)
         promise = Promise(name, tensor.dtype, has_gaps(tensor), tensor.fill_value)
         operands[name], scope.kinds[name] = chunked(array, promise), bound.description.kind
+        whole = Description(scope.kinds[name], shapes[name], None, None, bound.description.hints)
+        described.append(bound._replace(description=whole))
+    if recipe.assignment.is_indirect:
+        check_in_memory(recipe.assignment, names)
+        recipe = checked_recipe(recipe, names, described)
     scope.extents = infer_extents(recipe.assignment, shapes, recipe.extents)
     scope.functions = dict(recipe.functions)
     return scope, operands
@@ -101,7 +119,7 @@ def _recipe(expression: str, names: Mapping[str, Any]) -> Recipe:
     result = assignment.result
     if assignment.accumulates:
         raise ExpressionError(f"a lazy result cannot be added into {result}; use `=` and a term")
-    if isinstance(names.get(result), np.ndarray | da.Array):
+    if isinstance(names.get(result), np.ndarray | da.Array | TensorData):
         raise TypeError(
             f"the result {result} is lazy, so it takes a format and not an array; "
             "dask.array.store writes it into one"

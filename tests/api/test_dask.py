@@ -267,18 +267,37 @@ def test_dask_learns_of_tensors_without_an_import():
     subprocess.run([sys.executable, "-W", "error", "-c", script], check=True)
 
 
+LABELS = np.array([3, 0, 3, 8, 1, 1, 7, 0, 2, 5, 3, 3])
+
+
 @pytest.mark.parametrize(
     "expression",
-    ["Y[r,j] = X[g[r], j]", "M[g[i], j] = X[i,j]", "y[i] = sum(j, X[i,j] * x[g[i]])"],
+    [
+        "Y[r,j] = X[g[r], j]",
+        "Y[r,c] = X[g[r], g[g[c]]]",
+        "y[r] = X[g[r], g[r]]",
+        "M[g[i], j] = X[i,j]",
+        "M[g[i], g[c]] = X[i, g[c]]",
+        "y[g[i]] = sum(j, X[i,j]**2)",
+        "y[i] = sum(j, X[i,j] * X[g[i], j])",
+        "M[g[i], j] = X[i,j] / mean(k, X[k,j] + 1)",
+    ],
 )
 def test_index_arrays_in_memory(expression):
-    names = {"g": np.array([3, 0, 3, 8, 1, 1, 7, 0, 2, 5, 3, 3])}
-    names |= {"x": np.arange(9.0)} if " x[" in expression else {}
-    found = compute(expression, X=lazy(matrix(), (5, 4)), **names).compute()
-    expected = co.compute(expression, X=matrix(), **names)
+    found = compute(expression, X=lazy(matrix(), (5, 4)), g=LABELS).compute()
+    expected = co.compute(expression, X=matrix(), g=LABELS)
+    assert type(found) is type(expected)
     np.testing.assert_allclose(*(co.astensor(result).toarray() for result in (found, expected)))
 
 
-def test_what_cannot_be_split_is_refused_by_name():
-    with pytest.raises((TypeError, co.ExpressionError), match=r"\bg\b"):
-        compute("Y[r,j] = X[g[r], j]", X=lazy(matrix(), 5), g=da.arange(4, chunks=2))
+@pytest.mark.parametrize(
+    ("expression", "labels", "error", "message"),
+    [
+        ("Y[r,j] = X[g[r], j]", da.arange(4, chunks=2), TypeError, "g is lazy"),
+        ("Y[r,j] = X[g[r], j]", LABELS + 4, IndexError, r"g\[3\] is 12"),
+        ("Y[2*i, j] = X[i,j] * g[i]", LABELS, co.ExpressionError, r"2\*i on the left"),
+    ],
+)
+def test_what_cannot_be_split_is_refused_by_name(expression, labels, error, message):
+    with pytest.raises(error, match=message):
+        compute(expression, X=lazy(matrix(), 5), g=labels)
