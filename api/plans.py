@@ -46,9 +46,10 @@ class Plan:
     def __call__(self, /, **names: Any) -> Any:
         """Run on these operands. Any other keyword overrides the plan's, for this call."""
         recipe = self._recipe
-        if not names.keys() <= recipe.name_set or recipe.with_result is recipe:
+        if names.keys() != recipe.only_operands:
             recipe = recipe_for(revised(self._choices, names))
-        return Tensor._wrap(call(recipe, names))
+        made = call(recipe, names)
+        return made if type(made) is np.ndarray else Tensor._wrap(made)
 
     @property
     def order(self) -> tuple[str, ...]:

@@ -101,7 +101,7 @@ def _shortcut(prepared: Prepared, recipe: Recipe, settings: Settings) -> Shortcu
         if settings.progress or recipe.functions or (step.division and step.division.folding):
             return None
         divide = partial(_divide, step, sizes, places, settings)
-    team = team_for(step.sink, block, wide)
+    team = team_for(step, block, wide)
     return Shortcut(team, sizes, places, shape, step.dtype, step.initial, room, divide)
 
 

@@ -15,7 +15,7 @@ from coiterate.engine.cache import prepare
 from coiterate.engine.execution import DoubtfulNaN, Execution
 from coiterate.engine.in_place import Operands, sorted_numbering, with_target
 from coiterate.engine.index_arrays import checked_recipe
-from coiterate.engine.operands import BoundOperand, bind
+from coiterate.engine.operands import BoundOperand, bind, bound_as_it_is
 from coiterate.engine.recipe import Prepared, Recipe, Target
 from coiterate.storage.arrays import copy_of, gather
 from coiterate.storage.data import Array, Storage
@@ -24,7 +24,19 @@ from coiterate.storage.tensor_data import TensorData, data_of
 
 def call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
     """Runs a recipe. A sparse result is a bare `TensorData`, for the caller to wrap."""
-    if SETTINGS.get().max_bytes == DEFAULT_MAX_BYTES:  # a meter would slow small calls
+    settings, operands = SETTINGS.get(), []
+    # The usual small call binds without allocating, and has a shortcut that counts its own bytes.
+    if len(names) == len(recipe.names) and recipe.is_direct:
+        for name in recipe.names:
+            if (operand := bound_as_it_is(names.get(name), recipe.weighs_skew)) is None:
+                break
+            operands.append(operand)
+        else:
+            prepared = prepare(recipe, operands, None, settings)
+            if prepared.shortcut is not None:
+                made = prepared.shortcut.run(operands, prepared.constants)
+                return made if made.ndim else made[()]
+    if settings.max_bytes == DEFAULT_MAX_BYTES:  # a meter would slow small calls
         return _call(recipe, names)
     return _metered_call(recipe, names)
 

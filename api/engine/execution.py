@@ -13,7 +13,7 @@ from coiterate._runtime.driver.team import Team
 from coiterate._runtime.registry import CLASSES
 from coiterate._runtime.sinks.assembly import NarrowOverflow
 from coiterate.base.progress import progress_bar
-from coiterate.base.settings import Settings, override, thread_count
+from coiterate.base.settings import DEFAULTS, Settings, override, thread_count
 from coiterate.engine.operands import BoundOperand, Number, buffers_of
 from coiterate.engine.recipe import Prepared
 from coiterate.engine.results import Allowance, SparseResult, n_bytes_of, new_array
@@ -26,6 +26,7 @@ from coiterate.storage.convert import repack
 from coiterate.storage.cropping import convert_shown
 from coiterate.storage.data import Array, Storage
 
+LONG_BLOCK = 8192  # lanes
 _NO_BAR = contextlib.nullcontext()
 
 
@@ -34,9 +35,14 @@ class DoubtfulNaN(Exception):
 
 
 @lru_cache(maxsize=1024)
-def team_for(sink: Sink, block: int, wide: bool) -> Team:
-    """Gives the team that runs a step, and keeps its nodes for operands of any shape."""
+def _team(sink: Sink, block: int, wide: bool) -> Team:
     return Team(CLASSES, sink, block, wide)
+
+
+def team_for(step: Run, block: int, wide: bool) -> Team:
+    """Gives the team that runs a step, and keeps its nodes for operands of any shape."""
+    is_longer = step.is_light and block == DEFAULTS.block
+    return _team(step.sink, LONG_BLOCK if is_longer else block, wide)
 
 
 class Execution:
@@ -172,7 +178,7 @@ class Execution:
     ) -> None:
         """Runs the step's tasks, on as many threads as the settings allow."""
         prepared, n_tasks = self.prepared, len(cuts) - 1
-        team = team_for(step.sink, prepared.block, wide)
+        team = team_for(step, prepared.block, wide)
         n_threads = min(thread_count(), n_tasks) if n_tasks > 1 else 1
         arguments = self.buffers, prepared.sizes, prepared.constants
         with progress_bar(control, n_tasks) if self.settings.progress else _NO_BAR:

@@ -65,12 +65,23 @@ def rough(count: float) -> int:
     return int(count) if count <= 4 else 1 << round(math.log2(count))
 
 
-def bind(name: str, operand: Any, weighs_skew: bool) -> BoundOperand | Number:
-    kind = type(operand)
-    if kind is np.ndarray and operand.flags.aligned:
-        if description := _of_array(operand.dtype, operand.shape, operand.strides):
+def bound_as_it_is(operand: Any, weighs_skew: bool) -> BoundOperand | None:
+    """Binds a plain array, or a tensor that has been bound before; gives None for any other."""
+    if type(operand) is np.ndarray:
+        description = _of_array(operand.dtype, operand.shape, operand.strides)
+        if description and operand.flags.aligned:
             return tuple.__new__(BoundOperand, (description, operand, None))  # the quickest way
-    elif kind in PYTHON_NUMBERS or (
+    elif isinstance(operand, TensorData) and operand._bound:
+        return operand._bound[weighs_skew]  # type: ignore[no-any-return]
+    return None
+
+
+def bind(name: str, operand: Any, weighs_skew: bool) -> BoundOperand | Number:
+    """Describes an operand of any kind, and validates it unless it is a tensor already."""
+    if bound := bound_as_it_is(operand, weighs_skew):
+        return bound
+    kind = type(operand)
+    if kind in PYTHON_NUMBERS or (
         isinstance(operand, np.number | np.bool_) and operand.dtype.kind != "m"
     ):
         return Number(ScalarKind(kind), operand)
@@ -85,9 +96,8 @@ def bind(name: str, operand: Any, weighs_skew: bool) -> BoundOperand | Number:
             value = tensor._storage.values[()]
             return Number(ScalarKind(type(value)), value)
         tensor._bound = [None, None, None]  # with and without skew, and see `in_place`
-    if (bound := tensor._bound[weighs_skew]) is None:
-        bound = tensor._bound[weighs_skew] = _of_tensor(tensor, weighs_skew)
-    return bound  # type: ignore[no-any-return]
+    bound = tensor._bound[weighs_skew] = _of_tensor(tensor, weighs_skew)
+    return bound
 
 
 @lru_cache(maxsize=256)

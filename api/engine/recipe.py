@@ -67,3 +67,14 @@ class Recipe:
         """The same recipe, with the result among its operands."""
         result = self.assignment.result
         return self if result in self.names else replace(self, names=(*self.names, result))
+
+    @cached_property
+    def only_operands(self) -> frozenset[str] | None:
+        """The keywords of a call that gives nothing else, or None if the result must be given."""
+        return None if self.assignment.result in self.names else self.name_set
+
+    @cached_property
+    def is_direct(self) -> bool:
+        """Whether a call needs no check of index arrays, and no result to write into."""
+        assignment = self.assignment
+        return bool(self.only_operands) and not (assignment.is_indirect or assignment.accumulates)

@@ -49,5 +49,6 @@ OVERLAP = 0.1  # real operands are correlated: an intersection keeps at least th
 # Counts.
 TILE_LANES = 64  # about the most lanes that go to BLAS at once
 PACKED_ITEMS, LEAST_PACKED_LANES = 2**14, 8  # of the strided rows that a block puts side by side
+LEAST_ROW = 8  # items, below which a row takes no less time
 CACHED_SLOTS = 2**17  # of a workspace that stays in the cache
 MAX_TABLE = 2**26  # slots of a lookup table

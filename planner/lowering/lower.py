@@ -62,6 +62,7 @@ class Lowering:
         self.rows, self.uses = RowLowering(self), uses if self.forms.masks_loops else {}
         self.sweeps: list[Visits] = []  # of the loops that visit where sparse operands are absent
         self.n_operations = 0
+        self.keeps_tables = False  # whether it has a merge, a lookup or a workspace
         self.divisible = True  # whether tasks can share out the first loop without repeating work
 
     def count_operation(self) -> None:
@@ -164,6 +165,7 @@ class Lowering:
         """Unless `loaded`, only its coordinates are wanted."""
         self.count_operation()
         extent = self.slots.size(extent_of(index))
+        self.keeps_tables |= isinstance(driver, join_tree.Merge | join_tree.Lookup)
         match driver:
             case join_tree.Iterate():
                 return self.walk(driver, index, scope)
@@ -417,6 +419,7 @@ class Lowering:
         self, body: Node, loops: OuterIndices, keyed: OuterIndices, scope: Scope, fold: Fold | None
     ) -> program.Workspace:
         self.divisible = self.divisible and scope is not self.root
+        self.keeps_tables = True
         scopes = self.enter(body, loops, scope, fold)
         place, last = row_major(keyed), scopes[-1]
         keys = None if keyed == loops[-1:] else self.positions.column(place, last)

@@ -19,6 +19,8 @@ from coiterate.planner.schedule.masks import masks_of_use
 from coiterate.planner.schedule.step import Schedule, contiguous_index, dense_strides, loop_indices
 from coiterate.planner.schedule.widen_sums import is_long_sum
 
+LIGHT_OPERATIONS = 8  # loops and columns; SpMV has six
+
 
 def lowered(
     schedule: Schedule, target: int, slots: Slots, given: frozenset[str], accumulates: bool
@@ -45,6 +47,7 @@ def lowered(
         schedule.checks_nan,
         schedule.reason,
         large_sweeps(step.lowering.sweeps, schedule.n_entries * is_all_stored),
+        step.lowering.n_operations <= LIGHT_OPERATIONS and not step.lowering.keeps_tables,
     )
 
 

@@ -54,6 +54,7 @@ class Run(NamedTuple):
     checks_nan: bool  # a NaN in the result may be false, and calls for an exact program
     reason: str = ""  # why the step is made, if it is only a copy
     sweeps: tuple[Sweep, ...] = ()  # those that might be long enough to warn of
+    is_light: bool = False  # it fills so few buffers that longer blocks still fit the cache
 
 
 @dataclass(frozen=True, eq=False)

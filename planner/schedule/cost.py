@@ -15,6 +15,7 @@ from coiterate.planner.lattice.costs import (
     CACHED_SLOTS,
     GATHER,
     LEAST_PACKED_LANES,
+    LEAST_ROW,
     OPERATION,
     PACKED_ITEMS,
     ROW,
@@ -111,7 +112,10 @@ class Costs:
         )
         if not read.indices <= known:
             return cost
-        if index not in read.by_level[-1].indices:
+        if (
+            index not in read.by_level[-1].indices
+            and read.source.hints.shape[layout[-1].dimension] > 1
+        ):
             return cost + STRIDED
         return cost + (OPERATION if counting else GATHER)
 
@@ -171,7 +175,7 @@ class Costs:
     def row(self, product: RowProduct, index: str, bound: OuterIndices) -> float:
         """Prices one lane's product of rows."""
         factors = sum(self.factor(row, index, bound) for row in product.rows)
-        return ROW + ROW_ITEM * self.join_trees.extent(index) + factors
+        return ROW + ROW_ITEM * max(self.join_trees.extent(index), LEAST_ROW) + factors
 
     def most_packed(self, row: Node, index: str) -> float:
         """Gives how many lanes a block has room for, if their rows must be put side by side."""
