@@ -32,7 +32,7 @@ MODULES = {
         "dense_rows",
         "row_products",
     ],
-    "tiles": ["tile_dot", "matrix_rows", "outer_products"],
+    "tiles": ["tile_dot", "tile_panel", "matrix_rows", "outer_products"],
     "workspaces": ["workspace", "workspace_2d", "best"],
     "sinks": ["store", "scatter", "rows", "sparse", "in_place"],
 }

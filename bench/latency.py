@@ -7,7 +7,7 @@ import sys
 from argparse import Namespace
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 
 import coiterate as co
 from bench import options
@@ -46,7 +46,20 @@ def small_call(arguments: Namespace) -> None:
     }
     times = least_times(calls, rounds=arguments.rounds, seconds=arguments.seconds)
     ours, scipy = (1e6 * seconds / len(repeats) for seconds in times.values())
-    show(f"planned 10 x 10 SpMV, {ours:.1f} µs ÷ SciPy's {scipy:.1f} µs", ours / scipy, "", 3)
+    show(f"planned 10 x 10 SpMV, {ours:.1f} µs ÷ SciPy's {scipy:.1f} µs", ours / scipy, "", 1.3)
+
+
+def small_calls_of_many_shapes(arguments: Namespace) -> None:
+    shapes = itertools.product(range(8, 40), repeat=2)
+    pairs = [(csr_array(np.eye(*shape)), dense(shape[1])) for shape in shapes][:1000]
+    tensors = [(co.astensor(A), x) for A, x in pairs]
+    spmv = co.plan("y[i] = A[i,j]*x[j]", A="csr", x="dense")
+    calls = {
+        "ours": lambda: [spmv(A=A, x=x) for A, x in tensors],
+        "scipy": lambda: [A @ x for A, x in pairs],
+    }
+    ours, scipy = least_times(calls, rounds=arguments.rounds, seconds=arguments.seconds).values()
+    show("the same, cycling through 1,000 shapes ÷ SciPy's", ours / scipy, "", 1.3)
 
 
 def long_sum(arguments: Namespace) -> None:
@@ -82,4 +95,6 @@ def huge_convolution(arguments: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    options.run_checks(__doc__, first_call, small_call, long_sum, huge_convolution)
+    options.run_checks(
+        __doc__, first_call, small_call, small_calls_of_many_shapes, long_sum, huge_convolution
+    )

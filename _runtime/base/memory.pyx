@@ -5,7 +5,6 @@ from cpython.exc cimport PyErr_CheckSignals, PyErr_Occurred
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t, uintptr_t
-from libc.string cimport memcpy
 
 from coiterate._runtime.base.platform cimport (
     advise_huge_pages, atomic_add, atomic_load, idx, seconds,
@@ -33,7 +32,6 @@ cdef extern from "numpy/arrayobject.h":
 
 
 cdef idx CHUNK_BYTES = 1 << 16
-cdef idx MOST_COPIED_BYTES = 1 << 21
 cdef idx CACHE_LINE = 64
 cdef double POLL_SECONDS = 0.04
 
@@ -62,17 +60,6 @@ cdef bint must_fail() noexcept nogil:
 
 cdef int out_of_memory(int64_t n_bytes, const char* purpose) except -1 with gil:
     raise MemoryError(f"could not allocate {n_bytes:,} bytes for {purpose.decode()}")
-
-
-cdef char* shrunk(char* data, int64_t n_bytes) noexcept:
-    """Does as `realloc`. Freeing a chunk whole lets the next call have its pages again."""
-    if n_bytes > MOST_COPIED_BYTES:
-        return <char*>PyMem_RawRealloc(data, n_bytes)
-    cdef char* copy = <char*>PyMem_RawMalloc(n_bytes)
-    if copy != NULL:
-        memcpy(copy, data, n_bytes)
-        PyMem_RawFree(data)
-    return copy
 
 
 class Cancelled(Exception):
@@ -200,7 +187,7 @@ cdef class Growable:
         self.reserve(n_bytes)
         # Slight slack stays: malloc reuses a freed chunk only for requests that are no larger.
         if n_bytes < self.n_bytes // 3:
-            data = shrunk(self.data, n_bytes)
+            data = <char*>PyMem_RawRealloc(self.data, n_bytes)
             if data != NULL:
                 self.data, self.n_bytes = data, n_bytes
         self.control = None

@@ -1,8 +1,8 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 
 from coiterate._runtime.base.operand cimport IndexArray
 from coiterate._runtime.base.platform cimport idx
-from coiterate._runtime.driver.protocol cimport Column, Node
+from coiterate._runtime.driver.protocol cimport Column, Node, integers
 
 
 cdef extern from "kernels/tiled_rows.h" nogil:
@@ -28,3 +28,16 @@ cdef class TiledFibers(Node):
     cdef IndexArray positions
     cdef IndexArray coordinates
     cdef Column parents
+
+
+cdef inline idx end_of_adjacent_rows(TiledFibers fibers, Column other, idx lane) noexcept nogil:
+    """Where the lanes end whose rows count up from this one's, while `other` stays the same."""
+    cdef const int64_t* rows = integers(fibers.parents)
+    cdef const uint8_t* present = fibers.parents.present
+    cdef idx end = lane + 1
+    while (
+        end < other.frame.block.n_lanes and rows[end] == rows[end - 1] + 1
+        and integers(other)[end] == integers(other)[lane] and (present == NULL or present[end])
+    ):
+        end += 1
+    return end

@@ -17,7 +17,7 @@
 #define CO_FAMILIES(X) \
     X(casts) X(check_indices) X(copy) X(count_absent) X(dense_rows) X(keep_best) X(merge) \
     X(positions) X(row_passes) X(scan_touched) X(scatter) X(segment_fold) X(sort_keys) \
-    X(tile_dot) X(tiled_rows)
+    X(tile_dot) X(tile_panel) X(tiled_rows)
 
 #define CO_FAMILY_FIELD(FAMILY) const struct co_##FAMILY##_kernels *FAMILY;
 typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;

@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.driver.protocol cimport RUN, UNIFORM, Builder, Column, integers
-from coiterate._runtime.iterators.tiled cimport TiledFibers, Tiling
+from coiterate._runtime.iterators.tiled cimport TiledFibers, Tiling, end_of_adjacent_rows
 from coiterate._runtime.kernels.table cimport kernels  # no-cython-lint
 
 from coiterate.planner.program import loops as program
@@ -50,16 +50,12 @@ cdef class TileDot(Column):
         cdef const int64_t* starts = integers(self.position)
         cdef const uint8_t* present = self.fibers.parents.present
         while lane < n:
-            end = n if is_one_run else lane + 1
+            end = lane + 1
             if present != NULL and not present[lane]:
                 self.flags[lane] = False
                 memset(out + lane * self.size, 0, self.size)
             else:
-                while (
-                    end < n and rows[end] == rows[end - 1] + 1 and starts[end] == starts[lane]
-                    and (present == NULL or present[end])
-                ):
-                    end += 1
+                end = n if is_one_run else end_of_adjacent_rows(self.fibers, self.position, lane)
                 self.kernel(
                     &self.fibers.tiling, rows[lane], end - lane,
                     self.vector + starts[lane] * self.size, self.vector_step,

@@ -109,7 +109,7 @@ def _one_a_dimension(tensor: TensorData, key: Sequence[Any]) -> tuple[TensorData
         raise IndexError(f"{used} indices for a tensor of {tensor.ndim} dimensions")
     items: list[Item] = []
     spare = tensor.ndim - used
-    whole_key: tuple[Any, ...] = key if n_ellipses else (*key, Ellipsis)
+    whole_key: Sequence[Any] = key if n_ellipses else (*key, Ellipsis)
     for item in whole_key:
         axis = sum(earlier is not None for earlier in items)
         if _is_basic(item):

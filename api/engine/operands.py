@@ -18,6 +18,7 @@ from coiterate.planner.formats.levels import Axis, Layout
 from coiterate.planner.formats.names import Format, layout_of
 from coiterate.planner.program.constants import literal, zero_of
 from coiterate.planner.program.sizes import Symbol
+from coiterate.planner.schedule.widen_sums import LONG_SUM
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.tensor_data import TensorData
 
@@ -159,8 +160,9 @@ def _of_tensor(tensor: TensorData, weighs_skew: bool) -> BoundOperand:
             if not level.unique:  # it has fewer distinct coordinates than positions
                 count = min(count, size * (counts[-1] if counts else 1))
             counts.append(rough(count))
-        single = values.dtype.char in "efF"  # a crowded coordinate makes a sum long
-        crowded = tuple(map(rough, crowds(storage))) if weighs_skew or single else crowded
+        # A crowded coordinate makes a long sum, which single precision must widen.
+        if weighs_skew or (values.dtype.char in "efF" and len(values) > LONG_SUM):
+            crowded = tuple(map(rough, crowds(storage)))
     description = _described(
         *(layout, values.dtype, literal(tensor._fill), storage.canonical),
         *(storage.shape, steps, tensor._axes, tuple(counts), crowded),

@@ -6,13 +6,18 @@ import numpy as np
 
 from coiterate._runtime.base.memory import Control
 from coiterate._runtime.sinks.assembly import Assembly
+from coiterate.base.memo import Memo
 from coiterate.engine.recipe import Prepared
+from coiterate.planner.program.loops import Sink
 from coiterate.planner.program.steps import Run
 from coiterate.storage.assemble import storage_of
 from coiterate.storage.data import Array, Storage
 
 LEAST_POSITION_BYTES = 4
 MOST_EXPECTED_ENTRIES = 1 << 31
+
+# A step's last result is a better guess than the plan's, and a good one reuses the same pages.
+_ROOM_LAST_TIME: Memo[Sink, float] = Memo(1024)
 
 
 class Allowance:
@@ -72,7 +77,8 @@ class SparseResult:
         """Allocates the buffers that the step's tasks fill, at a guess of their size."""
         n_prefix, width = math.prod(self.prefix), math.prod(self.widths)
         n_compressed = len(self.shape) - len(self.prefix) - len(self.widths)
-        n_entries = min(2 * self.step.n_entries, math.prod(self.shape), MOST_EXPECTED_ENTRIES)
+        n_entries = _ROOM_LAST_TIME.get(self.step.sink, 2 * self.step.n_entries)
+        n_entries = min(n_entries, math.prod(self.shape), MOST_EXPECTED_ENTRIES)
         expected, dtype = int(n_entries) // max(width, 1), self.step.dtype
         return Assembly(
             control, n_prefix, n_compressed, dtype, wide, narrow_limit, expected, threaded, width
@@ -81,6 +87,7 @@ class SparseResult:
     def storage(self, assembly: Assembly) -> Storage:
         """Takes the buffers of a finished assembly."""
         compressed, values = assembly.finish()
+        _ROOM_LAST_TIME.remember(self.step.sink, 1.25 * len(values))
         dense = [(None, None)]
         levels = [*dense * len(self.prefix), *compressed, *dense * len(self.widths)]
         return storage_of(self.step.layout, self.shape, levels, values)

@@ -4,18 +4,20 @@ import numpy as np
 
 from coiterate.storage.data import Storage
 
-N_SAMPLES = 1024
+MOST_SAMPLES = 1024
+LEAST_ENTRIES = 1024  # with fewer, no plan is slow
 CHANCE_PAIRS = 8  # this many equal pairs in a sample prove nothing
 # Steps of the golden ratio are the same in every process, and never fall in with a pattern.
-SHARES = np.sort(np.arange(N_SAMPLES) * (5**0.5 - 1) / 2 % 1)
+SHARES = np.arange(MOST_SAMPLES) * (5**0.5 - 1) / 2 % 1
 
 
 def crowds(storage: Storage) -> list[float]:
     """For each dimension, how many entries share a typical entry's coordinate; 0 if few do."""
     found, n_entries = [0.0] * len(storage.shape), len(storage.values)
-    if n_entries < 4 * N_SAMPLES or any(level.blocked for level in storage.layout):
+    if n_entries < LEAST_ENTRIES or any(level.blocked for level in storage.layout):
         return found
-    places = (SHARES * n_entries).astype(np.int64)
+    n_samples = min(MOST_SAMPLES, n_entries // 4)  # few enough that none is drawn twice
+    places = np.sort(SHARES[:n_samples] * n_entries).astype(np.int64)
     for level, (positions, column) in zip(storage.layout[::-1], storage.levels[::-1], strict=True):
         if column is None:
             places, coordinates = np.divmod(places, storage.shape[level.dimension])
@@ -23,7 +25,7 @@ def crowds(storage: Storage) -> list[float]:
             coordinates = column.take(places, mode="clip")
         counts = np.unique(coordinates, return_counts=True)[1]
         n_pairs = max(int(counts @ (counts - 1)) // 2 - CHANCE_PAIRS, 0)
-        found[level.dimension] = n_entries * 2 * n_pairs / N_SAMPLES**2
+        found[level.dimension] = n_entries * 2 * n_pairs / n_samples**2
         if level.loose:
             break
         if positions is not None:

@@ -40,6 +40,7 @@ class Form(StrEnum):
     COUNTED_FLAGS = "counted flags"  # a sum of bools does not widen each one first
     TILE_DOT = "tile dot"  # blocked or structured rows times a vector, a tile at a time
     COPIED_ROWS = "copied rows"  # an array is transposed a tile at a time
+    TILE_PANEL = "tile panel"  # blocked rows times a matrix, a band at a time
     DENSE_DOT = "dense dot"
     ROW_PANEL = "row panel"
     STORED_ROWS = "stored rows"  # a panel sums straight into a dense result
@@ -233,10 +234,10 @@ class FusedForms:
         gathered = gathers and _is_gather(first), gathers and _is_gather(second)
         return program.GatherDot(pairing, first, second, gathered)
 
-    def tile_dot(self, fold: Fold) -> tuple[Read, Read] | None:
+    def tile_dot(self, fold: Fold, form: Form = Form.TILE_DOT) -> tuple[Read, Read] | None:
         """Gives the two factors of a sum over whole tiled rows times a dense vector."""
         index, factors = fold.bound[-1], factors_of(fold.body)
-        if Form.TILE_DOT not in self.enabled or fold.ufunc is not np.add or len(factors) != 2:
+        if form not in self.enabled or fold.ufunc is not np.add or len(factors) != 2:
             return None
         rows, vector = sorted(factors, key=lambda factor: factor.fill is None)
         if not (isinstance(rows, Read) and isinstance(vector, Read) and rows.source.tiling):
@@ -247,6 +248,16 @@ class FusedForms:
         dense = vector.fill is None and is_stored_row(vector, index)
         suits = whole and alone and dense and fold.skips_identities and fold.dtype.char in "fd"
         return (rows, vector) if suits and rows.dtype == vector.dtype else None
+
+    def tile_panel(self, node: Node, index: str) -> tuple[Read, Read] | None:
+        """Gives the two factors of a row panel that sums rows of dense tiles times a matrix."""
+        if not (isinstance(node, Fold) and len(node.bound) == 1 and self.row_panel(node, index)):
+            return None
+        if (factors := self.tile_dot(node, Form.TILE_PANEL)) is None:
+            return None
+        (rows, matrix), tiling = factors, factors[0].source.tiling
+        suits = tiling and tiling.height > 1 and index not in rows.indices
+        return factors if suits and is_stored_row(matrix, index) else None
 
     def fiber_length(self, fold: Fold) -> Read | None:
         """Gives the access whose entries a sum counts, if its last index runs over whole fibers."""

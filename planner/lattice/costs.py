@@ -19,6 +19,7 @@ WORKSPACE = 4.0  # a fold into a workspace
 UNCACHED = 40.0  # more, if that workspace has over CACHED_SLOTS slots
 ROW = 2.0  # to start on a dense row
 ROW_ITEM = 0.15  # each item of that row
+BAND_ITEM = 0.1  # likewise, where the rows of a band of tiles share it
 TILE_CALL = 150.0  # to call BLAS, shared among the lanes of a tile
 TILE_ITEM = 0.05  # each multiplication that BLAS does
 TURNED_TILE_ITEM = 0.08  # likewise, with a matrix that it must read transposed

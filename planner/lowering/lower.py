@@ -203,7 +203,9 @@ class Lowering:
         self, merge: join_tree.Merge, index: str, scope: Scope, loaded: bool
     ) -> program.Join:
         """Joins two sources. If `loaded`, each that walks a level brings its positions along."""
-        sides = [self.stream(side, index, scope, False) for side in (merge.left, merge.right)]
+        sides = []
+        for side in (merge.left, merge.right):  # a comprehension would add a frame at each depth
+            sides.append(self.stream(side, index, scope, False))
         walks = _positioned(merge) if loaded else (None, None)
         for n, walk in enumerate(walks):
             if walk:

@@ -10,7 +10,7 @@ from coiterate.planner.fusion.tile_products import MatrixProduct
 from coiterate.planner.lowering.positions import POSITION, Positions, Scope, Slots
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.loops import Column
-from coiterate.planner.program.sizes import extent_of
+from coiterate.planner.program.sizes import extent_of, written
 
 
 class LoopLowering(Protocol):
@@ -19,6 +19,7 @@ class LoopLowering(Protocol):
     slots: Slots
     positions: Positions
     forms: FusedForms
+    given: frozenset[str]
     divisible: bool
 
     def enter(
@@ -71,6 +72,13 @@ class RowLowering:
         if isinstance(node, Fold) and (matrix := self.forms.matrix_rows(node, index)):
             loops.divisible = loops.divisible and scope.parent is not None
             return self.times_matrix(node, matrix, index, scope)
+        if (
+            isinstance(node, Fold)
+            and written(node.bound[0]) not in loops.given
+            and (factors := self.forms.tile_panel(node, index))
+        ):
+            loops.divisible = loops.divisible and scope.parent is not None
+            return self.tiles_times_matrix(*factors, node.bound[0], index, scope)
         if isinstance(node, Fold) and (product := self.forms.row_panel(node, index)):
             loops.divisible = loops.divisible and scope.parent is not None
             scopes = loops.enter(node.body, product.loops(node.bound), scope, node)
@@ -81,6 +89,22 @@ class RowLowering:
             return term.first
         body = loops.column(node, loops.enter_whole(node, index, scope))
         return program.ComputedRows(scope.loop, POSITION, body, width)
+
+    def tiles_times_matrix(
+        self, rows: Read, matrix: Read, depth: str, index: str, scope: Scope
+    ) -> Column:
+        positions, size = self.loops.positions, self.slots.size
+        place = positions.place(matrix, len(matrix.source.layout), scope)
+        return program.TilePanel(
+            scope.loop,
+            POSITION,
+            positions.tiled_fibers(rows, scope),
+            self.slots.label(matrix),
+            self.slots.tensor(matrix.source),
+            positions.column(place.without(depth, index), scope),
+            (size(place.step(depth)), size(place.step(index))),
+            size(extent_of(index)),
+        )
 
     def times_matrix(self, fold: Node, product: MatrixProduct, index: str, scope: Scope) -> Column:
         loops, size, (row, matrix, depth) = self.loops, self.slots.size, product

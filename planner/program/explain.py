@@ -266,6 +266,8 @@ class _Printer:
                 return f"dense dot({self.term(column.term)})"
             case part.TileDot():
                 return f"tile dot({column.fibers.label} * {column.label})"
+            case part.TilePanel():
+                return f"tile panel({column.fibers.label} * {column.label})"
             case part.Patched():
                 return f"patched({column.fibers.label})"
             case part.Locate() | part.LocateInTiles():

@@ -520,6 +520,18 @@ class Panel(Column):
 
 
 @part
+class TilePanel(Column):
+    """Each row of dense tiles times the dense matrix that starts at `position`."""
+
+    fibers: TiledFibers
+    label: str
+    operand: int
+    position: Column
+    steps: tuple[SizeSlot, SizeSlot]
+    width: SizeSlot
+
+
+@part
 class MatrixRows(Column):
     """Each lane's row times the matrix that starts at its position in an operand."""
 
@@ -567,7 +579,7 @@ class Scatter(Sink):
 @part
 class StoreRows(Sink):
     position: Column
-    rows: Column  # a Panel, MatrixRows or OperandRows
+    rows: Column  # any column of rows that can be told where to go
 
 
 @part

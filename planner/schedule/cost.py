@@ -12,6 +12,7 @@ from coiterate.planner.fusion.row_products import (
     is_stored_row,
 )
 from coiterate.planner.lattice.costs import (
+    BAND_ITEM,
     CACHED_SLOTS,
     GATHER,
     LEAST_PACKED_LANES,
@@ -138,11 +139,20 @@ class Costs:
         if product := self.forms.row_panel(fold, index):
             if self.forms.matrix_rows(fold, index):
                 return self.factor(fold, index, bound)
+            if self.forms.tile_panel(fold, index):
+                return self.tile_panel(fold, index, bound)
             loops = product.loops(fold.bound)
             cost, lanes = self.nest(fold.body, loops, bound)
             clearing = ROW_ITEM * self.join_trees.extent(index)
             return cost + clearing + lanes * self.row(product, index, (*bound, *loops))
         return self.workspace(fold, bound)[0]
+
+    def tile_panel(self, fold: Fold, index: str, bound: OuterIndices) -> float:
+        """Prices one row of tiles times a matrix."""
+        n_entries = self.join_trees.of(fold.body, fold.bound[0], bound).fanout
+        factors = self.forms.tile_panel(fold, index)
+        each = BAND_ITEM if factors and index in factors[1].by_level[-1].indices else GATHER
+        return SEGMENT + n_entries * (OPERATION + each * self.join_trees.extent(index))
 
     def workspace(self, fold: Fold, bound: OuterIndices) -> tuple[float, float]:
         cost, lanes = self.nest(fold.body, workspace_loops(fold, self.ranks), bound)
@@ -164,6 +174,8 @@ class Costs:
             each = ROW + ROW_ITEM * (height + width) + TILE_ITEM * height * width
             each += (TILE_CALL + item * height * width) / n_lanes
             each += self.factor(outer.first, down, loops) + self.factor(outer.second, across, loops)
+        elif self.forms.tile_panel(fold, last) and self.forms.stores_rows(fold, indices):
+            loops, each = indices[:-2], self.tile_panel(fold, last, indices[:-2])
         elif product := self.forms.scattered_rows(fold, indices, last):
             loops = product.loops(indices[:-1])
             each = self.row(product, last, loops)

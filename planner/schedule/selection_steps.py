@@ -1,6 +1,7 @@
 """Gives each `topk` and `argmax` a step of its own."""
 
 from dataclasses import replace
+from functools import cache
 
 from coiterate.planner.algebra.expressions import (
     Complete,
@@ -22,6 +23,7 @@ def with_selection_steps(root: Node, scheduler: Scheduler) -> Node:
     """Gives the same expression, reading each selection from a temporary."""
     made: dict[Ranked, TensorInfo] = {}
 
+    @cache  # whole reductions nest, and each remembers all those inside it
     def resolved(node: Node) -> Node:
         reads = {}
         for read in parts(node):

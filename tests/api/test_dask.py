@@ -298,6 +298,6 @@ def test_index_arrays_in_memory(expression):
         ("Y[2*i, j] = X[i,j] * g[i]", LABELS, co.ExpressionError, r"2\*i on the left"),
     ],
 )
-def test_what_cannot_be_split_is_refused_by_name(expression, labels, error, message):
+def test_index_arrays_that_cannot_be_split_are_refused_by_name(expression, labels, error, message):
     with pytest.raises(error, match=message):
         compute(expression, X=lazy(matrix(), 5), g=labels)

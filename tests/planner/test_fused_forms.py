@@ -42,6 +42,7 @@ EXAMPLES = {
     Form.FIBER_LENGTH: ("R[i] = sum(j, stored(A[i,j]))", "ij", "dense", "fiber length("),
     Form.COUNTED_FLAGS: ("R[i] = sum(j, A[i,j] > 2)", "ij", "dense", "counted flags"),
     Form.COPIED_ROWS: ("R[k,i] = U[i,k]", "ki", "dense", "store the rows"),
+    Form.TILE_PANEL: ("R[i,k] = T[i,j] * U[j,k]", "ijk", "dense", "tile panel("),
     Form.TILE_DOT: ("R[i] = T[i,j] * x[j]", "ij", "dense", "tile dot("),
 }
 

@@ -1,4 +1,4 @@
-"""A long run of the property test: python tests/campaign.py START COUNT [TIER].
+"""A long run of the property test: python tests/support/campaign.py START COUNT [TIER].
 
 It lists the failures by kind, shortest expression first. With a COUNT of 1 it prints the case as a
 program that needs only the package.
@@ -56,7 +56,7 @@ def reproducer(seed):
     script = random_cases.draw(seed).script()
     if len(script) <= LONGEST_SCRIPT:
         return script
-    return f"# Too long to show; print it with: python tests/campaign.py {seed} 1\n"
+    return f"# Too long to show; print it with: python tests/support/campaign.py {seed} 1\n"
 
 
 def report(failures, n_examples=4):
