@@ -11,7 +11,7 @@ from bench.libraries import with_coiterate
 from bench.measure import Call, check, least_times
 from bench.workloads import WORKLOADS
 
-GOAL = 1.6  # for two threads, on these workloads and inputs
+GOAL = 1.7  # for two threads, on these workloads and inputs
 GOAL_WORKLOADS = ("spgemm", "sddmm", "mttkrp", "add", "multiply", "multiply_add", "add_four")
 GOAL_INPUTS = ("uniform", "rmat", "fibers")
 
