@@ -9,7 +9,13 @@ from coiterate import plans
 from coiterate.engine.keywords import choices_of, recipe_for
 from coiterate.gradients import Backward, refuse_updates
 from coiterate.interop.adopt import adopt
-from coiterate.interop.torch_export import as_coo, sparse_levels, to_torch, with_values
+from coiterate.interop.torch_export import (
+    as_coo,
+    sparse_levels,
+    to_torch,
+    torch_buffers,
+    with_values,
+)
 from coiterate.planner.formats.layouts import compressed_levels
 from coiterate.planner.formats.names import layout_of
 from coiterate.storage.convert import convert
@@ -25,7 +31,7 @@ except ImportError:
 
 __all__ = ["compute"]
 
-# Each sparse tensor that is still alive: its version when it was validated, and what was read.
+# Each sparse tensor that is still alive: its state when it was validated, and what was read.
 _VALIDATED: Any = WeakIdKeyDictionary()
 
 
@@ -43,6 +49,9 @@ def compute(expression: str, /, **names: Any) -> Any:
     for name, tensor in tensors.items():
         if tensor.requires_grad and tensor.is_sparse:
             tensors[name] = tensor.coalesce()  # a duplicate's gradient is torch's to work out
+    for name in recipe.assignment.index_arrays.intersection(others):
+        if isinstance(others[name], np.ndarray):  # a batch's buffer may be refilled before backward
+            others[name] = others[name].copy()
     return _Compute.apply(expression, others, tuple(tensors), *tensors.values())
 
 
@@ -79,12 +88,19 @@ class _Compute(torch.autograd.Function):  # type: ignore[misc]
         backward = Backward(expression, wrt, others | _read_all(tensors))
         found = backward.run(_read(cotangent), None if result is None else _read(result))
         gradients = {
-            name: with_values(tensors[name], gradient.values)
+            name: _sparse_gradient(tensors[name], gradient)
             if isinstance(gradient, Tensor)
             else torch.from_numpy(np.asarray(gradient))
             for name, gradient in zip(wrt, found, strict=True)
         }
         return None, None, None, *map(gradients.get, names)
+
+
+def _sparse_gradient(operand: Any, gradient: Tensor) -> Any:
+    """Gives the operand's layout, but COO where torch cannot add to a leaf's gradient in that."""
+    found = with_values(operand, gradient.values)
+    is_addable = operand.layout in (torch.sparse_coo, torch.sparse_csr)
+    return found if is_addable or not operand.is_leaf else found.to_sparse_coo()
 
 
 def _read_all(tensors: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,9 +119,15 @@ def _read(tensor: Any) -> Any:
         return adopt(tensor.detach())._storage.values
     if tensor.is_inference():  # which has no version to tell of changes
         return adopt(tensor)
-    version, data = _VALIDATED.get(tensor, (None, None))
-    if version != tensor._version:
-        _VALIDATED[tensor] = tensor._version, (data := _as_tree(adopt(tensor.detach())))
+    *indices, values = torch_buffers(tensor.detach())
+    # Assigning to `.data` keeps the version. What was read holds its buffers, so new ones differ.
+    places = [(part.data_ptr(), part.shape, part.stride()) for part in (*indices, values)]
+    state = tensor._version, tensor.shape, tensor.dtype, tensor.layout, places
+    known, data = _VALIDATED.get(tensor, (None, None))
+    if known != state:
+        data = _as_tree(adopt(tensor.detach()))
+        if data._storage.values.ctypes.data == values.data_ptr():  # a copy would go stale
+            _VALIDATED[tensor] = state, data
     return data
 
 

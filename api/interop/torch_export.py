@@ -69,20 +69,26 @@ def sparse_levels(storage: Storage) -> Storage:
     )
 
 
+def torch_buffers(tensor: Any) -> tuple[Any, ...]:
+    """Gives a sparse torch tensor's arrays of indices, and then its values."""
+    import torch
+
+    if tensor.is_sparse:  # the public accessors refuse one that has not been coalesced
+        return tensor._indices(), tensor._values()
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return tensor.crow_indices(), tensor.col_indices(), tensor.values()
+    return tensor.ccol_indices(), tensor.row_indices(), tensor.values()
+
+
 def with_values(pattern: Any, values: Array) -> Any:
     """Gives a sparse torch tensor with another's layout and indices, and these values."""
     import torch
 
     own = pattern.detach()
-    shaped, options = _shared(values).reshape(own.values().shape), {"check_invariants": False}
+    *indices, old = torch_buffers(own)
+    shaped, options = _shared(values).reshape(old.shape), {"check_invariants": False}
     if own.is_sparse:
-        return torch.sparse_coo_tensor(
-            own.indices(), shaped, own.shape, is_coalesced=True, **options
-        )
-    if own.layout in (torch.sparse_csr, torch.sparse_bsr):
-        indices = own.crow_indices(), own.col_indices()
-    else:
-        indices = own.ccol_indices(), own.row_indices()
+        return torch.sparse_coo_tensor(*indices, shaped, own.shape, is_coalesced=True, **options)
     return torch.sparse_compressed_tensor(*indices, shaped, own.shape, layout=own.layout, **options)
 
 

@@ -27,6 +27,12 @@ def _by_winning(wins: str) -> Rules:
     return rule.format("a", "b"), rule.format("b", "a")
 
 
+def _by_shares(power: str) -> Rules:
+    """Writes the rules of a sum of logarithms, without its result, which loses small terms."""
+    rule = f"where(a == b, 0.5 * g, g / (1 + {power}(1.0 * {{1}} - {{0}})))"
+    return rule.format("a", "b"), rule.format("b", "a")
+
+
 OF_NUMPY: dict[str, Rules] = {
     "add": ("g", "g"),
     "subtract": ("g", "-g"),
@@ -53,8 +59,8 @@ OF_NUMPY: dict[str, Rules] = {
     "log2": (f"g / (a * {LN2})",),
     "log10": (f"g / (a * {LN10})",),
     "log1p": ("g / (1 + a)",),
-    "logaddexp": ("g * exp(a - y)", "g * exp(b - y)"),
-    "logaddexp2": ("g * exp2(a - y)", "g * exp2(b - y)"),
+    "logaddexp": _by_shares("exp"),
+    "logaddexp2": _by_shares("exp2"),
     "sin": ("g * cos(a)",),
     "cos": ("-(g * sin(a))",),
     "tan": ("g * (1 + y * y)",),

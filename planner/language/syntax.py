@@ -149,6 +149,17 @@ class Assignment:
         }
 
     @cached_property
+    def index_arrays(self) -> frozenset[str]:
+        """The operands that stand in a subscript, on either side."""
+        return frozenset(
+            subscript.value.name
+            for item in self.as_written
+            for subscripts in (item.places, *(access.subscripts for access in item.accesses))
+            for subscript in subscripts
+            if isinstance(subscript, Indirect) and isinstance(subscript.value, Access)
+        )
+
+    @cached_property
     def is_indirect(self) -> bool:
         """Whether it has an index array, or a left side that is not distinct bare indices."""
         return any(item.places or item.gathered for item in self.as_written)

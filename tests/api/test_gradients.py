@@ -133,3 +133,10 @@ DUPLICATES = sp.coo_array(([1.0, 2], ([0, 0], [1, 1])), (3, 4))
 def test_a_refusal_names_its_cause(text, wrt, names, error, message):
     with pytest.raises(error, match=message):
         co.grad(text, wrt, **names)
+
+
+@pytest.mark.parametrize("name", ["logaddexp", "logaddexp2"])
+def test_a_sum_of_logarithms_shares_its_gradient_at_any_magnitude(name):
+    x, y = np.array([[-1e9, np.inf, -np.inf, 1e30], [-1e9, 0, 0, -1e30]], np.float32)
+    for_x, for_y = co.grad(f"s = sum(i, {name}(x[i], y[i]))", ("x", "y"), x=x, y=y)
+    assert for_x.tolist() == [0.5, 1, 0, 1] and for_y.tolist() == [0.5, 0, 1, 0]

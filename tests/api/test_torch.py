@@ -102,3 +102,40 @@ def test_to_torch_shares_values(format, layout):
     assert shared.layout == getattr(torch, layout)
     np.testing.assert_array_equal(shared.to_dense(), 2 * DENSE)
     np.testing.assert_array_equal(tensor.T[::-1, 1:3].to_torch().to_dense(), 2 * DENSE.T[::-1, 1:3])
+
+
+def test_a_sparse_tensor_is_read_again_when_its_buffers_are_replaced():
+    weights = torch.nn.Parameter(torch.tensor(DENSE).to_sparse())
+    for replacement in weights.data * 2, torch.tensor(DENSE.T).to_sparse(), weights.data.float():
+        compute("y[i] = A[i,j]", A=weights)
+        weights.data = replacement
+        torch.testing.assert_close(compute("y[i] = A[i,j]", A=weights), weights.to_dense().sum(1))
+
+
+def test_strided_values_are_read_again_on_each_call():
+    table = torch.ones(3, 2)
+    matrix = torch.sparse_csr_tensor([0, 2, 3], [0, 1, 0], table[:, 0], check_invariants=False)
+    assert compute("y[i] = A[i,j]", A=matrix).tolist() == [2, 1]
+    table.mul_(2)
+    assert compute("y[i] = A[i,j]", A=matrix).tolist() == [4, 2]
+
+
+@pytest.mark.parametrize("text", ["s = v[g[i]]", "y[g[i]] = v[g[i]]", "t[i] = v[g[i]]; s = t[i]"])
+def test_an_index_array_may_be_refilled_before_the_backward_pass(text):
+    v, g = leaf(3), np.array([0, 0, 2])
+    result = compute(text, g=g, v=v)
+    g[:] = 1
+    result.sum().backward()
+    assert v.grad.tolist() == [2, 0, 1]
+
+
+@pytest.mark.parametrize("layout", ["csc", "bsr", "bsc"])
+def test_a_leaf_of_any_layout_accumulates_its_gradient(layout):
+    block = None if layout == "csc" else (1, 1)
+    matrix = torch.tensor(DENSE).to_sparse(
+        layout=getattr(torch, f"sparse_{layout}"), blocksize=block
+    )
+    matrix.requires_grad_()
+    for _ in range(2):
+        compute("s = A[i,j] * x[j]", A=matrix, x=np.arange(4.0)).backward()
+    np.testing.assert_array_equal(matrix.grad.to_dense(), 2 * (DENSE != 0) * np.arange(4))
