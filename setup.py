@@ -16,6 +16,8 @@ JOBS = os.cpu_count() or 1
 
 # Integer results wrap around as NumPy's do.
 GCC_FLAGS = ["-O3", "-g0", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno"]
+# An intrinsic that a compiler lacks must stop the build, not the import.
+GCC_FLAGS += ["-Werror=implicit-function-declaration"]
 
 # `make sanitize` sets this.
 SANITIZE = os.environ.get("COITERATE_SANITIZE") == "1"

@@ -34,12 +34,14 @@ def copy_runs(
                 break
             if length > source.shape[0] - low or length > target.shape[0] - start:
                 break
+            run += 1
+            if length == 0:  # it may start at a buffer's end
+                continue
             given, out = &source[low], &target[start]
             if shift:
                 for k in range(length):
                     out[k] = given[k] + <item_t>shift
             else:
                 memcpy(out, given, length * sizeof(item_t))
-            run += 1
     if run < n_runs:
         raise ValueError("the tensor's buffers have changed since it was made; make it again")

@@ -69,7 +69,7 @@ CO_INLINE void co_make_keys(uint32_t *keys, const co_side *side, const int is_ri
             some, _mm256_set_epi32(0, 1, 2, 3, 4, 5, 6, 7)));
         else CO_STORE(keys + lane, some);
     }
-    for (prefix = _mm256_cvtsi256_si32(carried); lane < n; lane++) {
+    for (prefix = _mm256_extract_epi32(carried, 0); lane < n; lane++) {
         prefix = marks[lane] > prefix ? marks[lane] : prefix;
         uint32_t coordinate = wide ? from64[lane] : from32[lane];
         keys[is_right ? -1 - lane : lane] = prefix + 2 * coordinate;
