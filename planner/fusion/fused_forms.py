@@ -125,7 +125,8 @@ class FusedForms:
 
     def stores_rows(self, fold: Fold, indices: Sequence[str]) -> bool:
         """Says whether each of those rows is finished by one panel, and so is written once."""
-        has_owners = len(indices) > len(fold.bound) + 1
+        owners = indices[: -len(fold.bound) - 1]
+        has_owners = bool(owners) and owners[-1] in fold.indices  # or rows would be shared
         enabled = Form.STORED_ROWS in self.enabled
         return enabled and has_owners and self.row_panel(fold, indices[-1]) is not None
 
@@ -278,14 +279,15 @@ class FusedForms:
         is_bool = counts and body.children[0].dtype.kind == "b"
         return body.children[0] if is_bool and form in self.enabled else None
 
-    def copies_rows(self, node: Node, index: str) -> bool:
-        """Says whether the node is an array that is read across its rows along `index`."""
-        if Form.COPIED_ROWS not in self.enabled or not isinstance(node, Read):
+    def copies_rows(self, node: Node, indices: Sequence[str]) -> bool:
+        """Says whether the node is an array that the last loop reads across its rows."""
+        if Form.COPIED_ROWS not in self.enabled or not isinstance(node, Read) or len(indices) < 2:
             return False
+        *_, above, index = indices
         if node.source.strides is None or any(view.kind.padded for view in node.source.views):
             return False
         across = index in node.indices and index not in node.by_level[-1].indices
-        return across and is_stored_row(node, index)
+        return across and above in node.indices and is_stored_row(node, index)
 
     def pools(self, fold: Fold) -> bool:
         """Says whether the inner loops of a fold to one number may ignore their fibers' ends."""

@@ -379,7 +379,9 @@ def _covers(whole: LaneSource, part: LaneSource) -> bool:
     if isinstance(part, Merge):
         return (all if part.union else any)(_covers(whole, one) for one in (part.left, part.right))
     if isinstance(whole, Merge):
-        return whole.union and (_covers(whole.left, part) or _covers(whole.right, part))
+        # A side that carries a value drops the lanes where that value is absent.
+        keeps_all = whole.union and whole.node is None
+        return keeps_all and (_covers(whole.left, part) or _covers(whole.right, part))
     if not (isinstance(whole, Iterate) and isinstance(part, Iterate)) or whole.level != part.level:
         return False
     ours, theirs = (walk.read.by_level[: walk.level + 1] for walk in (whole, part))

@@ -102,7 +102,7 @@ class _Step:
                 self.fold = node
                 return program.Total((total.body.loop,), total)
         *outer, last = self.indices or ("",)
-        if outer and place.step(last) == ONE and lowering.forms.copies_rows(node, last):
+        if place.step(last) == ONE and lowering.forms.copies_rows(node, self.indices):
             scopes = self.enter_all(node, tuple(outer))
             position = lowering.positions.column(place.without(last), scopes[-1])
             return program.StoreRows(

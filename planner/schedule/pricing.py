@@ -89,7 +89,7 @@ class Pricing:
         rows = fold and costs.scattered(fold, indices, contiguous_index(goal, indices))
         if rows:
             cost, lanes = rows
-        elif goal.dense and len(indices) > 1 and costs.forms.copies_rows(node, indices[-1]):
+        elif goal.dense and costs.forms.copies_rows(node, indices):
             lanes = self.volume(indices)
             cost = TRANSPOSE * lanes
         elif not indices and isinstance(node, Fold):

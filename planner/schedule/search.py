@@ -55,6 +55,7 @@ class Scheduler:
         self.pricing = Pricing(extents, options, self.temporaries)
         self.schedules: dict[tuple[Goal, bool], Schedule] = {}
         self.ordered: dict[tuple[Goal, Order, bool], Schedule | None] = {}
+        self.being_stored: set[Node] = set()
 
     def best(self, goal: Goal, free: bool = False) -> Schedule:
         """Gives the cheapest schedule that the search finds. `free` sets a user's order aside."""
@@ -249,13 +250,17 @@ class Scheduler:
         return WithTemporary(substitute(root, {part: read}), best.goal.dense and need > Need.NONE)
 
     def best_under(self, goal: Goal, free: bool, limit: float) -> Schedule | None:
+        """Schedules a temporary, unless it would cost `limit` or have to read itself."""
         if limit == math.inf:
             return self.best(goal, free)
-        if (goal, free) not in self.schedules:  # noqa: SIM102
-            if self.first_guess(goal, free).cost > HOPELESS * limit:
-                return None
-        best = self.best(goal, free)
-        return best if best.cost < limit else None
+        if goal.node in self.being_stored:
+            return None
+        self.being_stored.add(goal.node)
+        is_known = (goal, free) in self.schedules
+        has_hope = is_known or self.first_guess(goal, free).cost <= HOPELESS * limit
+        best = self.best(goal, free) if has_hope else None
+        self.being_stored.remove(goal.node)
+        return best if best and best.cost < limit else None
 
     def hoisted(self, best: Schedule) -> Schedule:
         """Computes beforehand each dense part that the loops would repeat, if that is cheaper."""

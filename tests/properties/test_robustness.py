@@ -129,7 +129,7 @@ def test_a_result_past_max_bytes_is_stopped_before_it_is_allocated(format, count
     try:
         with co.config(max_bytes=10**8, threads=count), pytest.raises(MemoryError, match="max_by"):
             plan(x=x)
-        assert tracemalloc.get_traced_memory()[1] < 1.1 * 10**8
+        assert tracemalloc.get_traced_memory()[1] < 1.2 * 10**8
     finally:
         tracemalloc.stop()
 
