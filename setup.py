@@ -88,27 +88,36 @@ def extension(source: Path) -> Extension:
     )
 
 
-if __name__ == "__main__":
+def translated(extensions: list[Extension]) -> list[Extension]:
+    """Gives the extensions with their Cython turned into C, if this command will compile it."""
+    if {"sdist", "egg_info", "dist_info", "build_py"} & set(sys.argv):
+        return extensions
     mirror_pxd_files()
+    # The C suits only the headers of the NumPy that it was made with.
+    folder = f"build/{'sanitize/' * SANITIZE}cython/numpy-{numpy.__version__}"
+    return cythonize(
+        extensions,
+        build_dir=folder,
+        include_path=[str(PXD_ROOT)],
+        nthreads=JOBS if sys.platform == "linux" else 0,
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": SANITIZE,
+            "wraparound": False,
+            "initializedcheck": SANITIZE,
+            "cdivision": True,
+            "auto_pickle": False,
+            "binding": False,
+            "freethreading_compatible": True,
+            "emit_code_comments": False,
+        },
+    )
+
+
+if __name__ == "__main__":
     setup(
         packages=packages(),
         package_dir=FOLDERS,
-        ext_modules=cythonize(
-            [extension(source) for source in sorted(RUNTIME.rglob("*.pyx"))],
-            build_dir="build/sanitize/cython" if SANITIZE else "build/cython",
-            include_path=[str(PXD_ROOT)],
-            nthreads=JOBS if sys.platform == "linux" else 0,
-            compiler_directives={
-                "language_level": 3,
-                "boundscheck": SANITIZE,
-                "wraparound": False,
-                "initializedcheck": SANITIZE,
-                "cdivision": True,
-                "auto_pickle": False,
-                "binding": False,
-                "freethreading_compatible": True,
-                "emit_code_comments": False,
-            },
-        ),
+        ext_modules=translated([extension(source) for source in sorted(RUNTIME.rglob("*.pyx"))]),
         options={"build_ext": {"parallel": JOBS}},
     )
