@@ -52,9 +52,9 @@ CO_KERNEL int co_scattered(const int64_t *rows, ptrdiff_t n_lanes, ptrdiff_t wid
     int64_t low = INT64_MAX, high = 0, n_near = 0;
     CO_EACH(sample, 4) {
         const int64_t *before = rows + (n_lanes - 33) * sample / 3, row = before[32];
-        int64_t near = 0;
-        CO_EACH(l, 32) near |= (before[l] <= row) & (row - before[l] <= width);
-        n_near += near, low = row < low ? row : low, high = row > high ? row : high;
+        int64_t is_near = 0;
+        CO_EACH(l, 32) is_near |= (before[l] <= row) & (row - before[l] <= width);
+        n_near += is_near, low = row < low ? row : low, high = row > high ? row : high;
     }
     return n_near < 4 && high - low > CO_CACHED_BYTES;
 }
