@@ -7,6 +7,7 @@ c. the whole language, with every dtype, fills, inf and NaN, and loop orders at 
 """
 
 import ast
+import os
 import random
 from dataclasses import dataclass
 
@@ -19,17 +20,16 @@ from random_expressions import BOUND, Expressions
 from coiterate.planner.fusion.fused_forms import Form
 
 TIERS = "abc"
+FORCED_SHARE = float(os.environ.get("FORCED_SHARE", 0.5))  # of cases that take every rewrite
 HEADER = """\
 import random
 
 import numpy as np
-from coiterate.planner.fusion.fused_forms import Form
 import scipy.sparse as sp
 import scipy.special
 from numpy import inf, nan
 
 import coiterate as co
-from coiterate.planner.fusion.fused_forms import Form
 from coiterate.base.settings import override
 """
 
@@ -175,7 +175,7 @@ def draw_settings(rng):
         settings["narrow_limit"] = rng.choice([1, 3, 10])
     if rng.random() < 0.6:
         settings["overhead"] = rng.choice([0.1, 2, 5])
-    if rng.random() < 0.5:
+    if rng.random() < FORCED_SHARE:
         settings["forces_rewrites"] = True
     return settings
 

@@ -103,7 +103,7 @@ def draw_extents(rng, indices):
         + [[2, 3, 4, 5, 6, 8]] * 4
         + [[1, 3, 8, 12, 17, 24], [2, 4, 9, 40, 64, 100]]
     )
-    if rng.random() < 0.25:  # equal extents let one operand appear under several subscripts
+    if rng.random() < 0.35:  # equal extents let one operand appear under several subscripts
         sizes = [rng.choice(sizes)]
     extents = {index: rng.choice(sizes) for index in indices}
     while math.prod(extents.values()) > MAX_GRID:
@@ -139,6 +139,7 @@ class Expressions:
         self.affine = (
             0 if tier == "a" else rng.choice([0, 0.2, 0.5] if tier == "b" else [0, 0, 0.3])
         )
+        self.reuse = rng.choice([0.25, 0.25, 0.7])  # the chance that an access repeats an operand
         self.operands, self.functions, self.accesses = {}, {}, []
         self.grid = oracle.Evaluator({}, self.extents, [], set(), {})
 
@@ -179,7 +180,7 @@ class Expressions:
     def reused(self, scope):
         """An operand that is already in use, under the same subscripts or others that fit."""
         operand, forms = self.rng.choice(self.accesses)
-        if self.chance(0.3) and all(set(scales) <= set(scope) for scales, _ in forms):
+        if self.chance(0.4) and all(set(scales) <= set(scope) for scales, _ in forms):
             return operand, forms
         chosen = []
         for size in operand.dense.shape:
@@ -207,8 +208,15 @@ class Expressions:
         self.operands[name] = self.source.tensor(name, shape)
         return self.operands[name], forms
 
+    def operand_for(self, forms, shape):
+        """A new operand of this shape, or one that is in use."""
+        fitting = [operand for operand, _ in self.accesses if operand.dense.shape == shape]
+        if fitting and self.chance(self.reuse):
+            return self.rng.choice(fitting), forms
+        return self.new_operand(forms, shape)
+
     def access(self, scope):
-        found = self.reused(scope) if self.accesses and self.chance(0.25) else None
+        found = self.reused(scope) if self.accesses and self.chance(self.reuse) else None
         return self.read(*(found or self.fresh(scope)))
 
     def read(self, operand, forms):
@@ -275,7 +283,7 @@ class Expressions:
             uses = [
                 self.window(k) if len(k) > 1 else (({k: 1}, 0), self.extents[k]) for k in factor
             ]
-            access = self.read(*self.new_operand(*zip(*uses, strict=True)))
+            access = self.read(*self.operand_for(*zip(*uses, strict=True)))
             if dressed and self.chance(0.5):
                 access = self.attempt(partial(self.with_default, access), access)
             term = self.operator(symbol, term, access) if term else access
@@ -302,7 +310,7 @@ class Expressions:
         return terms.elementwise(f"abs({term.text})", np.abs, term) if self.chance(0.15) else term
 
     def vector(self, index):
-        return self.read(*self.new_operand([({index: 1}, 0)], (self.extents[index],)))
+        return self.read(*self.operand_for([({index: 1}, 0)], (self.extents[index],)))
 
     def compared(self, term):
         """Keeps the terms of a contraction at which two of its indices compare in some way."""
