@@ -15,7 +15,7 @@ MOST_MODULES = 15
 # Every room, in order: each imports only from itself and those before it. A room is a folder, or
 # a module where its folder's modules stand at different heights. Add a new room here.
 ROOMS = """
-    planner/errors planner/limits planner/formats planner/language planner/program
+    planner/errors planner/limits planner/records planner/formats planner/language planner/program
     planner/algebra planner/fusion planner/rewrites planner/lattice planner/schedule
     planner/lowering planner/chunked planner/gradients planner
 

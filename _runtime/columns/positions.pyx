@@ -39,7 +39,8 @@ cdef extern from "kernels/positions.h" nogil:
 cdef enum:
     FIBERS_AHEAD = 8  # how far a search prefetches
     SHORT_FIBER = 64
-    LONG_RUN = 8  # lanes
+    LONG_RUN = 6  # lanes
+    SAMPLED_LANES = 128
 
 
 cdef struct Addend:
@@ -336,13 +337,13 @@ cdef class Locate(Column):
         )
 
     cdef inline bint has_long_runs(self) noexcept nogil:
-        """Tells whether many lanes in a row look in one fiber, going by a few places."""
+        """Tells whether many lanes in a row look in one fiber, going by the block's middle."""
+        cdef idx lane, n_runs = 0, n = min(self.frame.block.n_lanes, SAMPLED_LANES)
         cdef const int64_t* parents = integers(self.fibers.parents)
-        cdef idx sample, at, n_long = 0, n = self.frame.block.n_lanes - LONG_RUN
-        for sample in range(4 if n > 0 else 0):
-            at = n * sample // 4
-            n_long += parents[at] == parents[at + LONG_RUN]
-        return n_long > 1
+        parents += (self.frame.block.n_lanes - n) // 2
+        for lane in range(1, n):
+            n_runs += parents[lane] != parents[lane - 1]
+        return n_runs * LONG_RUN < n
 
     cdef inline void search_fiber(self, Range fiber, idx first, idx end) noexcept nogil:
         cdef IndexArray level = self.fibers.coordinates

@@ -7,7 +7,8 @@ from coiterate._runtime.base.indices cimport index_t
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.columns.reduce cimport Reduce
 from coiterate._runtime.columns.values cimport Load
-from coiterate._runtime.driver.protocol cimport SCALED, Block, Bounds, Builder, Column
+from coiterate._runtime.driver.protocol cimport SCALED, Block, Bounds, Builder, Column, integers
+from coiterate._runtime.iterators.affine cimport Segment, segment_at
 
 from coiterate.planner.program import loops as program
 
@@ -17,6 +18,7 @@ cdef class StoppingReduce(Reduce):
     cdef uint8_t* undecided  # the gate of a loop that is started again
     cdef Column beside  # with `gathered`, the two sides of an `&`
     cdef Load gathered
+    cdef bint in_place  # both are found from the stored coordinates, which need not be copied
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.body, self.decisive = builder.column(spec.body), spec.decisive
@@ -24,6 +26,7 @@ cdef class StoppingReduce(Reduce):
         if spec.gather_dot is not None:
             self.beside = builder.column(spec.gather_dot.first)
             self.gathered = <Load?>builder.column(spec.gather_dot.second)
+            self.in_place = spec.in_place
         return 0
 
     cdef int fold(self, const Bounds* bounds, char* out) except -1 nogil:
@@ -33,7 +36,7 @@ cdef class StoppingReduce(Reduce):
         memset(out, not self.decisive, n_parents)
         memset(self.flags, 0, n_parents)
         self.inner.start(bounds)
-        while self.inner.next():
+        while self.inner.next(self.in_place):
             if block.n_lanes == 0:
                 continue
             if self.gathered is None:
@@ -76,33 +79,43 @@ cdef class StoppingReduce(Reduce):
         cdef const Block* block = &self.inner.block
         cdef uint8_t* flags = self.flags + block.first
         cdef const char* source = self.gathered.source
-        self.beside.read()
-        self.gathered.position.update()
-        if self.gathered.position.form != SCALED or self.gathered.position.step != 1:
-            self.gathered.position.read()
-            any_pair(
-                out, flags, block, self.beside.data, source, <int64_t*>self.gathered.position.data)
-            return 0
-        source += self.gathered.position.start
-        if self.wide:
-            any_pair(out, flags, block, self.beside.data, source, <int64_t*>block.coordinates)
+        cdef const char* beside
+        if block.ranged:
+            beside = (<Load>self.beside).source
         else:
-            any_pair(out, flags, block, self.beside.data, source, <int32_t*>block.coordinates)
+            self.beside.read()
+            beside = self.beside.data
+        self.gathered.position.update()
+        cdef int64_t step = self.gathered.position.step
+        if self.gathered.position.form == SCALED:
+            source += self.gathered.position.start
+        elif block.ranged:  # every lane has the one position
+            source, step = source + integers(self.gathered.position)[0], 0
+        else:
+            self.gathered.position.read()
+            any_pair(out, flags, block, beside, source, integers(self.gathered.position), 1)
+            return 0
+        if self.wide:
+            any_pair(out, flags, block, beside, source, <const int64_t*>block.coordinates, step)
+        else:
+            any_pair(out, flags, block, beside, source, <const int32_t*>block.coordinates, step)
         return 0
 
 
 cdef void any_pair(
     char* out, uint8_t* flags, const Block* block, const char* first, const char* second,
-    const index_t* at,
+    const index_t* at, int64_t step,
 ) noexcept nogil:
-    """out[segment] |= any(first[lane] & second[at[lane]])"""
-    cdef const int32_t* offsets = block.offsets
-    cdef idx segment, lane
-    for segment in range(block.n_segments):
-        flags[segment] |= offsets[segment + 1] > offsets[segment]
-        for lane in range(offsets[segment], offsets[segment + 1]):
-            if second[at[lane]] and first[lane]:
-                out[segment] = True
+    """out[segment] |= any(first[lane] & second[step * at[lane]])"""
+    cdef idx number
+    cdef int64_t lane
+    cdef Segment segment
+    for number in range(block.n_segments):
+        segment = segment_at(block, number)
+        flags[number] |= segment.end > segment.start
+        for lane in range(segment.start, segment.end):
+            if second[step * (at[lane] + segment.shift)] and first[lane]:
+                out[number] = True
                 break
 
 

@@ -117,6 +117,15 @@ CO_INLINE ptrdiff_t co_segment_of(const int32_t *offsets, ptrdiff_t segment, ptr
 
 enum { CO_SHORT_SEGMENT = 2 }; /* below this mean length, fewer items are moved at a time */
 
+/* Whether no segment has two lanes. Each can then make one move, to the lane at its offset: what
+ * an empty one leaves there is overwritten by the next. */
+CO_INLINE int co_has_lone_lanes(const int32_t *offsets, ptrdiff_t n_segments) {
+    int32_t lengths = 0;
+    if (offsets[n_segments] > n_segments) return 0;
+    CO_EACH(s, n_segments) lengths |= offsets[s + 1] - offsets[s];
+    return lengths <= 1;
+}
+
 #define CO_REPEAT_BY(N) CO_BY_SIZE(size, CO_EACH(s, n_segments) { \
     ptrdiff_t lane = offsets[s], end = offsets[s + 1]; \
     do { \
@@ -128,17 +137,15 @@ enum { CO_SHORT_SEGMENT = 2 }; /* below this mean length, fewer items are moved 
 CO_KERNEL void co_repeat(char *restrict out, const char *restrict items, const int32_t *offsets,
                          ptrdiff_t n_segments, ptrdiff_t size) {
     ptrdiff_t n = offsets[n_segments];
-    if (n == n_segments) {
-        int32_t others = 0;
-        CO_EACH(s, n_segments) others |= offsets[s] ^ (int32_t)s;
-        if (!others) return (void)memcpy(out, items, n * size);
-    }
-    if (n * 16 < n_segments) {
+    if (n * 64 < n_segments)
         CO_BY_SIZE(size, CO_EACH(l, n)
             CO_MOVE(out, l, items + co_segment_of(offsets, 0, n_segments, l) * SIZE))
-        return;
+    else if (co_has_lone_lanes(offsets, n_segments)) {
+        if (n == n_segments) memcpy(out, items, n * size);
+        else CO_BY_SIZE(size, _Pragma("GCC unroll 4")
+            CO_EACH(s, n_segments) CO_MOVE(out, offsets[s], items + s * SIZE))
     }
-    if (n < CO_SHORT_SEGMENT * n_segments) CO_REPEAT_BY(4)
+    else if (n < CO_SHORT_SEGMENT * n_segments) CO_REPEAT_BY(4)
     else CO_REPEAT_BY(16)
 }
 
@@ -153,7 +160,14 @@ CO_KERNEL void co_repeat(char *restrict out, const char *restrict items, const i
 CO_KERNEL void co_copy_ranges(char *restrict out, const char *restrict source, int64_t length,
                               const int64_t *starts, const int32_t *offsets, ptrdiff_t n_segments,
                               ptrdiff_t size) {
-    if (offsets[n_segments] < CO_SHORT_SEGMENT * n_segments) CO_COPY_RANGES_BY(4)
+    uint64_t last = length - 1;
+    if (offsets[n_segments] == 0) return;
+    if (co_has_lone_lanes(offsets, n_segments))
+        CO_BY_SIZE(size, _Pragma("GCC unroll 4") CO_EACH(s, n_segments) {
+            uint64_t at = starts[s];
+            CO_MOVE(out, offsets[s], source + (at < last ? at : last) * SIZE);
+        })
+    else if (offsets[n_segments] < CO_SHORT_SEGMENT * n_segments) CO_COPY_RANGES_BY(4)
     else CO_COPY_RANGES_BY(16)
 }
 

@@ -39,15 +39,21 @@ CO_KERNEL void co_count_ranges(int64_t *restrict out, const int64_t *restrict st
 
 #define CO_LOCATE_BY_COUNTING(INDEX) \
     for (ptrdiff_t l = 0; l < n; l += 8) { \
-        const INDEX *held = level; \
-        int64_t eight[8]; \
-        CO_EACH(k, 8) eight[k] = wanted[l + k < n ? l + k : l]; \
-        co_four left = {eight[0], eight[1], eight[2], eight[3]}, left_at = (co_four){0} + start; \
-        co_four right = {eight[4], eight[5], eight[6], eight[7]}, right_at = left_at; \
-        for (int64_t at = start; at < end - 1; at++) \
-            left_at -= left > (int64_t)held[at], right_at -= right > (int64_t)held[at]; \
-        *(co_four *)(out + l) = left_at, *(co_four *)(out + l + 4) = right_at; \
-        CO_EACH(k, 8) found[l + k] = held[out[l + k]] == eight[k]; \
+        typedef INDEX vector __attribute__((vector_size(CO_VECTOR_BYTES))); \
+        enum { N = CO_VECTOR_BYTES / sizeof(INDEX) }; \
+        const INDEX *held = (const INDEX *)level + start; \
+        union { INDEX items[8]; vector vectors[8 / N]; } keys, counts = {{0}}; \
+        const int64_t *eight = wanted + l; \
+        int64_t last[8]; \
+        if (n - l < 8) { \
+            CO_EACH(k, 8) last[k] = eight[k < n - l ? k : 0]; \
+            eight = last; \
+        } \
+        CO_EACH(k, 8) keys.items[k] = eight[k]; \
+        _Pragma("GCC unroll 4") CO_EACH(at, end - start - 1) \
+            CO_UNROLLED(v, 8 / N) counts.vectors[v] -= keys.vectors[v] > held[at]; \
+        CO_EACH(k, 8) out[l + k] = start + counts.items[k]; \
+        CO_EACH(k, 8) found[l + k] = held[counts.items[k]] == eight[k]; \
     }
 
 /* Finds `n` coordinates in one short fiber, which is not empty, by counting the smaller ones:
@@ -59,28 +65,46 @@ CO_KERNEL void co_locate_by_counting(int64_t *restrict out, uint8_t *restrict fo
     else CO_LOCATE_BY_COUNTING(int32_t)
 }
 
-enum { CO_COUNTED_SLOTS = 32, CO_FIBERS_AHEAD = 8 };
+enum { CO_COUNTED_SLOTS = 16, CO_SEARCHES = 128 };
 
-/* Halves the fiber until it is short, then counts the smaller coordinates a vector at a time. */
-#define CO_LOCATE_EACH(INDEX) CO_EACH(l, n) { \
+/* Halves long fibers in rounds, so that the searches' cache misses overlap, until each is short.
+ * Then counts the smaller coordinates among a fixed number of slots, with no branch to mispredict. */
+#define CO_LOCATE_EACH(INDEX) for (ptrdiff_t first = 0; first < n; first += CO_SEARCHES) { \
     typedef INDEX vector __attribute__((vector_size(CO_VECTOR_BYTES), aligned(sizeof(INDEX)))); \
     enum { N = CO_VECTOR_BYTES / sizeof(INDEX) }; \
-    const INDEX *starts = positions, *held = level, key = wanted[l]; \
-    int64_t at = starts[parents[l]], end = starts[parents[l] + 1], left = end - at; \
-    if (l + CO_FIBERS_AHEAD < n) co_prefetch(held + starts[parents[l + CO_FIBERS_AHEAD]], 0); \
-    for (int64_t half; left > CO_COUNTED_SLOTS; left -= half) \
-        half = left / 2, at += held[at + half - 1] < key ? half : 0; \
-    if (at + left + N <= length) { \
-        vector counts = {0}, places; \
-        CO_UNROLLED(k, N) places[k] = k; \
-        for (INDEX done = 0; done < left; done += N) \
-            counts -= (*(const vector *)(held + at + done) < key) & (places < (INDEX)left - done); \
-        INDEX count = 0; \
-        CO_UNROLLED(k, N) count += counts[k]; \
-        at += count; \
+    const INDEX *starts = positions, *held = level; \
+    const int64_t *keys = wanted + first; \
+    int64_t *at = out + first, left[CO_SEARCHES]; \
+    int pending[CO_SEARCHES], n_pending = 0; \
+    int n_lanes = n - first < CO_SEARCHES ? n - first : CO_SEARCHES; \
+    CO_EACH(l, n_lanes) { \
+        at[l] = starts[parents[first + l]], left[l] = starts[parents[first + l] + 1] - at[l]; \
+        co_prefetch(held + at[l] + left[l] / 2, 0); \
+        pending[n_pending] = l, n_pending += left[l] > CO_COUNTED_SLOTS; \
     } \
-    else while (left-- && held[at] < key) at++; \
-    out[l] = at, found[l] = at < end && held[at] == wanted[l]; }
+    for (int n_halved; (n_halved = n_pending, n_pending = 0, n_halved);) CO_EACH(k, n_halved) { \
+        int l = pending[k]; \
+        int64_t half = left[l] / 2; \
+        at[l] += half & -(int64_t)(held[at[l] + half - 1] < keys[l]), left[l] -= half; \
+        co_prefetch(held + at[l] + left[l] / 2, 0); \
+        pending[n_pending] = l, n_pending += left[l] > CO_COUNTED_SLOTS; \
+    } \
+    CO_EACH(l, n_lanes) { \
+        INDEX key = keys[l], count = 0; \
+        if (at[l] + CO_COUNTED_SLOTS < length) { \
+            vector counts = {0}, places; \
+            CO_UNROLLED(k, N) places[k] = k; \
+            CO_UNROLLED(v, CO_COUNTED_SLOTS / N) \
+                counts -= (*(const vector *)(held + at[l] + v * N) < key) \
+                    & (places + v * N < (INDEX)left[l]); \
+            CO_UNROLLED(k, N) count += counts[k]; \
+            found[first + l] = (count < left[l]) & (held[at[l] + count] == keys[l]); \
+        } else { \
+            while (count < left[l] && held[at[l] + count] < key) count++; \
+            found[first + l] = count < left[l] && held[at[l] + count] == keys[l]; \
+        } \
+        at[l] += count; \
+    } }
 
 /* Finds each lane's coordinate in the fiber of its own parent. `level` has `length` coordinates. */
 CO_KERNEL void co_locate_each(int64_t *restrict out, uint8_t *restrict found,
@@ -106,6 +130,16 @@ CO_KERNEL int co_is_run(const int64_t *numbers, ptrdiff_t n) {
     return !others;
 }
 
+/* Whether `n` indices strictly increase. */
+CO_KERNEL int co_rises(const void *indices, int wide, ptrdiff_t n) {
+    const int32_t *at32 = indices;
+    const int64_t *at64 = indices;
+    int falls = 0;
+    if (wide) CO_EACH(l, n - 1) falls |= at64[l + 1] <= at64[l];
+    else CO_EACH(l, n - 1) falls |= at32[l + 1] <= at32[l];
+    return !falls;
+}
+
 /* The lengths of `n` adjacent fibers. */
 CO_KERNEL void co_differences(int64_t *restrict out, uint8_t *restrict nonzero,
                               const void *restrict positions, int wide, ptrdiff_t n) {
@@ -117,7 +151,7 @@ CO_KERNEL void co_differences(int64_t *restrict out, uint8_t *restrict nonzero,
 
 #define CO_POSITIONS_KERNELS(X) \
     X(add_multiple) X(add_run) X(count_ranges) X(locate_by_counting) X(locate_each) \
-    X(flag_between) X(is_run) X(differences)
+    X(flag_between) X(is_run) X(rises) X(differences)
 CO_FAMILY(positions, CO_POSITIONS_KERNELS)
 
 #endif

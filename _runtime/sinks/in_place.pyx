@@ -7,9 +7,11 @@ from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport RUN, Builder, Column, integers
 from coiterate._runtime.driver.coiterate cimport Sink
 from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.columns.values cimport update_into
 
 from coiterate.planner.errors import FormatError
 from coiterate.planner.program import in_place as program
+from coiterate.planner.program.loops import Apply
 
 
 cdef class Required(Column):
@@ -51,17 +53,19 @@ cdef class Required(Column):
 
 
 cdef class Overwrite(Sink):
-    """Its values are finished before any is written, since they may be read from the same place."""
+    """Stores values that may have been read from the same place."""
 
     cdef Column position
     cdef Column values
     cdef Column wanted
+    cdef bint lane_by_lane  # so its values may be computed straight into the result
     cdef char* kept_positions
     cdef char* kept_values
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.position, self.values = builder.column(spec.position), builder.column(spec.values)
         self.wanted = builder.column(spec.wanted)
+        self.lane_by_lane = isinstance(spec.values, Apply)
         self.kept_positions = <char*>self.allocate(sizeof(int64_t))
         self.kept_values = <char*>self.allocate(self.values.size)
         return 0
@@ -72,10 +76,14 @@ cdef class Overwrite(Sink):
             return 0
         self.wanted.update()
         self.position.update()
-        self.values.read()
         cdef const uint8_t* wanted = self.wanted.present
-        if wanted == NULL and self.position.form == RUN and self.position.step == 1:
-            memmove(self.data + self.position.start * size, self.values.data, n * size)
+        cdef bint is_run = wanted == NULL and self.position.form == RUN and self.position.step == 1
+        cdef char* out = self.data + self.position.start * size if is_run else NULL
+        update_into(self.values, out if self.lane_by_lane else NULL)
+        self.values.read()
+        if is_run:
+            if self.values.data != out:
+                memmove(out, self.values.data, n * size)
             return 0
         self.position.read()
         cdef const char* positions = self.position.data

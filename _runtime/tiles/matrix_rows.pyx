@@ -13,8 +13,10 @@ from coiterate.planner.program import loops as program
 
 cdef enum:
     BUFFER_BLOCKS = 32  # the buffer of rows has as many items as this many blocks have lanes,
-    WIDE_LANES = 32  # or this many rows, since BLAS reads the whole matrix for each tile of them,
+    WIDE_LANES = 64  # or this many rows, since BLAS reads the whole matrix for each tile of them,
     MOST_BLOCKS = 1024  # up to this many blocks
+    ALIASED_BYTES = 1024  # rows a multiple of this far apart would compete for a few cache sets
+    CACHE_LINE = 64
 
 
 cdef class MatrixRows(BufferedRows):
@@ -51,6 +53,8 @@ cdef class MatrixRows(BufferedRows):
         cdef int64_t capacity = self.frame.capacity, most = MOST_BLOCKS * capacity
         cdef int64_t room = max(BUFFER_BLOCKS * capacity, WIDE_LANES * min(self.n_items, most))
         self.item_size, self.width = size, row_bytes(self.n_items, size)
+        if self.width % ALIASED_BYTES == 0:
+            self.width += CACHE_LINE
         self.most_lanes = self.frame.limit_rows(self.n_items, min(room, most))
         return 0
 
@@ -93,7 +97,7 @@ cdef class MatrixRows(BufferedRows):
             if self.destinations == NULL:
                 addresses[lane] = <uintptr_t>self.rows + n_kept * self.width
                 n_kept += 1
-            memset(row_at(integers(self), lane), 0, self.width)
+            memset(row_at(integers(self), lane), 0, self.n_items * self.item_size)
         return 0
 
     cdef int multiply(self, PickedRows outs) except -1 nogil:

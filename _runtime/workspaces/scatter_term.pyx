@@ -58,8 +58,8 @@ cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
         ufunc, dtype = folding.ufunc, folding.dtype
         term.size, term.has_identity = term.values.size, folding.has_identity
         number = KERNEL_NUMBERS.get((ufunc, dtype, term.scale is not None))
+        term.loop = find_loop(ufunc, (dtype, dtype, dtype))
         if number is None or not term.has_identity:
-            term.loop = find_loop(ufunc, (dtype, dtype, dtype))
             return term
     term.kernel = KERNELS[<idx>number].kernel
     return term

@@ -21,8 +21,17 @@ cdef class Workspace(Node):
     cdef idx n_segments
     cdef idx segment
     cdef int64_t next_owner  # past every parent, once the loops have ended
+    # For fibers that come in order: the block's values folded with the identity, once needed.
+    cdef char* folded
+    cdef bint is_folded
+    cdef idx n_untried  # how many fibers are not to be looked at, since one came out of order
 
     cdef int prepare(self, object spec, Builder builder, bint drains) except -1
     cdef int start(self, const uint8_t* gate) except -1 nogil
     cdef int next_block(self) except -1 nogil
     cdef int fill(self, idx parent) except -1 nogil
+    cdef idx end_of(self, idx parent) noexcept nogil
+    cdef int move_to(self, idx segment) except -1 nogil
+    cdef bint ends_its_owner(self) noexcept nogil
+    cdef idx count_if_ordered(self, idx parent) noexcept nogil
+    cdef int pass_on(self, idx parent, void* coordinates, char* values) except -1 nogil

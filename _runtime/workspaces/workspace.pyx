@@ -2,15 +2,27 @@
 
 cimport cython
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from coiterate._runtime.workspaces.accumulator cimport new_accumulator
-from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder, Column, Stream, integers
+from coiterate._runtime.driver.protocol cimport (
+    Block, Bounds, Builder, Column, Loop, Stream, integers,
+)
 from coiterate._runtime.base.indices cimport index_address, index_size
 from coiterate._runtime.base.platform cimport idx
-from coiterate._runtime.workspaces.scatter_term cimport new_term
+from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.workspaces.scatter_term cimport Lanes, new_term
 
 from coiterate.planner.program import loops as program
+
+
+cdef extern from "kernels/positions.h" nogil:
+    bint rises "co_kernels.positions->rises"(const void* indices, bint wide, idx n)
+
+
+cdef enum:
+    OWNERS_SKIPPED = 16  # at a time, in looking for the end of a long fiber
+    FIBERS_UNTRIED = 32  # after one whose keys came out of order
 
 
 @cython.final
@@ -25,6 +37,8 @@ cdef class Workspace(Node):
         builder.bindings.constant(&self.identity, None if folding is None else folding.identity)
         builder.bindings.size(&self.extent, spec.extent)
         self.drains = drains
+        if drains and self.term.has_identity and not spec.term.in_place and spec.term.scale is None:
+            self.folded = <char*>self.allocate(self.term.size)
         return 0
 
     cdef int begin_call(self) except -1:
@@ -48,24 +62,79 @@ cdef class Workspace(Node):
                 self.owners = integers(self.owner_column) + block.first
                 self.segment, self.n_segments, self.next_owner = 0, block.n_segments, self.owners[0]
                 self.term.read()
+                self.is_folded = False
                 return self.fiber.expect(block.n_lanes)
         self.next_owner = INT64_MAX
         return 0
 
     cdef inline int fill(self, idx parent) except -1 nogil:
         """Fold the parent's lanes into `fiber`. Earlier parents that were skipped have none."""
-        cdef const int64_t* owners
-        cdef idx end, n_segments
+        cdef idx end
         while self.next_owner <= parent:
-            owners, end, n_segments = self.owners, self.segment + 1, self.n_segments
-            while end < n_segments and owners[end] <= parent:
-                end += 1
+            end = self.end_of(parent)
             self.fiber.add(self.segment, end)
-            if end < n_segments:
-                self.segment, self.next_owner = end, owners[end]
-            else:
-                self.next_block()
+            self.move_to(end)
         return 0
+
+    cdef inline idx end_of(self, idx parent) noexcept nogil:
+        """Gives the block's first segment that descends from a later parent."""
+        cdef const int64_t* owners = self.owners
+        cdef idx end = self.segment + 1, n_segments = self.n_segments
+        while end + OWNERS_SKIPPED < n_segments and owners[end + OWNERS_SKIPPED] <= parent:
+            end += OWNERS_SKIPPED
+        while end < n_segments and owners[end] <= parent:
+            end += 1
+        return end
+
+    cdef inline int move_to(self, idx segment) except -1 nogil:
+        if segment == self.n_segments:
+            return self.next_block()
+        self.segment, self.next_owner = segment, self.owners[segment]
+        return 0
+
+    cdef bint ends_its_owner(self) noexcept nogil:
+        """Tells whether the owner of the block's last segment is sure to have no more lanes."""
+        cdef const Block* block
+        cdef idx depth, n_parents
+        for depth in range(self.nest.n_frames):
+            block = &(<Loop>self.nest.items[depth]).block
+            n_parents = (<Loop>self.nest.items[depth]).parent.block.n_lanes
+            if block.open or (depth and block.first + block.n_segments < n_parents):
+                return False
+        return True
+
+    cdef inline idx count_if_ordered(self, idx parent) noexcept nogil:
+        """Counts the parent's lanes if all are in this block with rising keys, or else gives 0."""
+        cdef const Lanes* lanes = &self.term.lanes
+        if self.folded == NULL or lanes.shifts != NULL:
+            return 0
+        if self.n_untried:
+            self.n_untried -= 1
+            return 0
+        cdef idx end = self.end_of(parent), first = lanes.offsets[self.segment]
+        cdef idx count = lanes.offsets[end] - first
+        if end == self.n_segments and not self.ends_its_owner():
+            return 0
+        if rises(index_address(lanes.keys, lanes.wide, first), lanes.wide, count):
+            return count
+        self.n_untried = FIBERS_UNTRIED
+        return 0
+
+    cdef inline int pass_on(self, idx parent, void* coordinates, char* values) except -1 nogil:
+        """Copies out the lanes that `count_if_ordered` has counted, which need no slots."""
+        cdef const Lanes* lanes = &self.term.lanes
+        cdef idx end = self.end_of(parent), first = lanes.offsets[self.segment]
+        cdef idx count = lanes.offsets[end] - first, size = self.term.size
+        if not self.is_folded:
+            self.is_folded = True
+            self.term.loop.combine(
+                self.folded, size, self.identity, 0, lanes.values, size,
+                lanes.offsets[lanes.n_segments])
+        memcpy(values, self.folded + first * size, count * size)
+        copy.shift(
+            coordinates, self.wide, index_address(lanes.keys, lanes.wide, first), lanes.wide,
+            lanes.shift, count)
+        return self.move_to(end)
 
 
 cdef class Drained(Stream):
@@ -106,6 +175,15 @@ cdef class Drained(Stream):
         while parent < n_parents:
             self.offsets[parent - block.first] = n
             if n_touched[0] == 0 and self.workspace.next_owner <= parent:
+                count = self.workspace.count_if_ordered(parent)
+                if count > self.capacity - n:
+                    break
+                if count:
+                    self.workspace.pass_on(
+                        parent, index_address(self.coordinates, self.wide, n),
+                        self.values + n * block.sizes[0])
+                    n, parent = n + count, parent + 1
+                    continue
                 self.workspace.fill(parent)
                 self.workspace.fiber.sort()
             count = n_touched[0] - self.n_taken

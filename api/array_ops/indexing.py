@@ -174,7 +174,7 @@ def _gathered(tensor: TensorData, items: Sequence[Any], together: bool) -> Any:
         layout = layout_like(tensor, shape, sum(array.size for array in arrays))
     else:
         layout = layout_of("dense", len(shape))
-    view = tensor._viewed(tuple(key))
+    view = tensor if all(item == WHOLE for item in key) else tensor._viewed(tuple(key))
     if len(arrays) == len(common) == 1 and len(shape) == view.ndim == len(subscripts):
         axis = indices.index("a0")
         if subscripts[axis] == "x1[a0]" and is_filter(view, axis, arrays[0], layout):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from coiterate.storage.tensor_data import TensorData
 from coiterate.storage.walk import count_entries
 
 Operands = Sequence[BoundOperand | Number]
-DISTINCT = 2  # the place in a tensor's cache that says it has no duplicates, which stays true
+_FREE_OF_DUPLICATES: WeakSet[Storage] = WeakSet()  # unsorted ones that have been checked
 
 
 def with_target(recipe: Recipe, operands: Operands, out: Any) -> tuple[Recipe, Operands, Target]:
@@ -54,12 +55,12 @@ def sorted_numbering(storage: Storage) -> Storage:
 def has_duplicates(tensor: TensorData) -> bool:
     """Tells whether two of a tensor's entries have the same coordinates."""
     storage = tensor._storage
-    if storage.canonical:
+    if storage.canonical or storage in _FREE_OF_DUPLICATES:
         return False
-    bind("", tensor, False)
-    if not tensor._bound[DISTINCT]:
-        tensor._bound[DISTINCT] = len(sorted_numbering(storage).values) == count_entries(storage)
-    return not tensor._bound[DISTINCT]
+    if len(sorted_numbering(storage).values) < count_entries(storage):
+        return True
+    _FREE_OF_DUPLICATES.add(storage)
+    return False
 
 
 def _check_writable(name: str, tensor: TensorData) -> None:

@@ -96,7 +96,7 @@ def bind(name: str, operand: Any, weighs_skew: bool) -> BoundOperand | Number:
         if not tensor._storage.shape:
             value = tensor._storage.values[()]
             return Number(ScalarKind(type(value)), value)
-        tensor._bound = [None, None, None]  # with and without skew, and see `in_place`
+        tensor._bound = [None, None]  # without skew and with
     bound = tensor._bound[weighs_skew] = _of_tensor(tensor, weighs_skew)
     return bound
 

@@ -1,5 +1,7 @@
 """Estimates, from a sample, how unevenly a tensor's entries fall along each dimension."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from coiterate.storage.data import Storage
@@ -10,9 +12,17 @@ CHANCE_PAIRS = 8  # this many equal pairs in a sample prove nothing
 # Steps of the golden ratio are the same in every process, and never fall in with a pattern.
 SHARES = np.arange(MOST_SAMPLES) * (5**0.5 - 1) / 2 % 1
 
+_KNOWN: WeakKeyDictionary[Storage, list[float]] = WeakKeyDictionary()  # views share a storage
+
 
 def crowds(storage: Storage) -> list[float]:
     """For each dimension, how many entries share a typical entry's coordinate; 0 if few do."""
+    if (found := _KNOWN.get(storage)) is None:
+        found = _KNOWN[storage] = _sampled_crowds(storage)
+    return found
+
+
+def _sampled_crowds(storage: Storage) -> list[float]:
     found, n_entries = [0.0] * len(storage.shape), len(storage.values)
     if n_entries < LEAST_ENTRIES or any(level.blocked for level in storage.layout):
         return found

@@ -16,6 +16,7 @@ LEAST_FOLDED_COST = 150_000  # likewise, if the tasks' results must be folded to
 TASK_COST = 250_000  # nanoseconds in each task of a long step
 START_COST = 4_000  # nanoseconds that one more task is taken to add, its share of a thread included
 MAX_TASKS = 1024
+FEW_TASKS = 2  # a step may have this many even if each then has less than its grain
 MAX_TASK_ENTRIES = 1 << 16  # of a sparse result, which a thread keeps in its cache
 PRIVATE_ITEM = 8.0  # nanoseconds of work that make one more item of a private result worthwhile
 
@@ -30,8 +31,9 @@ def cuts_for(
     """Gives the coordinates of the first loop at which the step's tasks start and end."""
     if step.division is None or is_short(step, settings):
         return WHOLE
-    extent, slot, _ = step.division
+    extent, slot, _, grain = step.division
     n_tasks = count_tasks(step, n_private_items, settings)
+    n_tasks = min(n_tasks, max(-(-sizes[extent] // grain), FEW_TASKS))
     return cut(sizes[extent], n_tasks, None if slot is None else storages[slot])
 
 

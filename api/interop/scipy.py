@@ -1,6 +1,5 @@
 """Crossing to and from scipy.sparse, without a copy where SciPy has the format."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from coiterate.planner.formats.format_parser import bsr_layout
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
+from coiterate.planner.records import record
 from coiterate.storage.arrays import (
     checked_shape,
     copy_of,
@@ -32,7 +32,7 @@ _NO_BUFFERS = (None, None)
 DOK_ENTRY_BYTES = 128  # of the Python objects through which SciPy lists a key
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Diagonals(Storage):
     """A DIA matrix's own buffers, for one call. Only a plan can read them, as CSR without zeros.
 

@@ -1,18 +1,18 @@
 """The validated buffers behind a Tensor."""
 
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from coiterate.planner.formats.levels import Layout
+from coiterate.planner.records import record
 
 Array: TypeAlias = NDArray[Any]
 LevelBuffers: TypeAlias = tuple[Array | None, Array | None]
 """A level's positions and coordinates: each contiguous, aligned, native int32 or int64."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Storage:
     """Buffers that the runtime may read unchecked.
 

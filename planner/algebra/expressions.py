@@ -8,9 +8,8 @@ identity and a repeated subexpression is computed once.
 import os
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -19,8 +18,8 @@ from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.loops import DType
+from coiterate.planner.records import record
 
-_Class = TypeVar("_Class", bound=type)
 _LIVE: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 _INTERNING = threading.Lock()  # two threads must not each make their own of one node
 if hasattr(os, "register_at_fork"):
@@ -36,26 +35,18 @@ class _Interned(type):
         key = (cls, *fields)
         if (node := _LIVE.get(key)) is None:
             node = super().__call__(*fields)
+            # Filling the caches later, from the root down, would take much of Python's stack.
+            _ = node.indices, node.vanishes, node.has_relation
             with _INTERNING:
                 node = _LIVE.setdefault(key, node)
         return node
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
-def _node(cls: _Class) -> _Class:
-    dataclass(frozen=True, eq=False, repr=False)(cls)
-    return cls
-
-
-@_node
+@record
 class Node(metaclass=_Interned):
     dtype: DType
     fill: Constant | None
     children: tuple["Node", ...]
-
-    def __post_init__(self) -> None:
-        # Filling the caches later, from the root down, would take much of Python's stack.
-        _ = self.indices, self.vanishes, self.has_relation
 
     @cached_property
     def indices(self) -> frozenset[str]:
@@ -77,21 +68,21 @@ class Node(metaclass=_Interned):
         """The same operation on children that have the same values."""
         if children == self.children:
             return self
-        rest = [getattr(self, name) for name in list(self.__dataclass_fields__)[3:]]
+        rest = [getattr(self, name) for name in self.__match_args__[3:]]
         return type(self)(self.dtype, self.fill, children, *rest)
 
 
-@_node
+@record
 class Scalar(Node):
     value: Constant
 
 
-@_node
+@record
 class Absent(Node):
     pass
 
 
-@_node
+@record
 class Coordinate(Node):
     index: str
 
@@ -100,7 +91,7 @@ class Coordinate(Node):
         return frozenset([self.index])
 
 
-@_node
+@record
 class Read(Node):
     source: TensorInfo
     subscripts: tuple[Subscript | Indirect[Node], ...]  # one a stored dimension
@@ -139,7 +130,7 @@ class Read(Node):
         return Read(self.dtype, self.fill, (), source, self.subscripts, self.text)
 
 
-@_node
+@record
 class Between(Node):
     """True where `low <= form <= high`, and absent elsewhere. The children are `low` and `high`."""
 
@@ -156,7 +147,7 @@ class Between(Node):
         return True
 
 
-@_node
+@record
 class Map(Node):
     """A ufunc. It is absent where a decider is, or with none, where all but the scalars are."""
 
@@ -177,12 +168,12 @@ class Map(Node):
         return [child for child in self.children if not isinstance(child, Scalar)]
 
 
-@_node
+@record
 class Cast(Node):
     imaginary: bool
 
 
-@_node
+@record
 class Select(Node):
     """`where`: a condition and two branches. Its presence is the chosen branch's."""
 
@@ -195,22 +186,22 @@ class Select(Node):
         return self.fill is not None and (chosen or (a.vanishes and b.vanishes))
 
 
-@_node
+@record
 class Has(Node):
     """True where its child is present, and absent elsewhere."""
 
 
-@_node
+@record
 class Present(Node):
     """Its child's values, with the absent ones counted as present."""
 
 
-@_node
+@record
 class Pruned(Node):
     """A bool, absent wherever it equals its fill."""
 
 
-@_node
+@record
 class Fold(Node):
     """A reduction of the present values of its child alone."""
 
@@ -242,7 +233,7 @@ class Fold(Node):
         return Fold(self.dtype, fill, (body,), self.ufunc, bound, self.identity, self.has_identity)
 
 
-@_node
+@record
 class Complete(Node):
     """A whole reduction, from a Fold of some lanes, their count, and the value of all others."""
 

@@ -9,17 +9,28 @@ from coiterate.planner.algebra.elementwise import BOOL, cast, present, scalar
 from coiterate.planner.algebra.expressions import Cast, Map, Node
 from coiterate.planner.program.constants import literal, zero_of
 
+CONJUNCTIONS = (np.multiply, np.bitwise_and, np.logical_and)
+
 
 def _distributes(node: Map) -> bool:
     """Narrow integers are left alone, since they wrap around before a sum widens them."""
     if node.fill is not None and not node.deciders:
         return False
     if node.dtype == BOOL:
-        conjunction = node.ufunc in (np.multiply, np.bitwise_and, np.logical_and)
-        return conjunction and node.children[0].dtype == BOOL
+        return node.ufunc in CONJUNCTIONS and node.children[0].dtype == BOOL
     if node.dtype.kind in "fc":
         return node.ufunc in (np.multiply, np.divide) and node.dtype.itemsize >= 4
     return node.ufunc is np.multiply and node.dtype.itemsize == 8
+
+
+def is_plain_product(node: Map) -> bool:
+    """Tells whether a product with a present 1 is just its other factor, absence included."""
+    return (
+        node.ufunc in (CONJUNCTIONS if node.dtype == BOOL else (np.multiply,))
+        and node.dtype.kind != "c"  # 1 times an infinite complex number has a NaN in it
+        and all(child.dtype == node.dtype for child in node.children)
+        and all(child.fill is None or n in node.deciders for n, child in enumerate(node.children))
+    )
 
 
 def _arguments(node: Map) -> list[Node]:

@@ -24,6 +24,7 @@ from coiterate.planner.algebra.expressions import (
     Between,
     Cast,
     Complete,
+    Coordinate,
     Fold,
     Has,
     Map,
@@ -140,12 +141,40 @@ def _folded(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node)
                 return _one_first(facts, ufunc, index, indices, body)
     if split is None or split.visited is TRUE:
         return fold.like(indices, present(body))
-    if plain and identity is not None and body.fill is not None:  # noqa: SIM102
+    if plain and identity is not None and body.fill is not None:
         if facts.ask(constants.same, body.fill, start):
             return fold
+        if _outdoes_fill(facts, ufunc, body):  # so it does not matter whether any lane is absent
+            return apply(facts, ufunc, [fold, scalar(body.fill, dtype)])
     if len(indices) > 1 and facts.ask(_count_class, *_extents(indices)) > 1:
         return _one_first(facts, ufunc, indices[-1], indices, body)
     return _completed(facts, fold, split)
+
+
+def _outdoes_fill(facts: Facts, ufunc: np.ufunc, body: Node) -> bool:
+    """Tells whether a minimum or maximum of any present value and the fill is that value."""
+    values = body
+    while isinstance(values, Present) or _is_masked(values):
+        values = values.children[1 if isinstance(values, Select) else 0]
+    if body.fill is None or body.dtype.kind not in "iuf":
+        return False
+    if ufunc is np.minimum and isinstance(values, Coordinate):
+        return bool(facts.ask(_reaches_last, body.fill, *_extents((values.index,))))
+    is_size = isinstance(values, Map) and values.ufunc in (np.absolute, np.square)
+    kinds = "uf" if is_size else "iu" if isinstance(values, Coordinate) else "u"
+    return ufunc is np.maximum and body.dtype.kind in kinds and facts.ask(_at_most_zero, body.fill)
+
+
+def _is_masked(node: Node) -> bool:
+    return isinstance(node, Select) and isinstance(node.children[2], Absent)
+
+
+def _reaches_last(fill: Any, extent: int) -> bool:
+    return int(fill) >= extent - 1
+
+
+def _at_most_zero(fill: Any) -> bool:
+    return bool(fill <= 0)
 
 
 def _over_groups(facts: Facts, fold: Fold) -> Node | None:

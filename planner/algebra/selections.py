@@ -5,7 +5,6 @@ step's result as it would a sparse operand. The least are the greatest of the re
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -28,7 +27,6 @@ from coiterate.planner.algebra.expressions import (
     Read,
     Scalar,
     Select,
-    _node,
     parts,
 )
 from coiterate.planner.algebra.reductions import INT64, MAX_COUNT, reduction, split_on
@@ -47,9 +45,10 @@ from coiterate.planner.program.constants import (
 )
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import extent_of, extent_symbol, written
+from coiterate.planner.records import record
 
 
-@_node
+@record
 class Ranked(Node):
     """The root of a step: its first child, where that is among the greatest along `index`.
 
@@ -84,7 +83,7 @@ class Ranked(Node):
         return Unscheduled("", layout, self.dtype, shape, None, views, hints, "", ranked=self)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class Unscheduled(TensorInfo):
     """Stands for the result of a selection, until the scheduler has given it a step."""
 

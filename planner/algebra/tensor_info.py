@@ -1,7 +1,7 @@
 """What the planner knows of the tensors that a step reads: operands, copies and temporaries."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from coiterate.planner.formats.tilings import DIAGONALS, Tiling, rows_layout, ti
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import ONE, ZERO, Size, symbol
+from coiterate.planner.records import record
 
 
 class AxisKind(NamedTuple):
@@ -49,7 +50,7 @@ class View(NamedTuple):
     before: Size
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class TensorInfo:
     label: str
     layout: Layout

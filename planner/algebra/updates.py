@@ -30,7 +30,6 @@ from coiterate.planner.algebra.expressions import (
     Pruned,
     Read,
     Select,
-    _node,
     parts,
 )
 from coiterate.planner.algebra.reductions import identity_of
@@ -39,6 +38,7 @@ from coiterate.planner.errors import FormatError
 from coiterate.planner.language.syntax import Subscript
 from coiterate.planner.program import constants
 from coiterate.planner.program.constants import Constant, Facts, derived, literal, zero_of
+from coiterate.planner.records import record
 
 COMMUTATIVE = {
     *(np.add, np.multiply, np.minimum, np.maximum, np.fmin, np.fmax),
@@ -55,7 +55,7 @@ class Sharing(NamedTuple):
     overlapping: tuple[str, ...] = ()  # they share its values in some other way
 
 
-@_node
+@record
 class Update(Node):
     """The root of a step: where its first child is present, its second goes to `place`."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from coiterate.planner.algebra.expressions import Cast, Fold, Has, Node, Read, parts
 from coiterate.planner.algebra.factorise import Ranks, late_indices, workspace_loops
-from coiterate.planner.algebra.products import factors_of, product_of
+from coiterate.planner.algebra.products import CONJUNCTIONS, factors_of, product_of
 from coiterate.planner.fusion.row_products import (
     ROW_TYPES,
     RowProduct,
@@ -207,7 +207,7 @@ class FusedForms:
         """Pairs the sides of an `&` under an any, if one is a load that can wait to be needed."""
         if not (self.enabled >= {Form.GATHER_DOT, Form.GATHERED_FACTOR} and _DECISIVE[fold.ufunc]):
             return None
-        if not (isinstance(body, program.Apply) and body.ufunc in _CONJUNCTIONS):
+        if not (isinstance(body, program.Apply) and body.ufunc in CONJUNCTIONS):
             return None
         first, second = sorted(
             body.arguments, key=lambda side: _is_gather(side) and not _is_in_place(side)
@@ -215,6 +215,12 @@ class FusedForms:
         if _is_gather(second) and second.dtype.kind == "b" and all(map(is_present, body.arguments)):
             return program.GatherDot(body.ufunc, first, second, (False, True))
         return None
+
+    def pairs_in_place(self, pair: program.GatherDot) -> bool:
+        """Says whether a stopping pair needs no more of a block than where its fibers lie."""
+        at = pair.second.position if isinstance(pair.second, program.Load) else None
+        by_coordinate = isinstance(at, program.Linear) and not (at.outer or at.terms)
+        return by_coordinate and self.reads_in_place(pair.first)
 
     def gather_dot(self, fold: Fold, body: Column) -> program.GatherDot | None:
         """Pairs the body's two arguments, if a kernel has this fold and neither can be absent."""
@@ -337,7 +343,6 @@ _DECISIVE: dict[np.ufunc, bool] = {
     np.logical_and: False,
     np.minimum: False,
 }
-_CONJUNCTIONS = (np.logical_and, np.bitwise_and, np.multiply)
 _POOLED_TYPES = ("i4", "i8", "u8", "f4", "f8", "c8", "c16")
 
 

@@ -1,9 +1,11 @@
 """An assignment as it was written, with its implicit sums made explicit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+from coiterate.planner.records import value_record
 
 _Value = TypeVar("_Value")
 
@@ -33,7 +35,7 @@ class Subscript(NamedTuple):
         return text.removeprefix("+")
 
 
-@dataclass(frozen=True)
+@value_record
 class Indirect(Generic[_Value]):
     """A subscript that is read from an index array. As written, its `value` is one access."""
 
@@ -57,17 +59,17 @@ def dimension_index(name: str, dimension: int) -> str:
     return f"{name}.{dimension}"
 
 
-@dataclass(frozen=True)
+@value_record
 class Number:
     value: bool | int | float | complex
 
 
-@dataclass(frozen=True)
+@value_record
 class IndexValue:
     index: str
 
 
-@dataclass(frozen=True)
+@value_record
 class Access:
     """`A[i,j]`, or with no subscripts a bare name: a scalar operand, `inf` or `nan`."""
 
@@ -76,13 +78,13 @@ class Access:
     text: str  # as written, without spaces
 
 
-@dataclass(frozen=True)
+@value_record
 class Operator:
     ufunc: str  # its name in NumPy
     arguments: tuple["Expression", ...]
 
 
-@dataclass(frozen=True)
+@value_record
 class Call:
     """A ufunc, cast, `abs`, `real`, `imag`, `where` or `stored`, or a name that a keyword binds."""
 
@@ -90,7 +92,7 @@ class Call:
     arguments: tuple["Expression", ...]
 
 
-@dataclass(frozen=True)
+@value_record
 class Reduction:
     """A fold by a ufunc, or, if not `named`, perhaps one of `mean`, `argmax` and `argmin`."""
 
@@ -100,7 +102,7 @@ class Reduction:
     named: bool = False  # written as `reduce(f, ...)`, so a keyword may bind `f`
 
 
-@dataclass(frozen=True)
+@value_record
 class Selection:
     """`topk` or `bottomk`. It binds `index` in `body`, and gives what it keeps at `at`."""
 
@@ -121,7 +123,7 @@ class Statement(NamedTuple):
     names: Mapping[str, str]  # what each of its indices is called once definitions are written out
 
 
-@dataclass(frozen=True)
+@value_record
 class Assignment:
     text: str
     result: str

@@ -6,7 +6,6 @@ probed. Its `fanout` is in lanes and its `work` in rough nanoseconds, both for o
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
 
@@ -47,43 +46,44 @@ from coiterate.planner.lattice.costs import (
 from coiterate.planner.lattice.intervals import can_bound, count_allowed, implied_relations
 from coiterate.planner.lattice.lattice import Everything, Intersection, Lattice, Stored, lattice_of
 from coiterate.planner.program.sizes import written
+from coiterate.planner.records import record
 
 OuterIndices: TypeAlias = tuple[str, ...]
 """The indices of the loops around a place, outermost first."""
 
 
-@dataclass
+@record
 class LaneSource:
     fanout: float
     work: float
     carried: tuple[Node, ...]  # the reads and folds that need no probe
 
 
-@dataclass
+@record
 class AllCoordinates(LaneSource):
     pass
 
 
-@dataclass
+@record
 class Iterate(LaneSource):
     read: Read
     level: int
     window: tuple[str, ...]  # the subscript's indices whose loops come later
 
 
-@dataclass
+@record
 class Bounded(LaneSource):
     """The interval of coordinates that comparisons of indices allow."""
 
     relations: tuple[Between, ...]
 
 
-@dataclass
+@record
 class Occupied(LaneSource):
     read: Read
 
 
-@dataclass
+@record
 class Project(LaneSource):
     """The coordinates of a level under all the fibers in a window of the levels above."""
 
@@ -91,18 +91,18 @@ class Project(LaneSource):
     through: tuple[str, ...]
 
 
-@dataclass
+@record
 class Drain(LaneSource):
     fold: Fold
 
 
-@dataclass
+@record
 class Gate(LaneSource):
     node: Node  # of the loops outside
     inner: LaneSource
 
 
-@dataclass
+@record
 class Merge(LaneSource):
     left: LaneSource
     right: LaneSource
@@ -110,7 +110,7 @@ class Merge(LaneSource):
     node: Map | None  # set if the lanes carry the values of its two arguments
 
 
-@dataclass
+@record
 class Lookup(LaneSource):
     inner: Iterate
     table: Iterate

@@ -4,7 +4,7 @@ A loop that only adds up a linear function of the entries takes them as they lie
 a block of fibers at a time. Where neither will do, the pipeline plans again with a sorted copy.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,13 +15,14 @@ from coiterate.planner.lowering.positions import POSITION, NeedsCopy, Slots
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import literal
 from coiterate.planner.program.sizes import extent_of, written
+from coiterate.planner.records import record
 from coiterate.planner.schedule.widen_sums import LONG_SUM
 
 ADDITIONS = (np.add, np.logical_or)  # the second is how bools add
 LINEAR_FUNCTIONS = (np.negative, np.positive, np.conjugate)
 
 
-@dataclass
+@record
 class AsStored(Iterate):
     """A walk that gives an unsorted level's entries as they lie."""
 

@@ -23,6 +23,7 @@ from coiterate.planner.algebra.expressions import (
     Select,
 )
 from coiterate.planner.algebra.factorise import late_indices, workspace_loops
+from coiterate.planner.algebra.products import is_plain_product
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.fusion.fused_forms import is_present
 from coiterate.planner.lattice import join_tree
@@ -64,6 +65,7 @@ class Lowering:
         self.n_operations = 0
         self.keeps_tables = False  # whether it has a merge, a lookup or a workspace
         self.divisible = True  # whether tasks can share out the first loop without repeating work
+        self.tiles_first_loop = False  # whether BLAS multiplies that loop's lanes a tile at a time
 
     def count_operation(self) -> None:
         self.n_operations += 1
@@ -266,9 +268,15 @@ class Lowering:
         return False
 
     def settled(self, node: Node, scope: Scope) -> Node:
-        """Takes off each `where` whose condition the loops around have made true."""
-        while isinstance(node, Select) and self.is_certain(node.children[0], scope):
-            node = node.children[1]
+        """Takes off each `where` and each factor whose condition the loops have made true."""
+        if isinstance(node, Select) and self.is_certain(node.children[0], scope):
+            return self.settled(node.children[1], scope)
+        if isinstance(node, Map) and is_plain_product(node):
+            for flag, other in (node.children, node.children[::-1]):
+                while isinstance(flag, Cast) and not flag.imaginary:
+                    flag = flag.children[0]
+                if self.is_certain(flag, scope):
+                    return self.settled(other, scope)
         return node
 
     def patches(self, read: Read, scope: Scope) -> bool:
@@ -316,7 +324,7 @@ class Lowering:
                 return self.fold(node, scope)
             case Between():
                 return relations.tested(node, scope, self.positions)
-            case Select() if (chosen := self.settled(node, scope)) is not node:
+            case Select() | Map() if (chosen := self.settled(node, scope)) is not node:
                 return self.column(chosen, scope)
             case Has(children=(child,)):
                 always = program.Broadcast(loop, dtype, slots.constant(TRUE.value), True)
@@ -406,7 +414,8 @@ class Lowering:
             if decisive is None:
                 column = program.Reduce(*fields, outer is not scope and self.forms.pools(fold))
             else:
-                column = program.StoppingReduce(*fields, decisive=decisive)
+                in_place = dot is not None and self.forms.pairs_in_place(dot)
+                column = program.StoppingReduce(*fields, decisive=decisive, in_place=in_place)
             dot = None
         return column
 

@@ -21,6 +21,7 @@ class LoopLowering(Protocol):
     forms: FusedForms
     given: frozenset[str]
     divisible: bool
+    tiles_first_loop: bool
 
     def enter(
         self, node: Node, indices: Sequence[str], scope: Scope, fold: Fold | None = None
@@ -40,7 +41,7 @@ class RowLowering:
         self.loops, self.slots, self.forms = loops, loops.slots, loops.forms
 
     def term(self, product: RowProduct, index: str, scope: Scope) -> program.RowTerm:
-        first, *second = (self.of(row, index, scope) for row in product.rows)
+        first, *second = (self.factor(row, index, scope) for row in product.rows)
         return program.RowTerm(
             None if product.scale is None else self.loops.column(product.scale, scope),
             first,
@@ -49,6 +50,12 @@ class RowLowering:
             self.slots.size(extent_of(index)),
             product.fold,
         )
+
+    def factor(self, node: Node, index: str, scope: Scope) -> Column:
+        """Gives rows that are only read, so they are computed outside loops that repeat them."""
+        home = scope.where_bound(node.indices - {index})
+        # Under the root, each task would compute them again.
+        return scope.expanded(self.of(node, index, scope if home.parent is None else home))
 
     def of(self, node: Node, index: str, scope: Scope) -> Column:
         """Gives, for each lane of `scope`, the address of the node's values along `index`."""
@@ -71,6 +78,7 @@ class RowLowering:
             )
         if isinstance(node, Fold) and (matrix := self.forms.matrix_rows(node, index)):
             loops.divisible = loops.divisible and scope.parent is not None
+            loops.tiles_first_loop |= len(scope.bound) == 1
             return self.times_matrix(node, matrix, index, scope)
         if (
             isinstance(node, Fold)

@@ -5,6 +5,7 @@ import numpy as np
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.algebra.updates import Update
+from coiterate.planner.lattice.costs import TILE_LANES
 from coiterate.planner.lowering import disorder
 from coiterate.planner.lowering.in_place import update_sink
 from coiterate.planner.lowering.lower import Lowering
@@ -184,9 +185,12 @@ class _Step:
             if read.source.tiling is None
         ]
         guide = max(reads, key=lambda read: read.source.n_entries, default=None)
+        if lowering.tiles_first_loop and isinstance(sink.loops[0].source, program.Universal):
+            guide = None  # every row of a tile costs the same
         shared = self.fold is not None and index in self.fold.bound
         return Division(
             lowering.slots.size(extent_of(index)),
             None if guide is None else lowering.slots.tensor(guide.source),
             lowering.folding(self.fold) if self.fold and shared else None,
+            TILE_LANES if lowering.tiles_first_loop else 1,
         )

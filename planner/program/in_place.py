@@ -1,9 +1,10 @@
 """The parts of a program that write into a tensor or an array that exists already."""
 
-from coiterate.planner.program.loops import Column, Sink, part
+from coiterate.planner.program.loops import Column, Sink
+from coiterate.planner.records import record
 
 
-@part
+@record
 class Required(Column):
     """The same positions, or a `FormatError` if one is absent where `wanted` is present."""
 
@@ -13,7 +14,7 @@ class Required(Column):
     coordinates: tuple[Column, ...]  # computed only for the error
 
 
-@part
+@record
 class Overwrite(Sink):
     """Stores the values of the lanes where `wanted` is present, and leaves the rest alone."""
 

@@ -5,32 +5,24 @@ scalars. Nodes compare by identity, and a column that is reached twice is comput
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from coiterate.planner.formats.levels import LevelType
 from coiterate.planner.formats.tilings import Tiling
+from coiterate.planner.records import record
 
 SizeSlot: TypeAlias = int
 ConstantSlot: TypeAlias = int
 DType: TypeAlias = np.dtype[Any]
-
-_Class = TypeVar("_Class", bound=type)
-
-
-@dataclass_transform(frozen_default=True, eq_default=False)
-def part(cls: _Class) -> _Class:
-    dataclass(frozen=True, eq=False, repr=False)(cls)
-    return cls
 
 
 class Stream:
     """Turns a block of parents into blocks of lanes, sorted by parent and coordinate."""
 
 
-@part
+@record
 class Loop:
     index: str
     parent: "Loop | None"  # None for the root, which has one lane and no source
@@ -39,7 +31,7 @@ class Loop:
     swept: tuple[str, ...] = ()  # the accesses of whose sparse dimension it visits every coordinate
 
 
-@part
+@record
 class Column:
     """One value, and whether it is present, for each lane of a loop."""
 
@@ -47,7 +39,7 @@ class Column:
     dtype: DType
 
 
-@part
+@record
 class Fibers:
     """The fibers of one sparse level under a column of parent positions."""
 
@@ -61,7 +53,7 @@ class Fibers:
     unique: bool
 
 
-@part
+@record
 class TiledFibers:
     """The rows of a blocked or structured operand under a column of row numbers."""
 
@@ -73,7 +65,7 @@ class TiledFibers:
     dtype: DType
 
 
-@part
+@record
 class Folding:
     ufunc: np.ufunc
     dtype: DType
@@ -81,7 +73,7 @@ class Folding:
     has_identity: bool
 
 
-@part
+@record
 class Term:
     """What a scatter folds in: `values`, times `scale` from the loop above if there is one."""
 
@@ -90,7 +82,7 @@ class Term:
     in_place: bool = False  # the values lie beside the loop's coordinates, and are not copied
 
 
-@part
+@record
 class GatherDot:
     """Folds `pairing(first, second)` with no column between. Neither factor is ever absent."""
 
@@ -100,7 +92,7 @@ class GatherDot:
     gathered: tuple[bool, bool]  # the factors that are loads, which the kernel may do itself
 
 
-@part
+@record
 class RowTerm:
     """`scale` times the elementwise product of one or two rows, each a column of addresses."""
 
@@ -112,7 +104,7 @@ class RowTerm:
     fold: np.ufunc = np.add  # how terms combine
 
 
-@part
+@record
 class Workspace:
     """Folds the lanes of the last loop by coordinate, for one parent of the first at a time."""
 
@@ -128,22 +120,22 @@ class Workspace:
 # Iterators. Their lanes carry positions.
 
 
-@part
+@record
 class Trivial(Stream):
     fibers: Fibers
 
 
-@part
+@record
 class Dedup(Stream):
     inner: Trivial
 
 
-@part
+@record
 class Tiled(Stream):
     fibers: TiledFibers
 
 
-@part
+@record
 class Unsorted(Stream):
     """Unlike any other stream, it may give a fiber's coordinates in any order, and repeat them."""
 
@@ -151,7 +143,7 @@ class Unsorted(Stream):
     size: SizeSlot
 
 
-@part
+@record
 class Sliced(Stream):
     """Shows the inner coordinate `offset + step * c` as `c`, for `c < size`."""
 
@@ -161,13 +153,13 @@ class Sliced(Stream):
     size: SizeSlot
 
 
-@part
+@record
 class Padded(Stream):
     inner: Stream
     before: SizeSlot
 
 
-@part
+@record
 class SubsectionTraversal(Stream):
     """A slice whose offset differs from parent to parent."""
 
@@ -177,7 +169,7 @@ class SubsectionTraversal(Stream):
     size: SizeSlot
 
 
-@part
+@record
 class NonEmptySubsection(Stream):
     """Each `c < size` for which the `width` coordinates from `offset + step * c` hold an entry."""
 
@@ -188,7 +180,7 @@ class NonEmptySubsection(Stream):
     width: SizeSlot
 
 
-@part
+@record
 class Lookup(Stream):
     """Intersects with fibers that seldom change, each scattered once into a table."""
 
@@ -200,12 +192,12 @@ class Lookup(Stream):
 # Other streams.
 
 
-@part
+@record
 class Universal(Stream):
     extent: SizeSlot
 
 
-@part
+@record
 class Constraint:
     """Allows `c` if `low <= scale * c + offset <= high` for some offset from `least` to `most`."""
 
@@ -217,7 +209,7 @@ class Constraint:
     another: "Constraint | None"
 
 
-@part
+@record
 class Interval(Stream):
     """The coordinates below `extent` that a chain of constraints allows."""
 
@@ -225,7 +217,7 @@ class Interval(Stream):
     extent: SizeSlot
 
 
-@part
+@record
 class Occupied(Stream):
     """Under the root: the coordinates of a dense first level whose fibers hold an entry."""
 
@@ -234,27 +226,27 @@ class Occupied(Stream):
     extent: SizeSlot
 
 
-@part
+@record
 class Gated(Stream):
     inner: Stream
     gate: Column  # parents where it is false have no lanes
 
 
-@part
+@record
 class Subset(Stream):
     """One lane under each parent where `gate` is true. Its loop has no index."""
 
     gate: Column
 
 
-@part
+@record
 class Values(Stream):
     """The lanes of the column's loop where the column is present, carrying its values."""
 
     column: Column
 
 
-@part
+@record
 class Join(Stream):
     """A union or intersection. Its lanes carry the values of each side that has a dtype."""
 
@@ -266,19 +258,19 @@ class Join(Stream):
     fills: tuple[ConstantSlot, ConstantSlot] | None = None
 
 
-@part
+@record
 class Drained(Stream):
     workspace: Workspace
 
 
-@part
+@record
 class DrainedRows(Drained):
     """The rows of a workspace whose keys are `row * width + column`."""
 
     width: SizeSlot
 
 
-@part
+@record
 class DrainedColumns(Stream):
     """Directly under `DrainedRows`: the entries of each."""
 
@@ -286,7 +278,7 @@ class DrainedColumns(Stream):
 # Columns of positions and coordinates.
 
 
-@part
+@record
 class Linear(Column):
     """`constant + outer + scale * coordinate + sum(factor * term)`, present where all are."""
 
@@ -296,12 +288,12 @@ class Linear(Column):
     terms: tuple[tuple[Column, SizeSlot], ...]
 
 
-@part
+@record
 class LaneNumber(Column):
     pass
 
 
-@part
+@record
 class Inside(Column):
     """Zero, present where `low <= coordinate < high`."""
 
@@ -310,7 +302,7 @@ class Inside(Column):
     high: SizeSlot
 
 
-@part
+@record
 class InInterval(Column):
     """True where `low <= number <= high`, and absent elsewhere."""
 
@@ -320,14 +312,14 @@ class InInterval(Column):
     label: str
 
 
-@part
+@record
 class Position(Column):
     """What the loop's iterator (side 0) or its lookup (side 1) carries."""
 
     side: int
 
 
-@part
+@record
 class MergedPosition(Column):
     """The position that one side of the loop's join carries; absent where that is negative."""
 
@@ -335,26 +327,26 @@ class MergedPosition(Column):
     always: bool  # the join is an intersection, so it is never absent
 
 
-@part
+@record
 class Locate(Column):
     fibers: Fibers
     coordinate: Column
 
 
-@part
+@record
 class LocateInTiles(Column):
     fibers: TiledFibers
     coordinate: Column
 
 
-@part
+@record
 class FiberLength(Column):
     """How many entries each fiber has; absent where it has none."""
 
     fibers: Fibers
 
 
-@part
+@record
 class RunEnd(Column):
     """Where the run of equal coordinates that starts at a position ends."""
 
@@ -364,18 +356,18 @@ class RunEnd(Column):
 # Columns of values.
 
 
-@part
+@record
 class Broadcast(Column):
     constant: ConstantSlot
     present: bool
 
 
-@part
+@record
 class Expand(Column):
     outer: Column
 
 
-@part
+@record
 class Load(Column):
     label: str
     operand: int
@@ -383,7 +375,7 @@ class Load(Column):
     fill: ConstantSlot | None
 
 
-@part
+@record
 class Patched(Column):
     """Under the universal index: the values of a last level, with `fill` between its entries."""
 
@@ -391,12 +383,12 @@ class Patched(Column):
     fill: ConstantSlot
 
 
-@part
+@record
 class Payload(Column):
     side: int
 
 
-@part
+@record
 class Apply(Column):
     """A ufunc, present where all of `deciders` are, or with none, where any of `counted` is."""
 
@@ -407,7 +399,7 @@ class Apply(Column):
     fill: ConstantSlot | None = None
 
 
-@part
+@record
 class Convert(Column):
     """A cast, or the imaginary part of a complex column."""
 
@@ -415,26 +407,26 @@ class Convert(Column):
     imaginary: bool
 
 
-@part
+@record
 class Choose(Column):
     condition: Column
     if_true: Column
     if_false: Column
 
 
-@part
+@record
 class IsPresent(Column):
     argument: Column
 
 
-@part
+@record
 class Everywhere(Column):
     """The same values, all counted as present."""
 
     argument: Column
 
 
-@part
+@record
 class Reduce(Column):
     """Folds the present lanes of `body`, a column of a loop inside this one, or counts them.
 
@@ -447,14 +439,15 @@ class Reduce(Column):
     pooled: bool = False  # only the fold of all its lanes is used, so any lane may hold any part
 
 
-@part
+@record
 class StoppingReduce(Reduce):
     """An any or all that skips what is left of a parent. A gather-dot loads its second factor."""
 
     decisive: bool = True  # the value that settles the result
+    in_place: bool = False  # the gather-dot reads its fibers where they are stored
 
 
-@part
+@record
 class Spread(Column):
     """The values of `body`, a column of a Subset's loop; absent in the lanes that it leaves out."""
 
@@ -462,7 +455,7 @@ class Spread(Column):
     fill: ConstantSlot
 
 
-@part
+@record
 class TileDot(Column):
     """The dot product of each row with a dense vector, which starts at `position`."""
 
@@ -473,12 +466,12 @@ class TileDot(Column):
     step: SizeSlot
 
 
-@part
+@record
 class WorkspaceProbe(Column):
     workspace: Workspace
 
 
-@part
+@record
 class FoldGaps(Column):
     """Folds `background` into `partial` once for each of the `total - count` lanes not visited."""
 
@@ -495,7 +488,7 @@ class FoldGaps(Column):
 # Rows: a dense innermost index as a lane's width. A column of rows holds their addresses.
 
 
-@part
+@record
 class OperandRows(Column):
     label: str
     operand: int
@@ -505,13 +498,13 @@ class OperandRows(Column):
     element: DType
 
 
-@part
+@record
 class ComputedRows(Column):
     body: Column  # in a universal loop inside this one
     width: SizeSlot
 
 
-@part
+@record
 class Panel(Column):
     """The fold of `term` over the lanes of `inner`."""
 
@@ -519,7 +512,7 @@ class Panel(Column):
     term: RowTerm
 
 
-@part
+@record
 class TilePanel(Column):
     """Each row of dense tiles times the dense matrix that starts at `position`."""
 
@@ -531,7 +524,7 @@ class TilePanel(Column):
     width: SizeSlot
 
 
-@part
+@record
 class MatrixRows(Column):
     """Each lane's row times the matrix that starts at its position in an operand."""
 
@@ -544,31 +537,31 @@ class MatrixRows(Column):
     element: DType
 
 
-@part
+@record
 class RowElement(Column):
     rows: Column  # in the loop above
     width: SizeSlot
 
 
-@part
+@record
 class RowDot(Column):
     term: RowTerm
 
 
-@part
+@record
 class Sink:
     """Writes the lanes of the last of `loops` to the result. Tasks cut the first."""
 
     loops: tuple[Loop, ...]
 
 
-@part
+@record
 class Store(Sink):
     position: Column
     values: Column
 
 
-@part
+@record
 class Scatter(Sink):
     position: Column
     folding: Folding
@@ -576,19 +569,19 @@ class Scatter(Sink):
     shifts_keys: bool = False  # `position` is a Linear that only shifts the coordinate
 
 
-@part
+@record
 class StoreRows(Sink):
     position: Column
     rows: Column  # any column of rows that can be told where to go
 
 
-@part
+@record
 class ScatterRows(Sink):
     position: Column
     term: RowTerm
 
 
-@part
+@record
 class OuterProducts(Sink):
     """Adds `scale * first[a] * second[b]` to the matrix that starts at each lane's position."""
 
@@ -601,14 +594,14 @@ class OuterProducts(Sink):
     element: DType
 
 
-@part
+@record
 class Total(Sink):
     """Writes one partial result a task."""
 
     values: Reduce
 
 
-@part
+@record
 class Assemble(Sink):
     """Builds `n_dense` dense levels, then compressed ones."""
 
@@ -617,6 +610,6 @@ class Assemble(Sink):
     values: Column
 
 
-@part
+@record
 class AssembleRows(Assemble):
     """The same, then one more dense level: `values` is a column of rows."""

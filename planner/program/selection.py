@@ -7,16 +7,16 @@ from coiterate.planner.program.loops import (
     SizeSlot,
     Stream,
     Values,
-    part,
 )
+from coiterate.planner.records import record
 
 
-@part
+@record
 class DrainedUnsorted(Drained):
     """A workspace's entries in any order."""
 
 
-@part
+@record
 class Best(Stream):
     """The `count` greatest of each parent's lanes, carrying their values.
 

@@ -1,6 +1,5 @@
 """A whole program: copies and runs of the driver, each of which makes one tensor."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from coiterate.planner.formats.levels import Layout
 from coiterate.planner.program.constants import Constant, Guard
 from coiterate.planner.program.loops import ConstantSlot, DType, Folding, Sink, SizeSlot
 from coiterate.planner.program.sizes import Size
+from coiterate.planner.records import record
 
 LONG_SWEEP = 1e9  # coordinates, past which a sweep may be warned of
 VISITS_AN_ENTRY = 1000  # fewer are in proportion to the operands and the result
@@ -31,6 +31,7 @@ class Division(NamedTuple):
     extent: SizeSlot
     guide: int | None  # a tensor whose first level that loop walks, to balance its entries
     folding: Folding | None  # set if each task needs a result of its own, to be folded afterwards
+    grain: int = 1  # how many coordinates work best together, as the rows of one tile do
 
 
 class Sweep(NamedTuple):
@@ -57,7 +58,7 @@ class Run(NamedTuple):
     is_light: bool = False  # it fills so few buffers that longer blocks still fit the cache
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Program:
     """The last step makes the result, which is then converted if it is not in `layout`."""
 

@@ -23,6 +23,7 @@ from coiterate.planner.rewrites.separate import Context, Separate, separate
 MANY_INDICES = 5  # with fewer, the steps are one more guess, and loop orders are tried too
 BEAM = 64  # the beginnings that are kept, times the indices to eliminate
 STORED = 4.0  # an entry of a temporary costs about so many multiplications
+THIN = 0.1  # the density below which a vector is stored as sparse
 LARGEST = 1e100
 
 
@@ -129,7 +130,9 @@ def _in_steps(
             return factor.node
         bound = tuple(index for index in fold.bound if index in factor.bound)
         step = fold.like(bound, combine([built(member) for member in factor.members]))
-        return step if last else separate(step)
+        # The entries of a thin vector pick the few fibers that the next step has to visit.
+        is_thin = len(factor.indices) == 1 and factor.density < THIN
+        return step if last else separate(step, False if is_thin else None)
 
     if len(left) > 1:
         return combine([built(factor) for factor in left])
@@ -186,7 +189,8 @@ def _eliminated(
     bound = bound.intersection(*[f.indices for f in holders]) if len(holders) > 1 else bound
     kept = looped - bound
     n_terms = volume(looped) * math.prod(factor.density for factor in members)
-    n_entries = min(n_terms, volume(kept))
+    allowed = math.prod(factor.density for factor in members if factor.indices <= kept)
+    n_entries = min(n_terms, allowed * volume(kept))
     # Masks and intersections leave few terms, but the two largest factors must be joined first.
     *smaller, largest = sorted(holders, key=lambda factor: len(factor.indices))
     joined = [

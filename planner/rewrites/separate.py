@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from coiterate.planner.algebra.expressions import Node, parts
 from coiterate.planner.program.constants import Facts
+from coiterate.planner.records import record
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Separate(Node):
     """Its child, computed beforehand into a temporary."""
 

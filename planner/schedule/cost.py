@@ -186,8 +186,20 @@ class Costs:
 
     def row(self, product: RowProduct, index: str, bound: OuterIndices) -> float:
         """Prices one lane's product of rows."""
-        factors = sum(self.factor(row, index, bound) for row in product.rows)
+        factors = sum(self.share_of_factor(row, product, index, bound) for row in product.rows)
         return ROW + ROW_ITEM * max(self.join_trees.extent(index), LEAST_ROW) + factors
+
+    def share_of_factor(
+        self, row: Node, product: RowProduct, index: str, bound: OuterIndices
+    ) -> float:
+        """Prices a factor for one lane, which shares it with the others of loops that repeat it."""
+        depth = max((n + 1 for n, k in enumerate(bound) if k in row.indices), default=len(bound))
+        others = [factor for factor in (product.scale, *product.rows) if factor is not None]
+        n_sharing = math.prod(
+            min(self.join_trees.of(factor, bound[n], bound[:n]).fanout for factor in others)
+            for n in range(depth, len(bound))
+        )
+        return self.factor(row, index, bound[:depth]) / max(n_sharing, 1e-9)
 
     def most_packed(self, row: Node, index: str) -> float:
         """Gives how many lanes a block has room for, if their rows must be put side by side."""

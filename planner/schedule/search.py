@@ -169,6 +169,7 @@ class Scheduler:
             grouped = substitute(node, {relation: self.pairs(relation) for relation in against})
             if (other := self.pricing.with_copies(goal, grouped, order, costs)).cost < best.cost:
                 node, best = grouped, other
+        fused = _checking(best, checks_nan)
         for fold in parts(node)[1:] if choose else ():
             if self.is_negligible(best.cost) or self.pricing.effort > 5 * MOST_EFFORT:
                 break
@@ -180,6 +181,11 @@ class Scheduler:
                     node, best, checks_nan = split.root, other, checks_nan or split.checks_nan
         if self.options.forces_rewrites or not self.is_negligible(best.cost):
             best = repacked(best, self.pricing)
+        # A temporary may have won only because its own step could repack an operand.
+        if fused.node is not best.node and best.cost < fused.cost < HOPELESS * best.cost:
+            other = repacked(fused, self.pricing)
+            if other.cost < best.cost:
+                return _checking(other, fused.checks_nan)
         return _checking(best, checks_nan)
 
     def pairs(self, relation: Node) -> Node:

@@ -1,6 +1,5 @@
 """One step as it is to run: what it computes, in which loop order, and into which layout."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from coiterate.planner.algebra.expressions import Fold, Node
@@ -9,6 +8,7 @@ from coiterate.planner.algebra.tensor_info import sparse_layout
 from coiterate.planner.formats.levels import Layout, Level, LevelType
 from coiterate.planner.fusion.fused_forms import Form, FusedForms
 from coiterate.planner.program.sizes import Size, volume
+from coiterate.planner.records import record
 from coiterate.planner.schedule.cost import Costs
 from coiterate.planner.schedule.orders import Order
 
@@ -33,7 +33,7 @@ class Goal(NamedTuple):
     is_temporary: bool = False  # although it has a layout
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Schedule:
     goal: Goal
     node: Node  # nested for the order, and reading its temporaries and copies
