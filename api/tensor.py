@@ -18,7 +18,7 @@ from coiterate.interop import torch_export
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.names import Format, layout_of, spell
 from coiterate.storage.arrays import checked_shape, fill_of, number_dtype
-from coiterate.storage.convert import from_entries, sorted_entries
+from coiterate.storage.convert import detached, from_entries, sorted_entries
 from coiterate.storage.cropping import cropped
 from coiterate.storage.data import Array, LevelBuffers, Storage
 from coiterate.storage.entries import without_fill
@@ -111,7 +111,8 @@ class Tensor(ArrayMethods):
         """A copy without the entries that equal the fill, as far as the format can drop them."""
         layout = self._layout()
         entries = without_fill(sorted_entries(self._entries(), layout), self._fill)
-        return tensor_of(from_entries(entries, layout, self._fill), self._fill)
+        pruned = detached(from_entries(entries, layout, self._fill), self._storage)
+        return tensor_of(pruned, self._fill)
 
     def space(self, parent: Cursor | None = None, levels: int = 1) -> Space:
         """The coordinates of the next `levels` levels under a cursor, or from the top.

@@ -16,6 +16,9 @@ cdef extern from "kernels/positions.h" nogil:
     void flag_between "co_kernels.positions->flag_between"(
         uint8_t* flags, const int64_t* numbers, const int64_t* lows, const int64_t* highs,
         bint each, idx n)
+    bint subtract_within "co_kernels.positions->subtract_within"(
+        int64_t* out, const int64_t* a, idx a_step, const int64_t* b, idx b_step, int64_t low,
+        int64_t high, idx n)
 
 
 cdef inline int64_t difference(int64_t a, int64_t b) noexcept nogil:
@@ -53,16 +56,14 @@ cdef class Constraint(Node):
             return 0
         if self.scale not in (1, -1) or last >> 61:  # no wrapped difference is then in range
             return 0
-        self.low.read()
-        self.least.read()
-        cdef const int64_t* values = integers(self.low) if self.scale > 0 else integers(self.least)
-        cdef const int64_t* others = integers(self.least) if self.scale > 0 else integers(self.low)
-        cdef int64_t signs = 0
-        cdef idx parent
-        for parent in range(n):
-            out[parent] = values[parent] - others[parent]
-            signs |= out[parent] | (out[parent] - first) | (last - out[parent])
-        return signs >= 0
+        self.low.read_strided()
+        self.least.read_strided()
+        cdef const int64_t* low = integers(self.low)
+        cdef const int64_t* least = integers(self.least)
+        cdef idx low_step = self.low.form != UNIFORM, least_step = self.least.form != UNIFORM
+        if self.scale > 0:
+            return subtract_within(out, low, low_step, least, least_step, first, last, n)
+        return subtract_within(out, least, least_step, low, low_step, first, last, n)
 
     cdef int narrow(self, int64_t* firsts, int64_t* lasts, idx n) except -1 nogil:
         self.low.read()

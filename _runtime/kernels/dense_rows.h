@@ -25,6 +25,8 @@ typedef void (*co_dot_kernel)(const co_term *, char *out, ptrdiff_t width);
 
 #define CO_TILE 8          /* vectors summed at once: half of AVX2's registers */
 #define CO_ROWS_AHEAD 16   /* lanes between a row's prefetch and its use */
+#define CO_WIDE_ROW 2048   /* bytes */
+#define CO_FEW_ROWS 8
 #define CO_CACHED_BYTES (1 << 17)
 #define CO_DOT_LEAF 2048   /* a longer row is summed pairwise */
 #define CO_ROW(addresses, lane) ((char *)(uintptr_t)(addresses)[lane])
@@ -57,6 +59,23 @@ CO_KERNEL int co_scattered(const int64_t *rows, ptrdiff_t n_lanes, ptrdiff_t wid
         n_near += is_near, low = row < low ? row : low, high = row > high ? row : high;
     }
     return n_near < 4 && high - low > CO_CACHED_BYTES;
+}
+
+/* Runs a panel on a few lanes at a time. Wide rows are then read from end to end, as the processor
+ * foresees, and not a strip of each at a time. The order of the additions is the same. */
+CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_sums *sums,
+                                  ptrdiff_t from, ptrdiff_t width) {
+    term.first_scattered = term.second_scattered = 0;
+    CO_EACH(s, sums->n_segments) {
+        int32_t range[2] = {0, sums->offsets[s]}, end = sums->offsets[s + 1];
+        co_sums one = {range, sums->outs + s, 1, s < sums->n_added};
+        do {
+            range[0] = range[1];
+            range[1] = end - range[0] > CO_FEW_ROWS ? range[0] + CO_FEW_ROWS : end;
+            tiles(&term, &one, from, width);
+            one.n_added = 1;
+        } while (range[1] < end);
+    }
 }
 
 /* The vector type NAME of BYTES, whose numbers have PARTS reals each, and its kernels. A tile's
@@ -127,7 +146,7 @@ CO_KERNEL int co_scattered(const int64_t *rows, ptrdiff_t n_lanes, ptrdiff_t wid
     CO_DEFINE_TILE(NAME##_wide, REAL, PARTS, 32) \
     CO_DEFINE_TILE(NAME##_half, REAL, PARTS, 16) \
     CO_DEFINE_TILE(NAME##_one, REAL, PARTS, (PARTS * (int)sizeof(REAL))) \
-    CO_KERNEL void NAME##_panel(const co_term *term, const co_sums *sums, ptrdiff_t from, \
+    CO_KERNEL void NAME##_tiles(const co_term *term, const co_sums *sums, ptrdiff_t from, \
                                 ptrdiff_t width) { \
         const ptrdiff_t size = PARTS * sizeof(REAL), most = 32 * CO_TILE / PARTS; \
         for (ptrdiff_t some; width; from += some, width -= some) { \
@@ -148,6 +167,11 @@ CO_KERNEL int co_scattered(const int64_t *rows, ptrdiff_t n_lanes, ptrdiff_t wid
             else if (some <= 224) CO_TILE_OF(NAME##_wide, 7); \
             else CO_TILE_OF(NAME##_wide, 8); \
         } \
+    } \
+    CO_KERNEL void NAME##_panel(const co_term *term, const co_sums *sums, ptrdiff_t from, \
+                                ptrdiff_t width) { \
+        if (width < CO_WIDE_ROW) NAME##_tiles(term, sums, from, width); \
+        else co_across_few_rows(NAME##_tiles, *term, sums, from, width); \
     } \
     CO_INLINE void NAME##_dot_leaf(NAME##_one *out, const char *a, const char *b, \
                                    ptrdiff_t width, const int paired) { \

@@ -65,13 +65,31 @@ CO_KERNEL void co_locate_by_counting(int64_t *restrict out, uint8_t *restrict fo
     else CO_LOCATE_BY_COUNTING(int32_t)
 }
 
-enum { CO_COUNTED_SLOTS = 16, CO_SEARCHES = 128 };
+enum { CO_COUNTED_SLOTS = CO_VECTOR_BYTES, CO_SEARCHES = 128 };
+
+/* Counts those of the `n` coordinates at `held` that are below `key`, reading CO_COUNTED_SLOTS. */
+#if CO_AVX2_BUILD
+#include "kernels/avx2/count_below.h"
+#else
+#define CO_DEFINE_COUNT_BELOW(INDEX) \
+    CO_INLINE INDEX co_count_below_##INDEX(const INDEX *held, INDEX n, INDEX key) { \
+        typedef INDEX vector __attribute__((vector_size(16), aligned(sizeof(INDEX)))); \
+        enum { N = 16 / sizeof(INDEX) }; \
+        vector counts = {0}, places; \
+        CO_UNROLLED(k, N) places[k] = k; \
+        CO_UNROLLED(v, CO_COUNTED_SLOTS / N) \
+            counts -= (*(const vector *)(held + v * N) < key) & (places + v * N < n); \
+        INDEX count = 0; \
+        CO_UNROLLED(k, N) count += counts[k]; \
+        return count; \
+    }
+CO_DEFINE_COUNT_BELOW(int32_t)
+CO_DEFINE_COUNT_BELOW(int64_t)
+#endif
 
 /* Halves long fibers in rounds, so that the searches' cache misses overlap, until each is short.
  * Then counts the smaller coordinates among a fixed number of slots, with no branch to mispredict. */
 #define CO_LOCATE_EACH(INDEX) for (ptrdiff_t first = 0; first < n; first += CO_SEARCHES) { \
-    typedef INDEX vector __attribute__((vector_size(CO_VECTOR_BYTES), aligned(sizeof(INDEX)))); \
-    enum { N = CO_VECTOR_BYTES / sizeof(INDEX) }; \
     const INDEX *starts = positions, *held = level; \
     const int64_t *keys = wanted + first; \
     int64_t *at = out + first, left[CO_SEARCHES]; \
@@ -92,12 +110,7 @@ enum { CO_COUNTED_SLOTS = 16, CO_SEARCHES = 128 };
     CO_EACH(l, n_lanes) { \
         INDEX key = keys[l], count = 0; \
         if (at[l] + CO_COUNTED_SLOTS < length) { \
-            vector counts = {0}, places; \
-            CO_UNROLLED(k, N) places[k] = k; \
-            CO_UNROLLED(v, CO_COUNTED_SLOTS / N) \
-                counts -= (*(const vector *)(held + at[l] + v * N) < key) \
-                    & (places + v * N < (INDEX)left[l]); \
-            CO_UNROLLED(k, N) count += counts[k]; \
+            count = co_count_below_##INDEX(held + at[l], left[l], key); \
             found[first + l] = (count < left[l]) & (held[at[l] + count] == keys[l]); \
         } else { \
             while (count < left[l] && held[at[l] + count] < key) count++; \
@@ -130,6 +143,20 @@ CO_KERNEL int co_is_run(const int64_t *numbers, ptrdiff_t n) {
     return !others;
 }
 
+/* `out = a - b`, where a step of 0 repeats one number. Tells whether all are from `low` to `high`. */
+CO_KERNEL int co_subtract_within(int64_t *restrict out, const int64_t *a, ptrdiff_t a_step,
+                                 const int64_t *b, ptrdiff_t b_step, int64_t low, int64_t high,
+                                 ptrdiff_t n) {
+    int64_t signs = 0;
+#define CO_SUBTRACT(A, B) \
+    CO_EACH(l, n) out[l] = A - B, signs |= out[l] | (out[l] - low) | (high - out[l])
+    if (a_step && b_step) CO_SUBTRACT(a[l], b[l]);
+    else if (a_step) CO_SUBTRACT(a[l], b[0]);
+    else if (b_step) CO_SUBTRACT(a[0], b[l]);
+    else CO_SUBTRACT(a[0], b[0]);
+    return signs >= 0;
+}
+
 /* Whether `n` indices strictly increase. */
 CO_KERNEL int co_rises(const void *indices, int wide, ptrdiff_t n) {
     const int32_t *at32 = indices;
@@ -151,7 +178,7 @@ CO_KERNEL void co_differences(int64_t *restrict out, uint8_t *restrict nonzero,
 
 #define CO_POSITIONS_KERNELS(X) \
     X(add_multiple) X(add_run) X(count_ranges) X(locate_by_counting) X(locate_each) \
-    X(flag_between) X(is_run) X(rises) X(differences)
+    X(flag_between) X(is_run) X(subtract_within) X(rises) X(differences)
 CO_FAMILY(positions, CO_POSITIONS_KERNELS)
 
 #endif

@@ -12,6 +12,8 @@ from coiterate._runtime.kernels cimport copy
 
 from coiterate.planner.program import loops as program
 
+cdef idx GROUPED_BYTES = 256  # a row this wide is worth the search for lanes that share it
+
 
 cdef class StoreRows(Sink):
     cdef Column position
@@ -43,7 +45,7 @@ cdef class StoreRows(Sink):
 
 
 cdef class ScatterRows(Sink):
-    """A panel in which each lane is a segment, added to its own row."""
+    """A panel whose lanes each add to a row of the result."""
 
     cdef Column position
     cdef RowTerm term
@@ -69,7 +71,20 @@ cdef class ScatterRows(Sink):
         self.term.read(self.position.present)
         if self.term.counted != NULL:
             n = copy.compact(<char*>self.outs, <char*>self.outs, self.term.counted, n, 8)
+        if self.term.width >= GROUPED_BYTES:
+            n = self.group(n)
         return self.term.sum_into(Sums(self.offsets, self.outs, n, n))
+
+    cdef idx group(self, idx n_lanes) noexcept nogil:
+        """Makes one segment of neighbouring lanes that add to one row, and counts the segments."""
+        cdef int64_t* outs = self.outs
+        cdef idx lane, n = 0
+        for lane in range(n_lanes):
+            if n == 0 or outs[lane] != outs[n - 1]:
+                outs[n], self.offsets[n] = outs[lane], lane
+                n += 1
+        self.offsets[n], self.n_offsets = n_lanes, 0
+        return n
 
 
 NODES = {program.StoreRows: StoreRows, program.ScatterRows: ScatterRows}

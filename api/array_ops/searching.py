@@ -26,7 +26,7 @@ def nonzero(a: Any) -> tuple[Array, ...]:
     require_zero_fill("the list of nonzero entries", tensor)
     entries = sorted_entries(tensor._entries(), layout_of("dense", tensor.ndim))
     coords = without_fill(entries, tensor.dtype.type(0)).coords
-    return tuple(column.astype(np.int64, copy=False) for column in coords)
+    return tuple(column.astype(np.int64) for column in coords)
 
 
 def argwhere(a: Any) -> Array:

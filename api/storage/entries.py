@@ -73,7 +73,9 @@ def entries_of_array(array: Array, fill: np.generic) -> Entries:
 
 def without_fill(entries: Entries, fill: np.generic) -> Entries:
     """Needs entries that are free of duplicates."""
-    kept = where_true(differs_from(entries.values, fill), INT64)
+    if (differs := differs_from(entries.values, fill)).all():
+        return entries
+    kept = where_true(differs, INT64)
     coords = [gather(column, kept) for column in entries.coords]
     return entries._replace(coords=coords, values=gather(entries.values, kept))
 

@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Cast, Complete, Fold, Map, Node, Read, Select
+from coiterate.planner.algebra.expressions import (
+    Absent,
+    Cast,
+    Complete,
+    Fold,
+    Map,
+    Node,
+    Read,
+    Select,
+)
 from coiterate.planner.algebra.products import factors_of, product_of
 from coiterate.planner.language.syntax import Subscript
 
@@ -54,7 +63,7 @@ def row_product(fold: Fold, index: str) -> RowProduct | None:
         return None
     if not fold.skips_identities or not is_row(fold.body, index):
         return None
-    factors = factors_of(fold.body)
+    factors = _factors_of_choice(fold.body, index)
     rows = [factor for factor in factors if index in factor.indices]
     scales = [factor for factor in factors if index not in factor.indices]
     if not rows:
@@ -62,6 +71,16 @@ def row_product(fold: Fold, index: str) -> RowProduct | None:
     if len(rows) > 2:
         rows = [rows[0], product_of(rows[1:])]
     return RowProduct(product_of(scales) if scales else None, tuple(rows))
+
+
+def _factors_of_choice(body: Node, index: str) -> list[Node]:
+    """Gives a product's factors, with any `where` around it moved onto one that is not a row."""
+    if isinstance(body, Select) and isinstance(body.children[2], Absent) and body.default == 2:
+        condition, product, absent = body.children
+        scale, *others = sorted(factors_of(product), key=lambda factor: index in factor.indices)
+        if index not in scale.indices | condition.indices:
+            return [body.over((condition, scale, absent)), *others]
+    return factors_of(body)
 
 
 def folded_rows(fold: Fold, index: str) -> RowProduct | None:

@@ -27,7 +27,7 @@ from coiterate.planner.algebra.reductions import NOWHERE
 from coiterate.planner.algebra.result_format import with_zero_fill
 from coiterate.planner.program.constants import Facts, literal
 from coiterate.planner.rewrites.separate import separate
-from coiterate.planner.rewrites.sums import gated, only_where, signed_total, summed, summed_apart
+from coiterate.planner.rewrites.sums import gated, only_where, signed_total, summed
 from coiterate.planner.rewrites.terms import Term
 
 # How many times larger the terms may be than the body. A long sum's own rounding grows as much.
@@ -97,7 +97,7 @@ class _Sizes:
 
     def least_trusted(self) -> Node:
         weighed = [term for term in self.terms if term.weighed]
-        sums = [(False, summed_apart(self.magnitude(term), self.bound)) for term in weighed]
+        sums = [(False, term.sum_of(self.magnitude(term), self.bound)) for term in weighed]
         slack = SINGLE_SLACK if self.real.itemsize == 4 else DOUBLE_SLACK
         scale = scalar(literal(self.real.type(1 / slack)), self.real)
         return apply(self.facts, np.multiply, [present(signed_total(self.facts, sums)), scale])
@@ -106,12 +106,12 @@ class _Sizes:
         """A lower bound for the body's size where it is its default, for the entries in doubt."""
         facts = self.facts
         sums = [
-            (term.negated, summed_apart(self.aligned(term), self.bound)) for term in self.defaults
+            (term.negated, term.sum_of(self.aligned(term), self.bound)) for term in self.defaults
         ]
         everywhere = self.absolute(present(signed_total(facts, sums)))
         if self.entries is NOWHERE:
             return everywhere
-        default = signed_total(facts, [(term.negated, term.product) for term in self.defaults])
+        default = signed_total(facts, [(term.negated, term.value) for term in self.defaults])
         size = product_of([cast(self.entries, self.real), self.absolute(default)])
         if doubt.indices:
             at_entries = summed(size, self.bound)
@@ -121,8 +121,12 @@ class _Sizes:
 
     def aligned(self, term: Term) -> Node:
         """The term without the signs that all defaults share, so that fewer of them cancel."""
-        if len(self.defaults) == 1:
+        unsigned = self.common
+        if any(len(other.sums) > 1 for other in self.defaults):
+            # As written, each inner sum's terms cancel before it is multiplied by another.
+            unsigned = {factor for factor in unsigned if factor.indices.isdisjoint(term.inner)}
+        elif len(self.defaults) == 1:
             return self.magnitude(term)
         return product_of(
-            [cast(self.absolute(f), f.dtype) if f in self.common else f for f in term.factors]
+            [cast(self.absolute(f), f.dtype) if f in unsigned else f for f in term.factors]
         )

@@ -16,9 +16,9 @@ from coiterate.planner.algebra.expressions import Fold, Map, Node, Read, Scalar,
 from coiterate.planner.algebra.products import factors_of, loosened, tightened
 from coiterate.planner.program.constants import literal
 from coiterate.planner.program.sizes import written
-from coiterate.planner.rewrites.distribute import is_sum
 from coiterate.planner.rewrites.extremes import Extremes
 from coiterate.planner.rewrites.separate import Context, Separate, separate
+from coiterate.planner.rewrites.sums import is_sum
 
 MANY_INDICES = 5  # with fewer, the steps are one more guess, and loop orders are tried too
 BEAM = 64  # the beginnings that are kept, times the indices to eliminate

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from coiterate.planner.algebra.elementwise import present, scalar
 from coiterate.planner.algebra.expressions import (
     Absent,
@@ -21,17 +19,11 @@ from coiterate.planner.program.constants import is_zero, zero_of
 from coiterate.planner.rewrites.cancellation import repaired
 from coiterate.planner.rewrites.presence import Need, presence_need
 from coiterate.planner.rewrites.separate import Context
-from coiterate.planner.rewrites.sums import signed_total, summed, summed_apart
+from coiterate.planner.rewrites.sums import is_sum, signed_total, summed
 from coiterate.planner.rewrites.terms import Expansion, Term
 
 # These multiply their first argument by a function of the second.
 SCALED_BY_FIRST = {"xlogy", "xlog1py"}
-
-
-def is_sum(node: Node) -> bool:
-    """Whether it is a sum in a dtype whose products distribute."""
-    wide = node.dtype.itemsize >= (4 if node.dtype.kind in "fc" else 8)
-    return isinstance(node, Fold) and node.ufunc is np.add and wide
 
 
 def parted_addends(root: Node, context: Context) -> Node:
@@ -87,7 +79,7 @@ def _outermost_first(root: Node, rule: Callable[[Node], Node]) -> Node:
 def _defaults_are_cheap(fold: Fold, terms: list[Term]) -> bool:
     """Whether no default needs all of the body's loops for one of its factors."""
     return all(
-        factor.indices < fold.body.indices or factor.vanishes
+        factor.indices.difference(term.inner) < fold.body.indices or factor.vanishes
         for term in terms
         if term.is_default
         for factor in term.factors
@@ -95,7 +87,7 @@ def _defaults_are_cheap(fold: Fold, terms: list[Term]) -> bool:
 
 
 def _total(context: Context, fold: Fold, terms: list[Term]) -> Node:
-    sums = [(term.negated, summed_apart(term.product, fold.bound)) for term in terms]
+    sums = [(term.negated, term.sum_of(term.product, fold.bound)) for term in terms]
     return signed_total(context.facts, sums)
 
 

@@ -10,9 +10,9 @@ from coiterate.planner.algebra.expressions import Cast, Fold, Map, Node, rewrite
 from coiterate.planner.algebra.products import factors_of, loosened, product_of, tightened
 from coiterate.planner.program.constants import literal
 from coiterate.planner.program.loops import DType
-from coiterate.planner.rewrites.distribute import is_sum
 from coiterate.planner.rewrites.extremes import FLOAT64, Extremes
 from coiterate.planner.rewrites.separate import Context
+from coiterate.planner.rewrites.sums import is_sum
 
 SAFE_INTEGER = 2**62  # below the limit of int64 by more than a float's rounding
 

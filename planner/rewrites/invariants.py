@@ -1,6 +1,16 @@
 """Finds the dense subexpressions that a loop order would compute again and again."""
 
-from coiterate.planner.algebra.expressions import Cast, Fold, Map, Node, Read, Scalar, Select, parts
+from coiterate.planner.algebra.expressions import (
+    Cast,
+    Fold,
+    Map,
+    Node,
+    Present,
+    Read,
+    Scalar,
+    Select,
+    parts,
+)
 from coiterate.planner.algebra.factorise import Ranks
 from coiterate.planner.algebra.products import factors_of, loosened, tightened
 
@@ -32,9 +42,14 @@ def _groups(factors: list[Node]) -> list[list[Node]]:
 
 def _is_dense(node: Node) -> bool:
     """Whether it is elementwise in dense operands, and has an index."""
-    return bool(node.indices) and all(
-        isinstance(part, Map | Cast | Select | Scalar | Read) and part.fill is None
-        for part in parts(node)
+    return (
+        bool(node.indices)
+        and node.fill is None
+        and all(
+            isinstance(part, Map | Cast | Select | Scalar | Read | Present)
+            and (part.fill is None or (isinstance(part, Read) and not part.vanishes))
+            for part in parts(node)
+        )
     )
 
 
@@ -47,7 +62,7 @@ def repeated_parts(root: Node, outer: tuple[str, ...], ranks: Ranks) -> list[Nod
         if node in seen or not node.children:
             return
         seen.add(node)
-        if node.fill is None and _is_dense(node):
+        if not isinstance(node, Present) and _is_dense(node):
             innermost = max(ranks[index] for index in node.indices)
             if any(ranks[index] < innermost for index in loops - node.indices):
                 found[node] = None

@@ -20,10 +20,22 @@ from coiterate.planner.algebra.elementwise import (
     present,
     scalar,
 )
-from coiterate.planner.algebra.expressions import Absent, Cast, Map, Node, Present, Scalar, Select
+from coiterate.planner.algebra.expressions import (
+    Absent,
+    Cast,
+    Map,
+    Node,
+    Present,
+    Scalar,
+    Select,
+    parts,
+)
 from coiterate.planner.algebra.products import factors_of, loosened, tightened
 from coiterate.planner.algebra.reductions import NOWHERE
 from coiterate.planner.program.constants import Facts, is_zero, literal, zero_of
+from coiterate.planner.rewrites.inner_sums import opened, renamed
+from coiterate.planner.rewrites.separate import separate
+from coiterate.planner.rewrites.sums import is_wider_float, summed, summed_apart
 
 MAX_TERMS = 9
 
@@ -35,21 +47,57 @@ class Term(NamedTuple):
     negated: bool = False
     weighed: bool = False
     entries: Node = NOWHERE  # a correction is zero where this is false; a default has none
+    sums: tuple[tuple[str, ...], ...] = ()  # the indices of each inner sum that has been opened
+
+    @property
+    def inner(self) -> tuple[str, ...]:
+        """The indices over which the product is still to be summed."""
+        return tuple(index for indices in self.sums for index in indices)
 
     @property
     def product(self) -> Node:
         return tightened(self.factors)
 
     @property
+    def value(self) -> Node:
+        return summed(self.product, self.inner)
+
+    @property
     def is_default(self) -> bool:
         return self.entries is NOWHERE
 
+    def sum_of(self, product: Node, bound: tuple[str, ...]) -> Node:
+        """Sums this term's product, or one that stands for it, over `bound` and its own indices."""
+        total = summed_apart(product, bound + self.inner)
+        # Only a step of its own is free to put the outer indices before the inner ones.
+        return separate(total, True) if self.sums and self.is_default and total.indices else total
+
     def times(self, other: "Term") -> "Term":
+        other = other.apart_from(self)
+        own = self.apart_from(other)
         return Term(
-            self.factors + other.factors,
-            self.negated != other.negated,
-            self.weighed or other.weighed,
-            other.entries if self.is_default else self.entries,
+            own.factors + other.factors,
+            own.negated != other.negated,
+            own.weighed or other.weighed,
+            other.entries if own.is_default else own.entries,
+            own.sums + other.sums,
+        )
+
+    def apart_from(self, other: "Term") -> "Term":
+        """Primes the inner indices until the other term has none of them, even in a reduction."""
+        if not self.sums:
+            return self
+        taken = {k for factor in other.factors for part in parts(factor) for k in part.indices}
+        own = {k for factor in self.factors for part in parts(factor) for k in part.indices}
+        names: dict[str, str] = {}
+        for index in filter(taken.__contains__, self.inner):
+            name = index
+            while name in taken or name in own or name in names.values():
+                name += "'"
+            names[index] = name
+        return self._replace(
+            factors=tuple(renamed(factor, names) for factor in self.factors),
+            sums=tuple(tuple(names.get(k, k) for k in indices) for indices in self.sums),
         )
 
 
@@ -107,7 +155,7 @@ class Expansion:
         return [Term((factor if self.is_zero_filled(factor) else present(factor),))]
 
     def of_operation(self, node: Node) -> list[Term]:
-        if isinstance(node, Cast) and _is_wider_float(node):
+        if isinstance(node, Cast) and is_wider_float(node):
             return [
                 term._replace(factors=tuple(cast(factor, node.dtype) for factor in term.factors))
                 for term in self.terms(node.children[0])
@@ -146,6 +194,8 @@ class Expansion:
         return len(inexact) > 1
 
     def of_addend(self, node: Node) -> list[Term]:
+        if self.defaults and node.indices & self.bound and (found := opened(node)):
+            return [Term(found[0], weighed=True, sums=(found[1],))]
         terms = self.terms(node)
         if len(terms) == 1 and self.is_sparse(node) and node.indices & self.bound:
             return [terms[0]._replace(entries=has(node))]
@@ -203,11 +253,6 @@ def _is_product(*nodes: Node) -> bool:
         all(factor.indices < node.indices for factor in factors_of(loosened(node)))
         for node in nodes
     )
-
-
-def _is_wider_float(node: Cast) -> bool:
-    source = node.children[0].dtype
-    return source.kind in "fc" and source.itemsize >= 4 and np.can_cast(source, node.dtype)
 
 
 def _scales_exactly(value: np.generic) -> bool:

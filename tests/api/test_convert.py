@@ -49,6 +49,12 @@ def test_sums_wrap_and_overflow_quietly():
     assert co.from_coords([[0, 0]], [1e308, 1e308], (1,)).values.tolist() == [np.inf]
 
 
+@pytest.mark.parametrize("layout", ["coo", "csr", "dcsr"])
+def test_pruning_nothing_still_copies(layout):
+    tensor = co.astensor(np.eye(3), layout)
+    assert not np.shares_memory(tensor.prune().values, tensor.values)
+
+
 def test_zeros_are_kept_until_pruned():
     tensor = co.from_coords([[0, 1, 1, 1], [0, 1, 1, 0]], [0, 2, -2, 5], (2, 2), "csr")
     assert (tensor.nnz, tensor.asformat("dcsc").nnz, tensor.prune().nnz) == (3, 3, 1)

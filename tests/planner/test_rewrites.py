@@ -66,6 +66,8 @@ CHEAP = {
     "t = sum(i, j, k, H[i,j] * H[j,k] * (i != k))": PATHS.sum() - PATHS.trace(),
     "t = sum(i, j, k, where(i != k, H[i,j] * H[j,k], 0))": PATHS.sum() - PATHS.trace(),
     "y[i] = sum(j, (i != j) * x[i] * m[j])": x * (m.sum() - m),
+    "y[i] = sum(j, (A[i,j] + sum(k, V[i,k] * V[j,k])) * m[j])": (SPARSE + V @ V.T) @ m,
+    "t = sum(i, j, (A[i,j] - sum(k, V[i,k] * V[j,k]))**2)": ((SPARSE - V @ V.T) ** 2).sum(),
 }
 
 
@@ -91,6 +93,17 @@ def test_a_long_ring_is_contracted_in_a_good_order():
         np.linalg.multi_dot([factors[f"M{n}"] for n in range(20)]).trace()
     )
     assert n_lanes < 5000
+
+
+def test_a_chain_of_masked_steps_visits_only_the_marked_rows():
+    graph = sp.random_array((N, N), density=0.5, rng=0, format="csr")
+    marks = (np.arange(N) % 30 == np.arange(4)[:, None]) * 1.0
+    vectors = {k: co.astensor(row, "compressed") for k, row in zip("abcd", marks, strict=True)}
+    expression = "t = a[i] * G[i,j] * b[j] * G[j,k] * c[k] * G[k,l] * d[l]"
+    result, n_lanes = counted(expression, G=graph, **vectors)
+    a, b, c, d = marks
+    assert result == pytest.approx(a @ (graph @ (b * (graph @ (c * (graph @ d))))))
+    assert n_lanes < 4 * N  # each row that is visited has ten marked entries
 
 
 def test_an_invariant_is_computed_once_a_column():

@@ -1,0 +1,56 @@
+"""Opens a dense sum inside another, such as a low-rank `sum(k, U[i,k] * V[j,k])`, into its factors.
+
+The outer sum can then come first, and the inner one is never computed for every `i` and `j`.
+"""
+
+from collections.abc import Mapping
+
+from coiterate.planner.algebra.elementwise import cast
+from coiterate.planner.algebra.expressions import (
+    Cast,
+    Fold,
+    Map,
+    Node,
+    Read,
+    Scalar,
+    parts,
+    rewrite,
+)
+from coiterate.planner.algebra.products import factors_of, loosened
+from coiterate.planner.language.syntax import Subscript
+from coiterate.planner.rewrites.sums import is_sum, is_wider_float
+
+
+def opened(node: Node) -> tuple[tuple[Node, ...], tuple[str, ...]] | None:
+    """Gives a sum's factors and its indices, if no one factor has all of the free indices."""
+    fold = node.children[0] if isinstance(node, Cast) and is_wider_float(node) else node
+    if not (isinstance(fold, Fold) and is_sum(fold) and fold.body.indices.issuperset(fold.bound)):
+        return None
+    factors = factors_of(loosened(fold.body))
+    if not all(map(_can_rename, parts(fold.body))):
+        return None
+    if any(factor.indices >= fold.indices for factor in factors):
+        return None
+    return tuple(cast(factor, node.dtype) for factor in factors), fold.bound
+
+
+def _can_rename(node: Node) -> bool:
+    if isinstance(node, Read):
+        return node.fill is None and all(isinstance(item, Subscript) for item in node.subscripts)
+    return isinstance(node, Map | Cast | Scalar)
+
+
+def renamed(factor: Node, names: Mapping[str, str]) -> Node:
+    """Gives a factor from `opened` with other names for some of its indices."""
+
+    def rule(node: Node) -> Node:
+        if not isinstance(node, Read):
+            return node
+        subscripts = tuple(
+            item._replace(terms=tuple((names.get(k, k), scale) for k, scale in item.terms))
+            for item in node.subscripts
+            if isinstance(item, Subscript)
+        )
+        return Read(node.dtype, node.fill, (), node.source, subscripts, node.text)
+
+    return factor if factor.indices.isdisjoint(names) else rewrite(factor, rule)
