@@ -82,6 +82,13 @@ def _divisor(factor: Node) -> Node | None:
     return factor.children[1] if is_quotient and factor.children[0] is _one(factor) else None
 
 
+def reciprocals(factor: Node) -> list[Node]:
+    """Takes apart a factor from `loosened` that divides by a dense product."""
+    if (divisor := _divisor(factor)) is None or divisor.fill is not None:
+        return [factor]
+    return [_paired(np.divide, _one(part), part) for part in factors_of(divisor)]
+
+
 def tightened(factors: Sequence[Node]) -> Node:
     """Multiplies the factors in their order, and divides where `loosened` made a reciprocal."""
     first = next((n for n, factor in enumerate(factors) if _divisor(factor) is None), 0)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from coiterate.planner.algebra.elementwise import present, scalar
+import numpy as np
+
+from coiterate.planner.algebra.elementwise import apply, cast, present, scalar
 from coiterate.planner.algebra.expressions import (
     Absent,
     Complete,
@@ -24,6 +26,8 @@ from coiterate.planner.rewrites.terms import Expansion, Term
 
 # These multiply their first argument by a function of the second.
 SCALED_BY_FIRST = {"xlogy", "xlog1py"}
+DECIDED_BY: dict[np.ufunc, bool] = {np.logical_or: True, np.logical_and: False}
+COUNT = np.dtype(np.int64)
 
 
 def parted_addends(root: Node, context: Context) -> Node:
@@ -43,6 +47,8 @@ def parted_defaults(root: Node, context: Context) -> Node:
 
     def rule(node: Node) -> Node:
         fold = node.fold if isinstance(node, Complete) else node
+        if isinstance(node, Fold) and node.ufunc in DECIDED_BY and node.fill is None:
+            return by_counting(node)
         if not (isinstance(fold, Fold) and is_sum(fold)):
             return node
         if fold is node and not node.skips_identities:
@@ -51,7 +57,8 @@ def parted_defaults(root: Node, context: Context) -> Node:
         if presence_need(root, node, not context.dense_result) > Need.NONE:
             return node
         terms = Expansion(context.facts, fold.bound, True).terms(fold.body)
-        if len(terms) < 2 or not _defaults_are_cheap(fold, terms):
+        is_one_sum = len(terms) < 2 and len(terms[0].sums) < 2  # which `merged_sums` serves
+        if is_one_sum or not _defaults_are_cheap(fold, terms):
             return node
         total = _total(context, fold, terms)
         if total.indices != node.indices:
@@ -59,6 +66,16 @@ def parted_defaults(root: Node, context: Context) -> Node:
         if fold.dtype.kind in "iu":
             return present(total)
         return repaired(context.facts, node, fold, terms, total)
+
+    def by_counting(fold: Fold) -> Node:
+        """An `any` or `all` follows from how many lanes would decide it."""
+        facts, decisive = context.facts, DECIDED_BY[fold.ufunc]
+        flags = fold.body if decisive else apply(facts, np.logical_not, [fold.body])
+        count = summed(cast(flags, COUNT), fold.bound)
+        if (parted := rule(count)) is count:
+            return fold
+        none = scalar(zero_of(COUNT), COUNT)
+        return apply(facts, np.greater if decisive else np.equal, [parted, none])
 
     return _outermost_first(root, rule)
 

@@ -5,7 +5,6 @@ The outer sum can then come first, and the inner one is never computed for every
 
 from collections.abc import Mapping
 
-from coiterate.planner.algebra.elementwise import cast
 from coiterate.planner.algebra.expressions import (
     Cast,
     Fold,
@@ -18,20 +17,19 @@ from coiterate.planner.algebra.expressions import (
 )
 from coiterate.planner.algebra.products import factors_of, loosened
 from coiterate.planner.language.syntax import Subscript
-from coiterate.planner.rewrites.sums import is_sum, is_wider_float
+from coiterate.planner.rewrites.sums import is_sum
 
 
-def opened(node: Node) -> tuple[tuple[Node, ...], tuple[str, ...]] | None:
-    """Gives a sum's factors and its indices, if no one factor has all of the free indices."""
-    fold = node.children[0] if isinstance(node, Cast) and is_wider_float(node) else node
-    if not (isinstance(fold, Fold) and is_sum(fold) and fold.body.indices.issuperset(fold.bound)):
+def opened(fold: Fold) -> tuple[Node, ...] | None:
+    """Gives the factors of a sum's body, if no one of them has all of the free indices."""
+    if not (is_sum(fold) and fold.body.indices.issuperset(fold.bound)):
         return None
     factors = factors_of(loosened(fold.body))
     if not all(map(_can_rename, parts(fold.body))):
         return None
     if any(factor.indices >= fold.indices for factor in factors):
         return None
-    return tuple(cast(factor, node.dtype) for factor in factors), fold.bound
+    return tuple(factors)
 
 
 def _can_rename(node: Node) -> bool:

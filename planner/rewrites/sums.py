@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import absent, apply, present, scalar
-from coiterate.planner.algebra.expressions import Cast, Fold, Map, Node, Select
+from coiterate.planner.algebra.expressions import Fold, Map, Node, Select
 from coiterate.planner.algebra.products import product_of
 from coiterate.planner.program.constants import (
     Facts,
@@ -24,12 +24,6 @@ def is_sum(node: Node) -> bool:
     """Whether it is a sum in a dtype whose products distribute."""
     wide = node.dtype.itemsize >= (4 if node.dtype.kind in "fc" else 8)
     return isinstance(node, Fold) and node.ufunc is np.add and wide
-
-
-def is_wider_float(node: Cast) -> bool:
-    """Whether it casts a float or complex number of at least single precision without loss."""
-    source = node.children[0].dtype
-    return source.kind in "fc" and source.itemsize >= 4 and np.can_cast(source, node.dtype)
 
 
 def summed(body: Node, bound: tuple[str, ...]) -> Node:

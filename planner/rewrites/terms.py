@@ -23,6 +23,7 @@ from coiterate.planner.algebra.elementwise import (
 from coiterate.planner.algebra.expressions import (
     Absent,
     Cast,
+    Fold,
     Map,
     Node,
     Present,
@@ -30,14 +31,14 @@ from coiterate.planner.algebra.expressions import (
     Select,
     parts,
 )
-from coiterate.planner.algebra.products import factors_of, loosened, tightened
+from coiterate.planner.algebra.products import factors_of, loosened, reciprocals, tightened
 from coiterate.planner.algebra.reductions import NOWHERE
 from coiterate.planner.program.constants import Facts, is_zero, literal, zero_of
 from coiterate.planner.rewrites.inner_sums import opened, renamed
 from coiterate.planner.rewrites.separate import separate
-from coiterate.planner.rewrites.sums import is_wider_float, summed, summed_apart
+from coiterate.planner.rewrites.sums import summed, summed_apart
 
-MAX_TERMS = 9
+MAX_TERMS = 10  # as many as the square of four addends has
 
 
 class Term(NamedTuple):
@@ -117,13 +118,16 @@ class Expansion:
         if node not in self.expanded:
             first, *others = (self.of_factor(factor) for factor in self.factors(node))
             terms = reduce(_product, others, first)
-            self.expanded[node] = terms if 1 < len(terms) <= MAX_TERMS else [self.whole(node)]
+            gains = _is_expanded(terms) and len(terms) <= MAX_TERMS
+            self.expanded[node] = terms if gains else [self.whole(node)]
         return self.expanded[node]
 
     def factors(self, node: Node) -> list[Node]:
         """Takes a product apart. A condition that mostly holds, as `i != k`, counts as a factor."""
-        if not (self.defaults and isinstance(node, Select) and node.default):
+        if not self.defaults:
             return factors_of(loosened(node))
+        if not (isinstance(node, Select) and node.default):
+            return [part for factor in factors_of(loosened(node)) for part in reciprocals(factor)]
         condition, *branches = node.children
         usual, other = branches if node.default == 1 else branches[::-1]
         if not (isinstance(other, Absent) and self.is_zero_filled(other)):
@@ -148,24 +152,29 @@ class Expansion:
         terms: list[Term] = []
         if node.indices & self.bound:
             terms = self.of_operation(node)
-            if len(terms) < 2 and self.defaults and not self.is_sparse(node):
+            if self.defaults and not (_is_expanded(terms) or self.is_sparse(node)):
                 terms = self.corrected_default(node)
-        if len(terms) > 1:
+        if _is_expanded(terms):
             return terms
         return [Term((factor if self.is_zero_filled(factor) else present(factor),))]
 
     def of_operation(self, node: Node) -> list[Term]:
-        if isinstance(node, Cast) and is_wider_float(node):
+        if isinstance(node, Cast) and _is_wider_float(node):
             return [
                 term._replace(factors=tuple(cast(factor, node.dtype) for factor in term.factors))
                 for term in self.terms(node.children[0])
             ]
+        if self.defaults and isinstance(node, Fold) and (factors := opened(node)):
+            return [Term(factors, weighed=True, sums=(node.bound,))]
         if not isinstance(node, Map):
             return []
         if node.ufunc is np.negative:
             return _negated(self.terms(node.children[0]))
         if node.ufunc is np.square and self.defaults:
-            return _squared(self.terms(node.children[0]))
+            base = node.children[0]
+            if isinstance(base, Map) and base.ufunc is np.absolute:
+                base = base.children[0] if base.children[0].dtype == base.dtype else base
+            return _squared(self.terms(base))
         if node.ufunc not in (np.add, np.subtract) or not self.may_part(node):
             return []
         a, b = map(self.of_addend, node.children)
@@ -176,9 +185,11 @@ class Expansion:
     def may_part(self, node: Map) -> bool:
         a, b = node.children
         if self.defaults:
-            alike = a.indices == b.indices and a.fill is b.fill is None
-            plain = alike and len(self.terms(a)) == len(self.terms(b)) == 1
-            return not (self.is_sparse(node) or (plain and not _is_product(a, b)))
+            if self.is_sparse(node):  # one that lacks an index is repeated along it
+                return a.indices != b.indices
+            widest = [side for side in (a, b) if side.indices == node.indices]
+            plain = a.fill is b.fill is None and not any(map(_is_expanded, map(self.terms, (a, b))))
+            return not (plain and widest) or _is_product(*widest)
         exact = node.dtype.kind in "iu"
         sparse = self.is_sparse(a) and self.is_sparse(b)
         return sparse and (exact or self.is_rounded(a) or self.is_rounded(b))
@@ -194,8 +205,6 @@ class Expansion:
         return len(inexact) > 1
 
     def of_addend(self, node: Node) -> list[Term]:
-        if self.defaults and node.indices & self.bound and (found := opened(node)):
-            return [Term(found[0], weighed=True, sums=(found[1],))]
         terms = self.terms(node)
         if len(terms) == 1 and self.is_sparse(node) and node.indices & self.bound:
             return [terms[0]._replace(entries=has(node))]
@@ -210,7 +219,10 @@ class Expansion:
         default, zero = present(default), zero_of(node.dtype)
         difference = apply(self.facts, np.subtract, [present(node), default])
         correction = Select(node.dtype, zero, (entries, difference, absent(zero, node.dtype)), 2)
-        return [Term((correction,), entries=entries), Term((default,), weighed=True)]
+        has_sums = any(isinstance(part, Fold) for part in parts(default))
+        defaults = self.terms(default) if has_sums else [Term((default,))]
+        weighed = [term._replace(weighed=True) for term in defaults]
+        return [Term((correction,), entries=entries), *weighed]
 
     def default_of(self, node: Node) -> tuple[Node, Node]:
         """Where the node's sparse operands have entries, and its value everywhere else."""
@@ -221,8 +233,14 @@ class Expansion:
             elif isinstance(node, Map | Cast | Select | Present):
                 entries, defaults = zip(*map(self.default_of, node.children), strict=True)
                 found = reduce(either, entries), node.over(defaults)
+                if isinstance(node, Select) and isinstance(defaults[0], Absent) and node.default:
+                    found = found[0], defaults[node.default]
             self.split[node] = found
         return self.split[node]
+
+
+def _is_expanded(terms: list[Term]) -> bool:
+    return len(terms) > 1 or any(term.sums for term in terms)
 
 
 def _product(a: list[Term], b: list[Term]) -> list[Term]:
@@ -253,6 +271,12 @@ def _is_product(*nodes: Node) -> bool:
         all(factor.indices < node.indices for factor in factors_of(loosened(node)))
         for node in nodes
     )
+
+
+def _is_wider_float(node: Cast) -> bool:
+    """Whether it casts a float or complex number of at least single precision without loss."""
+    source = node.children[0].dtype
+    return source.kind in "fc" and source.itemsize >= 4 and np.can_cast(source, node.dtype)
 
 
 def _scales_exactly(value: np.generic) -> bool:

@@ -16,6 +16,10 @@ FORMS = {
         lambda A, U, V, x: ((A - U @ V.T) * (A + U @ V.T)).sum(1)
     ),
     f"Y[i,f] = sum(j, (A[i,j] - {P}) * V[j,f])": lambda A, U, V, x: (A - U @ V.T) @ V,
+    f"t = sum(i, j, (A[i,j] - 2 * {P})**2)": lambda A, U, V, x: ((A - 2 * U @ V.T) ** 2).sum(),
+    f"y[i] = sum(j, where(stored(A[i,j]), 0, {P}**2))": (
+        lambda A, U, V, x: np.where(A, np.zeros_like(A), (U @ V.T) ** 2).sum(1).astype(U.dtype)
+    ),
     # The inner index also names one of another sum.
     f"t = sum(k, sum(i, j, (A[i,j] - {P})**2 * V[j,k]))": (
         lambda A, U, V, x: (((A - U @ V.T) ** 2).sum(0) @ V).sum()

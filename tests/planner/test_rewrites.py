@@ -66,6 +66,12 @@ CHEAP = {
     "t = sum(i, j, k, H[i,j] * H[j,k] * (i != k))": PATHS.sum() - PATHS.trace(),
     "t = sum(i, j, k, where(i != k, H[i,j] * H[j,k], 0))": PATHS.sum() - PATHS.trace(),
     "y[i] = sum(j, (i != j) * x[i] * m[j])": x * (m.sum() - m),
+    "y[j] = sum(i, (A[i,j] - m[j]) * (x[i] - 1))": (x - 1) @ (SPARSE - m),
+    "t = sum(i, j, abs(A[i,j] - x[i] * m[j])**2)": ((SPARSE - np.outer(x, m)) ** 2).sum(),
+    "t = sum(i, j, (A[i,j] - m[i])**2 / (x[i] * x[j]))": (SPARSE.T - m) ** 2 @ (1 / x) @ (1 / x),
+    "y[i] = any(j, (A[i,j] == 0) & (m[j] > 2.5))": (SPARSE[:, m > 2.5] == 0).any(1),
+    "y[i] = all(j, (A[i,j] != 0) | (m[j] < max(k, m[k])))": SPARSE[:, m.argmax()] != 0,
+    "t = sum(i, j, sum(k, V[i,k] * V[j,k])**2)": ((V @ V.T) ** 2).sum(),
     "y[i] = sum(j, (A[i,j] + sum(k, V[i,k] * V[j,k])) * m[j])": (SPARSE + V @ V.T) @ m,
     "t = sum(i, j, (A[i,j] - sum(k, V[i,k] * V[j,k]))**2)": ((SPARSE - V @ V.T) ** 2).sum(),
 }
@@ -148,6 +154,16 @@ def test_the_distance_of_a_row_from_itself_stays_zero(dtype):
     assert not distances.diagonal().any()
     np.testing.assert_allclose(distances, ((points[:, None] - points[:4]) ** 2).sum(2), rtol=1e-5)
     assert n_lanes < 50 * 4 * N / 4  # only the doubtful entries are redone
+
+
+def test_distances_between_sparse_rows_cost_their_common_entries():
+    expression = "D[i,c] = sum(j, (X[i,j] - M[c,j])**2)"
+    points = sp.random_array((200, 10**5), density=1e-3, rng=0, format="csr")
+    distances, n_lanes = counted(expression, X=points, M=points[:100], D="dense")
+    lengths, dots = points.power(2).sum(1), (points @ points[:100].T).toarray()
+    np.testing.assert_allclose(distances, lengths[:, None] + lengths[:100] - 2 * dots, atol=1e-9)
+    assert not distances.diagonal().any()
+    assert n_lanes < 100 * points.nnz / 4
 
 
 @pytest.mark.parametrize("left", ["y[i] = sum(j,", "t = sum(i, j,"])
