@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import BOOL, cast, present, scalar
-from coiterate.planner.algebra.expressions import Cast, Map, Node
+from coiterate.planner.algebra.expressions import Cast, Map, Node, Present
 from coiterate.planner.program.constants import literal, zero_of
 
 CONJUNCTIONS = (np.multiply, np.bitwise_and, np.logical_and)
@@ -69,24 +69,25 @@ def loosened(node: Node) -> Node:
             return product_of([loosened(cast(factor, node.dtype)) for factor in _arguments(inner)])
         if exact and _distributes(inner):
             return product_of([cast(factor, node.dtype) for factor in factors_of(loosened(inner))])
+    if isinstance(node, Present) and isinstance(inner := node.children[0], Map):
+        filled = Map(inner.dtype, None, tuple(map(present, inner.children)), inner.ufunc, ())
+        if inner.ufunc is np.multiply and not inner.deciders and _distributes(filled):
+            return loosened(filled)
     if not (isinstance(node, Map) and _distributes(node)):
         return node
     a, b = _arguments(node)
-    last = _paired(np.divide, _one(b), b) if node.ufunc is np.divide else loosened(b)
-    return product_of([loosened(a), last])
+    if node.ufunc is not np.divide:
+        return product_of([loosened(a), loosened(b)])
+    divisors = factors_of(b)
+    if any(divisor.indices == b.indices for divisor in divisors):
+        divisors = [b]  # no sum could take them apart
+    return product_of([loosened(a), *(_paired(np.divide, _one(d), d) for d in divisors)])
 
 
 def _divisor(factor: Node) -> Node | None:
     """Gives what a reciprocal from `loosened` divides by."""
     is_quotient = isinstance(factor, Map) and factor.ufunc is np.divide
     return factor.children[1] if is_quotient and factor.children[0] is _one(factor) else None
-
-
-def reciprocals(factor: Node) -> list[Node]:
-    """Takes apart a factor from `loosened` that divides by a dense product."""
-    if (divisor := _divisor(factor)) is None or divisor.fill is not None:
-        return [factor]
-    return [_paired(np.divide, _one(part), part) for part in factors_of(divisor)]
 
 
 def tightened(factors: Sequence[Node]) -> Node:

@@ -62,7 +62,8 @@ def relation(facts: Facts, ufunc: np.ufunc, a: Value, b: Value) -> Node | None:
         return equal and elementwise.apply(facts, np.logical_not, [equal])
     if ufunc not in MIRRORED:
         return None
-    return _bounded(facts, ufunc, a, b) or _bounded(facts, MIRRORED[ufunc], b, a)
+    found = _bounded(facts, ufunc, a, b) or _bounded(facts, MIRRORED[ufunc], b, a)
+    return found or (_same_block(facts, b, a) if ufunc is np.equal else None)
 
 
 def equals(form: Subscript, value: Node | None = None) -> Between:
@@ -111,6 +112,39 @@ def _bounded(facts: Facts, ufunc: np.ufunc, side: Value, bound: Value) -> Betwee
         radius = derived(operator.sub, right.offset, literal(int(ufunc is np.less)))
         return _near_zero(facts, inner, radius) if inner and inner.scales else None
     return None
+
+
+def _same_block(facts: Facts, side: Value, bound: Value) -> Between | None:
+    """Builds `j // s == i // t`, which holds for a run of `s` values of `j`."""
+    ours, theirs = _quotient(facts, side), _quotient(facts, bound)
+    if not (ours and theirs and isinstance(bound, Node)):
+        return None
+    form, size = ours
+    if not (form.scales and form.offset.known and bound.indices.isdisjoint(form.scales)):
+        return None
+    extents = [argument(extent_symbol(index)) for index in theirs[0].scales]
+    reach = theirs[0].offset, literal(tuple(theirs[0].scales.values())), *extents
+    if not facts.ask(_is_small_times, size, *reach):
+        return None
+    last = derived(operator.sub, size, literal(1))
+    low = elementwise.apply(facts, np.multiply, [bound, _int64(size)])
+    high = elementwise.apply(facts, np.add, [low, _int64(last)])
+    subscript = Subscript(tuple(form.scales.items()), form.offset.value)
+    return Between(BOOL, FALSE, (low, high), subscript, 0.0, _rough(facts, np.less, last))
+
+
+def _quotient(facts: Facts, value: Value) -> tuple[Affine, Constant] | None:
+    """Gives the two sides of an affine form's floor division by a positive number."""
+    if not (isinstance(value, Map) and value.ufunc is np.floor_divide and value.dtype == INT64):
+        return None
+    form, size = (_small_affine(facts, child) for child in value.children)
+    if form and size and not size.scales and facts.ask(operator.gt, size.offset, literal(0)):
+        return form, size.offset
+    return None
+
+
+def _is_small_times(factor: int, offset: int, scales: tuple[int, ...], *extents: int) -> bool:
+    return _is_small(factor * (abs(offset) + 1), tuple(factor * n for n in scales), *extents)
 
 
 def _compared(

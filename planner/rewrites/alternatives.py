@@ -5,12 +5,13 @@ from functools import partial
 from typing import TypeAlias
 
 from coiterate.planner.algebra.expressions import Node
+from coiterate.planner.rewrites.conditions import ordered_choices
 from coiterate.planner.rewrites.contraction import ordered_paths, ordered_products
+from coiterate.planner.rewrites.defaults import parted_defaults, parted_steps
 from coiterate.planner.rewrites.distribute import (
     filled_choices,
     merged_sums,
     parted_addends,
-    parted_defaults,
     skipped_zeros,
 )
 from coiterate.planner.rewrites.integer_chains import widened_factors
@@ -25,8 +26,10 @@ REWRITES: tuple[Rewrite, ...] = (
     widened_factors,
     merged_sums,
     parted_addends,
+    parted_steps,
     parted_defaults,
     ordered_paths,
+    ordered_choices,
     ordered_products,
     partial(ordered_products, least=3),
 )

@@ -1,13 +1,8 @@
-"""Distributes sums over `+`, `-` and fills, so that each term is summed at its own cost."""
+"""Distributes sums over `+`, `-` and other sums, so that each term is summed at its own cost."""
 
-from collections.abc import Callable
-
-import numpy as np
-
-from coiterate.planner.algebra.elementwise import apply, cast, present, scalar
+from coiterate.planner.algebra.elementwise import present, scalar
 from coiterate.planner.algebra.expressions import (
     Absent,
-    Complete,
     Fold,
     Map,
     Node,
@@ -18,7 +13,6 @@ from coiterate.planner.algebra.expressions import (
 )
 from coiterate.planner.algebra.products import factors_of, loosened, product_of, tightened
 from coiterate.planner.program.constants import is_zero, zero_of
-from coiterate.planner.rewrites.cancellation import repaired
 from coiterate.planner.rewrites.presence import Need, presence_need
 from coiterate.planner.rewrites.separate import Context
 from coiterate.planner.rewrites.sums import is_sum, signed_total, summed
@@ -26,8 +20,6 @@ from coiterate.planner.rewrites.terms import Expansion, Term
 
 # These multiply their first argument by a function of the second.
 SCALED_BY_FIRST = {"xlogy", "xlog1py"}
-DECIDED_BY: dict[np.ufunc, bool] = {np.logical_or: True, np.logical_and: False}
-COUNT = np.dtype(np.int64)
 
 
 def parted_addends(root: Node, context: Context) -> Node:
@@ -37,75 +29,15 @@ def parted_addends(root: Node, context: Context) -> Node:
         if not (isinstance(node, Fold) and is_sum(node) and node.skips_identities):
             return node
         terms = Expansion(context.facts, node.bound, False).terms(node.body)
-        return _total(context, node, terms) if len(terms) > 1 else node
+        return total_of(context, node, terms) if len(terms) > 1 else node
 
     return rewrite(root, rule)
 
 
-def parted_defaults(root: Node, context: Context) -> Node:
-    """Sums a body as its default and a sparse correction, as in `(X[i,j] - m[j]) * x[j]`."""
-
-    def rule(node: Node) -> Node:
-        fold = node.fold if isinstance(node, Complete) else node
-        if isinstance(node, Fold) and node.ufunc in DECIDED_BY and node.fill is None:
-            return by_counting(node)
-        if not (isinstance(fold, Fold) and is_sum(fold)):
-            return node
-        if fold is node and not node.skips_identities:
-            return node
-        # The sum will be present everywhere, which must not show.
-        if presence_need(root, node, not context.dense_result) > Need.NONE:
-            return node
-        terms = Expansion(context.facts, fold.bound, True).terms(fold.body)
-        is_one_sum = len(terms) < 2 and len(terms[0].sums) < 2  # which `merged_sums` serves
-        if is_one_sum or not _defaults_are_cheap(fold, terms):
-            return node
-        total = _total(context, fold, terms)
-        if total.indices != node.indices:
-            return node
-        if fold.dtype.kind in "iu":
-            return present(total)
-        return repaired(context.facts, node, fold, terms, total)
-
-    def by_counting(fold: Fold) -> Node:
-        """An `any` or `all` follows from how many lanes would decide it."""
-        facts, decisive = context.facts, DECIDED_BY[fold.ufunc]
-        flags = fold.body if decisive else apply(facts, np.logical_not, [fold.body])
-        count = summed(cast(flags, COUNT), fold.bound)
-        if (parted := rule(count)) is count:
-            return fold
-        none = scalar(zero_of(COUNT), COUNT)
-        return apply(facts, np.greater if decisive else np.equal, [parted, none])
-
-    return _outermost_first(root, rule)
-
-
-def _outermost_first(root: Node, rule: Callable[[Node], Node]) -> Node:
-    """Applies the rule from the root down, and leaves alone whatever it gives."""
-    done: dict[Node, Node] = {}
-
-    def visit(node: Node) -> Node:
-        if node not in done:
-            new = rule(node)
-            done[node] = node.over(tuple(map(visit, node.children))) if new is node else new
-        return done[node]
-
-    return visit(root)
-
-
-def _defaults_are_cheap(fold: Fold, terms: list[Term]) -> bool:
-    """Whether no default needs all of the body's loops for one of its factors."""
-    return all(
-        factor.indices.difference(term.inner) < fold.body.indices or factor.vanishes
-        for term in terms
-        if term.is_default
-        for factor in term.factors
-    )
-
-
-def _total(context: Context, fold: Fold, terms: list[Term]) -> Node:
+def total_of(context: Context, fold: Fold, terms: list[Term]) -> Node:
+    """Adds up the sums of the terms that the fold's body has been multiplied out into."""
     sums = [(term.negated, term.sum_of(term.product, fold.bound)) for term in terms]
-    return signed_total(context.facts, sums)
+    return merged_sums(signed_total(context.facts, sums), context)
 
 
 def merged_sums(root: Node, context: Context) -> Node:
@@ -119,7 +51,7 @@ def merged_sums(root: Node, context: Context) -> Node:
             if isinstance(factor, Fold) and is_sum(factor) and factor.skips_identities:
                 others = [part for other in factors if other is not factor for part in parts(other)]
                 apart = all(other.indices.isdisjoint(factor.bound) for other in others)
-                if others and apart and factors.count(factor) == 1:
+                if apart and factors.count(factor) == 1:
                     factors[n : n + 1] = factors_of(loosened(factor.body))
                     bound += factor.bound
         return node if bound == node.bound else node.like(bound, tightened(factors))

@@ -22,6 +22,7 @@ from coiterate.planner.algebra.elementwise import (
 )
 from coiterate.planner.algebra.expressions import (
     Absent,
+    Between,
     Cast,
     Fold,
     Map,
@@ -31,12 +32,12 @@ from coiterate.planner.algebra.expressions import (
     Select,
     parts,
 )
-from coiterate.planner.algebra.products import factors_of, loosened, reciprocals, tightened
+from coiterate.planner.algebra.products import factors_of, loosened, tightened
 from coiterate.planner.algebra.reductions import NOWHERE
 from coiterate.planner.program.constants import Facts, is_zero, literal, zero_of
 from coiterate.planner.rewrites.inner_sums import opened, renamed
 from coiterate.planner.rewrites.separate import separate
-from coiterate.planner.rewrites.sums import summed, summed_apart
+from coiterate.planner.rewrites.sums import is_sum, summed, summed_apart
 
 MAX_TERMS = 10  # as many as the square of four addends has
 
@@ -123,13 +124,14 @@ class Expansion:
         return self.expanded[node]
 
     def factors(self, node: Node) -> list[Node]:
-        """Takes a product apart. A condition that mostly holds, as `i != k`, counts as a factor."""
-        if not self.defaults:
+        """Takes a product apart. A condition such as `i != k` or `g[i] == c` counts as a factor."""
+        if not (self.defaults and isinstance(node, Select) and node.default):
             return factors_of(loosened(node))
-        if not (isinstance(node, Select) and node.default):
-            return [part for factor in factors_of(loosened(node)) for part in reciprocals(factor)]
         condition, *branches = node.children
         usual, other = branches if node.default == 1 else branches[::-1]
+        if isinstance(usual, Absent) and self.is_zero_filled(usual) and _is_equality(condition):
+            has_default = any(part.vanishes for part in parts(other)) and not self.is_sparse(other)
+            return [*self.factors(other), cast(condition, node.dtype)] if has_default else [node]
         if not (isinstance(other, Absent) and self.is_zero_filled(other)):
             return [node]
         if node.default == 2:
@@ -202,6 +204,8 @@ class Expansion:
             if not (isinstance(factor, Cast) and factor.children[0].dtype == BOOL)
             if not (isinstance(factor, Scalar) and self.facts.ask(_scales_exactly, factor.value))
         ]
+        if len(inexact) == 1 and is_sum(inexact[0]):
+            return self.is_rounded(inexact[0].children[0])
         return len(inexact) > 1
 
     def of_addend(self, node: Node) -> list[Term]:
@@ -216,13 +220,26 @@ class Expansion:
             return []
         if isinstance(default, Absent) and default.fill is not None:
             default = scalar(default.fill, node.dtype)
+        factors = self.chosen_factors(default)
         default, zero = present(default), zero_of(node.dtype)
         difference = apply(self.facts, np.subtract, [present(node), default])
         correction = Select(node.dtype, zero, (entries, difference, absent(zero, node.dtype)), 2)
         has_sums = any(isinstance(part, Fold) for part in parts(default))
-        defaults = self.terms(default) if has_sums else [Term((default,))]
+        defaults = self.terms(default) if has_sums else [Term(factors)]
         weighed = [term._replace(weighed=True) for term in defaults]
         return [Term((correction,), entries=entries), *weighed]
+
+    def chosen_factors(self, default: Node) -> tuple[Node, ...]:
+        """Takes a `where` of dense values and zeros as the product of those and its condition."""
+        if isinstance(default, Select):
+            condition, a, b = default.children
+            usual, other = (b, a) if isinstance(a, Absent) else (a, b)
+            is_dense = condition.fill is None and usual.fill is None
+            if is_dense and isinstance(other, Absent) and self.is_zero_filled(other):
+                if usual is b:
+                    condition = apply(self.facts, np.logical_not, [condition])
+                return *factors_of(loosened(usual)), cast(condition, default.dtype)
+        return (present(default),)
 
     def default_of(self, node: Node) -> tuple[Node, Node]:
         """Where the node's sparse operands have entries, and its value everywhere else."""
@@ -237,6 +254,10 @@ class Expansion:
                     found = found[0], defaults[node.default]
             self.split[node] = found
         return self.split[node]
+
+
+def _is_equality(node: Node) -> bool:
+    return isinstance(node, Between) and node.children[0] is node.children[1]
 
 
 def _is_expanded(terms: list[Term]) -> bool:

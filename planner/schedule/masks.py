@@ -35,7 +35,7 @@ def masks_of_presence(root: Node) -> Masks:
             case Select(children=(condition, a, b)) if Absent in (type(a), type(b)):
                 inner = [a if (wanted := isinstance(b, Absent)) else b]
                 if _has_own_values(condition):
-                    found[Mask(condition, wanted)] = None
+                    found |= dict.fromkeys(_each_of(Mask(condition, wanted)))
             case Map() if node.deciders:
                 inner = node.carriers
             case Cast() | Fold() if node.fill is not None:
@@ -70,9 +70,19 @@ def masks_of_use(root: Node, sparse_result: bool) -> dict[Node, Masks]:
         for n, child in enumerate(node.children):
             if child in with_folds:
                 own = mask_on(node, n)
-                masks = found[node] if own is None else (*found[node], own)
+                masks = found[node] if own is None else (*found[node], *_each_of(own))
                 found[child] = tuple(mask for mask in found.get(child, masks) if mask in masks)
     return found
+
+
+def _each_of(mask: Mask) -> Masks:
+    """Adds the sides of a conjunction that have fewer indices, which an outer loop can tell."""
+    condition, wanted = mask
+    if not (isinstance(condition, Map) and UNDECIDED.get(condition.ufunc) is wanted):
+        return (mask,)
+    sides = [side for side in condition.children if side.dtype == BOOL and side.fill is None]
+    outer = [Mask(side, wanted) for side in sides if side.indices < condition.indices]
+    return mask, *(part for side in outer for part in _each_of(side))
 
 
 def _has_own_values(condition: Node) -> bool:

@@ -66,6 +66,17 @@ CHEAP = {
     "t = sum(i, j, k, H[i,j] * H[j,k] * (i != k))": PATHS.sum() - PATHS.trace(),
     "t = sum(i, j, k, where(i != k, H[i,j] * H[j,k], 0))": PATHS.sum() - PATHS.trace(),
     "y[i] = sum(j, (i != j) * x[i] * m[j])": x * (m.sum() - m),
+    "y[j] = sum(i, k, (A[i,j] - m[j]) * (A[i,k] - m[k]) * x[k])": (SPARSE - m) @ x @ (SPARSE - m),
+    "y[j] = sum(i, (A[i,j] - m[j]) * sum(k, F[i,k] * x[k]))": (SPARSE + 1) @ x @ (SPARSE - m),
+    "y[i] = F[i,j] * F[j,k] * x[k]": (SPARSE + 1) @ (SPARSE + 1) @ x,
+    "y[i] = sum(k, (sum(j, H[i,j] * H[j,k]) + H[i,k]) * x[k])": (PATHS + HUB) @ x,
+    "y[i] = mean(k, sum(j, H[i,j] * H[j,k]))": PATHS.mean(1),
+    "y[i] = sum(j, k, H[i,j] * H[j,k] / (x[i] * x[k]))": PATHS @ (1 / x) / x,
+    "y[i] = sum(j, where(m[j] > 0, x[i], A[i,j]) * x[j])": np.where(m > 0, x[:, None], SPARSE) @ x,
+    "t = sum(i, j, k, where(stored(H[i,j]) & stored(H[j,k]), x[i] * x[k], 0))": (
+        x @ (HUB > 0) @ (HUB > 0) @ x
+    ),
+    "y[i] = sum(j, (i // 4 == j // 4) * x[i] * m[j])": x * m.reshape(-1, 4).sum(1).repeat(4),
     "y[j] = sum(i, (A[i,j] - m[j]) * (x[i] - 1))": (x - 1) @ (SPARSE - m),
     "t = sum(i, j, abs(A[i,j] - x[i] * m[j])**2)": ((SPARSE - np.outer(x, m)) ** 2).sum(),
     "t = sum(i, j, (A[i,j] - m[i])**2 / (x[i] * x[j]))": (SPARSE.T - m) ** 2 @ (1 / x) @ (1 / x),
@@ -110,6 +121,40 @@ def test_a_chain_of_masked_steps_visits_only_the_marked_rows():
     a, b, c, d = marks
     assert result == pytest.approx(a @ (graph @ (b * (graph @ (c * (graph @ d))))))
     assert n_lanes < 4 * N  # each row that is visited has ten marked entries
+
+
+GROUPS = np.arange(N) % 3
+MEMBERS = np.eye(3)[GROUPS]
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("C[g[i], g[k]] = H[i,j] * H[j,k]", MEMBERS.T @ PATHS @ MEMBERS),
+        ("C[g[i], j] = (A[i,j] - m[j])**2", MEMBERS.T @ (SPARSE - m) ** 2),
+    ],
+)
+def test_a_sum_by_label_is_rewritten_as_any_other_is(expression, expected):
+    result, n_lanes = counted(expression, g=GROUPS, C="dense")
+    np.testing.assert_allclose(result, expected)
+    assert n_lanes < 2 * LINEAR
+
+
+def test_the_outer_side_of_a_conjunction_skips_rows():
+    marked = np.arange(N) % 100 == 1
+    expression = "C[i,k] = where(b[i] & b[k], sum(j, H[i,j] * H[j,k]), 0)"
+    result, n_lanes = counted(expression, b=marked, C="csr")
+    np.testing.assert_allclose(result, PATHS * np.outer(marked, marked))
+    assert n_lanes < LINEAR
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (3, 3), (2, 5), (5, 2), (-2, 3), (3, -2), (2**62, 4)])
+@pytest.mark.parametrize("layout", ["csr", "csc", "dense"])
+def test_a_comparison_of_quotients_chooses_blocks(sizes, layout):
+    (s, t), (i, j) = sizes, np.ogrid[:11, :13]
+    expression = "C[i,j] = where((i - 4) // s == (9 - 2 * j) // t, i + j + 1, 0)"
+    result, _ = counted(expression, s=s, t=t, i=11, j=13, C=layout)
+    np.testing.assert_array_equal(result, np.where((i - 4) // s == (9 - 2 * j) // t, i + j + 1, 0))
 
 
 def test_an_invariant_is_computed_once_a_column():
