@@ -5,6 +5,7 @@ import random
 import statistics
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,6 +85,21 @@ def contractions(patterns: list[str], scale: float) -> Iterator[Contraction]:
             yield contraction(name, shapes[name], skewed, scale)
 
 
+def field_cases(patterns: list[str], data: Path | None) -> Iterator[Contraction]:
+    """Gives the field suite's single expressions of two to five indices."""
+    from bench.field import harness  # which needs the peers
+
+    harness.load_cases(data)
+    for name in options.select(patterns, harness.CASES):
+        try:
+            ours = harness.CASES[name].build().ours
+        except FileNotFoundError as error:
+            print(f"skipped {name}: {error}")
+            continue
+        if isinstance(ours, harness.Planned) and 2 <= len(ours.plan.order) <= 5:
+            yield Contraction(name, ours.expression, ours.names)
+
+
 def estimate(plan: co.Plan) -> float:
     return sum(getattr(step, "cost", 0.0) for step in plan._program.steps)
 
@@ -107,10 +123,13 @@ def regret(plans: list[co.Plan], names: dict[str, Any], seconds: float) -> tuple
 
 
 def main() -> None:
-    arguments = options.parser(__doc__).parse_args()
-    regrets = []
+    parser = options.parser(__doc__)
+    parser.add_argument("--field", action="store_true", help="run the field suite's cases instead")
+    parser.add_argument("-d", "--data", type=Path, help="a folder of the field suite's real inputs")
+    arguments, regrets = parser.parse_args(), []
+    cases = contractions(arguments.names, arguments.scale)
     with co.config(threads=1):
-        for case in contractions(arguments.names, arguments.scale):
+        for case in field_cases(arguments.names, arguments.data) if arguments.field else cases:
             chosen = co.plan(case.expression, **case.operands)
             ratio, best = regret([chosen, *rivals(chosen)], case.operands, arguments.seconds)
             orders = f"{''.join(chosen.order):5} {''.join(best.order):5}"

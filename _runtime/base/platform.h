@@ -26,6 +26,12 @@
 #endif
 #define CO_KERNEL static __attribute__((unused, noinline))
 
+#ifdef _WIN32 /* which exports only what is marked */
+#define CO_HIDDEN
+#else
+#define CO_HIDDEN __attribute__((visibility("hidden")))
+#endif
+
 #if defined(__x86_64__)
 #define CO_X86 1
 #else

@@ -7,6 +7,7 @@ from coiterate._runtime.base.platform cimport idx
 
 cdef class BufferedRows(Column):
     cdef int64_t width  # in bytes
+    cdef idx gap  # the bytes left between the rows of its own buffer
     cdef idx item_size
     cdef const int64_t* destinations  # a sink's wish for where the next block's rows should go
     cdef idx most_lanes

@@ -41,7 +41,7 @@ cdef class BufferedRows(Column):
 
     cdef int lay_out(self) except -1 nogil:
         """Give each lane a row of `rows`, one after another."""
-        cdef int64_t n_bytes = self.most_lanes * self.width
+        cdef int64_t step = self.width + self.gap, n_bytes = self.most_lanes * step
         if self.rows == NULL:
             with gil:
                 if n_bytes > LONG_ROW_BYTES:
@@ -51,8 +51,7 @@ cdef class BufferedRows(Column):
                     self.rows = self.long_row.data
                 else:
                     self.rows = <char*>self.scratch.allocate(n_bytes, 1)
-        copy.count_up(
-            self.buffer, True, <uintptr_t>self.rows, self.width, self.frame.block.n_lanes)
+        copy.count_up(self.buffer, True, <uintptr_t>self.rows, step, self.frame.block.n_lanes)
         return 0
 
 

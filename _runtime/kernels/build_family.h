@@ -11,7 +11,7 @@
 
 #include CO_HEADER
 
-__attribute__((visibility("hidden"))) const void *CO_EXPORT(void) { return CO_LIST(); }
+CO_HIDDEN const void *CO_EXPORT(void) { return CO_LIST(); }
 
 #if CO_AVX2_BUILD && defined(__clang__)
 #pragma clang attribute pop

@@ -53,8 +53,7 @@ cdef class MatrixRows(BufferedRows):
         cdef int64_t capacity = self.frame.capacity, most = MOST_BLOCKS * capacity
         cdef int64_t room = max(BUFFER_BLOCKS * capacity, WIDE_LANES * min(self.n_items, most))
         self.item_size, self.width = size, row_bytes(self.n_items, size)
-        if self.width % ALIASED_BYTES == 0:
-            self.width += CACHE_LINE
+        self.gap = 0 if self.width % ALIASED_BYTES else CACHE_LINE
         self.most_lanes = self.frame.limit_rows(self.n_items, min(room, most))
         return 0
 
@@ -83,21 +82,22 @@ cdef class MatrixRows(BufferedRows):
         """Give each lane its row, side by side with those of its group; an absent one is zeros."""
         cdef int64_t* addresses = <int64_t*>self.buffer
         cdef idx lane, at, n_kept = self.groups.offsets[self.groups.n_groups]
+        cdef int64_t step = self.width + self.gap
         if self.destinations != NULL:
             self.data = <const char*>self.destinations
         else:
             self.lay_out()
             for at in range(n_kept):
-                addresses[self.groups.lanes[at]] = <uintptr_t>self.rows + at * self.width
+                addresses[self.groups.lanes[at]] = <uintptr_t>self.rows + at * step
         if self.present == NULL:
             return 0
         for lane in range(self.frame.block.n_lanes):
             if self.present[lane]:
                 continue
             if self.destinations == NULL:
-                addresses[lane] = <uintptr_t>self.rows + n_kept * self.width
+                addresses[lane] = <uintptr_t>self.rows + n_kept * step
                 n_kept += 1
-            memset(row_at(integers(self), lane), 0, self.n_items * self.item_size)
+            memset(row_at(integers(self), lane), 0, self.width)
         return 0
 
     cdef int multiply(self, PickedRows outs) except -1 nogil:

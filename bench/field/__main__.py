@@ -2,14 +2,11 @@
 
 import argparse
 import json
-from importlib import import_module
 from pathlib import Path
 
 from bench import options
-from bench.field import harness, samples
+from bench.field import harness
 from bench.measure import show
-
-FIELDS = ("graphs", "solvers", "tensors", "data_science")
 
 
 def parse() -> argparse.Namespace:
@@ -26,9 +23,7 @@ def parse() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse()
-    samples.FOLDERS.extend([arguments.data] if arguments.data else [])
-    for field in FIELDS:
-        import_module(f"bench.field.{field}")
+    harness.load_cases(arguments.data)
     records = []
     for name in options.select(arguments.names, harness.CASES):
         if (case := harness.CASES[name]).tag in (arguments.tag or harness.TAGS):

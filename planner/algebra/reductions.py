@@ -154,8 +154,10 @@ def _folded(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node)
 def _outdoes_fill(facts: Facts, ufunc: np.ufunc, body: Node) -> bool:
     """Tells whether a minimum or maximum of any present value and the fill is that value."""
     values = body
-    while isinstance(values, Present) or _is_masked(values):
-        values = values.children[1 if isinstance(values, Select) else 0]
+    while _is_masked(values):
+        values = values.children[1]
+    # The fill of a `where` under this counts as a value, so the search stops here.
+    values = values.children[0] if isinstance(values, Present) else values
     if body.fill is None or body.dtype.kind not in "iuf":
         return False
     if ufunc is np.minimum and isinstance(values, Coordinate):

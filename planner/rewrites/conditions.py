@@ -6,11 +6,11 @@
 from coiterate.planner.algebra.elementwise import BOOL, cast, scalar
 from coiterate.planner.algebra.expressions import Absent, Between, Fold, Map, Node, Select, rewrite
 from coiterate.planner.algebra.products import CONJUNCTIONS, factors_of, loosened, tightened
-from coiterate.planner.program.constants import literal
+from coiterate.planner.program.constants import Facts, is_zero, literal
 from coiterate.planner.rewrites.contraction import ordered_products
 from coiterate.planner.rewrites.distribute import merged_sums
 from coiterate.planner.rewrites.separate import Context
-from coiterate.planner.rewrites.sums import gated, is_sum
+from coiterate.planner.rewrites.sums import is_sum
 
 
 def ordered_choices(root: Node, context: Context) -> Node:
@@ -26,16 +26,21 @@ def ordered_choices(root: Node, context: Context) -> Node:
         # A complex 1 would turn an infinity into NaN.
         if node.dtype.kind == "c" or (len(factors) < 2 and not is_sum(chosen)):
             return node
-        one = scalar(literal(node.dtype.type(1)), node.dtype)
-        masks = [
-            cast(part, node.dtype) if isinstance(part, Between) else gated(part, one)
-            for part in _conjuncts(condition)
-        ]
+        masks = [_as_factor(context.facts, part, node.body) for part in _conjuncts(condition)]
         product = merged_sums(node.like(node.bound, tightened([*masks, *factors])), context)
         split = ordered_products(product, context, 3)
         return node if split is product else split
 
     return rewrite(root, rule)
+
+
+def _as_factor(facts: Facts, condition: Node, choice: Select) -> Node:
+    """Gives 1 where a condition holds, and elsewhere the choice's absent zero."""
+    if isinstance(condition, Between):
+        return cast(condition, choice.dtype)
+    one = scalar(literal(choice.dtype.type(1)), choice.dtype)
+    default = 0 if condition.fill is None else 1 + facts.ask(is_zero, condition.fill)
+    return Select(choice.dtype, choice.fill, (condition, one, choice.children[2]), default)
 
 
 def _conjuncts(condition: Node) -> list[Node]:

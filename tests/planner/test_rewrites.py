@@ -140,6 +140,40 @@ def test_a_sum_by_label_is_rewritten_as_any_other_is(expression, expected):
     assert n_lanes < 2 * LINEAR
 
 
+@pytest.mark.parametrize(
+    ("condition", "mask"),
+    [
+        ("i != j", 1 - np.eye(N)),
+        ("(i != j) & (m[j] > 0)", (1 - np.eye(N)) * (m > 0)),
+        ("(A[i,j] == 0) & stored(H[i,j])", SPARSE == 0),
+        ("(A[i,j] < 1) & (i >= j)", np.tril(SPARSE < 1)),
+    ],
+)
+def test_a_chain_is_split_under_a_condition_that_holds_where_it_is_absent(condition, mask):
+    with override(forces_rewrites=True):
+        result, _ = counted(f"y[i] = sum(j, k, where({condition}, H[i,j] * H[j,k] * x[k], 0))")
+    np.testing.assert_allclose(result, (HUB * mask) @ (HUB @ x))
+
+
+@pytest.mark.parametrize(
+    ("fold", "value", "inner", "outer"),
+    [("max", "j", -5, -1), ("min", "j", 100, 50), ("max", "abs(Z[i,j])", -5, 0)],
+)
+def test_an_extreme_of_nested_choices_may_pass_the_outer_constant(fold, value, inner, outer):
+    body = f"where(stored(X[i,j]), where(stored(Z[i,j]), {value}, {inner}), {outer})"
+    full, empty = sp.csr_array(np.ones((2, 2))), sp.csr_array((2, 2))
+    assert list(counted(f"y[i] = {fold}(j, {body})", X=full, Z=empty)[0]) == [inner, inner]
+
+
+@pytest.mark.parametrize("width", [128, 1024])
+def test_wide_matrix_rows_are_right_in_every_task(width):
+    U, Y = np.random.default_rng(0).integers(4, size=(2, 1024, 16)).astype(float)
+    seen = sp.random_array((200, width), density=0.1, rng=0, format="csr")
+    expression = "S[u,i] = where(stored(R[u,i]), -1, sum(k, U[u,k] * Y[i,k]))"
+    result, _ = counted(expression, R=seen, U=U[:200], Y=Y[:width])
+    np.testing.assert_array_equal(result, np.where(seen.toarray(), -1, U[:200] @ Y[:width].T))
+
+
 def test_the_outer_side_of_a_conjunction_skips_rows():
     marked = np.arange(N) % 100 == 1
     expression = "C[i,k] = where(b[i] & b[k], sum(j, H[i,j] * H[j,k]), 0)"
