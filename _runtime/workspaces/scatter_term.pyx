@@ -59,6 +59,8 @@ cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
         term.size, term.has_identity = term.values.size, folding.has_identity
         number = KERNEL_NUMBERS.get((ufunc, dtype, term.scale is not None))
         term.loop = find_loop(ufunc, (dtype, dtype, dtype))
+        if number is None and term.scale is not None:
+            raise NotImplementedError(f"no kernel scatters scaled terms of {dtype}")
         if number is None or not term.has_identity:
             return term
     term.kernel = KERNELS[<idx>number].kernel

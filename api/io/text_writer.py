@@ -29,7 +29,7 @@ def written_dtype(tensor: Tensor, suffix: str) -> np.dtype[Any]:
     if dtype.name not in TEXT_DTYPES:
         raise FormatError(f"a {suffix} file cannot hold {dtype} exactly; save to .npz")
     if dtype.kind in "fc":
-        return np.promote_types(dtype, np.float64)
+        return np.dtype(np.float64 if dtype.kind == "f" else np.complex128)
     return dtype if dtype == np.uint64 else np.dtype(np.int64)
 
 

@@ -50,7 +50,7 @@ class Product:
             source = p.Lookup(source, self.rows(mask, p.Expand(k, INDEX, row)), True)
         j = p.Loop("j", k, source)
         a, b = self.load(k, left), self.load(j, right)
-        if self.folding.ufunc is np.add and self.dtype.char in "fdFDlL":
+        if self.folding.ufunc is np.add and self.dtype.char in "fdFDqQ":
             return k, j, p.Term(b, a, in_place=True)
         product = p.Apply(j, self.dtype, np.multiply, (p.Expand(j, self.dtype, a), b))
         return k, j, p.Term(product, None)
@@ -122,7 +122,7 @@ def assert_entries(entries, values, present):
 
 
 FOLDS = [
-    *((np.add, dtype, 0) for dtype in "fdFDlLibg?"),
+    *((np.add, dtype, 0) for dtype in "fdFDqQibg?"),
     *((np.minimum, dtype, 100) for dtype in "fdilB"),
     *((np.maximum, dtype, -100) for dtype in "fdilg"),
     (np.logical_and, "?", 1),
