@@ -12,7 +12,11 @@ from coiterate._runtime.columns.positions cimport Ranges
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.kernels.ufuncs cimport UfuncLoop, find_loop
 
+import numpy as np
+
 from coiterate.planner.program import loops as program
+
+cdef tuple EXTREMES = (np.minimum, np.maximum, np.fmin, np.fmax)
 
 cdef const uint8_t* ALWAYS = b"\x01"
 
@@ -131,6 +135,7 @@ cdef class Apply(Column):
     cdef idx n_arguments
     cdef bint needs_all
     cdef bint needs_any
+    cdef bint wants_arrays  # its loop is so much slower on a scalar that repeating one pays
     cdef const char* fill
 
     cdef int build(self, object spec, Builder builder) except -1:
@@ -150,6 +155,7 @@ cdef class Apply(Column):
             self.arguments[number].matters = True
         self.needs_all = bool(spec.deciders)
         self.needs_any = not self.needs_all and bool(spec.counted)
+        self.wants_arrays = self.size <= 4 and spec.ufunc in EXTREMES
         builder.bindings.constant(&self.fill, spec.fill)
         return 0
 
@@ -157,6 +163,8 @@ cdef class Apply(Column):
         cdef idx number, size = self.size, n = self.frame.block.n_lanes, last = self.n_arguments
         cdef bint uniform = True
         for number in range(last):
+            if self.wants_arrays:
+                (<Column>self.arguments[number].column).read()
             (<Column>self.arguments[number].column).read_strided()
             self.pointers[number] = <char*>(<Column>self.arguments[number].column).data
             self.steps[number] = column_step(<Column>self.arguments[number].column)

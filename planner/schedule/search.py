@@ -63,8 +63,21 @@ class Scheduler:
             plain, checks_nan = self.without_separate(goal, free)
             forced = None if free else self.options.order
             found = self.search(plain) if forced is None else self.follow(plain, forced)
-            self.schedules[goal, free] = _checking(self.hoisted(found), checks_nan)
+            rivals = [found, *self.runners_up(found, plain)] if forced is None else [found]
+            best = min(map(self.hoisted, rivals), key=lambda rival: rival.cost)
+            self.schedules[goal, free] = _checking(best, checks_nan)
         return self.schedules[goal, free]
+
+    def runners_up(self, best: Schedule, goal: Goal) -> list[Schedule]:
+        """Lists the likely orders that may have lost only by repeating what can be hoisted."""
+        if self.is_negligible(best.cost):
+            return []
+        priced = (self.ordered.get((goal, order, True)) for order in _guesses(goal))
+        return [
+            other
+            for other in priced
+            if other and other is not best and other.cost < HOPELESS * best.cost
+        ]
 
     def first_guess(self, goal: Goal, free: bool = False) -> Schedule:
         """Gives a schedule quickly, from the likeliest orders alone."""
