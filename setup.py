@@ -115,9 +115,11 @@ def translated(extensions: list[Extension]) -> list[Extension]:
 
 
 if __name__ == "__main__":
+    # The table of kernels takes longest to compile, so it starts first.
+    sources = sorted(RUNTIME.rglob("*.pyx"), key=lambda source: (source.stem != "table", source))
     setup(
         packages=packages(),
         package_dir=FOLDERS,
-        ext_modules=translated([extension(source) for source in sorted(RUNTIME.rglob("*.pyx"))]),
+        ext_modules=translated([extension(source) for source in sources]),
         options={"build_ext": {"parallel": JOBS}},
     )
