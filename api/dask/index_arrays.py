@@ -40,14 +40,12 @@ from coiterate.plans import compute
 
 def check_in_memory(assignment: Assignment, names: Mapping[str, Any]) -> None:
     """Refuses a lazy index array, whose entries could be neither checked nor routed."""
-    subscripts = [*assignment.places, *(s for item in assignment.accesses for s in item.subscripts)]
-    for subscript in subscripts:
-        for item in accesses_in(subscript.value) if isinstance(subscript, Indirect) else ():
-            if isinstance(names[item.name], da.Array):
-                raise TypeError(
-                    f"the index array {item.name} is lazy, but its entries decide what each task "
-                    f"reads; pass {item.name}.compute()"
-                )
+    for name in sorted(assignment.index_arrays):
+        if isinstance(names.get(name), da.Array):
+            raise TypeError(
+                f"the index array {name} is lazy, but its entries decide what each task reads; "
+                f"pass {name}.compute()"
+            )
 
 
 def summed_by_label(assignment: Assignment, body: Expression) -> Expression:
