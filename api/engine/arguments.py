@@ -45,11 +45,14 @@ def arguments_for(
 ) -> Arguments:
     """Gives the value of every symbol that a program's sizes and constants may name."""
     arguments: dict[Symbol, Any] = {extent_symbol(k): extent for k, extent in extents.items()}
+    layouts = [recipe.layout or ()]
     for name, operand in zip(recipe.names, operands, strict=True):
         if isinstance(operand, BoundOperand):
             arguments.update(operand.description.symbols(name))
-            if block := [level.mod for level in operand.description.kind.layout if level.mod]:
-                arguments.update(block_symbols(extents, block))
+            layouts.append(operand.description.kind.layout)
+    for layout in layouts:
+        if block := [level.mod for level in layout if level.mod]:
+            arguments.update(block_symbols(extents, block))
     return arguments | scalar_arguments(recipe, operands)
 
 

@@ -174,6 +174,15 @@ def test_wide_matrix_rows_are_right_in_every_task(width):
     np.testing.assert_array_equal(result, np.where(seen.toarray(), -1, U[:200] @ Y[:width].T))
 
 
+def test_a_result_may_have_blocks_that_no_operand_has():
+    blocks, wide = sp.bsr_array(np.eye(4), blocksize=(2, 2)), np.arange(60.0).reshape(15, 4)
+    layout = "(i, j) -> (i floordiv 5 : dense, j floordiv 2 : compressed, "
+    layout += "i mod 5 : dense, j mod 2 : dense)"
+    with override(forces_rewrites=True):
+        result, _ = counted("C[i,j] = X[i,k] * B[k,j]", X=wide, B=blocks, C=layout)
+    np.testing.assert_array_equal(result, wide)
+
+
 def test_the_outer_side_of_a_conjunction_skips_rows():
     marked = np.arange(N) % 100 == 1
     expression = "C[i,k] = where(b[i] & b[k], sum(j, H[i,j] * H[j,k]), 0)"
