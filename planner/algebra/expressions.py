@@ -68,7 +68,7 @@ class Node(metaclass=_Interned):
         """The same operation on children that have the same values."""
         if children == self.children:
             return self
-        rest = [getattr(self, name) for name in self.__match_args__[3:]]
+        rest = [getattr(self, name) for name in list(self.__dataclass_fields__)[3:]]
         return type(self)(self.dtype, self.fill, children, *rest)
 
 

@@ -5,6 +5,7 @@ step's result as it would a sparse operand. The least are the greatest of the re
 """
 
 from collections.abc import Sequence
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
@@ -87,7 +88,7 @@ class Ranked(Node):
 class Unscheduled(TensorInfo):
     """Stands for the result of a selection, until the scheduler has given it a step."""
 
-    ranked: Ranked
+    ranked: Ranked = field(kw_only=True)
 
 
 def best_entries(
