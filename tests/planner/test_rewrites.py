@@ -113,7 +113,7 @@ def test_a_long_ring_is_contracted_in_a_good_order():
 
 
 def test_a_chain_of_masked_steps_visits_only_the_marked_rows():
-    graph = sp.random_array((N, N), density=0.5, rng=0, format="csr")
+    graph = sp.random_array((N, N), density=0.5, random_state=0, format="csr")
     marks = (np.arange(N) % 30 == np.arange(4)[:, None]) * 1.0
     vectors = {k: co.astensor(row, "compressed") for k, row in zip("abcd", marks, strict=True)}
     expression = "t = a[i] * G[i,j] * b[j] * G[j,k] * c[k] * G[k,l] * d[l]"
@@ -168,7 +168,7 @@ def test_an_extreme_of_nested_choices_may_pass_the_outer_constant(fold, value, i
 @pytest.mark.parametrize("width", [128, 1024])
 def test_wide_matrix_rows_are_right_in_every_task(width):
     U, Y = np.random.default_rng(0).integers(4, size=(2, 1024, 16)).astype(float)
-    seen = sp.random_array((200, width), density=0.1, rng=0, format="csr")
+    seen = sp.random_array((200, width), density=0.1, random_state=0, format="csr")
     expression = "S[u,i] = where(stored(R[u,i]), -1, sum(k, U[u,k] * Y[i,k]))"
     result, _ = counted(expression, R=seen, U=U[:200], Y=Y[:width])
     np.testing.assert_array_equal(result, np.where(seen.toarray(), -1, U[:200] @ Y[:width].T))
@@ -246,7 +246,7 @@ def test_the_distance_of_a_row_from_itself_stays_zero(dtype):
 
 def test_distances_between_sparse_rows_cost_their_common_entries():
     expression = "D[i,c] = sum(j, (X[i,j] - M[c,j])**2)"
-    points = sp.random_array((200, 10**5), density=1e-3, rng=0, format="csr")
+    points = sp.random_array((200, 10**5), density=1e-3, random_state=0, format="csr")
     distances, n_lanes = counted(expression, X=points, M=points[:100], D="dense")
     lengths, dots = points.power(2).sum(1), (points @ points[:100].T).toarray()
     np.testing.assert_allclose(distances, lengths[:, None] + lengths[:100] - 2 * dots, atol=1e-9)
