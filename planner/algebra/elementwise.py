@@ -211,6 +211,11 @@ def _sum_with_nan_fill(children: tuple[Node, ...], infinite: list[int], nan: Con
     return node
 
 
+def default_branch(facts: Facts, condition: Node) -> int:
+    """Gives the child of a `where` that an absent condition chooses, or 0 if it is never absent."""
+    return 0 if condition.fill is None else 1 + facts.ask(constants.is_zero, condition.fill)
+
+
 def where(facts: Facts, condition: Value, a: Value, b: Value) -> Node:
     dtype = np.result_type(*[v.type(0) if isinstance(v, Weak) else v.dtype for v in (a, b)])
     test, branches = cast(condition, BOOL), [cast(a, dtype), cast(b, dtype)]
@@ -219,7 +224,7 @@ def where(facts: Facts, condition: Value, a: Value, b: Value) -> Node:
         if test.value.known or chosen.fill is None:
             return chosen
         return Select(dtype, chosen_by(chosen.fill, test.value), (test, chosen, chosen), 0)
-    default = 0 if test.fill is None else 1 + facts.ask(constants.is_zero, test.fill)
+    default = default_branch(facts, test)
     candidates = [background(branches[default - 1])] if default else []
     candidates += [branch.fill for branch in branches]
     candidates += [

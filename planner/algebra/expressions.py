@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -244,6 +244,16 @@ class Complete(Node):
     @cached_property
     def vanishes(self) -> bool:
         return self.fill is not None and self.children[1].vanishes and self.children[2].vanishes
+
+
+def is_equality(node: Node) -> TypeGuard[Between]:
+    """Tells whether a node is a comparison of indices that allows one value of its form."""
+    return isinstance(node, Between) and node.children[0] is node.children[1]
+
+
+def is_masked(node: Node) -> TypeGuard[Select]:
+    """Tells whether a node is a `where` that is absent wherever its condition is false."""
+    return isinstance(node, Select) and isinstance(node.children[2], Absent)
 
 
 def parts(root: Node) -> list[Node]:

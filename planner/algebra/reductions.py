@@ -32,6 +32,7 @@ from coiterate.planner.algebra.expressions import (
     Present,
     Pruned,
     Select,
+    is_masked,
 )
 from coiterate.planner.algebra.products import loosened
 from coiterate.planner.errors import ExpressionError, ShapeError
@@ -154,7 +155,7 @@ def _folded(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node)
 def _outdoes_fill(facts: Facts, ufunc: np.ufunc, body: Node) -> bool:
     """Tells whether a minimum or maximum of any present value and the fill is that value."""
     values = body
-    while _is_masked(values):
+    while is_masked(values):
         values = values.children[1]
     # The fill of a `where` under this counts as a value, so the search stops here.
     values = values.children[0] if isinstance(values, Present) else values
@@ -165,10 +166,6 @@ def _outdoes_fill(facts: Facts, ufunc: np.ufunc, body: Node) -> bool:
     is_size = isinstance(values, Map) and values.ufunc in (np.absolute, np.square)
     kinds = "uf" if is_size else "iu" if isinstance(values, Coordinate) else "u"
     return ufunc is np.maximum and body.dtype.kind in kinds and facts.ask(_at_most_zero, body.fill)
-
-
-def _is_masked(node: Node) -> bool:
-    return isinstance(node, Select) and isinstance(node.children[2], Absent)
 
 
 def _reaches_last(fill: Any, extent: int) -> bool:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from coiterate.planner.algebra.expressions import (
-    Absent,
     Cast,
     Complete,
     Fold,
@@ -14,6 +13,7 @@ from coiterate.planner.algebra.expressions import (
     Node,
     Read,
     Select,
+    is_masked,
 )
 from coiterate.planner.algebra.products import factors_of, product_of
 from coiterate.planner.language.syntax import Subscript
@@ -75,7 +75,7 @@ def row_product(fold: Fold, index: str) -> RowProduct | None:
 
 def _factors_of_choice(body: Node, index: str) -> list[Node]:
     """Gives a product's factors, with any `where` around it moved onto one that is not a row."""
-    if isinstance(body, Select) and isinstance(body.children[2], Absent) and body.default == 2:
+    if is_masked(body) and body.default == 2:
         condition, product, absent = body.children
         scale, *others = sorted(factors_of(product), key=lambda factor: index in factor.indices)
         if index not in scale.indices | condition.indices:

@@ -3,10 +3,18 @@
 `C[g[i], g[k]] = A[i,j] * A[j,k]` is such a sum: its conditions say where each term lands.
 """
 
-from coiterate.planner.algebra.elementwise import BOOL, cast, scalar
-from coiterate.planner.algebra.expressions import Absent, Between, Fold, Map, Node, Select, rewrite
+from coiterate.planner.algebra.elementwise import BOOL, cast, default_branch, scalar
+from coiterate.planner.algebra.expressions import (
+    Between,
+    Fold,
+    Map,
+    Node,
+    Select,
+    is_masked,
+    rewrite,
+)
 from coiterate.planner.algebra.products import CONJUNCTIONS, factors_of, loosened, tightened
-from coiterate.planner.program.constants import Facts, is_zero, literal
+from coiterate.planner.program.constants import Facts, literal
 from coiterate.planner.rewrites.contraction import ordered_products
 from coiterate.planner.rewrites.distribute import merged_sums
 from coiterate.planner.rewrites.separate import Context
@@ -19,7 +27,7 @@ def ordered_choices(root: Node, context: Context) -> Node:
     def rule(node: Node) -> Node:
         if not (isinstance(node, Fold) and is_sum(node) and node.skips_identities):
             return node
-        if not (isinstance(node.body, Select) and isinstance(node.body.children[2], Absent)):
+        if not is_masked(node.body):
             return node
         condition, chosen, _ = node.body.children
         factors = factors_of(loosened(chosen))
@@ -39,7 +47,7 @@ def _as_factor(facts: Facts, condition: Node, choice: Select) -> Node:
     if isinstance(condition, Between):
         return cast(condition, choice.dtype)
     one = scalar(literal(choice.dtype.type(1)), choice.dtype)
-    default = 0 if condition.fill is None else 1 + facts.ask(is_zero, condition.fill)
+    default = default_branch(facts, condition)
     return Select(choice.dtype, choice.fill, (condition, one, choice.children[2]), default)
 
 

@@ -13,13 +13,12 @@ import numpy as np
 
 from coiterate.planner.algebra.elementwise import apply, present, scalar
 from coiterate.planner.algebra.expressions import (
-    Absent,
     Fold,
     Map,
     Node,
     Read,
     Scalar,
-    Select,
+    is_masked,
     rewrite,
     substitute,
 )
@@ -158,8 +157,7 @@ def _density(node: Node) -> float:
     if isinstance(node, Map):
         shares = [_density(child) for child in node.carriers]
         return min(shares) if node.deciders else min(sum(shares), 1.0)
-    is_masked = isinstance(node, Select) and isinstance(node.children[2], Absent)
-    return _density(node.children[0]) if is_masked or len(node.children) == 1 else 1.0
+    return _density(node.children[0]) if is_masked(node) or len(node.children) == 1 else 1.0
 
 
 def _cheapest(start: Beginning, extents: Mapping[str, float]) -> Beginning:

@@ -37,12 +37,17 @@ def parted_steps(root: Node, context: Context) -> Node:
     return parted_defaults(substitute(root, chains), context)
 
 
+def _fold_of_all_lanes(node: Node) -> Fold | None:
+    """Gives a reduction as it was written, if the node's value counts the absent lanes too."""
+    if isinstance(node, Complete):
+        return node.fold
+    return node if isinstance(node, Fold) and node.skips_identities else None
+
+
 def _as_one_sum(node: Node) -> Fold | None:
     """Gives a sum, with any that lie directly inside it, as one that counts every lane."""
-    fold = node.fold if isinstance(node, Complete) else node
-    if not (
-        isinstance(fold, Fold) and is_sum(fold) and (fold is not node or fold.skips_identities)
-    ):
+    fold = _fold_of_all_lanes(node)
+    if fold is None or not is_sum(fold):
         return None
     body = fold.body.children[0] if isinstance(fold.body, Present) else fold.body
     if inner := _as_one_sum(body):
@@ -72,8 +77,7 @@ class _Parting:
         return self.done[node]
 
     def parted(self, node: Node) -> Node | None:
-        fold = node.fold if isinstance(node, Complete) else node
-        if not isinstance(fold, Fold) or (fold is node and not fold.skips_identities):
+        if (fold := _fold_of_all_lanes(node)) is None:
             return None
         if fold is node and fold.ufunc in DECIDED_BY and fold.fill is None:
             return self.by_counting(fold)

@@ -22,7 +22,6 @@ from coiterate.planner.algebra.elementwise import (
 )
 from coiterate.planner.algebra.expressions import (
     Absent,
-    Between,
     Cast,
     Fold,
     Map,
@@ -30,6 +29,7 @@ from coiterate.planner.algebra.expressions import (
     Present,
     Scalar,
     Select,
+    is_equality,
     parts,
 )
 from coiterate.planner.algebra.products import factors_of, loosened, tightened
@@ -129,7 +129,7 @@ class Expansion:
             return factors_of(loosened(node))
         condition, *branches = node.children
         usual, other = branches if node.default == 1 else branches[::-1]
-        if isinstance(usual, Absent) and self.is_zero_filled(usual) and _is_equality(condition):
+        if isinstance(usual, Absent) and self.is_zero_filled(usual) and is_equality(condition):
             has_default = any(part.vanishes for part in parts(other)) and not self.is_sparse(other)
             return [*self.factors(other), cast(condition, node.dtype)] if has_default else [node]
         if not (isinstance(other, Absent) and self.is_zero_filled(other)):
@@ -254,10 +254,6 @@ class Expansion:
                     found = found[0], defaults[node.default]
             self.split[node] = found
         return self.split[node]
-
-
-def _is_equality(node: Node) -> bool:
-    return isinstance(node, Between) and node.children[0] is node.children[1]
 
 
 def _is_expanded(terms: list[Term]) -> bool:

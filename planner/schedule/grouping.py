@@ -4,7 +4,7 @@
 the pairs are stored as a sparse temporary, which a copy then groups by `c`.
 """
 
-from coiterate.planner.algebra.expressions import Between, Node, parts
+from coiterate.planner.algebra.expressions import Between, Node, is_equality, parts
 from coiterate.planner.algebra.factorise import Ranks
 
 
@@ -13,6 +13,6 @@ def ungrouped(root: Node, ranks: Ranks) -> list[Between]:
     return [
         part
         for part in (parts(root)[1:] if root.has_relation else ())
-        if isinstance(part, Between) and part.children[0] is part.children[1]
+        if is_equality(part)
         if max(part.indices, key=ranks.__getitem__) in part.children[0].indices
     ]

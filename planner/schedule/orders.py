@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from coiterate.planner.algebra.expressions import Between, Read
+from coiterate.planner.algebra.expressions import Between, Read, is_equality
 from coiterate.planner.lattice.costs import COPY
 
 Order = tuple[str, ...]
@@ -24,7 +24,7 @@ def first_guesses(result: Order, reduced: Order, reads: Sequence[Read]) -> list[
 def along_relations(order: Order, relations: Sequence[Between]) -> Order:
     """Moves each index that an equality gives to just after the indices that it follows from."""
     for relation in relations:
-        if relation.children[0] is relation.children[1]:
+        if is_equality(relation):
             given = relation.form.indices[0]
             rest = [index for index in order if index != given]
             place = max((n + 1 for n, k in enumerate(rest) if k in relation.indices), default=0)

@@ -6,7 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import cast
-from coiterate.planner.algebra.expressions import Between, Fold, Node, Read, parts, rewrite
+from coiterate.planner.algebra.expressions import (
+    Between,
+    Fold,
+    Node,
+    Read,
+    is_equality,
+    parts,
+    rewrite,
+)
 from coiterate.planner.algebra.factorise import late_indices
 from coiterate.planner.algebra.products import loosened
 from coiterate.planner.fusion.fused_forms import FusedForms
@@ -67,7 +75,7 @@ def _most_terms(fold: Fold, extents: Mapping[str, float]) -> float:
         fixed = {
             part.form.bare
             for part in implied_relations(fold.body)
-            if part.children[0] is part.children[1]
+            if is_equality(part)
             if part.children[0].indices.isdisjoint(fold.bound)
         }
         return math.prod(extents[written(index)] for index in fold.bound if index not in fixed)
