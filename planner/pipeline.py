@@ -198,11 +198,19 @@ class _Steps:
                 copy = Copy(self.slots.tensor(source), copied, source.layout)
                 self.copy(copy, origin, _why_copied(origin))
             elif isinstance(origin, int):
-                self.run(self.temporaries.schedules[origin], self.slots.tensor(source), False)
-                labels[source] = f"#{len(self.steps)}"
+                self.temporary(self.temporaries.schedules[origin])
             else:
                 labels[source] = origin
         return self.slots.tensor(source)
+
+    def temporary(self, schedule: Schedule) -> None:
+        """Lists the step that makes a temporary, and its marks if it has any."""
+        slots, values = self.slots, self.temporaries.read_of(schedule).source
+        marks = self.temporaries.marks.get(schedule)
+        self.run(schedule, slots.tensor(values), False, marks and slots.tensor(marks.source))
+        slots.labels[values] = label = f"#{len(self.steps)}"
+        if marks:
+            slots.labels[marks.source] = f"{label}.marked"
 
     def convert(self, source: TensorInfo, layout: Layout, dimensions: tuple[int, ...]) -> None:
         """Ends the program with a copy of an operand into the result's format."""
@@ -214,10 +222,12 @@ class _Steps:
         n_bytes = stored_bytes(copy.layout, origin.dtype, origin.n_entries)
         self.steps.append(copy._replace(reason=reason, cost=cost, n_bytes=n_bytes))
 
-    def run(self, schedule: Schedule, target: int, accumulates: bool) -> None:
+    def run(
+        self, schedule: Schedule, target: int, accumulates: bool, marks: int | None = None
+    ) -> None:
         for read in reads_in(schedule.node):
             self.source(read.source)
-        self.steps.append(lowered(schedule, target, self.slots, self.given, accumulates))
+        self.steps.append(lowered(schedule, target, self.slots, self.given, accumulates, marks))
 
     def program(
         self,

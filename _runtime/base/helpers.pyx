@@ -43,9 +43,15 @@ cdef idx MAX_HELPERS = 256  # for one call, whose own thread runs any further jo
 cdef double AWAKE_SECONDS = 200e-6  # a few times what waking costs, and more than a call's Python
 cdef double POLL_SECONDS = 0.04
 
+cdef int64_t shared_nanoseconds = 0
 cdef list idle = []  # the latest to work, and so the likeliest to be awake, is last
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=idle.clear)  # a child has none of its parent's threads
+
+
+def seconds_shared():
+    """For benchmarks: gives how long this process's calls have had work on offer to helpers."""
+    return 1e-9 * atomic_load(&shared_nanoseconds)
 
 
 cdef class Job:
@@ -183,6 +189,7 @@ cdef void run_offered(
     list jobs, idx n_jobs, list helpers, idx n_helpers, void* thread
 ) noexcept nogil:
     cdef idx number
+    cdef double start = seconds()
     for number in range(n_helpers):
         (<Helper>item_of(helpers, number)).offer(item_of(jobs, number + 1))
     cdef bint sound = attempt(<Job>item_of(jobs, 0), thread)
@@ -191,6 +198,7 @@ cdef void run_offered(
             sound = sound and attempt(<Job>item_of(jobs, number + 1), thread)
     for number in range(n_helpers):
         (<Helper>item_of(helpers, number)).await_end(<Job>item_of(jobs, 0))
+    atomic_add(&shared_nanoseconds, <int64_t>(1e9 * (seconds() - start)))
 
 
 cdef int run_jobs(list jobs, object cancel) except -1:

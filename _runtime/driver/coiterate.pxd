@@ -2,6 +2,7 @@ from libc.stdint cimport int64_t
 
 from coiterate._runtime.base.helpers cimport Job
 from coiterate._runtime.base.memory cimport Control
+from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.driver.block cimport Bounds
 from coiterate._runtime.driver.protocol cimport Builder, Nest, Node
 
@@ -21,7 +22,14 @@ cdef class Sink(Node):
 cdef class Tasks:
     cdef int64_t count
     cdef int64_t* cuts
-    cdef int64_t step
+    cdef idx depth
+    cdef object owners  # of what the next two point to
+    cdef char* private
+    cdef const char* identity
+    cdef idx n_items  # of each private result
+    cdef idx item_size
+
+    cdef char* private_result(self, int64_t task) noexcept nogil
 
 
 cdef class Worker(Job):

@@ -1,9 +1,17 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
 from coiterate._runtime.driver.protocol import Builder
 from coiterate.planner.program.loops import Sink
 
 class Tasks:
-    def __init__(self, cuts: tuple[int, ...], step: int = ...) -> None: ...
+    def __init__(
+        self,
+        cuts: tuple[int, ...],
+        depth: int = ...,
+        private: NDArray[Any] | None = ...,
+        identity: bytes | None = ...,
+    ) -> None: ...
 
-def work(
-    builder: Builder, spec: Sink, target: object, cuts: tuple[int, ...] = ..., task_step: int = ...
-) -> None: ...
+def work(builder: Builder, spec: Sink, target: object, cuts: tuple[int, ...] = ...) -> None: ...

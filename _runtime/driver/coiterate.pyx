@@ -6,13 +6,14 @@ from libc.stdint cimport INT64_MAX, int64_t
 
 from coiterate._runtime.base.helpers cimport raise_pending
 from coiterate._runtime.base.platform cimport atomic_add, idx
+from coiterate._runtime.kernels cimport copy
 
 cnp.import_array()
 
 
 cdef class Sink(Node):
     cdef int run(self, const Bounds* bounds) except -1 nogil:
-        """Runs one task: the lanes whose coordinate in the first loop is within `bounds`."""
+        """Runs one task: the lanes whose coordinate in the divided loop is within `bounds`."""
         self.nest.start(bounds)
         while self.nest.next(self.ranged):
             self.consume()
@@ -29,14 +30,18 @@ cdef class Sink(Node):
 
 
 cdef class Tasks:
-    """Task `n` has the first loop's coordinates from `cuts[n]` up to `cuts[n + 1]`.
+    """Task `n` has the coordinates from `cuts[n]` up to `cuts[n + 1]` in the loop at `depth`.
 
-    It writes `n * step` bytes into a target that is an array.
+    If tasks would write the same items, all but the first write to a row of `private` instead,
+    which each first fills with `identity`.
     """
 
-    def __cinit__(self, tuple cuts, int64_t step=0):
+    def __cinit__(self, tuple cuts, idx depth=0, cnp.ndarray private=None, bytes identity=None):
         cdef idx number
-        self.count, self.step = len(cuts) - 1, step
+        self.count, self.depth = len(cuts) - 1, depth
+        if private is not None:
+            self.owners, self.private, self.identity = (private, identity), private.data, identity
+            self.n_items, self.item_size = cnp.PyArray_SIZE(private) // len(private), len(identity)
         self.cuts = <int64_t*>PyMem_Malloc(len(cuts) * sizeof(int64_t))
         if self.cuts == NULL:
             raise MemoryError
@@ -45,6 +50,12 @@ cdef class Tasks:
 
     def __dealloc__(self):
         PyMem_Free(self.cuts)
+
+    cdef char* private_result(self, int64_t task) noexcept nogil:
+        """Fills a task's row. Its own thread does so, and then has it in its cache."""
+        cdef char* row = self.private + (task - 1) * self.n_items * self.item_size
+        copy.fill(row, self.identity, self.n_items, self.item_size)
+        return row
 
 
 cdef class Worker(Job):
@@ -57,7 +68,7 @@ cdef class Worker(Job):
 
     cdef int begin_call(self, Control control, object target, Tasks tasks) except -1:
         self.builder.scratch.control, self.builder.scratch.last_poll = control, 0
-        self.sink.target, self.tasks = target, tasks
+        self.sink.target, self.tasks, self.sink.nest.bounded = target, tasks, tasks.depth
         self.data = <char*>cnp.PyArray_DATA(target) if cnp.PyArray_Check(target) else NULL
         for node in self.builder.nodes:
             (<Node>node).begin_call()
@@ -68,7 +79,9 @@ cdef class Worker(Job):
         cdef int64_t task = atomic_add(&self.sink.scratch.control.next_task, 1)
         while task < self.tasks.count:
             bounds.low, bounds.high = self.tasks.cuts[task], self.tasks.cuts[task + 1]
-            self.sink.task, self.sink.data = task, self.data + task * self.tasks.step
+            self.sink.task, self.sink.data = task, self.data
+            if task and self.tasks.private != NULL:
+                self.sink.data = self.tasks.private_result(task)
             self.sink.run(&bounds)
             atomic_add(&self.sink.scratch.control.tasks_done, 1)
             task = atomic_add(&self.sink.scratch.control.next_task, 1)
@@ -89,11 +102,9 @@ cdef class Worker(Job):
         return 0
 
 
-def work(
-    Builder builder, object spec, object target, tuple cuts=(0, INT64_MAX), int64_t task_step=0
-):
+def work(Builder builder, object spec, object target, tuple cuts=(0, INT64_MAX)):
     """Builds a sink's nodes for one use, and runs tasks on this thread until none is left."""
     cdef Worker worker = Worker.__new__(Worker)
     worker.build(builder, spec, target)
-    worker.begin_call(builder.scratch.control, target, Tasks(cuts, task_step))
+    worker.begin_call(builder.scratch.control, target, Tasks(cuts))
     worker.run_alone()

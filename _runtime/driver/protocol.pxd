@@ -64,8 +64,11 @@ cdef class Nest:
     cdef PyObject** items
     cdef idx depth
     cdef idx n_frames
+    cdef idx bounded  # the depth of the frame that takes the bounds
+    cdef const Bounds* bounds
 
     cdef int start(self, const Bounds* bounds) except -1 nogil
+    cdef int start_frame(self) except -1 nogil
     cdef int next(self, bint ranged=*) except -1 nogil
 
 

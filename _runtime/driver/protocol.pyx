@@ -137,8 +137,14 @@ cdef class Nest:
     """Frames one inside another, stepped together by the blocks of the innermost."""
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:
-        self.depth = 0
-        return (<Loop>self.items[0]).start(bounds) if self.n_frames else 0
+        """Begins with the first frame. Bounds for a later one must last until the end."""
+        self.depth, self.bounds = 0, bounds
+        return self.start_frame() if self.n_frames else 0
+
+    cdef int start_frame(self) except -1 nogil:
+        if self.depth == self.bounded:
+            return (<Loop>self.items[self.depth]).start(self.bounds)
+        return (<Loop>self.items[self.depth]).start(NULL)
 
     cdef int next(self, bint ranged=False) except -1 nogil:
         cdef bint innermost
@@ -153,7 +159,7 @@ cdef class Nest:
                 return 1
             elif (<Loop>self.items[self.depth]).block.n_lanes:
                 self.depth += 1
-                (<Loop>self.items[self.depth]).start(NULL)
+                self.start_frame()
         return 0
 
 

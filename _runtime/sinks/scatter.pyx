@@ -1,5 +1,7 @@
 """The scatter sink: result[position] = fold(result[position], term), for each counted lane."""
 
+from libc.stdint cimport int8_t, int64_t
+
 from coiterate._runtime.driver.protocol cimport Builder
 from coiterate._runtime.driver.coiterate cimport Sink
 from coiterate._runtime.workspaces.scatter_term cimport Slots, Term, fold, new_term
@@ -9,17 +11,27 @@ from coiterate.planner.program import loops as program
 
 cdef class Scatter(Sink):
     cdef Term term
+    # If it marks the items that it touches: a row of marks for each task, or one for all.
+    cdef const char* marks
+    cdef int64_t n_marks
+    cdef int64_t n_items
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.term = new_term(spec.term, spec.folding, builder.frame(spec.position.loop), builder)
         self.term.key_by(spec.position, spec.shifts_keys, builder)
         self.ranged = self.term.takes_ranges
+        if spec.marks is not None:
+            builder.bindings.values(&self.marks, spec.marks.tensor)
+            builder.bindings.length(&self.n_marks, spec.marks.tensor)
+            builder.bindings.size(&self.n_items, spec.marks.n_items)
         return 0
 
     cdef int consume(self) except -1 nogil:
         cdef Slots slots = Slots(self.data, NULL, NULL, 0)
         if self.term.frame.block.n_lanes == 0:
             return 0
+        if self.marks != NULL:
+            slots.marks = <int8_t*>self.marks + self.task * self.n_items % self.n_marks
         self.term.read()
         self.term.join_segments()
         return fold(self.term, &slots, &self.term.lanes, 0, self.term.lanes.n_segments)

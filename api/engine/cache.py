@@ -110,7 +110,8 @@ def _divide(
 ) -> tuple[Tasks, int]:
     """Gives a shortcut's tasks for these operands, and how many threads are to run them."""
     cuts = cuts_for(step, sizes, [operands[place].storage for place in places], None, settings)
-    return Tasks(cuts), min(thread_count(), len(cuts) - 1)
+    depth = step.division.depth if step.division else 0
+    return Tasks(cuts, depth), min(thread_count(), len(cuts) - 1)
 
 
 def program_for(

@@ -16,11 +16,18 @@ from coiterate.base.progress import progress_bar
 from coiterate.base.settings import DEFAULTS, Settings, override, thread_count
 from coiterate.engine.operands import BoundOperand, Number, buffers_of
 from coiterate.engine.recipe import Prepared
-from coiterate.engine.results import Allowance, SparseResult, n_bytes_of, new_array
+from coiterate.engine.results import (
+    Allowance,
+    SparseResult,
+    fold_private,
+    n_bytes_of,
+    new_array,
+    new_marks,
+)
 from coiterate.engine.task_cuts import WHOLE, cuts_for
 from coiterate.interop.scipy import Diagonals, from_scipy
 from coiterate.planner.formats.layouts import relabel
-from coiterate.planner.program.loops import Assemble, Sink
+from coiterate.planner.program.loops import Assemble, Scatter, Sink
 from coiterate.planner.program.steps import Copy, Run
 from coiterate.storage.convert import repack
 from coiterate.storage.cropping import convert_shown
@@ -124,25 +131,34 @@ class Execution:
             array = new_array(prepared, step, shape, allowance)
         if into is not None and step.initial is not None and not adds:
             into[...] = np.frombuffer(prepared.constants[step.initial], step.dtype)[0]
-        folding = step.division and step.division.folding
-        cuts = self.cuts(step, array.size if folding else None)
-        wide = prepared.wide
-        if folding and len(cuts) > 2 and array.nbytes * len(cuts) <= allowance.bytes_left:
-            partials = new_array(prepared, step, (len(cuts) - 1, *array.shape), allowance)
-            self.drive(step, Control(allowance.bytes_left), wide, partials, cuts, array.nbytes)
-            with np.errstate(all="ignore"):
-                if adds:
-                    partials[0] += array
-                folding.ufunc.reduce(partials, axis=0, dtype=step.dtype, out=array)
-            allowance.bytes_left += partials.nbytes
-        else:
-            self.drive(
-                step, Control(allowance.bytes_left), wide, array, WHOLE if folding else cuts, 0
-            )
+        self.fill(step, array)
         if array.ndim < 2 or into is not None:
             return array
         order = [level.dimension for level in step.layout]
         return array if order == sorted(order) else array.transpose(np.argsort(order))
+
+    def fill(self, step: Run, array: Array) -> None:
+        """Runs the tasks that write an array. Those that would collide each have their own."""
+        prepared, allowance = self.prepared, self.allowance
+        division, private, identity = step.division, None, None
+        folding = division and division.folding
+        cuts = self.cuts(step, array.size if folding else None)
+        if folding and len(cuts) > 2:
+            if (array.nbytes + array.size) * len(cuts) > allowance.bytes_left:
+                cuts = WHOLE
+            else:
+                private = np.empty((len(cuts) - 2, *array.shape), array.dtype)
+                identity = prepared.constants[folding.identity]
+        marks = step.sink.marks if isinstance(step.sink, Scatter) else None
+        if marks:
+            self.buffers[marks.tensor] = new_marks(array, private, allowance)
+        control = Control(allowance.bytes_left - (0 if private is None else private.nbytes))
+        tasks = Tasks(cuts, division.depth if division else 0, private, identity)
+        self.drive(step, control, prepared.wide, array, tasks, len(cuts) - 1)
+        if folding and private is not None:
+            fold_private(folding.ufunc, array, private)
+        if marks:
+            self.buffers[marks.tensor] = self.buffers[marks.tensor].any(axis=0)
 
     def sparse(self, step: Run) -> Storage:
         """Runs a step whose result is sparse, with 32-bit positions unless they overflow."""
@@ -160,26 +176,20 @@ class Execution:
         cuts, control = self.cuts(step, None), Control(self.allowance.bytes_left)
         threaded = len(cuts) > 2 and thread_count() > 1
         assembly = result.assembly(control, wide, self.settings.narrow_limit, threaded)
-        self.drive(step, control, wide, assembly, cuts, 0)
+        self.drive(step, control, wide, assembly, Tasks(cuts), len(cuts) - 1)
         return result.storage(assembly)
 
     def cuts(self, step: Run, n_private_items: int | None) -> tuple[int, ...]:
-        """Gives the coordinates at which the step's first loop is cut into tasks."""
+        """Gives the coordinates at which one of the step's loops is cut into tasks."""
         return cuts_for(step, self.prepared.sizes, self.storages, n_private_items, self.settings)
 
     def drive(
-        self,
-        step: Run,
-        control: Control,
-        wide: bool,
-        target: object,
-        cuts: tuple[int, ...],
-        stride: int,
+        self, step: Run, control: Control, wide: bool, target: object, tasks: Tasks, n_tasks: int
     ) -> None:
         """Runs the step's tasks, on as many threads as the settings allow."""
-        prepared, n_tasks = self.prepared, len(cuts) - 1
+        prepared = self.prepared
         team = team_for(step, prepared.block, wide)
         n_threads = min(thread_count(), n_tasks) if n_tasks > 1 else 1
         arguments = self.buffers, prepared.sizes, prepared.constants
         with progress_bar(control, n_tasks) if self.settings.progress else _NO_BAR:
-            team.run(control, *arguments, target, Tasks(cuts, stride), n_threads)
+            team.run(control, *arguments, target, tasks, n_threads)

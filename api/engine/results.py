@@ -12,6 +12,7 @@ from coiterate.planner.program.loops import Sink
 from coiterate.planner.program.steps import Run
 from coiterate.storage.assemble import storage_of
 from coiterate.storage.data import Array, Storage
+from coiterate.storage.parallel_passes import run_stretches
 
 LEAST_POSITION_BYTES = 4
 MOST_EXPECTED_ENTRIES = 1 << 31
@@ -55,6 +56,28 @@ def new_array(prepared: Prepared, step: Run, shape: tuple[int, ...], allowance: 
     if any(initial):
         return np.full(shape, np.frombuffer(initial, step.dtype)[0])
     return np.zeros(shape, step.dtype)
+
+
+def new_marks(array: Array, private: Array | None, allowance: Allowance) -> Array:
+    """Allocates a row of marks for a vector, and one for each of its private copies."""
+    allowance.bytes_left = max(allowance.bytes_left - array.size, 0)
+    return np.zeros((1 if private is None else 1 + len(private), array.size), np.int8)
+
+
+def fold_private(ufunc: np.ufunc, array: Array, private: Array) -> None:
+    """Folds the later tasks' own results into the first one's, in order."""
+
+    def fold(stretch: slice) -> None:
+        with np.errstate(all="ignore"):
+            for row in rows[:, stretch]:
+                ufunc(items[stretch], row, out=items[stretch])
+
+    items, rows = array.reshape(-1), private.reshape(len(private), -1)
+    if array.size > 1:
+        run_stretches(array.size, fold)
+    else:  # a total has many tasks, whose results NumPy adds pairwise
+        with np.errstate(all="ignore"):
+            ufunc(items, ufunc.reduce(rows, dtype=array.dtype), out=items)
 
 
 class SparseResult:

@@ -1,4 +1,4 @@
-"""Cuts a step's first loop into tasks. Only those with private arrays follow the thread count."""
+"""Cuts one of a step's loops into tasks. Only those with private arrays follow the thread count."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ START_COST = 4_000  # nanoseconds that one more task is taken to add, its share 
 MAX_TASKS = 1024
 FEW_TASKS = 2  # a step may have this many even if each then has less than its grain
 MAX_TASK_ENTRIES = 1 << 16  # of a sparse result, which a thread keeps in its cache
-PRIVATE_ITEM = 8.0  # nanoseconds of work that make one more item of a private result worthwhile
+PRIVATE_ITEM = 3.0  # nanoseconds of work that make one more item of a private result worthwhile
 
 
 def cuts_for(
@@ -28,10 +28,10 @@ def cuts_for(
     n_private_items: int | None,
     settings: Settings,
 ) -> tuple[int, ...]:
-    """Gives the coordinates of the first loop at which the step's tasks start and end."""
+    """Gives the coordinates at which the step's tasks start and end."""
     if step.division is None or is_short(step, settings):
         return WHOLE
-    extent, slot, _, grain = step.division
+    extent, slot, _, grain, _ = step.division
     n_tasks = count_tasks(step, n_private_items, settings)
     n_tasks = min(n_tasks, max(-(-sizes[extent] // grain), FEW_TASKS))
     return cut(sizes[extent], n_tasks, None if slot is None else storages[slot])

@@ -28,6 +28,7 @@ TURNED_TILE_ITEM = 0.08  # likewise, with a matrix that it must read transposed
 SCATTER = 1.5  # a fold into a dense result
 ASSEMBLE = 1.5  # each level of a sparse result
 DENSE_ITEM = 1.0  # to allocate and clear a dense result
+MARKED_ITEM = 4.0  # of scattering, that make one more item of a marked array worthwhile
 TRANSPOSE = 2.0  # an array in another order of dimensions
 COPY = 12.0  # a matrix in another order of levels
 SORT = 40.0  # any other conversion
@@ -36,6 +37,7 @@ SORT = 40.0  # any other conversion
 STEP_OVERHEAD = 2  # to start a step
 COPY_OVERHEAD = 20  # to start a copy
 NEGLIGIBLE = 10  # a run too short to be worth more planning
+LEAST_MARKED = 100  # a scatter too short to be worth a marked array
 
 # Ratios.
 UNTHREADED = 2.0  # the penalty on work that threads cannot share

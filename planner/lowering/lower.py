@@ -1,6 +1,7 @@
 """Turns scheduled nodes into loops, streams and columns."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
@@ -224,7 +225,11 @@ class Lowering:
         if read.source.ordered:
             return stream
         disorder.check_walk(lanes, index, scope.bound, self.given)
-        self.divisible = self.divisible and scope is not self.root  # each task would scan it all
+        if scope is self.root:
+            is_plain = not (disorder.sorts(lanes) or read.source.tiling)
+            if is_plain and isinstance(stream, program.Unsorted):
+                return replace(stream, by_share=True)
+            self.divisible = False  # each task would scan it all
         if disorder.sorts(lanes):
             return disorder.in_order(stream, read, index, scope.loop, self.slots)
         return stream

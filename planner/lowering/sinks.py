@@ -1,12 +1,14 @@
 """Lowers one scheduled step, ending in the sink that suits its result."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
+from coiterate.planner.algebra.expressions import Fold, Node
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.algebra.updates import Update
-from coiterate.planner.lattice.costs import TILE_LANES
 from coiterate.planner.lowering import disorder
+from coiterate.planner.lowering.division import division
 from coiterate.planner.lowering.in_place import update_sink
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.lowering.positions import Place, Scope, Slots, row_major
@@ -15,7 +17,7 @@ from coiterate.planner.lowering.sweeps import large_sweeps
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant, zero_of
 from coiterate.planner.program.sizes import ONE, ZERO, extent_of
-from coiterate.planner.program.steps import Division, Run
+from coiterate.planner.program.steps import Run
 from coiterate.planner.schedule.masks import masks_of_use
 from coiterate.planner.schedule.step import Schedule, contiguous_index, dense_strides, loop_indices
 from coiterate.planner.schedule.widen_sums import is_long_sum
@@ -24,13 +26,21 @@ LIGHT_OPERATIONS = 8  # loops and columns; SpMV has six
 
 
 def lowered(
-    schedule: Schedule, target: int, slots: Slots, given: frozenset[str], accumulates: bool
+    schedule: Schedule,
+    target: int,
+    slots: Slots,
+    given: frozenset[str],
+    accumulates: bool,
+    marks: int | None = None,
 ) -> Run:
+    """Gives the step that makes the tensor `target`, and the array `marks` if its goal has them."""
     goal = schedule.goal
     uses = masks_of_use(schedule.node, not goal.dense)
     step = _Step(schedule, Lowering(slots, schedule.costs, given, uses))
     if isinstance(schedule.node, Update):
         sink = step.update(schedule.node)
+    elif marks is not None:
+        sink = step.marked(marks)
     else:
         sink = step.dense(accumulates) if goal.dense else step.sparse()
     # A sparse result that stores every coordinate is in proportion to the loops that fill it.
@@ -42,7 +52,7 @@ def lowered(
         tuple(slots.size(extent_of(index)) for index in goal.indices),
         schedule.node.dtype,
         slots.optional(step.initial),
-        step.division(sink),
+        division(step.lowering, schedule.node, step.fold, sink),
         schedule.own_cost,
         schedule.n_entries,
         schedule.checks_nan,
@@ -88,6 +98,13 @@ class _Step:
             adding = self.lowering.folding(self.fold)
         return update_sink(self.lowering, update, self.indices, adding)
 
+    def marked(self, tensor: int) -> program.Sink:
+        """Scatters into a vector, and notes in another which of its items had a term."""
+        (index,), fold = self.schedule.goal.indices, self.fold
+        assert fold is not None
+        marks = program.Marks(tensor, self.lowering.slots.size(extent_of(index)))
+        return replace(self.items(fold, Place(ZERO, ((index, ONE),))), marks=marks)
+
     def dense(self, accumulates: bool) -> program.Sink:
         lowering, node, goal = self.lowering, self.node, self.schedule.goal
         strides = dense_strides(goal.indices, self.schedule.layout)
@@ -122,14 +139,16 @@ class _Step:
 
     def scatter(self, place: Place, accumulates: bool) -> program.Sink:
         """Adds each lane's term to its item. With `accumulates`, no item is written only once."""
-        lowering, fold, indices = self.lowering, self.fold, self.indices
-        if fold is None:
+        if (fold := self.fold) is None:
             zero = zero_of(self.node.dtype)
-            fold = Fold(self.node.dtype, zero, (self.node,), np.add, (), zero, True)
+            self.fold = fold = Fold(self.node.dtype, zero, (self.node,), np.add, (), zero, True)
         elif sink := self.tiles(fold, place) or self.rows(fold, place, accumulates):
             return sink
-        self.initial = fold.identity
-        scopes = lowering.enter(fold.body, indices, lowering.root, fold)
+        return self.items(fold, place)
+
+    def items(self, fold: Fold, place: Place) -> program.Scatter:
+        lowering, self.initial = self.lowering, fold.identity
+        scopes = lowering.enter(fold.body, self.indices, lowering.root, fold)
         position = lowering.positions.column(place, scopes[-1])
         shifts = lowering.forms.shifts_keys(position, place.step(scopes[-1].index))
         term = lowering.term(fold, scopes[-1], shifts)
@@ -171,26 +190,3 @@ class _Step:
         position = lowering.positions.column(place.without(index), scopes[-1])
         term = lowering.rows.term(product, index, scopes[-1])
         return program.ScatterRows(_loops(scopes), position, term)
-
-    def division(self, sink: program.Sink) -> Division | None:
-        lowering = self.lowering
-        if not (sink.loops and lowering.divisible):
-            return None
-        index = sink.loops[0].index
-        reads = [
-            read
-            for read in parts(self.node)
-            if isinstance(read, Read) and read.source.n_carrying and read.by_level[0].bare == index
-            if not any(read.source.views[read.source.layout[0].dimension].kind)
-            if read.source.tiling is None
-        ]
-        guide = max(reads, key=lambda read: read.source.n_entries, default=None)
-        if lowering.tiles_first_loop and isinstance(sink.loops[0].source, program.Universal):
-            guide = None  # every row of a tile costs the same
-        shared = self.fold is not None and index in self.fold.bound
-        return Division(
-            lowering.slots.size(extent_of(index)),
-            None if guide is None else lowering.slots.tensor(guide.source),
-            lowering.folding(self.fold) if self.fold and shared else None,
-            TILE_LANES if lowering.tiles_first_loop else 1,
-        )

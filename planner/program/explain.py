@@ -12,7 +12,7 @@ from coiterate.planner.program import loops as part
 from coiterate.planner.program.estimates import estimate, stored_bytes
 from coiterate.planner.program.in_place import Overwrite
 from coiterate.planner.program.selection import Best, DrainedUnsorted
-from coiterate.planner.program.steps import Copy, Program
+from coiterate.planner.program.steps import Copy, Program, Run
 
 ITERATORS = {
     part.Dedup: "dedup",
@@ -38,10 +38,9 @@ def explain(program: Program) -> str:
             head += f" is a copy of {program.labels[step.source]}, since {step.reason}"
             lines.append(f"{head}; {estimate(step.cost, step.n_bytes)}")
             continue
-        tasks = "one task" if step.division is None else "tasks divide the first loop"
         head += f", {step.dtype}" + f", is a copy, since {step.reason}" * bool(step.reason)
         n_bytes = stored_bytes(step.layout, step.dtype, step.n_entries)
-        lines.append(f"{head}; {tasks}; {estimate(step.cost, n_bytes)}")
+        lines.append(f"{head}; {_tasks(step)}; {estimate(step.cost, n_bytes)}")
         lines += _Printer(program).sink(step.sink)
     wanted, last = program.layout_in_blocks or program.layout, program.steps[-1].layout
     # Rows are written under full levels, which become dense without a copy.
@@ -51,6 +50,14 @@ def explain(program: Program) -> str:
             f"then a copy into {format_of(program.layout)}, since the loops write {written}"
         )
     return "\n".join(lines)
+
+
+def _tasks(step: Run) -> str:
+    if step.division is None:
+        return "one task"
+    if depth := step.division.depth:
+        return f"tasks divide the loop over {step.sink.loops[depth].index}"
+    return "tasks divide the first loop"
 
 
 def _traits(item: Any) -> str:
@@ -100,6 +107,7 @@ class _Printer:
                 text = f"assemble {self.formula(sink.values)}"
             case part.Scatter():
                 text = f"scatter {sink.folding.ufunc.__name__} of {self.term(sink.term)}"
+                text += ", and mark each item" * bool(sink.marks)
             case part.StoreRows():
                 text = f"store the rows {self.formula(sink.rows)}"
             case part.ScatterRows():

@@ -141,6 +141,7 @@ class Unsorted(Stream):
 
     inner: Trivial | Tiled
     size: SizeSlot
+    by_share: bool = False  # under the root: a task's coordinates stand for that share of entries
 
 
 @record
@@ -550,7 +551,7 @@ class RowDot(Column):
 
 @record
 class Sink:
-    """Writes the lanes of the last of `loops` to the result. Tasks cut the first."""
+    """Writes the lanes of the last of `loops` to the result. Tasks cut one of them."""
 
     loops: tuple[Loop, ...]
 
@@ -562,11 +563,20 @@ class Store(Sink):
 
 
 @record
+class Marks:
+    """An array of bools that tells which items of a dense result had a term."""
+
+    tensor: int
+    n_items: SizeSlot
+
+
+@record
 class Scatter(Sink):
     position: Column
     folding: Folding
     term: Term
     shifts_keys: bool = False  # `position` is a Linear that only shifts the coordinate
+    marks: Marks | None = None
 
 
 @record

@@ -26,12 +26,13 @@ class Copy(NamedTuple):
 
 
 class Division(NamedTuple):
-    """How the first loop may be cut into tasks."""
+    """How one of a sink's loops may be cut into tasks."""
 
     extent: SizeSlot
     guide: int | None  # a tensor whose first level that loop walks, to balance its entries
     folding: Folding | None  # set if each task needs a result of its own, to be folded afterwards
     grain: int = 1  # how many coordinates work best together, as the rows of one tile do
+    depth: int = 0  # how many loops are around it, which every task runs whole
 
 
 class Sweep(NamedTuple):

@@ -19,6 +19,7 @@ from coiterate.planner.rewrites.presence import Need, presence_need
 from coiterate.planner.rewrites.separate import Separate, outermost_separate
 from coiterate.planner.schedule.cost import Costs
 from coiterate.planner.schedule.grouping import ungrouped
+from coiterate.planner.schedule.marked import with_marked_arrays
 from coiterate.planner.schedule.orders import (
     Order,
     along_relations,
@@ -65,7 +66,10 @@ class Scheduler:
             found = self.search(plain) if forced is None else self.follow(plain, forced)
             rivals = [found, *self.runners_up(found, plain)] if forced is None else [found]
             best = min(map(self.hoisted, rivals), key=lambda rival: rival.cost)
-            self.schedules[goal, free] = _checking(best, checks_nan)
+            checks_nan |= best.checks_nan
+            self.schedules[goal, free] = _checking(
+                with_marked_arrays(best, self.pricing), checks_nan
+            )
         return self.schedules[goal, free]
 
     def runners_up(self, best: Schedule, goal: Goal) -> list[Schedule]:

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
+from coiterate.planner.algebra.elementwise import BOOL
 from coiterate.planner.algebra.expressions import Read, parts
 from coiterate.planner.algebra.tensor_info import TensorInfo, plain_view, spread_hints
 from coiterate.planner.language.syntax import Subscript
@@ -21,6 +23,7 @@ class Temporaries:
         self.extents, self.options, self.facts = extents, options, facts
         self.schedules: list[Schedule] = []  # by the number that is a temporary's origin
         self.reads: dict[Schedule, Read] = {}
+        self.marks: dict[Schedule, Read] = {}
         self.made_first: dict[TensorInfo, dict[TensorInfo, float]] = {}
         self.result: Goal | None = None  # if the plan allocates a dense one
 
@@ -46,6 +49,14 @@ class Temporaries:
             self.reads[schedule] = Read(node.dtype, node.fill, (), source, subscripts, text)
         return self.reads[schedule]
 
+    def marks_of(self, schedule: Schedule) -> Read:
+        """Gives the access that tells which items a step's scatter has touched."""
+        if schedule not in self.marks:
+            read = self.read_of(schedule)
+            source = replace(read.source, dtype=BOOL)
+            self.marks[schedule] = Read(BOOL, None, (), source, read.subscripts, read.text)
+        return self.marks[schedule]
+
     def needed(self, sources: Iterable[TensorInfo]) -> dict[TensorInfo, float]:
         """Gives every copy and temporary that is made for these tensors, with its own cost."""
         found: dict[TensorInfo, float] = {}
@@ -61,6 +72,8 @@ class Temporaries:
         if isinstance(origin, TensorInfo):
             return self.needed([origin]) | {source: self.cost_of_copy(origin, source)}
         schedule = self.schedules[int(origin)]
+        if source is not (values := self.reads[schedule].source):
+            return self.needed([values])  # marks come with them
         inputs = [part.source for part in parts(schedule.node) if isinstance(part, Read)]
         return self.needed(inputs) | {source: schedule.own_cost}
 

@@ -77,9 +77,9 @@ class Matrix:
         dot = factors and p.GatherDot(body.ufunc, *factors, (True, True))
         return p.Reduce(body.loop.parent, body.dtype, folding, body, dot)
 
-    def run(self, sink, out, capacity, *tasks):
+    def run(self, sink, out, capacity):
         arguments = self.operands, tuple(self.sizes), self.constants
-        work(Builder(CLASSES, Control(1 << 30), capacity, self.wide, *arguments), sink, out, *tasks)
+        work(Builder(CLASSES, Control(1 << 30), capacity, self.wide, *arguments), sink, out)
         return out
 
     def check(self, column, expected):

@@ -54,3 +54,63 @@ def test_threads_plan_run_and_evict_at_once():
 
     with ThreadPoolExecutor(6) as pool:
         assert len(list(pool.map(work, range(200)))) == 200
+
+
+def long_operands():
+    """Gives a graph, as an array too, and a sparse vector that holds a stored zero."""
+    rng = np.random.default_rng(1)
+    dense = rng.integers(1, 5, (400, 300)) * (rng.random((400, 300)) < 0.5) * 1.0
+    dense[:, ::7] = 0
+    dense[:, 5], dense[0, 5] = 0, 2
+    places = np.arange(0, 400, 2)
+    values = rng.integers(1, 4, len(places)) * (places > 0) * 1.0
+    return dense, co.from_coords([places], values, (400,), "compressed")
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("fold", ["sum", "max", "min"])
+def test_tasks_divide_a_workspace_outside_all_loops(fold, threads):
+    dense, q = long_operands()
+    names = {"A": co.astensor(sp.csr_array(dense)), "q": q}
+    with override(threads=threads, block=16, overhead=10.0):
+        plan = co.plan(f"w[j] = {fold}(i, q[i] * A[i,j])", **names).with_order("i", "j")
+        result = plan(**names)
+    assert "mark each item" in plan.explain()
+    assert "one task" not in plan.explain()
+    expected = getattr(np, fold)(q.toarray()[:, None] * dense, axis=0)
+    np.testing.assert_array_equal(result.toarray(), expected)
+    np.testing.assert_array_equal(result.to_coords()[0][0], np.flatnonzero(dense[::2].any(axis=0)))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("text", ["R[i] = A[i,j] * x[j]", "R[i,j] = A[i,j]", "R = A[i,j] * x[j]"])
+def test_tasks_divide_the_entries_of_unsorted_coo(text, threads):
+    rng = np.random.default_rng(2)
+    coords, x = rng.integers(0, 9, (2, 5000)), rng.integers(-3, 4, 9) * 1.0
+    matrix = sp.coo_array((rng.integers(1, 9, 5000) * 1.0, coords), (9, 9))
+    dense = matrix.toarray()
+    names = {"A": matrix, "x": x} if "x" in text else {"A": matrix, "R": "dense"}
+    with override(threads=threads, block=16):
+        plan, result = co.plan(text, **names), co.compute(text, **names)
+    assert "tasks divide" in plan.explain().rpartition("step ")[2]
+    expected = [(dense @ x).sum(), dense @ x, dense][np.ndim(result)]
+    np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("width", [1, 2, 4])
+def test_tasks_divide_the_second_loop_if_the_first_is_short(width):
+    dense, _ = long_operands()
+    names = {"A": sp.csr_array(dense), "X": np.arange(300.0 * width).reshape(300, width)}
+    with override(threads=3, block=16):
+        plan = co.plan("R[i,k] = A[i,j] * X[j,k]", **names).with_order("k", "i", "j")
+        np.testing.assert_array_equal(plan(**names), dense @ names["X"])
+    assert "tasks divide the loop over i" in plan.explain()
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_scattering_tasks_add_to_what_the_result_holds(threads):
+    dense, _ = long_operands()
+    result = np.arange(300.0)
+    with override(threads=threads, block=16):
+        co.compute("R[j] += A[i,j]", A=sp.csr_array(dense), R=result)
+    np.testing.assert_array_equal(result, np.arange(300.0) + dense.sum(axis=0))
