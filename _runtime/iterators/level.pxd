@@ -16,6 +16,7 @@ cdef class Fibers(Node):
     cdef Column parent_ends
 
     cdef int read(self) except -1 nogil
+    cdef int find(self, int64_t* lows, int64_t* highs) except -1 nogil
 
 
 cdef struct Range:

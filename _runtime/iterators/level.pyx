@@ -1,8 +1,19 @@
 """A sparse level: from a parent's position to the range of its children's."""
 
-from coiterate._runtime.driver.protocol cimport Builder
+from libc.stdint cimport int64_t, uint8_t
+
+from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.driver.protocol cimport Builder, integers
+from coiterate._runtime.kernels cimport copy
 
 from coiterate.planner.program import loops as program
+
+
+cdef extern from "kernels/fibers.h" nogil:
+    void find_fibers "co_kernels.fibers->find_fibers"(
+        int64_t* lows, int64_t* highs, const void* positions, bint wide, const int64_t* parents,
+        const uint8_t* present, idx n)
+
 
 cdef dict POSITIONS_A_FIBER = {"singleton": 0, "compressed": 1, "loose_compressed": 2}
 
@@ -21,6 +32,28 @@ cdef class Fibers(Node):
     cdef int read(self) except -1 nogil:
         self.parents.read()
         return 0 if self.parent_ends is None else self.parent_ends.read()
+
+    cdef int find(self, int64_t* lows, int64_t* highs) except -1 nogil:
+        """Writes the range of positions under each lane of the parents' block."""
+        self.read()
+        cdef idx lane, n = self.parents.frame.block.n_lanes
+        cdef const int64_t* parents = integers(self.parents)
+        cdef Range fiber
+        if self.positions_a_fiber == 1:
+            find_fibers(
+                lows, highs, self.positions.data, self.positions.wide, parents,
+                self.parents.present, n)
+        elif self.positions_a_fiber == 0 and self.parents.present == NULL:
+            copy.shift(lows, True, parents, True, 0, n)
+            if self.parent_ends is None:
+                copy.shift(highs, True, parents, True, 1, n)
+            else:
+                copy.shift(highs, True, integers(self.parent_ends), True, 0, n)
+        else:
+            for lane in range(n):
+                fiber = fiber_at(self, lane)
+                lows[lane], highs[lane] = fiber.start, fiber.end
+        return 0
 
 
 NODES = {program.Fibers: Fibers}

@@ -1,10 +1,9 @@
 """The trivial iterator: walks a level of unique coordinates, by views where it can."""
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.driver.protocol cimport RUN, Block, Bounds, Builder, integers
-from coiterate._runtime.iterators.level cimport Range, fiber_at
+from coiterate._runtime.driver.protocol cimport RUN, Block, Bounds, Builder
 from coiterate._runtime.base.indices cimport (
     index_address, index_at, index_size, index_t, search, set_index,
 )
@@ -13,6 +12,25 @@ from coiterate._runtime.base.sorted_guard cimport all_within, refuse_disorder
 from coiterate._runtime.base.platform cimport idx, prefetch
 
 from coiterate.planner.program import loops as program
+
+
+cdef extern from "kernels/fibers.h" nogil:
+    ctypedef struct Windows "co_windows":
+        int64_t low
+        int64_t high
+        const int64_t* lows
+        const int64_t* highs
+
+    void gate_fibers "co_kernels.fibers->gate_fibers"(
+        const int64_t* lows, int64_t* highs, const uint8_t* gate, idx n)
+    idx pack_fibers "co_kernels.fibers->pack_fibers"(
+        int32_t* offsets, const int64_t* lows, const int64_t* highs, idx n, int64_t capacity)
+    bint are_adjacent "co_kernels.fibers->are_adjacent"(
+        const int64_t* lows, const int64_t* highs, idx n)
+    idx list_cut_fibers "co_kernels.fibers->list_cut_fibers"(
+        int32_t* listed, const int64_t* lows, const int64_t* highs, idx n, Windows windows,
+        const void* level, bint wide, int64_t length, int64_t size)
+
 
 cdef idx PREFETCH_LANES = 16
 
@@ -50,32 +68,13 @@ cdef class TrivialIterator(Stream):
 
     cdef int find_fibers(self, const Bounds* bounds) except -1 nogil:
         """Set `lows` and `highs`, searching each fiber for its bounds."""
-        cdef idx parent, n = self.parent.block.n_lanes
-        cdef int64_t* lows = self.lows
-        cdef int64_t* highs = self.highs
-        cdef IndexArray level = self.fibers.coordinates, positions = self.fibers.positions
-        cdef Range fiber
+        cdef idx n = self.parent.block.n_lanes
+        cdef IndexArray level = self.fibers.coordinates
         self.n_parents, self.next_parent, self.descending = n, 0, bounds.descending
         self.boundaries, self.one_each = NULL, False
-        self.fibers.read()
-        cdef const int64_t* parents = integers(self.fibers.parents)
-        if self.fibers.positions_a_fiber == 1 and self.fibers.parents.present == NULL:
-            for parent in range(n):
-                lows[parent] = index_at(positions.data, positions.wide, parents[parent])
-                highs[parent] = index_at(positions.data, positions.wide, parents[parent] + 1)
-        elif self.fibers.positions_a_fiber == 0 and self.fibers.parents.present == NULL:
-            copy.shift(lows, True, parents, True, 0, n)
-            if self.fibers.parent_ends is None:
-                copy.shift(highs, True, parents, True, 1, n)
-            else:
-                copy.shift(highs, True, integers(self.fibers.parent_ends), True, 0, n)
-        else:
-            for parent in range(n):
-                fiber = fiber_at(self.fibers, parent)
-                lows[parent], highs[parent] = fiber.start, fiber.end
+        self.fibers.find(self.lows, self.highs)
         if bounds.gate != NULL:
-            for parent in range(n):
-                highs[parent] = highs[parent] if bounds.gate[parent] else lows[parent]
+            gate_fibers(self.lows, self.highs, bounds.gate, n)
         if narrows(bounds, self.fibers.size):
             if level.wide:
                 search_fibers(self, bounds, <const int64_t*>level.data)
@@ -148,27 +147,21 @@ cdef class TrivialIterator(Stream):
         cdef Block* block = &self.block
         cdef int64_t* lows = self.lows + self.next_parent
         cdef int64_t* highs = self.highs + self.next_parent
-        cdef int32_t* offsets = self.offsets
-        cdef idx n = 0, n_left = self.n_parents - self.next_parent
-        cdef int64_t n_lanes = 0, capacity = self.capacity, gaps = 0
-        while n < n_left and highs[n] - lows[n] <= capacity - n_lanes:
-            offsets[n] = n_lanes
-            gaps |= lows[n] - lows[0] - n_lanes
-            n_lanes += highs[n] - lows[n]
-            n += 1
+        cdef idx capacity = self.capacity
+        cdef idx n = pack_fibers(
+            self.offsets, lows, highs, self.n_parents - self.next_parent, capacity)
         block.open, block.start, block.starts = n == 0, lows[0], lows
         if block.open:
-            offsets[0], n, n_lanes = 0, 1, capacity
+            n, self.offsets[1] = 1, capacity
             if self.descending:
                 highs[0] -= capacity
                 self.starts[0] = highs[0]
                 block.starts = self.starts
             else:
                 lows[0] += capacity
-        if not gaps and not self.descending:
+        if not self.descending and are_adjacent(lows, highs, n):
             block.starts = NULL
-        offsets[n] = n_lanes
-        block.n_segments, block.n_lanes = n, n_lanes
+        block.n_segments, block.n_lanes = n, self.offsets[n]
 
     cdef void copy_coordinates(self) noexcept nogil:
         cdef Block* block = &self.block
@@ -210,13 +203,17 @@ cdef void narrow_ranges(int32_t* out, const int64_t* source, const Block* block)
 cdef int search_fibers(
     TrivialIterator self, const Bounds* bounds, const index_t* coordinates
 ) except -1 nogil:
-    cdef idx parent, n = self.n_parents
+    """Narrows each fiber to the coordinates within its bounds."""
     cdef int64_t* lows = self.lows
     cdef int64_t* highs = self.highs
     cdef int64_t start, end, low = max(bounds.low, 0), high = bounds.high
     cdef bint wide = index_t is int64_t, unique = self.fibers.unique
-    for parent in range(n):
-        prefetch(coordinates, lows[min(parent + PREFETCH_LANES, n - 1)] * sizeof(index_t))
+    cdef int32_t* listed = <int32_t*>self.starts
+    cdef idx number, parent, n = list_cut_fibers(
+        listed, lows, highs, self.n_parents, Windows(low, high, bounds.lows, bounds.highs),
+        coordinates, wide, self.fibers.coordinates.length, self.fibers.size)
+    for number in range(n):
+        parent = listed[number]
         start, end = lows[parent], highs[parent]
         if start >= end:
             continue

@@ -104,17 +104,6 @@ CO_KERNEL void co_select(char *out, const uint8_t *flags, const char *yes, ptrdi
     })
 }
 
-/* The segment that holds `lane`, at or after `segment`. */
-CO_INLINE ptrdiff_t co_segment_of(const int32_t *offsets, ptrdiff_t segment, ptrdiff_t n_segments,
-                                  ptrdiff_t lane) {
-    for (ptrdiff_t left = n_segments - segment; left > 1;) {
-        ptrdiff_t half = left / 2;
-        segment += offsets[segment + half] <= lane ? half : 0;
-        left -= half;
-    }
-    return segment;
-}
-
 enum { CO_SHORT_SEGMENT = 2 }; /* below this mean length, fewer items are moved at a time */
 
 /* Whether no segment has two lanes. Each can then make one move, to the lane at its offset: what

@@ -23,7 +23,7 @@ typedef struct {
 typedef void (*co_panel_kernel)(const co_term *, const co_sums *, ptrdiff_t from, ptrdiff_t width);
 typedef void (*co_dot_kernel)(const co_term *, char *out, ptrdiff_t width);
 
-#define CO_TILE 8          /* vectors summed at once: half of AVX2's registers */
+#define CO_TILE 8          /* vectors summed at once: half of x86's registers */
 #define CO_ROWS_AHEAD 16   /* lanes between a row's prefetch and its use */
 #define CO_WIDE_ROW 2048   /* bytes */
 #define CO_FEW_ROWS 8
@@ -143,28 +143,29 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
 
 /* The kernels of one dtype. Its rows of under 16 bytes are tiled by the number. */
 #define CO_DEFINE_ROWS(NAME, REAL, PARTS) \
-    CO_DEFINE_TILE(NAME##_wide, REAL, PARTS, 32) \
+    CO_DEFINE_TILE(NAME##_wide, REAL, PARTS, CO_VECTOR_BYTES) \
     CO_DEFINE_TILE(NAME##_half, REAL, PARTS, 16) \
     CO_DEFINE_TILE(NAME##_one, REAL, PARTS, (PARTS * (int)sizeof(REAL))) \
     CO_KERNEL void NAME##_tiles(const co_term *term, const co_sums *sums, ptrdiff_t from, \
                                 ptrdiff_t width) { \
-        const ptrdiff_t size = PARTS * sizeof(REAL), most = 32 * CO_TILE / PARTS; \
+        enum { V = CO_VECTOR_BYTES, MOST = V * CO_TILE / PARTS }; \
+        const ptrdiff_t size = PARTS * sizeof(REAL); \
         for (ptrdiff_t some; width; from += some, width -= some) { \
-            some = width <= most ? width : width < most + 32 ? most / 2 : most; \
+            some = width <= MOST ? width : width < MOST + V ? MOST / 2 : MOST; \
             if (some < 16) { \
                 if (size == 4 && some == 12) CO_TILE_OF(NAME##_one, 3); \
                 else if (size == 4 && some == 8) CO_TILE_OF(NAME##_one, 2); \
                 else if (size < 16) CO_TILE_OF(NAME##_one, 1); \
             } \
-            else if (some == 16) CO_TILE_OF(NAME##_half, 1); \
-            else if (some < 32) CO_TILE_OF(NAME##_half, 2); \
-            else if (some == 32) CO_TILE_OF(NAME##_wide, 1); \
-            else if (some <= 64) CO_TILE_OF(NAME##_wide, 2); \
-            else if (some <= 96) CO_TILE_OF(NAME##_wide, 3); \
-            else if (some <= 128 || PARTS == 2) CO_TILE_OF(NAME##_wide, 4); \
-            else if (some <= 160) CO_TILE_OF(NAME##_wide, 5); \
-            else if (some <= 192) CO_TILE_OF(NAME##_wide, 6); \
-            else if (some <= 224) CO_TILE_OF(NAME##_wide, 7); \
+            else if (V > 16 && some == 16) CO_TILE_OF(NAME##_half, 1); \
+            else if (V > 16 && some < V) CO_TILE_OF(NAME##_half, 2); \
+            else if (some == V) CO_TILE_OF(NAME##_wide, 1); \
+            else if (some <= 2 * V) CO_TILE_OF(NAME##_wide, 2); \
+            else if (some <= 3 * V) CO_TILE_OF(NAME##_wide, 3); \
+            else if (some <= 4 * V || PARTS == 2) CO_TILE_OF(NAME##_wide, 4); \
+            else if (some <= 5 * V) CO_TILE_OF(NAME##_wide, 5); \
+            else if (some <= 6 * V) CO_TILE_OF(NAME##_wide, 6); \
+            else if (some <= 7 * V) CO_TILE_OF(NAME##_wide, 7); \
             else CO_TILE_OF(NAME##_wide, 8); \
         } \
     } \
@@ -175,22 +176,22 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
     } \
     CO_INLINE void NAME##_dot_leaf(NAME##_one *out, const char *a, const char *b, \
                                    ptrdiff_t width, const int paired) { \
-        enum { SIZE = sizeof *out, N = 32 / sizeof(REAL) }; \
+        enum { SIZE = sizeof *out, V = CO_VECTOR_BYTES }; \
         NAME##_one total = {0}, number; \
         ptrdiff_t at = 0; \
-        if (width >= 32) { \
+        if (width >= V) { \
             NAME##_wide even = {0}, odd = {0}, product; \
-            NAME##_half halves[2]; \
-            for (; at + 64 <= width; at += 64) { \
+            NAME##_half halves[V / 16]; \
+            for (; at + 2 * V <= width; at += 2 * V) { \
                 NAME##_wide_product(&product, a, b, at, paired), even += product; \
-                NAME##_wide_product(&product, a, b, at + 32, paired), odd += product; \
+                NAME##_wide_product(&product, a, b, at + V, paired), odd += product; \
             } \
-            if (at + 32 <= width) \
-                NAME##_wide_product(&product, a, b, at, paired), even += product, at += 32; \
+            if (at + V <= width) \
+                NAME##_wide_product(&product, a, b, at, paired), even += product, at += V; \
             even += odd; \
             memcpy(halves, &even, sizeof even); \
-            halves[0] += halves[1]; \
-            CO_UNROLLED(k, N / 2) total[k % PARTS] += halves[0][k]; \
+            if (V > 16) halves[0] += halves[V / 16 - 1]; \
+            CO_UNROLLED(k, (int)(16 / sizeof(REAL))) total[k % PARTS] += halves[0][k]; \
         } \
         for (; at < width; at += SIZE) \
             NAME##_one_product(&number, a, b, at, paired), total += number; \

@@ -15,9 +15,9 @@
 #endif
 
 #define CO_FAMILIES(X) \
-    X(casts) X(check_indices) X(copy) X(count_absent) X(dense_rows) X(keep_best) X(merge) \
-    X(positions) X(row_passes) X(scan_touched) X(scatter) X(segment_fold) X(sort_keys) \
-    X(tile_dot) X(tile_panel) X(tiled_rows)
+    X(casts) X(check_indices) X(copy) X(count_absent) X(dense_rows) X(fibers) X(keep_best) \
+    X(lookup) X(merge) X(positions) X(row_passes) X(scan_touched) X(scatter) X(segment_fold) \
+    X(sort_keys) X(tile_dot) X(tile_panel) X(tiled_rows)
 
 #define CO_FAMILY_FIELD(FAMILY) const struct co_##FAMILY##_kernels *FAMILY;
 typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;
@@ -34,6 +34,14 @@ typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;
 
 /* The bytes of the widest vector that this build has registers for. */
 #define CO_VECTOR_BYTES (CO_AVX2_BUILD ? 32 : 16)
+
+/* Whether any bit is set in a vector of that many bytes. */
+#if CO_AVX2_BUILD
+#define CO_ANY(vector) (!_mm256_testz_si256((__m256i)(vector), (__m256i)(vector)))
+#else
+typedef uint64_t co_two_words __attribute__((vector_size(16)));
+#define CO_ANY(vector) ((((co_two_words)(vector))[0] | ((co_two_words)(vector))[1]) != 0)
+#endif
 
 #define CO_EACH(lane, n) for (ptrdiff_t lane = 0; lane < (n); lane++)
 #define CO_UNROLLED(k, n) _Pragma("GCC unroll 16") for (int k = 0; k < (n); k++)
@@ -54,5 +62,16 @@ typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;
     case 16: { const ptrdiff_t SIZE = 16; __VA_ARGS__; break; } \
     default: { const ptrdiff_t SIZE = size; __VA_ARGS__; } }
 #define CO_MOVE(out, at, source) memcpy((out) + (at) * SIZE, source, SIZE)
+
+/* The segment that holds `lane`, at or after `segment`. */
+CO_INLINE ptrdiff_t co_segment_of(const int32_t *offsets, ptrdiff_t segment, ptrdiff_t n_segments,
+                                  ptrdiff_t lane) {
+    for (ptrdiff_t left = n_segments - segment; left > 1;) {
+        ptrdiff_t half = left / 2;
+        segment += offsets[segment + half] <= lane ? half : 0;
+        left -= half;
+    }
+    return segment;
+}
 
 #endif

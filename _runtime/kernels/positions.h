@@ -4,8 +4,6 @@
 
 #include "kernels/family.h"
 
-typedef int64_t co_four __attribute__((vector_size(32), aligned(8)));
-
 /* `out += factor * source`, for a source of either index width. */
 CO_KERNEL void co_add_multiple(int64_t *restrict out, const void *restrict source, int wide,
                                int64_t factor, ptrdiff_t n) {
@@ -25,12 +23,15 @@ CO_KERNEL void co_add_run(int64_t *out, int64_t step, ptrdiff_t n) {
 /* Counts up from each segment's start. Writes up to 8 items past the end. */
 CO_KERNEL void co_count_ranges(int64_t *restrict out, const int64_t *restrict starts,
                                const int32_t *restrict offsets, ptrdiff_t n_segments) {
+    typedef int64_t vector __attribute__((vector_size(CO_VECTOR_BYTES), aligned(8)));
+    enum { N = CO_VECTOR_BYTES / 8 };
+    vector places;
+    CO_UNROLLED(k, N) places[k] = k;
     CO_EACH(s, n_segments) {
         ptrdiff_t lane = offsets[s], end = offsets[s + 1];
-        co_four counts = (co_four){0, 1, 2, 3} + starts[s];
+        vector counts = places + starts[s];
         do {
-            *(co_four *)(out + lane) = counts;
-            *(co_four *)(out + lane + 4) = counts + 4;
+            CO_UNROLLED(v, 8 / N) *(vector *)(out + lane + v * N) = counts + v * N;
             counts += 8;
             lane += 8;
         } while (lane < end);

@@ -24,6 +24,7 @@ typedef struct {
 enum {
     CO_LONG_SEGMENT = 64, /* from this length, contiguous terms are folded in the widest vectors */
     CO_TINY_SEGMENT = 6,  /* below this mean length, masking two steps beats masking four */
+    CO_MOSTLY_EMPTY = 16, /* segments to a lane, past which the empty ones are not visited */
 };
 
 /* Folds the terms from `lane` up to `end` into `results`, for as long as they fill four of this
@@ -215,12 +216,31 @@ CO_INLINE void co_fold_truths(co_terms terms, char *out, const int32_t *offsets,
     CO_PAIRED_EXTREMES(X, BOOL) CO_PAIRED_EXTREMES(X, FLOAT32) CO_PAIRED_EXTREMES(X, FLOAT64)
 CO_FOLD_CASES(CO_DEFINE_CASE)
 
+/* Fills in the result of an empty segment, and then folds only the others. */
+CO_KERNEL void co_fold_few(void (*fold)(char *, const co_segments *), char *restrict out,
+                           const co_segments *job) {
+    static const int32_t no_lanes[2];
+    ptrdiff_t s = 0, size = co_item_size(job->type) << CO_IS_SINGLE(job->type);
+    char identity[32] __attribute__((aligned(16)));
+    co_segments one = *job;
+    one.n_segments = 1, one.offsets = no_lanes;
+    fold(identity, &one);
+    CO_BY_SIZE(size, CO_EACH(each, job->n_segments) CO_MOVE(out, each, identity))
+    for (ptrdiff_t lane = 0; lane < job->offsets[job->n_segments]; lane = one.offsets[1]) {
+        s = co_segment_of(job->offsets, s, job->n_segments, lane);
+        one.offsets = job->offsets + s;
+        fold(out + s * size, &one);
+    }
+}
+
 CO_INLINE void co_fold_case(char *out, const co_segments *job, co_operation pairing,
                             co_access access) {
     static void (*const cases[CO_COMPLEX128 + 1][CO_MAXIMUM + 1][CO_MULTIPLY + 1][CO_AT_INT64 + 1])(
         char *, const co_segments *) = {CO_FOLD_CASES(CO_LIST_CASE)};
     co_type type = job->type == CO_UINT64 && job->fold == CO_ADD ? CO_INT64 : job->type;
-    cases[type][job->fold][pairing][access](out, job);
+    void (*fold)(char *, const co_segments *) = cases[type][job->fold][pairing][access];
+    if (job->offsets[job->n_segments] * CO_MOSTLY_EMPTY < job->n_segments) co_fold_few(fold, out, job);
+    else fold(out, job);
 }
 
 /* Folds `first` alone. */

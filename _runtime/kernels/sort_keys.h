@@ -10,8 +10,8 @@ enum { CO_MOST_RANKED = 96, CO_KEY_SLACK = 16, CO_DIGIT_BITS = 11, CO_LARGEST_IT
  * keys: quadratic, but in SIMD and with no branch. */
 #define CO_DEFINE_RANKING(BITS) \
     CO_KERNEL void co_rank_##BITS(uint8_t *restrict order, const int64_t *keys, ptrdiff_t n) { \
-        enum { WIDTH = 256 / BITS }; \
-        typedef int##BITS##_t group __attribute__((vector_size(32), aligned(4))); \
+        enum { WIDTH = 8 * CO_VECTOR_BYTES / BITS }; \
+        typedef int##BITS##_t group __attribute__((vector_size(CO_VECTOR_BYTES), aligned(4))); \
         int##BITS##_t items[CO_MOST_RANKED], ranks[CO_MOST_RANKED]; \
         for (ptrdiff_t l = 0; l < n; l += 2 * WIDTH) { \
             CO_EACH(k, 2 * WIDTH) items[l + k] = keys[l + k]; \

@@ -1,0 +1,97 @@
+/* Finding where a block's fibers lie in their level. Fiber l is from lows[l] up to highs[l]. */
+#ifndef COITERATE_FIBERS_H
+#define COITERATE_FIBERS_H
+
+#include "kernels/family.h"
+
+#define CO_FIND_FIBERS(INDEX, IS_PRESENT) _Pragma("GCC unroll 4") CO_EACH(l, n) { \
+    int64_t has_fiber = IS_PRESENT; \
+    const INDEX *pair = (const INDEX *)positions + (parents[l] & -has_fiber); \
+    lows[l] = pair[0], highs[l] = pair[has_fiber]; }
+
+/* Reads a compressed level's positions. `present` may be NULL; an absent parent has no entries. */
+CO_KERNEL void co_find_fibers(int64_t *restrict lows, int64_t *restrict highs,
+                              const void *positions, int wide, const int64_t *parents,
+                              const uint8_t *present, ptrdiff_t n) {
+    if (wide && present) CO_FIND_FIBERS(int64_t, present[l] != 0)
+    else if (wide) CO_FIND_FIBERS(int64_t, 1)
+    else if (present) CO_FIND_FIBERS(int32_t, present[l] != 0)
+    else CO_FIND_FIBERS(int32_t, 1)
+}
+
+CO_KERNEL void co_gate_fibers(const int64_t *restrict lows, int64_t *restrict highs,
+                              const uint8_t *restrict gate, ptrdiff_t n) {
+    CO_EACH(l, n) highs[l] -= (highs[l] - lows[l]) & -(int64_t)(gate[l] == 0);
+}
+
+/* Lays the first fibers end to end, and counts those that fit in `capacity` lanes. */
+CO_KERNEL ptrdiff_t co_pack_fibers(int32_t *restrict offsets, const int64_t *restrict lows,
+                                   const int64_t *restrict highs, ptrdiff_t n, int64_t capacity) {
+    ptrdiff_t l = 0;
+    int64_t total = 0;
+    for (; l + 4 <= n; l += 4) {
+        int64_t more = total;
+        CO_UNROLLED(k, 4) offsets[l + k] = more, more += highs[l + k] - lows[l + k];
+        if (more > capacity) break;
+        total = more;
+    }
+    for (; l < n && highs[l] - lows[l] <= capacity - total; l++)
+        offsets[l] = total, total += highs[l] - lows[l];
+    offsets[l] = total;
+    return l;
+}
+
+/* Whether each of `n` fibers starts where the one before it ends. */
+CO_KERNEL int co_are_adjacent(const int64_t *lows, const int64_t *highs, ptrdiff_t n) {
+    int64_t gaps = n < 2 ? 0 : (lows[1] ^ highs[0]) | (lows[n - 1] ^ highs[n - 2]);
+    if (!gaps) CO_EACH(l, n - 1) gaps |= lows[l + 1] ^ highs[l];
+    return !gaps;
+}
+
+/* The coordinates that fibers are to keep: from `low` up to `high`, or each fiber's own. */
+typedef struct {
+    int64_t low, high;
+    const int64_t *lows, *highs;
+} co_windows;
+
+enum { CO_FIBERS_AHEAD = 16, CO_GLANCED = 8 };
+
+/* A fiber of up to CO_GLANCED entries is checked whole, in one step with no branch. A longer one
+ * is listed unless its window takes in the whole level. */
+#define CO_LIST_CUT_FIBERS(INDEX) CO_EACH(l, n) { \
+    typedef INDEX vector __attribute__((vector_size(CO_VECTOR_BYTES), aligned(sizeof(INDEX)))); \
+    enum { N = CO_VECTOR_BYTES / sizeof(INDEX) }; \
+    const INDEX *held = level; \
+    int64_t start = lows[l], count = highs[l] - start, low = windows.low, high = windows.high; \
+    if (windows.lows) low = windows.lows[l], high = windows.highs[l]; \
+    low = low < 0 ? 0 : low < size ? low : size, high = high < 0 ? 0 : high < size ? high : size; \
+    co_prefetch(held, lows[l + CO_FIBERS_AHEAD] * sizeof(INDEX)); \
+    int is_cut = count > CO_GLANCED || start + CO_GLANCED > length; \
+    const INDEX *first = held + (start + CO_GLANCED > length ? 0 : start); \
+    vector outside = {0}, places; \
+    CO_UNROLLED(k, N) places[k] = k; \
+    CO_UNROLLED(v, CO_GLANCED / N) { \
+        vector some = *(const vector *)(first + v * N); \
+        outside |= ((some < (INDEX)low) | (some > (INDEX)(high - 1))) \
+            & (places + v * N < (INDEX)count); \
+    } \
+    listed[n_listed] = l; \
+    n_listed += (is_cut | CO_ANY(outside)) & (count > 0) & ((low > 0) | (high < size)); }
+
+/* Lists the fibers that may have a coordinate outside their window, and counts them. The level
+ * has `length` coordinates, all below `size`. */
+CO_KERNEL ptrdiff_t co_list_cut_fibers(int32_t *restrict listed, const int64_t *lows,
+                                       const int64_t *highs, ptrdiff_t n, co_windows windows,
+                                       const void *level, int wide, int64_t length, int64_t size) {
+    ptrdiff_t n_listed = 0;
+    if (length < CO_GLANCED || (!wide && size > INT32_MAX)) CO_EACH(l, n) listed[n_listed++] = l;
+    else if (wide) CO_LIST_CUT_FIBERS(int64_t)
+    else CO_LIST_CUT_FIBERS(int32_t)
+    return n_listed;
+}
+
+#define CO_FIBERS_KERNELS(X) \
+    X(find_fibers) X(gate_fibers) X(pack_fibers) X(are_adjacent) X(list_cut_fibers)
+CO_FAMILY(fibers, CO_FIBERS_KERNELS)
+
+#endif
