@@ -12,7 +12,7 @@ from coiterate.engine.cache import program_for
 from coiterate.engine.calls import call, missing
 from coiterate.engine.in_place import Operands, with_target
 from coiterate.engine.index_arrays import checked_recipe
-from coiterate.engine.keywords import Choices, choices_of, recipe_for, revised
+from coiterate.engine.keywords import Choices, choices_of, plain_choices, recipe_for, recipe_of
 from coiterate.engine.operands import BoundOperand, Number, bind, stand_in
 from coiterate.engine.plan_state import Sample, read_sample, write_sample
 from coiterate.engine.recipe import Recipe, Target
@@ -47,7 +47,7 @@ class Plan:
         """Run on these operands. Any other keyword overrides the plan's, for this call."""
         recipe = self._recipe
         if names.keys() != recipe.only_operands:
-            recipe = recipe_for(revised(self._choices, names))
+            recipe = recipe_of(self._choices, names)
         made = call(recipe, names)
         return made if type(made) is np.ndarray else Tensor._wrap(made)
 
@@ -179,4 +179,4 @@ def plan(expression: str, /, **names: Any) -> Plan:
 
 def compute(expression: str, /, **names: Any) -> Any:
     """Plan `expression` and run it, through a bounded cache of plans. Keywords are as in `plan`."""
-    return Tensor._wrap(call(recipe_for(choices_of(expression, names)), names))
+    return Tensor._wrap(call(recipe_of(plain_choices(expression), names), names))

@@ -20,7 +20,7 @@ cdef class Sink(Node):
 
 
 cdef class Tasks:
-    cdef int64_t count
+    cdef readonly int64_t count
     cdef int64_t* cuts
     cdef idx depth
     cdef object owners  # of what the next two point to

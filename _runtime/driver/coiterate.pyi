@@ -6,6 +6,7 @@ from coiterate._runtime.driver.protocol import Builder
 from coiterate.planner.program.loops import Sink
 
 class Tasks:
+    count: int
     def __init__(
         self,
         cuts: tuple[int, ...],

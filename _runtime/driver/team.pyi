@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from coiterate._runtime.base.memory import Control
@@ -34,7 +34,6 @@ class Shortcut:
         dtype: DType,
         initial: int | None,
         max_bytes: int,
-        divide: Callable[[Any], tuple[Tasks, int]] | None,
     ) -> None: ...
     def run(self, operands: Sequence[tuple[Any, ...]], constants: list[bytes]) -> Any: ...
 

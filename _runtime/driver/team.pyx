@@ -133,7 +133,7 @@ cdef int discard(TeamWorker worker) except -1:
 
 
 cdef class Shortcut:
-    """A whole program of one step with a dense result, called with the least Python."""
+    """A whole program of one short step with a dense result, called with the least Python."""
 
     cdef Team team
     cdef tuple sizes
@@ -142,10 +142,9 @@ cdef class Shortcut:
     cdef cnp.dtype dtype
     cdef object initial  # the constant that the result holds first
     cdef int64_t max_bytes
-    cdef object divide  # gives tasks and a thread count for the operands, unless there is one task
 
-    def __init__(self, team, sizes, places, shape, dtype, initial, max_bytes, divide):
-        self.team, self.sizes, self.places, self.divide = team, sizes, places, divide
+    def __init__(self, team, sizes, places, shape, dtype, initial, max_bytes):
+        self.team, self.sizes, self.places = team, sizes, places
         self.shape, self.dtype, self.initial, self.max_bytes = shape, dtype, initial, max_bytes
 
     def run(self, list operands, list constants):
@@ -153,11 +152,7 @@ cdef class Shortcut:
         cdef list buffers = [(<tuple>operands[<idx>place])[1] for place in self.places]
         cdef cnp.ndarray result = self.new_result(constants)
         cdef Control control = Control.__new__(Control, self.max_bytes)
-        cdef Tasks tasks = ONE_TASK
-        cdef idx n_threads = 1
-        if self.divide is not None:
-            tasks, n_threads = self.divide(operands)
-        self.team.run(control, buffers, self.sizes, constants, result, tasks, n_threads)
+        self.team.run(control, buffers, self.sizes, constants, result, ONE_TASK, 1)
         return result
 
     cdef cnp.ndarray new_result(self, list constants):

@@ -6,10 +6,12 @@ from typing import Any
 from coiterate.base.settings import Settings
 from coiterate.engine.operands import STAND_IN_SIZE, BoundOperand, Number
 from coiterate.engine.recipe import Prepared, Recipe, Target
+from coiterate.engine.runners import DenseRunner, SparseRunner
 from coiterate.planner.formats.layouts import is_array, level_sizes
 from coiterate.planner.language.extents import infer_extents, known_extents
+from coiterate.planner.program.loops import Assemble
 from coiterate.planner.program.sizes import Arguments, Symbol, block_symbols, extent_symbol
-from coiterate.planner.program.steps import Program
+from coiterate.planner.program.steps import Program, Run
 
 # Under this extent, blocks are short: a small call would else be spent on allocating buffers.
 SMALL_SIZE, SMALL_BLOCK = 32, 64
@@ -75,27 +77,35 @@ def constants_of(program: Program, arguments: Arguments) -> list[bytes]:
 
 
 def with_arguments(
+    recipe: Recipe,
     program: Program,
     arguments: Arguments,
     operands: Sequence[BoundOperand | Number],
     extents: Mapping[str, int],
-    shape: tuple[int, ...],
     settings: Settings,
 ) -> Prepared:
     """Evaluates a program's sizes and constants, and chooses its index width and block size."""
+    shape = tuple(extents[index] for index in recipe.assignment.indices)
     level_sizes(program.layout, shape)  # refuses blocks that do not divide it
     tensors = [operand.description for operand in operands if isinstance(operand, BoundOperand)]
     dimensions = [size for tensor in tensors for size in (*tensor.stored, *tensor.shape)]
     largest = max([*extents.values(), *dimensions], default=0)
     # One operand's wide coordinates are best read as they are; merges and results gain from narrow.
     widths = [tensor.wide for tensor in tensors if tensor.strides is None]
+    wide = largest > settings.narrow_limit or (widths == [True] and is_array(program.layout))
+    block = min(settings.block, SMALL_BLOCK) if largest < SMALL_SIZE else settings.block
+    sizes = tuple([_wrapped(size.at(arguments)) for size in program.sizes])
+
+    def runner(step: Run) -> DenseRunner | SparseRunner:
+        kind = SparseRunner if isinstance(step.sink, Assemble) else DenseRunner
+        return kind(step, program.labels[step.target], sizes, wide, block, settings)
+
     return Prepared(
         program,
         arguments,
-        sizes=tuple([_wrapped(size.at(arguments)) for size in program.sizes]),
-        shape=shape,
-        wide=largest > settings.narrow_limit or (widths == [True] and is_array(program.layout)),
-        block=min(settings.block, SMALL_BLOCK) if largest < SMALL_SIZE else settings.block,
+        shape,
+        places=tuple([(recipe.names.index(name), slot) for name, slot in program.operands]),
+        runners=tuple([runner(step) if isinstance(step, Run) else step for step in program.steps]),
         scalars=[operand.value for operand in operands if isinstance(operand, Number)],
         constants=constants_of(program, arguments),
         fill=program.fill.at(arguments),

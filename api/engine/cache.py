@@ -1,17 +1,14 @@
 """Finds the program for a call among those that a recipe has made, or makes it."""
 
-import math
 import operator
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from coiterate._runtime.driver.coiterate import Tasks
 from coiterate._runtime.driver.team import Shortcut
 from coiterate.base.memo import Memo
-from coiterate.base.settings import Settings, thread_count
+from coiterate.base.settings import Settings
 from coiterate.engine.arguments import (
     arguments_for,
     constants_of,
@@ -20,15 +17,14 @@ from coiterate.engine.arguments import (
     scalar_arguments,
     with_arguments,
 )
-from coiterate.engine.execution import team_for
 from coiterate.engine.operands import BoundOperand, Number, rough
 from coiterate.engine.recipe import Prepared, Recipe, Target
-from coiterate.engine.task_cuts import cuts_for, is_short
+from coiterate.engine.runners import DenseRunner
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.pipeline import Request, build
 from coiterate.planner.program.sizes import Arguments
-from coiterate.planner.program.steps import Program, Run
+from coiterate.planner.program.steps import Program
 from coiterate.planner.schedule.step import Options
 
 MOST_VARIANTS = 16  # of one program, for scalars that answer its guards differently
@@ -62,9 +58,8 @@ def prepare(
             extents = extents_for(recipe, operands, target)
             arguments = arguments_for(recipe, operands, extents)
             program, _ = program_for(recipe, operands, target, settings, extents, arguments, exact)
-            shape = tuple(extents[index] for index in recipe.assignment.indices)
-            prepared = with_arguments(program, arguments, operands, extents, shape, settings)
-            prepared = prepared._replace(shortcut=_shortcut(prepared, recipe, settings))
+            prepared = with_arguments(recipe, program, arguments, operands, extents, settings)
+            prepared = prepared._replace(shortcut=_shortcut(prepared, settings))
     return _PREPARED.remember(key, prepared)
 
 
@@ -83,35 +78,20 @@ def _with_new_scalars(
     )
 
 
-def _shortcut(prepared: Prepared, recipe: Recipe, settings: Settings) -> Shortcut | None:
-    """Gives a quicker way to run a program that is one step into one plain array."""
-    program, _, sizes, shape, wide, block, *_ = prepared
-    if len(program.steps) != 1 or program.updates or program.layout_in_blocks:
+def _shortcut(prepared: Prepared, settings: Settings) -> Shortcut | None:
+    """Gives a quicker way to run a program that is one short step into one plain array."""
+    program, (runner, *others) = prepared.program, prepared.runners or [None]
+    if others or program.updates or program.layout_in_blocks or settings.progress:
         return None
-    step = program.steps[0]
-    if not isinstance(step, Run) or step.checks_nan or step.sweeps:
+    if not isinstance(runner, DenseRunner) or runner.divider or runner.axes:
         return None
-    room = settings.max_bytes - math.prod(shape) * step.dtype.itemsize
-    if step.layout != layout_of("dense", len(shape)) or room < 0:
+    step, room = runner.step, settings.max_bytes - runner.n_bytes
+    if step.checks_nan or step.sweeps or room < 0:
         return None
-    by_slot = sorted(program.operands, key=lambda pair: pair[1])
-    places = [recipe.names.index(name) for name, _ in by_slot]
-    divide = None
-    if not is_short(step, settings):
-        if settings.progress or recipe.functions or (step.division and step.division.folding):
-            return None
-        divide = partial(_divide, step, sizes, places, settings)
-    team = team_for(step, block, wide)
-    return Shortcut(team, sizes, places, shape, step.dtype, step.initial, room, divide)
-
-
-def _divide(
-    step: Run, sizes: tuple[int, ...], places: list[int], settings: Settings, operands: Any
-) -> tuple[Tasks, int]:
-    """Gives a shortcut's tasks for these operands, and how many threads are to run them."""
-    cuts = cuts_for(step, sizes, [operands[place].storage for place in places], None, settings)
-    depth = step.division.depth if step.division else 0
-    return Tasks(cuts, depth), min(thread_count(), len(cuts) - 1)
+    places = [place for place, _ in sorted(prepared.places, key=lambda pair: pair[1])]
+    return Shortcut(
+        runner.team, runner.sizes, places, prepared.shape, step.dtype, step.initial, room
+    )
 
 
 def program_for(

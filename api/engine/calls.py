@@ -12,7 +12,7 @@ from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes, within_max
 from coiterate.base.settings import SETTINGS, override
 from coiterate.base.user_ufuncs import need_calling_thread
 from coiterate.engine.cache import prepare
-from coiterate.engine.execution import DoubtfulNaN, Execution
+from coiterate.engine.execution import DoubtfulNaN, execute
 from coiterate.engine.in_place import Operands, sorted_numbering, with_target
 from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.operands import BoundOperand, bind, bound_as_it_is
@@ -57,14 +57,7 @@ def _call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
         raise TypeError(
             f"+= needs an array or a Tensor to add to: pass {recipe.assignment.result}="
         )
-    prepared = prepare(recipe, operands, None, SETTINGS.get())
-    if prepared.shortcut is not None:
-        made = prepared.shortcut.run(operands, prepared.constants)
-    else:
-        made = _run(recipe, operands, None, None)
-        if type(made) is Storage:
-            return data_of(made, prepared.fill)
-    return made if made.ndim else made[()]
+    return _run(recipe, operands, None, None)
 
 
 _metered_call = within_max_bytes(_call)
@@ -93,12 +86,14 @@ def _run(
     ):
         with override(threads=1):
             return _run(recipe, operands, target, out)
-    left = settings
-    if settings.max_bytes != DEFAULT_MAX_BYTES:  # converting the operands may have spent some
-        left = settings._replace(max_bytes=unspent_bytes())
+    if (max_bytes := settings.max_bytes) != DEFAULT_MAX_BYTES:
+        max_bytes = unspent_bytes()  # converting the operands may have spent some
     while True:
         prepared = prepare(recipe, operands, target, settings, exact)
         program, into = prepared.program, None
+        if prepared.shortcut is not None and target is None:
+            made = prepared.shortcut.run(operands, prepared.constants)
+            return made if made.ndim else made[()]
         if program.sweeps:
             warn_of_sweeps(program.sweeps, prepared.arguments, _count_values(operands, prepared))
         if target is not None:
@@ -110,12 +105,15 @@ def _run(
             if program.updates and out is not None:
                 into = copy_of(out, out.dtype) if program.rereads else out
         try:
-            made = Execution(prepared, recipe.names, operands, left).result(into)
-            if program.rereads and out is not None:
-                out[...], made = made, out
-            return made
+            made = execute(prepared, operands, into, max_bytes)
         except DoubtfulNaN:
             exact = True
+            continue
+        if isinstance(made, Storage):
+            return data_of(made, prepared.fill)
+        if program.rereads and out is not None:
+            out[...], made = made, out
+        return made if made.ndim or target is not None else made[()]
 
 
 def _count_values(operands: Operands, prepared: Prepared) -> int:
@@ -127,6 +125,8 @@ def _count_values(operands: Operands, prepared: Prepared) -> int:
 
 
 def _check_cast(recipe: Recipe, dtype: np.dtype[Any], target: np.dtype[Any]) -> None:
+    if dtype is target:
+        return
     dtype = np.result_type(dtype, target) if recipe.assignment.accumulates else dtype
     if not np.can_cast(dtype, target, "same_kind"):
         raise TypeError(

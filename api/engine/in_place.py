@@ -116,8 +116,11 @@ def _overlapping(recipe: Recipe, operands: Operands, values: Array) -> list[str]
         if not isinstance(operand, BoundOperand):
             continue
         storage = operand.storage
-        levels = [a for pair in storage.levels for a in pair if a is not None] if storage else []
-        if any(np.may_share_memory(values, buffer) for buffer in levels):
+        if storage and any(
+            array is not None and np.may_share_memory(values, array)
+            for pair in storage.levels
+            for array in pair
+        ):
             result = recipe.assignment.result
             raise ValueError(f"the result {result} shares memory with an operand's coordinates")
         own: Any = storage.values if storage else operand.buffers

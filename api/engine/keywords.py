@@ -74,9 +74,26 @@ def weighs_skew(assignment: Assignment) -> bool:
 
 def choices_of(expression: str, names: Mapping[str, Any]) -> Choices:
     """Gives what a call's text and keywords choose."""
+    return revised(plain_choices(expression), names)
+
+
+def plain_choices(expression: str) -> Choices:
+    """Gives what a text chooses by itself."""
     if not isinstance(expression, str):
         raise TypeError(f"an expression is a string, not {type(expression).__name__}")
-    return revised(Choices(expression), names)
+    return Choices(expression)
+
+
+def recipe_of(choices: Choices, names: Mapping[str, Any]) -> Recipe:
+    """Gives the recipe for a call with these keywords, which are most often only arrays."""
+    if REBINDABLE.isdisjoint(names):
+        recipe = recipe_for(choices)
+        if names.keys() == recipe.only_operands:
+            return recipe
+        is_into_array = type(names.get(recipe.assignment.result)) is np.ndarray
+        if is_into_array and names.keys() == recipe.with_result.name_set:
+            return recipe
+    return recipe_for(revised(choices, names))
 
 
 def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:

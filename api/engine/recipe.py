@@ -9,12 +9,13 @@ import numpy as np
 
 from coiterate._runtime.driver.team import Shortcut
 from coiterate.base.memo import Memo
+from coiterate.engine.runners import DenseRunner, SparseRunner
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.algebra.updates import Sharing
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.language.syntax import Assignment
 from coiterate.planner.program.sizes import Arguments
-from coiterate.planner.program.steps import Program
+from coiterate.planner.program.steps import Copy, Program
 
 MOST_PROGRAMS = 256  # of one recipe, for different kinds and rough sizes of operand
 
@@ -33,10 +34,9 @@ class Prepared(NamedTuple):
 
     program: Program
     arguments: Arguments
-    sizes: tuple[int, ...]
     shape: tuple[int, ...]
-    wide: bool  # whether coordinates need 64 bits
-    block: int
+    places: tuple[tuple[int, int], ...]  # each tensor's among the operands, and its slot
+    runners: tuple[DenseRunner | SparseRunner | Copy, ...]  # one for each step
     scalars: list[Any]  # the operands from which the constants and the fill were worked out
     constants: list[bytes]
     fill: np.generic

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
+import numpy as np
+
+from coiterate._runtime.driver.coiterate import Tasks
 from coiterate._runtime.driver.cuts import balanced_cuts
-from coiterate.base.settings import Settings, thread_count
+from coiterate.base.settings import DEFAULTS, Settings, thread_count
 from coiterate.planner.formats.levels import LevelType
 from coiterate.planner.program.loops import Assemble
-from coiterate.planner.program.steps import Run
-from coiterate.storage.data import Storage
+from coiterate.planner.program.steps import Division, Run
+from coiterate.storage.data import Array, Storage
 
-WHOLE = (0, 2**63 - 1)  # the cuts of a step that is one task
+ONE_TASK = Tasks((0, 2**63 - 1))
 LEAST_COST = 60_000  # nanoseconds below which a step stays whole
 LEAST_FOLDED_COST = 150_000  # likewise, if the tasks' results must be folded together afterwards
 TASK_COST = 250_000  # nanoseconds in each task of a long step
@@ -21,52 +25,55 @@ MAX_TASK_ENTRIES = 1 << 16  # of a sparse result, which a thread keeps in its ca
 PRIVATE_ITEM = 3.0  # nanoseconds of work that make one more item of a private result worthwhile
 
 
-def cuts_for(
-    step: Run,
-    sizes: Sequence[int],
-    storages: Sequence[Storage],
-    n_private_items: int | None,
-    settings: Settings,
-) -> tuple[int, ...]:
-    """Gives the coordinates at which the step's tasks start and end."""
-    if step.division is None or is_short(step, settings):
-        return WHOLE
-    extent, slot, _, grain, _ = step.division
-    n_tasks = count_tasks(step, n_private_items, settings)
-    n_tasks = min(n_tasks, max(-(-sizes[extent] // grain), FEW_TASKS))
-    return cut(sizes[extent], n_tasks, None if slot is None else storages[slot])
+class Divider:
+    """Makes the tasks of a step that is long enough to gain from threads."""
 
+    @classmethod
+    def of(cls, step: Run, sizes: Sequence[int], settings: Settings) -> Self | None:
+        """Gives None for a step that stays whole."""
+        if (division := step.division) is None:
+            return None
+        # The thresholds shrink with the block, so that tests reach them with small tensors.
+        cost = step.cost / math.pow(settings.block / DEFAULTS.block, 1.5)
+        if cost < (LEAST_FOLDED_COST if division.folding else LEAST_COST):
+            return None
+        return cls(step, division, sizes[division.extent], cost)
 
-def _scale(settings: Settings) -> float:
-    """The thresholds shrink with the block, so that tests reach them with small tensors."""
-    return math.pow(settings.block / Settings._field_defaults["block"], 1.5)
+    def __init__(self, step: Run, division: Division, extent: int, cost: float) -> None:
+        self.division, self.extent, self.cost = division, extent, step.cost
+        # The square root balances the cost of starting tasks against that of waiting for the last.
+        # A power of two shares evenly among the usual numbers of cores.
+        count = max(cost / TASK_COST, 2 ** round(math.log2(max(cost / START_COST, 1)) / 2))
+        n_entries = step.n_entries if isinstance(step.sink, Assemble) else 0
+        count = max(min(count, MAX_TASKS), min(n_entries / MAX_TASK_ENTRIES, 64 * MAX_TASKS))
+        self.count = min(int(count), max(-(-extent // division.grain), FEW_TASKS), extent)
 
+    def tasks(self, storages: Sequence[Storage]) -> Tasks:
+        """Gives tasks that each write their own part of the result."""
+        return Tasks(self.cuts(self.count, storages), self.division.depth)
 
-def is_short(step: Run, settings: Settings) -> bool:
-    """Says whether a step is too short to gain from threads."""
-    least = LEAST_FOLDED_COST if step.division and step.division.folding else LEAST_COST
-    return step.cost < least * _scale(settings)
+    def for_array(
+        self, array: Array, storages: Sequence[Storage], constants: list[bytes], bytes_left: int
+    ) -> tuple[Tasks, Array | None]:
+        """Gives the tasks that fill an array, and if they would collide, the later ones' own."""
+        if (folding := self.division.folding) is None:
+            return self.tasks(storages), None
+        count = self.count
+        if array.size > 1:
+            count = min(count, thread_count(), int(self.cost / (PRIVATE_ITEM * array.size)) + 1)
+        if count < 2 or (array.nbytes + array.size) * (count + 1) > bytes_left:
+            return ONE_TASK, None
+        if len(cuts := self.cuts(count, storages)) < 3:
+            return ONE_TASK, None
+        private = np.empty((len(cuts) - 2, *array.shape), array.dtype)
+        return Tasks(cuts, self.division.depth, private, constants[folding.identity]), private
 
-
-def count_tasks(step: Run, n_private_items: int | None, settings: Settings) -> int:
-    """Chooses how many tasks. `n_private_items` is the result's size, if each needs its own."""
-    cost = step.cost / _scale(settings)
-    # The square root balances the cost of starting tasks against that of waiting for the last.
-    # A power of two shares evenly among the usual numbers of cores.
-    count = max(cost / TASK_COST, 2 ** round(math.log2(max(cost / START_COST, 1)) / 2))
-    count = min(count, MAX_TASKS)
-    if n_private_items is not None and n_private_items > 1:
-        count = min(count, thread_count(), step.cost / (PRIVATE_ITEM * n_private_items) + 1)
-        return int(max(count, 1))
-    n_entries = step.n_entries if isinstance(step.sink, Assemble) else 0
-    return int(max(count, min(n_entries / MAX_TASK_ENTRIES, 64 * MAX_TASKS), 2))
-
-
-def cut(extent: int, n_tasks: int, guide: Storage | None) -> tuple[int, ...]:
-    """Gives coordinates from 0 to `extent`, with about as many of the guide's entries between."""
-    coordinates = positions = None
-    if guide is not None:
-        coordinates = guide.levels[0][1]
-        if len(guide.layout) > 1 and guide.layout[1].type is LevelType.COMPRESSED:
-            positions = guide.levels[1][0]
-    return balanced_cuts(extent, min(n_tasks, extent), coordinates, positions)
+    def cuts(self, count: int, storages: Sequence[Storage]) -> tuple[int, ...]:
+        """Gives coordinates from 0 to the extent, with about as many entries between."""
+        coordinates = positions = None
+        if self.division.guide is not None:
+            guide = storages[self.division.guide]
+            coordinates = guide.levels[0][1]
+            if len(guide.layout) > 1 and guide.layout[1].type is LevelType.COMPRESSED:
+                positions = guide.levels[1][0]
+        return balanced_cuts(self.extent, count, coordinates, positions)

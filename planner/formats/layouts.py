@@ -8,6 +8,7 @@ from coiterate.planner.formats.levels import Axis, Layout, Level, LevelType
 from coiterate.planner.formats.names import format_of
 
 
+@lru_cache(maxsize=256)
 def is_array(layout: Layout) -> bool:
     """Whether the values are an array of the tensor's shape."""
     return all(level.dense and not level.blocked for level in layout)

@@ -1,0 +1,197 @@
+"""Runs one step: allocates its result within `max_bytes`, and sets threads to fill it.
+
+A runner works out all that follows from a step's sizes when it is made, since most calls repeat.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from coiterate._runtime.base.memory import Control
+from coiterate._runtime.driver.coiterate import Tasks
+from coiterate._runtime.driver.team import Team
+from coiterate._runtime.registry import CLASSES
+from coiterate._runtime.sinks.assembly import Assembly, NarrowOverflow
+from coiterate.base.memo import Memo
+from coiterate.base.progress import progress_bar
+from coiterate.base.settings import DEFAULTS, Settings, thread_count
+from coiterate.engine.task_cuts import ONE_TASK, Divider
+from coiterate.planner.program.loops import Scatter, Sink
+from coiterate.planner.program.steps import Run
+from coiterate.storage.data import Array, Storage
+from coiterate.storage.parallel_passes import run_stretches
+
+LONG_BLOCK = 8192  # lanes
+LEAST_POSITION_BYTES = 4
+MOST_EXPECTED_ENTRIES = 1 << 31
+
+# A step's last result is a better guess than the plan's, and a good one reuses the same pages.
+_ROOM_LAST_TIME: Memo[Sink, float] = Memo(1024)
+
+
+class CallState:
+    """What the steps of one call share: its tensors by slot, its constants, and its memory."""
+
+    __slots__ = ("buffers", "bytes_left", "constants", "storages")
+
+    def __init__(self, n_tensors: int, constants: list[bytes], max_bytes: int) -> None:
+        self.buffers: list[Any] = [None] * n_tensors
+        self.storages: list[Any] = [None] * n_tensors
+        self.constants, self.bytes_left = constants, max_bytes
+
+
+@lru_cache(maxsize=1024)
+def _team(sink: Sink, block: int, wide: bool) -> Team:
+    """Gives the team that runs a sink, and keeps its nodes for operands of any shape."""
+    return Team(CLASSES, sink, block, wide)
+
+
+class Runner:
+    """A step with its sizes. `wide` says whether its coordinates need 64 bits."""
+
+    def __init__(
+        self,
+        step: Run,
+        label: str,
+        sizes: tuple[int, ...],
+        wide: bool,
+        block: int,
+        settings: Settings,
+    ) -> None:
+        self.step, self.label, self.sizes, self.wide = step, label, sizes, wide
+        self.settings, self.divider = settings, Divider.of(step, sizes, settings)
+        self.block = LONG_BLOCK if step.is_light and block == DEFAULTS.block else block
+        self.team = _team(step.sink, self.block, wide)
+        # The sizes of the result's levels.
+        self.extents = tuple([sizes[step.shape[level.dimension]] for level in step.layout])
+
+    def drive(
+        self, team: Team, state: CallState, control: Control, target: object, tasks: Tasks
+    ) -> None:
+        """Runs the tasks, on as many threads as the settings allow."""
+        n_threads = min(thread_count(), tasks.count) if tasks.count > 1 else 1
+        arguments = control, state.buffers, self.sizes, state.constants, target, tasks, n_threads
+        if not self.settings.progress:
+            team.run(*arguments)
+            return
+        with progress_bar(control, tasks.count):
+            team.run(*arguments)
+
+
+class DenseRunner(Runner):
+    """Runs a step whose result is an array."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        step = self.step
+        self.n_bytes = math.prod(self.extents) * step.dtype.itemsize
+        self.marks = step.sink.marks if isinstance(step.sink, Scatter) else None
+        order = [level.dimension for level in step.layout]
+        self.axes = None if order == sorted(order) else [*map(order.index, sorted(order))]
+
+    def run(self, state: CallState, into: Array | None, adds: bool) -> Array:
+        """Gives the result: `into`, if there is one, and with `adds` on top of what that holds."""
+        initial = None if self.step.initial is None else state.constants[self.step.initial]
+        array = self.new_array(state, initial) if into is None else into
+        if into is not None and initial is not None and not adds:
+            into[...] = np.frombuffer(initial, self.step.dtype)[0]
+        tasks, private = ONE_TASK, None
+        if self.divider is not None:
+            tasks, private = self.divider.for_array(
+                array, state.storages, state.constants, state.bytes_left
+            )
+        n_private_bytes = 0 if private is None else private.nbytes
+        if self.marks:
+            marks = np.zeros((1 if private is None else tasks.count, array.size), np.int8)
+            state.buffers[self.marks.tensor] = marks
+            state.bytes_left = max(state.bytes_left - marks.nbytes, n_private_bytes)
+        self.drive(self.team, state, Control(state.bytes_left - n_private_bytes), array, tasks)
+        if private is not None:
+            self.fold_private(array.reshape(-1), private.reshape(len(private), -1))
+        if self.marks:
+            state.buffers[self.marks.tensor] = marks.any(axis=0)
+        return array if self.axes is None or into is not None else array.transpose(self.axes)
+
+    def new_array(self, state: CallState, initial: bytes | None) -> Array:
+        if self.n_bytes > state.bytes_left:
+            raise MemoryError(
+                f"{self.label}, a dense array of shape {self.extents}, needs {self.n_bytes:,} "
+                f"bytes, and max_bytes leaves {state.bytes_left:,}; give the result a sparse "
+                "format, or raise the limit with co.config(max_bytes=...)"
+            )
+        state.bytes_left -= self.n_bytes
+        if initial is None:
+            return np.empty(self.extents, self.step.dtype)
+        if any(initial):
+            return np.full(self.extents, np.frombuffer(initial, self.step.dtype)[0])
+        return np.zeros(self.extents, self.step.dtype)
+
+    def fold_private(self, items: Array, rows: Array) -> None:
+        """Folds the later tasks' own results into the first one's, in order."""
+        assert self.step.division and self.step.division.folding
+        ufunc = self.step.division.folding.ufunc
+
+        def fold(stretch: slice) -> None:
+            with np.errstate(all="ignore"):
+                # A total has many tasks, whose results NumPy adds pairwise.
+                later = rows if len(items) > 1 else ufunc.reduce(rows, 0, rows.dtype)[None]
+                for row in later[:, stretch]:
+                    ufunc(items[stretch], row, out=items[stretch])
+
+        run_stretches(len(items), fold)
+
+
+class SparseRunner(Runner):
+    """Runs a step whose result has dense levels, compressed ones, and then at most one dense."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        layout, self.shape = self.step.layout, tuple([self.sizes[n] for n in self.step.shape])
+        n_above, n_below = sum(level.dense for level in layout[:-1]), int(layout[-1].dense)
+        self.above, self.below = ((None, None),) * n_above, ((None, None),) * n_below
+        self.n_compressed = len(layout) - n_above - n_below
+        self.n_prefix = math.prod(self.extents[:n_above])
+        self.width = self.extents[-1] if n_below else 1
+        self.most_entries = min(math.prod(self.shape), MOST_EXPECTED_ENTRIES)
+
+    def run(self, state: CallState) -> Storage:
+        """Gives the result, with 32-bit positions unless they overflow."""
+        if (
+            n_positions := max(self.n_prefix, self.width)
+        ) * LEAST_POSITION_BYTES > state.bytes_left:
+            raise MemoryError(
+                f"the dense levels of {self.label} have {n_positions:,} positions, and max_bytes "
+                f"leaves {state.bytes_left:,} bytes; compress them, as 'dcsr' does, or raise the "
+                "limit with co.config(max_bytes=...)"
+            )
+        if not self.wide:
+            try:
+                return self.assemble(state, self.team, wide=False)
+            except NarrowOverflow:
+                pass  # outside the handler, the first attempt's buffers are freed
+        return self.assemble(state, _team(self.step.sink, self.block, True), wide=True)
+
+    def assemble(self, state: CallState, team: Team, wide: bool) -> Storage:
+        """Fills buffers that start at a guess of the result's size."""
+        step, control = self.step, Control(state.bytes_left)
+        tasks = ONE_TASK if self.divider is None else self.divider.tasks(state.storages)
+        n_entries = min(_ROOM_LAST_TIME.get(step.sink, 2 * step.n_entries), self.most_entries)
+        assembly = Assembly(
+            control,
+            self.n_prefix,
+            self.n_compressed,
+            step.dtype,
+            wide,
+            self.settings.narrow_limit,
+            int(n_entries) // (self.width or 1),
+            tasks.count > 1 and thread_count() > 1,
+            self.width,
+        )
+        self.drive(team, state, control, assembly, tasks)
+        compressed, values = assembly.finish()
+        _ROOM_LAST_TIME.remember(step.sink, 1.25 * len(values))
+        return Storage(
+            step.layout, self.shape, (*self.above, *compressed, *self.below), values, True
+        )
