@@ -4,13 +4,16 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
 from coiterate._runtime.base.indices cimport index_t
-from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.base.platform cimport idx, prefetch
 from coiterate._runtime.columns.reduce cimport Reduce
 from coiterate._runtime.columns.values cimport Load
 from coiterate._runtime.driver.protocol cimport SCALED, Block, Bounds, Builder, Column, integers
 from coiterate._runtime.iterators.affine cimport Segment, segment_at
 
 from coiterate.planner.program import loops as program
+
+cdef enum:
+    LANES_AT_ONCE = 4  # where the first true lane comes cannot be predicted, but it is often early
 
 
 cdef class StoppingReduce(Reduce):
@@ -107,16 +110,23 @@ cdef void any_pair(
     const index_t* at, int64_t step,
 ) noexcept nogil:
     """out[segment] |= any(first[lane] & second[step * at[lane]])"""
-    cdef idx number
-    cdef int64_t lane
+    cdef Block inner = block[0]  # a local, which the stores below cannot change
+    cdef idx k, number
+    cdef int64_t lane, place
+    cdef bint found
     cdef Segment segment
-    for number in range(block.n_segments):
-        segment = segment_at(block, number)
+    for number in range(inner.n_segments):
+        segment = segment_at(&inner, number)
         flags[number] |= segment.end > segment.start
-        for lane in range(segment.start, segment.end):
-            if second[step * (at[lane] + segment.shift)] and first[lane]:
-                out[number] = True
-                break
+        prefetch(at + segment.start, 1024)
+        prefetch(first + segment.start, 512)
+        lane, found = segment.start, False
+        while (lane < segment.end) & (not found):
+            for k in range(LANES_AT_ONCE):
+                place = min(lane + k, segment.end - 1)
+                found |= (second[step * (at[place] + segment.shift)] != 0) & (first[place] != 0)
+            lane += LANES_AT_ONCE
+        out[number] |= found
 
 
 NODES = {program.StoppingReduce: StoppingReduce}

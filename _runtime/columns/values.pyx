@@ -87,7 +87,7 @@ cdef class Load(Column):
                 self.output(), self.source, integers(self.position), self.present, self.fill, n,
                 size)
         elif self.position.form == ARRAY and integers(self.position) == block.positions[0]:
-            gather_rising(self.output(), self.source, block.positions[0], n, size)
+            gather_rising(self.output(), self.source, block.positions[0], True, n, size)
         elif self.position.form == ARRAY:
             copy.gather(self.output(), self.source, self.position.data, True, size, n, size)
         elif self.position.form == SCALED:

@@ -7,6 +7,7 @@ from coiterate._runtime.iterators.affine cimport Wrapper
 cdef class SlicedIterator(Wrapper):
     cdef uint64_t inverse
     cdef int twos
+    cdef bint is_narrow  # whether what lies within the bounds can be divided in 32 bits
     cdef int64_t* positions
     cdef int64_t* ends
 

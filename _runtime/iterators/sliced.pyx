@@ -3,49 +3,56 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from coiterate._runtime.driver.protocol cimport Block, Builder
-from coiterate._runtime.base.indices cimport index_t
-from coiterate._runtime.base.platform cimport idx, lowest_bit, prefetch
-from coiterate._runtime.iterators.affine cimport Segment, segment_at
+from coiterate._runtime.base.platform cimport idx, lowest_bit
+from coiterate._runtime.kernels.table cimport kernels
 
 from coiterate.planner.program import loops as program
+
+
+cdef extern from "kernels/multiples.h" nogil:
+    ctypedef struct StepDivider "co_step_divider":
+        uint64_t inverse
+        uint64_t size
+        int twos
+        bint is_narrow
+
+    ctypedef struct Stretches "co_stretches":
+        const int32_t* offsets
+        idx n_segments
+        const void* coordinates
+        bint wide
+        bint ranged
+        const int64_t* starts
+        int64_t start
+        int64_t shift
+        const int64_t* shifts
+
+    idx keep_multiples "co_kernels.multiples->keep_multiples"(
+        void* out, int64_t* positions, int32_t* offsets, Stretches stretches, StepDivider step)
+
 
 # Up to this step, scanning a fiber's ends costs less than searching for them.
 cdef int64_t SHORT_STEP = 16
 
 
-cdef idx keep_multiples(SlicedIterator self, const Block* block, index_t* out) noexcept nogil:
-    """Write the coordinates on the step, and their positions; or lanes, if `block` has positions.
-
-    Multiplying by the odd part's inverse and rotating the twos out divides exactly, and leaves
-    a number beyond the slice's size for all that the step does not divide.
-    """
-    cdef const index_t* coordinates = <const index_t*>block.coordinates
-    cdef int64_t* kept = self.positions
-    cdef uint64_t quotient, inverse = self.inverse, size = self.size
-    cdef int twos = self.twos
-    cdef idx number, n = 0
-    cdef int64_t at, shift, to_position
-    cdef Segment segment
-    # Locals, since every store below might otherwise have changed them.
-    cdef Block inner = block[0]
-    cdef int32_t* offsets = self.offsets
-    cdef const int64_t* parent_offsets = self.parent_offsets
-    cdef int64_t offset = self.offset
-    for number in range(inner.n_segments):
-        offsets[number] = n
-        segment = segment_at(&inner, number)
-        shift = segment.shift - (
-            offset if parent_offsets == NULL else parent_offsets[inner.first + number]
-        )
-        to_position = 0 if inner.positions[0] != NULL else segment.position - segment.start
-        prefetch(coordinates + segment.start, 1024)
-        for at in range(segment.start, segment.end):
-            quotient = <uint64_t>(coordinates[at] + shift) * inverse
-            quotient = quotient >> twos | quotient << (-twos & 63)
-            out[n], kept[n] = <index_t>quotient, at + to_position
-            n += quotient < size
-    offsets[inner.n_segments] = n
-    return n
+cdef idx keep_on_step(SlicedIterator self, const Block* block) noexcept nogil:
+    """Write the coordinates on the step, and their positions; or lanes, if `block` has positions."""
+    cdef Stretches stretches = Stretches(
+        block.offsets, block.n_segments, block.coordinates, self.wide, block.ranged, NULL, 0,
+        -self.offset, NULL)
+    cdef idx segment
+    if block.positions[0] == NULL:
+        stretches.starts, stretches.start = block.starts, block.start
+    if block.ranged:
+        stretches.shift, stretches.shifts = block.shift - self.offset, block.shifts
+    if self.parent_offsets != NULL:
+        for segment in range(block.n_segments):
+            self.shifts[segment] = -self.parent_offsets[block.first + segment] + (
+                0 if stretches.shifts == NULL else stretches.shifts[segment])
+        stretches.shifts = self.shifts
+    return keep_multiples(
+        self.coordinates, self.positions, self.offsets, stretches,
+        StepDivider(self.inverse, self.size, self.twos, self.is_narrow))
 
 
 cdef class SlicedIterator(Wrapper):
@@ -61,6 +68,7 @@ cdef class SlicedIterator(Wrapper):
         if self.step != 1:
             self.twos = lowest_bit(self.step)
             self.inverse = pow(<object>(self.step >> self.twos), -1, 1 << 64)
+            self.is_narrow = abs(<object>self.step) * (self.size + 2) < 1 << 30
             self.margin = min(max(self.step, -self.step), SHORT_STEP) - 1
             self.positions = <int64_t*>self.allocate(sizeof(int64_t))
             self.ends = <int64_t*>self.allocate(sizeof(int64_t))
@@ -78,10 +86,7 @@ cdef class SlicedIterator(Wrapper):
         cdef idx lane
         if not self.inner.next_ranges():
             return 0
-        if self.wide:
-            block.n_lanes = keep_multiples(self, inner, <int64_t*>self.coordinates)
-        else:
-            block.n_lanes = keep_multiples(self, inner, <int32_t*>self.coordinates)
+        block.n_lanes = keep_on_step(self, inner)
         if inner.ends[0] != NULL:
             block.ends[0] = self.ends
             for lane in range(block.n_lanes):

@@ -5,10 +5,10 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport RUN, Block, Bounds, Builder
 from coiterate._runtime.base.indices cimport (
-    index_address, index_at, index_size, index_t, search, set_index,
+    index_address, index_at, index_size, search, set_index,
 )
 from coiterate._runtime.base.operand cimport IndexArray
-from coiterate._runtime.base.sorted_guard cimport all_within, refuse_disorder
+from coiterate._runtime.base.sorted_guard cimport refuse_disorder
 from coiterate._runtime.base.platform cimport idx, prefetch
 
 from coiterate.planner.program import loops as program
@@ -27,9 +27,9 @@ cdef extern from "kernels/fibers.h" nogil:
         int32_t* offsets, const int64_t* lows, const int64_t* highs, idx n, int64_t capacity)
     bint are_adjacent "co_kernels.fibers->are_adjacent"(
         const int64_t* lows, const int64_t* highs, idx n)
-    idx list_cut_fibers "co_kernels.fibers->list_cut_fibers"(
-        int32_t* listed, const int64_t* lows, const int64_t* highs, idx n, Windows windows,
-        const void* level, bint wide, int64_t length, int64_t size)
+    bint narrow_fibers "co_kernels.fibers->narrow_fibers"(
+        int64_t* lows, int64_t* highs, idx n, Windows windows, const void* level, bint wide,
+        int64_t length, int64_t size, bint unique)
 
 
 cdef idx PREFETCH_LANES = 16
@@ -75,11 +75,12 @@ cdef class TrivialIterator(Stream):
         self.fibers.find(self.lows, self.highs)
         if bounds.gate != NULL:
             gate_fibers(self.lows, self.highs, bounds.gate, n)
-        if narrows(bounds, self.fibers.size):
-            if level.wide:
-                search_fibers(self, bounds, <const int64_t*>level.data)
-            else:
-                search_fibers(self, bounds, <const int32_t*>level.data)
+        # A run of equal coordinates may be of any length, so the dedup iterator checks its lanes.
+        if narrows(bounds, self.fibers.size) and not narrow_fibers(
+            self.lows, self.highs, n, Windows(bounds.low, bounds.high, bounds.lows, bounds.highs),
+            level.data, level.wide, level.length, self.fibers.size, self.fibers.unique,
+        ):
+            refuse_disorder()
         return 0
 
     cdef int next(self) except -1 nogil:
@@ -198,37 +199,6 @@ cdef void narrow_ranges(int32_t* out, const int64_t* source, const Block* block)
         fiber = source + (block.starts[segment] - block.offsets[segment])
         for lane in range(block.offsets[segment], block.offsets[segment + 1]):
             out[lane] = <int32_t>fiber[lane]
-
-
-cdef int search_fibers(
-    TrivialIterator self, const Bounds* bounds, const index_t* coordinates
-) except -1 nogil:
-    """Narrows each fiber to the coordinates within its bounds."""
-    cdef int64_t* lows = self.lows
-    cdef int64_t* highs = self.highs
-    cdef int64_t start, end, low = max(bounds.low, 0), high = bounds.high
-    cdef bint wide = index_t is int64_t, unique = self.fibers.unique
-    cdef int32_t* listed = <int32_t*>self.starts
-    cdef idx number, parent, n = list_cut_fibers(
-        listed, lows, highs, self.n_parents, Windows(low, high, bounds.lows, bounds.highs),
-        coordinates, wide, self.fibers.coordinates.length, self.fibers.size)
-    for number in range(n):
-        parent = listed[number]
-        start, end = lows[parent], highs[parent]
-        if start >= end:
-            continue
-        if bounds.lows != NULL:
-            low, high = max(bounds.lows[parent], 0), bounds.highs[parent]
-        if coordinates[start] < low:
-            lows[parent] = start = search(coordinates, wide, start, end, low)
-        if coordinates[end - 1] >= high:
-            if unique:  # a window holds no more entries than it is wide
-                end = start + min(end - start, max(high, low) - low)
-            highs[parent] = end = search(coordinates, wide, start, end, high)
-        # A run may be of any length, so the dedup iterator checks its lanes instead.
-        if unique and start < end and not all_within(coordinates, start, end, low, high):
-            refuse_disorder()
-    return 0
 
 
 cdef inline bint narrows(const Bounds* bounds, int64_t size) noexcept nogil:

@@ -177,7 +177,7 @@ cdef class Join(Stream):
                 if route == SAME:
                     memcpy(out, source, n * size)
                 elif route == LISTED:
-                    copy.gather(out, cursor.block.values[0], cursor.kept, False, size, n, size)
+                    copy.gather_rising(out, cursor.block.values[0], cursor.kept, False, n, size)
                 elif self.merger.is_union:
                     copy.spread(out, source, cursor.flags, cursor.fill, n, size)
                 else:

@@ -54,15 +54,23 @@ CO_KERNEL void co_gather(char *restrict out, const char *source, const void *at,
         CO_EACH(l, n) CO_MOVE(out, l, source + at32[l] * step))
 }
 
-enum { CO_COPIES_AHEAD = 16, CO_BYTES_AHEAD = 2048, CO_MOVE_BYTES = 32 };
+enum { CO_COPIES_AHEAD = 16, CO_BYTES_AHEAD = 4096, CO_MOVE_BYTES = 32 };
+
+#define CO_GATHER_RISING(INDEX) CO_BY_SIZE(size, { \
+    const INDEX *places = at; \
+    ptrdiff_t l = 0; \
+    for (; l + 4 <= n; l += 4) { \
+        co_prefetch(source, places[l] * SIZE + CO_BYTES_AHEAD); \
+        co_prefetch(source, places[l + 2] * SIZE + CO_BYTES_AHEAD); \
+        CO_UNROLLED(k, 4) CO_MOVE(out, l + k, source + places[l + k] * SIZE); \
+    } \
+    for (; l < n; l++) CO_MOVE(out, l, source + places[l] * SIZE); })
 
 /* `co_gather` for an iterator's positions, which mostly rise by little. */
-CO_KERNEL void co_gather_rising(char *restrict out, const char *source, const int64_t *at,
+CO_KERNEL void co_gather_rising(char *restrict out, const char *source, const void *at, int wide,
                                 ptrdiff_t n, ptrdiff_t size) {
-    CO_BY_SIZE(size, CO_EACH(l, n) {
-        co_prefetch(source, at[l] * SIZE + CO_BYTES_AHEAD);
-        CO_MOVE(out, l, source + at[l] * SIZE);
-    })
+    if (wide) CO_GATHER_RISING(int64_t)
+    else CO_GATHER_RISING(int32_t)
 }
 
 CO_KERNEL void co_gather_present(char *restrict out, const char *source, const int64_t *at,
@@ -106,14 +114,8 @@ CO_KERNEL void co_select(char *out, const uint8_t *flags, const char *yes, ptrdi
 
 enum { CO_SHORT_SEGMENT = 2 }; /* below this mean length, fewer items are moved at a time */
 
-/* Whether no segment has two lanes. Each can then make one move, to the lane at its offset: what
- * an empty one leaves there is overwritten by the next. */
-CO_INLINE int co_has_lone_lanes(const int32_t *offsets, ptrdiff_t n_segments) {
-    int32_t lengths = 0;
-    if (offsets[n_segments] > n_segments) return 0;
-    CO_EACH(s, n_segments) lengths |= offsets[s + 1] - offsets[s];
-    return lengths <= 1;
-}
+/* Where segments have lone lanes, each makes one move, to the lane at its offset: what an empty
+ * one leaves there is overwritten by the next. */
 
 #define CO_REPEAT_BY(N) CO_BY_SIZE(size, CO_EACH(s, n_segments) { \
     ptrdiff_t lane = offsets[s], end = offsets[s + 1]; \

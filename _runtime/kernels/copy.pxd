@@ -13,7 +13,7 @@ cdef extern from "kernels/copy.h" nogil:
     void gather "co_kernels.copy->gather"(
         char* out, const char* source, const void* at, bint wide, idx step, idx n, idx size)
     void gather_rising "co_kernels.copy->gather_rising"(
-        char* out, const char* source, const int64_t* at, idx n, idx size)
+        char* out, const char* source, const void* at, bint wide, idx n, idx size)
     void gather_present "co_kernels.copy->gather_present"(
         char* out, const char* source, const int64_t* at, const uint8_t* present,
         const char* fill, idx n, idx size)

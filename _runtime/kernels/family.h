@@ -16,8 +16,8 @@
 
 #define CO_FAMILIES(X) \
     X(casts) X(check_indices) X(copy) X(count_absent) X(dense_rows) X(fibers) X(keep_best) \
-    X(lookup) X(merge) X(positions) X(row_passes) X(scan_touched) X(scatter) X(segment_fold) \
-    X(sort_keys) X(tile_dot) X(tile_panel) X(tiled_rows)
+    X(lookup) X(merge) X(multiples) X(positions) X(row_passes) X(scan_touched) X(scatter) \
+    X(segment_fold) X(sort_keys) X(tile_dot) X(tile_panel) X(tiled_rows)
 
 #define CO_FAMILY_FIELD(FAMILY) const struct co_##FAMILY##_kernels *FAMILY;
 typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;
@@ -62,6 +62,14 @@ typedef uint64_t co_two_words __attribute__((vector_size(16)));
     case 16: { const ptrdiff_t SIZE = 16; __VA_ARGS__; break; } \
     default: { const ptrdiff_t SIZE = size; __VA_ARGS__; } }
 #define CO_MOVE(out, at, source) memcpy((out) + (at) * SIZE, source, SIZE)
+
+/* Whether no segment has two lanes. */
+CO_INLINE int co_has_lone_lanes(const int32_t *offsets, ptrdiff_t n_segments) {
+    int32_t lengths = 0;
+    if (offsets[n_segments] > n_segments) return 0;
+    CO_EACH(s, n_segments) lengths |= offsets[s + 1] - offsets[s];
+    return lengths <= 1;
+}
 
 /* The segment that holds `lane`, at or after `segment`. */
 CO_INLINE ptrdiff_t co_segment_of(const int32_t *offsets, ptrdiff_t segment, ptrdiff_t n_segments,

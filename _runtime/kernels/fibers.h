@@ -2,7 +2,7 @@
 #ifndef COITERATE_FIBERS_H
 #define COITERATE_FIBERS_H
 
-#include "kernels/family.h"
+#include "kernels/search.h"
 
 #define CO_FIND_FIBERS(INDEX, IS_PRESENT) _Pragma("GCC unroll 4") CO_EACH(l, n) { \
     int64_t has_fiber = IS_PRESENT; \
@@ -54,44 +54,89 @@ typedef struct {
     const int64_t *lows, *highs;
 } co_windows;
 
-enum { CO_FIBERS_AHEAD = 16, CO_GLANCED = 8 };
+enum { CO_FIBERS_AHEAD = 16 };
 
-/* A fiber of up to CO_GLANCED entries is checked whole, in one step with no branch. A longer one
- * is listed unless its window takes in the whole level. */
-#define CO_LIST_CUT_FIBERS(INDEX) CO_EACH(l, n) { \
-    typedef INDEX vector __attribute__((vector_size(CO_VECTOR_BYTES), aligned(sizeof(INDEX)))); \
-    enum { N = CO_VECTOR_BYTES / sizeof(INDEX) }; \
-    const INDEX *held = level; \
-    int64_t start = lows[l], count = highs[l] - start, low = windows.low, high = windows.high; \
-    if (windows.lows) low = windows.lows[l], high = windows.highs[l]; \
-    low = low < 0 ? 0 : low < size ? low : size, high = high < 0 ? 0 : high < size ? high : size; \
-    co_prefetch(held, lows[l + CO_FIBERS_AHEAD] * sizeof(INDEX)); \
-    int is_cut = count > CO_GLANCED || start + CO_GLANCED > length; \
-    const INDEX *first = held + (start + CO_GLANCED > length ? 0 : start); \
-    vector outside = {0}, places; \
-    CO_UNROLLED(k, N) places[k] = k; \
-    CO_UNROLLED(v, CO_GLANCED / N) { \
-        vector some = *(const vector *)(first + v * N); \
-        outside |= ((some < (INDEX)low) | (some > (INDEX)(high - 1))) \
-            & (places + v * N < (INDEX)count); \
+CO_INLINE int64_t co_clamped(int64_t number, int64_t least, int64_t most) {
+    return number < least ? least : number > most ? most : number;
+}
+
+#define CO_DEFINE_NARROWING(INDEX, MOST) \
+    /* Whether the coordinates from `at` up to `end` are all from `least` to `most`. */ \
+    CO_INLINE int co_are_within_##INDEX(const INDEX *held, int64_t length, int64_t at, \
+                                        int64_t end, INDEX least, INDEX most) { \
+        typedef INDEX vector __attribute__((vector_size(CO_VECTOR_BYTES), aligned(sizeof least))); \
+        enum { N = CO_VECTOR_BYTES / sizeof least }; \
+        vector outside = {0}, places, some; \
+        CO_UNROLLED(k, N) places[k] = k; \
+        for (; at + N < end; at += N) \
+            some = *(const vector *)(held + at), outside |= (some < least) | (some > most); \
+        if (at + N <= length) { \
+            some = *(const vector *)(held + at); \
+            outside |= ((some < least) | (some > most)) & (places < (INDEX)(end - at)); \
+        } \
+        else for (; at < end; at++) if (held[at] < least || held[at] > most) return 0; \
+        return !CO_ANY(outside); \
     } \
-    listed[n_listed] = l; \
-    n_listed += (is_cut | CO_ANY(outside)) & (count > 0) & ((low > 0) | (high < size)); }
+    /* Narrows the fibers from `first` up to `end`, which are no more than CO_SEARCHES. */ \
+    CO_INLINE int co_narrow_##INDEX(int64_t *restrict lows, int64_t *restrict highs, int first, \
+                                    int end, co_windows windows, const INDEX *held, \
+                                    int64_t length, int64_t size, int unique, const int each) { \
+        int64_t at[CO_SEARCHES], left[CO_SEARCHES], keys[CO_SEARCHES]; \
+        int cut[CO_SEARCHES], unseen[CO_SEARCHES], n_cut = 0, n_unseen = 0, sound = 1; \
+        for (int l = first; l < end; l++) { \
+            int64_t low = each ? windows.lows[l] : windows.low, count = highs[l] - lows[l]; \
+            int64_t high = each ? windows.highs[l] : windows.high, any = -(int64_t)(count > 0); \
+            co_prefetch(held, lows[l + CO_FIBERS_AHEAD] * sizeof(INDEX)); \
+            int is_cut = any & ((held[lows[l] & any] < low) | (held[(highs[l] - 1) & any] >= high)); \
+            cut[n_cut] = unseen[n_unseen] = l; \
+            n_cut += is_cut, n_unseen += is_cut | ((count > 2) & ((low > 0) | (high < size))); \
+        } \
+        CO_EACH(k, n_cut) { \
+            int64_t l = cut[k], low = each ? windows.lows[l] : windows.low; \
+            at[k] = low > MOST ? highs[l] : lows[l], left[k] = highs[l] - at[k]; \
+            keys[k] = co_clamped(low, 0, MOST); \
+        } \
+        co_search_##INDEX(at, left, keys, n_cut, held, length, NULL); \
+        CO_EACH(k, n_cut) { \
+            int64_t l = cut[k], high = each ? windows.highs[l] : windows.high, low = keys[k]; \
+            lows[l] = at[k], keys[k] = co_clamped(high, low, MOST); \
+            if (high > MOST) at[k] = highs[l]; \
+            left[k] = highs[l] - at[k]; \
+            /* A window holds no more distinct coordinates than it is wide. */ \
+            if (unique && keys[k] - low < left[k]) left[k] = keys[k] - low; \
+        } \
+        co_search_##INDEX(at, left, keys, n_cut, held, length, NULL); \
+        CO_EACH(k, n_cut) highs[cut[k]] = at[k]; \
+        if (unique) CO_EACH(k, n_unseen) { \
+            int64_t l = unseen[k], low = each ? windows.lows[l] : windows.low; \
+            int64_t high = each ? windows.highs[l] : windows.high; \
+            sound &= co_are_within_##INDEX(held, length, lows[l], highs[l], \
+                co_clamped(low, 0, MOST), co_clamped(high < 0 ? -1 : high - 1, -1, MOST)); \
+        } \
+        return sound; \
+    }
+CO_DEFINE_NARROWING(int32_t, INT32_MAX)
+CO_DEFINE_NARROWING(int64_t, INT64_MAX)
 
-/* Lists the fibers that may have a coordinate outside their window, and counts them. The level
- * has `length` coordinates, all below `size`. */
-CO_KERNEL ptrdiff_t co_list_cut_fibers(int32_t *restrict listed, const int64_t *lows,
-                                       const int64_t *highs, ptrdiff_t n, co_windows windows,
-                                       const void *level, int wide, int64_t length, int64_t size) {
-    ptrdiff_t n_listed = 0;
-    if (length < CO_GLANCED || (!wide && size > INT32_MAX)) CO_EACH(l, n) listed[n_listed++] = l;
-    else if (wide) CO_LIST_CUT_FIBERS(int64_t)
-    else CO_LIST_CUT_FIBERS(int32_t)
-    return n_listed;
+/* Narrows each fiber to its window. The level has `length` coordinates, all below `size`.
+ *
+ * Gives 0 if a unique level turns out to have lost its order, so that one is left outside. */
+CO_KERNEL int co_narrow_fibers(int64_t *lows, int64_t *highs, ptrdiff_t n, co_windows windows,
+                               const void *level, int wide, int64_t length, int64_t size,
+                               int unique) {
+    int sound = 1;
+#define CO_NARROW(INDEX, EACH) \
+    co_narrow_##INDEX(lows, highs, first, end, windows, level, length, size, unique, EACH)
+    for (ptrdiff_t first = 0; first < n && length; first += CO_SEARCHES) {
+        ptrdiff_t end = first + CO_SEARCHES < n ? first + CO_SEARCHES : n;
+        if (wide) sound &= CO_NARROW(int64_t, windows.lows != NULL);
+        else sound &= windows.lows ? CO_NARROW(int32_t, 1) : CO_NARROW(int32_t, 0);
+    }
+    return sound;
 }
 
 #define CO_FIBERS_KERNELS(X) \
-    X(find_fibers) X(gate_fibers) X(pack_fibers) X(are_adjacent) X(list_cut_fibers)
+    X(find_fibers) X(gate_fibers) X(pack_fibers) X(are_adjacent) X(narrow_fibers)
 CO_FAMILY(fibers, CO_FIBERS_KERNELS)
 
 #endif

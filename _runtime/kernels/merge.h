@@ -17,7 +17,7 @@ typedef struct {
 #define CO_COUNT_STEADY(INDEX) { \
     const INDEX *from = indices; \
     for (INDEX differences = 0; done + 32 <= n; done += 32) { \
-        co_prefetch(from + done, 2048), co_prefetch(from + done, 2048 + 64); \
+        co_prefetch(from + done, 4096), co_prefetch(from + done, 4096 + 64); \
         _Pragma("GCC unroll 1") for (int k = 0; k < 32; k++) \
             differences |= from[done + k + period] - from[done + k] - (INDEX)step; \
         if (differences) break; \

@@ -2,7 +2,7 @@
 #ifndef COITERATE_POSITIONS_H
 #define COITERATE_POSITIONS_H
 
-#include "kernels/family.h"
+#include "kernels/search.h"
 
 /* `out += factor * source`, for a source of either index width. */
 CO_KERNEL void co_add_multiple(int64_t *restrict out, const void *restrict source, int wide,
@@ -66,59 +66,13 @@ CO_KERNEL void co_locate_by_counting(int64_t *restrict out, uint8_t *restrict fo
     else CO_LOCATE_BY_COUNTING(int32_t)
 }
 
-enum { CO_COUNTED_SLOTS = CO_VECTOR_BYTES, CO_SEARCHES = 128 };
-
-/* Counts those of the `n` coordinates at `held` that are below `key`, reading CO_COUNTED_SLOTS. */
-#if CO_AVX2_BUILD
-#include "kernels/avx2/count_below.h"
-#else
-#define CO_DEFINE_COUNT_BELOW(INDEX) \
-    CO_INLINE INDEX co_count_below_##INDEX(const INDEX *held, INDEX n, INDEX key) { \
-        typedef INDEX vector __attribute__((vector_size(16), aligned(sizeof(INDEX)))); \
-        enum { N = 16 / sizeof(INDEX) }; \
-        vector counts = {0}, places; \
-        CO_UNROLLED(k, N) places[k] = k; \
-        CO_UNROLLED(v, CO_COUNTED_SLOTS / N) \
-            counts -= (*(const vector *)(held + v * N) < key) & (places + v * N < n); \
-        INDEX count = 0; \
-        CO_UNROLLED(k, N) count += counts[k]; \
-        return count; \
-    }
-CO_DEFINE_COUNT_BELOW(int32_t)
-CO_DEFINE_COUNT_BELOW(int64_t)
-#endif
-
-/* Halves long fibers in rounds, so that the searches' cache misses overlap, until each is short.
- * Then counts the smaller coordinates among a fixed number of slots, with no branch to mispredict. */
 #define CO_LOCATE_EACH(INDEX) for (ptrdiff_t first = 0; first < n; first += CO_SEARCHES) { \
-    const INDEX *starts = positions, *held = level; \
-    const int64_t *keys = wanted + first; \
+    const INDEX *starts = positions; \
     int64_t *at = out + first, left[CO_SEARCHES]; \
-    int pending[CO_SEARCHES], n_pending = 0; \
     int n_lanes = n - first < CO_SEARCHES ? n - first : CO_SEARCHES; \
-    CO_EACH(l, n_lanes) { \
+    CO_EACH(l, n_lanes) \
         at[l] = starts[parents[first + l]], left[l] = starts[parents[first + l] + 1] - at[l]; \
-        co_prefetch(held + at[l] + left[l] / 2, 0); \
-        pending[n_pending] = l, n_pending += left[l] > CO_COUNTED_SLOTS; \
-    } \
-    for (int n_halved; (n_halved = n_pending, n_pending = 0, n_halved);) CO_EACH(k, n_halved) { \
-        int l = pending[k]; \
-        int64_t half = left[l] / 2; \
-        at[l] += half & -(int64_t)(held[at[l] + half - 1] < keys[l]), left[l] -= half; \
-        co_prefetch(held + at[l] + left[l] / 2, 0); \
-        pending[n_pending] = l, n_pending += left[l] > CO_COUNTED_SLOTS; \
-    } \
-    CO_EACH(l, n_lanes) { \
-        INDEX key = keys[l], count = 0; \
-        if (at[l] + CO_COUNTED_SLOTS < length) { \
-            count = co_count_below_##INDEX(held + at[l], left[l], key); \
-            found[first + l] = (count < left[l]) & (held[at[l] + count] == keys[l]); \
-        } else { \
-            while (count < left[l] && held[at[l] + count] < key) count++; \
-            found[first + l] = count < left[l] && held[at[l] + count] == keys[l]; \
-        } \
-        at[l] += count; \
-    } }
+    co_search_##INDEX(at, left, wanted + first, n_lanes, level, length, found + first); }
 
 /* Finds each lane's coordinate in the fiber of its own parent. `level` has `length` coordinates. */
 CO_KERNEL void co_locate_each(int64_t *restrict out, uint8_t *restrict found,

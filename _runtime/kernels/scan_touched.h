@@ -20,7 +20,6 @@ CO_INLINE uint64_t co_mark_bits(const int8_t *marks) {
     }
     return word;
 }
-#endif
 
 /* Lists the lowest `n` bits with no branch. Those past the last give junk, and are not counted. */
 CO_INLINE int64_t *co_pop_bits(int64_t *out, int64_t base, uint64_t *word, const int n) {
@@ -31,6 +30,14 @@ CO_INLINE int64_t *co_pop_bits(int64_t *out, int64_t base, uint64_t *word, const
     }
     return out;
 }
+
+/* Lists `base` plus the place of each set bit, and writes one key past the last. */
+CO_INLINE int64_t *co_list_bits(int64_t *out, int64_t base, uint64_t word) {
+    out = co_pop_bits(out, base, &word, 3);
+    while (word) out = co_pop_bits(out, base, &word, 8);
+    return out;
+}
+#endif
 
 /* Lists, unmarks and counts the marked keys, which all lie from `low` to `high`. It takes whole
  * words of marks, and writes up to 8 keys past the last. Empty words are dropped without a branch,
@@ -50,12 +57,7 @@ CO_KERNEL ptrdiff_t co_scan_marks(int64_t *keys, int8_t *marks, int64_t low, int
             uint64_t word = words[number];
             int64_t base = bases[number];
             memset(marks + base, 0, CO_WORD_MARKS);
-            out = co_pop_bits(out, base, &word, 3);
-            if (!word) continue;
-#if CO_AVX2_BUILD
-            if (__builtin_popcountll(word) > 8) out = co_list_bits(out, base, word), word = 0;
-#endif
-            while (word) out = co_pop_bits(out, base, &word, 8);
+            out = co_list_bits(out, base, word);
         }
     }
     return out - keys;

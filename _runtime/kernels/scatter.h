@@ -5,7 +5,8 @@
 #include "kernels/family.h"
 
 /* Segment s has its keys and values from starts[s] on, or without `starts`, from offsets[s].
- * Its keys are shifted by `shift + shifts[s]`. Any array but `offsets` and `keys` may be NULL. */
+ * Its keys are shifted by `shift + shifts[s]`. Any array but `offsets` and `keys` may be NULL.
+ * With `scales` and no `values`, a segment's scale is itself the term of each of its lanes. */
 typedef struct {
     const int32_t *offsets;
     ptrdiff_t n_segments;
@@ -50,8 +51,8 @@ typedef double co_complex128 __attribute__((vector_size(16), aligned(8)));
 /* PLAIN promises that there is no gate, and no shift for each segment. */
 #define CO_SCATTER_LOOP(T, FOLD, SCALED, INDEX, MARKING, RANGED, PLAIN) { \
     const INDEX *restrict keys = lanes->keys; \
-    ptrdiff_t at = offsets[first]; \
-    int alike = !SCALED && !starts && !lanes->gate && !lanes->shifts && first < end; \
+    ptrdiff_t at = offsets[first], step = SCALED || !scales; \
+    int alike = !SCALED && !starts && !lanes->gate && !lanes->shifts && !scales && first < end; \
     for (ptrdiff_t s = alike ? end - 1 : first; s < end; s++) { \
         ptrdiff_t stop = offsets[s + 1]; \
         if (RANGED) { \
@@ -68,10 +69,11 @@ typedef double co_complex128 __attribute__((vector_size(16), aligned(8)));
         if (!PLAIN && lanes->gate && !lanes->gate[s]) at = stop; \
         int64_t shift = PLAIN ? 0 : lanes->shift + (lanes->shifts ? lanes->shifts[s] : 0); \
         T scale __attribute__((unused)) = SCALED ? scales[s] : (T){0}; \
-        for (; at < stop; at++) { \
+        const T *term __attribute__((unused)) = step ? values + at : scales + s; \
+        for (; at < stop; at++, term += step) { \
             int64_t key = keys[at] + shift; \
-            FOLD(T, out[key], values[at]); \
-            if (MARKING == CO_LISTED) *touched = key, touched += 1 + marks[key]; \
+            FOLD(T, out[key], (SCALED ? values[at] : *term)); \
+            if (MARKING == CO_LISTED) touched[n_touched] = key, n_touched += 1 + (ptrdiff_t)marks[key]; \
             if (MARKING != CO_UNMARKED) marks[key] = -1; \
         } \
     } }
@@ -106,13 +108,13 @@ typedef double co_complex128 __attribute__((vector_size(16), aligned(8)));
         T *restrict out __attribute__((unused)) = (T *)slots->values; \
         int8_t *restrict marks = slots->marks; \
         int64_t *restrict touched = slots->touched; \
+        ptrdiff_t n_touched = slots->n_touched; \
         if (touched) { \
-            touched += slots->n_touched; \
             CO_SCATTER_BY_WIDTH(T, FOLD, SCALED, CO_LISTED) \
-            slots->n_touched = touched - slots->touched; \
+            slots->n_touched = n_touched; \
         } \
         else if (marks) CO_SCATTER_BY_WIDTH(T, FOLD, SCALED, CO_MARKED) \
-        else if (lanes->counting) CO_SCATTER_RUNS(T, FOLD, SCALED) \
+        else if (lanes->counting && values) CO_SCATTER_RUNS(T, FOLD, SCALED) \
         else CO_SCATTER_BY_WIDTH(T, FOLD, SCALED, CO_UNMARKED) \
     }
 

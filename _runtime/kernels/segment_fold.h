@@ -152,7 +152,13 @@ CO_INLINE void co_fold_numbers(co_terms terms, char *out, const int32_t *offsets
     ptrdiff_t s = 0, n = offsets[n_segments];
     int is_real_sum = terms.fold == CO_ADD && (terms.type == CO_FLOAT32 || terms.type == CO_FLOAT64);
     int has_runs = 0;
-    if (co_lengths_repeat(offsets, n_segments)) has_runs = is_real_sum && n < 8 * n_segments;
+    if (is_real_sum && n == n_segments && co_has_lone_lanes(offsets, n_segments))
+        for (; s + 4 <= n; s += 4) { /* as in COO; each sum is its one term, less any sign of 0 */
+            co_step sums = co_fold_step(terms, co_identities(terms), co_terms_at(terms, s, 4));
+            co_prefetch_terms(terms, s);
+            memcpy(out + s * sizeof(double), &sums, sizeof sums);
+        }
+    else if (co_lengths_repeat(offsets, n_segments)) has_runs = is_real_sum && n < 8 * n_segments;
     else if (terms.access != CO_UNPAIRED) s = co_fold_masked(terms, out, offsets, n_segments, 1);
     else if (!is_real_sum || n < CO_TINY_SEGMENT * n_segments)
         s = co_fold_masked(terms, out, offsets, n_segments, 2);
@@ -277,6 +283,26 @@ CO_KERNEL void co_multiples(char *restrict out, const char *restrict items, ptrd
     }
 }
 
+/* Counts the bytes that are not 0, in a vector of counts so small that eight add up in a byte. */
+CO_INLINE int64_t co_count_flags(const char *flags, ptrdiff_t n) {
+    enum { N = CO_VECTOR_BYTES, MOST_STEPS = 30 };
+    typedef int8_t bytes __attribute__((vector_size(N), aligned(1)));
+    typedef uint64_t words __attribute__((vector_size(N)));
+    int64_t total = 0;
+    bytes places;
+    CO_UNROLLED(k, N / 16) CO_UNROLLED(place, 16) places[16 * k + place] = 16 * k + place;
+    if (n < N) CO_EACH(l, n) total += flags[l] != 0;
+    else for (ptrdiff_t l = 0; l < n;) {
+        ptrdiff_t end = n - l > MOST_STEPS * N ? l + MOST_STEPS * N : n;
+        bytes counts = {0};
+        for (; l + N <= end; l += N) counts -= *(const bytes *)(flags + l) != 0;
+        counts -= (*(const bytes *)(flags + end - N) != 0) & (places >= (int8_t)(N - (end - l)));
+        CO_UNROLLED(k, N / 8) total += ((words)counts)[k] * 0x0101010101010101 >> 56;
+        l = end;
+    }
+    return total;
+}
+
 /* Counts each segment's true terms. */
 CO_KERNEL void co_count_true(int64_t *restrict out, const co_segments *job) {
     const int32_t *offsets = job->offsets;
@@ -290,11 +316,7 @@ CO_KERNEL void co_count_true(int64_t *restrict out, const co_segments *job) {
         CO_EACH(s, job->n_segments) out[s] = totals[offsets[s + 1]] - totals[offsets[s]];
         return;
     }
-    CO_EACH(s, job->n_segments) {
-        int32_t total = 0;
-        for (ptrdiff_t l = offsets[s]; l < offsets[s + 1]; l++) total += flags[l] != 0;
-        out[s] = total;
-    }
+    CO_EACH(s, job->n_segments) out[s] = co_count_flags(flags + offsets[s], offsets[s + 1] - offsets[s]);
 }
 
 CO_KERNEL void co_segment_lengths(int64_t *restrict out, const int32_t *offsets, ptrdiff_t n) {

@@ -52,14 +52,15 @@ cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
         values = spec.values
         term.values, term.scale = builder.column(values), builder.column(spec.scale)
         term.takes_ranges = spec.in_place
-        if term.takes_ranges:
+        if term.takes_ranges and values is not None:
             builder.bindings.values(&term.stored, values.operand)
     if folding is not None:
         ufunc, dtype = folding.ufunc, folding.dtype
-        term.size, term.has_identity = term.values.size, folding.has_identity
-        number = KERNEL_NUMBERS.get((ufunc, dtype, term.scale is not None))
+        term.size, term.has_identity = dtype.itemsize, folding.has_identity
+        multiplies = term.scale is not None and term.values is not None
+        number = KERNEL_NUMBERS.get((ufunc, dtype, multiplies))
         term.loop = find_loop(ufunc, (dtype, dtype, dtype))
-        if number is None and term.scale is not None:
+        if number is None and multiplies:
             raise NotImplementedError(f"no kernel scatters scaled terms of {dtype}")
         if number is None or not term.has_identity:
             return term
@@ -159,18 +160,23 @@ cdef class Term(Node):
         cdef idx segment, size = self.size
         cdef int64_t at, start, key
         cdef char* slot
+        cdef const char* term
         for segment in range(first, end):
             start = start_of(lanes, segment)
             for at in range(start, start + count_of(lanes, segment)):
                 key = index_at(lanes.keys, lanes.wide, at) + shift_of(lanes, segment)
                 slot = slots.values + key * size
+                if lanes.values == NULL:
+                    term = lanes.scales + segment * size
+                else:
+                    term = lanes.values + at * size
                 if slots.marks != NULL and not slots.marks[key]:
                     slots.marks[key] = -1
                     if slots.touched != NULL:
                         slots.touched[slots.n_touched] = key
                         slots.n_touched += 1
                     if not self.has_identity:
-                        memcpy(slot, lanes.values + at * size, size)
+                        memcpy(slot, term, size)
                         continue
-                self.loop.combine(slot, size, slot, size, lanes.values + at * size, size, 1)
+                self.loop.combine(slot, size, slot, size, term, size, 1)
         return 0

@@ -52,6 +52,7 @@ class Form(StrEnum):
     MASKED_LOOP = "masked loop"  # a loop has no lanes under the parents that a mask rules out
     EARLY_STOP = "early stop"  # any and all leave a long loop once its result is known
     SCALED_SCATTER = "scaled scatter"  # a scatter multiplies by a factor from the loop above
+    REPEATED_TERM = "repeated term"  # or it takes its whole term from that loop
     TERM_IN_PLACE = "term in place"  # a scatter reads its fibers where they are stored
     SHIFTED_KEYS = "shifted keys"  # a scatter's positions are its coordinates plus an offset
     LOOKUP = "lookup"
@@ -314,6 +315,11 @@ class FusedForms:
         inner = [factor for factor in factors if index in factor.indices]
         outer = [factor for factor in factors if factor not in inner]
         return (product_of(inner), product_of(outer)) if inner and outer else None
+
+    @property
+    def repeats_terms(self) -> bool:
+        """Whether a scatter may take a term that is the same for all of a parent's lanes."""
+        return Form.REPEATED_TERM in self.enabled
 
     def reads_in_place(self, values: Column) -> bool:
         """Says whether a term's values lie beside the coordinates that its loop walks."""

@@ -284,6 +284,15 @@ class Lowering:
                     return self.settled(other, scope)
         return node
 
+    def settled_throughout(self, node: Node, scope: Scope) -> Node:
+        """Does the same to the arguments of functions, as far as they follow the scope's index."""
+        node = self.settled(node, scope)
+        if scope.index not in node.indices or not isinstance(node, Map | Select | Cast):
+            return node
+        pairs = [(child, self.settled_throughout(child, scope)) for child in node.children]
+        # A scalar argument has no say in a function's presence.
+        return node.over(tuple(old if isinstance(new, Scalar) else new for old, new in pairs))
+
     def patches(self, read: Read, scope: Scope) -> bool:
         """Says whether the scope's loop spreads a read's last level over all its coordinates."""
         source = scope.loop.source
@@ -453,7 +462,10 @@ class Lowering:
     def term(self, fold: Fold, scope: Scope, by_coordinate: bool) -> program.Term:
         """Lowers what a scatter folds in. `by_coordinate` says that no column holds its keys."""
         values, scale = self.settled(fold.body, scope), None
-        if scope.parent and values not in scope.known:  # noqa: SIM102
+        if scope.parent and values not in scope.known:
+            same = self.settled_throughout(values, scope)
+            if scope.index not in same.indices and self.forms.repeats_terms:
+                return program.Term(None, self.column(same, scope.parent), by_coordinate)
             if split := self.forms.scaled_term(values, fold.ufunc, scope.index):
                 values, scale = split[0], self.column(split[1], scope.parent)
         column = self.column(values, scope)

@@ -70,7 +70,9 @@ def _traits(item: Any) -> str:
             traits["counted flags"] = item.body.dtype != item.dtype
             traits["early stop"] = isinstance(item, part.StoppingReduce)
         case part.Scatter(term=term) | part.Workspace(term=part.Term() as term):
-            traits["scaled scatter"], traits["term in place"] = bool(term.scale), term.in_place
+            traits["scaled scatter"] = bool(term.scale and term.values)
+            traits["term in place"] = bool(term.in_place and term.values)
+            traits["repeated term"] = not term.values
             traits["shifted keys"] = item.shifts_keys
         case part.Lookup():
             traits["whole fibers"] = item.whole_fibers

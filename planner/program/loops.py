@@ -75,11 +75,11 @@ class Folding:
 
 @record
 class Term:
-    """What a scatter folds in: `values`, times `scale` from the loop above if there is one."""
+    """What a scatter folds in: `values` times `scale`, from the loop above, or either alone."""
 
-    values: Column
+    values: Column | None
     scale: Column | None
-    in_place: bool = False  # the values lie beside the loop's coordinates, and are not copied
+    in_place: bool = False  # any values lie beside the loop's coordinates, and are not copied
 
 
 @record

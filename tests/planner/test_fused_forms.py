@@ -35,6 +35,7 @@ EXAMPLES = {
     Form.MASKED_LOOP: ("R[i] = where(m[i], sum(j, A[i,j]), 0)", "ij", "dense", "only where m[i]"),
     Form.EARLY_STOP: ("R[i] = any(j, A[i,j] > 2)", "ij", "dense", "early stop"),
     Form.SCALED_SCATTER: ("R[j] = A[i,j] * x[i]", "ij", "dense", "scaled scatter"),
+    Form.REPEATED_TERM: ("R[j] = stored(A[i,j]) * x[i]", "ij", "dense", "repeated term"),
     Form.TERM_IN_PLACE: ("R[j] = A[i,j] * x[i]", "ij", "dense", "term in place"),
     Form.SHIFTED_KEYS: ("R[j] = A[i,j] * x[i]", "ij", "dense", "shifted keys"),
     Form.LOOKUP: ("R = A[i,j] * A[i,k] * B[k,j]", "ikj", None, "lookup("),

@@ -55,28 +55,32 @@ CO_INLINE ptrdiff_t co_compact_sized(char *out, const char *source, const uint8_
 }
 
 CO_INLINE const char *co_spread_sized(char *out, const char *source, const uint8_t *flags,
-                                              const char *fill, ptrdiff_t n, const int size) {
-    static const int32_t leading[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
+                                      const char *fill, ptrdiff_t n, const int size) {
     const int width = 32 / size;
     int64_t item = 0;
+    char last[2 * 32 * 8]; /* a whole vector is read at each item, so the last few are copied */
+    ptrdiff_t n_bytes = 0;
+    for (ptrdiff_t lane = 0; lane < n; lane += 32)
+        n_bytes += __builtin_popcount(co_flag_bits(flags + lane)) * size;
+    const char *end = source + n_bytes, *safe_end = end;
     memcpy(&item, fill, size);
     __m256 fills = (__m256)(size == 8 ? _mm256_set1_epi64x(item) : _mm256_set1_epi32(item));
     for (ptrdiff_t lane = 0; lane < n; lane += 32, out += 32 * size) {
         uint32_t bits = co_flag_bits(flags + lane);
+        if (__builtin_expect(safe_end - source < 32 * size, 0)) {
+            source = memcpy(last, source, safe_end - source);
+            safe_end = last + sizeof last;
+        }
         _Pragma("GCC unroll 8") for (int v = 0; v < size; v++, bits >>= width) {
             uint32_t mask = bits & ((1 << width) - 1);
-            ptrdiff_t n_bytes = (ptrdiff_t)__builtin_popcount(mask) * size;
             __m256i order = co_order(co_spread_orders, mask, size);
-            /* The source may end with its last item. */
-            __m256 items = _mm256_maskload_ps(
-                (const float *)source, CO_LOAD((const char *)(leading + 8) - n_bytes));
-            if (v % 2 == 0) co_prefetch(source, 1024);
-            items = _mm256_blendv_ps(_mm256_permutevar8x32_ps(items, order), fills, (__m256)order);
-            CO_STORE(out + 32 * v, (__m256i)items);
-            source += n_bytes;
+            if (v % 2 == 0) co_prefetch(source, 4096);
+            __m256 items = _mm256_permutevar8x32_ps((__m256)CO_LOAD(source), order);
+            CO_STORE(out + 32 * v, (__m256i)_mm256_blendv_ps(items, fills, (__m256)order));
+            source += (size_t)__builtin_popcount(mask) * size;
         }
     }
-    return source;
+    return end;
 }
 
 /* How many flags are set before each offset. A summary of 32 flags is the count before them, and
