@@ -21,6 +21,15 @@ cdef class Wrapper(Stream):
     cdef int next_shifted(self, bint ranged) except -1 nogil
 
 
+cdef inline void subtract_offsets(
+    int64_t* out, const int64_t* shifts, const int64_t* offsets, Py_ssize_t n
+) noexcept nogil:
+    """Gives each segment's shift, which is 0 without `shifts`, less its parent's offset."""
+    cdef Py_ssize_t segment
+    for segment in range(n):
+        out[segment] = (0 if shifts == NULL else shifts[segment]) - offsets[segment]
+
+
 cdef struct Segment:
     # Where to read a segment's coordinates, what to add to them, and the position of the first.
     int64_t start

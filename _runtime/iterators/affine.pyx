@@ -4,7 +4,7 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t
 
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport UNIFORM, Block, Bounds, Builder, integers
-from coiterate._runtime.base.indices cimport index_address, index_size
+from coiterate._runtime.base.indices cimport index_size
 from coiterate._runtime.base.platform cimport idx
 
 
@@ -85,26 +85,23 @@ cdef class Wrapper(Stream):
     cdef int next_shifted(self, bint ranged) except -1 nogil:
         """The next block when the step is 1, so that no lane is dropped."""
         cdef Block* block = &self.block
-        cdef idx segment, lane
         if not (self.inner.next_ranges() if ranged else self.inner.next()):
             return 0
         block[0] = self.inner.block
         if block.ranged:
             block.shift -= self.offset
             if self.parent_offsets != NULL:
-                for segment in range(block.n_segments):
-                    self.shifts[segment] = (
-                        (0 if block.shifts == NULL else block.shifts[segment])
-                        - self.parent_offsets[block.first + segment]
-                    )
+                subtract_offsets(
+                    self.shifts, block.shifts, self.parent_offsets + block.first, block.n_segments)
                 block.shifts = self.shifts
         elif self.parent_offsets != NULL:
-            for segment in range(block.n_segments):
-                lane = block.offsets[segment]
-                copy.shift(
-                    index_address(self.coordinates, self.wide, lane), self.wide,
-                    index_address(block.coordinates, self.wide, lane), self.wide,
-                    -self.parent_offsets[block.first + segment], block.offsets[segment + 1] - lane)
+            copy.shift(
+                self.shifts, self.wide, self.parent_offsets + block.first, True, 0,
+                block.n_segments)
+            copy.repeat(
+                <char*>self.coordinates, <char*>self.shifts, block.offsets, block.n_segments,
+                index_size(self.wide))
+            copy.subtract_from(self.coordinates, block.coordinates, self.wide, block.n_lanes)
             block.coordinates = self.coordinates
         elif self.offset:
             copy.shift(

@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from coiterate._runtime.driver.protocol cimport Block, Builder
 from coiterate._runtime.base.platform cimport idx, lowest_bit
+from coiterate._runtime.iterators.affine cimport subtract_offsets
 from coiterate._runtime.kernels.table cimport kernels
 
 from coiterate.planner.program import loops as program
@@ -40,15 +41,13 @@ cdef idx keep_on_step(SlicedIterator self, const Block* block) noexcept nogil:
     cdef Stretches stretches = Stretches(
         block.offsets, block.n_segments, block.coordinates, self.wide, block.ranged, NULL, 0,
         -self.offset, NULL)
-    cdef idx segment
     if block.positions[0] == NULL:
         stretches.starts, stretches.start = block.starts, block.start
     if block.ranged:
         stretches.shift, stretches.shifts = block.shift - self.offset, block.shifts
     if self.parent_offsets != NULL:
-        for segment in range(block.n_segments):
-            self.shifts[segment] = -self.parent_offsets[block.first + segment] + (
-                0 if stretches.shifts == NULL else stretches.shifts[segment])
+        subtract_offsets(
+            self.shifts, stretches.shifts, self.parent_offsets + block.first, block.n_segments)
         stretches.shifts = self.shifts
     return keep_multiples(
         self.coordinates, self.positions, self.offsets, stretches,

@@ -15,21 +15,30 @@ from coiterate.planner.program import loops as program
 
 
 cdef extern from "kernels/fibers.h" nogil:
-    ctypedef struct Windows "co_windows":
-        int64_t low
-        int64_t high
-        const int64_t* lows
-        const int64_t* highs
-
     void gate_fibers "co_kernels.fibers->gate_fibers"(
         const int64_t* lows, int64_t* highs, const uint8_t* gate, idx n)
     idx pack_fibers "co_kernels.fibers->pack_fibers"(
         int32_t* offsets, const int64_t* lows, const int64_t* highs, idx n, int64_t capacity)
     bint are_adjacent "co_kernels.fibers->are_adjacent"(
         const int64_t* lows, const int64_t* highs, idx n)
-    bint narrow_fibers "co_kernels.fibers->narrow_fibers"(
-        int64_t* lows, int64_t* highs, idx n, Windows windows, const void* level, bint wide,
-        int64_t length, int64_t size, bint unique)
+
+
+cdef extern from "kernels/windows.h" nogil:
+    ctypedef struct Windows "co_windows":
+        int64_t low
+        int64_t high
+        const int64_t* lows
+        const int64_t* highs
+
+    ctypedef struct Level "co_level":
+        const void* coordinates
+        bint wide
+        bint unique
+        int64_t length
+        int64_t size
+
+    bint narrow_fibers "co_kernels.windows->narrow_fibers"(
+        int64_t* lows, int64_t* highs, idx n, Windows windows, Level level)
 
 
 cdef idx PREFETCH_LANES = 16
@@ -75,10 +84,9 @@ cdef class TrivialIterator(Stream):
         self.fibers.find(self.lows, self.highs)
         if bounds.gate != NULL:
             gate_fibers(self.lows, self.highs, bounds.gate, n)
-        # A run of equal coordinates may be of any length, so the dedup iterator checks its lanes.
         if narrows(bounds, self.fibers.size) and not narrow_fibers(
             self.lows, self.highs, n, Windows(bounds.low, bounds.high, bounds.lows, bounds.highs),
-            level.data, level.wide, level.length, self.fibers.size, self.fibers.unique,
+            Level(level.data, level.wide, self.fibers.unique, level.length, self.fibers.size),
         ):
             refuse_disorder()
         return 0

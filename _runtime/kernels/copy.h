@@ -54,7 +54,7 @@ CO_KERNEL void co_gather(char *restrict out, const char *source, const void *at,
         CO_EACH(l, n) CO_MOVE(out, l, source + at32[l] * step))
 }
 
-enum { CO_COPIES_AHEAD = 16, CO_BYTES_AHEAD = 4096, CO_MOVE_BYTES = 32 };
+enum { CO_COPIES_AHEAD = 16, CO_BYTES_AHEAD = 2048, CO_MOVE_BYTES = 32 };
 
 #define CO_GATHER_RISING(INDEX) CO_BY_SIZE(size, { \
     const INDEX *places = at; \
@@ -197,6 +197,15 @@ CO_KERNEL void co_shift(void *restrict out, int out_wide, const void *restrict s
     else CO_EACH(l, n) ((int32_t *)out)[l] = from32[l] + (int32_t)shift;
 }
 
+/* `out = source - out`, in either index width. */
+CO_KERNEL void co_subtract_from(void *restrict out, const void *restrict source, int wide,
+                                ptrdiff_t n) {
+    int32_t *out32 = out;
+    int64_t *out64 = out;
+    if (wide) CO_EACH(l, n) out64[l] = ((const int64_t *)source)[l] - out64[l];
+    else CO_EACH(l, n) out32[l] = ((const int32_t *)source)[l] - out32[l];
+}
+
 CO_KERNEL void co_shift_in_place(void *indices, int wide, int64_t shift, ptrdiff_t n) {
     if (wide) CO_EACH(l, n) ((int64_t *)indices)[l] += shift;
     else CO_EACH(l, n) ((int32_t *)indices)[l] += (int32_t)shift;
@@ -269,7 +278,7 @@ CO_KERNEL void co_compact_offsets(int32_t *out, const int32_t *offsets, ptrdiff_
 #define CO_COPY_KERNELS(X) \
     X(fill) X(copy_strided) X(gather) X(gather_rising) X(gather_present) X(put) X(select) \
     X(repeat) X(copy_ranges) X(copy_rows) X(count_up) X(shift) X(shift_in_place) X(scale) \
-    X(transpose) X(compact) X(spread) X(compact_offsets)
+    X(transpose) X(compact) X(spread) X(compact_offsets) X(subtract_from)
 CO_FAMILY(copy, CO_COPY_KERNELS)
 
 #endif

@@ -47,3 +47,5 @@ cdef extern from "kernels/copy.h" nogil:
         int32_t* ranks)
     void transpose "co_kernels.copy->transpose"(
         const int64_t* rows, idx n_rows, const char* source, idx step, idx n_items, idx size)
+    void subtract_from "co_kernels.copy->subtract_from"(
+        void* out, const void* source, bint wide, idx n)

@@ -17,7 +17,7 @@
 #define CO_FAMILIES(X) \
     X(casts) X(check_indices) X(copy) X(count_absent) X(dense_rows) X(fibers) X(keep_best) \
     X(lookup) X(merge) X(multiples) X(positions) X(row_passes) X(scan_touched) X(scatter) \
-    X(segment_fold) X(sort_keys) X(tile_dot) X(tile_panel) X(tiled_rows)
+    X(segment_fold) X(small_products) X(sort_keys) X(tile_dot) X(tile_panel) X(tiled_rows) X(windows)
 
 #define CO_FAMILY_FIELD(FAMILY) const struct co_##FAMILY##_kernels *FAMILY;
 typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;
@@ -35,13 +35,22 @@ typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;
 /* The bytes of the widest vector that this build has registers for. */
 #define CO_VECTOR_BYTES (CO_AVX2_BUILD ? 32 : 16)
 
-/* Whether any bit is set in a vector of that many bytes. */
+/* One bit for each byte of such a vector of comparisons. */
 #if CO_AVX2_BUILD
-#define CO_ANY(vector) (!_mm256_testz_si256((__m256i)(vector), (__m256i)(vector)))
+#define CO_BYTE_BITS(vector) (uint32_t)_mm256_movemask_epi8((__m256i)(vector))
 #else
 typedef uint64_t co_two_words __attribute__((vector_size(16)));
-#define CO_ANY(vector) ((((co_two_words)(vector))[0] | ((co_two_words)(vector))[1]) != 0)
+#define CO_BYTE_BITS(vector) co_byte_bits((co_two_words)(vector))
+CO_INLINE uint32_t co_byte_bits(co_two_words words) {
+    int is_little = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__;
+    words &= is_little ? 0x8040201008040201 : 0x0102040810204080;
+    return words[0] * 0x0101010101010101 >> 56 | words[1] * 0x0101010101010101 >> 56 << 8;
+}
 #endif
+
+/* 1 if `a < b`, for numbers whose difference fits. A comparison would compile to a `setcc`, which
+ * on x86 waits for whatever its register held, and so can chain a loop's rounds together. */
+#define CO_IS_BELOW(a, b) ((uint64_t)((int64_t)(a) - (int64_t)(b)) >> 63)
 
 #define CO_EACH(lane, n) for (ptrdiff_t lane = 0; lane < (n); lane++)
 #define CO_UNROLLED(k, n) _Pragma("GCC unroll 16") for (int k = 0; k < (n); k++)

@@ -48,7 +48,7 @@ CO_DEFINE_KEEP(int64_t)
 #define CO_KEEP_BY(KEEP, INDEX) CO_EACH(s, in.n_segments) { \
     int64_t lane = in.offsets[s], position = in.starts ? in.starts[s] : in.start + lane; \
     const INDEX *from = (const INDEX *)in.coordinates + (in.ranged ? position : lane); \
-    co_prefetch(from, 2048); \
+    co_prefetch(from, 1024), co_prefetch(from, 1024 + 64); \
     offsets[s] = n; \
     n = KEEP(out, positions, n, from, in.offsets[s + 1] - lane, \
              in.shift + (in.shifts ? in.shifts[s] : 0), position, step); }

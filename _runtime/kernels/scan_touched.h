@@ -6,21 +6,18 @@
 
 enum { CO_WORD_MARKS = 64, CO_WORDS_A_ROUND = 256 };
 
-#if CO_AVX2_BUILD
-#include "kernels/avx2/scan_touched.h"
-#else
 /* One bit for each of a word's marks, which are 0 or -1. */
 CO_INLINE uint64_t co_mark_bits(const int8_t *marks) {
+    typedef int8_t vector __attribute__((vector_size(CO_VECTOR_BYTES), aligned(1)));
     uint64_t word = 0;
-    CO_EACH(k, 8) {
-        uint64_t eight;
-        memcpy(&eight, marks + 8 * k, sizeof eight);
-        if (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__) eight = __builtin_bswap64(eight);
-        word |= (eight & 0x8040201008040201) * 0x0101010101010101 >> 56 << 8 * k;
-    }
+    CO_UNROLLED(v, CO_WORD_MARKS / CO_VECTOR_BYTES)
+        word |= (uint64_t)(CO_BYTE_BITS(((const vector *)marks)[v])) << v * CO_VECTOR_BYTES;
     return word;
 }
 
+#if CO_AVX2_BUILD
+#include "kernels/avx2/scan_touched.h"
+#else
 /* Lists the lowest `n` bits with no branch. Those past the last give junk, and are not counted. */
 CO_INLINE int64_t *co_pop_bits(int64_t *out, int64_t base, uint64_t *word, const int n) {
     CO_UNROLLED(k, n) {

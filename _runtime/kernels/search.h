@@ -37,7 +37,7 @@ CO_DEFINE_COUNT_BELOW(int64_t)
         int pending[CO_SEARCHES], n_pending = 0; \
         CO_EACH(l, n) { \
             co_prefetch(held + at[l] + left[l] / 2, 0); \
-            pending[n_pending] = l, n_pending += left[l] > CO_COUNTED_SLOTS; \
+            pending[n_pending] = l, n_pending += CO_IS_BELOW(CO_COUNTED_SLOTS, left[l]); \
         } \
         while (n_pending) { \
             int n_halved = n_pending; \
@@ -47,7 +47,7 @@ CO_DEFINE_COUNT_BELOW(int64_t)
                 int64_t half = left[l] >> 1; \
                 at[l] += half & -(int64_t)(held[at[l] + half - 1] < keys[l]), left[l] -= half; \
                 co_prefetch(held + at[l] + (left[l] >> 1), 0); \
-                pending[n_pending] = l, n_pending += left[l] > CO_COUNTED_SLOTS; \
+                pending[n_pending] = l, n_pending += CO_IS_BELOW(CO_COUNTED_SLOTS, left[l]); \
             } \
         } \
         CO_EACH(l, n) { \

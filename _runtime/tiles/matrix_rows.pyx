@@ -1,15 +1,33 @@
 """Each lane's row times a dense matrix: out[lane, f] = sum(c, row[lane, c] * matrix[c, f])."""
 
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.columns.dense_rows cimport BufferedRows, row_at, row_bytes
 from coiterate._runtime.driver.protocol cimport Builder, Column, integers
+from coiterate._runtime.kernels.table cimport kernels
 from coiterate._runtime.tiles.lane_groups cimport LaneGroups, new_lane_groups
 from coiterate._runtime.tiles.multiplier cimport Multiplier, PickedRows, Tile, new_multiplier
 
 from coiterate.planner.program import loops as program
+
+
+cdef extern from "kernels/small_products.h" nogil:
+    ctypedef struct SmallProduct "co_small_product":
+        const int64_t* outs
+        const int64_t* rows
+        const int32_t* lanes
+        idx n_lanes
+        const char* matrix
+        idx depth
+        idx depth_step
+        idx width
+
+    bint is_small "co_kernels.small_products->is_small"(idx depth, idx width)
+    void small_float "co_kernels.small_products->small_float"(const SmallProduct* job)
+    void small_double "co_kernels.small_products->small_double"(const SmallProduct* job)
+
 
 cdef enum:
     BUFFER_BLOCKS = 32  # the buffer of rows has as many items as this many blocks have lanes,
@@ -34,6 +52,7 @@ cdef class MatrixRows(BufferedRows):
     cdef idx tile_width
     cdef char* packed
     cdef char* product
+    cdef bint is_small  # whether the matrix suits a kernel of our own better than BLAS
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.lane_rows, self.position = builder.column(spec.rows), builder.column(spec.position)
@@ -53,6 +72,9 @@ cdef class MatrixRows(BufferedRows):
         cdef int64_t capacity = self.frame.capacity, most = MOST_BLOCKS * capacity
         cdef int64_t room = max(BUFFER_BLOCKS * capacity, WIDE_LANES * min(self.n_items, most))
         self.item_size, self.width = size, row_bytes(self.n_items, size)
+        self.is_small = (
+            self.item_step == size and not self.multiplier.is_complex
+            and is_small(self.depth, self.width))
         self.gap = 0 if self.width % ALIASED_BYTES else CACHE_LINE
         self.most_lanes = self.frame.limit_rows(self.n_items, min(room, most))
         return 0
@@ -107,8 +129,18 @@ cdef class MatrixRows(BufferedRows):
         cdef int64_t deep = 0, across
         cdef Tile left, right, out
         cdef char* items
+        cdef SmallProduct small
         cdef const char* matrix = self.values + integers(self.position)[outs.lanes[0]] * size
         rows.addresses, outs.addresses = integers(self.lane_rows), integers(self)
+        if self.is_small:
+            small = SmallProduct(
+                outs.addresses, rows.addresses, outs.lanes, outs.n_rows, matrix, self.depth,
+                self.depth_step, self.width)
+            if self.multiplier.is_single:
+                small_float(&small)
+            else:
+                small_double(&small)
+            return self.scratch.poll()
         while deep < self.depth:
             depth, across = min(self.depth - deep, self.tile_depth), 0
             if not self.multiplier.is_tile(&left, rows, deep, depth):

@@ -314,6 +314,10 @@ class JoinTrees:
         share = max(long.fanout / max(self.extent(index), 1), OVERLAP)
         fanout = short.fanout * min(share, 1)
         for one, other in ((a, b), (b, a)):
+            if isinstance(one, Project) and isinstance(other, Iterate):  # noqa: SIM102
+                if one.work > EMPTY_WINDOW * other.fanout:  # it would save less than it costs
+                    return other
+        for one, other in ((a, b), (b, a)):
             if isinstance(one, Iterate) and isinstance(other, Iterate):  # noqa: SIM102
                 if self.suits_lookup(one, other, index, bound):
                     # It searches a fiber that is far longer than the table's.

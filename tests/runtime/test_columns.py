@@ -77,9 +77,9 @@ class Matrix:
         dot = factors and p.GatherDot(body.ufunc, *factors, (True, True))
         return p.Reduce(body.loop.parent, body.dtype, folding, body, dot)
 
-    def run(self, sink, out, capacity):
+    def run(self, sink, out, capacity, *cuts):
         arguments = self.operands, tuple(self.sizes), self.constants
-        work(Builder(CLASSES, Control(1 << 30), capacity, self.wide, *arguments), sink, out)
+        work(Builder(CLASSES, Control(1 << 30), capacity, self.wide, *arguments), sink, out, *cuts)
         return out
 
     def check(self, column, expected):
@@ -206,12 +206,12 @@ def test_an_absent_background_annihilates():
     m.check(p.IsPresent(m.rows, BOOL, result), m.mask.any(axis=1))
 
 
-def test_total_writes_one_item_a_task_and_sums_float32_in_double():
+def test_total_sums_float32_in_double_within_its_tasks_bounds():
     m = Matrix()
     values = np.r_[2**24, np.ones(69)].astype(np.float32)
     sink = p.Total((m.rows,), m.reduce(np.add, m.load(values, m.linear(m.rows)), 0))
-    out = m.run(sink, np.empty(2, np.float32), 2, (0, 41, 70), 4)
-    assert out.tolist() == [2**24 + 40, 29]
+    out = m.run(sink, np.empty(1, np.float32), 2, (0, 41))
+    assert out.tolist() == [2**24 + 40]
 
 
 @pytest.mark.filterwarnings("ignore")

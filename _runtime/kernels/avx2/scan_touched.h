@@ -1,14 +1,8 @@
-/* From marks to bits, and from bits to keys, with AVX2. */
+/* From bits to keys, with AVX2. */
 #ifndef COITERATE_AVX2_SCAN_TOUCHED_H
 #define COITERATE_AVX2_SCAN_TOUCHED_H
 
 #include "kernels/avx2/compact.h"
-
-/* One bit for each of a word's marks, which are 0 or -1. */
-CO_INLINE uint64_t co_mark_bits(const int8_t *marks) {
-    uint32_t low = _mm256_movemask_epi8(CO_LOAD(marks));
-    return (uint64_t)(uint32_t)_mm256_movemask_epi8(CO_LOAD(marks + 32)) << 32 | low;
-}
 
 /* Lists `base` plus the place of each set bit, and writes up to 8 keys past the last. */
 CO_INLINE int64_t *co_list_bits(int64_t *out, int64_t base, uint64_t word) {
