@@ -60,7 +60,7 @@ cdef void excuse_fiber_starts(Scan* scan, int64_t end, index_t borrow) noexcept 
         while start < end:
             fiber += 1
             following = load(positions, fiber)
-            excused += (column[start] <= column[start - 1]) & (following != start)
+            excused += is_negative((<int64_t>column[start] - column[start - 1] - 1) & (start - following))
             start = following
     else:
         while start < end:

@@ -24,7 +24,7 @@ cdef enum Route:
 cdef class Merger(Node):
     cdef bint is_union
     cdef int bits
-    cdef idx vector_segments
+    cdef idx flat_segments  # the most that one flat merge can number
     cdef uint32_t* keys
     cdef bint repeating  # the fibers chosen are copies of the first, each `step` further on
     cdef int64_t step

@@ -11,8 +11,7 @@ from coiterate._runtime.base.platform cimport idx
 cdef extern from "kernels/merge.h" nogil:
     idx count_steady "co_kernels.merge->count_steady"(
         const void* indices, bint wide, idx period, int64_t step, idx n)
-    bint can_merge_vectors "co_kernels.merge->can_merge_vectors"()
-    void merge_vectors "co_kernels.merge->merge_vectors"(
+    bint merge_flat "co_kernels.merge->merge_flat"(
         bint is_union, const Side* left, const Side* right, bint wide, idx n_segments, int bits,
         void* out, int32_t* ends, uint32_t* scratch)
 
@@ -22,7 +21,7 @@ cdef idx GALLOP_RATIO = 24
 cdef idx EMPTY_RATIO = 8  # fibers to an entry, past which empty ones are skipped in bulk
 cdef idx LEAST_COPIES = 16
 cdef idx MOST_ODD_FIBERS = 4  # between runs of copies, as at the edge of a grid
-cdef idx LEAST_VECTOR_LANES = 24  # a vector merge of fewer does not repay its setup
+cdef idx LEAST_FLAT_LANES = 24  # a flat merge of fewer does not repay its setup
 
 
 cdef void unite(Side left, Side right, idx n_segments, index_t* out, int32_t* ends) noexcept nogil:
@@ -123,9 +122,9 @@ cdef class Merger(Node):
     cdef int prepare(self, bint is_union, int64_t extent) except -1:
         self.is_union = is_union
         self.bits = (<object>extent).bit_length()
-        if self.bits < 30 and can_merge_vectors():
-            self.vector_segments = (1 << (31 - self.bits)) - 1
-            self.keys = <uint32_t*>self.scratch.allocate(2 * self.capacity + 128, sizeof(uint32_t))
+        if self.bits < 30:
+            self.flat_segments = (1 << (31 - self.bits)) - 1
+            self.keys = <uint32_t*>self.scratch.allocate(4 * self.capacity + 128, sizeof(uint32_t))
         return 0
 
     cdef idx choose(self, Side left, Side right, idx n_segments) noexcept nogil:
@@ -194,22 +193,25 @@ cdef class Merger(Node):
             copy.shift(ends, False, left.offsets + 1, False, first - left.offsets[0], n_segments)
             return SAME
         cdef bint skewed = max(n_left, n_right) > GALLOP_RATIO * min(n_left, n_right)
-        cdef bint vectors = self.vector_segments and (self.is_union or not skewed)
-        if vectors and n_distinct == n_segments and (
-            n_left + n_right > LEAST_VECTOR_LANES * (1 + n_segments // self.vector_segments)
+        cdef bint listed = False, flat = self.flat_segments and (self.is_union or not skewed)
+        if flat and n_distinct == n_segments and (
+            n_left + n_right > LEAST_FLAT_LANES * (1 + n_segments // self.flat_segments)
         ):
             while n_segments:
-                some = min(n_segments, self.vector_segments)
-                merge_vectors(
+                some = min(n_segments, self.flat_segments)
+                listed = merge_flat(
                     self.is_union, &left, &right, self.wide, some, self.bits, out, ends, self.keys)
                 n_merged = ends[some - 1] - (ends - 1)[0]
                 left.flags += n_merged if self.is_union else lanes_of(left, some)
                 right.flags += n_merged if self.is_union else lanes_of(right, some)
+                if listed:
+                    left.kept += n_merged
+                    right.kept += n_merged
                 left.offsets += some
                 right.offsets += some
                 ends += some
                 n_segments -= some
-            return FLAGGED
+            return LISTED if listed else FLAGGED
         if self.is_union and self.wide:
             unite(left, right, n_distinct, <int64_t*>out, ends)
         elif self.is_union:

@@ -127,25 +127,26 @@ enum { CO_SHORT_SEGMENT = 2 }; /* below this mean length, fewer items are moved 
 /* Each segment's item, once for each of its lanes. */
 CO_KERNEL void co_repeat(char *restrict out, const char *restrict items, const int32_t *offsets,
                          ptrdiff_t n_segments, ptrdiff_t size) {
-    ptrdiff_t n = offsets[n_segments];
+    ptrdiff_t longest, n = offsets[n_segments];
     if (n * 64 < n_segments)
         CO_BY_SIZE(size, CO_EACH(l, n)
             CO_MOVE(out, l, items + co_segment_of(offsets, 0, n_segments, l) * SIZE))
-    else if (co_has_lone_lanes(offsets, n_segments)) {
+    else if ((longest = co_longest_segment(offsets, n_segments)) <= 1) {
         if (n == n_segments) memcpy(out, items, n * size);
         else CO_BY_SIZE(size, _Pragma("GCC unroll 4")
             CO_EACH(s, n_segments) CO_MOVE(out, offsets[s], items + s * SIZE))
     }
-    else if (n < CO_SHORT_SEGMENT * n_segments) CO_REPEAT_BY(4)
+    else if (longest <= 4 || n < CO_SHORT_SEGMENT * n_segments) CO_REPEAT_BY(4)
+    else if (longest <= 8) CO_REPEAT_BY(8)
     else CO_REPEAT_BY(16)
 }
 
 #define CO_COPY_RANGES_BY(N) CO_BY_SIZE(size, CO_EACH(s, n_segments) { \
-    ptrdiff_t count = offsets[s + 1] - offsets[s]; \
+    ptrdiff_t lane = offsets[s], count = offsets[s + 1] - lane; \
     if (s + 8 < n_segments) co_prefetch(source, starts[s + 8] * SIZE); \
-    if (count <= N && starts[s] + N <= length) \
-        memcpy(out + offsets[s] * SIZE, source + starts[s] * SIZE, N * SIZE); \
-    else if (count) memcpy(out + offsets[s] * SIZE, source + starts[s] * SIZE, count * SIZE); })
+    if (__builtin_expect(count <= N && starts[s] + N <= length, 1)) \
+        memcpy(out + lane * SIZE, source + starts[s] * SIZE, N * SIZE); \
+    else if (count) memcpy(out + lane * SIZE, source + starts[s] * SIZE, count * SIZE); })
 
 /* Each segment's items from `source + starts[segment]`; `source` has `length` items. */
 CO_KERNEL void co_copy_ranges(char *restrict out, const char *restrict source, int64_t length,
@@ -153,12 +154,15 @@ CO_KERNEL void co_copy_ranges(char *restrict out, const char *restrict source, i
                               ptrdiff_t size) {
     uint64_t last = length - 1;
     if (offsets[n_segments] == 0) return;
-    if (co_has_lone_lanes(offsets, n_segments))
+    ptrdiff_t longest = co_longest_segment(offsets, n_segments);
+    if (longest <= 1)
         CO_BY_SIZE(size, _Pragma("GCC unroll 4") CO_EACH(s, n_segments) {
             uint64_t at = starts[s];
             CO_MOVE(out, offsets[s], source + (at < last ? at : last) * SIZE);
         })
-    else if (offsets[n_segments] < CO_SHORT_SEGMENT * n_segments) CO_COPY_RANGES_BY(4)
+    else if (longest <= 4 || offsets[n_segments] < CO_SHORT_SEGMENT * n_segments)
+        CO_COPY_RANGES_BY(4)
+    else if (longest <= 8) CO_COPY_RANGES_BY(8)
     else CO_COPY_RANGES_BY(16)
 }
 
@@ -247,6 +251,21 @@ CO_KERNEL ptrdiff_t co_compact(char *out, const char *source, const uint8_t *fla
     return kept;
 }
 
+/* Up to the last flag that is set there is always a next item, which can be read unasked. */
+#define CO_SPREAD_AS(WORD) if (size == sizeof(WORD)) { \
+    WORD blank, item; \
+    ptrdiff_t taken = 0; \
+    memcpy(&blank, fill, sizeof blank); \
+    for (; n > done && !flags[n - 1]; n--) memcpy(out + (n - 1) * sizeof blank, &blank, sizeof blank); \
+    _Pragma("GCC unroll 8") for (ptrdiff_t l = done; l < n; l++) { \
+        size_t flag = flags[l]; \
+        memcpy(&item, source + taken * sizeof item, sizeof item); \
+        item = blank ^ ((item ^ blank) & -(WORD)flag); \
+        memcpy(out + l * sizeof item, &item, sizeof item); \
+        taken += flag; \
+    } \
+    return; }
+
 /* The reverse: the next item where a flag (0 or 1) is set, and `fill` elsewhere. */
 CO_KERNEL void co_spread(char *out, const char *source, const uint8_t *flags, const char *fill,
                          ptrdiff_t n, ptrdiff_t size) {
@@ -255,6 +274,7 @@ CO_KERNEL void co_spread(char *out, const char *source, const uint8_t *flags, co
     if (size == 4 || size == 8)
         source = co_spread_avx2(out, source, flags, fill, done = n / 32 * 32, size);
 #endif
+    CO_SPREAD_AS(uint8_t) CO_SPREAD_AS(uint32_t) CO_SPREAD_AS(uint64_t)
     CO_BY_SIZE(size, for (ptrdiff_t l = done; l < n; l++) {
         uintptr_t mask = -(uintptr_t)flags[l];
         CO_MOVE(out, l, (const char *)(((uintptr_t)source & mask) | ((uintptr_t)fill & ~mask)));

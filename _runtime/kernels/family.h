@@ -72,12 +72,13 @@ CO_INLINE uint32_t co_byte_bits(co_two_words words) {
     default: { const ptrdiff_t SIZE = size; __VA_ARGS__; } }
 #define CO_MOVE(out, at, source) memcpy((out) + (at) * SIZE, source, SIZE)
 
-/* Whether no segment has two lanes. */
-CO_INLINE int co_has_lone_lanes(const int32_t *offsets, ptrdiff_t n_segments) {
-    int32_t lengths = 0;
-    if (offsets[n_segments] > n_segments) return 0;
-    CO_EACH(s, n_segments) lengths |= offsets[s + 1] - offsets[s];
-    return lengths <= 1;
+/* The most lanes in a segment, or if they have over 8 on average, a number no less. */
+CO_INLINE ptrdiff_t co_longest_segment(const int32_t *offsets, ptrdiff_t n_segments) {
+    int32_t longest = 0;
+    if (offsets[n_segments] > 8 * n_segments) return offsets[n_segments];
+    CO_EACH(s, n_segments)
+        longest = offsets[s + 1] - offsets[s] > longest ? offsets[s + 1] - offsets[s] : longest;
+    return longest;
 }
 
 /* The segment that holds `lane`, at or after `segment`. */

@@ -1,4 +1,4 @@
-/* The parts of a two-way merge that work a vector at a time. */
+/* The parts of a two-way merge that take many fibers at once. */
 #ifndef COITERATE_MERGE_H
 #define COITERATE_MERGE_H
 
@@ -32,18 +32,30 @@ CO_KERNEL ptrdiff_t co_count_steady(const void *indices, int wide, ptrdiff_t per
     return done;
 }
 
+#include "kernels/merge_chains.h"
 #if CO_AVX2_BUILD
 #include "kernels/avx2/merge.h"
-#else
-CO_KERNEL int co_can_merge_vectors(void) { return 0; }
-
-CO_KERNEL void co_merge_vectors(int is_union, const co_side *left, const co_side *right, int wide,
-                                ptrdiff_t n_segments, int bits, void *out, int32_t *ends,
-                                uint32_t *scratch) { abort(); }
 #endif
 
+/* Merges fibers with no branch for each one's end, and tells whether it filled `kept`, or `flags`.
+ *
+ * Coordinates are below 2**bits, and `n_segments << bits` is below 2**31. Appends to `out` from
+ * `ends[-1]` on, and sets each segment's end. `scratch` has room for 4 * lanes + 128 keys. */
+CO_KERNEL int co_merge_flat(int is_union, const co_side *left, const co_side *right, int wide,
+                            ptrdiff_t n_segments, int bits, void *out, int32_t *ends,
+                            uint32_t *scratch) {
+#if CO_AVX2_BUILD
+    if (!__builtin_cpu_is("amdfam17h")) { /* AMD's first two Zen designs run `pext` slowly */
+        co_merge_vectors(is_union, left, right, wide, n_segments, bits, out, ends, scratch);
+        return 0;
+    }
+#endif
+    co_merge_chains(is_union, left, right, wide, n_segments, bits, out, ends, scratch);
+    return !is_union;
+}
+
 #define CO_MERGE_KERNELS(X) \
-    X(count_steady) X(can_merge_vectors) X(merge_vectors)
+    X(count_steady) X(merge_flat)
 CO_FAMILY(merge, CO_MERGE_KERNELS)
 
 #endif

@@ -152,7 +152,7 @@ CO_INLINE void co_fold_numbers(co_terms terms, char *out, const int32_t *offsets
     ptrdiff_t s = 0, n = offsets[n_segments];
     int is_real_sum = terms.fold == CO_ADD && (terms.type == CO_FLOAT32 || terms.type == CO_FLOAT64);
     int has_runs = 0;
-    if (is_real_sum && n == n_segments && co_has_lone_lanes(offsets, n_segments))
+    if (is_real_sum && n == n_segments && co_longest_segment(offsets, n_segments) == 1)
         for (; s + 4 <= n; s += 4) { /* as in COO; each sum is its one term, less any sign of 0 */
             co_step sums = co_fold_step(terms, co_identities(terms), co_terms_at(terms, s, 4));
             co_prefetch_terms(terms, s);

@@ -16,36 +16,27 @@ typedef struct {
     int64_t length, size; /* it has so many coordinates, all below `size` */
 } co_level;
 
-enum { CO_FIBERS_AHEAD = 16, CO_GLANCED_BYTES = 32 };
+enum { CO_FIBERS_AHEAD = 16 };
 
-/* Which of a glance's coordinates are below a window, and which above: a bit for each byte. */
-typedef struct { uint64_t below, above; } co_glance;
+/* A glance reads one vector of coordinates. It gives a bit for each byte of those that pass. */
+#define CO_GLANCE(INDEX, at, TEST) ({ \
+    typedef INDEX vector __attribute__((vector_size(CO_VECTOR_BYTES), aligned(sizeof(INDEX)))); \
+    vector some = *(const vector *)(at); \
+    (uint64_t)(CO_BYTE_BITS(TEST)); })
 
-#define CO_DEFINE_GLANCES(INDEX) \
-    CO_INLINE co_glance co_glance_##INDEX(const INDEX *at, INDEX before, INDEX most) { \
-        typedef INDEX vector __attribute__((vector_size(CO_VECTOR_BYTES), aligned(sizeof most))); \
-        co_glance seen = {0, 0}; \
-        CO_UNROLLED(v, CO_GLANCED_BYTES / CO_VECTOR_BYTES) { \
-            vector some = ((const vector *)at)[v]; \
-            seen.below |= (uint64_t)(CO_BYTE_BITS(some > before)) << v * CO_VECTOR_BYTES; \
-            seen.above |= (uint64_t)(CO_BYTE_BITS(some > most)) << v * CO_VECTOR_BYTES; \
-        } \
-        seen.below ^= UINT32_MAX; \
-        return seen; \
-    } \
-    /* Gives the first place from `at` up to `end` whose coordinate is outside the window. */ \
+/* Gives the first place from `at` up to `end` whose coordinate is outside the window. */
+#define CO_DEFINE_END_WITHIN(INDEX) \
     CO_INLINE int64_t co_end_within_##INDEX(const INDEX *held, int64_t length, int64_t at, \
                                             int64_t end, INDEX before, INDEX most) { \
-        enum { N = CO_GLANCED_BYTES / sizeof(INDEX) }; \
-        for (; at + N <= length; at += N) { \
-            co_glance seen = co_glance_##INDEX(held + at, before, most); \
-            uint64_t outside = seen.below | seen.above | 1ull << CO_GLANCED_BYTES; \
-            int64_t stop = at + co_lowest_bit(outside) / sizeof(INDEX); \
-            stop = stop < end ? stop : end; \
-            if (stop < at + N) return stop; \
+        enum { N = CO_VECTOR_BYTES / sizeof(INDEX) }; \
+        for (; at < end && at + N <= length; at += N) { \
+            uint64_t outside = CO_GLANCE(INDEX, held + at, (some <= before) | (some > most)); \
+            if (!outside) continue; \
+            at += co_lowest_bit(outside) / sizeof(INDEX); \
+            return at < end ? at : end; \
         } \
         while (at < end && before < held[at] && held[at] <= most) at++; \
-        return at; \
+        return at < end ? at : end; \
     }
 
 /* Narrows up to CO_SEARCHES fibers to the coordinates above `befores` and up to `mosts`.
@@ -53,10 +44,10 @@ typedef struct { uint64_t below, above; } co_glance;
  * A glance at the start of each settles the short ones. The others are searched, and then read
  * up to the window's end, so that what is kept is within it even if the order has been lost. */
 #define CO_DEFINE_NARROWING(INDEX) \
-    CO_DEFINE_GLANCES(INDEX) \
+    CO_DEFINE_END_WITHIN(INDEX) \
     CO_INLINE int co_narrow_##INDEX(int64_t *restrict lows, int64_t *restrict highs, int n, \
                                     const INDEX *befores, const INDEX *mosts, co_level level) { \
-        enum { N = CO_GLANCED_BYTES / sizeof(INDEX) }; \
+        enum { N = CO_VECTOR_BYTES / sizeof(INDEX) }; \
         const INDEX *held = level.coordinates, last = level.size - 1; \
         int64_t at[CO_SEARCHES], left[CO_SEARCHES], keys[CO_SEARCHES]; \
         int listed[CO_SEARCHES], n_listed = 0; \
@@ -66,11 +57,12 @@ typedef struct { uint64_t below, above; } co_glance;
             listed[n_listed] = l; \
             if (__builtin_expect(start + N > level.length, 0)) { n_listed++; continue; } \
             co_prefetch(held, lows[l + CO_FIBERS_AHEAD] * sizeof(INDEX)); \
-            co_glance seen = co_glance_##INDEX(held + start, befores[l], mosts[l]); \
             uint64_t beyond = UINT64_MAX << (count < N ? count : N) * sizeof(INDEX); \
-            uint64_t below = seen.below & ~beyond, n_below = co_lowest_bit(~below); \
-            uint64_t n_seen = co_lowest_bit((seen.above & ~below) | beyond); \
-            int64_t goes_on = n_seen / CO_GLANCED_BYTES & CO_IS_BELOW(N, count); \
+            uint64_t below = ~(CO_GLANCE(INDEX, held + start, some > befores[l]) | beyond); \
+            uint64_t above = CO_GLANCE(INDEX, held + start, some > mosts[l]); \
+            uint64_t n_below = co_lowest_bit(~below); \
+            uint64_t n_seen = co_lowest_bit((above & ~below) | beyond); \
+            int64_t goes_on = n_seen / CO_VECTOR_BYTES & CO_IS_BELOW(N, count); \
             misplaced |= below >> n_below; \
             lows[l] = start + n_below / sizeof(INDEX); \
             highs[l] = start + (goes_on ? count : (int64_t)(n_seen / sizeof(INDEX))); \

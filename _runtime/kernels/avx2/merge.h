@@ -10,9 +10,6 @@
 
 #define CO_QUARTERS(v) _Pragma("GCC unroll 4") for (int v = 0; v < 4; v++)
 
-/* AMD's first two Zen designs run `pext` slower than a scalar merge. */
-CO_KERNEL int co_can_merge_vectors(void) { return !__builtin_cpu_is("amdfam17h"); }
-
 /* Memory that will be read next, fetched in equal shares, one for every 32 keys. */
 typedef struct {
     uintptr_t at, share;
@@ -191,8 +188,7 @@ CO_INLINE void co_split_keys(const int is_union, const uint32_t *merged, ptrdiff
     summaries[0] = count, summaries[1] = 0;
 }
 
-/* Coordinates are below 2**bits, and `n_segments << bits` is below 2**31. Appends to `out` from
- * `ends[-1]` on, and sets each segment's end. `scratch` has room for 2 * lanes + 128 keys. */
+/* Takes the arguments of `co_merge_flat`, and fills `flags`. */
 CO_KERNEL void co_merge_vectors(int is_union, const co_side *left, const co_side *right,
                                         int wide, ptrdiff_t n_segments, int bits, void *out,
                                         int32_t *ends, uint32_t *scratch) {
