@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 def is_value_buffer(values: object, length: int) -> bool: ...
 def scan_level(
     positions: object,
@@ -5,5 +7,6 @@ def scan_level(
     columns: tuple[object, ...],
     sizes: tuple[int, ...],
     n_keys: int,
+    run_stretches: Callable[[int, Callable[[slice], object]], None],
 ) -> int: ...
 def same_indices(one: object, other: object) -> bool: ...

@@ -4,14 +4,13 @@ A level is in order when its only descents, from one slot to the next, are at th
 """
 
 cimport numpy as cnp
-from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
 from libc.string cimport memcmp
 
 from coiterate._runtime.base.indices cimport (
-    MAX_LEVELS, Indices, index_address, index_t, indices_of, load,
+    MAX_LEVELS, Indices, index_address, index_t, indices_of, load, search,
 )
-from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.base.platform cimport atomic_add, idx
 from coiterate._runtime.kernels.table cimport kernels  # no-cython-lint
 
 
@@ -28,7 +27,7 @@ cnp.import_array()
 
 cdef enum:
     INVALID = -1
-    STRETCH = 1 << 24  # slots and fibers between looks at Ctrl-C
+    LONG_PASS = 1 << 20  # slots or fibers, from which a pass is worth sharing among threads
 
 cdef struct Scan:
     Indices positions
@@ -36,6 +35,7 @@ cdef struct Scan:
     int n_keys
     void* columns[MAX_LEVELS]
     int64_t largest[MAX_LEVELS]
+    int64_t n_fibers
     int64_t fiber  # the first whose start is still to be looked at
     int64_t slot
     int64_t descents
@@ -125,15 +125,55 @@ def same_indices(cnp.ndarray one, cnp.ndarray other):
     return same
 
 
-def scan_level(positions, int64_t n_fibers, tuple columns, tuple sizes, int n_keys):
+cdef class LevelScan:
+    """What the stretches of one level's check have found. Threads may take them in any order."""
+
+    cdef Scan level
+    cdef bint wide
+    cdef int64_t n_faults
+    cdef int64_t n_descents
+
+    def check_fibers(self, slice fibers):
+        cdef Indices positions = self.level.positions
+        cdef int64_t first = fibers.start, end = fibers.stop
+        with nogil:
+            atomic_add(&self.n_faults, positions_fall(
+                index_address(positions.data, positions.wide, first), positions.wide, end - first))
+
+    def check_slots(self, slice slots):
+        """Compares each of these slots with the one after it."""
+        cdef Scan scan = self.level
+        cdef int64_t end = slots.stop + 1
+        scan.slot, scan.descents, scan.invalid = slots.start + 1, 0, False
+        with nogil:
+            scan.fiber = search(scan.positions.data, scan.positions.wide, 0, scan.n_fibers, scan.slot)
+            if self.wide:
+                scan_stretch(&scan, end, <int64_t>0)
+            else:
+                scan_stretch(&scan, end, <int32_t>0)
+        atomic_add(&self.n_faults, scan.invalid)
+        atomic_add(&self.n_descents, scan.descents)
+
+
+cdef int run_pass(object step, int64_t n, object run_stretches) except -1:
+    if n >= LONG_PASS:
+        run_stretches(n, step)
+    elif n > 0:
+        step(slice(0, n))
+    return 0
+
+
+def scan_level(positions, int64_t n_fibers, tuple columns, tuple sizes, int n_keys, run_stretches):
     """Check a compressed level and its singletons, whose coordinates are `columns`.
 
     Gives 1 if the first `n_keys` columns strictly increase in every fiber, 0 if they do not,
     and -1 if anything is amiss, be it only a buffer's stride or a mix of column widths.
+    `run_stretches(n, step)` must call `step` on slices that cover `range(n)`.
     """
-    cdef Scan scan
+    cdef LevelScan found = LevelScan.__new__(LevelScan)
+    cdef Scan* scan = &found.level
     cdef Indices column
-    cdef int64_t n_slots, first, end, size
+    cdef int64_t n_slots, size
     cdef bint wide = False
     cdef int level
     if not 1 <= n_keys <= len(columns) == len(sizes) <= MAX_LEVELS or n_fibers < 0:
@@ -155,28 +195,8 @@ def scan_level(positions, int64_t n_fibers, tuple columns, tuple sizes, int n_ke
         scan.columns[level] = column.data
         scan.largest[level] = size - 1 if wide else min(size - 1, <int64_t>INT32_MAX)
 
-    first, scan.invalid = 0, False
-    while first < n_fibers:
-        end = min(first + STRETCH, n_fibers)
-        with nogil:
-            scan.invalid = positions_fall(
-                index_address(scan.positions.data, scan.positions.wide, first),
-                scan.positions.wide, end - first)
-        if scan.invalid:
-            return INVALID
-        first = end
-        PyErr_CheckSignals()
-
-    # Slot 0 was checked above and has no slot before it.
-    scan.slot, scan.fiber, scan.descents = 1, 0, 0
-    while n_slots and load(scan.positions, scan.fiber) == 0:
-        scan.fiber += 1
-    while scan.slot < n_slots:
-        end = min(scan.slot + STRETCH, n_slots)
-        with nogil:
-            if wide:
-                scan_stretch(&scan, end, <int64_t>0)
-            else:
-                scan_stretch(&scan, end, <int32_t>0)
-        PyErr_CheckSignals()
-    return INVALID if scan.invalid else int(scan.descents == 0)
+    found.wide, scan.n_fibers = wide, n_fibers
+    run_pass(found.check_fibers, n_fibers, run_stretches)
+    if not found.n_faults:  # slot 0 was checked above
+        run_pass(found.check_slots, n_slots - 1, run_stretches)
+    return INVALID if found.n_faults else int(found.n_descents == 0)

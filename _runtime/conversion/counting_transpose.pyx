@@ -114,10 +114,11 @@ def deal(
             deal_range(&task, <int32_t>0, 8, False)
 
 
-cdef void count_to_starts(
-    index_t* counts, int64_t n_shares, int64_t size, index_t* positions, int64_t key, int64_t end
+cdef inline int64_t count_to_starts(
+    index_t* counts, int64_t n_shares, int64_t size, index_t* positions, int64_t key, int64_t end,
+    int64_t total,
 ) noexcept nogil:
-    cdef index_t count, total = positions[key]
+    cdef index_t count
     cdef int64_t share
     while key < end:
         for share in range(n_shares):
@@ -126,16 +127,25 @@ cdef void count_to_starts(
             total += count
         key += 1
         positions[key] = total
+    return total
 
 
-def place_cursors(cnp.ndarray counts, cnp.ndarray positions, int64_t start, int64_t end):
-    """For a range of keys, turn each share's row of counts into cursors, and extend positions."""
+def place_cursors(
+    cnp.ndarray counts, cnp.ndarray positions, int64_t start, int64_t end, int64_t total
+):
+    """For a range of keys, turn each share's row of counts into cursors, and extend positions.
+
+    `total` entries have lesser keys. Gives that number for the key `end`.
+    """
     cdef void* table = cnp.PyArray_DATA(counts)
     cdef void* out = cnp.PyArray_DATA(positions)
     cdef int64_t n_shares = cnp.PyArray_DIM(counts, 0), size = cnp.PyArray_DIM(counts, 1)
     cdef bint wide = cnp.PyArray_ITEMSIZE(counts) == 8
     with nogil:
         if wide:
-            count_to_starts(<int64_t*>table, n_shares, size, <int64_t*>out, start, end)
+            total = count_to_starts(<int64_t*>table, n_shares, size, <int64_t*>out, start, end, total)
+        elif n_shares == 1:  # a constant spares the C compiler an inner loop
+            total = count_to_starts(<int32_t*>table, 1, size, <int32_t*>out, start, end, total)
         else:
-            count_to_starts(<int32_t*>table, n_shares, size, <int32_t*>out, start, end)
+            total = count_to_starts(<int32_t*>table, n_shares, size, <int32_t*>out, start, end, total)
+    return total

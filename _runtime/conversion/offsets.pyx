@@ -61,25 +61,27 @@ def repeat(cnp.ndarray items, cnp.ndarray offsets):
     return result
 
 
-def offsets_of(cnp.ndarray parents, int64_t n_parents, dtype):
-    """Where each parent's run starts in the sorted `parents`, and where the last one ends."""
-    result = np.zeros(n_parents + 1, dtype)
-    cdef Indices source = indices_of(parents), out = indices_of(result)
-    cdef int64_t k, start, end = 0, reached = 0, n = len(parents)
-    for start in range(0, n, STRETCH):
-        end = min(start + STRETCH, n)
+def end_runs(cnp.ndarray parents, int64_t first, int64_t stop, cnp.ndarray offsets):
+    """Writes where the runs of some parents end among the sorted `parents`, over zeros.
+
+    The entries from `first` up to `stop` are whole runs. They answer for the parents from their
+    first up to the next entry's, or up to the last of all.
+    """
+    cdef Indices source = indices_of(parents), out = indices_of(offsets)
+    cdef int64_t k, start, reached = first
+    cdef int64_t low = load(source, first) + 1
+    cdef int64_t high = load(source, stop) + 1 if stop < len(parents) else len(offsets)
+    for start in range(first, stop, STRETCH):
         with nogil:
-            for k in range(start, end):
+            for k in range(start, min(start + STRETCH, stop)):
                 store(out, load(source, k) + 1, k + 1)
         PyErr_CheckSignals()
-    for start in range(0, n_parents + 1, STRETCH):
-        end = min(start + STRETCH, n_parents + 1)
+    for start in range(low, high, STRETCH):
         with nogil:
-            for k in range(start, end):
+            for k in range(start, min(start + STRETCH, high)):
                 reached = max(reached, load(out, k))
                 store(out, k, reached)
         PyErr_CheckSignals()
-    return result
 
 
 def ranks_in(cnp.ndarray starts, cnp.ndarray chosen):

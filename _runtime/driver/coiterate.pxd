@@ -28,8 +28,9 @@ cdef class Tasks:
     cdef const char* identity
     cdef idx n_items  # of each private result
     cdef idx item_size
+    cdef bint clears
 
-    cdef char* private_result(self, int64_t task) noexcept nogil
+    cdef char* result_of(self, int64_t task, char* result) noexcept nogil
 
 
 cdef class Worker(Job):

@@ -13,6 +13,7 @@ class Tasks:
         depth: int = ...,
         private: NDArray[Any] | None = ...,
         identity: bytes | None = ...,
+        clears: bool = ...,
     ) -> None: ...
 
 def work(builder: Builder, spec: Sink, target: object, cuts: tuple[int, ...] = ...) -> None: ...

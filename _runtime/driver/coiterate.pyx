@@ -33,12 +33,15 @@ cdef class Tasks:
     """Task `n` has the coordinates from `cuts[n]` up to `cuts[n + 1]` in the loop at `depth`.
 
     If tasks would write the same items, all but the first write to a row of `private` instead,
-    which each first fills with `identity`.
+    which each first fills with `identity`. With `clears`, the first fills the result so too.
     """
 
-    def __cinit__(self, tuple cuts, idx depth=0, cnp.ndarray private=None, bytes identity=None):
+    def __cinit__(
+        self, tuple cuts, idx depth=0, cnp.ndarray private=None, bytes identity=None,
+        bint clears=False,
+    ):
         cdef idx number
-        self.count, self.depth = len(cuts) - 1, depth
+        self.count, self.depth, self.clears = len(cuts) - 1, depth, clears
         if private is not None:
             self.owners, self.private, self.identity = (private, identity), private.data, identity
             self.n_items, self.item_size = cnp.PyArray_SIZE(private) // len(private), len(identity)
@@ -51,11 +54,14 @@ cdef class Tasks:
     def __dealloc__(self):
         PyMem_Free(self.cuts)
 
-    cdef char* private_result(self, int64_t task) noexcept nogil:
-        """Fills a task's row. Its own thread does so, and then has it in its cache."""
-        cdef char* row = self.private + (task - 1) * self.n_items * self.item_size
-        copy.fill(row, self.identity, self.n_items, self.item_size)
-        return row
+    cdef char* result_of(self, int64_t task, char* result) noexcept nogil:
+        """Gives where a task writes. Its own thread fills that, and then has it in its cache."""
+        if self.private == NULL or not (task or self.clears):
+            return result
+        if task:
+            result = self.private + (task - 1) * self.n_items * self.item_size
+        copy.fill(result, self.identity, self.n_items, self.item_size)
+        return result
 
 
 cdef class Worker(Job):
@@ -79,9 +85,7 @@ cdef class Worker(Job):
         cdef int64_t task = atomic_add(&self.sink.scratch.control.next_task, 1)
         while task < self.tasks.count:
             bounds.low, bounds.high = self.tasks.cuts[task], self.tasks.cuts[task + 1]
-            self.sink.task, self.sink.data = task, self.data
-            if task and self.tasks.private != NULL:
-                self.sink.data = self.tasks.private_result(task)
+            self.sink.task, self.sink.data = task, self.tasks.result_of(task, self.data)
             self.sink.run(&bounds)
             atomic_add(&self.sink.scratch.control.tasks_done, 1)
             task = atomic_add(&self.sink.scratch.control.next_task, 1)

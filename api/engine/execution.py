@@ -39,7 +39,8 @@ def execute(
     for runner in prepared.runners:
         if isinstance(runner, DenseRunner):
             target, checks_nan = runner.step.target, runner.step.checks_nan
-            made = runner.run(state, into if target < 0 else None, program.accumulates)
+            given = into if target < 0 else None
+            made = runner.run(state, given, given is not None and program.accumulates)
         elif isinstance(runner, SparseRunner):
             target, checks_nan, made = runner.step.target, runner.step.checks_nan, runner.run(state)
         else:

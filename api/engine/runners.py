@@ -86,22 +86,28 @@ class DenseRunner(Runner):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         step = self.step
-        self.n_bytes = math.prod(self.extents) * step.dtype.itemsize
+        self.n_items = math.prod(self.extents)
+        self.n_bytes = self.n_items * step.dtype.itemsize
         self.marks = step.sink.marks if isinstance(step.sink, Scatter) else None
         order = [level.dimension for level in step.layout]
         self.axes = None if order == sorted(order) else [*map(order.index, sorted(order))]
 
     def run(self, state: CallState, into: Array | None, adds: bool) -> Array:
         """Gives the result: `into`, if there is one, and with `adds` on top of what that holds."""
-        initial = None if self.step.initial is None else state.constants[self.step.initial]
-        array = self.new_array(state, initial) if into is None else into
-        if into is not None and initial is not None and not adds:
-            into[...] = np.frombuffer(initial, self.step.dtype)[0]
-        tasks, private = ONE_TASK, None
-        if self.divider is not None:
-            tasks, private = self.divider.for_array(
-                array, state.storages, state.constants, state.bytes_left
+        step, divider, cuts = self.step, self.divider, None
+        initial = None if step.initial is None or adds else state.constants[step.initial]
+        if divider and (folding := divider.division.folding):
+            cuts = divider.colliding(
+                self.n_items, step.dtype.itemsize, state.storages, state.bytes_left
             )
+        array = self.initialised(state, into, None if cuts else initial)
+        tasks, private = ONE_TASK, None
+        if divider and folding and cuts:
+            private = np.empty((len(cuts) - 2, self.n_items), step.dtype)
+            identity = state.constants[folding.identity]
+            tasks = Tasks(cuts, divider.division.depth, private, identity, initial is not None)
+        elif divider and not folding:
+            tasks = divider.tasks(state.storages)
         n_private_bytes = 0 if private is None else private.nbytes
         if self.marks:
             marks = np.zeros((1 if private is None else tasks.count, array.size), np.int8)
@@ -109,12 +115,17 @@ class DenseRunner(Runner):
             state.bytes_left = max(state.bytes_left - marks.nbytes, n_private_bytes)
         self.drive(self.team, state, Control(state.bytes_left - n_private_bytes), array, tasks)
         if private is not None:
-            self.fold_private(array.reshape(-1), private.reshape(len(private), -1))
+            self.fold_private(array.reshape(-1), private)
         if self.marks:
             state.buffers[self.marks.tensor] = marks.any(axis=0)
         return array if self.axes is None or into is not None else array.transpose(self.axes)
 
-    def new_array(self, state: CallState, initial: bytes | None) -> Array:
+    def initialised(self, state: CallState, into: Array | None, initial: bytes | None) -> Array:
+        """Gives `into`, or else a new array, filled with `initial` unless that is None."""
+        if into is not None:
+            if initial is not None:
+                into[...] = np.frombuffer(initial, self.step.dtype)[0]
+            return into
         if self.n_bytes > state.bytes_left:
             raise MemoryError(
                 f"{self.label}, a dense array of shape {self.extents}, needs {self.n_bytes:,} "

@@ -4,15 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Self
 
-import numpy as np
-
 from coiterate._runtime.driver.coiterate import Tasks
 from coiterate._runtime.driver.cuts import balanced_cuts
 from coiterate.base.settings import DEFAULTS, Settings, thread_count
 from coiterate.planner.formats.levels import LevelType
 from coiterate.planner.program.loops import Assemble
 from coiterate.planner.program.steps import Division, Run
-from coiterate.storage.data import Array, Storage
+from coiterate.storage.data import Storage
 
 ONE_TASK = Tasks((0, 2**63 - 1))
 LEAST_COST = 60_000  # nanoseconds below which a step stays whole
@@ -52,21 +50,16 @@ class Divider:
         """Gives tasks that each write their own part of the result."""
         return Tasks(self.cuts(self.count, storages), self.division.depth)
 
-    def for_array(
-        self, array: Array, storages: Sequence[Storage], constants: list[bytes], bytes_left: int
-    ) -> tuple[Tasks, Array | None]:
-        """Gives the tasks that fill an array, and if they would collide, the later ones' own."""
-        if (folding := self.division.folding) is None:
-            return self.tasks(storages), None
+    def colliding(
+        self, n_items: int, item_size: int, storages: Sequence[Storage], bytes_left: int
+    ) -> tuple[int, ...] | None:
+        """Gives the cuts of tasks that each need a result of their own, or None if one will do."""
         count = self.count
-        if array.size > 1:
-            count = min(count, thread_count(), int(self.cost / (PRIVATE_ITEM * array.size)) + 1)
-        if count < 2 or (array.nbytes + array.size) * (count + 1) > bytes_left:
-            return ONE_TASK, None
-        if len(cuts := self.cuts(count, storages)) < 3:
-            return ONE_TASK, None
-        private = np.empty((len(cuts) - 2, *array.shape), array.dtype)
-        return Tasks(cuts, self.division.depth, private, constants[folding.identity]), private
+        if n_items > 1:
+            count = min(count, thread_count(), int(self.cost / (PRIVATE_ITEM * n_items)) + 1)
+        if count < 2 or n_items * (item_size + 1) * (count + 1) > bytes_left:
+            return None
+        return cuts if len(cuts := self.cuts(count, storages)) > 2 else None
 
     def cuts(self, count: int, storages: Sequence[Storage]) -> tuple[int, ...]:
         """Gives coordinates from 0 to the extent, with about as many entries between."""

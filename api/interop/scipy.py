@@ -23,6 +23,7 @@ from coiterate.storage.arrays import (
 )
 from coiterate.storage.convert import convert
 from coiterate.storage.data import Array, Storage
+from coiterate.storage.parallel_passes import run_stretches
 from coiterate.storage.validation import validated
 from coiterate.storage.walk import trimmed
 
@@ -66,7 +67,7 @@ def from_scipy(obj: Any) -> Storage:
     if kind in ("csr", "csc") and len(shape) == 2:
         positions, column, values = obj.indptr, obj.indices, obj.data
         layout, (n_fibers, size) = (CSR, shape) if kind == "csr" else (CSC, shape[::-1])
-        order = scan_level(positions, n_fibers, (column,), (size,), 1)
+        order = scan_level(positions, n_fibers, (column,), (size,), 1, run_stretches)
         if order >= 0 and is_value_buffer(values, len(column)):
             levels = _NO_BUFFERS, (positions.view(), column.view())  # as `plain_array` explains
             return Storage(layout, shape, levels, values.view(), order == 1)
@@ -97,7 +98,7 @@ def _coordinates(coords: Any, values: Any, shape: tuple[int, ...]) -> Storage:
     layout, columns, n = layout_of("coo", len(shape)), tuple(coords), len(values)
     positions = np.array((0, n), index_dtype(n))
     levels = tuple((None if depth else positions, column) for depth, column in enumerate(columns))
-    order = scan_level(positions, 1, columns, shape, len(shape))
+    order = scan_level(positions, 1, columns, shape, len(shape), run_stretches)
     if order >= 0 and is_value_buffer(values, n):
         own = tuple((first, column.view()) for first, column in levels)
         return Storage(layout, shape, own, values.view(), order == 1)

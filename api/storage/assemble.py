@@ -4,7 +4,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from coiterate._runtime.conversion.offsets import offsets_of, ranks_in, repeat
+from coiterate._runtime.conversion.offsets import end_runs, ranks_in, repeat
 from coiterate.base.settings import check_bytes
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import is_array, key_length, level_groups, level_sizes
@@ -12,7 +12,7 @@ from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import format_of
 from coiterate.storage.arrays import as_dtype, gather, index_dtype
 from coiterate.storage.data import Array, LevelBuffers, Storage
-from coiterate.storage.parallel_passes import run_stretches
+from coiterate.storage.parallel_passes import run_stretches, run_whole_runs
 from coiterate.storage.sorting import run_starts, sort_columns
 
 
@@ -73,7 +73,9 @@ class _Assembler:
     def offsets(self) -> Array:
         if self._offsets is None:
             self.reserve((self.n_slots + 1) * self.index.itemsize)
-            self._offsets = offsets_of(self.parents(), self.n_slots, self.index)
+            self._offsets = offsets = np.zeros(self.n_slots + 1, self.index)
+            parents = self.parents()
+            run_whole_runs(parents, lambda part: end_runs(parents, part.start, part.stop, offsets))
         return self._offsets
 
     def reserve(self, n_bytes: int) -> None:

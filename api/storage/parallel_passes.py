@@ -70,6 +70,19 @@ def run_stretches(n_entries: int, step: Callable[[slice], object]) -> None:
         run_shares(shares, lambda _, start, end: step(slice(start, end)))
 
 
+def run_whole_runs(keys: Array, step: Callable[[slice], object]) -> None:
+    """Call `step` on stretches of sorted keys, none empty, that keep equal keys together."""
+
+    def start_of_run(entry: int) -> int:
+        return int(keys.searchsorted(keys[entry])) if 0 < entry < len(keys) else entry
+
+    def whole(stretch: slice) -> None:
+        if (start := start_of_run(stretch.start)) < (stop := start_of_run(stretch.stop)):
+            step(slice(start, stop))
+
+    run_stretches(len(keys), whole)
+
+
 def count_buckets(n_entries: int, n_buckets: int, count: Pass) -> Array:
     """How many entries each share has for each bucket."""
     shares = even_shares(n_entries, share_count(n_entries))

@@ -17,6 +17,7 @@ from coiterate.storage.parallel_passes import (
     run_buckets,
     run_shares,
     run_stretches,
+    run_whole_runs,
     stretches,
 )
 
@@ -76,10 +77,15 @@ def _with_repeats(values: Array, targets: Array, repeats: Array) -> Array:
     sums, longest = values, LONGEST_SUMS.get(values.dtype.char)
     if longest and (targets[longest:] == targets[:-longest]).any():  # the targets are in order
         sums = as_dtype(values, np.promote_types(values.dtype, np.float64))
-    with np.errstate(all="ignore"):
-        for start, end in stretches(range(len(targets))):
-            np.add.at(sums, targets[start:end], as_dtype(repeats[start:end], sums.dtype))
-        if sums is not values:
+
+    def add(part: slice) -> None:
+        with np.errstate(all="ignore"):
+            for start, end in stretches(range(part.start, part.stop)):
+                np.add.at(sums, targets[start:end], as_dtype(repeats[start:end], sums.dtype))
+
+    run_whole_runs(targets, add)
+    if sums is not values:
+        with np.errstate(all="ignore"):
             values[:] = sums
     return values
 

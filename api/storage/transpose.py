@@ -1,5 +1,7 @@
 """Regroups a matrix's distinct entries by one coordinate, straight into compressed form."""
 
+from itertools import accumulate
+
 import numpy as np
 
 from coiterate._runtime.conversion import counting_transpose
@@ -55,7 +57,8 @@ class _Regrouping:
     def __init__(self, size: int, keys: Array, others: Array, values: Array, listed: bool) -> None:
         self.size, self.listed = size, listed
         self.keys, self.others, self.values = keys, others, values
-        self.positions = np.zeros(size + 1, keys.dtype)
+        self.positions = np.empty(size + 1, keys.dtype)
+        self.positions[0] = 0
         self.column, self.moved = resident(len(keys), keys.dtype), resident(len(keys), values.dtype)
 
     def fiber_of(self, entry: int) -> int:
@@ -67,12 +70,17 @@ class _Regrouping:
         keys, n, size = self.keys, len(self.keys), self.size
         shares = even_shares(n, max(min(share_count(n), n // (size + 1)), 1))
         check_bytes(len(shares) * size * keys.itemsize, "a transposed copy")
-        cursors = np.zeros((len(shares), size), keys.dtype)
-        run_shares(
-            shares, lambda n, start, end: counting_transpose.count(keys, start, end, cursors[n])
-        )
-        for start, end in stretches(range(size)):
-            counting_transpose.place_cursors(cursors, self.positions, start, end)
+        cursors = np.empty((len(shares), size), keys.dtype)
+
+        def count(share: int, start: int, end: int) -> None:
+            for low, high in stretches(range(size if start == shares[share].start else 0)):
+                cursors[share, low:high] = 0
+            counting_transpose.count(keys, start, end, cursors[share])
+
+        if not n:
+            cursors[:] = 0
+        run_shares(shares, count)
+        self.place(cursors)
 
         def deal(share: int, start: int, end: int) -> None:
             source = keys, self.others, self.fiber_of(start), self.values
@@ -81,6 +89,23 @@ class _Regrouping:
             )
 
         run_shares(shares, deal)
+
+    def place(self, counts: Array) -> None:
+        """Turns the shares' counts of each key into their cursors, and writes the positions."""
+        shares = even_shares(self.size, share_count(self.size))
+        totals = [0] * len(shares)
+
+        def add_up(share: int, start: int, end: int) -> None:
+            totals[share] += int(counts[:, start:end].sum(dtype=counts.dtype))
+
+        def extend(share: int, start: int, end: int) -> None:
+            arguments = counts, self.positions, start, end, totals[share]
+            totals[share] = counting_transpose.place_cursors(*arguments)
+
+        if len(shares) > 1:
+            run_shares(shares, add_up)
+        totals = [0, *accumulate(totals[:-1])]
+        run_shares(shares, extend)
 
     def through_buckets(self, other_size: int) -> bool:
         """Gives up, having moved nothing, if too many entries fall in one bucket."""

@@ -13,6 +13,7 @@ from coiterate.planner.formats.levels import Layout, Level
 from coiterate.planner.formats.names import format_of
 from coiterate.storage.arrays import dense_values, flat_values, index_buffer
 from coiterate.storage.data import Array, LevelBuffers, Storage
+from coiterate.storage.parallel_passes import run_stretches
 from coiterate.storage.walk import Slots, as_array, dense_children, fiber_bounds, join_fibers, take
 
 
@@ -107,7 +108,7 @@ class _Checker:
             columns = [column.astype(np.int64, copy=False) for column in columns]
         sizes = tuple(self.sizes[top : group.stop])
         n_keys = key_length(self.layout[top : group.stop])
-        order = scan_level(offsets, len(offsets) - 1, tuple(columns), sizes, n_keys)
+        order = scan_level(offsets, len(offsets) - 1, tuple(columns), sizes, n_keys, run_stretches)
         if order < 0:
             self.explain(group, offsets, columns)
         self.canonical &= bool(order)
