@@ -4,7 +4,7 @@ from coiterate._runtime.base.platform cimport idx
 
 
 cdef class Control:
-    cdef int64_t bytes_left
+    cdef readonly int64_t bytes_left
     cdef int64_t cancelled
     cdef int64_t next_task
     cdef readonly int64_t tasks_done

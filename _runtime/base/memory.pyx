@@ -75,6 +75,10 @@ cdef class Control:
     def cancel(self):
         atomic_add(&self.cancelled, 1)
 
+    def set_aside(self, int64_t n_bytes):
+        """Counts memory that the step holds outside its nodes."""
+        self.spend(n_bytes, "an array")
+
     cdef int spend(self, int64_t n_bytes, const char* purpose) except -1 nogil:
         cdef int64_t left = atomic_add(&self.bytes_left, -n_bytes)
         if n_bytes <= left or n_bytes <= 0:

@@ -78,6 +78,33 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
     }
 }
 
+/* NumPy's rows often start in the middle of an AVX2 vector, where every other load would straddle
+ * two cache lines. Such rows are read *peeled*: from 16 bytes in, with their two ends apart. The
+ * additions are the same, so no result depends on an address. */
+CO_INLINE int co_is_peeled(const co_term *term, ptrdiff_t from, ptrdiff_t width) {
+    int by_first = !term->second || (term->first_scattered && !term->second_scattered);
+    if (!CO_AVX2_BUILD || width % 64 || !term->n_lanes) return 0;
+    return ((by_first ? term->first : term->second)[0] + from) % 32 == 16;
+}
+
+/* Makes a vector of AVX2's from two halves, and the reverse. */
+CO_INLINE void co_join_halves(void *out, const char *low, const char *high) {
+#if CO_AVX2_BUILD
+    __m256 both = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps((const float *)low)),
+                                       _mm_loadu_ps((const float *)high), 1);
+    memcpy(out, &both, sizeof both);
+#endif
+}
+
+CO_INLINE void co_part_halves(char *low, char *high, const void *vector) {
+#if CO_AVX2_BUILD
+    __m256 both;
+    memcpy(&both, vector, sizeof both);
+    _mm_storeu_ps((float *)low, _mm256_castps256_ps128(both));
+    _mm_storeu_ps((float *)high, _mm256_extractf128_ps(both, 1));
+#endif
+}
+
 /* The vector type NAME of BYTES, whose numbers have PARTS reals each, and its kernels. A tile's
  * last vector ends where the tile does, so it may overlap the one before. */
 #define CO_DEFINE_TILE(NAME, REAL, PARTS, BYTES) \
@@ -97,11 +124,17 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
         memcpy(out, a + at, BYTES); \
         if (paired) memcpy(&other, b + at, BYTES), NAME##_multiply(out, &other); \
     } \
+    /* Reads vector `v` of the N in a tile's row. */ \
+    CO_INLINE void NAME##_read(NAME *out, const char *row, ptrdiff_t width, int v, const int N, \
+                               const int peeled) { \
+        if (peeled && BYTES == 32 && v == N - 1) co_join_halves(out, row + width - 16, row); \
+        else memcpy(out, row + (v < N - 1 ? 16 * peeled + v * BYTES : width - BYTES), BYTES); \
+    } \
     CO_INLINE void NAME##_tile(const co_term term, const co_sums sums, ptrdiff_t from, \
-                               ptrdiff_t width, const int N, const int paired) { \
+                               ptrdiff_t width, const int N, const int paired, const int peeled) { \
         static const REAL one[2] = {1}; \
         const char *scales = term.scale ? term.scale : (const char *)one; \
-        const ptrdiff_t scale_step = term.scale ? PARTS * sizeof(REAL) : 0, last = width - BYTES; \
+        const ptrdiff_t scale_step = term.scale ? PARTS * sizeof(REAL) : 0; \
         const int n_lines = (N * BYTES + 63) / 64; \
         ptrdiff_t lane = sums.offsets[0]; \
         CO_EACH(s, sums.n_segments) { \
@@ -112,7 +145,7 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
                 co_prefetch_row(sums.outs, s, sums.n_segments, from, width, n_lines); \
                 CO_UNROLLED(v, N) { \
                     NAME held; \
-                    memcpy(&held, out + (v < N - 1 ? v * BYTES : last), BYTES); \
+                    NAME##_read(&held, out, width, v, N, peeled); \
                     totals[v] = held; \
                 } \
             } \
@@ -120,12 +153,14 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
                 const char *a = CO_ROW(term.first, lane) + from; \
                 const char *b = paired ? CO_ROW(term.second, lane) + from : NULL; \
                 REAL parts[PARTS]; \
-                NAME scale, product; \
+                NAME scale, product, other; \
                 memcpy(parts, scales + lane * scale_step, sizeof parts); \
                 CO_UNROLLED(k, (int)(BYTES / sizeof(REAL))) scale[k] = parts[k % PARTS]; \
                 co_prefetch_term(&term, lane, from, width, n_lines, paired); \
                 CO_UNROLLED(v, N) { \
-                    NAME##_product(&product, a, b, v < N - 1 ? v * BYTES : last, paired); \
+                    NAME##_read(&product, a, width, v, N, peeled); \
+                    if (paired) NAME##_read(&other, b, width, v, N, peeled); \
+                    if (paired) NAME##_multiply(&product, &other); \
                     /* A complex 1 would turn an infinity into NaN. */ \
                     if (PARTS == 1 || scale_step) NAME##_multiply(&product, &scale); \
                     totals[v] += product; \
@@ -133,13 +168,16 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
             } \
             CO_UNROLLED(v, N) { \
                 NAME total = totals[v]; \
-                memcpy(out + (v < N - 1 ? v * BYTES : last), &total, BYTES); \
+                if (peeled && BYTES == 32 && v == N - 1) co_part_halves(out + width - 16, out, &total); \
+                else memcpy(out + (v < N - 1 ? 16 * peeled + v * BYTES : width - BYTES), &total, BYTES); \
             } \
         } \
     }
 
-#define CO_TILE_OF(NAME, N) (term->second ? NAME##_tile(*term, *sums, from, some, N, 1) \
-                                          : NAME##_tile(*term, *sums, from, some, N, 0))
+#define CO_TILE_AS(NAME, N, WIDTH, PEELED) (term->second \
+    ? NAME##_tile(*term, *sums, from, WIDTH, N, 1, PEELED) \
+    : NAME##_tile(*term, *sums, from, WIDTH, N, 0, PEELED))
+#define CO_TILE_OF(NAME, N) CO_TILE_AS(NAME, N, some, 0)
 
 /* The kernels of one dtype. Its rows of under 16 bytes are tiled by the number. */
 #define CO_DEFINE_ROWS(NAME, REAL, PARTS) \
@@ -152,7 +190,12 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
         const ptrdiff_t size = PARTS * sizeof(REAL); \
         for (ptrdiff_t some; width; from += some, width -= some) { \
             some = width <= MOST ? width : width < MOST + V ? MOST / 2 : MOST; \
-            if (some < 16) { \
+            if (some != 192 && co_is_peeled(term, from, some)) { \
+                if (some == 64) CO_TILE_AS(NAME##_wide, 2, 64, 1); \
+                else if (some == 128 || PARTS == 2) CO_TILE_AS(NAME##_wide, 4, 128, 1); \
+                else CO_TILE_AS(NAME##_wide, 8, 256, 1); \
+            } \
+            else if (some < 16) { \
                 if (size == 4 && some == 12) CO_TILE_OF(NAME##_one, 3); \
                 else if (size == 4 && some == 8) CO_TILE_OF(NAME##_one, 2); \
                 else if (size < 16) CO_TILE_OF(NAME##_one, 1); \
@@ -197,6 +240,28 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
             NAME##_one_product(&number, a, b, at, paired), total += number; \
         *out = total; \
     } \
+    /* The same sums for two peeled rows. Each half of a vector is where the other would be. */ \
+    CO_INLINE void NAME##_dot_peeled(NAME##_one *out, const char *a, const char *b, \
+                                     ptrdiff_t width) { \
+        static const char zeros[16]; \
+        NAME##_wide even = {0}, odd = {0}, product = {0}, other = {0}; \
+        NAME##_half halves[CO_VECTOR_BYTES / 16]; \
+        NAME##_one total = {0}; \
+        co_join_halves(&product, zeros, a), co_join_halves(&other, zeros, b); \
+        NAME##_wide_multiply(&product, &other), odd += product; \
+        for (ptrdiff_t at = 16; at + 48 < width; at += 64) { \
+            NAME##_wide_product(&product, a, b, at, 1), even += product; \
+            NAME##_wide_product(&product, a, b, at + 32, 1), odd += product; \
+        } \
+        NAME##_wide_product(&product, a, b, width - 48, 1), even += product; \
+        co_join_halves(&product, a + width - 16, zeros), co_join_halves(&other, b + width - 16, zeros); \
+        NAME##_wide_multiply(&product, &other), odd += product; \
+        even += odd; \
+        memcpy(halves, &even, sizeof even); \
+        halves[0] += halves[CO_VECTOR_BYTES / 16 - 1]; \
+        CO_UNROLLED(k, (int)(16 / sizeof(REAL))) total[k % PARTS] += halves[0][k]; \
+        *out = total; \
+    } \
     CO_KERNEL void NAME##_dot_long(NAME##_one *out, const char *a, const char *b, \
                                    ptrdiff_t width) { \
         ptrdiff_t half = width / 128 * 64; \
@@ -210,13 +275,14 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
         else NAME##_dot_leaf(out, a, b, width, 0); \
     } \
     CO_INLINE void NAME##_dot_lanes(const co_term term, char *out, ptrdiff_t width, \
-                                    const int paired, const int n_lines) { \
+                                    const int paired, const int n_lines, const int peeled) { \
         const ptrdiff_t fetched = width < 64 * n_lines ? width : 64 * n_lines; \
         CO_EACH(lane, term.n_lanes) { \
             const char *a = CO_ROW(term.first, lane), *b = paired ? CO_ROW(term.second, lane) : 0; \
             NAME##_one total; \
             co_prefetch_term(&term, lane, 0, fetched, n_lines, paired); \
-            NAME##_dot_leaf(&total, a, b, width, paired); \
+            if (peeled) NAME##_dot_peeled(&total, a, b, width); \
+            else NAME##_dot_leaf(&total, a, b, width, paired); \
             memcpy(out + lane * sizeof total, &total, sizeof total); \
         } \
     } \
@@ -227,14 +293,19 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
                             term->second ? CO_ROW(term->second, lane) : NULL, width); \
             memcpy(out + lane * sizeof total, &total, sizeof total); \
         } \
-        else if (!term->second) NAME##_dot_lanes(*term, out, width, 0, 2); \
-        else if (width == 64) NAME##_dot_lanes(*term, out, 64, 1, 1); \
-        else if (width == 128) NAME##_dot_lanes(*term, out, 128, 1, 2); \
-        else if (width == 256) NAME##_dot_lanes(*term, out, 256, 1, 4); \
-        else if (width <= 64) NAME##_dot_lanes(*term, out, width, 1, 1); \
-        else if (width <= 128) NAME##_dot_lanes(*term, out, width, 1, 2); \
-        else if (width <= 256) NAME##_dot_lanes(*term, out, width, 1, 4); \
-        else NAME##_dot_lanes(*term, out, width, 1, 8); \
+        else if (!term->second) NAME##_dot_lanes(*term, out, width, 0, 2, 0); \
+        else if (PARTS == 1 && width > 64 && co_is_peeled(term, 0, width)) { \
+            if (width == 128) NAME##_dot_lanes(*term, out, 128, 1, 2, 1); \
+            else if (width == 256) NAME##_dot_lanes(*term, out, 256, 1, 4, 1); \
+            else NAME##_dot_lanes(*term, out, width, 1, 8, 1); \
+        } \
+        else if (width == 64) NAME##_dot_lanes(*term, out, 64, 1, 1, 0); \
+        else if (width == 128) NAME##_dot_lanes(*term, out, 128, 1, 2, 0); \
+        else if (width == 256) NAME##_dot_lanes(*term, out, 256, 1, 4, 0); \
+        else if (width <= 64) NAME##_dot_lanes(*term, out, width, 1, 1, 0); \
+        else if (width <= 128) NAME##_dot_lanes(*term, out, width, 1, 2, 0); \
+        else if (width <= 256) NAME##_dot_lanes(*term, out, width, 1, 4, 0); \
+        else NAME##_dot_lanes(*term, out, width, 1, 8, 0); \
     }
 
 CO_DEFINE_ROWS(co_float32, float, 1)

@@ -79,7 +79,7 @@ def compute(expression: str, /, **names: Any) -> da.Array:
         {functions[name]: function for name, function in given.items()},
         max_bytes,
     )
-    return [graph.add(stage) for stage in stages][-1]
+    return graph.result(stages)
 
 
 def _bound(recipe: Recipe, names: Mapping[str, Any]) -> tuple[Names, dict[str, Chunked]]:

@@ -1,8 +1,9 @@
-"""Turns a stage into Dask tasks: one for each block, and a tree of merges over a reduction's."""
+"""Turns stages into Dask tasks: one for each block, and a tree of merges over a reduction's."""
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -11,7 +12,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from coiterate.construct import from_coords
-from coiterate.dask.tasks import Job, Piece, Promise, Window, cut_out, run
+from coiterate.dask.tasks import Job, Partial, Piece, Promise, Window, cut_out, run, run_one
 from coiterate.planner.chunked.result_info import Names, is_sparse
 from coiterate.planner.chunked.split import Stage, merged
 from coiterate.planner.chunked.tiles import RESULT, Cuts, localised, overlaps, spans
@@ -19,7 +20,9 @@ from coiterate.planner.formats.names import format_of
 from coiterate.planner.language.syntax import Access, Call, Expression, Reduction
 from coiterate.planner.language.unparse import accesses_in, descendants, spelled
 
-FAN_IN = 4  # results that one merge holds at once
+FAN_IN = 4  # results that one merge holds at once,
+WIDE_FAN_IN = 16  # or if together they have no more than so many items:
+FEW_ITEMS = 1 << 20
 Key = tuple[Any, ...]
 
 
@@ -50,30 +53,59 @@ class Graph:
         self.values = scope.scalars | dict(functions)
         self.tasks: dict[Key, Any] = {}
 
-    def add(self, stage: Stage) -> Any:
-        """The stage's result, as a Dask array that later stages can read."""
-        self.tasks, name = {}, self.name("block", stage)
-        keywords = self.keywords(stage.body)
-        reduced = [index for index in stage.cuts if index not in (*stage.indices, stage.by_block)]
-        inner = list(itertools.product(*(spans(stage.cuts[index]) for index in reduced)))
-        outer = [spans(stage.cuts[index]) for index in stage.indices]
-        for place in itertools.product(*(range(len(blocks)) for blocks in outer)):
-            ranges = tuple(blocks[n] for blocks, n in zip(outer, place, strict=True))
-            keys = [(self.name("partial", stage), *place, n) for n in range(len(inner))]
-            for key, rest in zip(keys, inner, strict=True):
-                block = dict(zip((*stage.indices, *reduced), ranges + rest, strict=True))
+    def result(self, stages: Sequence[Stage]) -> Any:
+        """Gives the last stage's result. Those that walk the same blocks share their tasks."""
+        group: list[Stage] = []
+        for stage in stages:
+            if group and not _can_join(stage, group[0]):
+                self.add(group)
+                group = []
+            group.append(stage)
+        self.add(group)
+        return self.operands[stages[-1].name].array
+
+    def add(self, stages: Sequence[Stage]) -> None:
+        """Makes each stage's result a Dask array that later stages can read."""
+        self.tasks, first = {}, stages[0]
+        outer = [spans(first.cuts[index]) for index in first.indices]
+        places = list(itertools.product(*(range(len(blocks)) for blocks in outer)))
+        name = self.name("block" if len(stages) == 1 else "blocks", first)
+        for place in places:
+            self.reduce((name, *place), stages, [b[n] for b, n in zip(outer, place, strict=True)])
+        read = {item.name for s in stages for item in accesses_in(s.body) if item.subscripts}
+        arrays = [self.operands[operand].array for operand in sorted(read)]
+        shared = HighLevelGraph.from_collections(name, self.tasks, arrays)
+        chunks = tuple(tuple(map(len, blocks)) for blocks in outer)
+        for n, stage in enumerate(stages):
+            graph, own = shared, self.name("block", stage)
+            if own != name:
+                picks = {
+                    (own, *place): Task((own, *place), operator.getitem, TaskRef((name, *place)), n)
+                    for place in places
+                }
+                layers, dependencies = {**shared.layers, own: picks}, {own: {name}}
+                graph = HighLevelGraph(layers, {**shared.dependencies, **dependencies})
+            promise = Promise(stage.name, stage.dtype, is_sparse(stage.layout), stage.fill)
+            array = da.Array(graph, own, chunks, meta=meta_of(stage))
+            self.operands[stage.name] = chunked(array, promise)
+
+    def reduce(self, root: Key, stages: Sequence[Stage], ranges: Sequence[range]) -> None:
+        """Adds the tasks for one block of the stages' results, the last of them under `root`."""
+        first, place = stages[0], root[1:]
+        inner = list(itertools.product(*(spans(first.cuts[k]) for k in _reduced(first))))
+        keys = [(self.name("partial", first), *place, n) for n in range(len(inner))]
+        keys = keys if len(keys) > 1 else [root]
+        for key, rest in zip(keys, inner, strict=True):
+            inputs: dict[Key, int] = {}
+            jobs = []
+            for stage in stages:
+                block = dict(zip((*stage.indices, *_reduced(stage)), (*ranges, *rest), strict=True))
                 if stage.by_block:
                     block[stage.by_block] = spans(stage.cuts[stage.by_block])[place[-1]]
-                self.block(key if len(keys) > 1 else (name, *place), stage, block, keywords)
-            self.merge((name, *place), stage, keys)
-        read = {item.name for item in accesses_in(stage.body) if item.subscripts}
-        arrays = [self.operands[operand].array for operand in sorted(read)]
-        graph = HighLevelGraph.from_collections(name, self.tasks, arrays)
-        chunks = tuple(tuple(map(len, blocks)) for blocks in outer)
-        array = da.Array(graph, name, chunks, meta=meta_of(stage))
-        promise = Promise(stage.name, stage.dtype, is_sparse(stage.layout), stage.fill)
-        self.operands[stage.name] = chunked(array, promise)
-        return array
+                jobs.append(self.block(stage, block, inputs, key == root))
+            self.task(key, jobs, inputs, key == root)
+        is_small = math.prod(map(len, ranges)) * len(stages) * WIDE_FAN_IN <= FEW_ITEMS
+        self.merge(root, stages, keys, WIDE_FAN_IN if is_small else FAN_IN)
 
     def name(self, role: str, stage: Stage) -> str:
         return f"coiterate-{role}-{self.token}{stage.name}"
@@ -87,40 +119,31 @@ class Graph:
                     used.add(name)
         return {name: value for name, value in self.values.items() if name in used}
 
-    def task(
-        self,
-        key: Key,
-        stage: Stage,
-        text: str,
-        keywords: Mapping[str, Any],
-        operands: Mapping[str, Window | None],
-        inputs: Sequence[Key],
-    ) -> None:
-        last = key[0] == self.name("block", stage)
-        format = format_of(stage.layout if last else stage.partial_layout)
-        keywords = {**keywords, RESULT: format if stage.indices else None}
-        job = Job(text, keywords, operands, stage.fill if last else None, self.max_bytes)
-        self.tasks[key] = Task(key, run, job, *map(TaskRef, inputs))
+    def task(self, key: Key, jobs: Sequence[Job], inputs: Iterable[Key], is_last: bool) -> None:
+        function = run_one if is_last and len(jobs) == 1 else run
+        self.tasks[key] = Task(key, function, tuple(jobs), self.max_bytes, *map(TaskRef, inputs))
 
     def block(
-        self, key: Key, stage: Stage, block: Mapping[str, range], keywords: Mapping[str, Any]
-    ) -> None:
+        self, stage: Stage, block: Mapping[str, range], inputs: dict[Key, int], is_last: bool
+    ) -> Job:
+        """Gives the job for one block, and numbers the chunks that it reads among `inputs`."""
         local = localised(stage.indices, stage.body, block)
-        windows, inputs = {}, []
-        for name, (operand, ranges) in local.windows.items():
-            windows[name], keys = self.window(stage, operand, ranges)
-            inputs += keys
+        windows = {
+            name: self.window(stage, operand, ranges, inputs)
+            for name, (operand, ranges) in local.windows.items()
+        }
         origins = {name: np.int64(origin) for name, origin in local.origins.items()}
-        self.task(
-            key, stage, local.text, {**keywords, **local.keywords, **origins}, windows, inputs
-        )
+        keywords = {**self.keywords(stage.body), **local.keywords, **origins}
+        return _job(stage, local.text, keywords, windows, is_last)
 
-    def window(self, stage: Stage, name: str, ranges: Sequence[range]) -> tuple[Window, list[Key]]:
+    def window(
+        self, stage: Stage, name: str, ranges: Sequence[range], inputs: dict[Key, int]
+    ) -> Window:
         array, edges, promise = self.operands[name]
         along = list(map(overlaps, ranges, edges))
         has_halo = any(len(found) > 1 for found in along)
         pieces: list[Piece | None] = []
-        keys = []
+        numbers = []
         for found in itertools.product(*along):
             place, part = zip(*found, strict=True)
             shape = tuple(cuts[n + 1] - cuts[n] for cuts, n in zip(edges, place, strict=True))
@@ -132,25 +155,63 @@ class Graph:
                 pieces.append(None)
             else:
                 pieces.append(piece)
-            keys.append(key)
+            numbers.append(inputs.setdefault(key, len(inputs)))
         lengths = tuple(tuple(len(part) for _, part in found) for found in along)
-        return Window(tuple(pieces), lengths), keys
+        return Window(tuple(numbers), tuple(pieces), lengths)
 
-    def merge(self, root: Key, stage: Stage, keys: Sequence[Key]) -> None:
+    def merge(self, root: Key, stages: Sequence[Stage], keys: Sequence[Key], fan_in: int) -> None:
         depth = 0
         while len(keys) > 1:
-            groups = [keys[n : n + FAN_IN] for n in range(0, len(keys), FAN_IN)]
-            keys, depth = [], depth + 1
+            groups = [keys[n : n + fan_in] for n in range(0, len(keys), fan_in)]
+            keys, depth, is_last = [], depth + 1, len(groups) == 1
             for n, group in enumerate(groups):
                 if len(group) == 1:
                     keys.append(group[0])
                     continue
-                key = (self.name("merge", stage), *root[1:], depth, n) if groups[1:] else root
-                names = [f"partial{k}" for k in range(len(group))]
-                body = merged(stage, self.scope, names)
-                text = spelled(RESULT, stage.indices, body)
-                self.task(key, stage, text, self.keywords(body), dict.fromkeys(names), group)
-                keys.append(key)
+                keys.append(
+                    root if is_last else (self.name("merge", stages[0]), *root[1:], depth, n)
+                )
+                jobs = [self.merging(s, k, len(group), is_last) for k, s in enumerate(stages)]
+                self.task(keys[-1], jobs, group, is_last)
+
+    def merging(self, stage: Stage, result: int, n_inputs: int, is_last: bool) -> Job:
+        """Gives the job that merges one stage's result from each of a task's inputs."""
+        partials = {f"partial{n}": Partial(n, result) for n in range(n_inputs)}
+        body = merged(stage, self.scope, list(partials))
+        text = spelled(RESULT, stage.indices, body)
+        return _job(stage, text, self.keywords(body), partials, is_last)
+
+
+def _job(
+    stage: Stage,
+    text: str,
+    keywords: Mapping[str, Any],
+    operands: Mapping[str, Window | Partial],
+    is_last: bool,
+) -> Job:
+    format = format_of(stage.layout if is_last else stage.partial_layout)
+    keywords = {**keywords, RESULT: format if stage.indices else None}
+    return Job(text, keywords, operands, stage.fill if is_last else None)
+
+
+def _reduced(stage: Stage) -> list[str]:
+    """Lists the indices whose blocks give partial results."""
+    return [index for index in stage.cuts if index not in (*stage.indices, stage.by_block)]
+
+
+def _can_join(stage: Stage, first: Stage) -> bool:
+    """Tells whether two stages read the same operands, and so not each other, in equal blocks."""
+    if stage.by_block or first.by_block:
+        return False
+    theirs, ours = (
+        (
+            [one.cuts[index] for index in one.indices],
+            [one.cuts[index] for index in _reduced(one)],
+            {item.name for item in accesses_in(one.body) if item.subscripts},
+        )
+        for one in (first, stage)
+    )
+    return ours == theirs
 
 
 def meta_of(stage: Stage) -> Any:

@@ -1,7 +1,7 @@
-"""What runs on a worker: one plan on one thread, over windows of the operands' chunks."""
+"""What runs on a worker: plans on one thread, over windows of the operands' chunks."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,11 +79,17 @@ class Piece:
 class Window:
     """The part of an operand that one access reads in one block."""
 
+    inputs: tuple[int, ...]  # which of the task's inputs each piece is taken from
     pieces: tuple[Piece | None, ...]  # None for one that `cut_out` has made
     lengths: tuple[tuple[int, ...], ...]  # of the pieces, along each dimension
 
-    def read(self, chunks: Iterator[Any]) -> Tensor:
-        views = [piece.view(next(chunks)) if piece else next(chunks) for piece in self.pieces]
+    def read(self, chunks: list[Any]) -> Tensor:
+        """Gives the window. A chunk is replaced by its Tensor, so that it is validated once."""
+        views = []
+        for n, piece in zip(self.inputs, self.pieces, strict=True):
+            if piece and type(chunks[n]) is not np.ndarray:
+                chunks[n] = piece.promise.checked(chunks[n], piece.shape)
+            views.append(piece.view(chunks[n]) if piece else chunks[n])
         if len(views) == 1:
             return views[0]
         starts = [itertools.accumulate(lengths[:-1], initial=0) for lengths in self.lengths]
@@ -91,12 +97,22 @@ class Window:
 
 
 @dataclass(frozen=True)
+class Partial:
+    """One of the results of an earlier task, which is one of this task's inputs."""
+
+    input: int
+    result: int
+
+    def read(self, chunks: list[Any]) -> Any:
+        return chunks[self.input][self.result]
+
+
+@dataclass(frozen=True)
 class Job:
     text: str
     keywords: Mapping[str, Any]
-    operands: Mapping[str, Window | None]  # None takes a task's result as it is
+    operands: Mapping[str, Window | Partial]
     fill: Any  # that a sparse result must have, or None if any will do
-    max_bytes: int | None
 
 
 def cut_out(piece: Piece, chunk: Any) -> Tensor:
@@ -106,17 +122,25 @@ def cut_out(piece: Piece, chunk: Any) -> Tensor:
         return joined([view], [[0] * view.ndim], view.shape)
 
 
-def run(job: Job, *inputs: Any) -> Any:
-    chunks = iter(inputs)
-    with config(threads=1, max_bytes=job.max_bytes, progress=False):
-        operands = {
-            name: window.read(chunks) if window else next(chunks)
-            for name, window in job.operands.items()
-        }
-        result = compute(job.text, **job.keywords, **operands)
-        if job.fill is None or not isinstance(result, Tensor) or not has_gaps(result):
-            return result
-        return with_fill(result, job.fill)
+def run(jobs: Sequence[Job], max_bytes: int | None, *inputs: Any) -> tuple[Any, ...]:
+    """Gives each job's result."""
+    chunks = list(inputs)
+    with config(threads=1, max_bytes=max_bytes, progress=False):
+        return tuple(_result(job, chunks) for job in jobs)
+
+
+def run_one(jobs: Sequence[Job], max_bytes: int | None, *inputs: Any) -> Any:
+    """Gives the result of the only job, which is a chunk of a Dask array."""
+    (result,) = run(jobs, max_bytes, *inputs)
+    return result
+
+
+def _result(job: Job, chunks: list[Any]) -> Any:
+    operands = {name: source.read(chunks) for name, source in job.operands.items()}
+    result = compute(job.text, **job.keywords, **operands)
+    if job.fill is None or not isinstance(result, Tensor) or not has_gaps(result):
+        return result
+    return with_fill(result, job.fill)
 
 
 def with_fill(block: Tensor, fill: Any) -> Tensor:

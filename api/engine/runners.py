@@ -20,12 +20,17 @@ from coiterate.base.settings import DEFAULTS, Settings, thread_count
 from coiterate.engine.task_cuts import ONE_TASK, Divider
 from coiterate.planner.program.loops import Scatter, Sink
 from coiterate.planner.program.steps import Run
+from coiterate.storage.arrays import aligned_bytes, aligned_copy
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.parallel_passes import run_stretches
 
 LONG_BLOCK = 8192  # lanes
 LEAST_POSITION_BYTES = 4
 MOST_EXPECTED_ENTRIES = 1 << 31
+CACHE_LINE, HUGE_PAGE = 64, 1 << 21
+LEAST_ALIGNED_BYTES = 1 << 16  # a smaller array stays in the nearest caches however it lies
+ALIGNED_BYTE = 1.5  # nanoseconds of a step's work that make copying one more byte worthwhile
+ALIGNED_SHARE = 16  # such a copy may take one part in this many of what `max_bytes` leaves
 
 # A step's last result is a better guess than the plan's, and a good one reuses the same pages.
 _ROOM_LAST_TIME: Memo[Sink, float] = Memo(1024)
@@ -72,12 +77,35 @@ class Runner:
     ) -> None:
         """Runs the tasks, on as many threads as the settings allow."""
         n_threads = min(thread_count(), tasks.count) if tasks.count > 1 else 1
-        arguments = control, state.buffers, self.sizes, state.constants, target, tasks, n_threads
+        buffers = state.buffers
+        if self.step.row_operands and self.divider:
+            buffers = self.with_aligned_rows(buffers, control)
+        arguments = control, buffers, self.sizes, state.constants, target, tasks, n_threads
         if not self.settings.progress:
             team.run(*arguments)
             return
         with progress_bar(control, tasks.count):
             team.run(*arguments)
+
+    def with_aligned_rows(self, buffers: list[Any], control: Control) -> list[Any]:
+        """Copies each small array whose rows are read often, and straddle cache lines needlessly.
+
+        NumPy aligns an array to only 16 bytes, so a row of two lines usually lies on three.
+        """
+        buffers = buffers.copy()
+        for slot in self.step.row_operands:
+            array = buffers[slot]
+            if array.ndim < 2 or array.strides[-2] % CACHE_LINE or not array.flags.c_contiguous:
+                continue
+            pays = LEAST_ALIGNED_BYTES < array.nbytes < self.step.cost / ALIGNED_BYTE
+            # Faulting small pages in could cost all that the copy gains.
+            alignment = HUGE_PAGE if 2 * array.nbytes > HUGE_PAGE else CACHE_LINE
+            n_bytes = aligned_bytes(array, alignment)
+            fits = ALIGNED_SHARE * n_bytes < control.bytes_left
+            if pays and fits and array.ctypes.data % CACHE_LINE:
+                control.set_aside(n_bytes)
+                buffers[slot] = aligned_copy(array, alignment)
+        return buffers
 
 
 class DenseRunner(Runner):

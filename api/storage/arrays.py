@@ -103,6 +103,20 @@ def copy_of(array: Array, dtype: DTypeLike) -> Array:
     return copy
 
 
+def aligned_bytes(array: Array, alignment: int) -> int:
+    """Give the size of the allocation behind an `aligned_copy`."""
+    return array.nbytes + -array.nbytes % alignment + alignment
+
+
+def aligned_copy(array: Array, alignment: int) -> Array:
+    """Give a copy of a contiguous array that starts at a multiple of `alignment` bytes."""
+    room = np.empty(aligned_bytes(array, alignment), np.uint8)
+    copy = room[-room.ctypes.data % alignment :][: array.nbytes].view(array.dtype)
+    items = array.reshape(-1)
+    run_stretches(len(items), lambda stretch: np.copyto(copy[stretch], items[stretch]))
+    return copy.reshape(array.shape)
+
+
 def empty(length: int, dtype: DTypeLike) -> Array:
     check_bytes(length * np.dtype(dtype).itemsize, "a buffer for a tensor's entries")
     return np.empty(length, dtype)

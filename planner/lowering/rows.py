@@ -39,6 +39,7 @@ class LoopLowering(Protocol):
 class RowLowering:
     def __init__(self, loops: LoopLowering) -> None:
         self.loops, self.slots, self.forms = loops, loops.slots, loops.forms
+        self.revisited: dict[int, None] = {}  # the arrays whose rows some loop reads many times
 
     def term(self, product: RowProduct, index: str, scope: Scope) -> program.RowTerm:
         first, *second = (self.factor(row, index, scope) for row in product.rows)
@@ -73,6 +74,8 @@ class RowLowering:
             place = loops.positions.place(node, len(node.source.layout), scope)
             start = loops.positions.column(place.without(index), scope)
             operand, step = slots.tensor(node.source), slots.size(place.step(index))
+            if node.source.strides is not None and not node.indices.issuperset(scope.bound):
+                self.revisited[operand] = None
             return program.OperandRows(
                 scope.loop, POSITION, slots.label(node), operand, start, step, width, node.dtype
             )

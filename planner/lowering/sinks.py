@@ -59,6 +59,7 @@ def lowered(
         schedule.reason,
         large_sweeps(step.lowering.sweeps, schedule.n_entries * is_all_stored),
         step.lowering.n_operations <= LIGHT_OPERATIONS and not step.lowering.keeps_tables,
+        tuple(step.lowering.rows.revisited),
     )
 
 

@@ -57,6 +57,7 @@ class Run(NamedTuple):
     reason: str = ""  # why the step is made, if it is only a copy
     sweeps: tuple[Sweep, ...] = ()  # those that might be long enough to warn of
     is_light: bool = False  # it fills so few buffers that longer blocks still fit the cache
+    row_operands: tuple[int, ...] = ()  # the arrays whose rows its lanes come back to
 
 
 @record

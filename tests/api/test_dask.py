@@ -301,3 +301,12 @@ def test_index_arrays_in_memory(expression):
 def test_index_arrays_that_cannot_be_split_are_refused_by_name(expression, labels, error, message):
     with pytest.raises(error, match=message):
         compute(expression, X=lazy(matrix(), 5), g=labels)
+
+
+def test_reductions_over_the_same_chunks_share_their_tasks():
+    X = matrix((40, 9))
+    text = "v[j] = sum(i, X[i,j]**2) / 40 - (sum(i, X[i,j]) / 40)**2 + max(i, X[i,j])"
+    chunked = lazy(X, (2, 5))
+    result = compute(text, X=chunked)
+    assert len(result.dask) - len(chunked.dask) < 2 * chunked.npartitions
+    np.testing.assert_allclose(result.compute(), X.toarray().var(0) + X.toarray().max(0))

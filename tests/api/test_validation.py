@@ -152,3 +152,22 @@ def test_memory_mapped_buffers_are_used_in_place(tmp_path, ndim, format):
 def test_bad_arguments_are_refused(call, error):
     with pytest.raises(error):
         call()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("slot", [1, 2**19, 2**19 + 1, 2**20, 3 * 2**19 - 1])
+def test_threads_that_share_a_long_level_miss_no_slot(slot, threads):
+    positions = np.arange(0, 3 * 2**19 + 1, 2**17)
+    columns = np.arange(positions[-1]) % 2**17 + 1
+
+    def tensor():
+        levels = [NONE, (positions, columns)]
+        return co.from_levels("csr", (12, 2**18), levels, np.ones(len(columns), bool))
+
+    with co.config(threads=threads):
+        assert tensor()._storage.canonical
+        columns[slot] = 0  # which is a descent unless it starts a fiber
+        assert tensor()._storage.canonical == (slot in positions)
+        columns[slot] = 2**18
+        with pytest.raises(co.FormatError, match=f"at position {slot}"):
+            tensor()

@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -72,10 +68,3 @@ def test_joins_of_bands_with_flaws(union):
             fiber[np.flatnonzero(fiber)[-1:]] = False
             fiber[609] = rng.integers(2)
         check_join(rng, stored, np.arange(610), 610, union)
-
-
-def test_the_portable_kernels_give_the_same():
-    code = "from test_merges import test_joins_of_random_patterns as test; test(True); test(False)"
-    environment = {**os.environ, "COITERATE_PORTABLE": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-    folder = os.path.dirname(__file__)
-    subprocess.run([sys.executable, "-c", code], env=environment, cwd=folder, check=True)

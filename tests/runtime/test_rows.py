@@ -3,6 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sketches import INT64, Sketch, compress
 
+import coiterate as co
+from coiterate.engine import runners
 from coiterate.planner.program import loops as p
 
 DTYPES = [np.dtype(code) for code in "fdFD"]
@@ -136,3 +138,41 @@ def test_a_long_float32_row_keeps_its_digits():
 def test_a_long_packed_row_counts_against_the_limit():
     with pytest.raises(MemoryError, match="max_bytes"):
         one_row(Sketch(max_bytes=10**6), np.broadcast_to(1.0, 10**12), step=0)
+
+
+def at_offset(array, offset):
+    """Gives a copy that starts `offset` bytes into a cache line."""
+    room = np.empty(array.nbytes + 128, np.uint8)
+    copy = room[-room.ctypes.data % 64 + offset :][: array.nbytes].view(array.dtype)
+    copy[:] = array.ravel()
+    return copy.reshape(array.shape)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "subscripts", ["ij,jk->ik", "ij,ik->jk", "ij,ik,jk->ij", "ij,ik,jk->ik", "ij,jk,jk->ik"]
+)
+def test_no_bit_depends_on_where_rows_start(subscripts, dtype):
+    rng = np.random.default_rng(0)
+    pattern = (rng.random((30, 30)) * (rng.random((30, 30)) < 0.4)).astype(dtype)
+    sparse = co.astensor(pattern, "csr")
+    for row_bytes in 64, 128, 192, 256, 320, 1024:
+        shape = subscripts.count(","), 30, row_bytes // dtype.itemsize
+        arrays = rng.standard_normal(shape).astype(dtype) * (1 + 2j if dtype.kind == "c" else 1)
+        found = [
+            co.astensor(co.einsum(subscripts, sparse, *map(at_offset, arrays, offsets))).toarray()
+            for offsets in [(0, 0), (16, 16), (48, 32), (0, 16)]
+        ]
+        assert_allclose(found[0], np.einsum(subscripts, pattern, *arrays), atol=1e-3)
+        assert all(other.tobytes() == found[0].tobytes() for other in found)
+
+
+@pytest.mark.parametrize(("n_rows", "n_copies"), [(4000, 1), (20, 0)])
+def test_rows_are_aligned_first_if_they_are_read_often(n_rows, n_copies, monkeypatch):
+    rng, copies, copy = np.random.default_rng(0), [], runners.aligned_copy
+    monkeypatch.setattr(runners, "aligned_copy", lambda *given: copies.append(1) or copy(*given))
+    pattern = numbers(rng, (n_rows, 600), np.dtype(float)) * (rng.random((n_rows, 600)) < 0.05)
+    rows = at_offset(numbers(rng, (600, 16), np.dtype(float)), 16)
+    found = co.compute("Y[i,k] = A[i,j] * U[j,k]", A=co.astensor(pattern, "csr"), U=rows)
+    assert_array_equal(found, pattern @ rows)
+    assert len(copies) == n_copies

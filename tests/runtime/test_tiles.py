@@ -78,3 +78,17 @@ def test_a_long_sum_of_single_precision_keeps_its_digits():
     X = np.full((200_000, 8), 0.1, np.float32)
     found = co.compute("G[a,b] = X[i,a] * X[i,b]", X=X)
     np.testing.assert_allclose(found, 200_000 * float(X[0, 0]) ** 2, rtol=5e-5)
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_small_matrices_of_every_width_multiply_any_number_of_rows(dtype):
+    rng = np.random.default_rng(0)
+    for width in [*range(2, 36), 63, 64, 65, 128]:
+        n_rows, depth = 64 + width % 7, rng.choice([17, 40, 128])
+        names = {
+            name: rng.integers(-3, 4, shape).astype(dtype)
+            for name, shape in [("X", (n_rows, depth)), ("W", (depth, width))]
+        }
+        plan = co.plan("Y[i,a] = X[i,c] * W[c,a]", **names).with_order("i", "c", "a")
+        assert MATRIX in plan.explain()
+        np.testing.assert_array_equal(plan(**names), names["X"] @ names["W"])
