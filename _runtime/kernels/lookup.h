@@ -109,7 +109,9 @@ CO_INLINE ptrdiff_t co_look_up_as(co_matches *matches, co_fiber_table *restrict 
     const void *coordinates = probes->coordinates;
     const uint32_t *ends = table->ends + probes->shift;
     int64_t *const places = matches->places;
-    ptrdiff_t n = matches->n;
+    const ptrdiff_t capacity = matches->capacity;
+    co_fiber_table own = *table; /* a local, which the stores below cannot change */
+    ptrdiff_t n = matches->n, n_described = matches->n_described;
     for (; s < end; s++) {
         int64_t count = offsets[s + 1] - offsets[s], at = ranged ? starts[s] : offsets[s];
         out_offsets[s] = n;
@@ -118,17 +120,20 @@ CO_INLINE ptrdiff_t co_look_up_as(co_matches *matches, co_fiber_table *restrict 
             co_prefetch(coordinates, ahead), co_prefetch(coordinates, ahead + 64);
         }
         if (!count) continue;
-        if (count > matches->capacity - n || count > CO_SEARCH_COST * (highs[s] - lows[s])) {
-            if (highs[s] > lows[s]) break;
-            continue;
+        if ((lows[s] ^ own.low) | (highs[s] ^ own.high)) {
+            if (lows[s] == highs[s]) continue;
+            if (n > n_described) {
+                *table = own, matches->n = n_described = n;
+                co_describe_matches(matches, table, probes);
+            }
+            if (own.wide) co_hold(&own, lows[s], highs[s], 1);
+            else co_hold(&own, lows[s], highs[s], 0);
         }
-        if ((lows[s] ^ table->low) | (highs[s] ^ table->high)) {
-            if (n > matches->n_described) matches->n = n, co_describe_matches(matches, table, probes);
-            if (table->wide) co_hold(table, lows[s], highs[s], 1);
-            else co_hold(table, lows[s], highs[s], 0);
-        }
-        n = co_keep_held(places + n, ends, table->epoch, coordinates, wide, at, at + count) - places;
+        if (count > capacity - n) break;
+        if (count > CO_SEARCH_COST && count > CO_SEARCH_COST * (own.high - own.low)) break;
+        n = co_keep_held(places + n, ends, own.epoch, coordinates, wide, at, at + count) - places;
     }
+    *table = own;
     matches->n = n;
     return s;
 }
