@@ -14,6 +14,8 @@ from coiterate.planner.program import loops as program
 
 cdef enum:
     LANES_AT_ONCE = 4  # where the first true lane comes cannot be predicted, but it is often early
+    FIBERS_AHEAD = 16  # within a buffer's slack
+    LANES_AHEAD = 256
 
 
 cdef class StoppingReduce(Reduce):
@@ -112,14 +114,15 @@ cdef void any_pair(
     """out[segment] |= any(first[lane] & second[step * at[lane]])"""
     cdef Block inner = block[0]  # a local, which the stores below cannot change
     cdef idx k, number
-    cdef int64_t lane, place
+    cdef int64_t lane, place, ahead
     cdef bint found
     cdef Segment segment
     for number in range(inner.n_segments):
         segment = segment_at(&inner, number)
         flags[number] |= segment.end > segment.start
-        prefetch(at + segment.start, 1024)
-        prefetch(first + segment.start, 512)
+        ahead = inner.starts[number + FIBERS_AHEAD] if inner.ranged else segment.start + LANES_AHEAD
+        prefetch(at, ahead * sizeof(index_t))
+        prefetch(first, ahead)
         lane, found = segment.start, False
         while (lane < segment.end) & (not found):
             for k in range(LANES_AT_ONCE):

@@ -52,7 +52,7 @@ cdef inline index_t is_negative(index_t value) noexcept nogil:
 cdef void excuse_fiber_starts(Scan* scan, int64_t end, index_t borrow) noexcept nogil:
     """Discount the descents at fibers that start before the slot `end`."""
     cdef Indices positions = scan.positions
-    cdef int64_t fiber = scan.fiber, excused = 0, following
+    cdef int64_t fiber = scan.fiber, excused = 0, following, rise
     cdef int64_t start = load(positions, fiber)
     cdef const index_t* column = <index_t*>scan.columns[0]
     cdef int level
@@ -60,7 +60,8 @@ cdef void excuse_fiber_starts(Scan* scan, int64_t end, index_t borrow) noexcept 
         while start < end:
             fiber += 1
             following = load(positions, fiber)
-            excused += is_negative((<int64_t>column[start] - column[start - 1] - 1) & (start - following))
+            rise = <int64_t>column[start] - column[start - 1]
+            excused += is_negative((rise - 1) & (start - following))
             start = following
     else:
         while start < end:
@@ -146,7 +147,8 @@ cdef class LevelScan:
         cdef int64_t end = slots.stop + 1
         scan.slot, scan.descents, scan.invalid = slots.start + 1, 0, False
         with nogil:
-            scan.fiber = search(scan.positions.data, scan.positions.wide, 0, scan.n_fibers, scan.slot)
+            scan.fiber = search(
+                scan.positions.data, scan.positions.wide, 0, scan.n_fibers, scan.slot)
             if self.wide:
                 scan_stretch(&scan, end, <int64_t>0)
             else:
@@ -163,7 +165,9 @@ cdef int run_pass(object step, int64_t n, object run_stretches) except -1:
     return 0
 
 
-def scan_level(positions, int64_t n_fibers, tuple columns, tuple sizes, int n_keys, run_stretches):
+def scan_level(
+    positions, int64_t n_fibers, tuple columns, tuple sizes, int n_keys, object run_stretches
+):
     """Check a compressed level and its singletons, whose coordinates are `columns`.
 
     Gives 1 if the first `n_keys` columns strictly increase in every fiber, 0 if they do not,

@@ -143,9 +143,11 @@ def place_cursors(
     cdef bint wide = cnp.PyArray_ITEMSIZE(counts) == 8
     with nogil:
         if wide:
-            total = count_to_starts(<int64_t*>table, n_shares, size, <int64_t*>out, start, end, total)
+            total = count_to_starts(
+                <int64_t*>table, n_shares, size, <int64_t*>out, start, end, total)
         elif n_shares == 1:  # a constant spares the C compiler an inner loop
             total = count_to_starts(<int32_t*>table, 1, size, <int32_t*>out, start, end, total)
         else:
-            total = count_to_starts(<int32_t*>table, n_shares, size, <int32_t*>out, start, end, total)
+            total = count_to_starts(
+                <int32_t*>table, n_shares, size, <int32_t*>out, start, end, total)
     return total

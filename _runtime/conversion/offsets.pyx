@@ -62,23 +62,24 @@ def repeat(cnp.ndarray items, cnp.ndarray offsets):
 
 
 def end_runs(cnp.ndarray parents, int64_t first, int64_t stop, cnp.ndarray offsets):
-    """Writes where the runs of some parents end among the sorted `parents`, over zeros.
-
-    The entries from `first` up to `stop` are whole runs. They answer for the parents from their
-    first up to the next entry's, or up to the last of all.
-    """
+    """For some whole runs of the sorted `parents`, writes where each ends as its parent's end."""
     cdef Indices source = indices_of(parents), out = indices_of(offsets)
-    cdef int64_t k, start, reached = first
-    cdef int64_t low = load(source, first) + 1
-    cdef int64_t high = load(source, stop) + 1 if stop < len(parents) else len(offsets)
+    cdef int64_t k, start
     for start in range(first, stop, STRETCH):
         with nogil:
             for k in range(start, min(start + STRETCH, stop)):
                 store(out, load(source, k) + 1, k + 1)
         PyErr_CheckSignals()
-    for start in range(low, high, STRETCH):
+
+
+def end_empty_runs(cnp.ndarray offsets, int64_t n_entries):
+    """Ends each other parent where the one before ends, which is valid even if order was lost."""
+    cdef Indices out = indices_of(offsets)
+    cdef int64_t k, start, reached = 0, n = len(offsets)
+    store(out, n - 1, n_entries)
+    for start in range(0, n, STRETCH):
         with nogil:
-            for k in range(start, min(start + STRETCH, high)):
+            for k in range(start, min(start + STRETCH, n)):
                 reached = max(reached, load(out, k))
                 store(out, k, reached)
         PyErr_CheckSignals()

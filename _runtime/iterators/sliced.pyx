@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 from coiterate._runtime.driver.protocol cimport Block, Builder
 from coiterate._runtime.base.platform cimport idx, lowest_bit
 from coiterate._runtime.iterators.affine cimport subtract_offsets
-from coiterate._runtime.kernels.table cimport kernels
+from coiterate._runtime.kernels.table cimport kernels  # no-cython-lint
 
 from coiterate.planner.program import loops as program
 
@@ -37,7 +37,7 @@ cdef int64_t SHORT_STEP = 16
 
 
 cdef idx keep_on_step(SlicedIterator self, const Block* block) noexcept nogil:
-    """Write the coordinates on the step, and their positions; or lanes, if `block` has positions."""
+    """Writes the coordinates on the step, and their positions, or lanes if `block` has those."""
     cdef Stretches stretches = Stretches(
         block.offsets, block.n_segments, block.coordinates, self.wide, block.ranged, NULL, 0,
         -self.offset, NULL)

@@ -9,7 +9,7 @@ from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder, Stream
 from coiterate._runtime.iterators.affine cimport Segment, segment_at
 from coiterate._runtime.iterators.level cimport Fibers
 from coiterate._runtime.iterators.trivial cimport TrivialIterator
-from coiterate._runtime.kernels.table cimport kernels
+from coiterate._runtime.kernels.table cimport kernels  # no-cython-lint
 
 from coiterate.planner.program import loops as program
 
@@ -58,7 +58,7 @@ cdef extern from "kernels/lookup.h" nogil:
 
 
 cdef enum:
-    WORK_A_BLOCK = 1 << 16  # coordinates looked up in long segments; it bounds the time between polls
+    WORK_A_BLOCK = 1 << 16  # lanes of long segments; it bounds the time between polls
     LONGEST_RANGES = 1 << 30
 
 

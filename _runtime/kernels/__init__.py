@@ -1,6 +1,6 @@
 """Holds the C loops over raw blocks, which know nothing of programs or Python objects.
 
-Read `family.h` first. Each other header is one family of kernels, in plain C or the compiler's
-vector types, and `table` chooses its build for this processor. Intrinsics stay under `avx2/`, for
-the few forms that measure faster with them. `ufuncs` finds NumPy's loops.
+Read `family.h` first. Each other header is a family of kernels or a part of one, in plain C or the
+compiler's vector types, and `table` chooses its build for this processor. Intrinsics stay under
+`avx2/`, for the few forms that measure faster with them. `ufuncs` finds NumPy's loops.
 """

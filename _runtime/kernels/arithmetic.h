@@ -2,7 +2,7 @@
 #ifndef COITERATE_ARITHMETIC_H
 #define COITERATE_ARITHMETIC_H
 
-#include "kernels/family.h"
+#include "kernels/segments.h"
 
 /* On bools, MINIMUM and MULTIPLY are "and", and MAXIMUM and ADD are "or". */
 typedef enum { CO_NO_OPERATION, CO_ADD, CO_MULTIPLY, CO_MINIMUM, CO_MAXIMUM } co_operation;
@@ -17,17 +17,6 @@ typedef enum {
 
 CO_INLINE ptrdiff_t co_item_size(co_type type) {
     return type == CO_BOOL ? 1 : CO_PARTS(type) * (CO_IS_SINGLE(type) || type == CO_INT32 ? 4 : 8);
-}
-
-enum { CO_LENGTHS_SAMPLED = 16 };
-
-/* Whether a loop over each segment's lanes will be predicted well, going by the first few. */
-CO_INLINE int co_lengths_repeat(const int32_t *offsets, ptrdiff_t n_segments) {
-    int changes = 0;
-    if (n_segments <= CO_LENGTHS_SAMPLED) return 1;
-    CO_EACH(s, CO_LENGTHS_SAMPLED)
-        changes += offsets[s + 2] - offsets[s + 1] != offsets[s + 1] - offsets[s];
-    return changes <= CO_LENGTHS_SAMPLED / 8;
 }
 
 /* Bits from `yes` where `mask` is set, and from `no` elsewhere. */

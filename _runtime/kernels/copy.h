@@ -3,7 +3,7 @@
 #ifndef COITERATE_COPY_H
 #define COITERATE_COPY_H
 
-#include "kernels/family.h"
+#include "kernels/segments.h"
 
 #if CO_AVX2_BUILD
 #include "kernels/avx2/compact.h"
@@ -256,7 +256,8 @@ CO_KERNEL ptrdiff_t co_compact(char *out, const char *source, const uint8_t *fla
     WORD blank, item; \
     ptrdiff_t taken = 0; \
     memcpy(&blank, fill, sizeof blank); \
-    for (; n > done && !flags[n - 1]; n--) memcpy(out + (n - 1) * sizeof blank, &blank, sizeof blank); \
+    for (; n > done && !flags[n - 1]; n--) \
+        memcpy(out + (n - 1) * sizeof blank, &blank, sizeof blank); \
     _Pragma("GCC unroll 8") for (ptrdiff_t l = done; l < n; l++) { \
         size_t flag = flags[l]; \
         memcpy(&item, source + taken * sizeof item, sizeof item); \

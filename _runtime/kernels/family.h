@@ -17,7 +17,8 @@
 #define CO_FAMILIES(X) \
     X(casts) X(check_indices) X(copy) X(count_absent) X(dense_rows) X(fibers) X(keep_best) \
     X(lookup) X(merge) X(multiples) X(positions) X(row_passes) X(scan_touched) X(scatter) \
-    X(segment_fold) X(small_products) X(sort_keys) X(tile_dot) X(tile_panel) X(tiled_rows) X(windows)
+    X(segment_fold) X(small_products) X(sort_keys) X(tile_dot) X(tile_panel) X(tiled_rows) \
+    X(windows)
 
 #define CO_FAMILY_FIELD(FAMILY) const struct co_##FAMILY##_kernels *FAMILY;
 typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;
@@ -36,9 +37,7 @@ typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;
 #define CO_VECTOR_BYTES (CO_AVX2_BUILD ? 32 : 16)
 
 /* One bit for each byte of such a vector of comparisons. */
-#if CO_AVX2_BUILD
-#define CO_BYTE_BITS(vector) (uint32_t)_mm256_movemask_epi8((__m256i)(vector))
-#else
+#if !CO_AVX2_BUILD /* `avx2/target.h` has its own */
 typedef uint64_t co_two_words __attribute__((vector_size(16)));
 #define CO_BYTE_BITS(vector) co_byte_bits((co_two_words)(vector))
 CO_INLINE uint32_t co_byte_bits(co_two_words words) {
@@ -71,25 +70,5 @@ CO_INLINE uint32_t co_byte_bits(co_two_words words) {
     case 16: { const ptrdiff_t SIZE = 16; __VA_ARGS__; break; } \
     default: { const ptrdiff_t SIZE = size; __VA_ARGS__; } }
 #define CO_MOVE(out, at, source) memcpy((out) + (at) * SIZE, source, SIZE)
-
-/* The most lanes in a segment, or if they have over 8 on average, a number no less. */
-CO_INLINE ptrdiff_t co_longest_segment(const int32_t *offsets, ptrdiff_t n_segments) {
-    int32_t longest = 0;
-    if (offsets[n_segments] > 8 * n_segments) return offsets[n_segments];
-    CO_EACH(s, n_segments)
-        longest = offsets[s + 1] - offsets[s] > longest ? offsets[s + 1] - offsets[s] : longest;
-    return longest;
-}
-
-/* The segment that holds `lane`, at or after `segment`. */
-CO_INLINE ptrdiff_t co_segment_of(const int32_t *offsets, ptrdiff_t segment, ptrdiff_t n_segments,
-                                  ptrdiff_t lane) {
-    for (ptrdiff_t left = n_segments - segment; left > 1;) {
-        ptrdiff_t half = left / 2;
-        segment += offsets[segment + half] <= lane ? half : 0;
-        left -= half;
-    }
-    return segment;
-}
 
 #endif

@@ -10,7 +10,7 @@ enum {
 };
 
 /* By coordinate, `ends` has `epoch` plus how far into the held fiber its run ends, and `starts`
- * how far in it starts. What earlier fibers left is no more than `epoch`, and need not be cleared. */
+ * how far in it starts. What earlier fibers left is at most `epoch`, and need not be cleared. */
 typedef struct {
     uint32_t *ends, *starts; /* `starts` is NULL if the level is unique */
     int64_t size;
@@ -96,8 +96,9 @@ CO_KERNEL void co_look_up_range(co_matches *matches, const co_fiber_table *table
                                 const co_probes *probes, int64_t at, int64_t end) {
     int64_t *kept = matches->places + matches->n;
     const uint32_t *ends = table->ends + probes->shift;
-    if (probes->wide) kept = co_keep_held(kept, ends, table->epoch, probes->coordinates, 1, at, end);
-    else kept = co_keep_held(kept, ends, table->epoch, probes->coordinates, 0, at, end);
+    const void *coordinates = probes->coordinates;
+    if (probes->wide) kept = co_keep_held(kept, ends, table->epoch, coordinates, 1, at, end);
+    else kept = co_keep_held(kept, ends, table->epoch, coordinates, 0, at, end);
     matches->n = kept - matches->places;
 }
 

@@ -114,13 +114,15 @@ CO_KERNEL void co_merge_chains(int is_union, const co_side *left, const co_side 
         ptrdiff_t some = (chains[number].out - starts[number]) / 2;
         uint32_t *restrict own = merged + count;
         if (is_union) {
-            uint8_t *restrict in_left = left->flags + count, *restrict in_right = right->flags + count;
+            uint8_t *restrict in_left = left->flags + count;
+            uint8_t *restrict in_right = right->flags + count;
             CO_INDEPENDENT CO_EACH(l, some) {
                 int32_t x = pair[2 * l], y = pair[2 * l + 1];
                 own[l] = x < y ? x : y, in_left[l] = x <= y, in_right[l] = y <= x;
             }
         } else {
-            int32_t *restrict of_left = left->kept + count, *restrict of_right = right->kept + count;
+            int32_t *restrict of_left = left->kept + count;
+            int32_t *restrict of_right = right->kept + count;
             CO_EACH(l, some) {
                 own[l] = keys[pair[2 * l]], of_left[l] = pair[2 * l] + left_first;
                 of_right[l] = pair[2 * l + 1] + right_first - n_left;

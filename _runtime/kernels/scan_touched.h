@@ -1,4 +1,4 @@
-/* Listing a workspace's marked keys in order, by scanning the marks. */
+/* Listing marked places in order: a workspace's keys, or where a level's coordinates change. */
 #ifndef COITERATE_SCAN_TOUCHED_H
 #define COITERATE_SCAN_TOUCHED_H
 
@@ -60,8 +60,29 @@ CO_KERNEL ptrdiff_t co_scan_marks(int64_t *keys, int8_t *marks, int64_t low, int
     return out - keys;
 }
 
+#define CO_MARK_CHANGES(INDEX) { \
+    const INDEX *word = (const INDEX *)coordinates + at; \
+    CO_UNROLLED(line, (int)sizeof(INDEX)) co_prefetch(word, 2048 + 64 * line); \
+    _Pragma("GCC unroll 1") CO_EACH(k, CO_WORD_MARKS) marks[k] = -(word[k] != word[k + 1]); }
+
+/* Lists where runs of equal coordinates end, from `at` on, a word of them at a time. Stops short of
+ * `end` and of `room`, or at a word with no change. It counts them, and writes up to 8 more. */
+CO_KERNEL ptrdiff_t co_list_run_ends(int64_t *ends, ptrdiff_t room, const void *coordinates,
+                                     int wide, int64_t at, int64_t end) {
+    int64_t *out = ends;
+    for (; at + CO_WORD_MARKS < end && out + CO_WORD_MARKS <= ends + room; at += CO_WORD_MARKS) {
+        int8_t marks[CO_WORD_MARKS];
+        if (wide) CO_MARK_CHANGES(int64_t)
+        else CO_MARK_CHANGES(int32_t)
+        uint64_t changes = co_mark_bits(marks);
+        if (!changes) break;
+        out = co_list_bits(out, at + 1, changes);
+    }
+    return out - ends;
+}
+
 #define CO_SCAN_TOUCHED_KERNELS(X) \
-    X(scan_marks)
+    X(scan_marks) X(list_run_ends)
 CO_FAMILY(scan_touched, CO_SCAN_TOUCHED_KERNELS)
 
 #endif

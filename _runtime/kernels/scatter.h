@@ -73,7 +73,8 @@ typedef double co_complex128 __attribute__((vector_size(16), aligned(8)));
         for (; at < stop; at++, term += step) { \
             int64_t key = keys[at] + shift; \
             FOLD(T, out[key], (SCALED ? values[at] : *term)); \
-            if (MARKING == CO_LISTED) touched[n_touched] = key, n_touched += 1 + (ptrdiff_t)marks[key]; \
+            if (MARKING == CO_LISTED) \
+                touched[n_touched] = key, n_touched += 1 + (ptrdiff_t)marks[key]; \
             if (MARKING != CO_UNMARKED) marks[key] = -1; \
         } \
     } }

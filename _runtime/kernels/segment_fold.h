@@ -245,7 +245,8 @@ CO_INLINE void co_fold_case(char *out, const co_segments *job, co_operation pair
         char *, const co_segments *) = {CO_FOLD_CASES(CO_LIST_CASE)};
     co_type type = job->type == CO_UINT64 && job->fold == CO_ADD ? CO_INT64 : job->type;
     void (*fold)(char *, const co_segments *) = cases[type][job->fold][pairing][access];
-    if (job->offsets[job->n_segments] * CO_MOSTLY_EMPTY < job->n_segments) co_fold_few(fold, out, job);
+    if (job->offsets[job->n_segments] * CO_MOSTLY_EMPTY < job->n_segments)
+        co_fold_few(fold, out, job);
     else fold(out, job);
 }
 
@@ -316,7 +317,8 @@ CO_KERNEL void co_count_true(int64_t *restrict out, const co_segments *job) {
         CO_EACH(s, job->n_segments) out[s] = totals[offsets[s + 1]] - totals[offsets[s]];
         return;
     }
-    CO_EACH(s, job->n_segments) out[s] = co_count_flags(flags + offsets[s], offsets[s + 1] - offsets[s]);
+    CO_EACH(s, job->n_segments)
+        out[s] = co_count_flags(flags + offsets[s], offsets[s + 1] - offsets[s]);
 }
 
 CO_KERNEL void co_segment_lengths(int64_t *restrict out, const int32_t *offsets, ptrdiff_t n) {

@@ -26,7 +26,8 @@ enum { CO_PRODUCT_ROWS = 6 }; /* with two vectors of each, they fill x86's regis
         const char *items = job->matrix + from; \
         CO_UNROLLED(h, H) CO_UNROLLED(v, N) totals[h][v] = (vector){0}; \
         for (ptrdiff_t c = 0; c < job->depth; c++, items += job->depth_step) CO_UNROLLED(h, H) \
-            CO_UNROLLED(v, N) totals[h][v] += ((const REAL *)rows[h])[c] * ((const vector *)items)[v]; \
+            CO_UNROLLED(v, N) \
+                totals[h][v] += ((const REAL *)rows[h])[c] * ((const vector *)items)[v]; \
         CO_UNROLLED(h, H) CO_UNROLLED(v, N) ((vector *)(outs[h] + from))[v] = totals[h][v]; \
     }
 
@@ -51,7 +52,8 @@ enum { CO_PRODUCT_ROWS = 6 }; /* with two vectors of each, they fill x86's regis
             NAME##_wide(job, outs, rows, from + 2 * V < width ? from : width - 2 * V, H, 2); \
         for (; from < width && width >= V; from += V) \
             NAME##_wide(job, outs, rows, from + V < width ? from : width - V, H, 1); \
-        for (; from < width; from += 16) NAME##_half(job, outs, rows, from ? width - 16 : 0, H, 1); \
+        for (; from < width; from += 16) \
+            NAME##_half(job, outs, rows, from ? width - 16 : 0, H, 1); \
     } \
     CO_KERNEL void NAME(const co_small_product *given) { \
         const co_small_product job = *given; \
@@ -65,7 +67,8 @@ CO_DEFINE_SMALL_PRODUCT(co_small_double, double)
 
 /* Whether a matrix is one for these kernels. Without wide vectors, BLAS soon wins. */
 CO_KERNEL int co_is_small(ptrdiff_t depth, ptrdiff_t width) {
-    return width >= 16 && depth <= 128 && width <= (CO_AVX2_BUILD ? 32768 : 1024) / (depth + !depth);
+    ptrdiff_t most_bytes = CO_AVX2_BUILD ? 32768 : 1024;
+    return width >= 16 && 0 < depth && depth <= 128 && width <= most_bytes / depth;
 }
 
 #define CO_SMALL_PRODUCTS_KERNELS(X) \

@@ -82,7 +82,8 @@ enum { CO_FIBERS_AHEAD = 16 };
                 keys[k] = (int64_t)mosts[l] + (mosts[l] < last); \
                 at[k] = mosts[l] < last ? at[k] : end, left[k] = end - at[k]; \
             } else if (befores[l] >= 0 || mosts[l] < last) { \
-                highs[l] = co_end_within_##INDEX(held, level.length, at[k], end, befores[l], mosts[l]); \
+                highs[l] = co_end_within_##INDEX( \
+                    held, level.length, at[k], end, befores[l], mosts[l]); \
                 if (highs[l] < end) misplaced |= held[highs[l]] <= befores[l]; \
             } \
         } \

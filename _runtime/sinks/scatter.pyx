@@ -34,6 +34,7 @@ cdef class Scatter(Sink):
             slots.marks = <int8_t*>self.marks + self.task * self.n_items % self.n_marks
         self.term.read()
         self.term.join_segments()
+        self.ranged = self.term.takes_ranges
         return fold(self.term, &slots, &self.term.lanes, 0, self.term.lanes.n_segments)
 
 

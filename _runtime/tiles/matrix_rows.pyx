@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.columns.dense_rows cimport BufferedRows, row_at, row_bytes
 from coiterate._runtime.driver.protocol cimport Builder, Column, integers
-from coiterate._runtime.kernels.table cimport kernels
+from coiterate._runtime.kernels.table cimport kernels  # no-cython-lint
 from coiterate._runtime.tiles.lane_groups cimport LaneGroups, new_lane_groups
 from coiterate._runtime.tiles.multiplier cimport Multiplier, PickedRows, Tile, new_multiplier
 

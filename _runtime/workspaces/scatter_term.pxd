@@ -35,6 +35,10 @@ cdef class Term(Node):
     cdef idx size
     cdef bint has_identity
     cdef bint takes_ranges
+    # Without `values`, the scale is the term, and short segments get a copy of it in each lane.
+    cdef bint may_take_ranges
+    cdef char* repeated
+    cdef uint8_t* repeated_flags
     cdef const char* stored  # the operand's values, if the term reads them as they are
     # A lane's key is its `position`, or without one, `constant + outer + coordinate`.
     cdef Column position
@@ -53,7 +57,8 @@ cdef class Term(Node):
     cdef int key_by(self, object position, bint shifts_keys, Builder builder) except -1
     cdef int read(self) except -1 nogil
     cdef int read_keys(self) except -1 nogil
-    cdef int drop_absent(self) except -1 nogil
+    cdef int repeat_scales(self) except -1 nogil
+    cdef int drop_absent(self, const uint8_t* present) except -1 nogil
     cdef void join_segments(self) noexcept nogil
     cdef int fold_by_ufunc(
         self, Slots* slots, const Lanes* lanes, idx first, idx end) except -1 nogil

@@ -41,6 +41,7 @@ cdef dict number_kernels():
 
 
 cdef dict KERNEL_NUMBERS = number_kernels()
+cdef idx LONG_SEGMENT = 6  # lanes on average, from which a term is not copied for each of them
 
 
 cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
@@ -52,7 +53,11 @@ cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
         values = spec.values
         term.values, term.scale = builder.column(values), builder.column(spec.scale)
         term.takes_ranges = spec.in_place
-        if term.takes_ranges and values is not None:
+        if values is None:
+            term.may_take_ranges = spec.in_place
+            term.repeated = <char*>term.allocate(term.scale.size)
+            term.repeated_flags = <uint8_t*>term.allocate(1)
+        elif spec.in_place:
             builder.bindings.values(&term.stored, values.operand)
     if folding is not None:
         ufunc, dtype = folding.ufunc, folding.dtype
@@ -84,6 +89,7 @@ cdef class Term(Node):
         """Set `lanes` from a block that has some."""
         cdef const Block* block = &self.frame.block
         cdef Lanes* lanes = &self.lanes
+        cdef bint is_short
         lanes[0] = Lanes(
             block.offsets, block.n_segments, NULL, block.coordinates, self.wide, 0, NULL,
             NULL, NULL, NULL, block.counting)
@@ -102,8 +108,25 @@ cdef class Term(Node):
             self.values.read()
             lanes.values = self.values.data
             if self.values.present != NULL:
-                self.drop_absent()
+                self.drop_absent(self.values.present)
+        elif self.repeated != NULL:
+            is_short = block.n_lanes < LONG_SEGMENT * lanes.n_segments
+            self.takes_ranges = self.may_take_ranges and not is_short  # for the next block
+            if is_short and not block.ranged:
+                self.repeat_scales()
         return 0
+
+    cdef int repeat_scales(self) except -1 nogil:
+        """Gives each lane a copy of its segment's term, so that no loop need end with a segment."""
+        cdef Lanes* lanes = &self.lanes
+        cdef const uint8_t* gate = lanes.gate
+        copy.repeat(self.repeated, lanes.scales, lanes.offsets, lanes.n_segments, self.scale.size)
+        lanes.values, lanes.scales, lanes.gate = self.repeated, NULL, NULL
+        if gate == NULL:
+            return 0
+        copy.repeat(
+            <char*>self.repeated_flags, <const char*>gate, lanes.offsets, lanes.n_segments, 1)
+        return self.drop_absent(self.repeated_flags)
 
     cdef int read_keys(self) except -1 nogil:
         cdef Lanes* lanes = &self.lanes
@@ -127,20 +150,20 @@ cdef class Term(Node):
             lanes.shifts = outer
         return 0
 
-    cdef int drop_absent(self) except -1 nogil:
+    cdef int drop_absent(self, const uint8_t* present) except -1 nogil:
         cdef Lanes* lanes = &self.lanes
-        cdef const uint8_t* present = self.values.present
         cdef idx n = self.frame.block.n_lanes
+        cdef idx size = self.scale.size if self.values is None else self.values.size
         if self.kept_values == NULL:
             with gil:
                 self.kept_offsets = <int32_t*>self.allocate(sizeof(int32_t))
                 self.ranks = <int32_t*>self.allocate(sizeof(int32_t))
                 self.kept_keys = <char*>self.allocate(sizeof(int64_t))
-                self.kept_values = <char*>self.allocate(self.values.size)
+                self.kept_values = <char*>self.allocate(size)
         copy.compact_offsets(
             self.kept_offsets, lanes.offsets, lanes.n_segments, present, self.ranks)
         copy.compact(self.kept_keys, <const char*>lanes.keys, present, n, index_size(lanes.wide))
-        copy.compact(self.kept_values, lanes.values, present, n, self.values.size)
+        copy.compact(self.kept_values, lanes.values, present, n, size)
         lanes.offsets, lanes.keys = self.kept_offsets, self.kept_keys
         lanes.values, lanes.counting = self.kept_values, False
         return 0

@@ -37,7 +37,7 @@ cdef class Workspace(Node):
         builder.bindings.constant(&self.identity, None if folding is None else folding.identity)
         builder.bindings.size(&self.extent, spec.extent)
         self.drains = drains
-        if drains and self.term.has_identity and not spec.term.in_place and spec.term.scale is None:
+        if drains and self.term.has_identity and not (spec.term.in_place and spec.term.values):
             self.folded = <char*>self.allocate(self.term.size)
         return 0
 
@@ -106,7 +106,7 @@ cdef class Workspace(Node):
     cdef inline idx count_if_ordered(self, idx parent) noexcept nogil:
         """Counts the parent's lanes if all are in this block with rising keys, or else gives 0."""
         cdef const Lanes* lanes = &self.term.lanes
-        if self.folded == NULL or lanes.shifts != NULL:
+        if self.folded == NULL or lanes.shifts != NULL or lanes.scales != NULL:
             return 0
         if self.n_untried:
             self.n_untried -= 1

@@ -4,7 +4,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from coiterate._runtime.conversion.offsets import end_runs, ranks_in, repeat
+from coiterate._runtime.conversion.offsets import end_empty_runs, end_runs, ranks_in, repeat
 from coiterate.base.settings import check_bytes
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import is_array, key_length, level_groups, level_sizes
@@ -76,6 +76,7 @@ class _Assembler:
             self._offsets = offsets = np.zeros(self.n_slots + 1, self.index)
             parents = self.parents()
             run_whole_runs(parents, lambda part: end_runs(parents, part.start, part.stop, offsets))
+            end_empty_runs(offsets, len(parents))
         return self._offsets
 
     def reserve(self, n_bytes: int) -> None:

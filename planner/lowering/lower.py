@@ -23,13 +23,13 @@ from coiterate.planner.algebra.expressions import (
     Scalar,
     Select,
 )
-from coiterate.planner.algebra.factorise import late_indices, workspace_loops
+from coiterate.planner.algebra.factorise import late_indices
 from coiterate.planner.algebra.products import is_plain_product
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.fusion.fused_forms import is_present
 from coiterate.planner.lattice import join_tree
 from coiterate.planner.lattice.cases import first_cases
-from coiterate.planner.lattice.join_tree import LaneSource, OuterIndices
+from coiterate.planner.lattice.join_tree import LaneSource
 from coiterate.planner.limits import MAX_OPERATIONS
 from coiterate.planner.lowering import disorder, relations
 from coiterate.planner.lowering.iterators import iterator
@@ -41,10 +41,10 @@ from coiterate.planner.lowering.positions import (
     Scope,
     Slots,
     position_key,
-    row_major,
     values_key,
 )
 from coiterate.planner.lowering.rows import RowLowering
+from coiterate.planner.lowering.scatters import ScatterLowering
 from coiterate.planner.lowering.sweeps import Visits, inner_visits, swept_reads
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import derived, zero_of
@@ -62,6 +62,7 @@ class Lowering:
         self.join_trees, self.ranks, self.forms = costs.join_trees, costs.ranks, costs.forms
         self.root = Scope(Loop("", None, None))
         self.rows, self.uses = RowLowering(self), uses if self.forms.masks_loops else {}
+        self.scatters = ScatterLowering(self)
         self.sweeps: list[Visits] = []  # of the loops that visit where sparse operands are absent
         self.n_operations = 0
         self.keeps_tables = False  # whether it has a merge, a lookup or a workspace
@@ -186,10 +187,10 @@ class Lowering:
                 gate = self.presence(driver.node, scope)
                 return inner if gate is None else program.Gated(inner, gate)
             case join_tree.Drain(fold=fold):
-                return self.drained(fold, index, scope, loaded)
+                return self.scatters.drained(fold, index, scope, loaded)
             case join_tree.Project(read=read):
                 loops = (*driver.through, index)
-                return program.Drained(self.workspace(read, loops, (index,), scope, None))
+                return program.Drained(self.scatters.workspace(read, loops, (index,), scope, None))
             case join_tree.Merge(node=Map(children=(a, b))) if loaded:
                 left, right = (
                     program.Values(self.column(child, self.open(child, side, index, scope)))
@@ -234,15 +235,6 @@ class Lowering:
             return disorder.in_order(stream, read, index, scope.loop, self.slots)
         return stream
 
-    def drained(self, fold: Fold, index: str, scope: Scope, loaded: bool) -> program.Stream:
-        late, loops = tuple(late_indices(fold, self.ranks)), workspace_loops(fold, self.ranks)
-        if index != late[0]:
-            return program.DrainedColumns()
-        workspace = self.workspace(fold.body, loops, late, scope, fold if loaded else None)
-        if len(late) == 1:
-            return program.Drained(workspace)
-        return program.DrainedRows(workspace, self.slots.size(extent_of(late[1])))
-
     def presence(self, node: Node, scope: Scope) -> Column | None:
         """Of as much of the node as the scope binds; None if the scope's iterators vouch for it."""
         if isinstance(node, Read) and not self.patches(node, scope):
@@ -283,15 +275,6 @@ class Lowering:
                 if self.is_certain(flag, scope):
                     return self.settled(other, scope)
         return node
-
-    def settled_throughout(self, node: Node, scope: Scope) -> Node:
-        """Does the same to the arguments of functions, as far as they follow the scope's index."""
-        node = self.settled(node, scope)
-        if scope.index not in node.indices or not isinstance(node, Map | Select | Cast):
-            return node
-        pairs = [(child, self.settled_throughout(child, scope)) for child in node.children]
-        # A scalar argument has no say in a function's presence.
-        return node.over(tuple(old if isinstance(new, Scalar) else new for old, new in pairs))
 
     def patches(self, read: Read, scope: Scope) -> bool:
         """Says whether the scope's loop spreads a read's last level over all its coordinates."""
@@ -388,7 +371,7 @@ class Lowering:
         if self.forms.row_panel(fold, index):
             rows, width = self.rows.of(fold, index, outer), self.slots.size(extent_of(index))
             return program.RowElement(scope.loop, fold.dtype, rows, width)
-        workspace = self.workspace(fold.body, (*fold.bound, index), (index,), outer, fold)
+        workspace = self.scatters.workspace(fold.body, (*fold.bound, index), (index,), outer, fold)
         return program.WorkspaceProbe(scope.loop, fold.dtype, workspace)
 
     def where_used(self, fold: Fold, scope: Scope) -> Column:
@@ -439,37 +422,6 @@ class Lowering:
         start, step = positions.column(place.without(index), scope), slots.size(place.step(index))
         dense = slots.label(vector), slots.tensor(vector.source), start, step
         return program.TileDot(scope.loop, rows.dtype, positions.tiled_fibers(rows, scope), *dense)
-
-    def workspace(
-        self, body: Node, loops: OuterIndices, keyed: OuterIndices, scope: Scope, fold: Fold | None
-    ) -> program.Workspace:
-        self.divisible = self.divisible and scope is not self.root
-        self.keeps_tables = True
-        scopes = self.enter(body, loops, scope, fold)
-        place, last = row_major(keyed), scopes[-1]
-        keys = None if keyed == loops[-1:] else self.positions.column(place, last)
-        shifts = self.forms.shifts_keys(keys, place.step(last.index))
-        return program.Workspace(
-            tuple(inner.loop for inner in scopes[1:]),
-            scopes[-2].expanded(program.LaneNumber(scope.loop, POSITION)),
-            self.slots.size(volume(keyed)),
-            None if fold is None else self.folding(fold),
-            None if fold is None else self.term(fold, last, keys is None or shifts),
-            keys,
-            shifts,
-        )
-
-    def term(self, fold: Fold, scope: Scope, by_coordinate: bool) -> program.Term:
-        """Lowers what a scatter folds in. `by_coordinate` says that no column holds its keys."""
-        values, scale = self.settled(fold.body, scope), None
-        if scope.parent and values not in scope.known:
-            same = self.settled_throughout(values, scope)
-            if scope.index not in same.indices and self.forms.repeats_terms:
-                return program.Term(None, self.column(same, scope.parent), by_coordinate)
-            if split := self.forms.scaled_term(values, fold.ufunc, scope.index):
-                values, scale = split[0], self.column(split[1], scope.parent)
-        column = self.column(values, scope)
-        return program.Term(column, scale, by_coordinate and self.forms.reads_in_place(column))
 
 
 def _positioned(merge: join_tree.Merge) -> list[join_tree.Iterate | None]:

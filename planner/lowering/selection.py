@@ -15,7 +15,7 @@ def enter_selection(lowering: Lowering, ranked: Ranked, outer: Scope) -> Scope:
     driver = lowering.join_trees.of(body, index, outer.bound)
     ordered = bool(rest) or not isinstance(driver, Drain)
     if isinstance(driver, Drain) and not ordered:
-        drained = lowering.drained(driver.fold, index, outer, True)
+        drained = lowering.scatters.drained(driver.fold, index, outer, True)
         assert isinstance(drained, program.Drained)
         candidates = outer.inner(index, drained)
         candidates.known[driver.fold] = program.Payload(candidates.loop, driver.fold.dtype, 0)

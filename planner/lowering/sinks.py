@@ -152,7 +152,7 @@ class _Step:
         scopes = lowering.enter(fold.body, self.indices, lowering.root, fold)
         position = lowering.positions.column(place, scopes[-1])
         shifts = lowering.forms.shifts_keys(position, place.step(scopes[-1].index))
-        term = lowering.term(fold, scopes[-1], shifts)
+        term = lowering.scatters.term(fold, scopes[-1], shifts)
         return program.Scatter(_loops(scopes), position, lowering.folding(fold), term, shifts)
 
     def tiles(self, fold: Fold, place: Place) -> program.Sink | None:

@@ -141,7 +141,7 @@ class _Printer:
                 name = "" if item.term.fold is np.add else f" {item.term.fold.__name__}"
                 self.define(item, item.inner, f"row panel{name} of {self.term(item.term)}")
             case part.MatrixRows():
-                text = f"matrix rows {self.formula(item.rows)} * {item.label}, by BLAS"
+                text = f"matrix rows {self.formula(item.rows)} * {item.label}, in tiles"
                 self.define(
                     item, item.loop, text + " [masked]" * isinstance(item.position, part.Choose)
                 )

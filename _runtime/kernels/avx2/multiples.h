@@ -14,11 +14,13 @@ CO_INLINE ptrdiff_t co_keep_narrow(int32_t *restrict out, int64_t *restrict posi
         eight quotients = (eight)_mm256_maskload_epi32(from, live) + (uint32_t)shift;
         quotients *= (uint32_t)step.inverse;
         quotients = quotients >> step.twos | quotients << (-step.twos & 31);
-        uint32_t kept = _mm256_movemask_ps((__m256)((__m256i)(quotients < (uint32_t)step.size) & live));
+        live &= (__m256i)(quotients < (uint32_t)step.size);
+        uint32_t kept = _mm256_movemask_ps((__m256)live);
         __m256i order = co_order(co_compact_orders, kept, 4), first = _mm256_set1_epi64x(position);
         CO_STORE(out + n, _mm256_permutevar8x32_epi32((__m256i)quotients, order));
         CO_STORE(positions + n, first + _mm256_cvtepu32_epi64(_mm256_castsi256_si128(order)));
-        CO_STORE(positions + n + 4, first + _mm256_cvtepu32_epi64(_mm256_extracti128_si256(order, 1)));
+        CO_STORE(positions + n + 4,
+                 first + _mm256_cvtepu32_epi64(_mm256_extracti128_si256(order, 1)));
         n += __builtin_popcount(kept), from += 8, position += 8;
     } while ((count -= 8) > 0);
     return n;

@@ -9,7 +9,8 @@ CO_INLINE int64_t *co_list_bits(int64_t *out, int64_t base, uint64_t word) {
     ptrdiff_t count = __builtin_popcountll(word);
     if (count <= 11) {
         CO_UNROLLED(k, 3) out[k] = base + _tzcnt_u64(word), word = _blsr_u64(word);
-        if (count > 3) CO_UNROLLED(k, 8) out[3 + k] = base + _tzcnt_u64(word), word = _blsr_u64(word);
+        if (count > 3)
+            CO_UNROLLED(k, 8) out[3 + k] = base + _tzcnt_u64(word), word = _blsr_u64(word);
         return out + count;
     }
     CO_UNROLLED(k, 8) {

@@ -10,3 +10,4 @@
 
 #define CO_LOAD(address) _mm256_loadu_si256((const __m256i *)(address))
 #define CO_STORE(address, vector) _mm256_storeu_si256((__m256i *)(address), vector)
+#define CO_BYTE_BITS(vector) (uint32_t)_mm256_movemask_epi8((__m256i)(vector))
