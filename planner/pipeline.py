@@ -207,7 +207,9 @@ class _Steps:
         """Lists the step that makes a temporary, and its marks if it has any."""
         slots, values = self.slots, self.temporaries.read_of(schedule).source
         marks = self.temporaries.marks.get(schedule)
-        self.run(schedule, slots.tensor(values), False, marks and slots.tensor(marks.source))
+        self.run(
+            schedule, slots.tensor(values), False, slots.tensor(marks.source) if marks else None
+        )
         slots.labels[values] = label = f"#{len(self.steps)}"
         if marks:
             slots.labels[marks.source] = f"{label}.marked"

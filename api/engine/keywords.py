@@ -88,7 +88,7 @@ def recipe_of(choices: Choices, names: Mapping[str, Any]) -> Recipe:
     """Gives the recipe for a call with these keywords, which are most often only arrays."""
     if REBINDABLE.isdisjoint(names):
         recipe = recipe_for(choices)
-        if names.keys() == recipe.only_operands:
+        if recipe.only_operands is not None and names.keys() == recipe.name_set:
             return recipe
         is_into_array = type(names.get(recipe.assignment.result)) is np.ndarray
         if is_into_array and names.keys() == recipe.with_result.name_set:
