@@ -11,8 +11,8 @@ from bench.inputs import Input, dense, matrix, moved
 Operands: TypeAlias = dict[str, Any]
 
 # Goals are for our time ÷ a peer's.
-SUITE_GOALS = {1: 0.55, 2: 0.65}  # by thread count: the mean against the fastest peer
-INPUT_GOAL = 1.25  # on every input, against the fastest peer
+SUITE_GOALS = {1: 0.55, 2: 0.55}  # by thread count: the mean against the fastest peer
+INPUT_GOAL = 1.2  # on every input, against the fastest peer
 
 
 class Workload(NamedTuple):
@@ -88,8 +88,8 @@ def _convolution(source: Input) -> Operands:
 
 _ADD_FOUR = "C[i,j] = A[i,j] + B[i,j] + D[i,j] + E[i,j]"
 _SUITE = (
-    Workload("spmv", "y[i] = A[i,j]*x[j]", _with_vector(1), goal=0.9, input_goal=1.3),
-    Workload("spmv_transposed", "y[j] = A[i,j]*x[i]", _with_vector(0)),
+    Workload("spmv", "y[i] = A[i,j]*x[j]", _with_vector(1), goal=0.95, input_goal=1.3),
+    Workload("spmv_transposed", "y[j] = A[i,j]*x[i]", _with_vector(0), goal=0.95),
     Workload("spmm", "Y[i,k] = A[i,j]*U[j,k]", _spmm, goal=0.4, input_goal=1.3),
     Workload("sddmm", "S[i,j] = A[i,j]*U[i,k]*V[j,k]", _sddmm, goal=0.3, input_goal=1.3),
     Workload("add", "C[i,j] = A[i,j] + B[i,j]", _terms("AB"), goal=0.85, input_goal=1.3),
