@@ -30,7 +30,7 @@ cdef class Tasks:
     cdef idx item_size
     cdef bint clears
 
-    cdef char* result_of(self, int64_t task, char* result) noexcept nogil
+    cdef char* cleared_result(self, int64_t task, char* result) noexcept nogil
 
 
 cdef class Worker(Job):

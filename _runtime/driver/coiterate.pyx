@@ -54,7 +54,7 @@ cdef class Tasks:
     def __dealloc__(self):
         PyMem_Free(self.cuts)
 
-    cdef char* result_of(self, int64_t task, char* result) noexcept nogil:
+    cdef char* cleared_result(self, int64_t task, char* result) noexcept nogil:
         """Gives where a task writes. Its own thread fills that, and then has it in its cache."""
         if self.private == NULL or not (task or self.clears):
             return result
@@ -85,7 +85,7 @@ cdef class Worker(Job):
         cdef int64_t task = atomic_add(&self.sink.scratch.control.next_task, 1)
         while task < self.tasks.count:
             bounds.low, bounds.high = self.tasks.cuts[task], self.tasks.cuts[task + 1]
-            self.sink.task, self.sink.data = task, self.tasks.result_of(task, self.data)
+            self.sink.task, self.sink.data = task, self.tasks.cleared_result(task, self.data)
             self.sink.run(&bounds)
             atomic_add(&self.sink.scratch.control.tasks_done, 1)
             task = atomic_add(&self.sink.scratch.control.next_task, 1)

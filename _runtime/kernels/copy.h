@@ -114,9 +114,6 @@ CO_KERNEL void co_select(char *out, const uint8_t *flags, const char *yes, ptrdi
 
 enum { CO_SHORT_SEGMENT = 2 }; /* below this mean length, fewer items are moved at a time */
 
-/* Where segments have lone lanes, each makes one move, to the lane at its offset: what an empty
- * one leaves there is overwritten by the next. */
-
 #define CO_REPEAT_BY(N) CO_BY_SIZE(size, CO_EACH(s, n_segments) { \
     ptrdiff_t lane = offsets[s], end = offsets[s + 1]; \
     do { \
@@ -124,7 +121,8 @@ enum { CO_SHORT_SEGMENT = 2 }; /* below this mean length, fewer items are moved 
         lane += N; \
     } while (lane < end); })
 
-/* Each segment's item, once for each of its lanes. */
+/* Each segment's item, once for each of its lanes. Where none has two, each makes one move, to the
+ * lane at its offset: what an empty one leaves there is overwritten by the next. */
 CO_KERNEL void co_repeat(char *restrict out, const char *restrict items, const int32_t *offsets,
                          ptrdiff_t n_segments, ptrdiff_t size) {
     ptrdiff_t longest, n = offsets[n_segments];

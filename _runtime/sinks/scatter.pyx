@@ -31,7 +31,9 @@ cdef class Scatter(Sink):
         if self.term.frame.block.n_lanes == 0:
             return 0
         if self.marks != NULL:
-            slots.marks = <int8_t*>self.marks + self.task * self.n_items % self.n_marks
+            slots.marks = <int8_t*>self.marks
+            if self.n_marks > self.n_items:
+                slots.marks += self.task * self.n_items
         self.term.read()
         self.term.join_segments()
         self.ranged = self.term.takes_ranges

@@ -122,31 +122,52 @@ class DenseRunner(Runner):
 
     def run(self, state: CallState, into: Array | None, adds: bool) -> Array:
         """Gives the result: `into`, if there is one, and with `adds` on top of what that holds."""
-        step, divider, cuts = self.step, self.divider, None
+        step = self.step
         initial = None if step.initial is None or adds else state.constants[step.initial]
-        if divider and (folding := divider.division.folding):
-            cuts = divider.colliding(
-                self.n_items, step.dtype.itemsize, state.storages, state.bytes_left
-            )
-        array = self.initialised(state, into, None if cuts else initial)
-        tasks, private = ONE_TASK, None
-        if divider and folding and cuts:
-            private = np.empty((len(cuts) - 2, self.n_items), step.dtype)
-            identity = state.constants[folding.identity]
-            tasks = Tasks(cuts, divider.division.depth, private, identity, initial is not None)
-        elif divider and not folding:
-            tasks = divider.tasks(state.storages)
-        n_private_bytes = 0 if private is None else private.nbytes
-        if self.marks:
-            marks = np.zeros((1 if private is None else tasks.count, array.size), np.int8)
-            state.buffers[self.marks.tensor] = marks
-            state.bytes_left = max(state.bytes_left - marks.nbytes, n_private_bytes)
-        self.drive(self.team, state, Control(state.bytes_left - n_private_bytes), array, tasks)
-        if private is not None:
-            self.fold_private(array.reshape(-1), private)
-        if self.marks:
-            state.buffers[self.marks.tensor] = marks.any(axis=0)
+        if self.divider and self.divider.division.folding:
+            array = self.run_colliding(state, into, initial, self.divider)
+        else:
+            array = self.initialised(state, into, initial)
+            tasks = ONE_TASK if self.divider is None else self.divider.tasks(state.storages)
+            self.fill(state, array, tasks, 1)
         return array if self.axes is None or into is not None else array.transpose(self.axes)
+
+    def run_colliding(
+        self, state: CallState, into: Array | None, initial: bytes | None, divider: Divider
+    ) -> Array:
+        """Runs tasks that would write the same items, all but the first into their own copies."""
+        dtype, division = self.step.dtype, divider.division
+        # An update writes among a tensor's values, which may be more or fewer than its cells.
+        n_items = self.n_items if into is None else into.size
+        cuts = divider.colliding(n_items, dtype.itemsize, state.storages, state.bytes_left)
+        if cuts is None or not (into is None or into.flags.c_contiguous):
+            array = self.initialised(state, into, initial)
+            self.fill(state, array, ONE_TASK, 1)
+            return array
+        assert division.folding is not None
+        identity = state.constants[division.folding.identity]
+        clears = initial == identity  # which the first task then does, beside the others
+        array = self.initialised(state, into, None if clears else initial)
+        private = np.empty((len(cuts) - 2, n_items), dtype)
+        state.bytes_left -= private.nbytes
+        self.fill(
+            state, array, Tasks(cuts, division.depth, private, identity, clears), len(cuts) - 1
+        )
+        state.bytes_left += private.nbytes
+        _fold_private(division.folding.ufunc, array.reshape(-1), private)
+        return array
+
+    def fill(self, state: CallState, array: Array, tasks: Tasks, n_copies: int) -> None:
+        """Runs the tasks. If the step marks items, each of the result's copies has its marks."""
+        control = Control(state.bytes_left)
+        if self.marks is None:
+            self.drive(self.team, state, control, array, tasks)
+            return
+        control.set_aside((n_copies + 1) * array.size)
+        state.buffers[self.marks.tensor] = marks = np.zeros((n_copies, array.size), np.int8)
+        self.drive(self.team, state, control, array, tasks)
+        state.buffers[self.marks.tensor] = marks.any(axis=0)
+        state.bytes_left -= array.size
 
     def initialised(self, state: CallState, into: Array | None, initial: bytes | None) -> Array:
         """Gives `into`, or else a new array, filled with `initial` unless that is None."""
@@ -167,19 +188,18 @@ class DenseRunner(Runner):
             return np.full(self.extents, np.frombuffer(initial, self.step.dtype)[0])
         return np.zeros(self.extents, self.step.dtype)
 
-    def fold_private(self, items: Array, rows: Array) -> None:
-        """Folds the later tasks' own results into the first one's, in order."""
-        assert self.step.division and self.step.division.folding
-        ufunc = self.step.division.folding.ufunc
 
-        def fold(stretch: slice) -> None:
-            with np.errstate(all="ignore"):
-                # A total has many tasks, whose results NumPy adds pairwise.
-                later = rows if len(items) > 1 else ufunc.reduce(rows, 0, rows.dtype)[None]
-                for row in later[:, stretch]:
-                    ufunc(items[stretch], row, out=items[stretch])
+def _fold_private(ufunc: np.ufunc, items: Array, rows: Array) -> None:
+    """Folds the later tasks' own results into the first one's, in order."""
 
-        run_stretches(len(items), fold)
+    def fold(stretch: slice) -> None:
+        with np.errstate(all="ignore"):
+            # A total has many tasks, whose results NumPy adds pairwise.
+            later = rows if len(items) > 1 else ufunc.reduce(rows, 0, rows.dtype)[None]
+            for row in later[:, stretch]:
+                ufunc(items[stretch], row, out=items[stretch])
+
+    run_stretches(len(items), fold)
 
 
 class SparseRunner(Runner):

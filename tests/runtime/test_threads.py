@@ -114,3 +114,24 @@ def test_scattering_tasks_add_to_what_the_result_holds(threads):
     with override(threads=threads, block=16):
         co.compute("R[j] += A[i,j]", A=sp.csr_array(dense), R=result)
     np.testing.assert_array_equal(result, np.arange(300.0) + dense.sum(axis=0))
+
+
+@pytest.mark.parametrize("room", [5, 9])
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_scattering_tasks_update_a_tensor_with_any_number_of_values(threads, room):
+    dense = long_operands()[0][:, 8:13]
+    positions = (room * np.arange(5)[:, None] + [0, 5]).ravel()
+    levels = [(None, None), (positions, np.tile(np.arange(room) % 5, 5))]
+    G = co.from_levels("dense,loose_compressed", (5, 5), levels, np.ones(5 * room))
+    names = {"G": G, "A": sp.csr_array(dense)}
+    with override(threads=threads, block=16):
+        co.plan("G[i,j] += A[k,i] * A[k,j]", **names).with_order("k", "i", "j")(**names)
+    np.testing.assert_array_equal(G.toarray(), 1 + dense.T @ dense)
+
+
+@pytest.mark.parametrize("text", ["y[j] += A[i,j]", "y[j] = y[j] + sum(i, A[i,j])"])
+def test_scattering_tasks_update_a_strided_array(text):
+    dense, both = long_operands()[0], np.ones((300, 2))
+    with override(threads=3, block=16):
+        co.compute(text, A=sp.csr_array(dense), y=both[:, 0])
+    np.testing.assert_array_equal(both, np.c_[1 + dense.sum(axis=0), np.ones(300)])
