@@ -175,8 +175,8 @@ cdef class Reduce(Fold):
             self.second.read()
             self.job.second = self.second.data
         if swapped:
-            return fold_with(self.second, out, &self.job)
-        return fold_with(self.first, out, &self.job)
+            return fold_with(self.second, out, self.job)
+        return fold_with(self.first, out, self.job)
 
     cdef int gather_from(self, Load load) except -1 nogil:
         """Leave a load for the kernel to do, or give 0 if it is no gather."""
@@ -187,7 +187,7 @@ cdef class Reduce(Fold):
         if load.position.form in (UNIFORM, RUN):
             return 0
         if load.position.form == SCALED and load.position.step == 1:
-            self.job.second = load.source + load.position.start * self.size
+            self.job.second = load.source + load.position.start * load.size
             self.job.at, self.job.wide = self.inner.block.coordinates, self.wide
         else:
             load.position.read()
@@ -235,10 +235,12 @@ cdef class Reduce(Fold):
         return 0
 
 
-cdef int fold_with(Column first, char* out, Segments* job) except -1 nogil:
+cdef int fold_with(Column first, char* out, Segments job) except -1 nogil:
     first.read()
     job.first = first.data
-    return segment_fold.fold_pairs(out, job)
+    if job.type in (INT64, UINT64) and first.size == sizeof(int32_t):
+        job.type = INT32  # of the factors
+    return segment_fold.fold_pairs(out, &job)
 
 
 cdef void fold_two(char* out, const char* results, Type type, Operation operation) noexcept nogil:

@@ -29,13 +29,19 @@ cdef extern from "kernels/dense_rows.h" nogil:
     DotKernel dot_for "co_kernels.dense_rows->dot_for"(int number)
 
 
+cdef extern from "kernels/integer_panels.h" nogil:
+    PanelKernel integer_panel_for "co_kernels.integer_panels->integer_panel_for"(
+        char kind, int size, Operation fold)
+
+
 cdef class RowTerm(Node):
     cdef Loop frame
     cdef Column scale
     cdef Column first
     cdef Column second
-    cdef idx size
-    cdef int64_t width  # in bytes
+    cdef idx size  # of the result's items, which a sum of integers widens
+    cdef int64_t width  # of a result's row, in bytes
+    cdef int64_t factor_width
     cdef PanelKernel panel
     cdef DotKernel dot
 

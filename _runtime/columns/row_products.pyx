@@ -23,12 +23,19 @@ cdef class RowTerm(Node):
     """The lanes of a block that count, side by side."""
 
     cdef int build(self, object spec, Builder builder) except -1:
-        cdef idx number = KERNEL_NUMBERS[spec.dtype.char]
-        self.panel, self.dot = panel_for(number, FOLDS[spec.fold]), dot_for(number)
+        dtype, fold = spec.dtype, FOLDS[spec.fold]
+        self.size = dtype.itemsize
+        if dtype.kind in "fc":
+            number = KERNEL_NUMBERS[dtype.char]
+            self.panel, self.dot = panel_for(number, fold), dot_for(number)
+        else:
+            self.panel = integer_panel_for(ord(dtype.kind), dtype.itemsize, fold)
+            self.size = sizeof(int64_t) if fold == ADD else 1
         self.scale = builder.column(spec.scale)
         self.first = builder.column(spec.first)
         self.second = builder.column(spec.second)
-        self.frame, self.size = self.first.frame, spec.dtype.itemsize
+        self.frame = self.first.frame
+        self.factor_width = row_bytes(builder.size(spec.width), dtype.itemsize)
         self.width = row_bytes(builder.size(spec.width), self.size)
         return 0
 
@@ -41,8 +48,8 @@ cdef class RowTerm(Node):
         self.read_factor(self.second, <const char**>&lanes.second)
         if self.counted != NULL:
             self.drop_uncounted()
-        lanes.first_scattered = scattered(lanes.first, lanes.n_lanes, self.width)
-        lanes.second_scattered = scattered(lanes.second, lanes.n_lanes, self.width)
+        lanes.first_scattered = scattered(lanes.first, lanes.n_lanes, self.factor_width)
+        lanes.second_scattered = scattered(lanes.second, lanes.n_lanes, self.factor_width)
         return 0
 
     cdef int drop_uncounted(self) except -1 nogil:
@@ -55,7 +62,7 @@ cdef class RowTerm(Node):
             copy.compact(<char*>self.seconds, self.second.data, self.counted, n, 8)
             lanes.second = self.seconds
         if self.scale is not None:
-            copy.compact(self.scales, self.scale.data, self.counted, n, self.size)
+            copy.compact(self.scales, self.scale.data, self.counted, n, self.scale.size)
             lanes.scale = self.scales
         return 0
 

@@ -4,15 +4,6 @@
 
 #include "kernels/row_terms.h"
 
-/* Segment s sums into the row at outs[s]. The first `n_added` add to what is there. */
-typedef struct {
-    const int32_t *offsets;
-    const int64_t *outs;
-    ptrdiff_t n_segments, n_added;
-} co_sums;
-
-typedef void (*co_panel_kernel)(const co_term *, const co_sums *, ptrdiff_t from, ptrdiff_t width);
-
 enum {
     CO_TILE = 8,        /* vectors summed at once: half of x86's registers */
     CO_WIDE_ROW = 2048, /* bytes */

@@ -13,6 +13,15 @@ typedef struct {
     int first_scattered, second_scattered;
 } co_term;
 
+/* Segment s sums into the row at outs[s]. The first `n_added` add to what is there. */
+typedef struct {
+    const int32_t *offsets;
+    const int64_t *outs;
+    ptrdiff_t n_segments, n_added;
+} co_sums;
+
+typedef void (*co_panel_kernel)(const co_term *, const co_sums *, ptrdiff_t from, ptrdiff_t width);
+
 enum {
     CO_ROWS_AHEAD = 16, /* lanes between a row's prefetch and its use */
     CO_CACHED_BYTES = 1 << 17,

@@ -2,7 +2,8 @@
  *
  * A block takes whichever form suits its segments' lengths. Every form folds a segment's terms in
  * the same order, with no fused multiply-add, so a result does not depend on its neighbours.
- * Floating-point results are always doubles, or pairs of them. */
+ * Floating-point results are always doubles, or pairs of them. Products of 32-bit integers are
+ * summed in 64 bits. */
 #ifndef COITERATE_SEGMENT_FOLD_H
 #define COITERATE_SEGMENT_FOLD_H
 
@@ -69,7 +70,7 @@ CO_INLINE ptrdiff_t co_fold_long(co_terms terms, co_step *results, ptrdiff_t lan
     if (terms.access > (terms.fold == CO_ADD ? CO_BY_LANE : CO_UNPAIRED)) return lane;
     if (__builtin_expect(end - lane < CO_LONG_SEGMENT, 1)) return lane;
     switch (terms.type) {
-    case CO_INT32: return co_long_int32(terms, results, lane, end);
+    case CO_INT32: return terms.access ? lane : co_long_int32(terms, results, lane, end);
     case CO_INT64: return co_long_int64(terms, results, lane, end);
     case CO_FLOAT64: return co_long_float64(terms, results, lane, end);
     case CO_FLOAT32:
@@ -224,9 +225,10 @@ CO_FOLD_CASES(CO_DEFINE_CASE)
 
 /* Fills in the result of an empty segment, and then folds only the others. */
 CO_KERNEL void co_fold_few(void (*fold)(char *, const co_segments *), char *restrict out,
-                           const co_segments *job) {
+                           const co_segments *job, int paired) {
     static const int32_t no_lanes[2];
-    ptrdiff_t s = 0, size = co_item_size(job->type) << CO_IS_SINGLE(job->type);
+    int widens = CO_IS_SINGLE(job->type) || (paired && job->type == CO_INT32);
+    ptrdiff_t s = 0, size = co_item_size(job->type) << widens;
     char identity[32] __attribute__((aligned(16)));
     co_segments one = *job;
     one.n_segments = 1, one.offsets = no_lanes;
@@ -246,7 +248,7 @@ CO_INLINE void co_fold_case(char *out, const co_segments *job, co_operation pair
     co_type type = job->type == CO_UINT64 && job->fold == CO_ADD ? CO_INT64 : job->type;
     void (*fold)(char *, const co_segments *) = cases[type][job->fold][pairing][access];
     if (job->offsets[job->n_segments] * CO_MOSTLY_EMPTY < job->n_segments)
-        co_fold_few(fold, out, job);
+        co_fold_few(fold, out, job, access != CO_UNPAIRED);
     else fold(out, job);
 }
 

@@ -102,9 +102,9 @@ CO_INLINE co_step co_single_terms(co_terms terms, ptrdiff_t lane, const ptrdiff_
     return step;
 }
 
-/* A sum of 32-bit integers wraps when it is stored, so their products need not. */
+/* A product wraps around in its factors' type. */
 #define CO_INTEGER_TERM(T, k) \
-    ((int64_t)CO_FIRST(T, k) * (terms.access == CO_UNPAIRED ? 1 : CO_SECOND(T, k)))
+    (T)((T)CO_FIRST(T, k) * (terms.access == CO_UNPAIRED ? 1 : CO_SECOND(T, k)))
 #define CO_INTEGER_TERMS(T) (co_step){{CO_INTEGER_TERM(T, 0), CO_INTEGER_TERM(T, 1)}, \
                                       {CO_INTEGER_TERM(T, 2), CO_INTEGER_TERM(T, 3)}}
 
@@ -170,7 +170,7 @@ CO_INLINE void co_store_result(co_terms terms, char *out, ptrdiff_t segment, co_
         return;
     }
     int64_t result = co_fold_words(terms, two, (co_words){two[1], two[0]})[0];
-    if (terms.type == CO_INT32) ((int32_t *)out)[segment] = result;
+    if (terms.type == CO_INT32 && terms.access == CO_UNPAIRED) ((int32_t *)out)[segment] = result;
     else ((int64_t *)out)[segment] = result;
 }
 

@@ -225,16 +225,23 @@ class FusedForms:
 
     def gather_dot(self, fold: Fold, body: Column) -> program.GatherDot | None:
         """Pairs the body's two arguments, if a kernel has this fold and neither can be absent."""
+        is_wide_integer = fold.dtype.kind in "iu" and fold.dtype.itemsize == 8
+        if (
+            is_wide_integer
+            and isinstance(body, program.Convert)
+            and body.argument.dtype == np.int32
+        ):
+            body = body.argument  # the kernel widens each product
+        elif body.dtype != fold.dtype:
+            return None
         if Form.GATHER_DOT not in self.enabled or not isinstance(body, program.Apply):
             return None
         pairing = np.multiply if body.ufunc is np.square else body.ufunc
         if fold.ufunc in (np.minimum, np.maximum):
             has_kernel = fold.dtype.char in "fd" and pairing in (np.add, np.multiply)
         else:
-            has_kernel = fold.dtype.char in "fdFD" and (fold.ufunc, pairing) == (
-                np.add,
-                np.multiply,
-            )
+            is_dot = fold.ufunc is np.add and pairing is np.multiply
+            has_kernel = is_dot and (fold.dtype.char in "fdFD" or is_wide_integer)
         if not (has_kernel and fold.has_identity and all(map(is_present, body.arguments))):
             return None
         first, second = body.arguments[0], body.arguments[-1]

@@ -15,16 +15,17 @@ from coiterate.planner.algebra.expressions import (
     Select,
     is_masked,
 )
-from coiterate.planner.algebra.products import factors_of, product_of
+from coiterate.planner.algebra.products import factors_of, is_plain_product, product_of
 from coiterate.planner.language.syntax import Subscript
 
 ROW_TYPES = "fdFD"
+_ANY = np.logical_or, np.bitwise_or, np.add, np.maximum  # on bools
 
 
 class RowProduct(NamedTuple):
     scale: Node | None
     rows: tuple[Node, ...]  # one or two
-    fold: np.ufunc = np.add  # a minimum or maximum has one row, and no scale
+    fold: np.ufunc = np.add  # a minimum or maximum has one row, and unless of bools, no scale
     depth: str | None = None  # an index that the first row sums over itself
 
     def loops(self, indices: Sequence[str]) -> tuple[str, ...]:
@@ -84,8 +85,30 @@ def _factors_of_choice(body: Node, index: str) -> list[Node]:
 
 
 def folded_rows(fold: Fold, index: str) -> RowProduct | None:
-    """Gives the body of a sum, minimum or maximum as rows along `index`."""
+    """Gives the body of a sum, minimum, maximum or any as rows along `index`."""
+    if fold.dtype.kind in "biu":
+        return _integer_row(fold, index)
     if fold.ufunc not in (np.minimum, np.maximum):
         return row_product(fold, index)
     suits = fold.dtype.char in "fd" and index in fold.body.indices and is_row(fold.body, index)
     return RowProduct(None, (fold.body,), fold.ufunc) if suits and fold.has_identity else None
+
+
+def _integer_row(fold: Fold, index: str) -> RowProduct | None:
+    """Gives the body of a sum of integers or bools, or of an any, as a scale times one row."""
+    term = fold.body
+    if fold.dtype.kind == "b" and fold.ufunc in _ANY:
+        ufunc: np.ufunc = np.maximum
+    elif fold.ufunc is np.add and fold.dtype.itemsize == 8:
+        ufunc = np.add
+        if isinstance(term, Cast) and term.children[0].dtype.kind in "biu":
+            term = term.children[0]  # the kernel widens it
+    else:
+        return None
+    if not (fold.skips_identities and index in term.indices and is_row(term, index)):
+        return None
+    if isinstance(term, Map) and is_plain_product(term):
+        for scale, row in (term.children, term.children[::-1]):
+            if index not in scale.indices:
+                return RowProduct(scale, (row,), ufunc)
+    return RowProduct(None, (term,), ufunc)

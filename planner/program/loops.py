@@ -94,7 +94,10 @@ class GatherDot:
 
 @record
 class RowTerm:
-    """`scale` times the elementwise product of one or two rows, each a column of addresses."""
+    """`scale` times the elementwise product of one or two rows, each a column of addresses.
+
+    Integers and bools have only one row, and their sums have 64 bits.
+    """
 
     scale: Column | None
     first: Column

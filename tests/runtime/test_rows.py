@@ -176,3 +176,25 @@ def test_rows_are_aligned_first_if_they_are_read_often(n_rows, n_copies, monkeyp
     found = co.compute("Y[i,k] = A[i,j] * U[j,k]", A=co.astensor(pattern, "csr"), U=rows)
     assert_array_equal(found, pattern @ rows)
     assert len(copies) == n_copies
+
+
+@pytest.mark.parametrize("dtype", "?bBhHiIlL")
+@pytest.mark.parametrize("width", [1, 2, 5, 8, 13, 16, 37])
+def test_integer_products_wrap_around_before_a_sum_widens_them(width, dtype):
+    rng = np.random.default_rng(width)
+    pattern, rows = (
+        (rng.integers(-(2**63), 2**63 - 1, shape) * (rng.random(shape) < 0.4)).astype(dtype)
+        for shape in [(90, 90), (90, width)]
+    )
+    names = {"A": co.astensor(pattern, "csr"), "U": rows}
+    for text, left in (
+        ("Y[i,k] = {}A[i,j] * U[j,k])", pattern),
+        ("Y[j,k] = {}A[i,j] * U[i,k])", pattern.T),
+    ):
+        terms, summed = left[:, :, None] * rows, "j" if left is pattern else "i"
+        for fold in ("sum", "any") if dtype == "?" else ("sum",):
+            plan = co.plan(text.format(f"{fold}({summed}, "), **names).with_order("i", "j", "k")
+            assert "rows" in plan.explain()
+            assert_array_equal(plan(**names), getattr(terms, fold)(axis=1), strict=True)
+    found = co.compute("y[i] = A[i,j] * U[j,0]", **names)
+    assert_array_equal(found, (pattern * rows[:, 0]).sum(axis=1), strict=True)
