@@ -32,7 +32,8 @@ enum { CO_WIDEST_STRIP = 16 }; /* items that are summed at once */
                     FOLD(T, totals[k], scale, row[k]); \
             } \
             if (s >= sums.n_added) CO_UNROLLED(k, N) out[k] = totals[k]; \
-            else CO_UNROLLED(k, N) out[k] = sizeof *out > 1 ? out[k] + totals[k] : out[k] | totals[k]; \
+            else CO_UNROLLED(k, N) \
+                out[k] = sizeof *out > 1 ? out[k] + totals[k] : out[k] | totals[k]; \
         } \
     } \
     CO_KERNEL void NAME(const co_term *term, const co_sums *sums, ptrdiff_t from, \

@@ -88,7 +88,7 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
     : NAME##_tile(*term, *sums, from, WIDTH, N, 0, PEELED))
 #define CO_TILE_OF(NAME, N) CO_TILE_AS(NAME, N, some, 0)
 
-/* The panel of one dtype. Its rows of under 16 bytes are tiled by the number. */
+/* The panel of one dtype. */
 #define CO_DEFINE_PANEL(NAME, REAL, PARTS) \
     CO_ROW_VECTORS(CO_DEFINE_TILE, NAME, REAL, PARTS) \
     CO_KERNEL void NAME##_tiles(const co_term *term, const co_sums *sums, ptrdiff_t from, \
@@ -103,8 +103,8 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
                 else CO_TILE_AS(NAME##_wide, 8, 256, 1); \
             } \
             else if (some < 16) { \
-                if (size == 4 && some == 12) CO_TILE_OF(NAME##_one, 3); \
-                else if (size == 4 && some == 8) CO_TILE_OF(NAME##_one, 2); \
+                if (size == 4 && some == 12) CO_TILE_OF(NAME##_pair, 2); \
+                else if (size == 4 && some == 8) CO_TILE_OF(NAME##_pair, 1); \
                 else if (size < 16) CO_TILE_OF(NAME##_one, 1); \
             } \
             else if (V > 16 && some == 16) CO_TILE_OF(NAME##_half, 1); \

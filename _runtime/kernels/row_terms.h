@@ -98,9 +98,10 @@ CO_INLINE int co_is_peeled(const co_term *term, ptrdiff_t from, ptrdiff_t width)
     X(co_float32, float, 1) X(co_float64, double, 1) \
     X(co_complex64, float, 2) X(co_complex128, double, 2)
 
-/* Applies X to a dtype's three vectors: the build's widest, one of 16 bytes, and one number. */
+/* Applies X to a dtype's vectors: the build's widest, 16 bytes, two reals, and one number. */
 #define CO_ROW_VECTORS(X, NAME, REAL, PARTS) \
     X(NAME##_wide, REAL, PARTS, CO_VECTOR_BYTES) X(NAME##_half, REAL, PARTS, 16) \
+    X(NAME##_pair, REAL, PARTS, (2 * (int)sizeof(REAL))) \
     X(NAME##_one, REAL, PARTS, (PARTS * (int)sizeof(REAL)))
 #define CO_DEFINE_VECTORS(...) CO_ROW_VECTORS(CO_DEFINE_VECTOR, __VA_ARGS__)
 CO_ROW_TYPES(CO_DEFINE_VECTORS)

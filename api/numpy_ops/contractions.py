@@ -144,12 +144,15 @@ def _contraction(
     working = np.dtype(f"{dtype.kind}8") if summed and dtype.kind in "iu" else dtype
     if summed and dtype == np.float16:  # as in NumPy, where only the total can overflow
         working = np.dtype(np.float32)
+    # Wide factors let sums be taken out of a product. A plain dot has none, and reads its own.
+    is_dot = len(labels) == 2 and all(k in labels[0] and k in labels[1] for k in summed)
+    of_factors = dtype if is_dot and dtype.kind in "iu" else working
     factors = []
     for n, (indices, shape) in enumerate(zip(labels, shapes, strict=True)):
         pairs = zip(indices, shape, strict=True)
         factor = access(operand_name(n), [k if size == extents[k] else "0" for k, size in pairs])
         factor = f"conj({factor})" if conjugate_first and not n else factor
-        factors.append(converted(factor, dtypes[n].newbyteorder("="), working))
+        factors.append(converted(factor, dtypes[n].newbyteorder("="), of_factors))
     total, times = ("any", " & ") if dtype.kind == "b" else ("sum", " * ")
     body = times.join(factors)
     if summed:

@@ -14,6 +14,7 @@ EMPTY_WINDOW = 30.0  # to look into a window that holds nothing
 # Nanoseconds to compute, for one lane.
 OPERATION = 0.4  # a ufunc, or a load from the next address
 GATHER = 1.0  # a load at a stored coordinate
+GATHERED_CAST = 0.9  # a cast of such a load, which a kernel then cannot do as it folds
 STRIDED = 3.0  # a load against the layout of a dense operand
 WORKSPACE = 4.0  # a fold into a workspace
 UNCACHED = 40.0  # more, if that workspace has over CACHED_SLOTS slots

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from coiterate.planner.algebra.expressions import Absent, Fold, Has, Node, Read, Select, parts
+from coiterate.planner.algebra.expressions import Absent, Cast, Fold, Has, Node, Read, Select, parts
 from coiterate.planner.algebra.factorise import Ranks, late_indices, workspace_loops
 from coiterate.planner.fusion.fused_forms import Form, FusedForms
 from coiterate.planner.fusion.row_products import (
@@ -15,6 +15,7 @@ from coiterate.planner.lattice.costs import (
     BAND_ITEM,
     CACHED_SLOTS,
     GATHER,
+    GATHERED_CAST,
     LEAST_PACKED_LANES,
     LEAST_ROW,
     OPERATION,
@@ -94,6 +95,8 @@ class Costs:
                 cost += self.probe(node, index, known, isinstance(driver, AllCoordinates))
             elif not node.indices <= known:
                 continue
+            elif isinstance(node, Cast) and not isinstance(driver, AllCoordinates):
+                cost += GATHERED_CAST if node.fill is None else OPERATION
             elif not isinstance(node, Fold):
                 cost += OPERATION
             elif not late_indices(node, self.ranks):
