@@ -18,6 +18,7 @@ from coiterate.storage import parallel_passes
 
 SIZE, ENTRIES = 20_000, 200_000
 LEAST_LIMIT = 3_000_000  # beside which the buffers of a short block or chunk are small
+FIRST_CALL_BYTES = 1 << 20  # for the plan and each thread's block buffers, which are not counted
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +150,7 @@ def test_a_call_stays_within_the_limit_or_refuses_first(given, monkeypatch, name
     while refused:
         assert limit < 10**8, "it never runs"
         peak, refused = peak_under(limit, lambda: CALLS[name](given))
-        assert peak <= 1.2 * limit
+        assert peak <= max(1.2 * limit, limit + FIRST_CALL_BYTES)
         limit = limit * 3 // 2
     assert not list(given.folder.glob(".*partial"))
 
