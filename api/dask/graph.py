@@ -72,7 +72,7 @@ class Graph:
         name = self.name("block" if len(stages) == 1 else "blocks", first)
         for place in places:
             self.reduce((name, *place), stages, [b[n] for b, n in zip(outer, place, strict=True)])
-        read = {item.name for s in stages for item in accesses_in(s.body) if item.subscripts}
+        read = {operand for stage in stages for operand in _operands_read(stage)}
         arrays = [self.operands[operand].array for operand in sorted(read)]
         shared = HighLevelGraph.from_collections(name, self.tasks, arrays)
         chunks = tuple(tuple(map(len, blocks)) for blocks in outer)
@@ -199,6 +199,11 @@ def _reduced(stage: Stage) -> list[str]:
     return [index for index in stage.cuts if index not in (*stage.indices, stage.by_block)]
 
 
+def _operands_read(stage: Stage) -> set[str]:
+    """Names the operands whose chunks a stage reads."""
+    return {item.name for item in accesses_in(stage.body) if item.subscripts}
+
+
 def _can_join(stage: Stage, first: Stage) -> bool:
     """Tells whether two stages read the same operands, and so not each other, in equal blocks."""
     if stage.by_block or first.by_block:
@@ -207,7 +212,7 @@ def _can_join(stage: Stage, first: Stage) -> bool:
         (
             [one.cuts[index] for index in one.indices],
             [one.cuts[index] for index in _reduced(one)],
-            {item.name for item in accesses_in(one.body) if item.subscripts},
+            _operands_read(one),
         )
         for one in (first, stage)
     )
