@@ -21,6 +21,7 @@ from coiterate.planner.language.syntax import Assignment, Selection
 from coiterate.planner.language.unparse import descendants
 from coiterate.planner.lowering.positions import NeedsCopy, Slots
 from coiterate.planner.lowering.sinks import lowered
+from coiterate.planner.program.checks import AFTERWARDS
 from coiterate.planner.program.constants import Constant, Facts, zero_of
 from coiterate.planner.program.estimates import stored_bytes
 from coiterate.planner.program.loops import DType
@@ -83,20 +84,22 @@ def _build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         root = with_zero_fill(root, facts)
     elif not dense:
         root = as_stored(root, assignment.indices, facts)
-    options = request.options._replace(exact=request.options.exact or accumulates)
+    options = request.options
+    if accumulates:
+        options = options._replace(distrusted=options.distrusted | AFTERWARDS)
     own = layout if is_array(layout) or not dense else layout_of("dense", len(assignment.indices))
     whole = own == layout and not (options.order or request.given or assignment.statements)
     scheduler = Scheduler(request.extents, options, facts)
     root = with_selection_steps(root, scheduler)
     goal = Goal(root, assignment.indices, dense, own)
     scheduler.temporaries.result = goal if dense and request.into is None else None
-    choice = chosen(scheduler, goal, not request.options.exact)
+    choice = chosen(scheduler, goal, not request.options.distrusted)
     if (
         assignment.gathered
         and not options.order
         and (joined := with_joined_gathers(root)) is not root
     ):
-        other = chosen(scheduler, goal._replace(node=joined), not request.options.exact)
+        other = chosen(scheduler, goal._replace(node=joined), not request.options.distrusted)
         if options.forces_rewrites or other.schedule.cost < choice.schedule.cost:
             choice = other
     blockwise = whole and chosen_in_blocks(scheduler, goal, choice)
@@ -131,7 +134,7 @@ def _in_place(request: Request, root: Node, reads: list[Read], facts: Facts) -> 
     place = result_read(name, kind, request.hints[name], assignment.indices, reads)
     if not place.source.in_place:
         return Program((), (), (), (), (), (), kind.layout, root.dtype, kind.fill, (), False)
-    scheduler = Scheduler(request.extents, request.options._replace(exact=True), facts)
+    scheduler = Scheduler(request.extents, request.options._replace(distrusted=AFTERWARDS), facts)
     ways = Updates(facts, place, sharing)
     if place.source.n_carrying:
         root = with_selection_steps(as_stored(root, assignment.indices, facts), scheduler)

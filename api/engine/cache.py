@@ -23,6 +23,7 @@ from coiterate.engine.runners import DenseRunner
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.pipeline import Request, build
+from coiterate.planner.program.checks import NO_CHECKS, Checks
 from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import Program
 from coiterate.planner.schedule.step import Options
@@ -39,10 +40,10 @@ def prepare(
     operands: Sequence[BoundOperand | Number],
     target: Target | None,
     settings: Settings,
-    exact: bool = False,
+    distrusted: Checks = NO_CHECKS,
 ) -> Prepared:
     """Gives the program for a call, with its arguments."""
-    parts: list[object] = [recipe, target, settings, exact]
+    parts: list[object] = [recipe, target, settings, distrusted]
     scalars = []
     for operand in operands:
         parts.append(operand[0])
@@ -57,7 +58,9 @@ def prepare(
         if prepared is None:
             extents = extents_for(recipe, operands, target)
             arguments = arguments_for(recipe, operands, extents)
-            program, _ = program_for(recipe, operands, target, settings, extents, arguments, exact)
+            program, _ = program_for(
+                recipe, operands, target, settings, extents, arguments, distrusted
+            )
             prepared = with_arguments(recipe, program, arguments, operands, extents, settings)
             prepared = prepared._replace(shortcut=_shortcut(prepared, settings))
     return _PREPARED.remember(key, prepared)
@@ -86,7 +89,7 @@ def _shortcut(prepared: Prepared, settings: Settings) -> Shortcut | None:
     if not isinstance(runner, DenseRunner) or runner.divider or runner.axes:
         return None
     step, room = runner.step, settings.max_bytes - runner.n_bytes
-    if step.checks_nan or step.sweeps or room < 0:
+    if step.checks or step.sweeps or room < 0:
         return None
     places = [place for place, _ in sorted(prepared.places, key=lambda pair: pair[1])]
     return Shortcut(
@@ -101,7 +104,7 @@ def program_for(
     settings: Settings,
     extents: Mapping[str, int],
     arguments: Arguments,
-    exact: bool = False,
+    distrusted: Checks = NO_CHECKS,
 ) -> tuple[Program, Typed]:
     """Gives the program for operands of these kinds and rough sizes, planning it if need be."""
     assignment, named = recipe.assignment, list(zip(recipe.names, operands, strict=True))
@@ -114,7 +117,7 @@ def program_for(
     options = Options(
         settings.fused,
         settings.overhead,
-        exact,
+        distrusted,
         recipe.order,
         settings.max_bytes,
         settings.forces_rewrites,

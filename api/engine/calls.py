@@ -12,11 +12,12 @@ from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes, within_max
 from coiterate.base.settings import SETTINGS, override
 from coiterate.base.user_ufuncs import need_calling_thread
 from coiterate.engine.cache import prepare
-from coiterate.engine.execution import DoubtfulNaN, execute
+from coiterate.engine.execution import FailedCheck, execute
 from coiterate.engine.in_place import Operands, sorted_numbering, with_target
 from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.operands import BoundOperand, bind, bound_as_it_is
 from coiterate.engine.recipe import Prepared, Recipe, Target
+from coiterate.planner.program.checks import NO_CHECKS
 from coiterate.storage.arrays import copy_of, gather
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.tensor_data import TensorData, data_of
@@ -78,7 +79,7 @@ def _run(
 
     It is None if `out` holds the values of a tensor that must be sorted first.
     """
-    settings, exact = SETTINGS.get(), False
+    settings, distrusted = SETTINGS.get(), NO_CHECKS
     if (
         settings.threads != 1
         and recipe.functions
@@ -89,7 +90,7 @@ def _run(
     if (max_bytes := settings.max_bytes) != DEFAULT_MAX_BYTES:
         max_bytes = unspent_bytes()  # converting the operands may have spent some
     while True:
-        prepared = prepare(recipe, operands, target, settings, exact)
+        prepared = prepare(recipe, operands, target, settings, distrusted)
         program, into = prepared.program, None
         if prepared.shortcut is not None and target is None:
             made = prepared.shortcut.run(operands, prepared.constants)
@@ -106,8 +107,8 @@ def _run(
                 into = copy_of(out, out.dtype) if program.rereads else out
         try:
             made = execute(prepared, operands, into, max_bytes)
-        except DoubtfulNaN:
-            exact = True
+        except FailedCheck as failure:
+            distrusted |= {failure.check}
             continue
         if isinstance(made, Storage):
             return data_of(made, prepared.fill)

@@ -12,14 +12,18 @@ from coiterate.engine.runners import CallState, DenseRunner, SparseRunner
 from coiterate.interop.scipy import Diagonals, from_scipy
 from coiterate.planner.formats.layouts import relabel
 from coiterate.planner.formats.levels import Axis
+from coiterate.planner.program.checks import NO_CHECKS, Check
 from coiterate.planner.program.steps import Copy
 from coiterate.storage.convert import repack
 from coiterate.storage.cropping import convert_shown
 from coiterate.storage.data import Array, Storage
 
 
-class DoubtfulNaN(Exception):
-    """A step's NaN may come from an absent entry that a dense temporary showed as present."""
+class FailedCheck(Exception):
+    """A program relied on something that does not hold for these operands."""
+
+    def __init__(self, check: Check) -> None:
+        self.check = check
 
 
 def execute(
@@ -38,16 +42,17 @@ def execute(
     made: Array | Storage
     for runner in prepared.runners:
         if isinstance(runner, DenseRunner):
-            target, checks_nan = runner.step.target, runner.step.checks_nan
+            target, checks = runner.step.target, runner.step.checks
             given = into if target < 0 else None
             made = runner.run(state, given, given is not None and program.accumulates)
         elif isinstance(runner, SparseRunner):
-            target, checks_nan, made = runner.step.target, runner.step.checks_nan, runner.run(state)
+            target, checks, made = runner.step.target, runner.step.checks, runner.run(state)
         else:
-            target, checks_nan = runner.target, False
+            target, checks = runner.target, NO_CHECKS
             made = _copy(runner, state, axes.get(runner.source), prepared.fill)
-        if checks_nan:
-            _check_for_nan(made.values if isinstance(made, Storage) else made)
+        for check in checks:
+            if not _holds(check, made.values if isinstance(made, Storage) else made):
+                raise FailedCheck(check)
         if target >= 0:
             _keep(made, target, state)
     if not isinstance(made, Storage):
@@ -63,10 +68,10 @@ def execute(
     return Storage(program.layout, prepared.shape, levels, made.values, True)
 
 
-def _check_for_nan(values: Array) -> None:
+def _holds(check: Check, values: Array) -> bool:
+    """Tells whether a step that gave these values has confirmed a check."""
     with np.errstate(all="ignore"):
-        if np.isnan(values.sum()):
-            raise DoubtfulNaN
+        return not np.isnan(values.sum())
 
 
 def _keep(made: Array | Storage, slot: int, state: CallState) -> None:

@@ -55,7 +55,7 @@ def lowered(
         division(step.lowering, schedule.node, step.fold, sink),
         schedule.own_cost,
         schedule.n_entries,
-        schedule.checks_nan,
+        schedule.checks,
         schedule.reason,
         large_sweeps(step.lowering.sweeps, schedule.n_entries * is_all_stored),
         step.lowering.n_operations <= LIGHT_OPERATIONS and not step.lowering.keeps_tables,

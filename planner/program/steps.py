@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from coiterate.planner.formats.levels import Layout
+from coiterate.planner.program.checks import Checks
 from coiterate.planner.program.constants import Constant, Guard
 from coiterate.planner.program.loops import ConstantSlot, DType, Folding, Sink, SizeSlot
 from coiterate.planner.program.sizes import Size
@@ -53,7 +54,7 @@ class Run(NamedTuple):
     division: Division | None
     cost: float  # rough nanoseconds
     n_entries: float
-    checks_nan: bool  # a NaN in the result may be false, and calls for an exact program
+    checks: Checks  # to confirm once the step has run
     reason: str = ""  # why the step is made, if it is only a copy
     sweeps: tuple[Sweep, ...] = ()  # those that might be long enough to warn of
     is_light: bool = False  # it fills so few buffers that longer blocks still fit the cache

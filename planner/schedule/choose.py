@@ -58,7 +58,7 @@ def chosen_in_blocks(scheduler: Scheduler, goal: Goal, by_rows: Choice) -> Choic
         return None
     scheduler.extents.update(split.extents)
     own = Goal(split.node, split.indices, goal.dense, split.layout)
-    choice = chosen(scheduler, own, not scheduler.options.exact)
+    choice = chosen(scheduler, own, not scheduler.options.distrusted)
     sources = [read.source for read in reads_in(choice.schedule.node)]
     origins = [made.origin for made in scheduler.temporaries.needed(sources)]
     # A conversion knows an operand only by its own dimensions.

@@ -11,6 +11,7 @@ from coiterate.planner.algebra.factorise import Ranks, late_indices, nested
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.formats.layouts import dense_levels
 from coiterate.planner.lattice.costs import DENSE_ITEM, NEGLIGIBLE
+from coiterate.planner.program.checks import Check
 from coiterate.planner.program.constants import Facts
 from coiterate.planner.program.sizes import written
 from coiterate.planner.rewrites.contraction import MANY_INDICES
@@ -66,7 +67,7 @@ class Scheduler:
             found = self.search(plain) if forced is None else self.follow(plain, forced)
             rivals = [found, *self.runners_up(found, plain)] if forced is None else [found]
             best = min(map(self.hoisted, rivals), key=lambda rival: rival.cost)
-            checks_nan |= best.checks_nan
+            checks_nan |= bool(best.checks)
             self.schedules[goal, free] = _checking(
                 with_marked_arrays(best, self.pricing), checks_nan
             )
@@ -202,7 +203,7 @@ class Scheduler:
         if fused.node is not best.node and best.cost < fused.cost < HOPELESS * best.cost:
             other = repacked(fused, self.pricing)
             if other.cost < best.cost:
-                return _checking(other, fused.checks_nan)
+                return _checking(other, bool(fused.checks))
         return _checking(best, checks_nan)
 
     def pairs(self, relation: Node) -> Node:
@@ -254,7 +255,7 @@ class Scheduler:
         if isinstance(part, Separate):
             node, dense, share = part.children[0], part.dense, part.share
         need = presence_need(root, part, not goal.dense) if dense is None else Need.NONE
-        allowed = Need.NONE if self.options.exact else Need.UNLESS_FINITE
+        allowed = Need.NONE if Check.PRESENCE in self.options.distrusted else Need.UNLESS_FINITE
         indices = _free(node)
         clearing = DENSE_ITEM * self.pricing.volume(indices)
         best = None
@@ -298,12 +299,12 @@ class Scheduler:
             ):
                 other = self.pricing.costed(goal, split.root, best.order, best.costs)
                 if other.cost < limit:
-                    node, best = split.root, _checking(other, best.checks_nan)
+                    node, best = split.root, _checking(other, bool(best.checks))
         return best
 
 
 def _checking(schedule: Schedule, checks_nan: bool) -> Schedule:
-    return replace(schedule, checks_nan=True) if checks_nan else schedule
+    return replace(schedule, checks=frozenset({Check.PRESENCE})) if checks_nan else schedule
 
 
 def _guesses(goal: Goal) -> list[Order]:

@@ -7,6 +7,7 @@ from coiterate.planner.algebra.factorise import Ranks, late_indices
 from coiterate.planner.algebra.tensor_info import sparse_layout
 from coiterate.planner.formats.levels import Layout, Level, LevelType
 from coiterate.planner.fusion.fused_forms import Form, FusedForms
+from coiterate.planner.program.checks import NO_CHECKS, Checks
 from coiterate.planner.program.sizes import Size, volume
 from coiterate.planner.records import record
 from coiterate.planner.schedule.cost import Costs
@@ -16,7 +17,7 @@ from coiterate.planner.schedule.orders import Order
 class Options(NamedTuple):
     fused: frozenset[Form]
     overhead: float  # nanoseconds
-    exact: bool  # no dense temporary may rely on a check for NaN
+    distrusted: Checks  # those that the plan may not rely on
     order: Order | None
     max_bytes: int
     forces_rewrites: bool  # whatever they cost, as tests do
@@ -43,7 +44,7 @@ class Schedule:
     own_cost: float
     cost: float  # with that of the steps that it reads
     n_entries: float
-    checks_nan: bool = False
+    checks: Checks = NO_CHECKS  # to confirm once the step has run
     reason: str = ""  # why the step is made, if it is only a copy
 
     @property
