@@ -132,7 +132,7 @@ def _in_place(request: Request, root: Node, reads: list[Read], facts: Facts) -> 
     kind = request.kinds[name := sharing.same[0]]
     assert isinstance(kind, Kind)
     place = result_read(name, kind, request.hints[name], assignment.indices, reads)
-    if not place.source.in_place:
+    if not place.source.walkable:
         return Program((), (), (), (), (), (), kind.layout, root.dtype, kind.fill, (), False)
     scheduler = Scheduler(request.extents, request.options._replace(distrusted=AFTERWARDS), facts)
     ways = Updates(facts, place, sharing)
@@ -179,7 +179,7 @@ def _order_of(schedule: Schedule, wanted: set[str], temporaries: Sequence[Schedu
 def _why_copied(origin: TensorInfo) -> str:
     if not origin.ordered:
         return "these loops need it sorted, and free of duplicates"
-    if not origin.in_place or origin.tiling is not None:
+    if not origin.walkable or origin.tiling is not None:
         return "these loops cannot walk its format"
     return "its levels go against the loop order"
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from coiterate._runtime.base.array_meter import bytes_left
 from coiterate.base import container
-from coiterate.planner.fusion.fused_forms import ALL_FORMS, Form
+from coiterate.planner.fusion.fused_forms import ALL_FUSIONS, Fusion
 
 
 class Settings(NamedTuple):
@@ -19,7 +19,7 @@ class Settings(NamedTuple):
     progress: bool = False
     # The next three let tests reach block boundaries, the general path and wide indices cheaply.
     block: int = 2048
-    fused: frozenset[Form] = ALL_FORMS
+    fused: frozenset[Fusion] = ALL_FUSIONS
     narrow_limit: int = 2**31 - 1
     # These let them reach temporaries, copies and rewrites, which small operands never pay for.
     overhead: float = 2000.0  # nanoseconds that Python spends on the least of actions
@@ -64,7 +64,7 @@ def check_bytes(n_bytes: int, purpose: str) -> None:
 
 
 @contextmanager
-def override(**changes: int | frozenset[Form]) -> Iterator[None]:
+def override(**changes: int | frozenset[Fusion]) -> Iterator[None]:
     token = SETTINGS.set(SETTINGS.get()._replace(**changes))  # type: ignore[arg-type]
     try:
         yield

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coiterate._runtime.base.operand import Operand
-from coiterate.engine.skew import crowds
+from coiterate.engine.skew import skew_of
 from coiterate.interop.adopt import adopt, library_of
 from coiterate.interop.scipy import Diagonals, diagonals_of
 from coiterate.planner.algebra.tensor_info import AxisKind, Hints, Kind, spread_hints
@@ -162,7 +162,7 @@ def _of_tensor(tensor: TensorData, weighs_skew: bool) -> BoundOperand:
             counts.append(rough(count))
         # A crowded coordinate makes a long sum, which single precision must widen.
         if weighs_skew or (values.dtype.char in "efF" and len(values) > LONG_SUM):
-            crowded = tuple(map(rough, crowds(storage)))
+            crowded = tuple(map(rough, skew_of(storage)))
     description = _described(
         *(layout, values.dtype, literal(tensor._fill), storage.canonical),
         *(storage.shape, steps, tensor._axes, tuple(counts), crowded),

@@ -15,14 +15,14 @@ SHARES = np.arange(MOST_SAMPLES) * (5**0.5 - 1) / 2 % 1
 _KNOWN: WeakKeyDictionary[Storage, list[float]] = WeakKeyDictionary()  # views share a storage
 
 
-def crowds(storage: Storage) -> list[float]:
+def skew_of(storage: Storage) -> list[float]:
     """For each dimension, how many entries share a typical entry's coordinate; 0 if few do."""
     if (found := _KNOWN.get(storage)) is None:
-        found = _KNOWN[storage] = _sampled_crowds(storage)
+        found = _KNOWN[storage] = _sampled_skew(storage)
     return found
 
 
-def _sampled_crowds(storage: Storage) -> list[float]:
+def _sampled_skew(storage: Storage) -> list[float]:
     found, n_entries = [0.0] * len(storage.shape), len(storage.values)
     if n_entries < LEAST_ENTRIES or any(level.blocked for level in storage.layout):
         return found

@@ -12,7 +12,7 @@ import numpy as np
 from coiterate._runtime.conversion.check_text import tidy_entries
 from coiterate.base.settings import check_bytes
 from coiterate.planner.errors import FormatError
-from coiterate.planner.formats.format_parser import MAX_RANK
+from coiterate.planner.limits import MAX_RANK
 from coiterate.storage.arrays import MAX_SIZE, index_dtype
 from coiterate.storage.data import Array
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from coiterate.base.settings import SETTINGS, check_bytes
 from coiterate.planner.errors import FormatError, ShapeError
-from coiterate.planner.formats.format_parser import MAX_RANK
+from coiterate.planner.limits import MAX_RANK
 from coiterate.storage.data import Array
 from coiterate.storage.parallel_passes import LEAST_SHARE, run_stretches, stretches
 

@@ -121,7 +121,7 @@ class Read(Node):
     def structure(self) -> "Read":
         """A read with the same presence, less the subscripts that have no bearing on it."""
         source, subscripts = self.source, list(self.subscripts)
-        for level in source.layout[source.n_carrying :] if source.in_place else ():
+        for level in source.layout[source.n_carrying :] if source.walkable else ():
             if not source.views[level.dimension].kind.padded:
                 subscripts[level.dimension] = Subscript(())
         return Read(self.dtype, self.fill, (), source, tuple(subscripts), self.text)

@@ -37,7 +37,7 @@ class Hints(NamedTuple):
 
     shape: tuple[int, ...]  # as stored
     counts: tuple[float, ...]  # of each level's positions
-    crowds: tuple[float, ...]  # by dimension: the entries that share a typical one's coordinate
+    skew: tuple[float, ...]  # by dimension: the entries that share a typical one's coordinate
 
 
 class View(NamedTuple):
@@ -60,7 +60,7 @@ class TensorInfo:
     views: tuple[View, ...]
     hints: Hints
     origin: "str | TensorInfo | int"  # an operand's name, what is copied, or a temporary's number
-    in_place: bool = True  # whether iterators can walk it as it is
+    walkable: bool = True  # whether iterators can walk it as it is
     ordered: bool = True  # whether its fibers are sorted and free of duplicates
     tiling: Tiling | None = None  # how the values lie, if its last level is a tiled one
     tiled_layout: Layout | None = None  # the operand's own, which `layout` then shows as rows
@@ -117,7 +117,7 @@ def operand_source(name: str, kind: Kind, hints: Hints) -> TensorInfo:
         return source
     tiling = DIAGONALS if kind.by_diagonals else tiling_of(kind.layout)
     if tiling is None or not kind.in_place:
-        return replace(source, in_place=False)
+        return replace(source, walkable=False)
     layout = rows_layout(kind.layout)
     counts = *spread_hints(layout, hints.shape, math.inf).counts[:-1], source.n_entries
     rows = replace(source, layout=layout, hints=hints._replace(counts=counts))
@@ -147,6 +147,6 @@ def copy_of(source: TensorInfo, dimensions: tuple[int, ...], share: float = 1) -
     first_size = math.inf if source.views[dimensions[0]].kind.padded else shape[dimensions[0]]
     layout = sparse_layout(dimensions, first_size, n_entries * share)
     hints = spread_hints(layout, shape, n_entries)
-    hints = hints._replace(crowds=source.hints.crowds)
-    plain = replace(source, in_place=True, ordered=True, tiling=None, tiled_layout=None)
+    hints = hints._replace(skew=source.hints.skew)
+    plain = replace(source, walkable=True, ordered=True, tiling=None, tiled_layout=None)
     return replace(plain, layout=layout, hints=hints, origin=source)

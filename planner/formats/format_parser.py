@@ -5,8 +5,8 @@ from typing import NoReturn
 
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.levels import STORED_TYPES, Layout, Level, LevelType
+from coiterate.planner.limits import MAX_RANK
 
-MAX_RANK = 32
 MAX_TEXT_LENGTH = 8192
 MAX_BLOCK = 2**31 - 1
 

@@ -4,8 +4,9 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 from coiterate.planner.errors import FormatError
-from coiterate.planner.formats.format_parser import MAX_RANK, bsr_layout, parse_layout
+from coiterate.planner.formats.format_parser import bsr_layout, parse_layout
 from coiterate.planner.formats.levels import Layout, Level, LevelType
+from coiterate.planner.limits import MAX_RANK
 
 _ANY_RANK = ("dense", "csf", "coo")
 _MATRICES: dict[str, Layout] = {

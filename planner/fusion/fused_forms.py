@@ -32,7 +32,7 @@ from coiterate.planner.program.loops import Column
 from coiterate.planner.program.sizes import ONE, Size, written
 
 
-class Form(StrEnum):
+class Fusion(StrEnum):
     GATHER_DOT = "gather-dot"  # a fold pairs its two factors as it goes
     GATHERED_FACTOR = "gathered factor"  # and reads one of them straight from its operand
     POOLED_FOLD = "pooled fold"  # a total ignores where the fibers of its inner loops end
@@ -59,7 +59,7 @@ class Form(StrEnum):
     WHOLE_FIBERS = "whole fibers"  # a lookup may search fibers that are longer than a block
 
 
-ALL_FORMS = frozenset(Form)
+ALL_FUSIONS = frozenset(Fusion)
 # A call of BLAS pays for itself with this many lanes, and this many multiplications among them.
 LEAST_LANES, LEAST_TILE = 4, 1024
 
@@ -68,7 +68,7 @@ class FusedForms:
     """The choices under one loop order."""
 
     def __init__(
-        self, enabled: frozenset[Form], ranks: Ranks, extents: Mapping[str, float]
+        self, enabled: frozenset[Fusion], ranks: Ranks, extents: Mapping[str, float]
     ) -> None:
         self.enabled, self.ranks, self.extents = enabled, ranks, extents
         self.panels: dict[tuple[Fold, str, bool], RowProduct | None] = {}
@@ -81,7 +81,7 @@ class FusedForms:
     def dense_dot(self, fold: Fold) -> RowProduct | None:
         """Gives the rows of a sum's last index, if they are stored and some loop repeats them."""
         index = fold.bound[-1]
-        if Form.DENSE_DOT not in self.enabled or not (fold.indices or fold.bound[1:]):
+        if Fusion.DENSE_DOT not in self.enabled or not (fold.indices or fold.bound[1:]):
             return None
         product = row_product(fold, index)
         if product is None or product.scale is not None:
@@ -90,7 +90,7 @@ class FusedForms:
 
     def row_panel(self, node: Node, index: str) -> RowProduct | None:
         """Gives the terms of a sum whose only free index inside its loops is a dense one."""
-        if Form.ROW_PANEL not in self.enabled or not isinstance(node, Fold):
+        if Fusion.ROW_PANEL not in self.enabled or not isinstance(node, Fold):
             return None
         if late_indices(node, self.ranks) != [index]:
             return None
@@ -98,7 +98,7 @@ class FusedForms:
 
     def scattered_rows(self, fold: Fold, indices: Sequence[str], last: str) -> RowProduct | None:
         """Gives the rows that loops over `indices` add to a dense result, contiguous in `last`."""
-        if Form.SCATTERED_ROWS not in self.enabled or indices[-1] != last:
+        if Fusion.SCATTERED_ROWS not in self.enabled or indices[-1] != last:
             return None
         if last not in fold.indices:
             return None
@@ -128,18 +128,18 @@ class FusedForms:
         """Says whether each of those rows is finished by one panel, and so is written once."""
         owners = indices[: -len(fold.bound) - 1]
         has_owners = bool(owners) and owners[-1] in fold.indices  # or rows would be shared
-        enabled = Form.STORED_ROWS in self.enabled
+        enabled = Fusion.STORED_ROWS in self.enabled
         return enabled and has_owners and self.row_panel(fold, indices[-1]) is not None
 
     def assembles_rows(self, node: Node, index: str) -> bool:
-        enabled = Form.ASSEMBLED_ROWS in self.enabled
+        enabled = Fusion.ASSEMBLED_ROWS in self.enabled
         return enabled and node.dtype.char in ROW_TYPES and is_row(node, index)
 
     # Tiles: two dense indices, for BLAS.
 
     def matrix_rows(self, node: Node, index: str) -> MatrixProduct | None:
         """Gives a sum as a row times a matrix, if enough lanes share that matrix."""
-        if Form.MATRIX_ROWS not in self.enabled or not isinstance(node, Fold):
+        if Fusion.MATRIX_ROWS not in self.enabled or not isinstance(node, Fold):
             return None
         if (product := matrix_product(node, index)) is None:
             return None
@@ -149,7 +149,7 @@ class FusedForms:
     def outer_products(self, fold: Fold) -> OuterProduct | None:
         """Gives a sum's terms as outer products along its last two loops, if enough lanes meet."""
         loops = workspace_loops(fold, self.ranks)
-        if Form.OUTER_PRODUCTS not in self.enabled or len(loops) < 3:
+        if Fusion.OUTER_PRODUCTS not in self.enabled or len(loops) < 3:
             return None
         if (product := outer_product(fold, *loops[-2:])) is None:
             return None
@@ -173,7 +173,7 @@ class FusedForms:
         """Says whether a loop over every coordinate of `index` can spread the read's last level."""
         source = read.source
         return (
-            Form.PATCHED_LOAD in self.enabled
+            Fusion.PATCHED_LOAD in self.enabled
             and 0 < source.n_carrying == len(source.layout)
             and source.unique[-1]
             and source.ordered
@@ -185,13 +185,13 @@ class FusedForms:
 
     @property
     def masks_loops(self) -> bool:
-        return Form.MASKED_LOOP in self.enabled
+        return Fusion.MASKED_LOOP in self.enabled
 
     # Folds of a fiber.
 
     def stops_at(self, fold: Fold) -> bool | None:
         """Gives the result after which an any or all skips the rest of a parent's lanes."""
-        if Form.EARLY_STOP not in self.enabled or fold.ufunc not in _DECISIVE:
+        if Fusion.EARLY_STOP not in self.enabled or fold.ufunc not in _DECISIVE:
             return None
         inner = [node for node in parts(fold.body) if isinstance(node, Fold)]
         # A loop that is left halfway would leave its workspaces full.
@@ -206,7 +206,9 @@ class FusedForms:
 
     def stopping_pair(self, fold: Fold, body: Column) -> program.GatherDot | None:
         """Pairs the sides of an `&` under an any, if one is a load that can wait to be needed."""
-        if not (self.enabled >= {Form.GATHER_DOT, Form.GATHERED_FACTOR} and _DECISIVE[fold.ufunc]):
+        if not (
+            self.enabled >= {Fusion.GATHER_DOT, Fusion.GATHERED_FACTOR} and _DECISIVE[fold.ufunc]
+        ):
             return None
         if not (isinstance(body, program.Apply) and body.ufunc in CONJUNCTIONS):
             return None
@@ -234,7 +236,7 @@ class FusedForms:
             body = body.argument  # the kernel widens each product
         elif body.dtype != fold.dtype:
             return None
-        if Form.GATHER_DOT not in self.enabled or not isinstance(body, program.Apply):
+        if Fusion.GATHER_DOT not in self.enabled or not isinstance(body, program.Apply):
             return None
         pairing = np.multiply if body.ufunc is np.square else body.ufunc
         if fold.ufunc in (np.minimum, np.maximum):
@@ -245,11 +247,11 @@ class FusedForms:
         if not (has_kernel and fold.has_identity and all(map(is_present, body.arguments))):
             return None
         first, second = body.arguments[0], body.arguments[-1]
-        gathers = Form.GATHERED_FACTOR in self.enabled
+        gathers = Fusion.GATHERED_FACTOR in self.enabled
         gathered = gathers and _is_gather(first), gathers and _is_gather(second)
         return program.GatherDot(pairing, first, second, gathered)
 
-    def tile_dot(self, fold: Fold, form: Form = Form.TILE_DOT) -> tuple[Read, Read] | None:
+    def tile_dot(self, fold: Fold, form: Fusion = Fusion.TILE_DOT) -> tuple[Read, Read] | None:
         """Gives the two factors of a sum over whole tiled rows times a dense vector."""
         index, factors = fold.bound[-1], factors_of(fold.body)
         if form not in self.enabled or fold.ufunc is not np.add or len(factors) != 2:
@@ -268,7 +270,7 @@ class FusedForms:
         """Gives the two factors of a row panel that sums rows of dense tiles times a matrix."""
         if not (isinstance(node, Fold) and len(node.bound) == 1 and self.row_panel(node, index)):
             return None
-        if (factors := self.tile_dot(node, Form.TILE_PANEL)) is None:
+        if (factors := self.tile_dot(node, Fusion.TILE_PANEL)) is None:
             return None
         (rows, matrix), tiling = factors, factors[0].source.tiling
         suits = tiling and tiling.height > 1 and index not in rows.indices
@@ -276,7 +278,7 @@ class FusedForms:
 
     def fiber_length(self, fold: Fold) -> Read | None:
         """Gives the access whose entries a sum counts, if its last index runs over whole fibers."""
-        flags = self.counted_flags(fold, Form.FIBER_LENGTH)
+        flags = self.counted_flags(fold, Fusion.FIBER_LENGTH)
         if not (isinstance(flags, Has) and isinstance(read := flags.children[0], Read)):
             return None
         source, index = read.source, fold.bound[-1]
@@ -286,7 +288,7 @@ class FusedForms:
         alone = last.bare == index and all(index not in item.indices for item in above)
         return read if alone and source.ordered and source.unique[len(above)] else None
 
-    def counted_flags(self, fold: Fold, form: Form = Form.COUNTED_FLAGS) -> Node | None:
+    def counted_flags(self, fold: Fold, form: Fusion = Fusion.COUNTED_FLAGS) -> Node | None:
         """Gives the bools that a sum counts."""
         body = fold.body
         counts = fold.ufunc is np.add and fold.dtype == np.int64 and isinstance(body, Cast)
@@ -295,7 +297,7 @@ class FusedForms:
 
     def copies_rows(self, node: Node, indices: Sequence[str]) -> bool:
         """Says whether the node is an array that the last loop reads across its rows."""
-        if Form.COPIED_ROWS not in self.enabled or not isinstance(node, Read) or len(indices) < 2:
+        if Fusion.COPIED_ROWS not in self.enabled or not isinstance(node, Read) or len(indices) < 2:
             return False
         *_, above, index = indices
         if node.source.strides is None or any(view.kind.padded for view in node.source.views):
@@ -305,7 +307,7 @@ class FusedForms:
 
     def pools(self, fold: Fold) -> bool:
         """Says whether the inner loops of a fold to one number may ignore their fibers' ends."""
-        if Form.POOLED_FOLD not in self.enabled or fold.indices or not fold.has_identity:
+        if Fusion.POOLED_FOLD not in self.enabled or fold.indices or not fold.has_identity:
             return False
         if fold.dtype.kind == "b":
             return fold.ufunc in (np.logical_and, np.logical_or, np.minimum, np.maximum)
@@ -316,7 +318,7 @@ class FusedForms:
 
     def scaled_term(self, body: Node, ufunc: np.ufunc, index: str) -> tuple[Node, Node] | None:
         """Splits a term into its factors along `index` and those of the loops outside."""
-        if Form.SCALED_SCATTER not in self.enabled or ufunc is not np.add:
+        if Fusion.SCALED_SCATTER not in self.enabled or ufunc is not np.add:
             return None
         factors = [body] if body.dtype.char in "?gG" else factors_of(body)
         inner = [factor for factor in factors if index in factor.indices]
@@ -326,15 +328,15 @@ class FusedForms:
     @property
     def repeats_terms(self) -> bool:
         """Whether a scatter may take a term that is the same for all of a parent's lanes."""
-        return Form.REPEATED_TERM in self.enabled
+        return Fusion.REPEATED_TERM in self.enabled
 
     def reads_in_place(self, values: Column) -> bool:
         """Says whether a term's values lie beside the coordinates that its loop walks."""
-        return Form.TERM_IN_PLACE in self.enabled and _is_in_place(values)
+        return Fusion.TERM_IN_PLACE in self.enabled and _is_in_place(values)
 
     def shifts_keys(self, position: Column | None, step: Size) -> bool:
         """Says whether a position, which moves by `step` with its loop, has no other term there."""
-        enabled = Form.SHIFTED_KEYS in self.enabled
+        enabled = Fusion.SHIFTED_KEYS in self.enabled
         return (
             enabled and step == ONE and isinstance(position, program.Linear) and not position.terms
         )
@@ -344,10 +346,10 @@ class FusedForms:
     @property
     def looks_up(self) -> bool:
         """Whether an intersection may go through a table; the lattice knows where one suits."""
-        return Form.LOOKUP in self.enabled
+        return Fusion.LOOKUP in self.enabled
 
     def takes_whole_fibers(self, inner: program.Stream) -> bool:
-        return Form.WHOLE_FIBERS in self.enabled and isinstance(inner, program.Trivial)
+        return Fusion.WHOLE_FIBERS in self.enabled and isinstance(inner, program.Trivial)
 
 
 _DECISIVE: dict[np.ufunc, bool] = {

@@ -23,7 +23,7 @@ from coiterate.planner.algebra.factorise import Ranks, late_indices
 from coiterate.planner.formats.levels import LevelType
 from coiterate.planner.fusion.fused_forms import FusedForms
 from coiterate.planner.language.syntax import Indirect, Subscript
-from coiterate.planner.lattice.costs import (
+from coiterate.planner.lattice.cost_constants import (
     DRAIN,
     EMPTY_WINDOW,
     FEW_FIBERS,
@@ -254,7 +254,7 @@ class JoinTrees:
             bound[: n + 1] in self.over_entries for n in range(depth, len(bound))
         ):
             # Other entries lead to the long fibers more often than to the short.
-            crowd = source.hints.crowds[source.layout[0].dimension]
+            crowd = source.hints.skew[source.layout[0].dimension]
             return max(fiber, crowd * counts[1] / max(source.n_entries, 1))
         return fiber
 

@@ -94,7 +94,7 @@ def check_walk(walk: Iterate, index: str, bound: OuterIndices, given: frozenset[
     if sorts(walk) and not _is_alone(walk):
         raise NeedsCopy(source)
     # The copy adds very many duplicates of single precision in double.
-    if sorts(walk) and read.dtype.char in "efF" and min(source.hints.crowds) > LONG_SUM:
+    if sorts(walk) and read.dtype.char in "efF" and min(source.hints.skew) > LONG_SUM:
         raise NeedsCopy(source)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
 from coiterate.planner.algebra.factorise import late_indices
 from coiterate.planner.algebra.tensor_info import TensorInfo
-from coiterate.planner.lattice.costs import TILE_LANES
+from coiterate.planner.lattice.cost_constants import TILE_LANES
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.sizes import extent_of

@@ -30,11 +30,12 @@ from coiterate.planner.fusion.fused_forms import is_present
 from coiterate.planner.lattice import join_tree
 from coiterate.planner.lattice.cases import first_cases
 from coiterate.planner.lattice.join_tree import LaneSource
+from coiterate.planner.lattice.masks import Masks, masks_of_presence
 from coiterate.planner.limits import MAX_OPERATIONS
 from coiterate.planner.lowering import disorder, relations
 from coiterate.planner.lowering.iterators import iterator
 from coiterate.planner.lowering.positions import (
-    NOWHERE,
+    NO_POSITION,
     POSITION,
     Place,
     Positions,
@@ -50,8 +51,7 @@ from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import derived, zero_of
 from coiterate.planner.program.loops import Column, Loop
 from coiterate.planner.program.sizes import ONE, ZERO, extent_of, volume, written
-from coiterate.planner.schedule.cost import Costs
-from coiterate.planner.schedule.masks import Masks, masks_of_presence
+from coiterate.planner.schedule.loop_cost import Costs
 
 
 class Lowering:
@@ -216,7 +216,7 @@ class Lowering:
                 loop = Loop(index, scope.loop, sides[n])
                 sides[n] = program.Values(program.Position(loop, POSITION, 0))
         first, second = (POSITION if walk else None for walk in walks)
-        nowhere, extent = self.slots.constant(NOWHERE), self.slots.size(extent_of(index))
+        nowhere, extent = self.slots.constant(NO_POSITION), self.slots.size(extent_of(index))
         carried = (first, second), (nowhere, nowhere)
         return program.Join(sides[0], sides[1], merge.union, extent, *carried)
 

@@ -17,7 +17,7 @@ from coiterate.planner.program.loops import Column, Loop
 from coiterate.planner.program.sizes import ONE, ZERO, Size, fixed, volume
 
 POSITION = np.dtype(np.int64)
-NOWHERE = literal(np.int64(-1))  # the position that a merge gives the side which lacks a lane
+NO_POSITION = literal(np.int64(-1))  # the position that a merge gives the side which lacks a lane
 _Item = TypeVar("_Item", bound=Hashable)
 
 

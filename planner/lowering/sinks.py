@@ -7,6 +7,7 @@ import numpy as np
 from coiterate.planner.algebra.expressions import Fold, Node
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.algebra.updates import Update
+from coiterate.planner.lattice.masks import masks_of_use
 from coiterate.planner.lowering import disorder
 from coiterate.planner.lowering.division import division
 from coiterate.planner.lowering.in_place import update_sink
@@ -18,7 +19,6 @@ from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant, zero_of
 from coiterate.planner.program.sizes import ONE, ZERO, extent_of
 from coiterate.planner.program.steps import Run
-from coiterate.planner.schedule.masks import masks_of_use
 from coiterate.planner.schedule.step import Schedule, contiguous_index, dense_strides, loop_indices
 from coiterate.planner.schedule.widen_sums import is_long_sum
 

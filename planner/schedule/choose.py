@@ -7,7 +7,7 @@ import numpy as np
 from coiterate.planner.algebra.elementwise import present, scalar
 from coiterate.planner.algebra.expressions import Node, Select, reads_in
 from coiterate.planner.algebra.tensor_info import TensorInfo
-from coiterate.planner.lattice.costs import COPY
+from coiterate.planner.lattice.cost_constants import COPY
 from coiterate.planner.program.constants import literal
 from coiterate.planner.rewrites.alternatives import REWRITES
 from coiterate.planner.rewrites.blocks import in_blocks

@@ -6,9 +6,9 @@ the scatter that makes it, and then the loop that reads it.
 
 from coiterate.planner.algebra.expressions import Absent, Fold, Select, parts, substitute
 from coiterate.planner.algebra.factorise import late_indices
-from coiterate.planner.lattice.costs import LEAST_MARKED, MARKED_ITEM
-from coiterate.planner.schedule.pricing import Pricing
+from coiterate.planner.lattice.cost_constants import LEAST_MARKED, MARKED_ITEM
 from coiterate.planner.schedule.step import Goal, Schedule
+from coiterate.planner.schedule.step_cost import Pricing
 
 
 def with_marked_arrays(best: Schedule, pricing: Pricing) -> Schedule:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from coiterate.planner.algebra.expressions import Between, Read, is_equality
-from coiterate.planner.lattice.costs import COPY
+from coiterate.planner.lattice.cost_constants import COPY
 
 Order = tuple[str, ...]
 

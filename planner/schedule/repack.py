@@ -6,10 +6,10 @@ from dataclasses import replace
 from coiterate.planner.algebra.expressions import Cast, Node, Read, substitute
 from coiterate.planner.algebra.factorise import Ranks
 from coiterate.planner.formats.layouts import compressed_levels, dense_levels
-from coiterate.planner.lattice.costs import DENSE_ITEM, STRIDED
-from coiterate.planner.schedule.cost import Costs
-from coiterate.planner.schedule.pricing import Pricing
+from coiterate.planner.lattice.cost_constants import DENSE_ITEM, STRIDED
+from coiterate.planner.schedule.loop_cost import Costs
 from coiterate.planner.schedule.step import Goal, Schedule, contiguous_index, loop_indices
+from coiterate.planner.schedule.step_cost import Pricing
 
 
 def repacked(best: Schedule, pricing: Pricing) -> Schedule:

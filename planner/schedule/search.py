@@ -10,7 +10,7 @@ from coiterate.planner.algebra.expressions import Between, Fold, Node, Read, par
 from coiterate.planner.algebra.factorise import Ranks, late_indices, nested
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.formats.layouts import dense_levels
-from coiterate.planner.lattice.costs import DENSE_ITEM, NEGLIGIBLE
+from coiterate.planner.lattice.cost_constants import DENSE_ITEM, NEGLIGIBLE
 from coiterate.planner.program.checks import Check
 from coiterate.planner.program.constants import Facts
 from coiterate.planner.program.sizes import written
@@ -18,8 +18,8 @@ from coiterate.planner.rewrites.contraction import MANY_INDICES
 from coiterate.planner.rewrites.invariants import regrouped, repeated_parts
 from coiterate.planner.rewrites.presence import Need, presence_need
 from coiterate.planner.rewrites.separate import Separate, outermost_separate
-from coiterate.planner.schedule.cost import Costs
 from coiterate.planner.schedule.grouping import ungrouped
+from coiterate.planner.schedule.loop_cost import Costs
 from coiterate.planner.schedule.marked import with_marked_arrays
 from coiterate.planner.schedule.orders import (
     Order,
@@ -28,9 +28,9 @@ from coiterate.planner.schedule.orders import (
     neighbours,
     obstacles,
 )
-from coiterate.planner.schedule.pricing import Pricing
 from coiterate.planner.schedule.repack import repacked
 from coiterate.planner.schedule.step import Goal, Options, Schedule, loop_indices, scattered_fold
+from coiterate.planner.schedule.step_cost import Pricing
 from coiterate.planner.schedule.temporaries import TOO_LARGE, Temporaries
 from coiterate.planner.schedule.widen_sums import widened
 

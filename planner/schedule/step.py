@@ -6,16 +6,16 @@ from coiterate.planner.algebra.expressions import Fold, Node
 from coiterate.planner.algebra.factorise import Ranks, late_indices
 from coiterate.planner.algebra.tensor_info import sparse_layout
 from coiterate.planner.formats.levels import Layout, Level, LevelType
-from coiterate.planner.fusion.fused_forms import Form, FusedForms
+from coiterate.planner.fusion.fused_forms import FusedForms, Fusion
 from coiterate.planner.program.checks import NO_CHECKS, Checks
 from coiterate.planner.program.sizes import Size, volume
 from coiterate.planner.records import record
-from coiterate.planner.schedule.cost import Costs
+from coiterate.planner.schedule.loop_cost import Costs
 from coiterate.planner.schedule.orders import Order
 
 
 class Options(NamedTuple):
-    fused: frozenset[Form]
+    fused: frozenset[Fusion]
     overhead: float  # nanoseconds
     distrusted: Checks  # those that the plan may not rely on
     order: Order | None

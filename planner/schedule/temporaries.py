@@ -8,12 +8,12 @@ from coiterate.planner.algebra.elementwise import BOOL
 from coiterate.planner.algebra.expressions import Read, parts
 from coiterate.planner.algebra.tensor_info import TensorInfo, plain_view, spread_hints
 from coiterate.planner.language.syntax import Subscript
-from coiterate.planner.lattice.costs import COPY, COPY_OVERHEAD, SEGMENT, SORT
+from coiterate.planner.lattice.cost_constants import COPY, COPY_OVERHEAD, SEGMENT, SORT
 from coiterate.planner.program.constants import Facts, argument, derived, literal
+from coiterate.planner.program.estimates import COORDINATE_BYTES
 from coiterate.planner.program.sizes import extent_of, extent_symbol, written
 from coiterate.planner.schedule.step import Goal, Options, Schedule, dense_strides
 
-COORDINATE_BYTES = 4
 # A plan past max_bytes is chosen only if every plan is. One whose entries are a guess may yet fit.
 TOO_LARGE, LIKELY_TOO_LARGE = 1e30, 1e3
 
@@ -78,7 +78,7 @@ class Temporaries:
         return self.needed(inputs) | {source: schedule.own_cost}
 
     def cost_of_copy(self, origin: TensorInfo, copy: TensorInfo) -> float:
-        is_plain = origin.in_place and origin.ordered and origin.tiling is None
+        is_plain = origin.walkable and origin.ordered and origin.tiling is None
         each = COPY if is_plain and len(origin.layout) < 3 else SORT
         n_fibers = origin.hints.counts[0] + copy.hints.counts[0]
         return each * origin.n_entries + SEGMENT * n_fibers + COPY_OVERHEAD * self.options.overhead

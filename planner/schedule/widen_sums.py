@@ -18,7 +18,7 @@ from coiterate.planner.algebra.expressions import (
 from coiterate.planner.algebra.factorise import late_indices
 from coiterate.planner.algebra.products import loosened
 from coiterate.planner.fusion.fused_forms import FusedForms
-from coiterate.planner.lattice.costs import TILE_LANES
+from coiterate.planner.lattice.cost_constants import TILE_LANES
 from coiterate.planner.lattice.intervals import implied_relations
 from coiterate.planner.program.constants import zero_of
 from coiterate.planner.program.sizes import written
@@ -86,5 +86,5 @@ def _most_terms(fold: Fold, extents: Mapping[str, float]) -> float:
             possible = possible if read.source.ordered else math.inf  # duplicates are terms too
             kept = [n for n, item in enumerate(read.subscripts) if fold.indices & set(item.indices)]
             counts.append(read.source.n_entries / max(math.prod(hints.shape[n] for n in kept), 1))
-            counts.append(min((hints.crowds[n] for n in kept), default=0))
+            counts.append(min((hints.skew[n] for n in kept), default=0))
     return min(max(counts), possible)

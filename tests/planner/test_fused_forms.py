@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import coiterate as co
 from coiterate.base.settings import override
-from coiterate.planner.fusion.fused_forms import ALL_FORMS, Form
+from coiterate.planner.fusion.fused_forms import ALL_FUSIONS, Fusion
 
 RNG = np.random.default_rng(0)
 DENSE = RNG.integers(1, 5, (64, 64)) * (RNG.random((64, 64)) < 0.2) * 1.0
@@ -21,30 +21,30 @@ OPERANDS = {
 }
 # For each form: an expression, its loop order and result format, and what explain() then says.
 EXAMPLES = {
-    Form.GATHER_DOT: ("R[i] = A[i,j] * x[j]", "ij", "dense", "by gather-dot"),
-    Form.GATHERED_FACTOR: ("R[i] = A[i,j] * x[j]", "ij", "dense", "gathered factor"),
-    Form.POOLED_FOLD: ("R = sum(i, j, A[i,j])", "ij", None, "pooled fold"),
-    Form.DENSE_DOT: ("R[i,j] = A[i,j] * U[i,k] * U[j,k]", "ijk", "csr", "dense dot("),
-    Form.ROW_PANEL: ("R[i,k] = exp(sum(j, A[i,j] * U[j,k]))", "ijk", "dense", "row panel"),
-    Form.STORED_ROWS: ("R[i,k] = A[i,j] * U[j,k]", "ijk", "dense", "store the rows"),
-    Form.SCATTERED_ROWS: ("R[j,k] = A[i,j] * U[i,k]", "ijk", "dense", "scatter the rows"),
-    Form.ASSEMBLED_ROWS: ("R[i,k] = A[i,0] * U[i,k]", "ik", "compressed,dense", "rows of"),
-    Form.MATRIX_ROWS: ("R[i,f] = U[i,k] * W[k,f]", "ikf", "dense", "matrix rows"),
-    Form.OUTER_PRODUCTS: ("R[k,l] = U[i,k] * U[i,l]", "ikl", "dense", "outer products"),
-    Form.PATCHED_LOAD: ("R[i,j] = A[i,j] - x[j]", "ij", "dense", "patched("),
-    Form.MASKED_LOOP: ("R[i] = where(m[i], sum(j, A[i,j]), 0)", "ij", "dense", "only where m[i]"),
-    Form.EARLY_STOP: ("R[i] = any(j, A[i,j] > 2)", "ij", "dense", "early stop"),
-    Form.SCALED_SCATTER: ("R[j] = A[i,j] * x[i]", "ij", "dense", "scaled scatter"),
-    Form.REPEATED_TERM: ("R[j] = stored(A[i,j]) * x[i]", "ij", "dense", "repeated term"),
-    Form.TERM_IN_PLACE: ("R[j] = A[i,j] * x[i]", "ij", "dense", "term in place"),
-    Form.SHIFTED_KEYS: ("R[j] = A[i,j] * x[i]", "ij", "dense", "shifted keys"),
-    Form.LOOKUP: ("R = A[i,j] * A[i,k] * B[k,j]", "ikj", None, "lookup("),
-    Form.WHOLE_FIBERS: ("R = A[i,j] * A[i,k] * B[k,j]", "ikj", None, "whole fibers"),
-    Form.FIBER_LENGTH: ("R[i] = sum(j, stored(A[i,j]))", "ij", "dense", "fiber length("),
-    Form.COUNTED_FLAGS: ("R[i] = sum(j, A[i,j] > 2)", "ij", "dense", "counted flags"),
-    Form.COPIED_ROWS: ("R[k,i] = U[i,k]", "ki", "dense", "store the rows"),
-    Form.TILE_PANEL: ("R[i,k] = T[i,j] * U[j,k]", "ijk", "dense", "tile panel("),
-    Form.TILE_DOT: ("R[i] = T[i,j] * x[j]", "ij", "dense", "tile dot("),
+    Fusion.GATHER_DOT: ("R[i] = A[i,j] * x[j]", "ij", "dense", "by gather-dot"),
+    Fusion.GATHERED_FACTOR: ("R[i] = A[i,j] * x[j]", "ij", "dense", "gathered factor"),
+    Fusion.POOLED_FOLD: ("R = sum(i, j, A[i,j])", "ij", None, "pooled fold"),
+    Fusion.DENSE_DOT: ("R[i,j] = A[i,j] * U[i,k] * U[j,k]", "ijk", "csr", "dense dot("),
+    Fusion.ROW_PANEL: ("R[i,k] = exp(sum(j, A[i,j] * U[j,k]))", "ijk", "dense", "row panel"),
+    Fusion.STORED_ROWS: ("R[i,k] = A[i,j] * U[j,k]", "ijk", "dense", "store the rows"),
+    Fusion.SCATTERED_ROWS: ("R[j,k] = A[i,j] * U[i,k]", "ijk", "dense", "scatter the rows"),
+    Fusion.ASSEMBLED_ROWS: ("R[i,k] = A[i,0] * U[i,k]", "ik", "compressed,dense", "rows of"),
+    Fusion.MATRIX_ROWS: ("R[i,f] = U[i,k] * W[k,f]", "ikf", "dense", "matrix rows"),
+    Fusion.OUTER_PRODUCTS: ("R[k,l] = U[i,k] * U[i,l]", "ikl", "dense", "outer products"),
+    Fusion.PATCHED_LOAD: ("R[i,j] = A[i,j] - x[j]", "ij", "dense", "patched("),
+    Fusion.MASKED_LOOP: ("R[i] = where(m[i], sum(j, A[i,j]), 0)", "ij", "dense", "only where m[i]"),
+    Fusion.EARLY_STOP: ("R[i] = any(j, A[i,j] > 2)", "ij", "dense", "early stop"),
+    Fusion.SCALED_SCATTER: ("R[j] = A[i,j] * x[i]", "ij", "dense", "scaled scatter"),
+    Fusion.REPEATED_TERM: ("R[j] = stored(A[i,j]) * x[i]", "ij", "dense", "repeated term"),
+    Fusion.TERM_IN_PLACE: ("R[j] = A[i,j] * x[i]", "ij", "dense", "term in place"),
+    Fusion.SHIFTED_KEYS: ("R[j] = A[i,j] * x[i]", "ij", "dense", "shifted keys"),
+    Fusion.LOOKUP: ("R = A[i,j] * A[i,k] * B[k,j]", "ikj", None, "lookup("),
+    Fusion.WHOLE_FIBERS: ("R = A[i,j] * A[i,k] * B[k,j]", "ikj", None, "whole fibers"),
+    Fusion.FIBER_LENGTH: ("R[i] = sum(j, stored(A[i,j]))", "ij", "dense", "fiber length("),
+    Fusion.COUNTED_FLAGS: ("R[i] = sum(j, A[i,j] > 2)", "ij", "dense", "counted flags"),
+    Fusion.COPIED_ROWS: ("R[k,i] = U[i,k]", "ki", "dense", "store the rows"),
+    Fusion.TILE_PANEL: ("R[i,k] = T[i,j] * U[j,k]", "ijk", "dense", "tile panel("),
+    Fusion.TILE_DOT: ("R[i] = T[i,j] * x[j]", "ij", "dense", "tile dot("),
 }
 
 
@@ -59,11 +59,11 @@ def planned_and_run(text, order, format):
     return plan.explain(), result.toarray() if isinstance(result, co.Tensor) else result
 
 
-@pytest.mark.parametrize("form", Form)
+@pytest.mark.parametrize("form", Fusion)
 def test_a_form_runs_unless_it_is_switched_off(form):
     *example, sign = EXAMPLES[form]
     fused_plan, fused = planned_and_run(*example)
-    with override(fused=ALL_FORMS - {form}):
+    with override(fused=ALL_FUSIONS - {form}):
         general_plan, general = planned_and_run(*example)
     assert sign in fused_plan
     assert sign not in general_plan

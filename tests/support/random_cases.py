@@ -17,7 +17,7 @@ import random_formats as formats
 import terms
 from random_expressions import BOUND, Expressions
 
-from coiterate.planner.fusion.fused_forms import Form
+from coiterate.planner.fusion.fused_forms import Fusion
 
 TIERS = "abc"
 FORCED_SHARE = float(os.environ.get("FORCED_SHARE", 0.5))  # of cases that take every rewrite
@@ -170,7 +170,7 @@ def draw_settings(rng):
         settings["block"] = rng.randint(2, 7)
     if (chance := rng.random()) < 0.25:
         picker, share = random.Random(chance), 0.7 * (chance < 0.125)
-        settings["fused"] = frozenset(form.value for form in Form if picker.random() < share)
+        settings["fused"] = frozenset(form.value for form in Fusion if picker.random() < share)
     if rng.random() < 0.15:
         settings["narrow_limit"] = rng.choice([1, 3, 10])
     if rng.random() < 0.6:

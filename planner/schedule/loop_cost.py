@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from coiterate.planner.algebra.expressions import Absent, Cast, Fold, Has, Node, Read, Select, parts
 from coiterate.planner.algebra.factorise import Ranks, late_indices, workspace_loops
-from coiterate.planner.fusion.fused_forms import Form, FusedForms
+from coiterate.planner.fusion.fused_forms import FusedForms, Fusion
 from coiterate.planner.fusion.row_products import (
     RowProduct,
     is_stored_row,
 )
-from coiterate.planner.lattice.costs import (
+from coiterate.planner.lattice.cost_constants import (
     BAND_ITEM,
     CACHED_SLOTS,
     GATHER,
@@ -49,7 +49,9 @@ class Estimate(NamedTuple):
 
 
 class Costs:
-    def __init__(self, ranks: Ranks, extents: Mapping[str, float], fused: frozenset[Form]) -> None:
+    def __init__(
+        self, ranks: Ranks, extents: Mapping[str, float], fused: frozenset[Fusion]
+    ) -> None:
         self.ranks, self.forms, self.fused = ranks, FusedForms(fused, ranks, extents), bool(fused)
         self.join_trees = JoinTrees(ranks, extents, self.forms, self.workspace)
         self.parts: dict[Node, list[Node]] = {}

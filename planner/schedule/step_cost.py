@@ -8,7 +8,7 @@ from coiterate.planner.algebra.expressions import Fold, Node, Read, substitute
 from coiterate.planner.algebra.factorise import Ranks
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.formats.levels import Layout
-from coiterate.planner.lattice.costs import (
+from coiterate.planner.lattice.cost_constants import (
     ASSEMBLE,
     COPY,
     COPY_OVERHEAD,
@@ -19,7 +19,7 @@ from coiterate.planner.lattice.costs import (
     TRANSPOSE,
 )
 from coiterate.planner.program.sizes import written
-from coiterate.planner.schedule.cost import Costs
+from coiterate.planner.schedule.loop_cost import Costs
 from coiterate.planner.schedule.orders import Order
 from coiterate.planner.schedule.step import (
     Goal,
@@ -49,7 +49,7 @@ class Pricing:
         """Gives the cheapest way to meet the order: each operand is either copied or searched."""
         reads = [part for part in costs.parts_of(node) if isinstance(part, Read)]
         copied = {r: self.copy(r, costs.ranks) for r in reads if _conflicts(r, costs.ranks)}
-        optional = [read for read in copied if read.source.in_place]
+        optional = [read for read in copied if read.source.walkable]
         kept: list[list[Read]] = [[], optional] if optional else [[]]
         kept += [[read] for read in optional] if 1 < len(optional) <= 3 else []
         variants = (
@@ -122,7 +122,7 @@ def _dimensions(layout: Layout) -> tuple[int, ...]:
 
 
 def _conflicts(read: Read, ranks: Ranks) -> bool:
-    if not read.source.in_place:
+    if not read.source.walkable:
         return True
     latest = -1
     for level, subscript in zip(read.source.layout, read.by_level, strict=True):
