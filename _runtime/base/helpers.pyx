@@ -1,15 +1,16 @@
 """The threads that help a call. They wait without the GIL: briefly awake, and then asleep.
 
 A caller offers each helper a job and runs its own. It takes back any job that has not been started
-by then, so a helper that is slow to wake delays nothing.
+by then, so a helper that is slow to wake delays nothing. A helper runs each job in its caller's
+floating-point mode, so that a result does not depend on which thread computed it.
 """
 
 from cpython.exc cimport PyErr_CheckSignals, PyErr_Occurred
 from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock,
-    PyThread_release_lock, PyThread_type_lock,
+    PyThread_release_lock, PyThread_start_new_thread, PyThread_type_lock,
 )
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from coiterate._runtime.base.platform cimport (
     atomic_add, atomic_load, atomic_replace, back_off, idx, seconds,
@@ -17,7 +18,6 @@ from coiterate._runtime.base.platform cimport (
 
 import os
 import sys
-import threading
 
 
 cdef extern from "Python.h" nogil:
@@ -34,7 +34,20 @@ cdef extern from "Python.h" nogil:
     void* item_of "PyList_GET_ITEM"(object items, idx at)
 
 
+cdef extern from *:
+    """
+    /* By this name threadpoolctl tells the module from others that are called `helpers`. */
+    Py_EXPORTED_SYMBOL char coiterate_helpers = 1;
+    """
+
+
+cdef extern from "base/float_mode.h" nogil:
+    uint64_t get_float_mode "co_get_float_mode"()
+    void set_float_mode "co_set_float_mode"(uint64_t mode)
+
+
 cdef enum:
+    STARTING
     IDLE
     OFFERED
     RUNNING
@@ -112,6 +125,7 @@ cdef class Helper:
     cdef int64_t asleep  # whoever clears this rings the bell, unless it is the helper itself
     cdef PyThread_type_lock bell
     cdef void* job
+    cdef uint64_t float_mode  # of the thread that offered the job
 
     def __cinit__(self):
         self.bell = PyThread_allocate_lock()
@@ -124,13 +138,26 @@ cdef class Helper:
             PyThread_release_lock(self.bell)
             PyThread_free_lock(self.bell)
 
-    def serve(self):
+    cdef int start(self) except -1:
+        """Starts the thread by Python's C API, since gevent makes `threading` start greenlets."""
+        cdef int64_t n_waits = 0
+        if <long>PyThread_start_new_thread(run_helper, <void*>self) == -1:
+            raise MemoryError("could not start a thread; lower threads")
+        # Until it has entered Python, the thread would survive neither a fork nor a shutdown.
+        with nogil:
+            while atomic_load(&self.state) == STARTING:
+                back_off(&n_waits)
+        return 0
+
+    cdef void serve(self) noexcept:
         """Runs the jobs that are offered, until the process ends."""
         cdef void* thread = this_thread()
         with nogil:
+            atomic_replace(&self.state, STARTING, IDLE)
             while True:
                 self.await_offer()
                 if atomic_replace(&self.state, OFFERED, RUNNING):
+                    set_float_mode(self.float_mode)
                     attempt(<Job>self.job, thread)
                     atomic_replace(&self.state, RUNNING, IDLE)
 
@@ -147,7 +174,7 @@ cdef class Helper:
             PyThread_acquire_lock(self.bell, WAIT_LOCK)
 
     cdef void offer(self, void* job) noexcept nogil:
-        self.job = job
+        self.job, self.float_mode = job, get_float_mode()
         atomic_replace(&self.state, IDLE, OFFERED)
         if atomic_replace(&self.asleep, True, False):
             PyThread_release_lock(self.bell)
@@ -167,20 +194,22 @@ cdef class Helper:
                     note_error(own)
 
 
+cdef void run_helper(void* address) noexcept with gil:
+    cdef Helper helper = <Helper>address  # the thread's own reference
+    helper.serve()
+
+
 cdef int borrow(list helpers, idx n_wanted) except -1:
     """Fills `helpers`, except while Python is shutting down."""
+    cdef Helper helper
     while len(helpers) < n_wanted and not sys.is_finalizing():
         try:
-            helpers.append(idle.pop())
-            continue
+            helper = idle.pop()
         except IndexError:
+            helper = None
+        if helper is None:
             helper = Helper()
-        try:
-            threading.Thread(target=helper.serve, name="coiterate", daemon=True).start()
-        except RuntimeError as error:
-            if "shutdown" in str(error):
-                break
-            raise MemoryError("could not start a thread; lower threads") from error
+            helper.start()
         helpers.append(helper)
     return 0
 

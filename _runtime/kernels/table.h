@@ -3,6 +3,9 @@
 #define COITERATE_TABLE_H
 
 #include "kernels/family.h"
+#if CO_X86
+#include "kernels/avx2/features.h"
+#endif
 
 #if defined(__clang__) ? __clang_major__ < 10 : !defined(__GNUC__) || __GNUC__ < 10
 #error "coiterate needs GCC 10, Clang 10 or later"
@@ -21,8 +24,7 @@ CO_FAMILIES(CO_DECLARE_BUILDS)
 /* Gives the name of the build that it chose. */
 static const char *co_choose_kernels(co_table *table, int portable) {
 #if CO_X86
-    if (!portable && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")
-        && __builtin_cpu_supports("fma")) {
+    if (!portable && co_can_run_avx2_build()) {
         *table = (co_table){CO_FAMILIES(CO_AVX2_BUILD_OF)};
         return "avx2";
     }

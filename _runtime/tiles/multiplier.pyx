@@ -1,7 +1,7 @@
 """Multiplies tiles with the loop of NumPy's `matmul`, which calls NumPy's own BLAS.
 
-A tile is so small that BLAS keeps it on the calling thread. The driver's threads are then the only
-ones, and no setting of BLAS is touched.
+The driver's threads are to be the only ones. A tile is so small that OpenBLAS keeps it on the
+calling thread. MKL would not, so each product limits it to that thread and then lifts the limit.
 """
 
 cimport numpy as cnp
@@ -13,7 +13,10 @@ from coiterate._runtime.driver.protocol cimport Builder, Node
 from coiterate._runtime.kernels.table cimport kernels  # no-cython-lint
 from coiterate._runtime.kernels.ufuncs cimport find_loop
 
+import ctypes
+
 import numpy as np
+from numpy._core import _multiarray_umath
 
 cnp.import_array()
 
@@ -32,6 +35,26 @@ cdef enum:
     REAL_SIDE = 64
     COMPLEX_SIDE = 32
     ROWS_AHEAD = 6
+
+
+# Sets how many threads BLAS may use for this thread's calls, and gives the previous setting.
+ctypedef int (*SetThreads)(int count) noexcept nogil
+
+
+cdef int ignore_threads(int count) noexcept nogil:
+    return count
+
+
+cdef SetThreads find_thread_setter() except NULL:
+    """Gives MKL's function if NumPy is linked to MKL, and otherwise one that does nothing."""
+    try:
+        setter = ctypes.CDLL(_multiarray_umath.__file__).MKL_Set_Num_Threads_Local
+    except (AttributeError, OSError):
+        return ignore_threads
+    return <SetThreads><uintptr_t>ctypes.cast(setter, ctypes.c_void_p).value
+
+
+cdef SetThreads set_blas_threads = find_thread_setter()
 
 
 cdef Multiplier new_multiplier(object dtype, Builder builder):
@@ -60,7 +83,9 @@ cdef class Multiplier(Node):
             0, 0, 0, left.row_step, left.column_step, right.row_step, right.column_step,
             out.row_step, out.column_step]
         arguments[0], arguments[1], arguments[2] = left.data, right.data, out.data
+        cdef int previous = set_blas_threads(1)
         self.loop.function(arguments, sizes, steps, self.loop.data)
+        set_blas_threads(previous)
         return self.scratch.poll()
 
     cdef bint is_tile(self, Tile* tile, PickedRows rows, idx first, idx n_items) noexcept nogil:

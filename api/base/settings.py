@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from coiterate._runtime.base.array_meter import bytes_left
 from coiterate.base import container
+from coiterate.base.default_threads import default_thread_count
 from coiterate.planner.fusion.fused_forms import ALL_FUSIONS, Fusion
 
 
@@ -38,20 +39,13 @@ def usable_memory() -> int:
     return min(physical_memory(), container.memory_limit() or sys.maxsize)
 
 
-CPU_QUOTA = container.cpu_quota()
 DEFAULTS = Settings(None, usable_memory())
 SETTINGS = ContextVar("coiterate.base.settings", default=DEFAULTS)
 
 
 def thread_count() -> int:
-    """Gives the setting, else OMP_NUM_THREADS, else how many CPUs the process may keep busy."""
-    if (threads := SETTINGS.get().threads) is not None:
-        return threads
-    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if outermost.isdecimal() and int(outermost) > 0:
-        return int(outermost)
-    n_cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return min(n_cpus, CPU_QUOTA or n_cpus)
+    """Gives the most threads that a call may use now."""
+    return SETTINGS.get().threads or default_thread_count()
 
 
 def check_bytes(n_bytes: int, purpose: str) -> None:

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from coiterate.base import container, settings
+from coiterate.base import container, default_threads, settings
 
 V2 = "30 23 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw\n"
 V1 = (
@@ -64,7 +64,7 @@ def test_the_quota_caps_only_the_default_thread_count(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     for quota, expected in [(None, 64), (100, 64), (3, 3)]:
-        monkeypatch.setattr(settings, "CPU_QUOTA", quota)
+        monkeypatch.setattr(default_threads, "CPU_QUOTA", quota)
         assert settings.thread_count() == expected
     with settings.config(threads=8):
         assert settings.thread_count() == 8

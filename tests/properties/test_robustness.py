@@ -200,26 +200,29 @@ assert os.wait()[1] == 0 and square() == 200
 """)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_repeated_calls_reuse_their_threads():
     done = run_script("""
-import threading
+import os
 from coiterate.base.threads import run_together
+before = len(os.listdir("/proc/self/task"))
 for _ in range(2000):
     run_together([int] * 3)
-print(threading.active_count())
+print(len(os.listdir("/proc/self/task")) - before)
 """)
-    assert done.stdout == "3\n"
+    assert done.stdout == "2\n"
 
 
 def test_a_job_whose_thread_cannot_start_never_runs_later():
     done = run_script("""
-from unittest.mock import patch
+import threading
 from coiterate.base.threads import run_together
-with patch("threading.Thread.start", side_effect=RuntimeError("can't start new thread")):
-    try:
-        run_together([int, lambda: print("abandoned")])
-    except MemoryError as error:
-        print(error)
+threading.stack_size(2**60)  # more than there are addresses
+try:
+    run_together([int, lambda: print("abandoned")])
+except MemoryError as error:
+    print(error)
+threading.stack_size(0)
 run_together([int, lambda: print("next")])
 """)
     assert done.stdout == "could not start a thread; lower threads\nnext\n"

@@ -1,11 +1,19 @@
-/* Lets every function after it use AVX2 and the extensions that come with it. */
+/* Lets every function after it use the extensions that `features.h` lists. */
 #include <immintrin.h>
 
+#include "kernels/avx2/features.h"
+
+#define CO_COMMA_AND_NAME(NAME, LEAF, REGISTER, BIT) "," NAME
+#define CO_AVX2_TARGET "sse2" CO_AVX2_FEATURES(CO_COMMA_AND_NAME)
+
+/* Unlike `#pragma`, this expands the macros in its text. */
+#define CO_PRAGMA(...) CO_LITERAL_PRAGMA(__VA_ARGS__)
+#define CO_LITERAL_PRAGMA(...) _Pragma(#__VA_ARGS__)
+
 #ifdef __clang__
-#pragma clang attribute push( \
-    __attribute__((target("avx2,bmi,bmi2,popcnt,fma,f16c"))), apply_to = function)
+CO_PRAGMA(clang attribute push(__attribute__((target(CO_AVX2_TARGET))), apply_to = function))
 #else
-#pragma GCC target("avx2,bmi,bmi2,popcnt,fma,f16c")
+CO_PRAGMA(GCC target(CO_AVX2_TARGET))
 #endif
 
 #define CO_LOAD(address) _mm256_loadu_si256((const __m256i *)(address))
