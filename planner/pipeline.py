@@ -16,9 +16,9 @@ from coiterate.planner.algebra.updates import Sharing, Update, Updates, result_r
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
-from coiterate.planner.language.definitions import partial_indices
 from coiterate.planner.language.syntax import Assignment, Selection
 from coiterate.planner.language.unparse import descendants
+from coiterate.planner.lowering.coverage import Coverage
 from coiterate.planner.lowering.positions import NeedsCopy, Slots
 from coiterate.planner.lowering.sinks import lowered
 from coiterate.planner.program.checks import AFTERWARDS
@@ -111,7 +111,7 @@ def _build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     steps = _Steps(request, scheduler.temporaries)
     if choice.check:
         steps.source(scheduler.temporaries.read_of(choice.check).source)
-    only_copies = isinstance(root, Read) and _is_copy(root, assignment.indices, steps.given)
+    only_copies = isinstance(root, Read) and _is_copy(root, assignment.indices, steps.coverage)
     if isinstance(root, Read) and only_copies and not (dense or blockwise):
         dimensions = tuple([s.bare for s in root.subscripts].index(k) for k in assignment.indices)
         steps.convert(root.source, layout, dimensions)
@@ -153,13 +153,14 @@ def _in_place(request: Request, root: Node, reads: list[Read], facts: Facts) -> 
     return replace(program, updates=True, rereads=ways.rereads(update, reads))
 
 
-def _is_copy(read: Read, indices: tuple[str, ...], given: frozenset[str]) -> bool:
+def _is_copy(read: Read, indices: tuple[str, ...], coverage: Coverage) -> bool:
     """Whether loops would only repeat what the conversion to the result's format does."""
     source = read.source
     return (
         source.n_carrying > 0
-        and not (given or any(any(view.kind) for view in source.views))
+        and not any(any(view.kind) for view in source.views)
         and sorted(subscript.bare or "" for subscript in read.subscripts) == sorted(indices)
+        and not coverage.partial_indices(read)
     )
 
 
@@ -188,7 +189,7 @@ class _Steps:
     """Lists each step after those that it reads."""
 
     def __init__(self, request: Request, temporaries: Temporaries) -> None:
-        self.given = partial_indices(request.assignment, filter(str.isidentifier, request.given))
+        self.coverage = Coverage(request.assignment, request.given, temporaries.facts)
         self.request, self.temporaries, self.slots = request, temporaries, Slots()
         self.steps: list[Copy | Run] = []
 
@@ -232,7 +233,8 @@ class _Steps:
     ) -> None:
         for read in reads_in(schedule.node):
             self.source(read.source)
-        self.steps.append(lowered(schedule, target, self.slots, self.given, accumulates, marks))
+        given = self.coverage.partial_indices(schedule.node)
+        self.steps.append(lowered(schedule, target, self.slots, given, accumulates, marks))
 
     def program(
         self,

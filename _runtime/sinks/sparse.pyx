@@ -5,7 +5,8 @@ turn comes, then moves the piece to the result and writes there directly. If it 
 thread sets the piece aside and goes on to another task.
 """
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memmove
 
 from coiterate._runtime.kernels cimport copy
@@ -13,7 +14,7 @@ from coiterate._runtime.driver.protocol cimport (
     RUN, SLACK, Block, Bounds, Builder, Column, Loop, Node, integers,
 )
 from coiterate._runtime.driver.coiterate cimport Sink
-from coiterate._runtime.base.indices cimport index_address, index_size, set_index
+from coiterate._runtime.base.indices cimport index_address, index_at, index_size, set_index
 from coiterate._runtime.base.memory cimport Growable
 from coiterate._runtime.base.sorted_guard cimport refuse_disorder
 from coiterate._runtime.base.platform cimport atomic_add, atomic_load, back_off, idx
@@ -27,6 +28,14 @@ from coiterate.planner.program import loops as program
 cdef int64_t HELD_SHARE = 16  # pieces set aside may take one part in this many of what is free
 
 
+cdef int refuse_outside(int64_t coordinate, int64_t size) except -1 with gil:
+    raise RuntimeError(
+        f"a fault in coiterate's planner: a loop gave coordinate {coordinate} to a level of size "
+        f"{size}; please report it"
+    )
+
+
+@cython.final
 cdef class LevelWriter(Node):
     """Stores one loop's lanes, and through `above` the lanes that they descend from."""
 
@@ -34,6 +43,7 @@ cdef class LevelWriter(Node):
     cdef Loop frame
     cdef LevelWriter above
     cdef Column prefix  # of the first compressed level, if there are dense ones
+    cdef int64_t size
     cdef GrowingLevel result
     cdef void* level  # what is being written: `result`, or a piece's own level
 
@@ -88,11 +98,27 @@ cdef class LevelWriter(Node):
         else:
             copy.compact(self.coordinates, coordinates, flags, n, index_size(self.wide))
             copy.shift(out, wide, self.coordinates, self.wide, 0, n_kept)
+        self.check_fibers(out, offsets, n_segments)
         if self.above is not None:
             return self.end_fibers(offsets, block.first + segment, n_segments, base)
         if self.prefix is not None:
             self.end_prefixes(
                 <GrowingLevel>self.level, offsets, block.first + segment, n_segments, base)
+        return 0
+
+    cdef int check_fibers(
+        self, const char* coordinates, const int32_t* offsets, idx n_segments
+    ) except -1 nogil:
+        """Refuses a coordinate past the level's size. Each segment's last is its greatest."""
+        cdef bint wide = self.result.wide
+        cdef uint64_t greatest = 0
+        cdef idx segment = 1
+        while offsets[segment] == 0:  # some segment has a lane
+            segment += 1
+        for segment in range(segment, n_segments + 1):
+            greatest = max(greatest, <uint64_t>index_at(coordinates, wide, offsets[segment] - 1))
+        if greatest >= <uint64_t>self.size:
+            refuse_outside(greatest, self.size)
         return 0
 
     cdef const int32_t* rank_offsets(
@@ -140,8 +166,7 @@ cdef class LevelWriter(Node):
         if level.first < 0:
             level.first = level.filled = at
         if adjacent:
-            if at + 1 < level.filled:
-                refuse_disorder()
+            self.check_prefixes(level, at, at + n_segments - 1)
             skip_to(level, at, base)
             copy.shift(
                 position_address(level, at + 1), level.wide, offsets + 1, False, base, n_segments)
@@ -149,11 +174,20 @@ cdef class LevelWriter(Node):
             return 0
         for segment in range(n_segments):
             at = integers(self.prefix)[parent + segment]
-            if at + 1 < level.filled:
-                refuse_disorder()
+            self.check_prefixes(level, at, at)
             skip_to(level, at, base + offsets[segment])
             set_index(level.positions.data, level.wide, at + 1, base + offsets[segment + 1])
             level.filled = at + 1
+        return 0
+
+    cdef inline int check_prefixes(
+        self, GrowingLevel level, int64_t first, int64_t last
+    ) except -1 nogil:
+        """Refuses fibers that lie outside the dense levels, or before one that was written."""
+        if first < 0 or last >= self.assembly.n_prefix:
+            refuse_outside(first if first < 0 else last, self.assembly.n_prefix)
+        if first + 1 < level.filled:
+            refuse_disorder()
         return 0
 
     cdef void write_to(self, Piece piece) noexcept nogil:
@@ -185,6 +219,7 @@ cdef class Assemble(Sink):
             writer.frame, writer.above = self.nest.frames[n_dense + number], self.last
             if n_dense and number == 0:
                 writer.prefix = builder.column(spec.prefix)
+            builder.bindings.size(&writer.size, spec.sizes[n_dense + number])
             writer.prepare(builder)
             self.last = writer
         return 0

@@ -97,6 +97,7 @@ def with_arguments(
     sizes = tuple([_wrapped(size.at(arguments)) for size in program.sizes])
 
     def runner(step: Run) -> DenseRunner | SparseRunner:
+        _check_walks(step, sizes)
         kind = SparseRunner if isinstance(step.sink, Assemble) else DenseRunner
         return kind(step, program.labels[step.target], sizes, wide, block, settings)
 
@@ -110,6 +111,19 @@ def with_arguments(
         constants=constants_of(program, arguments),
         fill=program.fill.at(arguments),
     )
+
+
+def _check_walks(step: Run, sizes: tuple[int, ...]) -> None:
+    """Refuses a step in which a loop could pass its index's extent.
+
+    Dense results and workspaces are sized by extents, and their kernels write without a check.
+    """
+    for walk in step.walks:
+        if (reach := sum(sizes[slot] for slot in walk.reach)) > sizes[walk.extent]:
+            raise RuntimeError(
+                f"a fault in coiterate's planner: a loop over {walk.label} could reach coordinate "
+                f"{reach - 1}, but its index has extent {sizes[walk.extent]}; please report it"
+            )
 
 
 def _wrapped(size: int) -> int:

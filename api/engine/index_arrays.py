@@ -34,8 +34,7 @@ def checked_recipe(
     shapes = with_result_shape(assignment, shapes, recipe.extents)
     extents = infer_extents(assignment, shapes, recipe.extents)
     sizes: dict[str, int] = {}
-    own_names = {index: index for index in assignment.all_indices}
-    for statement, renamed in assignment.statements or [(assignment, own_names)]:
+    for statement, renamed in assignment.named_statements:
         arrays = _Arrays(names, bound, {k: extents[name] for k, name in renamed.items()})
         for item in statement.accesses:  # an inner array comes before the one that it indexes
             for n, array in _arrays_in(item.subscripts):

@@ -160,5 +160,6 @@ def cases(A, _B):
     dots = p.RowDot(loop, FLOAT64, p.RowTerm(None, by_row, by_column, FLOAT64, width))
     yield case("dense dot", p.Store(loops, position, dots), np.empty, A.nnz, dense_dot_by_hand, X)
 
-    driven = partial(assembled, program, p.Assemble(loops, 1, row, product), n, A.nnz)
+    sink = p.Assemble(loops, 1, row, product, tuple(map(program.size, A.shape)))
+    driven = partial(assembled, program, sink, n, A.nnz)
     yield Case("assemble", A.nnz, driven, partial(assemble_by_hand, A, x))

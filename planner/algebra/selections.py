@@ -77,8 +77,10 @@ class Ranked(Node):
 
     @cached_property
     def result(self) -> "Unscheduled":
+        """Describes what is kept, in the format that it has as a result."""
         rank = len(self.dimensions)
-        layout = layout_of("csr" if rank == 2 else "csf", rank)
+        dense_rows = rank == 2 and not any(map(_is_hypersparse_matrix, _reads(self)))
+        layout = layout_of("csr" if dense_rows else "csf", rank)
         shape = tuple(map(extent_of, self.dimensions))
         views, hints = tuple(map(plain_view, shape)), spread_hints(layout, (1,) * rank, 1)
         return Unscheduled("", layout, self.dtype, shape, None, views, hints, "", ranked=self)
@@ -145,6 +147,15 @@ def reads_for_kind(root: Node, reads: Sequence[Read]) -> Sequence[Read]:
 
 def _reads(root: Node) -> list[Read]:
     return [part for part in parts(root) if isinstance(part, Read)]
+
+
+def _is_hypersparse_matrix(read: Read) -> bool:
+    """Tells whether a read is of a matrix that stores nothing for an empty row or column."""
+    source = read.source
+    layout = source.tiled_layout or source.layout
+    levels = [level for level in layout if not source.views[level.dimension].kind.dropped]
+    is_matrix = len({level.dimension for level in levels}) == 2
+    return is_matrix and not any(level.dense for level in levels)
 
 
 def _read(ranked: Ranked, name: str, fill: Constant | None, at: Subscript | Indirect[Node]) -> Read:

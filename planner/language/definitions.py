@@ -1,6 +1,6 @@
 """Writes definitions out in the last assignment, so that later passes see one expression."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -63,27 +63,6 @@ def substituted(expression: Expression, meanings: Meanings) -> Expression:
     bound = bound_indices(expression)
     bound += [part.index for part in descendants(expression) if isinstance(part, Selection)]
     return _Inliner({}).visit(expression, dict(zip(bound, bound, strict=True)), meanings, 0, 0)
-
-
-def partial_indices(assignment: Assignment, given: Iterable[str]) -> frozenset[str]:
-    """The indices that may cover only part of a dimension in which they stand alone.
-
-    Those are the ones with a given extent, and the ones that a definition may have narrowed.
-    """
-    if not assignment.statements:
-        return frozenset(given)
-    found: set[str] = set()
-    narrow: dict[str, list[bool]] = {}  # by definition and dimension
-    for statement, names in assignment.statements:
-        own = set(given)
-        for item in statement.accesses:
-            flags = narrow.get(item.name, [False] * len(item.subscripts))
-            for subscript, flag in zip(item.subscripts, flags, strict=True):
-                if flag or (subscript.bare is None and statement.result != assignment.result):
-                    own.update(subscript.indices)
-        narrow[statement.result] = [index in own for index in statement.indices]
-        found.update(names[index] for index in own if index in names)
-    return frozenset(found)
 
 
 def _with_own_indices(written: Sequence[Assignment]) -> tuple[Statement, ...]:

@@ -2,11 +2,9 @@
 
 import operator
 from collections.abc import Container, Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.errors import ShapeError
-from coiterate.planner.language.definitions import partial_indices
 from coiterate.planner.language.syntax import (
     AnySubscript,
     Assignment,
@@ -131,19 +129,30 @@ def infer_in_turn(
 def known_extents(
     assignment: Assignment, shapes: Shapes, names: Container[str], given: Mapping[str, int]
 ) -> dict[str, int]:
-    """The extents that are given, or that the operands in `names` fix by standing alone."""
-    assignment = replace(
-        assignment, accesses=tuple(a for a in assignment.accesses if a.name in names)
-    )
-    extents, partial = dict(given), partial_indices(assignment, given)
-    for access in assignment.accesses:
-        shape = shapes.get(access.name, ())
-        if len(shape) != len(access.subscripts):
-            raise rank_error(access.text, access.name, len(access.subscripts), shape)
-        for subscript, size in zip(access.subscripts, shape, strict=True):
-            index = subscript.bare
-            if index and index not in partial and extents.setdefault(index, size) != size:
-                raise disagreement(index, assignment, shapes)
+    """Gives the extents that are given, or that the operands in `names` fix by standing alone."""
+    known: dict[str, tuple[int | None, ...]] = {
+        access.name: shapes.get(access.name, ())
+        for access in assignment.accesses
+        if access.name in names
+    }
+    extents = dict(given)
+    for statement, renamed in assignment.named_statements:
+        first_uses: dict[str, Use] = {}
+        for access in (access for access in statement.accesses if access.name in known):
+            shape = known[access.name]
+            if len(shape) != len(access.subscripts):
+                name = access.name
+                raise rank_error(access.text, name, len(access.subscripts), shapes.get(name, ()))
+            for dimension, size in enumerate(shape):
+                subscript = access.subscripts[dimension]
+                if size is None or not subscript.bare or subscript.bare in given:
+                    continue
+                use = Use(subscript, size, access.name, dimension)
+                if (first := first_uses.setdefault(subscript.bare, use)).size != size:
+                    raise unequal_sizes(first, use)
+        own = {**given, **{index: use.size for index, use in first_uses.items()}}
+        extents |= {name: own[index] for index, name in renamed.items() if index in own}
+        known.setdefault(statement.result, tuple(map(own.get, statement.indices)))
     return extents
 
 
@@ -235,7 +244,11 @@ def bare_uses(index: str, assignment: Assignment, shapes: Shapes) -> Iterator[Us
 def disagreement(index: str, assignment: Assignment, shapes: Shapes) -> ShapeError:
     uses = bare_uses(index, assignment, shapes)
     first = next(uses)
-    other = next(use for use in uses if use.size != first.size)
+    return unequal_sizes(first, next(use for use in uses if use.size != first.size))
+
+
+def unequal_sizes(first: Use, other: Use) -> ShapeError:
+    index = first.subscript
     return ShapeError(f"index {index} runs over {first}, and over {other}; the sizes must agree")
 
 

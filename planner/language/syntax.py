@@ -171,5 +171,10 @@ class Assignment:
         return tuple(dict.fromkeys(self.indices + self.reduced + self.summed))
 
     @property
+    def named_statements(self) -> tuple[Statement, ...]:
+        """Its statements, or with no definitions, itself with each index under its own name."""
+        return self.statements or (Statement(self, {index: index for index in self.all_indices}),)
+
+    @property
     def as_written(self) -> tuple["Assignment", ...]:
         return tuple(item.assignment for item in self.statements) or (self,)

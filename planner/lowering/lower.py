@@ -33,6 +33,7 @@ from coiterate.planner.lattice.join_tree import LaneSource
 from coiterate.planner.lattice.masks import Masks, masks_of_presence
 from coiterate.planner.limits import MAX_OPERATIONS
 from coiterate.planner.lowering import disorder, relations
+from coiterate.planner.lowering.coverage import reach_of
 from coiterate.planner.lowering.iterators import iterator
 from coiterate.planner.lowering.positions import (
     NO_POSITION,
@@ -51,6 +52,7 @@ from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import derived, zero_of
 from coiterate.planner.program.loops import Column, Loop
 from coiterate.planner.program.sizes import ONE, ZERO, extent_of, volume, written
+from coiterate.planner.program.steps import Walk
 from coiterate.planner.schedule.loop_cost import Costs
 
 
@@ -64,6 +66,7 @@ class Lowering:
         self.rows, self.uses = RowLowering(self), uses if self.forms.masks_loops else {}
         self.scatters = ScatterLowering(self)
         self.sweeps: list[Visits] = []  # of the loops that visit where sparse operands are absent
+        self.walks: list[Walk] = []
         self.n_operations = 0
         self.keeps_tables = False  # whether it has a merge, a lookup or a workspace
         self.divisible = True  # whether tasks can share out the first loop without repeating work
@@ -223,6 +226,8 @@ class Lowering:
     def walk(self, lanes: join_tree.Iterate, index: str, scope: Scope) -> program.Stream:
         """Builds the iterators over one level, and sorts what they give if need be."""
         read, stream = lanes.read, iterator(lanes, index, scope, self.positions, self.given)
+        extent = self.slots.size(extent_of(index))
+        self.walks.append(Walk(self.slots.label(read), reach=reach_of(stream), extent=extent))
         if read.source.ordered:
             return stream
         disorder.check_walk(lanes, index, scope.bound, self.given)

@@ -60,6 +60,7 @@ def lowered(
         large_sweeps(step.lowering.sweeps, schedule.n_entries * is_all_stored),
         step.lowering.n_operations <= LIGHT_OPERATIONS and not step.lowering.keeps_tables,
         tuple(step.lowering.rows.revisited),
+        tuple(step.lowering.walks),
     )
 
 
@@ -85,11 +86,12 @@ class _Step:
             scopes += lowering.enter(self.node, indices[-1:], scopes[-1])[1:]
         n_dense = sum(level.dense for level in layout[:-1])
         prefix = lowering.positions.column(row_major(indices[:n_dense]), scopes[n_dense])
+        sizes = tuple(lowering.slots.size(extent_of(index)) for index in indices)
         if layout[-1].dense:
             rows = lowering.rows.of(self.node, indices[-1], scopes[-1])
-            return program.AssembleRows(_loops(scopes), n_dense, prefix, rows)
+            return program.AssembleRows(_loops(scopes), n_dense, prefix, rows, sizes)
         values = lowering.column(self.node, scopes[-1])
-        return program.Assemble(_loops(scopes), n_dense, prefix, values)
+        return program.Assemble(_loops(scopes), n_dense, prefix, values, sizes)
 
     def update(self, update: Update) -> program.Sink:
         self.initial, adding = update.first_fill, None

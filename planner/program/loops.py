@@ -621,6 +621,7 @@ class Assemble(Sink):
     n_dense: int
     prefix: Column  # the position under the dense levels
     values: Column
+    sizes: tuple[SizeSlot, ...]  # of the levels
 
 
 @record

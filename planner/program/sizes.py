@@ -44,6 +44,11 @@ class Size:
     def __hash__(self) -> int:
         return hash(self.terms)
 
+    @property
+    def symbols(self) -> list[Symbol]:
+        """Those that it depends on, in order."""
+        return sorted({name for monomial, _ in self.terms for name in monomial})
+
     def at(self, arguments: Arguments) -> int:
         total = 0
         for monomial, factor in self.terms:

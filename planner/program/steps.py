@@ -44,6 +44,14 @@ class Sweep(NamedTuple):
     fault: str  # the part of the expression that has values there
 
 
+class Walk(NamedTuple):
+    """How far a loop over stored coordinates can go, and how far its index allows."""
+
+    label: str
+    reach: tuple[SizeSlot, ...]  # their sum exceeds every coordinate
+    extent: SizeSlot
+
+
 class Run(NamedTuple):
     target: int
     sink: Sink
@@ -59,6 +67,7 @@ class Run(NamedTuple):
     sweeps: tuple[Sweep, ...] = ()  # those that might be long enough to warn of
     is_light: bool = False  # it fills so few buffers that longer blocks still fit the cache
     row_operands: tuple[int, ...] = ()  # the arrays whose rows its lanes come back to
+    walks: tuple[Walk, ...] = ()
 
 
 @record

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import coiterate as co
+from coiterate.planner.lowering.coverage import Coverage
 
 DENSE = np.array([[0, 2, 0, -1, 0], [0, 0, 0, 0, 0], [3, 0, 3, 1, -4], [-5, -6, 0, 0, 0.0]])
 VECTOR = np.array([10.0, 0, 30, 40, 50])
@@ -34,6 +35,59 @@ def check(result, expected):
 def test_a_definition_is_read_like_an_operand(text, extents, expected, format):
     plan = co.plan(text, x=co.astensor(VECTOR, format), **extents)
     check(pickle.loads(pickle.dumps(plan))(x=co.astensor(VECTOR, format)), expected)
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "dcsr", "coo"])
+@pytest.mark.parametrize(
+    ("text", "given", "expected"),
+    [
+        ("t[i,j] = topk(j, 1, A[i,j]); y[r] = t[r,1]", {"r": 3}, [2, 4, 6]),
+        ("t[i,j] = topk(i, 2, A[i,j]); y[r] = t[r,0]", {"r": 3}, [0, 0, 0]),
+        ("t[i,j] = 2 * A[i,j]; y[r] = t[r,1]", {"r": 3}, [4, 8, 12]),
+        ("t[i,j] = A[i,j]; u[i,j] = t[i,j]; y[c] = sum(r, u[r,c])", {"r": 3}, [9, 12]),
+    ],
+)
+def test_a_definition_is_read_only_within_a_given_extent(text, given, expected, format):
+    A = co.astensor(np.arange(1.0, 4001).reshape(-1, 2), format)
+    check(co.compute(text, A=A, **given), np.array(expected, float))
+
+
+@pytest.mark.parametrize("name", ["topk", "bottomk"])
+@pytest.mark.parametrize(
+    ("format", "expected"),
+    [
+        ("dcsr", "dcsr"),
+        ("dcsc", "dcsr"),
+        ("coo", "dcsr"),
+        ("csr", "csr"),
+        ("csc", "csr"),
+        ("dense", "csr"),
+    ],
+)
+def test_a_selection_is_hypersparse_if_its_operand_is(name, format, expected):
+    text = f"C[i,j] = {name}(j, 1, A[i,j] * x[j])"
+    assert co.compute(text, A=co.astensor(DENSE, format), x=VECTOR).format == co.Format(expected)
+
+
+@pytest.mark.parametrize("format", ["dcsr", "dcsc", "coo"])
+def test_a_selection_from_a_hypersparse_matrix_costs_its_entries(format):
+    X = co.from_coords([[5, 5, 10**11], [1, 7, 3]], [1.0, 2, 3], (10**12, 10**12), format)
+    assert co.compute("C[i,j] = topk(j, 1, X[i,j])", X=X).values.tolist() == [2, 3]
+
+
+def test_a_program_for_a_whole_dimension_is_not_reused_for_part_of_one():
+    for size in (32, 33, 32):  # these have one rough size
+        x = co.astensor(np.ones(size), "compressed")
+        assert co.compute("t[i] = x[i]; y = sum(r, t[r])", x=x, r=32) == 32
+
+
+@pytest.mark.parametrize(
+    "text", ["y[r] = sum(i, A[i,r] * 2)", "y[i,r] = A[i,k+1] * A[k,r]", "y[i,r] = -A[i,r]"]
+)
+def test_a_loop_that_would_pass_its_extent_is_an_error_and_no_stray_write(text, monkeypatch):
+    monkeypatch.setattr(Coverage, "partial_indices", lambda *_: frozenset())
+    with pytest.raises(RuntimeError, match="could reach coordinate 4, but its index has extent 2"):
+        co.compute(text, A=co.astensor(DENSE, "csr"), r=2)
 
 
 @pytest.mark.parametrize("text", ["t[i] = x[i+1]; y[j] = t[j] * x[j]", "t[i] = x[i+1]; y = t[4]"])

@@ -26,9 +26,8 @@ def assemble(sketch, values, visited, kept, n_dense, *, threads=1, n_tasks=1, li
         flat = sketch.linear(loops[-1], flat and sketch.times(flat, extent), 1)
         if level == n_dense - 1:
             prefix = flat
-    sink = p.Assemble(
-        tuple(loops), n_dense, prefix, sketch.load(sketch.where(flat, kept), values.ravel())
-    )
+    present = sketch.load(sketch.where(flat, kept), values.ravel())
+    sink = p.Assemble(tuple(loops), n_dense, prefix, present, tuple(map(sketch.size, values.shape)))
     n_prefix, n_compressed = math.prod(values.shape[:n_dense]), values.ndim - n_dense
     wide = sketch.wide != (sketch.capacity == 3)  # the loops' width need not be the result's
     result = Assembly(
@@ -111,10 +110,29 @@ def test_an_interrupt_reaches_a_thread_that_waits_for_its_turn():
     loop = sketch.universal(sketch.root, 2**60)
     sketch.wide, sketch.control.on_poll = True, interrupt
     absent = p.Broadcast(loop, dtype, sketch.constant(0, dtype), False)
-    sink = p.Assemble((loop,), 0, sketch.linear(sketch.root), absent)
+    sink = p.Assemble((loop,), 0, sketch.linear(sketch.root), absent, (sketch.size(2**60),))
     result = Assembly(sketch.control, 1, 1, dtype, True, 0, 0, True)
     with pytest.raises(KeyboardInterrupt):
         sketch.run(sink, result, (0, 2**60, 2**60), threads=2)
+
+
+@pytest.mark.parametrize("n_dense", [0, 1])
+@pytest.mark.parametrize("walks_rows", [False, True])
+@pytest.mark.parametrize("shape", [(3, 5), (4, 4)])
+def test_a_coordinate_outside_its_level_is_refused(shape, walks_rows, n_dense):
+    sketch, stored = Sketch(), np.ones((4, 5), bool)
+    if walks_rows:
+        rows = sketch.walk(sketch.linear(sketch.root), compress(stored, 0)[0]).loop
+    else:
+        rows = sketch.universal(sketch.root, 4)
+    row = sketch.linear(rows, scale=1)
+    walk = sketch.walk(row, compress(stored, 1)[0])
+    sizes = tuple(map(sketch.size, shape))
+    sink = p.Assemble((rows, walk.loop), n_dense, row, walk.values, sizes)
+    n_prefix = shape[0] if n_dense else 1
+    result = Assembly(sketch.control, n_prefix, 2 - n_dense, np.dtype(float), True, 0, 0, False)
+    with pytest.raises(RuntimeError, match=r"coordinate (\d) to a level of size \1"):
+        sketch.run(sink, result)
 
 
 def test_an_estimate_past_the_limit_is_only_an_estimate():

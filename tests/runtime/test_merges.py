@@ -19,7 +19,8 @@ def join(sketch, sides, columns, extent, union, side):
         streams.append(p.Values(walk.values))
     fills = (sketch.constant(0, dtype),) * 2
     loop = p.Loop("j", rows, p.Join(*streams, union, sketch.size(extent), (dtype, dtype), fills))
-    sink = p.Assemble((rows, loop), 1, row, p.Payload(loop, dtype, side))
+    sizes = sketch.size(n_rows), sketch.size(extent)
+    sink = p.Assemble((rows, loop), 1, row, p.Payload(loop, dtype, side), sizes)
     result = Assembly(sketch.control, n_rows, 1, dtype, sketch.wide, 2**31 - 1, 0, False)
     return sketch.run(sink, result).finish()
 

@@ -83,7 +83,8 @@ class Product:
 
     def entries(self, values, capacity, wide, max_bytes=1 << 30):
         """The present lanes' rows, columns and values, in the order that they came."""
-        lanes = p.Assemble((self.i, values.loop), 1, self.coordinate(self.i), values)
+        sizes = tuple(map(self.size, self.shape))
+        lanes = p.Assemble((self.i, values.loop), 1, self.coordinate(self.i), values, sizes)
         result = Assembly(Control(1 << 30), self.shape[0], 1, self.dtype, True, 0, 0, False)
         [(positions, columns)], data = self.run(lanes, result, capacity, wide, max_bytes).finish()
         return np.arange(self.shape[0]).repeat(np.diff(positions)), columns, data
