@@ -4,6 +4,7 @@ It is a NumPy allocator that passes requests on to the one in use before. NumPy 
 in a context variable, so other threads and later calls are not affected.
 """
 
+cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
@@ -111,12 +112,50 @@ cdef void close_account(object capsule) noexcept:
     PyMem_RawFree(account)
 
 
+cdef Account* account_of(PyDataMemAllocator* allocator) noexcept nogil:
+    """Give the account that an allocator keeps, or NULL if it is not a meter's."""
+    return <Account*>allocator.ctx if allocator.malloc == allocate else NULL
+
+
+cdef Account* account_in(object capsule) except? NULL:
+    return account_of(&(<PyDataMem_Handler*>PyCapsule_GetPointer(capsule, "mem_handler")).allocator)
+
+
 def bytes_left():
     """Give what the innermost open meter still allows, or the greatest int64 if there is none."""
-    cdef Account* account = <Account*>PyCapsule_GetPointer(PyDataMem_GetHandler(), "mem_handler")
-    if account.handler.allocator.malloc != allocate:
-        return INT64_MAX
-    return account.limit - atomic_add(&account.held, 0)
+    cdef Account* account = account_in(PyDataMem_GetHandler())
+    return INT64_MAX if account == NULL else account.limit - atomic_add(&account.held, 0)
+
+
+cdef void add_to_all(Account* account, int64_t n_bytes) noexcept nogil:
+    """Count bytes on a meter and on those around it, whatever their limits."""
+    while account != NULL:
+        atomic_add(&account.held, n_bytes)
+        account = account_of(account.outer)
+
+
+@cython.no_gc  # the collector could clear the capsule before the bytes are given back
+cdef class Charge:
+    """Bytes that count on a meter for as long as this lives."""
+
+    cdef object capsule  # keeps the account open
+    cdef Account* account
+    cdef int64_t n_bytes
+
+    def __dealloc__(self):
+        add_to_all(self.account, -self.n_bytes)
+
+
+def charge_for(int64_t n_bytes):
+    """Count an array's memory that NumPy did not allocate. Give None if no meter is open."""
+    capsule = PyDataMem_GetHandler()
+    cdef Account* account = account_in(capsule)
+    if account == NULL:
+        return None
+    cdef Charge made = Charge.__new__(Charge)
+    made.capsule, made.account, made.n_bytes = capsule, account, n_bytes
+    add_to_all(account, n_bytes)
+    return made
 
 
 cdef class ArrayMeter:

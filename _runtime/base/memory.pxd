@@ -9,6 +9,7 @@ cdef class Control:
     cdef int64_t next_task
     cdef readonly int64_t tasks_done
     cdef public object on_poll
+    cdef readonly bint refused  # whether `spend` has raised
 
     cdef int spend(self, int64_t n_bytes, const char* purpose) except -1 nogil
 
@@ -18,12 +19,17 @@ cdef class Scratch:
     cdef char* chunk
     cdef char* cursor
     cdef idx room
+    cdef int64_t n_bytes  # that it has allocated
+    cdef int64_t most_bytes  # past which `allocate` raises OverBudget
+    cdef int64_t most_row_bytes  # for each buffer of dense rows, unless one row is longer
+    cdef int64_t long_row_bytes  # that its nodes may take, outside it, during a run
     cdef unsigned ticks
     cdef double last_poll
     cdef int64_t n_lanes  # that its loops have given, and `report_lanes` has yet to count
     cdef bint single_use  # its nodes hold something of one call, and are not to be kept
 
     cdef void* allocate(self, idx n_items, idx size) except NULL
+    cdef char* new_chunk(self, idx n_bytes) except NULL
     cdef int poll(self) except -1 nogil
     cdef void report_lanes(self) noexcept nogil
 
@@ -33,6 +39,8 @@ cdef class Growable:
     cdef const char* purpose
     cdef char* data
     cdef int64_t n_bytes
+    cdef bint huge_pages
+    cdef object charge  # on the call's meter, once it is an array's memory
 
     cdef int reserve(self, int64_t n_bytes) except -1 nogil
     cdef int renew(self, int64_t n_bytes) except -1 nogil

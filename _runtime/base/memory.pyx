@@ -4,11 +4,15 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals, PyErr_Occurred
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport INT64_MAX, int64_t, uintptr_t
 
 from coiterate._runtime.base.platform cimport (
     advise_huge_pages, atomic_add, atomic_load, idx, seconds,
 )
+
+from numpy._core.multiarray import _get_madvise_hugepage
+
+from coiterate._runtime.base.array_meter import charge_for
 
 cnp.import_array()
 
@@ -31,9 +35,14 @@ cdef extern from "numpy/arrayobject.h":
         cnp.npy_intp* strides, void* data, int flags, void* parent)
 
 
-cdef idx CHUNK_BYTES = 1 << 16
+cdef idx CHUNK_BYTES = 1 << 13  # which small buffers share
+cdef idx MOST_SHARING_BYTES = 1 << 11  # a larger buffer has a chunk of its own
+cdef int64_t SLACK_SHARE = 64  # an array may waste one part in this many of what the limit leaves
 cdef idx CACHE_LINE = 64
 cdef double POLL_SECONDS = 0.04
+
+# NumPy's switch, which NUMPY_MADVISE_HUGEPAGE sets at import and a program may set later.
+cdef object numpy_asks_for_huge_pages = _get_madvise_hugepage
 
 cdef int64_t allocations_until_failure = 0
 cdef int64_t all_lanes = 0
@@ -66,6 +75,10 @@ class Cancelled(Exception):
     """Ends a thread's work after another has failed."""
 
 
+class OverBudget(Exception):
+    """Ends the building of nodes whose block buffers would take too much."""
+
+
 cdef class Control:
     """What the threads of one step share."""
 
@@ -85,6 +98,7 @@ cdef class Control:
             return 0
         atomic_add(&self.bytes_left, n_bytes)
         with gil:
+            self.refused = True
             raise MemoryError(
                 f"{purpose.decode()} needs {n_bytes:,} more bytes, and max_bytes leaves "
                 f"{max(left, 0):,}; raise the limit with co.config(max_bytes=...)"
@@ -92,10 +106,11 @@ cdef class Control:
 
 
 cdef class Scratch:
-    """One thread's block buffers, which are freed together."""
+    """One thread's block buffers, which its nodes take as they are built. They go together."""
 
     def __cinit__(self, Control control):
         self.control = control
+        self.most_bytes = self.most_row_bytes = INT64_MAX
 
     def __dealloc__(self):
         cdef char* previous
@@ -106,20 +121,31 @@ cdef class Scratch:
 
     cdef void* allocate(self, idx n_items, idx size) except NULL:
         cdef idx n_bytes = (n_items * size // CACHE_LINE + 1) * CACHE_LINE + RED_ZONE
-        cdef idx chunk_bytes = max(n_bytes, CHUNK_BYTES)
-        cdef char* chunk
-        if n_bytes > self.room:
-            chunk = NULL if must_fail() else <char*>PyMem_RawMalloc(chunk_bytes + 2 * CACHE_LINE)
-            if chunk == NULL:
-                out_of_memory(chunk_bytes, "a block")
-            (<char**>chunk)[0] = self.chunk
-            self.chunk = chunk
-            self.cursor = chunk + 2 * CACHE_LINE - <uintptr_t>chunk % CACHE_LINE
-            self.room = chunk_bytes
-        poison(self.cursor + n_items * size, n_bytes - n_items * size)
-        self.cursor += n_bytes
-        self.room -= n_bytes
-        return self.cursor - n_bytes
+        cdef char* buffer
+        if n_bytes > MOST_SHARING_BYTES:
+            buffer = self.new_chunk(n_bytes)
+        else:
+            if n_bytes > self.room:
+                self.cursor = self.new_chunk(CHUNK_BYTES)
+                self.room = CHUNK_BYTES
+            buffer = self.cursor
+            self.cursor += n_bytes
+            self.room -= n_bytes
+        poison(buffer + n_items * size, n_bytes - n_items * size)
+        return buffer
+
+    cdef char* new_chunk(self, idx n_bytes) except NULL:
+        """Gives memory that starts on a cache line. Before it lies a link to the last chunk."""
+        n_bytes += 2 * CACHE_LINE
+        if n_bytes > self.most_bytes - self.n_bytes:
+            raise OverBudget
+        cdef char* chunk = NULL if must_fail() else <char*>PyMem_RawMalloc(n_bytes)
+        if chunk == NULL:
+            out_of_memory(n_bytes, "a block")
+        (<char**>chunk)[0] = self.chunk
+        self.chunk = chunk
+        self.n_bytes += n_bytes
+        return chunk + 2 * CACHE_LINE - <uintptr_t>chunk % CACHE_LINE
 
     cdef void report_lanes(self) noexcept nogil:
         atomic_add(&all_lanes, self.n_lanes)
@@ -164,7 +190,8 @@ cdef class Growable:
         cdef char* data = NULL if must_fail() else <char*>PyMem_RawRealloc(self.data, n_bytes)
         if data == NULL:
             out_of_memory(n_bytes, self.purpose)
-        advise_huge_pages(data, n_bytes)
+        if self.huge_pages:
+            advise_huge_pages(data, n_bytes)
         self.data, self.n_bytes = data, n_bytes
         return 0
 
@@ -175,7 +202,8 @@ cdef class Growable:
         self.data = NULL if must_fail() else <char*>PyMem_RawCalloc(n_bytes, 1)
         if self.data == NULL:
             out_of_memory(n_bytes, self.purpose)
-        advise_huge_pages(self.data, n_bytes)
+        if self.huge_pages:
+            advise_huge_pages(self.data, n_bytes)
         self.n_bytes = n_bytes
         return 0
 
@@ -190,11 +218,13 @@ cdef class Growable:
         cdef char* data
         self.reserve(n_bytes)
         # Slight slack stays: malloc reuses a freed chunk only for requests that are no larger.
-        if n_bytes < self.n_bytes // 3:
+        if n_bytes < self.n_bytes // 3 or (
+            self.n_bytes - n_bytes > atomic_load(&self.control.bytes_left) // SLACK_SHARE
+        ):
             data = <char*>PyMem_RawRealloc(self.data, n_bytes)
             if data != NULL:
                 self.data, self.n_bytes = data, n_bytes
-        self.control = None
+        self.control, self.charge = None, charge_for(n_bytes)
         Py_INCREF(dtype)  # the call below takes a reference
         array = PyArray_NewFromDescr(
             <PyTypeObject*>cnp.ndarray, dtype, 1, &length, NULL, self.data,
@@ -206,4 +236,5 @@ cdef class Growable:
 cdef Growable new_growable(Control control, const char* purpose):
     cdef Growable buffer = Growable.__new__(Growable)
     buffer.control, buffer.purpose = control, purpose
+    buffer.huge_pages = numpy_asks_for_huge_pages()
     return buffer

@@ -12,9 +12,10 @@ cdef class BufferedRows(Column):
     cdef const int64_t* destinations  # a sink's wish for where the next block's rows should go
     cdef idx most_lanes
     cdef char* rows
-    cdef Growable long_row
+    cdef Growable long_rows  # the memory of `rows` during one call, if it is too much to keep
 
     cdef int limit_block(self, int64_t n_items, idx size) except -1
+    cdef int allocate_rows(self, int64_t n_items, int64_t most_items) except -1
     cdef int lay_out(self) except -1 nogil
 
 

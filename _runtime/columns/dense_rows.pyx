@@ -13,7 +13,9 @@ from coiterate.planner.program import loops as program
 
 cdef idx BUFFER_BLOCKS = 8  # a buffer of rows has as many items as this many blocks have lanes
 cdef int64_t LONG_ROW = 1 << 24  # items; up to here, adjacent strided rows are packed together
-cdef idx LONG_ROW_BYTES = 1 << 20  # a buffer past this counts against max_bytes
+cdef idx SHORT_ROW_BYTES = 1 << 10  # a buffer may take this much under any budget
+cdef idx LONG_ROW_BYTES = 1 << 20  # a buffer past this is not kept between calls
+cdef int64_t MOST_COUNTED_BYTES = (<int64_t>1) << 48  # so that a sum of them cannot overflow
 
 
 cdef int find_addresses(int64_t* out, const char* data, Column position, idx size) except -1 nogil:
@@ -32,25 +34,38 @@ cdef int find_addresses(int64_t* out, const char* data, Column position, idx siz
 
 
 cdef class BufferedRows(Column):
-    """Rows that may need memory of their own, which they take when first used."""
+    """Rows that may need memory of their own. Long ones take it when a call first uses them."""
 
     cdef int limit_block(self, int64_t n_items, idx size) except -1:
         self.item_size, self.width = size, row_bytes(n_items, size)
-        self.most_lanes = self.frame.limit_rows(n_items, BUFFER_BLOCKS * self.frame.capacity)
+        return self.allocate_rows(n_items, BUFFER_BLOCKS * self.frame.capacity)
+
+    cdef int allocate_rows(self, int64_t n_items, int64_t most_items) except -1:
+        """Keep blocks to the rows that `most_items` and the budget have room for, or else one."""
+        cdef int64_t most_bytes = max(self.scratch.most_row_bytes, SHORT_ROW_BYTES)
+        cdef int64_t step = self.width + self.gap
+        self.most_lanes = min(
+            self.frame.limit_rows(n_items, most_items),
+            self.frame.limit_rows(step, most_bytes))
+        if self.most_lanes * step <= min(most_bytes, LONG_ROW_BYTES):
+            self.rows = <char*>self.scratch.allocate(self.most_lanes, step)
+        else:
+            self.scratch.long_row_bytes += min(self.most_lanes * step, MOST_COUNTED_BYTES)
+        return 0
+
+    cdef int end_call(self) except -1:
+        if self.long_rows is not None:
+            self.long_rows, self.rows = None, NULL
         return 0
 
     cdef int lay_out(self) except -1 nogil:
         """Give each lane a row of `rows`, one after another."""
-        cdef int64_t step = self.width + self.gap, n_bytes = self.most_lanes * step
+        cdef int64_t step = self.width + self.gap
         if self.rows == NULL:
             with gil:
-                if n_bytes > LONG_ROW_BYTES:
-                    self.scratch.single_use = True
-                    self.long_row = new_growable(self.scratch.control, "a dense row")
-                    self.long_row.reserve(n_bytes)
-                    self.rows = self.long_row.data
-                else:
-                    self.rows = <char*>self.scratch.allocate(n_bytes, 1)
+                self.long_rows = new_growable(self.scratch.control, "a dense row")
+            self.long_rows.reserve(self.most_lanes * step)
+            self.rows = self.long_rows.data
         copy.count_up(self.buffer, True, <uintptr_t>self.rows, step, self.frame.block.n_lanes)
         return 0
 
@@ -70,7 +85,7 @@ cdef class OperandRows(BufferedRows):
         self.packed = self.item_step != 1 and self.n_items > 1
         self.width = row_bytes(self.n_items, self.item_size)
         if self.packed:
-            self.most_lanes = self.frame.limit_rows(
+            self.allocate_rows(
                 self.n_items, BUFFER_BLOCKS * max(self.frame.capacity, min(self.n_items, LONG_ROW)))
         return 0
 

@@ -55,7 +55,6 @@ cdef class RowTerm(Node):
     cdef int read(self, const uint8_t* wanted) except -1 nogil
     cdef int drop_uncounted(self) except -1 nogil
     cdef int read_factor(self, Column factor, const char** data) except -1 nogil
-    cdef int allocate_spares(self) except -1 nogil
     cdef int sum_into(self, Sums sums) except -1 nogil
     cdef int dot_into(self, char* out) except -1 nogil
 

@@ -37,6 +37,10 @@ cdef class RowTerm(Node):
         self.frame = self.first.frame
         self.factor_width = row_bytes(builder.size(spec.width), dtype.itemsize)
         self.width = row_bytes(builder.size(spec.width), self.size)
+        self.scales = <char*>self.allocate(self.size)
+        self.firsts = <int64_t*>self.allocate(sizeof(int64_t))
+        self.seconds = <int64_t*>self.allocate(sizeof(int64_t))
+        self.flags = <uint8_t*>self.allocate(1)
         return 0
 
     cdef int read(self, const uint8_t* wanted) except -1 nogil:
@@ -55,7 +59,6 @@ cdef class RowTerm(Node):
     cdef int drop_uncounted(self) except -1 nogil:
         cdef RowLanes* lanes = &self.lanes
         cdef idx n = lanes.n_lanes
-        self.allocate_spares()
         lanes.n_lanes = copy.compact(<char*>self.firsts, self.first.data, self.counted, n, 8)
         lanes.first = self.firsts
         if self.second is not None:
@@ -78,19 +81,9 @@ cdef class RowTerm(Node):
         if counted == NULL:
             self.counted = present
         elif present != NULL:
-            self.allocate_spares()
             self.counted = flags = self.flags
             for lane in range(self.frame.block.n_lanes):
                 flags[lane] = counted[lane] & present[lane]
-        return 0
-
-    cdef int allocate_spares(self) except -1 nogil:
-        if self.flags == NULL:
-            with gil:
-                self.scales = <char*>self.allocate(self.size)
-                self.firsts = <int64_t*>self.allocate(sizeof(int64_t))
-                self.seconds = <int64_t*>self.allocate(sizeof(int64_t))
-                self.flags = <uint8_t*>self.allocate(1)
         return 0
 
     cdef int sum_into(self, Sums sums) except -1 nogil:

@@ -1,5 +1,5 @@
 """Defines the block protocol, and the one driver that runs every program.
 
-Read `block`, `protocol`, then `coiterate`. `team` keeps nodes between calls, through `bindings`,
-and shares among threads the tasks that `cuts` makes.
+Read `block`, `protocol`, then `coiterate`. `team` shares among threads the tasks that `cuts`
+makes. `shelf` keeps its nodes between calls, and `bindings` gives them each call's arguments.
 """

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from coiterate._runtime.base.memory import Control
@@ -22,6 +22,7 @@ class Team:
         target: object,
         tasks: Tasks,
         n_threads: int,
+        room: int,
     ) -> None: ...
 
 class Shortcut:
@@ -33,8 +34,7 @@ class Shortcut:
         shape: tuple[int, ...],
         dtype: DType,
         initial: int | None,
-        max_bytes: int,
+        room: int,
+        unspent_bytes: Callable[[], int] | None,
     ) -> None: ...
     def run(self, operands: Sequence[tuple[Any, ...]], constants: list[bytes]) -> Any: ...
-
-def drop_kept_nodes() -> None: ...

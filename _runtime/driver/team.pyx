@@ -1,4 +1,9 @@
-"""Runs a step on one thread or several, with nodes that are kept from call to call."""
+"""Runs a step on one thread or several, with blocks and threads that fit `max_bytes`.
+
+A step's *room* is what the limit leaves for it, and its *budget* is the part of that which one
+thread's nodes and block buffers may take. Blocks are halved until they fit the budget. Their length
+can change how a sum rounds, so it depends on neither the thread count nor what has been kept.
+"""
 
 cimport cython
 cimport numpy as cnp
@@ -7,61 +12,55 @@ from libc.stdint cimport INT64_MAX, int64_t
 from coiterate._runtime.base.helpers cimport run_jobs
 from coiterate._runtime.base.memory cimport Control
 from coiterate._runtime.base.platform cimport idx
-from coiterate._runtime.driver.coiterate cimport Tasks, Worker
+from coiterate._runtime.driver.coiterate cimport Tasks
 from coiterate._runtime.driver.protocol cimport Builder
+from coiterate._runtime.driver.shelf cimport KeptWorker
 from coiterate._runtime.kernels cimport copy
 
-from collections import deque
+from coiterate._runtime.base.memory import OverBudget
 
 cnp.import_array()
 
-cdef idx MOST_KEPT = 256  # workers in the process; each holds some hundreds of kilobytes
+
+cdef enum:
+    BUDGET_SHARE = 32  # the budget is one part in this many of the room
+    HELPERS_SHARE = 4  # all threads but the first take one part in this many together
+    LEAST_BUDGET = 1 << 16  # which is not counted, so that a small limit allows a small call
+    MOST_BUDGET = 1 << 28
+    LEAST_BLOCK = 16  # lanes; the buffers of a shorter block are hardly smaller
+    NODE_BYTES = 512  # about what a node takes beside its buffers
+
 cdef Tasks ONE_TASK = Tasks((0, INT64_MAX))
 
-# Threads share this and the teams' lists without a lock: each change is one atomic call.
-cdef object kept = deque()
+
+cdef int64_t budget_for(int64_t room) noexcept:
+    """Gives a power of two, so that a kept worker suits a call with slightly different room."""
+    cdef int64_t budget = MOST_BUDGET
+    while budget > LEAST_BUDGET and budget > room // BUDGET_SHARE:
+        budget //= 2
+    return budget
 
 
-cdef class TeamWorker(Worker):
-    cdef list home  # where it waits between calls, or None if it is not to be kept
-
-    cdef list find_home(self, bint forgets):
-        """Gives `home`, which another thread may clear at any time."""
-        with cython.critical_section(self):
-            home = self.home
-            if forgets:
-                self.home = None
-        return home
-
-
-cdef int retire_all_but(idx n_kept) except -1:
-    """Drops the workers that were built longest ago. One that is running ends its call first."""
-    cdef TeamWorker worker
-    while len(kept) > n_kept:
-        try:
-            worker = kept.popleft()
-            home = worker.find_home(True)
-            if home is not None:
-                home.remove(worker)
-        except (IndexError, ValueError):  # another thread has taken it
-            pass
-    return 0
-
-
-def drop_kept_nodes():
-    """For tests: makes the next call of each step build its nodes."""
-    retire_all_but(0)
+cdef int64_t begin_first(KeptWorker worker, Control control, target, Tasks tasks) except -1:
+    """Begins the calling thread's worker, and gives the bytes that each further one would take."""
+    # The shortest blocks may pass the budget, by an amount that follows from the length of the
+    # expression alone. Like the plan, that is not counted.
+    control.spend(max(min(worker.n_bytes, worker.budget) - LEAST_BUDGET, 0), "a block")
+    cdef int64_t left = control.bytes_left
+    worker.begin_call(control, target, tasks)
+    cdef int64_t table_bytes = left - control.bytes_left
+    return worker.n_bytes + table_bytes + worker.builder.scratch.long_row_bytes
 
 
 @cython.final
 cdef class Team:
-    """The workers of one step. They wait here between calls."""
+    """The workers of one step, with blocks of up to `capacity` lanes."""
 
     cdef dict classes
     cdef object sink
     cdef idx capacity
     cdef bint wide
-    cdef list idle
+    cdef list idle  # the workers that wait for another call
 
     def __cinit__(self, dict classes, object sink, idx capacity, bint wide):
         self.classes, self.sink = classes, sink
@@ -69,67 +68,84 @@ cdef class Team:
 
     cpdef run(
         self, Control control, list operands, tuple sizes, list constants, object target,
-        Tasks tasks, idx n_threads,
+        Tasks tasks, idx n_threads, int64_t room,
     ):
-        """Runs every task. After an error the workers are dropped, whatever state they are in."""
-        cdef TeamWorker worker
+        """Runs every task, on as many of the threads as there is room for.
+
+        After an error the workers are dropped, whatever state they are in.
+        """
+        cdef KeptWorker worker
         cdef list workers = []
+        cdef idx capacity = self.capacity
+        cdef int64_t budget = budget_for(room), helper_bytes
         try:
             while len(workers) < n_threads:
-                worker = self.rebound(operands, sizes, constants)
+                worker = self.rebound(operands, sizes, constants, budget)
                 if worker is None:
-                    worker = self.built(control, operands, sizes, constants, target)
+                    worker = self.built(
+                        control, operands, sizes, constants, target, capacity, budget)
+                    worker.keep(self.idle, n_threads)
                 workers.append(worker)
-                worker.begin_call(control, target, tasks)
+                if len(workers) == 1:
+                    helper_bytes = begin_first(worker, control, target, tasks)
+                    n_threads = min(n_threads, 1 + max(room, 0) // HELPERS_SHARE // helper_bytes)
+                    capacity = worker.builder.capacity
+                else:
+                    control.spend(worker.n_bytes, "a thread's blocks")
+                    worker.begin_call(control, target, tasks)
             if n_threads == 1:
                 worker.run_alone()
             else:
                 run_jobs(workers, control.cancel)
         except BaseException:
             for worker in workers:
-                discard(worker)
+                worker.discard()
             raise
         for worker in workers:
-            home = worker.find_home(False)
-            if home is None or worker.builder.scratch.single_use:
-                discard(worker)
-            else:
-                worker.end_call()
-                home.append(worker)
+            worker.go_home()
 
-    cdef TeamWorker rebound(self, list operands, tuple sizes, list constants):
+    cdef KeptWorker rebound(self, list operands, tuple sizes, list constants, int64_t budget):
         """Gives a kept worker with these arguments bound, or None."""
-        cdef TeamWorker worker
+        cdef KeptWorker worker
         if not self.idle:
             return None
         try:
             worker = self.idle.pop()
         except IndexError:
             return None
-        if worker.builder.bindings.renew(operands, sizes, constants):
+        if worker.budget == budget and worker.builder.bindings.renew(operands, sizes, constants):
             return worker
-        discard(worker)
+        worker.discard()
         return None
 
-    cdef TeamWorker built(
-        self, Control control, list operands, tuple sizes, list constants, object target
+    cdef KeptWorker built(
+        self, Control control, list operands, tuple sizes, list constants, object target,
+        idx capacity, int64_t budget,
     ):
-        cdef TeamWorker worker = TeamWorker.__new__(TeamWorker)
-        cdef Builder builder = Builder(
-            self.classes, control, self.capacity, self.wide, operands, sizes, constants)
-        worker.build(builder, self.sink, target)
-        if not builder.scratch.single_use:
-            worker.home = self.idle
-            kept.append(worker)
-            retire_all_but(MOST_KEPT)
-        return worker
+        """Gives a new worker with the longest blocks, of up to `capacity` lanes, that fit."""
+        cdef KeptWorker worker
+        while True:
+            worker = KeptWorker.__new__(KeptWorker)
+            worker.budget = budget
+            worker.builder = Builder(
+                self.classes, control, capacity, self.wide, operands, sizes, constants)
+            if self.build_within_budget(worker, target):
+                return worker
+            capacity = max(capacity // 2, LEAST_BLOCK)
 
-
-cdef int discard(TeamWorker worker) except -1:
-    """Frees a worker's nodes at once, although `kept` may still list it."""
-    worker.find_home(True)
-    worker.builder = worker.sink = None
-    return 0
+    cdef bint build_within_budget(self, KeptWorker worker, object target) except -1:
+        """Builds a worker's nodes, or gives up as soon as shorter blocks are called for."""
+        cdef Builder builder = worker.builder
+        cdef int64_t most_bytes = worker.budget if builder.capacity > LEAST_BLOCK else INT64_MAX
+        builder.scratch.most_bytes = most_bytes
+        builder.scratch.most_row_bytes = worker.budget // 2 * builder.capacity // self.capacity
+        try:
+            worker.build(builder, self.sink, target)
+        except OverBudget:
+            return False
+        builder.scratch.most_bytes = INT64_MAX
+        worker.n_bytes = builder.scratch.n_bytes + NODE_BYTES * len(builder.nodes)
+        return worker.n_bytes <= most_bytes
 
 
 cdef class Shortcut:
@@ -141,18 +157,23 @@ cdef class Shortcut:
     cdef tuple shape
     cdef cnp.dtype dtype
     cdef object initial  # the constant that the result holds first
-    cdef int64_t max_bytes
+    cdef int64_t room  # what the limit leaves beside the result
+    cdef object unspent_bytes  # None, or gives what it leaves beside all that the call holds
 
-    def __init__(self, team, sizes, places, shape, dtype, initial, max_bytes):
+    def __init__(self, team, sizes, places, shape, dtype, initial, room, unspent_bytes):
         self.team, self.sizes, self.places = team, sizes, places
-        self.shape, self.dtype, self.initial, self.max_bytes = shape, dtype, initial, max_bytes
+        self.shape, self.dtype, self.initial = shape, dtype, initial
+        self.room, self.unspent_bytes = room, unspent_bytes
 
     def run(self, list operands, list constants):
         """Gives the result. Each operand's buffers are its second field."""
         cdef list buffers = [(<tuple>operands[<idx>place])[1] for place in self.places]
         cdef cnp.ndarray result = self.new_result(constants)
-        cdef Control control = Control.__new__(Control, self.max_bytes)
-        self.team.run(control, buffers, self.sizes, constants, result, ONE_TASK, 1)
+        cdef int64_t room = self.room
+        if self.unspent_bytes is not None:
+            room = min(room, <int64_t>self.unspent_bytes())
+        cdef Control control = Control.__new__(Control, room)
+        self.team.run(control, buffers, self.sizes, constants, result, ONE_TASK, 1, room)
         return result
 
     cdef cnp.ndarray new_result(self, list constants):

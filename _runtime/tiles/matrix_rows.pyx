@@ -66,7 +66,8 @@ cdef class MatrixRows(BufferedRows):
         self.tile_depth = max(min(self.depth, 2 * side), 1)
         self.tile_width = max(min(self.n_items, side), 1)
         self.tile_height = min(
-            side * side * side // (self.tile_depth * max(self.tile_width, side // 2)), 4 * side)
+            side * side * side // (self.tile_depth * max(self.tile_width, side // 2)), 4 * side,
+            self.capacity)
         self.packed = self.multiplier.new_tile(self.tile_height, self.tile_depth)
         self.product = self.multiplier.new_tile(self.tile_height, self.tile_width)
         cdef int64_t capacity = self.frame.capacity, most = MOST_BLOCKS * capacity
@@ -76,8 +77,7 @@ cdef class MatrixRows(BufferedRows):
             self.item_step == size and not self.multiplier.is_complex
             and is_small(self.depth, self.width))
         self.gap = 0 if self.width % ALIASED_BYTES else CACHE_LINE
-        self.most_lanes = self.frame.limit_rows(self.n_items, min(room, most))
-        return 0
+        return self.allocate_rows(self.n_items, min(room, most))
 
     cdef int evaluate(self) except -1 nogil:
         cdef idx group, first, end, n = self.frame.block.n_lanes

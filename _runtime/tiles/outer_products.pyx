@@ -45,7 +45,8 @@ cdef class OuterProducts(Sink):
         self.column_step = builder.size(spec.steps[1]) * self.multiplier.size
         cdef idx side = self.multiplier.side
         cdef idx height = max(min(self.height, side), 1), width = max(min(self.width, side), 1)
-        self.tile_depth = min(side * side * side // (height * width), 2 * side)
+        cdef idx most_lanes = max(self.capacity, 2)  # a lone lane is paired with a row of zeros
+        self.tile_depth = min(side * side * side // (height * width), 2 * side, most_lanes)
         self.packed_first = self.multiplier.new_tile(self.tile_depth, height)
         self.packed_second = self.multiplier.new_tile(self.tile_depth, width)
         self.product = self.multiplier.new_tile(height, width)

@@ -59,6 +59,11 @@ cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
             term.repeated_flags = <uint8_t*>term.allocate(1)
         elif spec.in_place:
             builder.bindings.values(&term.stored, values.operand)
+        term.kept_offsets = <int32_t*>term.allocate(sizeof(int32_t))
+        term.ranks = <int32_t*>term.allocate(sizeof(int32_t))
+        term.kept_keys = <char*>term.allocate(sizeof(int64_t))
+        term.kept_values = <char*>term.allocate(
+            term.scale.size if values is None else term.values.size)
     if folding is not None:
         ufunc, dtype = folding.ufunc, folding.dtype
         term.size, term.has_identity = dtype.itemsize, folding.has_identity
@@ -154,12 +159,6 @@ cdef class Term(Node):
         cdef Lanes* lanes = &self.lanes
         cdef idx n = self.frame.block.n_lanes
         cdef idx size = self.scale.size if self.values is None else self.values.size
-        if self.kept_values == NULL:
-            with gil:
-                self.kept_offsets = <int32_t*>self.allocate(sizeof(int32_t))
-                self.ranks = <int32_t*>self.allocate(sizeof(int32_t))
-                self.kept_keys = <char*>self.allocate(sizeof(int64_t))
-                self.kept_values = <char*>self.allocate(size)
         copy.compact_offsets(
             self.kept_offsets, lanes.offsets, lanes.n_segments, present, self.ranks)
         copy.compact(self.kept_keys, <const char*>lanes.keys, present, n, index_size(lanes.wide))

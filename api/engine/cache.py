@@ -8,6 +8,7 @@ import numpy as np
 
 from coiterate._runtime.driver.team import Shortcut
 from coiterate.base.memo import Memo
+from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes
 from coiterate.base.settings import Settings
 from coiterate.engine.arguments import (
     arguments_for,
@@ -92,8 +93,9 @@ def _shortcut(prepared: Prepared, settings: Settings) -> Shortcut | None:
     if step.checks or step.sweeps or room < 0:
         return None
     places = [place for place, _ in sorted(prepared.places, key=lambda pair: pair[1])]
+    unspent = None if settings.max_bytes == DEFAULT_MAX_BYTES else unspent_bytes
     return Shortcut(
-        runner.team, runner.sizes, places, prepared.shape, step.dtype, step.initial, room
+        runner.team, runner.sizes, places, prepared.shape, step.dtype, step.initial, room, unspent
     )
 
 

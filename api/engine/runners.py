@@ -4,8 +4,9 @@ A runner works out all that follows from a step's sizes when it is made, since m
 """
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from coiterate._runtime.registry import CLASSES
 from coiterate._runtime.sinks.assembly import Assembly, NarrowOverflow
 from coiterate.base.memo import Memo
 from coiterate.base.progress import progress_bar
-from coiterate.base.settings import DEFAULTS, Settings, thread_count
+from coiterate.base.settings import DEFAULTS, Settings, override, thread_count
 from coiterate.engine.task_cuts import ONE_TASK, Divider
 from coiterate.planner.program.loops import Scatter, Sink
 from coiterate.planner.program.steps import Run
@@ -35,22 +36,42 @@ ALIGNED_SHARE = 16  # such a copy may take one part in this many of what `max_by
 # A step's last result is a better guess than the plan's, and a good one reuses the same pages.
 _ROOM_LAST_TIME: Memo[Sink, float] = Memo(1024)
 
+_Result = TypeVar("_Result")
+
 
 class CallState:
     """What the steps of one call share: its tensors by slot, its constants, and its memory."""
 
-    __slots__ = ("buffers", "bytes_left", "constants", "storages")
+    __slots__ = ("buffers", "bytes_left", "constants", "refused_on_threads", "storages")
 
     def __init__(self, n_tensors: int, constants: list[bytes], max_bytes: int) -> None:
         self.buffers: list[Any] = [None] * n_tensors
         self.storages: list[Any] = [None] * n_tensors
         self.constants, self.bytes_left = constants, max_bytes
+        self.refused_on_threads = False  # whether `max_bytes` stopped a step on several threads
 
 
 @lru_cache(maxsize=1024)
 def _team(sink: Sink, block: int, wide: bool) -> Team:
     """Gives the team that runs a sink, and keeps its nodes for operands of any shape."""
     return Team(CLASSES, sink, block, wide)
+
+
+def _alone_if_refused(run: Callable[[], _Result], state: CallState) -> _Result:
+    """Runs a step, and again on one thread if its threads together passed `max_bytes`.
+
+    Each thread has its own workspace and pieces of the result, whose sizes only the run shows.
+    """
+    bytes_left = state.bytes_left
+    try:
+        return run()
+    except MemoryError:
+        if not state.refused_on_threads:
+            raise
+    # Outside the handler, the first attempt's buffers are freed.
+    state.bytes_left, state.refused_on_threads = bytes_left, False
+    with override(threads=1):
+        return run()
 
 
 class Runner:
@@ -73,19 +94,29 @@ class Runner:
         self.extents = tuple([sizes[step.shape[level.dimension]] for level in step.layout])
 
     def drive(
-        self, team: Team, state: CallState, control: Control, target: object, tasks: Tasks
+        self,
+        team: Team,
+        state: CallState,
+        control: Control,
+        target: object,
+        tasks: Tasks,
+        room: int,
     ) -> None:
-        """Runs the tasks, on as many threads as the settings allow."""
+        """Runs the tasks, with blocks and threads to suit the settings and `room` bytes."""
         n_threads = min(thread_count(), tasks.count) if tasks.count > 1 else 1
         buffers = state.buffers
         if self.step.row_operands and self.divider:
             buffers = self.with_aligned_rows(buffers, control)
-        arguments = control, buffers, self.sizes, state.constants, target, tasks, n_threads
-        if not self.settings.progress:
-            team.run(*arguments)
-            return
-        with progress_bar(control, tasks.count):
-            team.run(*arguments)
+        arguments = control, buffers, self.sizes, state.constants, target, tasks, n_threads, room
+        try:
+            if self.settings.progress:
+                with progress_bar(control, tasks.count):
+                    team.run(*arguments)
+            else:
+                team.run(*arguments)
+        except MemoryError:
+            state.refused_on_threads = control.refused and n_threads > 1
+            raise
 
     def with_aligned_rows(self, buffers: list[Any], control: Control) -> list[Any]:
         """Copies each small array whose rows are read often, and straddle cache lines needlessly.
@@ -122,6 +153,12 @@ class DenseRunner(Runner):
 
     def run(self, state: CallState, into: Array | None, adds: bool) -> Array:
         """Gives the result: `into`, if there is one, and with `adds` on top of what that holds."""
+        if self.divider is None or into is not None:  # what `into` held cannot be brought back
+            return self.attempt(state, into, adds)
+        return _alone_if_refused(lambda: self.attempt(state, None, adds), state)
+
+    def attempt(self, state: CallState, into: Array | None, adds: bool) -> Array:
+        """Runs the step once, on as many threads as the settings allow."""
         step = self.step
         initial = None if step.initial is None or adds else state.constants[step.initial]
         if self.divider and self.divider.division.folding:
@@ -161,11 +198,11 @@ class DenseRunner(Runner):
         """Runs the tasks. If the step marks items, each of the result's copies has its marks."""
         control = Control(state.bytes_left)
         if self.marks is None:
-            self.drive(self.team, state, control, array, tasks)
+            self.drive(self.team, state, control, array, tasks, control.bytes_left)
             return
         control.set_aside((n_copies + 1) * array.size)
         state.buffers[self.marks.tensor] = marks = np.zeros((n_copies, array.size), np.int8)
-        self.drive(self.team, state, control, array, tasks)
+        self.drive(self.team, state, control, array, tasks, control.bytes_left)
         state.buffers[self.marks.tensor] = marks.any(axis=0)
         state.bytes_left -= array.size
 
@@ -217,14 +254,19 @@ class SparseRunner(Runner):
 
     def run(self, state: CallState) -> Storage:
         """Gives the result, with 32-bit positions unless they overflow."""
-        if (
-            n_positions := max(self.n_prefix, self.width)
-        ) * LEAST_POSITION_BYTES > state.bytes_left:
+        n_positions = max(self.n_prefix, self.width)
+        if n_positions * LEAST_POSITION_BYTES > state.bytes_left:
             raise MemoryError(
                 f"the dense levels of {self.label} have {n_positions:,} positions, and max_bytes "
                 f"leaves {state.bytes_left:,} bytes; compress them, as 'dcsr' does, or raise the "
                 "limit with co.config(max_bytes=...)"
             )
+        if self.divider is None:
+            return self.attempt(state)
+        return _alone_if_refused(lambda: self.attempt(state), state)
+
+    def attempt(self, state: CallState) -> Storage:
+        """Runs the step on as many threads as the settings allow."""
         if not self.wide:
             try:
                 return self.assemble(state, self.team, wide=False)
@@ -248,7 +290,9 @@ class SparseRunner(Runner):
             tasks.count > 1 and thread_count() > 1,
             self.width,
         )
-        self.drive(team, state, control, assembly, tasks)
+        # What the assembly has left depends on earlier calls, and the length of a block must not.
+        room = state.bytes_left - self.n_prefix * (8 if wide else 4)
+        self.drive(team, state, control, assembly, tasks, room)
         compressed, values = assembly.finish()
         _ROOM_LAST_TIME.remember(step.sink, 1.25 * len(values))
         return Storage(

@@ -72,8 +72,8 @@ class Lowering:
         self.divisible = True  # whether tasks can share out the first loop without repeating work
         self.tiles_first_loop = False  # whether BLAS multiplies that loop's lanes a tile at a time
 
-    def count_operation(self) -> None:
-        self.n_operations += 1
+    def count_operation(self, weight: int = 1) -> None:
+        self.n_operations += weight
         if self.n_operations > MAX_OPERATIONS:
             raise ExpressionError(
                 f"a step of the plan would have more than {MAX_OPERATIONS:,} operations; compute "
@@ -228,6 +228,10 @@ class Lowering:
         read, stream = lanes.read, iterator(lanes, index, scope, self.positions, self.given)
         extent = self.slots.size(extent_of(index))
         self.walks.append(Walk(self.slots.label(read), reach=reach_of(stream), extent=extent))
+        layer = stream
+        while isinstance(layer, program.Sliced | program.Padded):
+            self.count_operation(2)  # it has buffers for its parents' bounds and for its own lanes
+            layer = layer.inner
         if read.source.ordered:
             return stream
         disorder.check_walk(lanes, index, scope.bound, self.given)

@@ -19,7 +19,7 @@ import scipy.sparse as sp
 
 import coiterate as co
 from coiterate._runtime.base.memory import fail_allocation
-from coiterate._runtime.driver.team import drop_kept_nodes
+from coiterate._runtime.driver.shelf import drop_kept_nodes
 from coiterate.base.settings import override
 
 N = 40

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 
 import coiterate as co
-from coiterate._runtime.driver.team import drop_kept_nodes
+from coiterate._runtime.driver.shelf import drop_kept_nodes
 from coiterate.base.settings import override
 
 RNG = np.random.default_rng(0)
