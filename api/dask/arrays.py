@@ -2,6 +2,7 @@
 
 import copy
 import math
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from dask.tokenize import tokenize
 from coiterate.array_ops.rebuild import has_gaps
 from coiterate.base.settings import DEFAULTS, SETTINGS
 from coiterate.construct import astensor
+from coiterate.dask.chunks import exact_token
 from coiterate.dask.graph import Chunked, Graph, chunked
 from coiterate.dask.index_arrays import check_in_memory, summed_by_label, without_gathers
 from coiterate.dask.tasks import Promise
@@ -52,7 +54,8 @@ def compute(expression: str, /, **names: Any) -> da.Array:
     vanishes = written.outline(body, assignment.indices).vanishes
     if lazy_scalars and not vanishes:
         _check_lazy_scalars(recipe, written, lazy_scalars)
-    sources = {name: operand.array.name for name, operand in operands.items()}
+    # A meta decides the result's format, and is no part of a Dask array's name.
+    sources = {name: (o.array.name, astensor(o.array._meta)) for name, o in operands.items()}
     if assignment.is_indirect:
         layout = written.outline(body, assignment.indices).layout if layout is None else layout
         body = without_gathers(body, written, operands, names)
@@ -71,15 +74,24 @@ def compute(expression: str, /, **names: Any) -> da.Array:
     # As they were given, since numba's wrapper can be pickled and its ufunc cannot.
     given = {name: names[name] for name in functions}
     scalars = {name: repr(literal(value).key) for name, value in written.scalars.items()}
+    function_tokens = {name: _function_token(function) for name, function in given.items()}
     choices = written.extents, repr(recipe.layout), max_bytes
     graph = Graph(
-        tokenize(expression, sources, scalars, given, choices),
+        tokenize(expression, sources, scalars, function_tokens, choices),
         scope,
         {tensors[name]: operand for name, operand in operands.items()},
         {functions[name]: function for name, function in given.items()},
         max_bytes,
     )
     return graph.result(stages)
+
+
+def _function_token(function: Any) -> str:
+    """Names a ufunc by its pickle, but gives a wrapper such as numba's a new name each time.
+
+    A wrapper's pickle holds its source, not the globals or the identity that it was compiled with.
+    """
+    return str(tokenize(function)) if isinstance(function, np.ufunc) else uuid.uuid4().hex
 
 
 def _bound(recipe: Recipe, names: Mapping[str, Any]) -> tuple[Names, dict[str, Chunked]]:
@@ -148,7 +160,7 @@ def _one_chunk(value: Any) -> Any:
     """A copy, since the caller may change the operand before the result is computed."""
     tensor = astensor(value)
     chunk = np.array(value) if type(value) is np.ndarray else copy.deepcopy(tensor)
-    name = f"coiterate-operand-{tokenize(chunk)}"
+    name = f"coiterate-operand-{tokenize(exact_token(chunk))}"
     key = (name, *[0] * tensor.ndim)
     chunks = tuple((size,) for size in tensor.shape)
     return da.Array({key: DataNode(key, chunk)}, name, chunks, meta=chunk)

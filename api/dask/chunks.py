@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from dask.array import register_chunk_type
@@ -60,7 +60,22 @@ def n_bytes(tensor: Tensor) -> int:
 
 
 def token(tensor: Tensor) -> Any:
-    return "coiterate.Tensor", normalize_token(tensor.__reduce__()[1])
+    """Gives what names a Tensor in a graph: all that its pickle holds."""
+    return "coiterate.Tensor", exact_token(tensor.__reduce__()[1])
+
+
+def exact_token(value: Any) -> Any:
+    """Does as Dask's `normalize_token`, but never gives two different arrays the same token.
+
+    Dask hashes an array in the order of its memory, so it takes a square one for its transpose.
+    """
+    if isinstance(value, tuple):
+        return tuple(map(exact_token, value))
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+        order: Literal["C", "F"] = "F" if np.isfortran(array) else "C"
+        return array.shape, order, normalize_token(array.ravel(order))
+    return normalize_token(value)
 
 
 register_chunk_type(Tensor)

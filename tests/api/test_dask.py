@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import subprocess
 import sys
@@ -250,6 +251,77 @@ def test_tensors_are_weighed_and_named_by_their_contents():
     assert tokenize(A) == tokenize(pickle.loads(pickle.dumps(A)))
     others = [A.T, A[1:], A[:-1], co.astensor(A, fill_value=1), matrix((300, 300), seed=1)]
     assert len(set(map(tokenize, [A, *others]))) == 1 + len(others)
+
+
+def test_operands_that_differ_have_different_names(tmp_path):
+    W, cube = np.arange(9.0).reshape(3, 3), np.arange(8.0).reshape(2, 2, 2)
+    mapped = np.memmap(tmp_path / "W", float, "w+", shape=(3, 3))
+    mapped[:] = W + 1
+    arrays = [W, W.T, W[::-1], W[:, ::-1], W.reshape(1, 9), W.view(np.int64), W * (W != 0) * -1]
+    arrays += [0 - W, mapped, mapped.T, mapped.view(np.int64)]
+    arrays += [cube.transpose(order) for order in itertools.permutations(range(3))]
+    csr = co.astensor(W, "csr")
+    tensors = [
+        *map(co.astensor, arrays),
+        csr,
+        csr.T,
+        csr[::-1],
+        co.pad(csr, 1),
+        csr.asformat("coo"),
+    ]
+    tensors += [co.astensor(csr, fill_value=fill) for fill in (-0.0, 1, np.nan)]
+    assert len(set(map(tokenize, tensors))) == len(tensors)
+    for operands in arrays, tensors:
+        texts = ["s = X[i,j]" if X.ndim == 2 else "s = X[i,j,k]" for X in operands]
+        names = {compute(text, X=X).name for text, X in zip(texts, operands, strict=True)}
+        assert len(names) == len(operands)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, co.astensor, lambda W: lazy(co.astensor(W), 2)])
+def test_a_square_operand_is_not_its_transpose(wrap):
+    X, W = matrix((12, 3)), np.arange(9.0).reshape(3, 3)
+    text = "C[i,j] = X[i,k] * (P[k,j] - Q[k,j])"
+    found = compute(text, X=lazy(X, 5), P=wrap(W), Q=wrap(W.T)).compute()
+    np.testing.assert_allclose(found, X.toarray() @ (W - W.T))
+
+
+def assert_computed_together(text, X, calls):
+    """Expects the local results of calls that share one graph, where equal names would merge."""
+    results = dask.compute(*(compute(text, X=lazy(X, 2), **names) for names in calls))
+    for found, names in zip(results, calls, strict=True):
+        assert pickle.dumps(found) == pickle.dumps(co.compute(text, X=X, **names))
+
+
+def test_calls_that_differ_in_a_scalar_or_a_keyword_stay_apart():
+    X = np.arange(1, 5, dtype=np.int8)
+    scalars = [1, 1.0, True, 1 + 0j, np.float32(1), np.int16(1), np.array(1), 0.0, -0.0]
+    scalars += [np.float16(0), np.float16(-0.0), complex(0, 0), complex(0, -0.0)]
+    assert_computed_together("y[i] = X[i] * s", X, [{"s": s} for s in scalars])
+    assert_computed_together("y[r] = X[r+1]", X, [{"r": 2}, {"r": 3}])
+    functions = [np.log1p, np.sqrt, scipy.special.expit, scipy.special.gamma]
+    assert_computed_together("y[i] = f(X[i])", X * 1.0, [{"f": f} for f in functions])
+    assert compute("y[i] = f(X[i])", X=X, f=np.exp).name == (
+        compute("y[i] = f(X[i])", X=X.copy(), f=np.exp).name
+    )
+
+
+def test_calls_that_differ_in_a_format_a_meta_or_a_limit_have_different_names():
+    X, text = lazy(matrix(), 5), "Y[i,j] = 2 * X[i,j]"
+    relabelled = da.Array(X.dask, X.name, X.chunks, meta=matrix().asformat("coo"))
+    results = [compute(text, X=X), compute(text, X=X, Y="csc"), compute(text, X=relabelled)]
+    with co.config(max_bytes=10**6):
+        results.append(compute(text, X=X))
+    assert len({result.name for result in results}) == len(results)
+
+
+def test_ufuncs_compiled_from_one_source_stay_apart():
+    numba = pytest.importorskip("numba")
+    namespace = {}
+    exec("def scaled(x): return FACTOR * x", namespace)
+    calls = []
+    for namespace["FACTOR"] in 2, 3:  # which numba freezes when it compiles
+        calls.append({"f": numba.vectorize(["float64(float64)"])(namespace["scaled"])})
+    assert_computed_together("y[i] = f(X[i])", np.arange(4.0), calls)
 
 
 def test_tensors_travel_without_a_copy():
