@@ -1,14 +1,19 @@
 """Expressions on PyTorch's CPU tensors, with autograd. It needs the extra `torch`."""
 
-from collections.abc import Mapping
-from typing import Any
+import sys
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from coiterate import plans
+from coiterate._runtime.base.fingerprint import fingerprint
 from coiterate.engine.keywords import choices_of, recipe_for
+from coiterate.engine.recipe import Recipe
 from coiterate.gradients import Backward, refuse_updates
 from coiterate.interop.adopt import adopt
+from coiterate.interop.torch import TRACE_REFUSAL, borrowed, check_readable
 from coiterate.interop.torch_export import (
     as_coo,
     sparse_levels,
@@ -16,8 +21,11 @@ from coiterate.interop.torch_export import (
     torch_buffers,
     with_values,
 )
+from coiterate.operand_changes import fingerprint_of
 from coiterate.planner.formats.layouts import compressed_levels
 from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.syntax import Assignment
+from coiterate.storage.arrays import dense_values
 from coiterate.storage.convert import convert
 from coiterate.storage.data import Storage
 from coiterate.storage.tensor_data import TensorData, data_of
@@ -25,21 +33,42 @@ from coiterate.tensor import Tensor
 
 try:
     import torch
+    import torch.fx
     from torch.utils.weak import WeakIdKeyDictionary
 except ImportError:
     raise ImportError("coiterate.torch needs PyTorch: pip install 'coiterate[torch]'") from None
 
 __all__ = ["compute"]
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 # Each sparse tensor that is still alive: its state when it was validated, and what was read.
 _VALIDATED: Any = WeakIdKeyDictionary()
 
 
+def _not_compiled(function: _Function) -> _Function:
+    """Makes `torch.compile` call a function as it is, and not trace its Python and NumPy."""
+    hidden = None
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        nonlocal hidden
+        # `disable` imports the compiler, which takes seconds, so it waits until another has.
+        if hidden is None and "torch._dynamo" in sys.modules:
+            hidden = torch.compiler.disable(function)
+        return (hidden or function)(*arguments, **keywords)
+
+    return cast(_Function, call)
+
+
+@_not_compiled
 def compute(expression: str, /, **names: Any) -> Any:
     """Does as `coiterate.compute`, but gives a torch tensor through which gradients flow.
 
     They reach dense operands, scalars, and the stored values of sparse operands.
     """
+    if any(isinstance(value, torch.fx.Proxy) for value in names.values()):
+        raise RuntimeError(TRACE_REFUSAL)
     tensors = {name: value for name, value in names.items() if isinstance(value, torch.Tensor)}
     others = {name: value for name, value in names.items() if name not in tensors}
     recipe = recipe_for(choices_of(expression, others | dict.fromkeys(tensors, np.empty(0))))
@@ -49,10 +78,29 @@ def compute(expression: str, /, **names: Any) -> Any:
     for name, tensor in tensors.items():
         if tensor.requires_grad and tensor.is_sparse:
             tensors[name] = tensor.coalesce()  # a duplicate's gradient is torch's to work out
-    for name in recipe.assignment.index_arrays.intersection(others):
-        if isinstance(others[name], np.ndarray):  # a batch's buffer may be refilled before backward
-            others[name] = others[name].copy()
-    return _Compute.apply(expression, others, tuple(tensors), *tensors.values())
+    # Read here, since a Function's forward pass is shown neither tangents nor a trace.
+    return _Compute.apply(expression, recipe, others, _read_all(tensors), *tensors.values())
+
+
+class _SavedCall(NamedTuple):
+    """What a backward pass needs besides the torch tensors, which torch itself saves."""
+
+    expression: str
+    assignment: Assignment
+    others: dict[str, Any]  # the keywords that are not torch tensors
+    tensor_names: tuple[str, ...]
+    wrt: list[str]
+    fingerprints: dict[str, int]  # of the operands whose changes torch would not notice
+
+    def check_unchanged(self, operands: Mapping[str, Any]) -> None:
+        """Refuses to differentiate at other values than those of the forward pass."""
+        for name, before in self.fingerprints.items():
+            if fingerprint_of(name, self.assignment, operands) != before:
+                raise RuntimeError(
+                    f"operand {name} of {self.expression!r} has been modified in place since "
+                    "the call, and the backward pass needs it as it was; pass a copy, or call "
+                    "backward() before changing it"
+                )
 
 
 class _Compute(torch.autograd.Function):  # type: ignore[misc]
@@ -60,40 +108,72 @@ class _Compute(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(
-        context: Any, expression: str, others: dict[str, Any], names: tuple[str, ...], *tensors: Any
+        context: Any,
+        expression: str,
+        recipe: Recipe,
+        others: dict[str, Any],
+        read: dict[str, Any],
+        *tensors: Any,
     ) -> Any:
-        operands = others | _read_all(dict(zip(names, tensors, strict=True)))
-        made = plans.compute(expression, **operands)
+        """Runs the call. `read` has what was read from each of `tensors`, by name."""
+        made = plans.compute(expression, **others, **read)
         result = _exported(made)
         if not result.is_floating_point():
             if result.is_complex():
                 raise TypeError("a complex result has no gradient; detach the operands")
             context.mark_non_differentiable(result)
             return result
-        wrt = [name for name, tensor in zip(names, tensors, strict=True) if tensor.requires_grad]
+        others = {name: _held(name, value, recipe) for name, value in others.items()}
+        operands = others | read
+        wrt = [name for name, tensor in zip(read, tensors, strict=True) if tensor.requires_grad]
         keeps = not isinstance(made, Tensor) and Backward(expression, wrt, operands).reads_result
-        context.call = expression, others, names, wrt
+        # Torch counts the writes to a dense tensor, but not those to a sparse tensor's parts.
+        # What is left as a NumPy array here is such a dense tensor, or a copy.
+        unguarded = [name for name, value in operands.items() if isinstance(value, TensorData)]
+        context.call = _SavedCall(
+            expression=expression,
+            assignment=recipe.assignment,
+            others=others,
+            tensor_names=tuple(read),
+            wrt=wrt,
+            fingerprints={n: fingerprint_of(n, recipe.assignment, operands) for n in unguarded},
+        )
         context.save_for_backward(*tensors, result if keeps else None)
         return result
 
     @staticmethod
+    @_not_compiled
     def backward(context: Any, cotangent: Any) -> tuple[Any, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError("coiterate.torch has no second derivative; drop create_graph=True")
-        expression, others, names, wrt = context.call
+        call: _SavedCall = context.call
         *saved, result = context.saved_tensors
-        tensors = dict(zip(names, saved, strict=True))
+        tensors = dict(zip(call.tensor_names, saved, strict=True))
+        operands = call.others | _read_all(tensors)
+        call.check_unchanged(operands)
         if cotangent.layout == torch.strided:  # that of a sum is one number, with strides of 0
             cotangent = cotangent.contiguous()
-        backward = Backward(expression, wrt, others | _read_all(tensors))
+        backward = Backward(call.expression, call.wrt, operands)
         found = backward.run(_read(cotangent), None if result is None else _read(result))
         gradients = {
             name: _sparse_gradient(tensors[name], gradient)
             if isinstance(gradient, Tensor)
             else torch.from_numpy(np.asarray(gradient))
-            for name, gradient in zip(wrt, found, strict=True)
+            for name, gradient in zip(call.wrt, found, strict=True)
         }
-        return None, None, None, *map(gradients.get, names)
+        return None, None, None, None, *map(gradients.get, tensors)
+
+
+def _held(name: str, value: Any, recipe: Recipe) -> Any:
+    """Gives a keyword's value in the form that is kept for the backward pass.
+
+    An index array is copied, since batches often refill one. Any other array is kept by its
+    buffers, so that assigning to a SciPy matrix's `data` does not reach the backward pass.
+    """
+    if name not in recipe.name_set or isinstance(value, int | float | complex | np.generic):
+        return value
+    data = adopt(value)
+    return data.toarray() if name in recipe.assignment.index_arrays else data
 
 
 def _sparse_gradient(operand: Any, gradient: Tensor) -> Any:
@@ -114,19 +194,19 @@ def _read_all(tensors: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read(tensor: Any) -> Any:
-    """Shares a tensor's memory. A pattern is validated once, unless torch changes the tensor."""
+    """Shares a tensor's memory, as an array if the tensor is dense."""
+    check_readable(tensor)
     if tensor.layout == torch.strided:
-        return adopt(tensor.detach())._storage.values
-    if tensor.is_inference():  # which has no version to tell of changes
-        return adopt(tensor)
-    *indices, values = torch_buffers(tensor.detach())
-    # Assigning to `.data` keeps the version. What was read holds its buffers, so new ones differ.
-    places = [(part.data_ptr(), part.shape, part.stride()) for part in (*indices, values)]
-    state = tensor._version, tensor.shape, tensor.dtype, tensor.layout, places
+        return dense_values(borrowed(tensor.detach() if tensor.requires_grad else tensor))
+    # A version would not tell whether the pattern is the one that was validated: it counts no write
+    # to the tensor of edges that this one was built from, nor one through `.data` or `.numpy()`.
+    *indices, values = buffers = list(map(borrowed, torch_buffers(tensor.detach())))
+    places = [buffer.__array_interface__ for buffer in buffers]
+    state = tensor.shape, tensor.layout, places, fingerprint(indices)
     known, data = _VALIDATED.get(tensor, (None, None))
     if known != state:
         data = _as_tree(adopt(tensor.detach()))
-        if data._storage.values.ctypes.data == values.data_ptr():  # a copy would go stale
+        if np.may_share_memory(data._storage.values, values):  # a copy would go stale
             _VALIDATED[tensor] = state, data
     return data
 

@@ -1,4 +1,4 @@
-"""Reads torch tensors, without importing torch.
+"""Reads torch tensors. Torch is imported only once there is one to read.
 
 When a tensor grows, torch frees its old memory, unless `numpy()` has pinned that memory, after
 which it can never grow. So a call borrows memory through DLPack, and only a Tensor that outlives
@@ -17,12 +17,16 @@ from coiterate.storage.arrays import checked_shape, dense_values
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.validation import validated
 
+TRACE_REFUSAL = (
+    "coiterate cannot be traced: torch.jit.trace, torch.fx and torch.export would record its "
+    "result as a constant; run the model as it is, or with torch.compile"
+)
+
 
 def from_torch(obj: Any, pin: bool) -> Storage | Array:
     """Share a tensor's memory. Without `pin`, the result must not outlive the call."""
-    share = _pinned if pin else _borrowed
-    if obj.device.type != "cpu":
-        raise TypeError(f"this torch tensor is on {obj.device}; pass its .cpu()")
+    share = _pinned if pin else borrowed
+    check_readable(obj)
     if obj.requires_grad:
         raise TypeError(
             "gradients would not flow from this torch tensor; pass its .detach(), "
@@ -39,26 +43,90 @@ def from_torch(obj: Any, pin: bool) -> Storage | Array:
         return coo_storage(shape, share(obj._indices()), share(obj._values()))
     if kind in ("sparse_csr", "sparse_bsr"):
         outer, positions, column = 0, obj.crow_indices(), obj.col_indices()
-    elif kind in ("sparse_csc", "sparse_bsc"):
-        outer, positions, column = 1, obj.ccol_indices(), obj.row_indices()
     else:
-        raise TypeError(f"cannot read torch's layout {kind}; pass its .to_dense()")
+        outer, positions, column = 1, obj.ccol_indices(), obj.row_indices()
     blocked = kind in ("sparse_bsr", "sparse_bsc")
     return _compressed(shape, outer, blocked, *map(share, (positions, column, obj.values())))
 
 
+def check_readable(tensor: Any) -> None:
+    """Refuses a tensor that is more than its memory, and any while torch is recording a graph."""
+    import torch
+
+    if torch.jit.is_tracing() or _is_make_fx_tracing():
+        raise RuntimeError(TRACE_REFUSAL)
+    kind = type(tensor)
+    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(
+            f"a {kind.__name__} decides its own values in __torch_dispatch__, so its memory "
+            "cannot be read; pass a plain torch tensor"
+        )
+    if not tensor.is_cpu:
+        raise TypeError(f"this torch tensor is on {tensor.device}; pass its .cpu()")
+    if tensor.is_nested:
+        raise TypeError("a nested torch tensor has no shape; pass its .to_padded_tensor(0)")
+    if tensor.layout == torch.strided:  # no other layout can have a tangent
+        if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+            raise TypeError(
+                "this torch tensor has a tangent, and coiterate has no forward mode; use reverse "
+                "mode with coiterate.torch.compute, or pass its .detach()"
+            )
+    elif tensor.layout not in (
+        *(torch.sparse_coo, torch.sparse_csr, torch.sparse_csc),
+        *(torch.sparse_bsr, torch.sparse_bsc),
+    ):
+        raise TypeError(f"cannot read the layout {tensor.layout}; pass its .to_dense()")
+
+
+def _is_make_fx_tracing() -> bool:
+    """Tells whether `make_fx` is recording this thread, which it may do with plain tensors."""
+    import torch
+
+    proxy = torch._C._TorchDispatchModeKey.PROXY
+    return bool(
+        torch._C._get_dispatch_mode(proxy) or torch._ops._get_dispatch_mode_pre_dispatch(proxy)
+    )
+
+
+def borrowed(tensor: Any) -> Array:
+    """Gives a strided tensor's values as an array, which must not outlive the call."""
+    tensor = _in_memory(tensor)
+    try:
+        # An empty tensor may have no memory to point at.
+        return np.from_dlpack(tensor) if tensor.numel() else _pinned(tensor.clone())
+    except (BufferError, RuntimeError):
+        raise TypeError(f"NumPy has no dtype for {tensor.dtype}; pass its .float()") from None
+
+
 def _pinned(tensor: Any) -> Array:
-    array: Array = tensor.resolve_conj().resolve_neg().numpy()
+    array: Array = _in_memory(tensor).numpy()
     return array
 
 
-def _borrowed(tensor: Any) -> Array:
-    if not tensor.numel():  # which may have no memory to point at
-        return _pinned(tensor.clone())
+def _in_memory(tensor: Any) -> Any:
+    """Gives a strided tensor whose memory holds its values: this one if it can, or else a copy.
+
+    Torch puts off conjugating, negating and filling with zeros, and only flags the tensor.
+    """
+    if tensor._is_zerotensor():
+        return _in_memory(tensor.clone())
     try:
-        return np.from_dlpack(tensor.resolve_conj().resolve_neg())
-    except (BufferError, RuntimeError):
-        raise TypeError(f"NumPy has no dtype for {tensor.dtype}; pass its .float()") from None
+        memory = tensor.untyped_storage()
+        n_bytes = memory.nbytes() if memory.data_ptr() else 0
+    except RuntimeError:
+        raise TypeError(
+            "this torch tensor has no memory of its own, as happens inside torch.func's "
+            "transforms (vmap, grad, jvp, functionalize) and with is_grads_batched; call "
+            "coiterate outside them, and differentiate with torch.autograd.grad"
+        ) from None
+    last = tensor.storage_offset()
+    for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
+        last += (size - 1) * stride
+    if tensor.numel() and (last + 1) * tensor.itemsize > n_bytes:
+        raise TypeError("this torch tensor's storage has been freed, or is too short for its shape")
+    if tensor.is_conj() or tensor.is_neg():
+        return _in_memory(tensor.resolve_conj().resolve_neg())
+    return tensor
 
 
 def _compressed(

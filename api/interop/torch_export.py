@@ -81,11 +81,12 @@ def torch_buffers(tensor: Any) -> tuple[Any, ...]:
 
 
 def with_values(pattern: Any, values: Array) -> Any:
-    """Gives a sparse torch tensor with another's layout and indices, and these values."""
+    """Gives a sparse torch tensor with these values and a copy of another's pattern."""
     import torch
 
     own = pattern.detach()
     *indices, old = torch_buffers(own)
+    indices = [array.clone() for array in indices]  # which torch rewrites in place, as in `t_()`
     shaped, options = _shared(values).reshape(old.shape), {"check_invariants": False}
     if own.is_sparse:
         return torch.sparse_coo_tensor(*indices, shaped, own.shape, is_coalesced=True, **options)
