@@ -133,7 +133,8 @@ def _in_place(request: Request, root: Node, reads: list[Read], facts: Facts) -> 
     assert isinstance(kind, Kind)
     place = result_read(name, kind, request.hints[name], assignment.indices, reads)
     if not place.source.walkable:
-        return Program((), (), (), (), (), (), kind.layout, root.dtype, kind.fill, (), False)
+        order = request.options.order or assignment.all_indices
+        return Program((), (), (), (), (), (), kind.layout, root.dtype, kind.fill, order, False)
     scheduler = Scheduler(request.extents, request.options._replace(distrusted=AFTERWARDS), facts)
     ways = Updates(facts, place, sharing)
     if place.source.n_carrying:

@@ -30,6 +30,7 @@ from coiterate.planner.language.syntax import (
 from coiterate.planner.language.unparse import (
     access,
     accesses_in,
+    bare,
     call,
     operate,
     spelled,
@@ -73,12 +74,28 @@ def without_gathers(
     """Adds an operand to `scope` and `operands` for each access through an index array."""
 
     def entries(subscript: Indirect[Expression]) -> Any:
-        """Gives every entry that a subscript reaches, in row-major order of its indices."""
+        """Gives every entry that a subscript reaches, with a dimension for each of its indices."""
         indices = tuple(dict.fromkeys(subscript.indices))
-        keywords = {item.name: names[item.name] for item in accesses_in(subscript.value)}
+        arrays = dict(names)
+
+        def as_array(inner: AnySubscript) -> AnySubscript:
+            """Computes an inner subscript first, since a definition can put arithmetic in it."""
+            if isinstance(inner, Subscript):
+                return inner
+            arrays[name := "_".join(["inner", *arrays])] = entries(inner)
+            array = access(name, bare(list(dict.fromkeys(inner.indices))))
+            return Indirect(array, inner.indices, array.text)
+
+        def flattened(leaf: Access | IndexValue) -> Expression:
+            if isinstance(leaf, IndexValue):
+                return leaf
+            return access(leaf.name, [as_array(inner) for inner in leaf.subscripts])
+
+        value = with_leaves(subscript.value, flattened)
+        keywords = {item.name: arrays[item.name] for item in accesses_in(value)}
         extents = {index: scope.extents[index] for index in indices}
-        text = spelled("_".join(["at", *names, *indices]), indices, subscript.value)
-        return np.ravel(compute(text, **keywords, **extents))
+        text = spelled("_".join(["at", *arrays, *indices]), indices, value)
+        return compute(text, **keywords, **extents)
 
     def row_major(subscript: AnySubscript) -> Subscript:
         if isinstance(subscript, Subscript):
@@ -96,9 +113,18 @@ def without_gathers(
                 array = array.map_blocks(astensor, meta=astensor(array._meta))
             for dimension, subscript in enumerate(leaf.subscripts):
                 if isinstance(subscript, Indirect):
-                    array = da.take(array, entries(subscript).astype(np.intp), axis=dimension)
+                    array = _take(array, np.ravel(entries(subscript)), dimension)
             operands[leaf.text] = chunked(array, promise)
             scope.kinds[leaf.text] = scope.kinds[leaf.name]
         return access(leaf.text, [row_major(subscript) for subscript in leaf.subscripts])
 
     return with_leaves(body, taken)
+
+
+def _take(array: Any, coordinates: Any, dimension: int) -> Any:
+    """Drops empty chunks first: Dask fails where its mean chunk is shorter than one coordinate."""
+    sizes = array.chunks[dimension]
+    if 0 in sizes and any(sizes):
+        kept = [number for number, size in enumerate(sizes) if size]
+        array = array.blocks[(*[slice(None)] * dimension, kept)]
+    return da.take(array, coordinates.astype(np.intp), axis=dimension)

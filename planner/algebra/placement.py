@@ -41,6 +41,8 @@ def with_joined_gathers(root: Node) -> Node:
 
 def _joined(read: Read) -> Node:
     source, subscripts = read.source, list(read.subscripts)
+    if not source.label:  # only an operand's dimensions have indices of their own
+        return read
     relations: dict[str, Node] = {}
     for n, level in enumerate(source.layout):
         item = subscripts[level.dimension]

@@ -1,6 +1,6 @@
 """Writes definitions out in the last assignment, so that later passes see one expression."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -42,6 +42,7 @@ def inlined(written: Sequence[Assignment]) -> Assignment:
     bound += [item.names[k] for item in statements for k in item.assignment.reduced]
     on_left = [p.value for p in final.places if isinstance(p, Indirect)]
     accesses = list(dict.fromkeys(a for part in (*on_left, body) for a in accesses_in(part)))
+    accesses += _unread_index_arrays(statements, {item.name for item in accesses})
     whole = replace(
         final,
         body=body,
@@ -63,6 +64,20 @@ def substituted(expression: Expression, meanings: Meanings) -> Expression:
     bound = bound_indices(expression)
     bound += [part.index for part in descendants(expression) if isinstance(part, Selection)]
     return _Inliner({}).visit(expression, dict(zip(bound, bound, strict=True)), meanings, 0, 0)
+
+
+def _unread_index_arrays(statements: Sequence[Statement], read: Container[str]) -> list[Access]:
+    """Finds the index arrays that no access holds any more, which are operands all the same.
+
+    In `t[i,j] = x[i]; y[k] = t[k,c[k]]`, nothing reads `c` once `t` is written out.
+    """
+    found = []
+    for statement, names in statements:
+        scope = dict(zip(names, bare(list(names.values())), strict=True))
+        for item in statement.accesses:
+            if item.name in statement.index_arrays and item.name not in read:
+                found.append(access(item.name, [_composed(s, scope) for s in item.subscripts]))
+    return found
 
 
 def _with_own_indices(written: Sequence[Assignment]) -> tuple[Statement, ...]:

@@ -57,6 +57,8 @@ def descendants(expression: Expression) -> Iterator[Expression]:
     elif isinstance(expression, Selection):
         yield from descendants(expression.count)
         yield from descendants(expression.body)
+        if isinstance(expression.at, Indirect):
+            yield from descendants(expression.at.value)
     elif isinstance(expression, Operator | Call):
         for argument in expression.arguments:
             yield from descendants(argument)

@@ -19,12 +19,14 @@ def check(result, expected):
 
 @pytest.mark.parametrize("format", ["dense", "compressed"])
 @pytest.mark.parametrize(
-    ("text", "extents", "expected"),
+    ("text", "keywords", "expected"),
     [
         ("t[i] = x[i] + i; y[j] = t[2*j+1]", {}, (VECTOR + np.arange(5))[1::2]),
         ("t[i] = x[i] + i; y[j] = x[j] * t[3]", {}, VECTOR * 43),
         ("t[i] = x[3-i]; y[j] = t[3-j]", {}, VECTOR[:4]),
         ("t[i] = x[i]; y[j] = t[j]", {"i": 3}, VECTOR[:3]),
+        ("t[i] = topk(i, 2, x[i]); y[j] = t[c[j]]", {"c": np.array([4, 0, 3])}, [50.0, 0, 40]),
+        ("t[i,k] = x[i]; y[j] = t[j,c[j]]", {"k": 2, "c": np.ones(5, int)}, VECTOR),
         ("t[i] = sum(p, x[i+p]); y = t[0]", {"p": 3}, VECTOR[:3].sum()),
         ("t[i] = 2; y[j] = sum(k, t[k]) * x[j]", {"i": 3}, 6 * VECTOR),
         ("t[i] = x[i] * x[j]; y[j] = t[j] + t[i]", {}, 130 * VECTOR + 130**2),
@@ -32,9 +34,10 @@ def check(result, expected):
         ("\n    s = x[i]\n    y[i] = x[i] / s\n", {}, VECTOR / 130),
     ],
 )
-def test_a_definition_is_read_like_an_operand(text, extents, expected, format):
-    plan = co.plan(text, x=co.astensor(VECTOR, format), **extents)
-    check(pickle.loads(pickle.dumps(plan))(x=co.astensor(VECTOR, format)), expected)
+def test_a_definition_is_read_like_an_operand(text, keywords, expected, format):
+    plan = co.plan(text, x=co.astensor(VECTOR, format), **keywords)
+    arrays = {name: value for name, value in keywords.items() if np.ndim(value)}
+    check(pickle.loads(pickle.dumps(plan))(x=co.astensor(VECTOR, format), **arrays), expected)
 
 
 @pytest.mark.parametrize("format", ["csr", "csc", "dcsr", "coo"])
