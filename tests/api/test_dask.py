@@ -74,7 +74,7 @@ def test_random_chunkings_agree_with_the_local_call():
         try:
             sizes.append(chunked_cases.run(seed))
         except Exception as error:
-            error.add_note(f"to repeat: python tests/chunked_cases.py {seed} 1")
+            error.add_note(f"to repeat: python tests/support/chunked_cases.py {seed} 1")
             raise
     assert sum(size > 10 for size in sizes) > N_CASES // 4
 

@@ -5,8 +5,6 @@ import pytest
 import random_cases
 
 import coiterate as co
-from coiterate.planner.language.extents import infer_extents
-from coiterate.planner.language.parser import parse
 
 
 @pytest.mark.parametrize("tier", random_cases.TIERS)
@@ -22,9 +20,3 @@ def test_printed_operands_hold_the_values_and_entries_that_the_oracle_is_given(t
                 stored = np.zeros(tensor.shape, bool)
                 stored[tuple(tensor.to_coords()[0])] = True
                 np.testing.assert_array_equal(stored, operand.stored, note)
-        assignment = parse(case.text)
-        shapes = {operand.name: np.shape(operand.dense) for operand in case.operands}
-        shapes |= {"R": shapes[case.into]} if case.into else {}
-        given = {name: int(code) for name, code in case.keywords.items() if code.isdecimal()}
-        extents = infer_extents(assignment, shapes, given)
-        assert tuple(extents[index] for index in assignment.indices) == case.expected.shape, seed

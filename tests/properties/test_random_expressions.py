@@ -4,7 +4,7 @@ import campaign
 import pytest
 from random_cases import seeds
 
-N_CASES = {"a": 450, "b": 450, "c": 900}
+N_CASES = {"a": 450, "b": 450, "c": 900, "d": 1200}
 
 
 @pytest.mark.parametrize("tier", N_CASES)

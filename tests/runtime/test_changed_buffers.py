@@ -71,7 +71,7 @@ def run_random_case(seed):
     case, names = random_cases.draw(seed), {}
     exec(case.script().removesuffix(case.call_code), names)
     for operand in case.operands:
-        if operand.stored is not None:
+        if operand.stored is not None and operand.name != case.into:
             names[operand.name] = co.astensor(names[operand.name])
             disorder(names[operand.name], np.random.default_rng(seed))
     with contextlib.suppress(co.FormatError):

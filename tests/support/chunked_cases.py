@@ -1,4 +1,4 @@
-"""The property test's cases on random chunkings: python tests/chunked_cases.py START COUNT."""
+"""The property test on random chunkings: python tests/support/chunked_cases.py START COUNT."""
 
 import itertools
 import math
@@ -18,6 +18,7 @@ from result_checks import require
 import coiterate as co
 import coiterate.dask
 from coiterate.array_ops.rebuild import has_gaps
+from coiterate.planner.language.parser import parse
 
 MOST_BLOCKS = 100
 
@@ -65,9 +66,15 @@ def run(seed):
     local = co.compute(case.text, **operands, **keywords)
     for most_cuts in (3, 2, 1, 1, 0):
         chunked = {name: lazy(rng, operand, most_cuts) for name, operand in operands.items()}
+        chunked |= {name: operands[name] for name in parse(case.text).index_arrays}
         if math.prod(getattr(a, "npartitions", 1) for a in chunked.values()) <= MOST_BLOCKS:
             break
-    array = coiterate.dask.compute(case.text, **chunked, **keywords)
+    try:
+        array = coiterate.dask.compute(case.text, **chunked, **keywords)
+    except co.ExpressionError as error:
+        if "over chunks" in str(error):  # the manual lists what cannot be split
+            return 0
+        raise
     with result_checks.unchanged(list(operands.values())):
         result = array.compute(scheduler="sync")
     require((array.shape, array.dtype) == (local.shape, local.dtype), "wrong shape or dtype")

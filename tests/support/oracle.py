@@ -1,10 +1,10 @@
-"""A dense NumPy evaluator of expressions, in which each index owns one broadcast axis.
+"""The language's rules on dense NumPy arrays, in which each index owns one broadcast axis.
 
 It shares no code with the planner, and must not.
 """
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Operand = tuple[Array | complex, NDArray[np.bool_] | None]
-Affine = tuple[dict[str, int], int]  # coefficient of each index, constant
+# The coefficient of each index, and the constant. An index array has its indices, and None.
+Affine = tuple[dict[str, int], int | None]
 
 OPERATORS: dict[type, np.ufunc] = {
     ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
@@ -27,6 +28,7 @@ REDUCTIONS: dict[str, np.ufunc] = {
     "sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum,
     "any": np.logical_or, "all": np.logical_and,
 }  # fmt: skip
+BINDERS = (*REDUCTIONS, "reduce", "mean", "argmax", "argmin")
 
 
 class Value(NamedTuple):
@@ -52,6 +54,8 @@ def affine(node: ast.expr) -> Affine:
             return {name: 1}, 0
         case ast.Constant(value=int(number)):
             return {}, number
+        case ast.Subscript():
+            return {index: 1 for scales, _ in access(node)[1] for index in scales}, None
         case ast.UnaryOp(op=ast.USub()):
             return affine(ast.BinOp(ast.Constant(0), ast.Sub(), node.operand))
         case ast.BinOp(op=ast.Add() | ast.Sub()):
@@ -98,7 +102,7 @@ def span(form: Affine, extents: Mapping[str, int]) -> tuple[int, int]:
 
 def infer_extents(uses: list[tuple[Affine, int]], given: Mapping[str, int]) -> dict[str, int]:
     """Extents from (subscript, dimension size) pairs; the largest choice must be unique."""
-    known = dict(given)
+    known, uses = dict(given), [(form, size) for form, size in uses if form[1] is not None]
     for form, size in uses:
         if (index := alone(form)) and index not in given and known.setdefault(index, size) != size:
             raise ValueError(f"index {index} has extents {known[index]} and {size}")
@@ -147,7 +151,82 @@ def where(condition: Value, *branches: Value) -> Value:
     return Value(data, np.where(condition.data, first, second))
 
 
-class Evaluator:
+def free_names(node: ast.AST) -> set[str]:
+    """The names under a node that no reduction there binds."""
+    if isinstance(node, ast.Call) and ast.unparse(node.func) in BINDERS:
+        return free_names(node.args[-1]) - set(map(ast.unparse, node.args[:-1]))
+    if isinstance(node, ast.Name):
+        return {node.id}
+    return set().union(*map(free_names, ast.iter_child_nodes(node)))
+
+
+def summable(node: ast.expr, index: str) -> bool:
+    """Whether an implicit sum over the index has only one reading."""
+    if index not in free_names(node) or single_access(node):
+        return True
+    match node:
+        case ast.UnaryOp(op=ast.USub()):
+            return summable(node.operand, index)
+        case ast.BinOp(op=ast.Mult()):
+            return summable(node.left, index) and summable(node.right, index)
+        case ast.BinOp(op=ast.Div()):
+            plain = index not in free_names(node.right) or single_access(node.right)
+            return plain and summable(node.left, index)
+        case ast.BinOp(op=ast.Add() | ast.Sub()):
+            sides = (node.left, node.right)
+            return all(index in free_names(side) and summable(side, index) for side in sides)
+    return False
+
+
+class Grid:
+    """The indices of one statement, each with an axis of its own."""
+
+    def __init__(self, extents: Mapping[str, int]):
+        self.extents = extents
+        ranges = np.ix_(*(np.arange(n, dtype=np.int64) for n in extents.values()))
+        self.coordinates = dict(zip(extents, ranges, strict=True))
+
+    def axis(self, index: str) -> int:
+        return list(self.extents).index(index)
+
+    def spread(self, array: Any, indices: Sequence[str]) -> Array:
+        """The array, broadcast along the axes of these indices."""
+        return np.broadcast_arrays(array, *(self.coordinates[index] for index in indices))[0]
+
+    def arranged(self, array: Any, indices: Sequence[str]) -> Array:
+        """The array with a dimension for each of these indices, and for no other."""
+        whole = np.broadcast_to(array, [n if k in indices else 1 for k, n in self.extents.items()])
+        moved = np.moveaxis(whole, [*map(self.axis, indices)], range(len(indices)))
+        return moved.reshape([self.extents[index] for index in indices]).copy()
+
+    def fold(self, function: np.ufunc, indices: Sequence[str], body: Value) -> Value:
+        axes = tuple(map(self.axis, indices))
+        data, zero, absent = np.broadcast_arrays(
+            self.spread(body.data, indices),
+            body.absent_zero,
+            False if body.absent is None else body.absent,
+        )
+        data = function.reduce(data, axes, keepdims=True)
+        if body.absent is None:
+            return Value(data)
+        gone = zero.any(axes, keepdims=True) & (function is np.multiply)
+        empty = absent.all(axes, keepdims=True) | gone
+        return Value(np.where(gone, np.zeros_like(data), data), empty)
+
+    def select(self, index: str, count: int, greatest: bool, body: Value, fill: Any) -> Value:
+        """The best present entries along an index: of equals the first, with NaN the greatest."""
+        data, absent = np.broadcast_arrays(
+            self.spread(body.data, [index]), False if body.absent is None else body.absent
+        )
+        ranks = np.unique(data, return_inverse=True)[1].reshape(data.shape)
+        order = np.lexsort((-ranks if greatest else ranks, absent), self.axis(index))
+        dropped = absent | (np.argsort(order, self.axis(index)) >= count)
+        return Value(np.where(dropped, np.asarray(fill, data.dtype), data), dropped)
+
+
+class Evaluator(Grid):
+    """Reads the text of one statement, with affine subscripts and no selections."""
+
     def __init__(
         self,
         operands: Mapping[str, Operand],
@@ -156,65 +235,24 @@ class Evaluator:
         given: set[str],
         functions: Mapping[str, np.ufunc],
     ):
-        self.operands, self.extents, self.left, self.given = operands, extents, left, given
-        self.functions = functions
-        ranges = np.ix_(*(np.arange(n, dtype=np.int64) for n in extents.values()))
-        self.grid = dict(zip(extents, ranges, strict=True))
+        super().__init__(extents)
+        self.operands, self.left, self.given, self.functions = operands, left, given, functions
 
-    def free(self, node: ast.AST) -> Iterator[str]:
-        """The indices under a node that no reduction there binds."""
-        if isinstance(node, ast.Call) and ast.unparse(node.func) in (*REDUCTIONS, "reduce"):
-            yield from set(self.free(node.args[-1])) - set(map(ast.unparse, node.args[:-1]))
-        elif isinstance(node, ast.Name) and node.id in self.extents:
-            yield node.id
-        else:
-            for child in ast.iter_child_nodes(node):
-                yield from self.free(child)
+    def free(self, node: ast.AST) -> set[str]:
+        return free_names(node) & self.extents.keys()
 
     def terms(self, node: ast.expr) -> Value:
         """The right-hand side, each top-level term summed over its own spare indices."""
-        if not (spare := sorted(set(self.free(node)) - set(self.left))):
+        if not (spare := sorted(self.free(node) - set(self.left))):
             return self.value(node)
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
             return apply(OPERATORS[type(node.op)], self.terms(node.left), self.terms(node.right))
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
             return apply(np.negative, self.terms(node.operand))
         for index in spare:
-            if index in self.given or not self.summable(node, index):
+            if index in self.given or not summable(node, index):
                 raise ValueError(f"the sum over {index} must be written out")
         return self.fold(np.add, spare, self.value(node))
-
-    def summable(self, node: ast.expr, index: str) -> bool:
-        """Whether an implicit sum over the index has only one reading."""
-        if index not in self.free(node) or single_access(node):
-            return True
-        match node:
-            case ast.UnaryOp(op=ast.USub()):
-                return self.summable(node.operand, index)
-            case ast.BinOp(op=ast.Mult()):
-                return self.summable(node.left, index) and self.summable(node.right, index)
-            case ast.BinOp(op=ast.Div()):
-                plain = index not in self.free(node.right) or single_access(node.right)
-                return plain and self.summable(node.left, index)
-            case ast.BinOp(op=ast.Add() | ast.Sub()):
-                sides = (node.left, node.right)
-                return all(index in self.free(s) and self.summable(s, index) for s in sides)
-        return False
-
-    def fold(self, function: np.ufunc, indices: list[str], body: Value) -> Value:
-        if not indices or any(k in self.left or k not in self.extents for k in indices):
-            raise ValueError(f"cannot reduce over {indices}: on the left, or without an extent")
-        axes = tuple(list(self.extents).index(k) for k in indices)
-        data, zero, absent, *_ = np.broadcast_arrays(
-            body.data, body.absent_zero, False if body.absent is None else body.absent,
-            *(self.grid[k] for k in indices),
-        )  # fmt: skip
-        data = function.reduce(data, axes, keepdims=True)
-        if body.absent is None:
-            return Value(data)
-        gone = zero.any(axes, keepdims=True) & (function is np.multiply)
-        empty = absent.all(axes, keepdims=True) | gone
-        return Value(np.where(gone, np.zeros_like(data), data), empty)
 
     def operator(self, op: ast.AST, *nodes: ast.expr) -> Value:
         args = [self.value(node) for node in nodes]
@@ -228,7 +266,7 @@ class Evaluator:
         if name in REDUCTIONS or name == "reduce":
             names = [ast.unparse(node) for node in nodes[:-1]]
             function = REDUCTIONS.get(name) or self.function(names.pop(0))
-            if unused := set(names) - set(self.free(nodes[-1])):
+            if unused := set(names) - self.free(nodes[-1]):
                 raise ValueError(f"the body of {name} does not use {sorted(unused)}")
             return self.fold(function, names, self.value(nodes[-1]))
         args = [self.value(node) for node in nodes]
@@ -249,8 +287,8 @@ class Evaluator:
         match node:
             case ast.Constant(value=int() | float() | complex() as number):
                 return Value(number)
-            case ast.Name(id=name) if name in self.grid:
-                return Value(self.grid[name])
+            case ast.Name(id=name) if name in self.coordinates:
+                return Value(self.coordinates[name])
             case ast.Name(id="inf" | "nan" as name) if name not in self.operands:
                 return Value(float(name))
             case ast.Name() | ast.Subscript():
@@ -260,7 +298,9 @@ class Evaluator:
                 data, stored = self.operands[name]
                 if Value(data).literal:
                     return Value(data)
-                at = tuple(sum((c * self.grid[k] for k, c in f.items()), n) for f, n in forms)
+                at = tuple(
+                    sum((c * self.coordinates[k] for k, c in f.items()), n) for f, n in forms
+                )
                 return Value(np.asarray(data[at]), None if stored is None else ~stored[at])
             case ast.UnaryOp() if type(node.op) in OPERATORS:
                 return self.operator(node.op, node.operand)
@@ -285,16 +325,6 @@ def evaluate(
     A Python number as its values is weakly typed.
     One under the result's name is the array written into, which `+=` needs.
     """
-    return evaluate_with_presence(expr, operands, extents, functions)[0]
-
-
-def evaluate_with_presence(
-    expr: str,
-    operands: Mapping[str, Operand],
-    extents: Mapping[str, int] | None = None,
-    functions: Mapping[str, np.ufunc] | None = None,
-) -> tuple[Array, NDArray[np.bool_]]:
-    """Also where the right side is present, which is exact for sums of products."""
     match ast.parse(expr.strip()).body:
         case [ast.Assign(targets=[target]) | ast.AugAssign(target=target, op=ast.Add()) as stmt]:
             result, forms = access(target)
@@ -308,18 +338,13 @@ def evaluate_with_presence(
     left = [index for form in forms if (index := alone(form)) and index in sizes]
     if len(set(left)) != len(forms):
         raise ValueError(f"{ast.unparse(target)} needs distinct bare indices that have extents")
-    sizes = {k: sizes[k] for k in left} | sizes  # the result's axes come first
-    shape = tuple(sizes[k] for k in left)
-    on_grid = shape + (1,) * (len(sizes) - len(left))
     evaluator = Evaluator(operands, sizes, left, set(extents or {}), functions or {})
     with np.errstate(all="ignore"):
-        data, absent = evaluator.terms(stmt.value)
-        data = np.broadcast_to(data, on_grid).reshape(shape)
-        present = ~np.broadcast_to(False if absent is None else absent, on_grid).reshape(shape)
+        data = evaluator.arranged(evaluator.terms(stmt.value).data, left)
         if result in operands:
             out = operands[result][0]
             data = out + data if isinstance(stmt, ast.AugAssign) else data
-            return np.asarray(data).astype(out.dtype, casting="same_kind"), present
+            return np.asarray(data).astype(out.dtype, casting="same_kind")
     if isinstance(stmt, ast.AugAssign):
         raise ValueError(f"+= needs an array for {result}")
-    return data.copy(), present
+    return data

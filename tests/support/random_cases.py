@@ -3,23 +3,28 @@
 The seed's remainder picks the tier:
 a. sums of products on dense and compressed levels in any order;
 b. also every level type, SciPy input that is not canonical, views and affine subscripts;
-c. the whole language, with every dtype, fills, inf and NaN, and loop orders at random.
+c. the whole language, with every dtype, fills, inf and NaN, and loop orders at random;
+d. all that, crossed with definitions, selections, index arrays, subscripts on the left, given
+   extents, and arrays and Tensors that are written in place.
 """
 
 import ast
 import os
 import random
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import oracle
 import random_formats as formats
 import terms
-from random_expressions import BOUND, Expressions
+from random_crossings import CrossedExpressions, Definition
+from random_expressions import Expressions
+from random_results import draw_result
 
 from coiterate.planner.fusion.fused_forms import Fusion
 
-TIERS = "abc"
+TIERS = "abcd"
 FORCED_SHARE = float(os.environ.get("FORCED_SHARE", 0.5))  # of cases that take every rewrite
 HEADER = """\
 import random
@@ -38,9 +43,9 @@ from coiterate.base.settings import override
 class Case:
     seed: int
     text: str
-    operands: list  # with the array that is written into, named R
+    operands: list  # with what is written into, named R
     keywords: dict  # the code of every other keyword
-    into: str | None  # the variable that holds the array written into
+    into: str | None  # the variable that holds the array or Tensor written into
     settings: dict
     route: str  # "compute", "plan", or "reorder"
     expected: np.ndarray
@@ -106,65 +111,91 @@ def draw(seed):
             continue
 
 
+class Statement(NamedTuple):
+    left: ast.expr
+    right: ast.expr
+    extents: dict  # of its indices, as they were drawn
+
+    def accesses(self):
+        """Each name that has subscripts, on either side, with their affine forms."""
+        nodes = (*ast.walk(self.left), *ast.walk(self.right))
+        return [oracle.access(node) for node in nodes if isinstance(node, ast.Subscript)]
+
+    def defines(self):
+        """The name on the left, unless it is the result's, which may have a shape already."""
+        name = oracle.access(self.left)[0]
+        return None if name == "R" else name
+
+    def names(self):
+        nodes = (*ast.walk(self.left), *ast.walk(self.right))
+        return {node.id for node in nodes if isinstance(node, ast.Name)}
+
+
+def parsed(left, right, extents):
+    statement = Statement(*(ast.parse(side, mode="eval").body for side in (left, right)), {})
+    names = statement.names()
+    return statement._replace(extents={k: n for k, n in extents.items() if k in names})
+
+
 def draw_case(seed, rng, tier):
-    maker = Expressions(rng, tier)
-    term = maker.right_side()
-    left = [index for index in maker.left if index in term.indices or maker.chance(0.2)]
-    shape = tuple(maker.extents[index] for index in left)
-    tree = ast.parse(term.text, mode="eval").body
-    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    operands = {name: operand for name, operand in maker.operands.items() if name in names}
-    accesses = [oracle.access(node) for node in ast.walk(tree) if isinstance(node, ast.Subscript)]
-    functions = {name: code for name, code in maker.functions.items() if name in names}
+    maker = (CrossedExpressions if tier == "d" else Expressions)(rng, tier)
+    result = draw_result(maker)
+    term, shape, into = result.term, result.expected.shape, result.into
+    last = parsed(result.left, term.text, maker.extents)
+    statements, names = [last], last.names() | {into}
+    for item in reversed(maker.operands.values()):
+        if isinstance(item, Definition) and item.name in names:
+            statements.insert(0, parsed(item.left, item.term.text, item.extents))
+            names |= statements[0].names()
+    used = {name: item for name, item in maker.operands.items() if name in names}
+    operands = {name: item for name, item in used.items() if not isinstance(item, Definition)}
 
-    into = draw_target(maker, term, shape, operands) if maker.chance(0.15) else None
-    dense = {name: (operand.dense, operand.stored) for name, operand in operands.items()}
-    if into:
-        dense["R"] = operands[into].dense, None
-    written = [("R", [({index: 1}, 0) for index in left])] if into else []
-    uses = [
-        use
-        for name, forms in accesses + written
-        for use in zip(forms, dense[name][0].shape, strict=True)
+    shapes = {name: np.shape(item.dense) for name, item in used.items()}
+    shapes |= {"R": shape} if into or result.gives_shape else {}
+    given = needed_extents(rng, statements, shapes, 0.1 * (tier == "d"))
+    lines = [
+        ast.unparse(statement.left).replace(" ", "")
+        + (" += " if statement is last and result.accumulates else " = ")
+        + ast.unparse(implicit(statement.right, given) if maker.chance(0.75) else statement.right)
+        for statement in statements
     ]
-    extents = {k: n for k, n in maker.extents.items() if k in names or k in left}
-    given = needed_extents(rng, uses, extents)
+    keywords = {name: str(extent) for name, extent in given.items()}
+    keywords |= {name: code for name, code in maker.functions.items() if name in names}
 
-    head = f"R[{','.join(left)}]" if left else "R"
-    head += " += " if into and maker.chance(0.6) else " = "
-    if maker.chance(0.75):
-        tree = implicit(tree, oracle.Evaluator({}, extents, left, set(), {}), given)
-    text = head + ast.unparse(tree)
-    bound = {name: BOUND[code] for name, code in functions.items()}
-    expected, present = oracle.evaluate_with_presence(text, dense, given, bound)
-
-    keywords = {name: str(extent) for name, extent in given.items()} | functions
-    present = present if term.structured and all(extents.values()) else None
-    layout, may_be_dense = (), True
-    if left and not into and maker.chance(0.55):
+    is_exact = term.structured and all(n for item in statements for n in item.extents.values())
+    present = result.present if is_exact else None
+    layout, may_be_dense, format = (), True, None
+    if shape and not into and maker.chance(0.55):
         layout, may_be_dense = draw_result_layout(maker, shape, present), False
-        keywords["R"] = repr(formats.spell(layout))
+        keywords["R"] = format = repr(formats.spell(layout))
         layout = layout if formats.n_carrying(layout) else ()
-    elif left and not into:
-        layout, may_be_dense = default_layout(term, left, accesses, operands, extents)
-    routes = ["compute"] * 3 + ["plan"] + ["reorder"] * 2 * (tier == "c")
+    elif len(statements) > 1 or result.indices is None or {"topk", "bottomk"} & names:
+        layout = None
+    elif shape and not into:
+        accesses = [(name, forms) for name, forms in last.accesses() if name != "R"]
+        layout, may_be_dense = default_layout(
+            term, result.indices, accesses, operands, last.extents
+        )
+    if result.gives_shape:
+        keywords["R"] = f"co.Result({format}, {shape})"
+    routes = ["compute"] * 4 + ["plan"] + ["reorder"] * {"c": 2, "d": 1}.get(tier, 0)
     return Case(
-        seed,
-        text,
-        list(operands.values()),
-        keywords,
-        into,
-        draw_settings(rng),
-        rng.choice(routes),
-        expected,
-        term,
-        layout,
-        may_be_dense,
-        present,
+        seed=seed,
+        text="; ".join(lines),
+        operands=list(operands.values()),
+        keywords=keywords,
+        into=into,
+        settings=draw_settings(rng, tier),
+        route=rng.choice(routes),
+        expected=result.expected,
+        term=term,
+        layout=layout,
+        may_be_dense=may_be_dense,
+        present=present,
     )
 
 
-def draw_settings(rng):
+def draw_settings(rng, tier):
     settings = {}
     if rng.random() < 0.6:
         settings["block"] = rng.randint(2, 7)
@@ -173,61 +204,55 @@ def draw_settings(rng):
         settings["fused"] = frozenset(form.value for form in Fusion if picker.random() < share)
     if rng.random() < 0.15:
         settings["narrow_limit"] = rng.choice([1, 3, 10])
-    if rng.random() < 0.6:
+    if rng.random() < (0.3 if tier == "d" else 0.6):  # this makes the planner search longer
         settings["overhead"] = rng.choice([0.1, 2, 5])
     if rng.random() < FORCED_SHARE:
         settings["forces_rewrites"] = True
+    if rng.random() < 0.3:
+        settings["threads"] = rng.choice([1, 3])
     return settings
 
 
-def draw_target(maker, term, shape, operands):
-    """The name of an array to write into: a new operand R, or one that the expression reads."""
-    dtype = term.data.dtype
-    if term.kind in "fc":  # adding the array's own values must stay exact
-        terms.refuse(
-            not term.error and term.scale + 8 > min(term.grain, 0.5) * 2.0 ** np.finfo(dtype).nmant
-        )
-        terms.refuse(term.error and np.finfo(dtype).bits < 64)
-    for operand in operands.values() if maker.tier == "c" else ():
-        plain = operand.stored is None and not operand.code.startswith("co.")
-        if plain and shape and np.shape(operand.dense) == shape and operand.dense.dtype == dtype:
-            return operand.name
-    if maker.tier == "c" and term.scale < 1000 and maker.chance(0.3):
-        dtype = np.result_type(
-            dtype, maker.rng.choice(["float64", "complex128"][: 1 + term.finite])
-        )
-    elif dtype == np.int64 and maker.tier == "c" and maker.chance(0.3):
-        dtype = np.dtype("int16")
-    operands["R"] = maker.source.array("R", shape, dtype)
-    return "R"
+def needed_extents(rng, statements, shapes, idle_share):
+    """Extents to give, so that the others are inferred to be the ones drawn.
+
+    Of those that would be inferred anyway, `idle_share` are given too.
+    """
+    drawn = {k: n for statement in statements for k, n in statement.extents.items()}
+    given = {index: extent for index, extent in drawn.items() if rng.random() < idle_share}
+    while wrong := [pair for item in statements for pair in wrong_extents(item, shapes, given)]:
+        index, extent = rng.choice(wrong)
+        terms.refuse(index in given)  # two statements differ on it, and a keyword binds both
+        given[index] = extent
+    return given
 
 
-def needed_extents(rng, uses, extents):
-    """Extents to give, so that the others are inferred to be the ones drawn."""
-    given = {}
-    while True:
-        try:
-            inferred = oracle.infer_extents(uses, given)
-        except ValueError:
-            bare = {(oracle.alone(form), size) for form, size in uses}
-            inferred = {k: n for k, n in extents.items() if {s for b, s in bare if b == k} == {n}}
-        wrong = [index for index in extents if (given | inferred).get(index) != extents[index]]
-        if not wrong:
-            return given
-        index = rng.choice(wrong)
-        given[index] = extents[index]
+def wrong_extents(statement, shapes, given):
+    """The indices that would not have their extents, with those."""
+    uses = [
+        use
+        for name, forms in statement.accesses()
+        if name in shapes and name != statement.defines()
+        for use in zip(forms, shapes[name], strict=True)
+    ]
+    extents = statement.extents
+    try:
+        inferred = oracle.infer_extents(uses, given)
+    except ValueError:
+        bare = {(oracle.alone(form), size) for form, size in uses}
+        inferred = {k: n for k, n in extents.items() if {s for b, s in bare if b == k} == {n}}
+    return [(k, n) for k, n in extents.items() if (inferred | given).get(k) != n]
 
 
-def implicit(node, evaluator, given):
+def implicit(node, given):
     """The same right side, with the top-level sums that need not be written left out."""
     match node:
         case ast.BinOp(op=ast.Add() | ast.Sub()):
-            left, right = (implicit(side, evaluator, given) for side in (node.left, node.right))
-            return ast.BinOp(left, node.op, right)
+            return ast.BinOp(implicit(node.left, given), node.op, implicit(node.right, given))
         case ast.Call(func=ast.Name(id="sum"), args=[*indices, body]):
             splits = isinstance(getattr(body, "op", None), ast.Add | ast.Sub | ast.USub)
             if not splits and all(
-                k.id not in given and evaluator.summable(body, k.id) for k in indices
+                k.id not in given and oracle.summable(body, k.id) for k in indices
             ):
                 return body
     return node

@@ -3,6 +3,7 @@
 import ast
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import oracle
@@ -119,6 +120,12 @@ def spell_subscript(scales, constant):
     return ("".join(parts) + (f"{constant:+}" if constant or not parts else "")).removeprefix("+")
 
 
+class Subscript(NamedTuple):
+    text: str
+    values: np.ndarray  # on the grid
+    indices: tuple[str, ...]
+
+
 class Expressions:
     """Grows the terms of one case."""
 
@@ -140,13 +147,14 @@ class Expressions:
             0 if tier == "a" else rng.choice([0, 0.2, 0.5] if tier == "b" else [0, 0, 0.3])
         )
         self.reuse = rng.choice([0.25, 0.25, 0.7])  # the chance that an access repeats an operand
+        self.n_factors, self.n_terms = [1, 2, 2, 2, 3, 3, 4], [1, 1, 1, 2, 2, 3]  # to choose from
         self.operands, self.functions, self.accesses = {}, {}, []
-        self.grid = oracle.Evaluator({}, self.extents, [], set(), {})
+        self.grid = oracle.Grid(self.extents)
 
     def right_side(self):
         if self.factors:
             return self.attempt(self.contraction, None) or terms.refuse(True)
-        if self.tier != "c" or self.chance(0.1):
+        if self.tier < "c" or self.chance(0.1):
             return self.sum_of_products()
         return self.any_term(self.left, self.rng.choice([1, 2, 2, 3, 3, 4]))
 
@@ -158,12 +166,22 @@ class Expressions:
                 continue
         return fallback
 
+    def affine_subscript(self, scales, constant=0):
+        values = sum((scale * self.grid.coordinates[k] for k, scale in scales.items()), constant)
+        return Subscript(spell_subscript(scales, constant), values, tuple(scales))
+
+    def bare(self, index):
+        return self.affine_subscript({index: 1})
+
+    def coordinate(self, index):
+        return terms.leaf(index, oracle.Value(self.grid.coordinates[index]), [index])
+
     def subscript(self, index, scope):
-        """An affine form, and a dimension that holds it."""
+        """A subscript, and the size of a dimension that holds it."""
         rng = self.rng
         if not self.chance(self.affine):
             spare = rng.randint(0, 2) if index in self.partial else 0
-            return ({index: 1}, 0), self.extents[index] + spare
+            return self.bare(index), self.extents[index] + spare
         others = [k for k in scope if k != index]
         rng.shuffle(others)
         return self.window([index, *others][: rng.choice([0, 1, 1, 1, 2, 2, 2, 2, 3])])
@@ -174,13 +192,14 @@ class Expressions:
         low, high = oracle.span((scales, 0), self.extents)
         constant = rng.choice([0, 0, 1, 2]) - low
         if oracle.alone((scales, constant)):
-            return (scales, 0), self.extents[chosen[0]]
-        return (scales, constant), high + constant + 1 + rng.choice([0, 0, 1, 2])
+            return self.bare(chosen[0]), self.extents[chosen[0]]
+        size = high + constant + 1 + rng.choice([0, 0, 1, 2])
+        return self.affine_subscript(scales, constant), size
 
     def reused(self, scope):
         """An operand that is already in use, under the same subscripts or others that fit."""
         operand, forms = self.rng.choice(self.accesses)
-        if self.chance(0.4) and all(set(scales) <= set(scope) for scales, _ in forms):
+        if self.chance(0.4) and forms and all(set(form.indices) <= set(scope) for form in forms):
             return operand, forms
         chosen = []
         for size in operand.dense.shape:
@@ -188,7 +207,7 @@ class Expressions:
             if not fitting:
                 return None
             chosen.append(self.rng.choice(fitting))
-        return operand, [({index: 1}, 0) for index in chosen]
+        return operand, [self.bare(index) for index in chosen]
 
     def fresh(self, scope):
         rng = self.rng
@@ -221,15 +240,15 @@ class Expressions:
 
     def read(self, operand, forms):
         self.accesses.append((operand, forms))
-        at = tuple(sum((c * self.grid.grid[k] for k, c in f.items()), n) for f, n in forms)
+        at = tuple(form.values for form in forms)
         absent = None if operand.stored is None else ~operand.stored[at]
-        text = f"{operand.name}[{','.join(spell_subscript(*form) for form in forms)}]"
-        indices = [index for scales, _ in forms for index in scales]
+        text = f"{operand.name}[{','.join(form.text for form in forms)}]"
+        indices = [index for form in forms for index in form.indices]
         value = oracle.Value(np.asarray(operand.dense[at]), absent)
         return terms.leaf(text, value, indices, operand.fill)
 
     def constant(self):
-        if self.tier == "c" and self.chance(0.35):
+        if self.tier >= "c" and self.chance(0.35):
             name = f"a{len(self.operands)}"
             self.operands[name] = self.source.scalar(name)
             term = terms.leaf(name, oracle.Value(self.operands[name].dense))
@@ -237,7 +256,7 @@ class Expressions:
                 return terms.weak(self.operator("*", term, terms.leaf("2", oracle.Value(2))))
             return term
         numbers = [2, 2, 3, -1, 0.5]
-        if self.tier == "c":
+        if self.tier >= "c":
             numbers += [0, 0, 1, 1, 1.0, -1.5] + [math.inf, math.nan] * self.source.non_finite
         number = self.rng.choice(numbers)
         return terms.leaf(f"({number})" if number < 0 else str(number), oracle.Value(number))
@@ -250,7 +269,7 @@ class Expressions:
 
     def inner_scope(self, scope):
         """Indices to reduce over; in the whole language, one may hide an outer reduction's."""
-        hides = self.tier == "c" and self.chance(0.1)
+        hides = self.tier >= "c" and self.chance(0.1)
         spare = [k for k in self.extents if k not in (self.left if hides else scope)]
         indices = self.rng.sample(spare, min(len(spare), self.rng.choice([1, 1, 1, 2, 2, 3])))
         return indices, list(dict.fromkeys(scope + indices))
@@ -265,7 +284,7 @@ class Expressions:
 
     def product(self, scope):
         term = None
-        for _ in range(self.rng.choice([1, 2, 2, 2, 3, 3, 4])):
+        for _ in range(self.rng.choice(self.n_factors)):
             factor = self.access(scope)
             if self.chance(0.15):
                 factor = self.combine("++-", factor, self.access(scope))
@@ -277,12 +296,10 @@ class Expressions:
 
     def contraction(self):
         semirings = [("sum", "*")] * 3 + [("min", "+"), ("max", "*"), ("max", "+"), ("any", "&")]
-        fold, symbol = self.rng.choice(semirings) if self.tier == "c" else semirings[0]
-        term, dressed = None, self.tier == "c" and self.chance(0.6)
+        fold, symbol = self.rng.choice(semirings) if self.tier >= "c" else semirings[0]
+        term, dressed = None, self.tier >= "c" and self.chance(0.6)
         for factor in self.factors:
-            uses = [
-                self.window(k) if len(k) > 1 else (({k: 1}, 0), self.extents[k]) for k in factor
-            ]
+            uses = [self.window(k) if len(k) > 1 else self.whole(k) for k in factor]
             access = self.read(*self.operand_for(*zip(*uses, strict=True)))
             if dressed and self.chance(0.5):
                 access = self.attempt(partial(self.with_default, access), access)
@@ -293,6 +310,10 @@ class Expressions:
         if self.left and self.chance(0.25):
             term = self.combine("+-*", term, self.access(self.left))
         return term
+
+    def whole(self, index):
+        """The subscript of a contraction's factor, and its dimension's size."""
+        return self.bare(index), self.extents[index]
 
     def with_default(self, access):
         """Gives a factor that the planner may multiply out, such as `(X[i,j] - m[j])**2`."""
@@ -310,20 +331,23 @@ class Expressions:
         return terms.elementwise(f"abs({term.text})", np.abs, term) if self.chance(0.15) else term
 
     def vector(self, index):
-        return self.read(*self.operand_for([({index: 1}, 0)], (self.extents[index],)))
+        return self.read(*self.operand_for([self.bare(index)], (self.extents[index],)))
 
     def compared(self, term):
         """Keeps the terms of a contraction at which two of its indices compare in some way."""
-        indices = self.rng.sample(list(self.extents), 2)
-        pair = [terms.leaf(k, oracle.Value(self.grid.grid[k]), [k]) for k in indices]
-        condition = self.operator(self.rng.choice([*COMPARISONS, "!=", "!="]), *pair)
+        condition = self.comparison(list(self.extents))
         if self.chance(0.5):
             return self.operator("*", term, condition)
         return terms.where(condition, term, terms.leaf("0", oracle.Value(0)))
 
+    def comparison(self, scope):
+        """Compares indices."""
+        pair = map(self.coordinate, self.rng.sample(scope, 2))
+        return self.operator(self.rng.choice([*COMPARISONS, "!=", "!="]), *pair)
+
     def sum_of_products(self):
         total = None
-        for _ in range(self.rng.choice([1, 1, 1, 2, 2, 3])):
+        for _ in range(self.rng.choice(self.n_terms)):
             summed = not self.left or self.chance(0.65)
             indices, scope = self.inner_scope(self.left) if summed else ([], self.left)
             term = self.reduce("sum", indices, self.product(scope))
@@ -335,8 +359,7 @@ class Expressions:
             return self.any_reduction(scope, depth)
         if not depth or self.chance(0.08):
             if self.chance(0.06):
-                index = self.rng.choice(scope)
-                return terms.leaf(index, oracle.Value(self.grid.grid[index]), [index])
+                return self.coordinate(self.rng.choice(scope))
             access = self.access(scope)
             return terms.stored(access) if self.chance(0.06) else access
         first = self.any_term(scope, depth - 1)
@@ -407,11 +430,7 @@ class Expressions:
         if self.chance(0.4):
             condition = terms.stored(self.access(scope))
         elif len(scope) > 1 and self.chance(0.3):
-            pair = [
-                terms.leaf(k, oracle.Value(self.grid.grid[k]), [k])
-                for k in self.rng.sample(scope, 2)
-            ]
-            condition = self.operator(self.rng.choice(COMPARISONS), *pair)
+            condition = self.comparison(scope)
         else:
             condition = self.any_term(scope, 0)
             if self.chance(0.8):

@@ -43,12 +43,12 @@ class Operands:
     def __init__(self, rng, tier):
         self.rng, self.tier = rng, tier
         self.random = np.random.default_rng(rng.getrandbits(64))
-        self.dtypes = COMMON_DTYPES + RARE_DTYPES * (tier == "c" and rng.random() < 0.5)
+        self.dtypes = COMMON_DTYPES + RARE_DTYPES * (tier >= "c" and rng.random() < 0.5)
         self.usual_dtype = rng.choice(self.dtypes)
         self.usual_width = rng.choice(["int32", "int32", "int64"])
-        self.odd_dtypes = rng.choice([0, 0, 0.5] if tier != "c" else [0, 0.3, 1])
-        self.non_finite = tier == "c" and rng.random() < 0.3
-        self.fills = tier == "c" and rng.random() < 0.4
+        self.odd_dtypes = rng.choice([0, 0, 0.5] if tier < "c" else [0, 0.3, 1])
+        self.non_finite = tier >= "c" and rng.random() < 0.3
+        self.fills = tier >= "c" and rng.random() < 0.4
         self.exotic = 0 if tier == "a" else rng.choice([0.3, 0.8] if tier == "b" else [0, 0.2, 0.6])
         self.sparse_share = rng.choice([0.5, 0.7, 0.7, 1])
 
@@ -63,7 +63,7 @@ class Operands:
     def values(self, shape, dtype):
         if dtype.kind == "b":
             return np.asarray(self.random.random(shape) < 0.8)
-        if dtype.kind in "iu" and self.tier == "c" and self.chance(0.15):
+        if dtype.kind in "iu" and self.tier >= "c" and self.chance(0.15):
             limits = np.iinfo(dtype)  # to wrap around
             return self.random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
         low = 0 if dtype.kind == "u" or self.chance(0.2) else -3
@@ -120,23 +120,46 @@ class Operands:
         return operand
 
     def array(self, name, shape, dtype):
-        operand = Operand(name, self.values(shape, dtype))
+        return self.holding(name, self.values(shape, dtype))
+
+    def holding(self, name, values):
+        """A NumPy array of these values, with any strides."""
+        operand = Operand(name, values)
         strides = [
             "np.asfortranarray({})",
             "np.repeat({}, 2, -1)[..., ::2]",
             "{}[::-1].copy()[::-1]",
         ]
-        template = self.rng.choice(strides) if shape and self.chance(0.3) else "{}"
+        template = self.rng.choice(strides) if values.ndim and self.chance(0.3) else "{}"
         operand.code = template.format(operand.variable("values", operand.dense))
         return operand
 
-    def sparse(self, name, shape, dtype):
+    def index_array(self, name, shape, low, high):
+        """A dense operand of integers from `low` up to `high`."""
+        dtypes = ["int64", "int64", "int32", "int16"] + ["uint32", "uint64"] * (low >= 0)
+        dtype = self.rng.choice(dtypes + ["int8"] * (high < 128))
+        values = self.random.integers(low, high, shape).astype(dtype)
+        operand = self.holding(name, np.sort(values) if self.chance(0.2) else values)
+        if self.chance(0.1):
+            operand.code = f"co.astensor({operand.code})"
+        return operand
+
+    def target(self, name, shape, dtype, fill=None, including=False):
+        """A sparse Tensor to write into, with an entry at least where `including` is true."""
+        operand = self.sparse(name, shape, dtype, fill, including, may_repeat=False)
+        if not operand.code.startswith("co."):
+            operand.code = f"co.astensor({operand.code})"
+        return operand
+
+    def sparse(self, name, shape, dtype, fill=None, including=False, may_repeat=True):
         layout = formats.draw_layout(self.rng, shape, self.chance(self.exotic))
-        fill = self.fill(dtype) if formats.n_carrying(layout) else 0
+        while layout[-1].structured and np.any(including):
+            layout = formats.draw_layout(self.rng, shape, True)
+        fill = (self.fill(dtype) if fill is None else fill) if formats.n_carrying(layout) else 0
         if layout[-1].structured:
             stored = formats.full_groups(self.random, layout, shape)
         else:
-            stored = formats.slots(layout, self.pattern(shape))
+            stored = formats.slots(layout, self.pattern(shape) | including)
         dense = self.values(shape, dtype)
         dense[~stored] = fill
         operand = Operand(name, dense, stored=stored, fill=fill, layout=layout)
@@ -144,12 +167,12 @@ class Operands:
         kind = scipy_kind(layout) if dtype != np.float16 else None
         options = f", fill_value={fill!r})" if fill != 0 else ")"
         if kind and self.chance(0.5):
-            code = self.from_scipy(operand, kind, coords, values)
+            code = self.from_scipy(operand, kind, coords, values, may_repeat)
             operand.code = f"co.astensor({code}{options}" if fill != 0 or self.chance(0.2) else code
         elif layout[0].type == "batch" or self.chance(0.25):
             operand.code = self.from_coords(operand, coords, values) + options
         else:
-            operand.code = self.from_levels(operand, coords, values) + options
+            operand.code = self.from_levels(operand, coords, values, may_repeat) + options
         if not formats.n_carrying(layout):
             operand.stored, operand.layout = None, ()
         return operand
@@ -176,9 +199,9 @@ class Operands:
             f"{formats.spell(operand.layout)!r}"
         )
 
-    def from_levels(self, operand, coords, values):
+    def from_levels(self, operand, coords, values, may_repeat):
         layout, shape, width = operand.layout, operand.dense.shape, self.width()
-        if "nonunique" in layout[-1].properties:
+        if may_repeat and "nonunique" in layout[-1].properties:
             coords, values = self.with_duplicates(coords, values)
         levels, values = formats.encode(self.random, layout, shape, coords, values)
         pairs = ", ".join(
@@ -189,11 +212,11 @@ class Operands:
         values = operand.variable("values", values)
         return f"co.from_levels({formats.spell(layout)!r}, {shape}, [{pairs}], {values}"
 
-    def from_scipy(self, operand, kind, coords, values):
+    def from_scipy(self, operand, kind, coords, values, may_repeat):
         layout, shape, width = list(operand.layout), operand.dense.shape, self.width()
         if self.chance(self.exotic):
             faults = self.rng.choice([("nonordered",), ("nonunique",), ("nonunique", "nonordered")])
-            if kind != "bsr" and "nonunique" in faults:
+            if may_repeat and kind != "bsr" and "nonunique" in faults:
                 coords, values = self.with_duplicates(coords, values)
                 layout[1] = layout[1]._replace(properties=("nonunique",))
             if "nonordered" in faults:

@@ -36,7 +36,7 @@ def run(case):
         exec(case.call_code, names)
     result = names["result"]
     if case.into:
-        require(result is names[case.into], "the array written into is not returned")
+        require(result is names[case.into], "what was written into is not returned")
     else:
         check_kind(case, result)
         shared = (np.may_share_memory(a, b) for a in buffers([result]) for b in buffers(inputs))
@@ -44,12 +44,15 @@ def run(case):
         if "plan" in names:
             dtype = names["plan"].dtype
             require(dtype == case.expected.dtype, "wrong plan.dtype", lambda: str(dtype))
-    if isinstance(result, co.Tensor):
+    if not isinstance(result, co.Tensor):
+        check_values(case, np.asarray(result))
+    elif case.into:
+        check_values(case, result.toarray())
+        check_pattern_is_kept(case, result)
+    else:
         check_sorted(result, case.layout)
         check_values(case, result.toarray())
         check_structure(case, result)
-    else:
-        check_values(case, np.asarray(result))
 
 
 def buffers(objects):
@@ -138,6 +141,17 @@ def check_sorted(result, layout):
         require(rising.all(), "the result is unsorted or has duplicates", lambda n=n: f"level {n}")
 
 
+def pattern_of(tensor):
+    stored = np.zeros(tensor.shape, bool)
+    stored[tuple(tensor.to_coords()[0])] = True
+    return stored
+
+
+def check_pattern_is_kept(case, result):
+    [before] = [operand.stored for operand in case.operands if operand.name == case.into]
+    require(before is None or (pattern_of(result) == before).all(), "the pattern was changed")
+
+
 def check_structure(case, result):
     if case.term.linear and case.term.indices:
         require(result.fill_value == 0, "wrong fill", lambda: str(result.fill_value))
@@ -148,9 +162,7 @@ def check_structure(case, result):
         present = case.expected != result.fill_value
     if present is None:
         return
-    stored = np.zeros(result.shape, bool)
-    stored[tuple(result.to_coords()[0])] = True
-    expected = formats.slots(layout, present)
+    stored, expected = pattern_of(result), formats.slots(layout, present)
 
     def counts():
         return f"{(stored & ~expected).sum()} extra, {(expected & ~stored).sum()} missing"

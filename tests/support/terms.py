@@ -11,6 +11,7 @@ import oracle
 
 MAX_ERROR = 0.02  # well below the effect of one wrong entry
 NO_GRAIN = 2.0**-80
+NONFINITE = {"inf", "-inf", "nan"}
 
 ARITHMETIC = {"add", "subtract", "multiply", "divide"}
 # An error in an argument of these grows by no more than rounding.
@@ -32,6 +33,7 @@ EXACT = STEADY | {
     "ceil",
     "floor",
     "rint",
+    "round",
     "trunc",
     "sign",
     "square",
@@ -76,7 +78,8 @@ class Term:
     sure: bool = True  # the oracle's absent entries are the ones that the absent-entry rule sees
     structured: bool = False  # and the ones that a sparse result leaves out
     linear: bool = False  # a sum of products whose sparse operands have fill 0
-    has_fill: bool = False  # meaningful only if linear
+    has_fill: bool = False  # meaningful only if structured
+    fill: object = 0  # likewise, and 0 if it has none
     reduces: bool = False
     nonfinite_fills: frozenset = frozenset()  # of its operands, as text
 
@@ -124,7 +127,8 @@ def leaf(text, value, indices=(), fill=0):
         structured=True,
         linear=linear,
         has_fill=value.absent is not None,
-        nonfinite_fills=frozenset([str(fill)]) & {"inf", "-inf", "nan"},
+        fill=fill,
+        nonfinite_fills=frozenset([str(fill)]) & NONFINITE,
     )
 
 
@@ -148,6 +152,16 @@ def finish(text, value, arguments, bounds=None, error=0, roundings=1, **known):
         "nonfinite_fills": frozenset().union(*(term.nonfinite_fills for term in arguments)),
     }
     return Term(text, value, scale=scale, grain=grain, error=error, **inherited | known)
+
+
+def fill_of(function, *arguments):
+    """The function's value where its one argument that is no literal is absent."""
+    if not any(term.has_fill for term in arguments):
+        return 0
+    fills = [
+        t.value.data if t.value.literal else np.array([t.fill], t.data.dtype) for t in arguments
+    ]
+    return function(*fills)[0]
 
 
 def elementwise(text, function, *arguments):
@@ -185,6 +199,7 @@ def elementwise(text, function, *arguments):
         structured=single and first.structured,
         linear=name == "negative" and first.linear,
         has_fill=first.has_fill,
+        fill=fill_of(function, *arguments) if single else 0,
     )
 
 
@@ -249,10 +264,29 @@ def cast(name, term):
         term.error,
         sure=term.sure and dtype.kind in "fc",
         structured=term.structured,
+        has_fill=term.has_fill,
+        fill=fill_of(lambda data: data.astype(dtype), term),
+    )
+
+
+def with_literals(text, function, term, *numbers):
+    """An exact function of one term and finite literals, which has that term's structure."""
+    refuse(term.error or term.vague or term.kind == "c")
+    arguments = [term, *(leaf(str(number), oracle.Value(number)) for number in numbers)]
+    value = oracle.apply(function, *(argument.value for argument in arguments))
+    return finish(
+        text,
+        value,
+        [term],
+        sure=term.sure and term.kind != "b",
+        structured=term.structured,
+        has_fill=term.has_fill,
+        fill=fill_of(function, *arguments),
     )
 
 
 def stored(access):
+    refuse(not access.leaf)  # a definition
     data, absent = access.value
     value = (
         oracle.Value(np.ones_like(data, bool)) if absent is None else oracle.Value(~absent, absent)
@@ -270,7 +304,6 @@ def where(condition, a, b):
 
 
 def reduction(text, function, indices, body, grid):
-    """`grid` is an oracle evaluator that knows the extents."""
     name = function.__name__
     value = grid.fold(function, list(indices), body.value)
     count = int(np.prod([grid.extents[index] for index in indices]))
@@ -312,6 +345,34 @@ def reduction(text, function, indices, body, grid):
             text, value, [body], None, 4 * float(np.finfo(body.data.dtype).eps), count, **known
         )
     return finish(text, value, [body], error=body.error, **known)
+
+
+def mean(indices, body, grid):
+    dtype = np.mean(np.ones(1, body.data.dtype)).dtype
+    working = np.promote_types(dtype, np.float32)
+    count = working.type(np.prod([grid.extents[index] for index in indices]))
+    refuse(not count)
+    total = reduction("", np.add, indices, cast(working.name, body), grid)
+    quotient = elementwise("", np.divide, total, leaf("", oracle.Value(count)))
+    return replace(cast(dtype.name, quotient), text=f"mean({', '.join(indices)}, {body.text})")
+
+
+def place_of_extreme(name, index, body, grid):
+    """`argmax` or `argmin`."""
+    refuse(body.error or body.vague)
+    data = getattr(np, name)(grid.spread(body.data, [index]), grid.axis(index), keepdims=True)
+    known = {"indices": body.indices - {index}, "reduces": True, "sure": False}
+    return finish(f"{name}({index}, {body.text})", oracle.Value(data), [body], **known)
+
+
+def selection(name, index, count, body, grid):
+    """`topk` or `bottomk`, whose count is a term too."""
+    refuse(body.error or body.vague or body.kind == "c" or not (body.structured and body.sure))
+    value = grid.select(index, int(count.data), name == "topk", body.value, body.fill)
+    text = f"{name}({index}, {count.text}, {body.text})"
+    fills = body.nonfinite_fills | ({str(body.fill)} & NONFINITE)
+    known = {"structured": True, "linear": body.fill == 0, "has_fill": True, "fill": body.fill}
+    return finish(text, value, [body], nonfinite_fills=fills, **known)
 
 
 def weak(term):
