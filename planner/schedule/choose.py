@@ -1,5 +1,6 @@
 """Prices an expression against its rewrites, and schedules the cheapest."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -44,8 +45,9 @@ def chosen(scheduler: Scheduler, goal: Goal, may_assume: bool) -> Choice:
             continue
         new, assumptions = goal._replace(node=node), (*best.assumptions, *context.assumptions)
         check = scheduler.check(_nan_unless(assumptions)) if assumptions else None
-        other = Choice(new, scheduler.first_guess(new), assumptions, check)
-        best = other if forced or other.cost < best.cost else best
+        if schedule := scheduler.guess_under(new, math.inf if forced else best.cost):
+            other = Choice(new, schedule, assumptions, check)
+            best = other if forced or other.cost < best.cost else best
     rivals = [best] if forced or written.cost > CLOSE * best.cost else [best, written]
     searched = [rival._replace(schedule=scheduler.best(rival.goal)) for rival in rivals]
     return min(searched, key=lambda rival: rival.cost)

@@ -1,39 +1,56 @@
-"""The loop orders that are worth costing, likeliest first."""
+"""The loop orders that are worth pricing, likeliest first."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from coiterate.planner.algebra.expressions import Between, Read, is_equality
+from coiterate.planner.algebra.expressions import Between, Fold, Node, Read, is_equality, parts
+from coiterate.planner.algebra.factorise import Ranks
 from coiterate.planner.lattice.cost_constants import COPY
 
 Order = tuple[str, ...]
 
 
-def first_guesses(result: Order, reduced: Order, reads: Sequence[Read]) -> list[Order]:
-    """`result` is in the order of the result's levels."""
-    outward = _outward(result, reduced, reads)
-    gathered = (*result, *outward)
-    guesses = [_following_levels(gathered, reads), gathered]
-    if result and reduced:
-        for n_late in (1, 2) if len(result) > 1 else (1,):
-            scattered = (*result[:-n_late], *outward, *result[-n_late:])
-            guesses += [_following_levels(scattered, reads), scattered]
-    return list(dict.fromkeys(guesses))
+def ranks_of(order: Order) -> Ranks:
+    """Gives each index its place in a loop order, from 0 for the outermost."""
+    return {index: n for n, index in enumerate(order)}
 
 
-def along_relations(order: Order, relations: Sequence[Between]) -> Order:
-    """Moves each index that an equality gives to just after the indices that it follows from."""
-    for relation in relations:
-        if is_equality(relation):
-            given = relation.form.indices[0]
-            rest = [index for index in order if index != given]
-            place = max((n + 1 for n, k in enumerate(rest) if k in relation.indices), default=0)
-            order = (*rest[:place], given, *rest[place:])
+def reduced_indices(root: Node) -> Order:
+    """Lists the indices that an expression's reductions bind, outermost reductions first."""
+    folds = [node for node in parts(root) if isinstance(node, Fold)]
+    return tuple(dict.fromkeys(index for fold in folds for index in fold.bound))
+
+
+def likely_orders(root: Node, result: Order) -> list[Order]:
+    """Lists the few orders that usually win. `result` has its indices in the order of its levels.
+
+    The reduced indices go inside all of the result's, as in a dot, or outside its last one or two,
+    as in a scatter. Each order is also adjusted to suit the operands' levels and index arrays.
+    """
+    nodes = parts(root)
+    reads = [node for node in nodes if isinstance(node, Read)]
+    reduced = _nearest_first(reduced_indices(root), result, reads)
+    orders = []
+    for place in reversed(range(max(len(result) - 2, 0), len(result) + 1)):
+        order = (*result[:place], *reduced, *result[place:])
+        orders += [_follow_levels(order, reads), order]
+    if equalities := [node for node in nodes if is_equality(node)]:
+        orders += [_follow_equalities(order, equalities) for order in orders]
+    return list(dict.fromkeys(orders))
+
+
+def _follow_equalities(order: Order, equalities: Sequence[Between]) -> Order:
+    """Moves each index that an equality gives, as in `c == g[i]`, to just after those it needs."""
+    for equality in equalities:
+        given = equality.form.indices[0]
+        rest = [index for index in order if index != given]
+        place = max((n + 1 for n, k in enumerate(rest) if k in equality.indices), default=0)
+        order = (*rest[:place], given, *rest[place:])
     return order
 
 
-def _outward(result: Order, reduced: Order, reads: Sequence[Read]) -> Order:
-    """The reduced indices, those nearest to the result's first, so that chains nest."""
+def _nearest_first(reduced: Order, result: Order, reads: Sequence[Read]) -> Order:
+    """Sorts the reduced indices by how few reads link them to the result's, so that chains nest."""
     reached = list(result or reduced[:1])
     for index in reached:
         for read in reads:
@@ -42,8 +59,11 @@ def _outward(result: Order, reduced: Order, reads: Sequence[Read]) -> Order:
     return tuple(dict.fromkeys([*reached[len(result) :], *reduced]))
 
 
-def _following_levels(preferred: Order, reads: Sequence[Read]) -> Order:
-    """As near to `preferred` as the level orders allow, with the largest operands heeded first."""
+def _follow_levels(preferred: Order, reads: Sequence[Read]) -> Order:
+    """Gives the order nearest to `preferred` that walks each sparse operand's levels in turn.
+
+    Where two operands disagree, the larger has its way.
+    """
     after: dict[str, set[str]] = {index: set() for index in preferred}
     for read in sorted(reads, key=lambda read: -read.source.n_entries):
         for level in range(1, read.source.n_carrying):
@@ -60,7 +80,7 @@ def _following_levels(preferred: Order, reads: Sequence[Read]) -> Order:
 
 
 def neighbours(order: Order) -> Iterator[Order]:
-    """Every order of a few indices; of more, those that move one index."""
+    """Gives every order of up to four indices; of more, the orders that move one index."""
     if len(order) <= 4:
         yield from itertools.permutations(order)
         return
@@ -70,9 +90,9 @@ def neighbours(order: Order) -> Iterator[Order]:
             yield (*rest[:place], index, *rest[place:])
 
 
-def obstacles(order: Order, reads: Sequence[Read], extent: Callable[[str], float]) -> float:
-    """Estimates cheaply what an order must spend on copies, and on loops that no access joins."""
-    ranks = {index: n for n, index in enumerate(order)}
+def least_cost(order: Order, reads: Sequence[Read], extent: Callable[[str], float]) -> float:
+    """Estimates cheaply what an order must spend on copies, and on loops that no read joins."""
+    ranks = ranks_of(order)
     against = {
         read.source
         for read in reads

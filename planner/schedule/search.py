@@ -1,338 +1,344 @@
-"""Chooses a step's loop order, and which of its parts become steps of their own."""
+"""Chooses a step's loop order, and which of its parts become steps of their own.
+
+The search drafts the step in a few likely orders, and improves each draft by moves that store a
+part in a temporary. A temporary is a step too, and is scheduled by the same search. If the step
+is slow enough to repay it, the orders near the best one are drafted as well.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
-from coiterate.planner.algebra.elementwise import has
-from coiterate.planner.algebra.expressions import Between, Fold, Node, Read, parts, substitute
+from coiterate.planner.algebra.expressions import (
+    Fold,
+    Node,
+    Read,
+    is_equality,
+    parts,
+    substitute,
+)
 from coiterate.planner.algebra.factorise import Ranks, late_indices, nested
 from coiterate.planner.algebra.selections import Ranked
-from coiterate.planner.formats.layouts import dense_levels
 from coiterate.planner.lattice.cost_constants import DENSE_ITEM, NEGLIGIBLE
-from coiterate.planner.program.checks import Check
+from coiterate.planner.program.checks import NO_CHECKS, Check, Checks
 from coiterate.planner.program.constants import Facts
 from coiterate.planner.program.sizes import written
-from coiterate.planner.rewrites.contraction import MANY_INDICES
-from coiterate.planner.rewrites.invariants import regrouped, repeated_parts
-from coiterate.planner.rewrites.presence import Need, presence_need
-from coiterate.planner.rewrites.separate import Separate, outermost_separate
-from coiterate.planner.schedule.grouping import ungrouped
+from coiterate.planner.rewrites.separate import outermost_separate
+from coiterate.planner.schedule import moves
 from coiterate.planner.schedule.loop_cost import Costs
-from coiterate.planner.schedule.marked import with_marked_arrays
+from coiterate.planner.schedule.moves import Draft, Generator, Materialise, Stored
 from coiterate.planner.schedule.orders import (
     Order,
-    along_relations,
-    first_guesses,
+    least_cost,
+    likely_orders,
     neighbours,
-    obstacles,
+    ranks_of,
+    reduced_indices,
 )
-from coiterate.planner.schedule.repack import repacked
 from coiterate.planner.schedule.step import Goal, Options, Schedule, loop_indices, scattered_fold
 from coiterate.planner.schedule.step_cost import Pricing
 from coiterate.planner.schedule.temporaries import TOO_LARGE, Temporaries
 from coiterate.planner.schedule.widen_sums import widened
 
+# Effort is counted in nodes priced. Once a plan has spent this, each step takes its first draft.
+BUDGET = 40_000
+LONG_RUN = 4_000_000  # times `Options.overhead`: a step that is worth the whole budget
+HOPELESS = 3.0  # a draft that costs so many times the best is not worked on further
+N_FINALISTS = 4  # drafts of one step that get the last moves
+MANY_INDICES = 5  # from which a first guess leaves it to the rewrites to split a contraction
 LARGEST_PLANE = 2**56  # by rough extents, so that its keys fit in 64 bits
-# Effort is counted in the nodes priced, each of which takes about four times `Options.overhead`.
-USUAL_EFFORT = 1_200  # enough for any plan but a very slow one
-MOST_EFFORT = 12_000  # after which only first guesses are priced
-SLOW = 40  # a plan that takes so many overheads for each node priced is worth more effort
-HOPELESS = 3.0  # a first guess that is so many times too dear is not improved on
-
-
-class WithTemporary(NamedTuple):
-    """An expression that now reads one of its parts from a temporary."""
-
-    root: Node
-    checks_nan: bool  # the temporary is dense, and has forgotten where the part was absent
 
 
 class Scheduler:
+    """Schedules the steps of one plan, and remembers each so that it is searched for only once.
+
+    Many methods take a `limit`, a cost that the caller has beaten already. They give None, and
+    spare the effort, for whatever cannot get under it.
+    """
+
     def __init__(self, rough: Mapping[str, float], options: Options, facts: Facts) -> None:
         self.extents = extents = dict(rough)  # a rewrite may add indices
         self.options = options
         self.temporaries = Temporaries(extents, options, facts)
         self.pricing = Pricing(extents, options, self.temporaries)
-        self.schedules: dict[tuple[Goal, bool], Schedule] = {}
-        self.ordered: dict[tuple[Goal, Order, bool], Schedule | None] = {}
+        self.schedules: dict[tuple[Goal, Order | None], Schedule] = {}  # None: in the best order
+        self.nests: dict[tuple[Goal, Order], tuple[Node, Costs] | None] = {}
+        self.drafts: dict[tuple[Goal, Order], Draft] = {}
+        self.improved: dict[tuple[Draft, Generator], tuple[Draft, float]] = {}  # with the limit
         self.being_stored: set[Node] = set()
 
-    def best(self, goal: Goal, free: bool = False) -> Schedule:
-        """Gives the cheapest schedule that the search finds. `free` sets a user's order aside."""
-        if (goal, free) not in self.schedules:
-            plain, checks_nan = self.without_separate(goal, free)
-            forced = None if free else self.options.order
-            found = self.search(plain) if forced is None else self.follow(plain, forced)
-            rivals = [found, *self.runners_up(found, plain)] if forced is None else [found]
-            best = min(map(self.hoisted, rivals), key=lambda rival: rival.cost)
-            checks_nan |= bool(best.checks)
-            self.schedules[goal, free] = _checking(
-                with_marked_arrays(best, self.pricing), checks_nan
-            )
-        return self.schedules[goal, free]
+    def best(self, goal: Goal) -> Schedule:
+        """Gives the cheapest schedule that the search finds, or one in the user's order."""
+        found = self.best_under(goal, math.inf)
+        assert found is not None
+        return found
 
-    def runners_up(self, best: Schedule, goal: Goal) -> list[Schedule]:
-        """Lists the likely orders that may have lost only by repeating what can be hoisted."""
-        if self.is_negligible(best.cost):
-            return []
-        priced = (self.ordered.get((goal, order, True)) for order in _guesses(goal))
-        return [
-            other
-            for other in priced
-            if other and other is not best and other.cost < HOPELESS * best.cost
-        ]
-
-    def first_guess(self, goal: Goal, free: bool = False) -> Schedule:
-        """Gives a schedule quickly, from the likeliest orders alone."""
-        if self.options.order is not None and not free:
-            return self.best(goal)
-        plain, checks_nan = self.without_separate(goal, free)
-        few = len(plain.indices + _reduced(plain.node)) < MANY_INDICES
-        found = self.cheapest(plain, _guesses(plain), None, few)
-        return _checking(found, checks_nan)
+    def first_guess(self, goal: Goal) -> Schedule:
+        """Gives a schedule quickly, to compare this goal with others that have the same value."""
+        found = self.guess_under(goal, math.inf)
+        assert found is not None
+        return found
 
     def check(self, number: Node) -> Schedule:
         """Gives a step that stops the run if the number is NaN."""
-        return _checking(self.best(Goal(number, (), True), True), True)
+        return replace(self.best(Goal(number, (), True)), checks=frozenset({Check.PRESENCE}))
 
     def is_negligible(self, cost: float) -> bool:
+        """Tells whether a run is so short that Python's overhead would hide any gain."""
         return cost < NEGLIGIBLE * self.options.overhead
 
-    def without_separate(self, goal: Goal, free: bool) -> tuple[Goal, bool]:
-        """Makes the steps that rewrites asked for, and tells whether to check for NaN after."""
-        node, checks_nan = goal.node, False
-        while part := outermost_separate(node):
-            # A scalar that must keep its presence stays where it is.
-            stays = WithTemporary(substitute(node, {part: part.children[0]}), False)
-            node, checked = self.stored(node, part, goal, free) or stays
-            checks_nan |= checked
-        return goal._replace(node=node), checks_nan
+    def is_worth_improving(self, cost: float) -> bool:
+        """Tells whether to price anything more for a step that costs this much so far."""
+        return not self.is_negligible(cost) and self.pricing.effort < BUDGET
 
-    def follow(self, goal: Goal, forced: Order) -> Schedule:
-        indices = goal.indices + _reduced(goal.node)
-        order = tuple(sorted(indices, key=lambda k: (forced.index(written(k)), k)))
-        if schedule := self.in_order(goal, order, False):
-            return schedule
-        if isinstance(goal.node, Ranked):  # a selection cannot run in every order
-            return self.search(goal)
-        # No workspace holds these indices: store the terms in this order, then reduce them.
-        fold = nested(goal.node, {index: n for n, index in enumerate(order)})
-        assert isinstance(fold, Fold)
-        terms = self.best(Goal(fold.body, _free(fold.body), fold.fill is None))
-        return self.best(goal._replace(node=fold.over((self.temporaries.read_of(terms),))), True)
+    def is_worth_reordering(self, cost: float) -> bool:
+        """Tells whether to price one more unlikely order for a step that costs this much.
 
-    def search(self, goal: Goal) -> Schedule:
-        """Improves on the first guesses for as long as a neighbouring order is cheaper."""
-        centre, best = None, self.cheapest(goal, _guesses(goal), None, True)
-        while best is not centre and not self.is_good_enough(best, False):
-            centre, best = best, self.cheapest(goal, self.promising(best), best, True)
-        return best
+        These seldom win, so their share of the budget grows only as the root of the cost, and
+        stops at a quarter.
+        """
+        spent = self.pricing.effort / BUDGET
+        is_repaid = spent**2 * LONG_RUN * self.options.overhead <= cost
+        return is_repaid and spent < 1 / 4 and not (self.is_negligible(cost) or self.options.order)
 
-    def promising(self, best: Schedule) -> list[Order]:
-        """Lists the neighbouring orders that could be cheaper, with the fewest obstacles first."""
+    def guess_under(self, goal: Goal, limit: float) -> Schedule | None:
+        """Gives the cheapest draft among the likely orders, unless a temporary costs `limit`."""
+        if not (plain := self.store_separate_parts(goal, limit)):
+            return None
+        goal, checks = plain
+        splits = len(goal.indices + reduced_indices(goal.node)) < MANY_INDICES
+        drafts = self.likely_drafts(goal, limit, splits)
+        return _cheapest(drafts).schedule.checking(checks) if drafts else None
+
+    def best_under(self, goal: Goal, limit: float) -> Schedule | None:
+        """Searches the likely orders, and then their neighbours for as long as one is cheaper."""
+        if (key := (goal, None)) not in self.schedules:
+            plain = self.store_separate_parts(goal, limit)
+            if not (plain and (drafts := self.likely_drafts(plain[0], limit, splits=True))):
+                return None
+            (goal, checks), centre = plain, None
+            while (best := _cheapest(drafts)) is not centre:
+                centre = best
+                for order in self.promising_neighbours(best.schedule, limit):
+                    if self.is_worth_reordering(least := min(_cheapest(drafts).cost, limit)):
+                        drafts += self.drafts_in_order(goal, order, least, splits=True)
+            if (found := self.finish(drafts)).cost > limit:
+                return None
+            self.schedules[key] = found.checking(checks)
+        return None if self.schedules[key].cost > limit else self.schedules[key]
+
+    def likely_drafts(self, goal: Goal, limit: float, splits: bool) -> list[Draft]:
+        """Drafts a goal in the user's order if it can run so, and else in each likely order."""
+        if (given := self.given_order(goal)) and self.nest(goal, given):
+            return self.drafts_in_order(goal, given, limit, splits=False)
+        levels = [level.dimension for level in goal.layout or ()] or range(len(goal.indices))
+        result = tuple(dict.fromkeys(goal.indices[n] for n in levels))
+        # The orders that are cheap with no temporary go first, and set a low limit for the others.
+        bare: dict[Order, float] = {}
+        for order in likely_orders(goal.node, result):
+            if nest := self.nest(goal, order):
+                needs_temporary = _first_too_wide(nest[0], nest[1].ranks)
+                draft = None if needs_temporary else self.draft(goal, order, limit)
+                bare[order] = draft.cost if draft else math.inf
+                if draft and not self.is_worth_improving(draft.cost):
+                    break
+        drafts: list[Draft] = []
+        for n, order in enumerate(sorted(bare, key=bare.__getitem__)):
+            if not n or self.is_worth_improving(limit) or (limit == math.inf and not drafts):
+                drafts += self.drafts_in_order(goal, order, limit, splits)
+                limit = min([limit, *(draft.cost for draft in drafts)])
+        return drafts
+
+    def given_order(self, goal: Goal) -> Order | None:
+        """Gives the goal's indices in the order that the user asked for, if there is one."""
+        if (given := self.options.order) is None or is_equality(goal.node):
+            return None  # an index array's pairs are stored just because that order scans them
+        indices = goal.indices + reduced_indices(goal.node)
+        return tuple(sorted(indices, key=lambda k: (given.index(written(k)), k)))
+
+    def promising_neighbours(self, best: Schedule, limit: float) -> list[Order]:
+        """Lists the orders near a schedule's that could be cheaper, the most promising first."""
+        if not self.is_worth_reordering(limit := min(limit, best.cost)):
+            return []
         reads = [node for node in parts(best.goal.node) if isinstance(node, Read)]
         extent = best.costs.join_trees.extent
-        least = {order: obstacles(order, reads, extent) for order in neighbours(best.order)}
+        least = {order: least_cost(order, reads, extent) for order in neighbours(best.order)}
         self.pricing.effort += len(least) * len(reads) // 2
-        return sorted((order for order in least if least[order] < best.cost), key=least.__getitem__)
+        return sorted((order for order in least if least[order] < limit), key=least.__getitem__)
 
-    def cheapest(
-        self, goal: Goal, orders: Iterable[Order], best: Schedule | None, choose: bool
-    ) -> Schedule:
-        guessing = best is None
-        for order in orders:
-            if best and self.is_good_enough(best, guessing):
-                break
-            if (key := (goal, order, choose)) not in self.ordered:
-                self.ordered[key] = self.in_order(*key, best.cost if best else math.inf)
-            found = self.ordered[key]
-            best = found if found and (best is None or found.cost < best.cost) else best
-        assert best is not None  # the result's indices can always come first
-        return best
+    def drafts_in_order(self, goal: Goal, order: Order, limit: float, splits: bool) -> list[Draft]:
+        """Drafts a goal in one order, with the moves that can change its cost many times over.
 
-    def is_good_enough(self, best: Schedule, guessing: bool) -> bool:
-        """Tells whether more planning would fail to pay for itself within a few runs."""
-        effort = self.pricing.effort
-        if self.is_negligible(best.cost) or effort > MOST_EFFORT * (1 + guessing):
-            return True
-        worth = effort * self.options.overhead * (SLOW if effort > USUAL_EFFORT else 1)
-        return not guessing and best.cost < worth
-
-    def in_order(
-        self, goal: Goal, order: Order, choose: bool, limit: float = math.inf
-    ) -> Schedule | None:
-        """Schedules one order; None if the step's reduction fits neither a scatter nor a workspace.
-
-        With `choose`, each inner reduction becomes a temporary if that is cheaper. The
-        caller has no use for a schedule that costs over `limit`.
+        One draft keeps its inner reductions, and with `splits` another stores those that pay.
+        Both go on, since a temporary may have won only by a move that the other has yet to get.
         """
-        ranks = {index: n for n, index in enumerate(order)}
-        costs = Costs(ranks, self.extents, self.options.fused)
-        node = widened(nested(goal.node, ranks), costs.forms, goal.dense)
-        if _is_too_wide(node, ranks) and not (
-            scattered_fold(node, goal, ranks) or self.fills_planes(node, goal, ranks)
-        ):
-            return None
-        if isinstance(node, Ranked) and not _selects_as_it_goes(node, ranks):
-            return None
-        checks_nan, free = False, choose and self.options.order is not None
-        while wide := next((n for n in parts(node)[1:] if _is_too_wide(n, ranks)), None):
-            if not (split := self.stored(node, wide, goal, free, limit, ranks)):
-                return None
-            node, checks_nan = split.root, checks_nan or split.checks_nan
-        best = self.pricing.with_copies(goal, node, order, costs)
-        if against := ungrouped(node, ranks):
-            grouped = substitute(node, {relation: self.pairs(relation) for relation in against})
-            if (other := self.pricing.with_copies(goal, grouped, order, costs)).cost < best.cost:
-                node, best = grouped, other
-        fused = _checking(best, checks_nan)
-        for fold in parts(node)[1:] if choose else ():
-            if self.is_negligible(best.cost) or self.pricing.effort > 5 * MOST_EFFORT:
-                break
-            if not (isinstance(fold, Fold) and self.may_gain(fold, parts(node), ranks)):
-                continue
-            if split := self.stored(node, fold, goal, free, min(limit, best.cost), ranks):
-                other = self.pricing.with_copies(goal, split.root, order, costs)
-                if other.cost < best.cost:
-                    node, best, checks_nan = split.root, other, checks_nan or split.checks_nan
-        if self.options.forces_rewrites or not self.is_negligible(best.cost):
-            best = repacked(best, self.pricing)
-        # A temporary may have won only because its own step could repack an operand.
-        if fused.node is not best.node and best.cost < fused.cost < HOPELESS * best.cost:
-            other = repacked(fused, self.pricing)
-            if other.cost < best.cost:
-                return _checking(other, bool(fused.checks))
-        return _checking(best, checks_nan)
+        if not (fused := self.draft(goal, order, limit)):
+            return []
+        fused = self.improve(fused, moves.ungrouped_relations, limit)
+        split = self.improve(fused, moves.inner_reductions, limit) if splits else fused
+        both = dict.fromkeys([split, fused])
+        return [self.improve(draft, moves.arrays_against_the_loops, limit) for draft in both]
 
-    def pairs(self, relation: Node) -> Node:
-        """Gives a relation as a sparse temporary, which can be copied into any order."""
-        return has(
-            self.temporaries.read_of(self.best(Goal(relation, _free(relation), False), True))
-        )
+    def finish(self, drafts: list[Draft]) -> Schedule:
+        """Gives the cheapest schedule, after the moves that gain only a small factor."""
+        best, *others = sorted(dict.fromkeys(drafts), key=lambda draft: draft.cost)[:N_FINALISTS]
+        finalists = [best, *(draft for draft in others if draft.cost < HOPELESS * best.cost)]
+        for generate in moves.loop_invariants, moves.marked_arrays:
+            finalists = [self.improve(draft, generate, math.inf) for draft in finalists]
+        return _cheapest(finalists).schedule
 
-    def fills_planes(self, fold: Node, goal: Goal, ranks: Ranks) -> bool:
-        """Tells whether a sparse result's last two loops can drain one workspace, under others."""
+    def nest(self, goal: Goal, order: Order) -> tuple[Node, Costs] | None:
+        """Shapes a goal's reductions to an order, or gives None if the step cannot run in it."""
+        if (goal, order) not in self.nests:
+            costs = Costs(ranks_of(order), self.extents, self.options.fused)
+            node = widened(nested(goal.node, costs.ranks), costs.forms, goal.dense)
+            self.nests[goal, order] = (
+                (node, costs) if self.can_run(node, goal, costs.ranks) else None
+            )
+        return self.nests[goal, order]
+
+    def can_run(self, node: Node, goal: Goal, ranks: Ranks) -> bool:
+        """Tells whether the step's own selection or reduction has a form in this order."""
+        if isinstance(node, Ranked):
+            # Each fiber must be finished in turn, with no temporary that holds all the candidates.
+            return max(node.indices, key=ranks.__getitem__) == node.index and not any(
+                _is_too_wide(part, ranks) and node.stores_candidates(part) for part in parts(node)
+            )
+        if not _is_too_wide(node, ranks) or scattered_fold(node, goal, ranks):
+            return True
+        # A sparse result's last two loops can drain one workspace, if other loops are around them.
         *outer, row, column = loop_indices(goal, None, ranks)
         return (
-            isinstance(fold, Fold)
-            and fold.fill is not None
+            isinstance(node, Fold)
+            and node.fill is not None
             and bool(outer)
             and not (goal.dense or (goal.layout and goal.layout[-1].dense))
-            and late_indices(fold, ranks) == [row, column]
+            and late_indices(node, ranks) == [row, column]
             and self.pricing.volume((row, column)) <= LARGEST_PLANE
         )
 
-    @staticmethod
-    def may_gain(fold: Fold, nodes: list[Node], ranks: Ranks) -> bool:
-        """Tells whether a temporary could be cheaper than the fold in its place.
+    def draft(self, goal: Goal, order: Order, limit: float) -> Draft | None:
+        """Prices a goal in one order, with only the temporaries that it cannot do without."""
+        if (goal, order) not in self.drafts and (nest := self.nest(goal, order)):
+            (node, costs), checks = nest, NO_CHECKS
+            while wide := _first_too_wide(node, costs.ranks):
+                if not (stored := self.store(Materialise(wide), node, goal, costs.ranks, limit)):
+                    return None
+                node, checks = stored[0], checks | stored[1]
+            schedule = self.pricing.with_copies(goal, node, order, costs)
+            self.drafts[goal, order] = Draft(node, schedule.checking(checks))
+        return self.drafts.get((goal, order))
 
-        It cannot if the fold is only part of a longer one, or is dense and no loop repeats it.
+    def improve(self, draft: Draft, generate: Generator, limit: float) -> Draft:
+        """Makes each move that a generator proposes, if it lowers the draft's cost."""
+        if (key := (draft, generate)) in self.improved and limit <= self.improved[key][1]:
+            return self.improved[key][0]
+        forced = self.options.forces_rewrites and generate in moves.FORCED_IN_TESTS
+        proposed, tried = generate(draft, self.pricing), set[Node]()
+        while (forced or self.is_worth_improving(draft.cost)) and (
+            move := next((move for move in proposed if move.part not in tried), None)
+        ):
+            tried.add(move.part)
+            moved = self.apply(move, draft, math.inf if forced else min(limit, draft.cost))
+            if moved and (forced or moved.cost < draft.cost):
+                draft, proposed = moved, generate(moved, self.pricing)
+        self.improved[key] = draft, limit
+        return draft
+
+    def apply(self, move: Materialise, draft: Draft, limit: float) -> Draft | None:
+        """Prices a draft after a move."""
+        before, root = draft.schedule, move.within or draft.node
+        goal, costs = before.goal, before.costs
+        if not (stored := self.store(move, root, goal, costs.ranks, limit)):
+            return None
+        (node, checks), reason = stored, before.reason
+        if move.part is root and move.reason:  # all that is left of the step is a copy
+            copying = tuple(goal.indices[level.dimension] for level in goal.layout or ())
+            costs, reason = Costs(ranks_of(copying), self.extents, self.options.fused), move.reason
+        after = self.pricing.with_copies(goal, node, before.order, costs)
+        return Draft(node, replace(after, checks=before.checks | checks, reason=reason))
+
+    def store_separate_parts(self, goal: Goal, limit: float) -> tuple[Goal, Checks] | None:
+        """Makes the temporaries that a goal needs in any order, and gives its checks for them."""
+        checks = NO_CHECKS
+        while part := outermost_separate(goal.node):
+            layout = {None: Stored.EITHER, True: Stored.DENSE, False: Stored.SPARSE}[part.dense]
+            move = Materialise(part, layout, share=part.share)
+            if stored := self.store(move, goal.node, goal, None, limit):
+                goal, checks = goal._replace(node=stored[0]), checks | stored[1]
+            elif move.goals(goal.node, goal, None, self.options):
+                return None
+            else:  # no temporary can hold a scalar that must keep its presence
+                goal = goal._replace(node=substitute(goal.node, {part: part.children[0]}))
+        if (given := self.given_order(goal)) and not self.nest(goal, given):
+            # No workspace suits the user's order: store the terms in it, and then reduce them.
+            fold = nested(goal.node, ranks_of(given))
+            if isinstance(fold, Fold) and not isinstance(fold.body, Read):
+                indices = tuple(sorted(fold.body.indices))
+                terms = self.best(Goal(fold.body, indices, dense=fold.fill is None))
+                goal = goal._replace(node=fold.over((self.temporaries.read_of(terms),)))
+        return goal, checks
+
+    def store(
+        self, move: Materialise, root: Node, reader: Goal, ranks: Ranks | None, limit: float
+    ) -> tuple[Node, Checks] | None:
+        """Gives `root` reading the move's part from a temporary, and the checks that it then needs.
+
+        `ranks` are those of the loops that will read it, if they are known yet.
         """
-        if isinstance(nodes[0], Ranked) and nodes[0].stores_candidates(fold):
-            return False
-        users = [node for node in nodes if fold in node.children]
-        if all(isinstance(user, Fold) and user.ufunc is fold.ufunc for user in users):
-            return False
-        outside = {index for index, rank in ranks.items() if rank < ranks[fold.bound[0]]}
-        return fold.fill is not None or fold.indices != outside
-
-    def stored(
-        self,
-        root: Node,
-        part: Node,
-        goal: Goal,
-        free: bool,
-        limit: float = math.inf,
-        ranks: Ranks | None = None,
-    ) -> WithTemporary | None:
-        """Makes `root` read a part from a temporary, if there is one that costs under `limit`.
-
-        With `ranks`, a dense one is laid out in the order of the loops that will read it.
-        """
-        node, dense, share = part, None, 1.0
-        if isinstance(part, Separate):
-            node, dense, share = part.children[0], part.dense, part.share
-        need = presence_need(root, part, not goal.dense) if dense is None else Need.NONE
-        allowed = Need.NONE if Check.PRESENCE in self.options.distrusted else Need.UNLESS_FINITE
-        indices = _free(node)
-        clearing = DENSE_ITEM * self.pricing.volume(indices)
-        best = None
-        if dense is not False and need <= allowed and clearing < limit:
-            layout = None
-            if ranks and len(indices) > 1:
-                layout = dense_levels(sorted(range(len(indices)), key=lambda n: ranks[indices[n]]))
-            best = self.best_under(Goal(node, indices, True, layout, share, True), free, limit)
-        small = best and 4 * clearing < best.cost < TOO_LARGE
-        if not dense and node.fill is not None and indices and not small:
-            limit = best.cost if best else limit
-            best = self.best_under(Goal(node, indices, False, None, share), free, limit) or best
+        goals, best, checks = move.goals(root, reader, ranks, self.options), None, NO_CHECKS
+        self.pricing.effort += 1  # so that attempts which price nothing also come to an end
+        for goal, needed in goals.items():
+            clearing = DENSE_ITEM * self.pricing.volume(goal.indices)
+            if goal.dense and (
+                clearing > limit or (len(goals) > 1 and not self.temporaries.fit([goal]))
+            ):
+                continue
+            if best and 4 * clearing < best.cost < TOO_LARGE:
+                break  # a sparse one could save only the clearing, which is a small part
+            if move.order is None:
+                found = self.temporary_under(goal, limit)
+            else:
+                found = self.as_it_stands(
+                    goal, move.order, "" if move.part is root else move.reason
+                )
+            if found and not (best and best.cost <= found.cost):
+                best, checks, limit = found, needed, found.cost
         if best is None:
             return None
-        read = self.temporaries.read_of(best)
-        return WithTemporary(substitute(root, {part: read}), best.goal.dense and need > Need.NONE)
+        return substitute(root, {move.part: move.read(best, self.temporaries)}), checks
 
-    def best_under(self, goal: Goal, free: bool, limit: float) -> Schedule | None:
-        """Schedules a temporary, unless it would cost `limit` or have to read itself."""
-        if limit == math.inf:
-            return self.best(goal, free)
+    def temporary_under(self, goal: Goal, limit: float) -> Schedule | None:
+        """Searches for a temporary's step, unless it is hopeless or would have to read itself."""
+        if limit == math.inf or (goal, None) in self.schedules:
+            return self.best_under(goal, limit)
         if goal.node in self.being_stored:
             return None
         self.being_stored.add(goal.node)
-        is_known = (goal, free) in self.schedules
-        has_hope = is_known or self.first_guess(goal, free).cost <= HOPELESS * limit
-        best = self.best(goal, free) if has_hope else None
+        guess = self.guess_under(goal, limit)
+        found = self.best_under(goal, limit) if guess and guess.cost < HOPELESS * limit else None
         self.being_stored.remove(goal.node)
-        return best if best and best.cost < limit else None
+        return found
 
-    def hoisted(self, best: Schedule) -> Schedule:
-        """Computes beforehand each dense part that the loops would repeat, if that is cheaper."""
-        goal, forced = best.goal, self.options.forces_rewrites
-        if self.is_negligible(best.cost) and not forced:
-            return best
-        node = regrouped(best.node)
-        for part in repeated_parts(node, goal.indices, best.costs.ranks):
-            limit = math.inf if forced else best.cost
-            if part is not node and (
-                split := self.stored(node, part, goal, True, limit, best.costs.ranks)
-            ):
-                other = self.pricing.costed(goal, split.root, best.order, best.costs)
-                if other.cost < limit:
-                    node, best = split.root, _checking(other, bool(best.checks))
-        return best
+    def as_it_stands(self, goal: Goal, order: Order, reason: str) -> Schedule:
+        """Prices a step whose expression is nested for its order already, and makes no move."""
+        if (goal, order) not in self.schedules:
+            costs = Costs(ranks_of(order), self.extents, self.options.fused)
+            step = self.pricing.with_copies(goal, goal.node, order, costs)
+            self.schedules[goal, order] = replace(step, reason=reason)
+        return self.schedules[goal, order]
 
 
-def _checking(schedule: Schedule, checks_nan: bool) -> Schedule:
-    return replace(schedule, checks=frozenset({Check.PRESENCE})) if checks_nan else schedule
-
-
-def _guesses(goal: Goal) -> list[Order]:
-    reads = [node for node in parts(goal.node) if isinstance(node, Read)]
-    levels = [level.dimension for level in goal.layout or ()] or range(len(goal.indices))
-    result = tuple(dict.fromkeys(goal.indices[n] for n in levels))
-    guesses = first_guesses(result, _reduced(goal.node), reads)
-    if goal.node.has_relation:
-        relations = [node for node in parts(goal.node) if isinstance(node, Between)]
-        guesses += [along_relations(order, relations) for order in guesses]
-    return list(dict.fromkeys(guesses))
-
-
-def _free(node: Node) -> Order:
-    return tuple(sorted(node.indices))
-
-
-def _reduced(root: Node) -> Order:
-    folds = [node for node in parts(root) if isinstance(node, Fold)]
-    return tuple(dict.fromkeys(index for fold in folds for index in fold.bound))
-
-
-def _selects_as_it_goes(ranked: Ranked, ranks: Ranks) -> bool:
-    """Tells whether each fiber is finished in turn, with no temporary that holds them all."""
-    return max(ranked.indices, key=ranks.__getitem__) == ranked.index and not any(
-        _is_too_wide(part, ranks) and ranked.stores_candidates(part) for part in parts(ranked)
-    )
+def _cheapest(drafts: Iterable[Draft]) -> Draft:
+    """Gives the first of the drafts that cost least."""
+    return min(drafts, key=lambda draft: draft.cost)
 
 
 def _is_too_wide(node: Node, ranks: Ranks) -> bool:
+    """Tells whether a node is a reduction that would need a workspace of several dimensions."""
     return isinstance(node, Fold) and len(late_indices(node, ranks)) > 1
+
+
+def _first_too_wide(root: Node, ranks: Ranks) -> Node | None:
+    """Finds an inner reduction that can run in this order only as a temporary."""
+    return next((part for part in parts(root)[1:] if _is_too_wide(part, ranks)), None)

@@ -1,5 +1,6 @@
 """One step as it is to run: what it computes, in which loop order, and into which layout."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from coiterate.planner.algebra.expressions import Fold, Node
@@ -50,6 +51,10 @@ class Schedule:
     @property
     def scattered(self) -> Fold | None:
         return scattered_fold(self.node, self.goal, self.costs.ranks)
+
+    def checking(self, checks: Checks) -> "Schedule":
+        """Gives the same step, which confirms these checks too."""
+        return self if checks <= self.checks else replace(self, checks=self.checks | checks)
 
 
 def scattered_fold(node: Node, goal: Goal, ranks: Ranks) -> Fold | None:

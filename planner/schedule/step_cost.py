@@ -39,7 +39,6 @@ class Pricing:
     ) -> None:
         self.extents, self.options, self.temporaries = extents, options, temporaries
         self.copies: dict[tuple[TensorInfo, tuple[int, ...]], TensorInfo] = {}
-        self.copies_of_arrays: dict[Goal, Schedule] = {}
         self.effort = 0  # the nodes that have been priced
 
     def volume(self, indices: Order) -> float:

@@ -298,3 +298,15 @@ def test_opposite_infinities_still_meet_in_a_min_plus_chain():
     with override(forces_rewrites=True):
         result, _ = counted("y[i] = min(j, k, P[i,j] + Q[j,k])", P=first, Q=second)
     np.testing.assert_array_equal(result, [np.nan, 2, 2])
+
+
+@pytest.mark.parametrize("operator", ["*", "/"])
+@pytest.mark.parametrize("text", ["C[i,j] = {}", "C[i] = max(j, {})"])
+def test_hoisting_keeps_the_written_order_outside_a_sum(operator, text):
+    scale = np.full(N, 1e200 if operator == "*" else 1e-200)
+    data = 1e-300 * SPARSE
+    with override(forces_rewrites=True):
+        body = f"X[i,j] {operator} a[j] {operator} b[j]"
+        result, _ = counted(text.format(body), X=sp.csr_array(data), a=scale, b=scale)
+    expected = data * scale * scale if operator == "*" else data / scale / scale
+    np.testing.assert_array_equal(result, expected if result.ndim == 2 else expected.max(1))

@@ -1,5 +1,9 @@
 """Finds the dense subexpressions that a loop order would compute again and again."""
 
+from itertools import repeat
+
+import numpy as np
+
 from coiterate.planner.algebra.expressions import (
     Cast,
     Fold,
@@ -15,25 +19,32 @@ from coiterate.planner.algebra.factorise import Ranks
 from coiterate.planner.algebra.products import factors_of, loosened, tightened
 
 
-def regrouped(root: Node) -> Node:
-    """The same value, with the dense factors that share their indices multiplied first."""
-    done: dict[Node, Node] = {}
+def group_dense_factors(root: Node) -> Node:
+    """Multiplies the dense factors that have the same indices first, so that they form one part.
 
-    def visit(node: Node) -> Node:
-        if node not in done:
-            factors = factors_of(loosened(node)) if isinstance(node, Map) else [node]
-            groups = _groups(factors)
-            if len(groups) == len(factors) or len(groups) == 1:
-                done[node] = node.over(tuple(map(visit, node.children)))
+        sum(j, A[i,j] * x[j] * y[j])  ->  sum(j, A[i,j] * (x[j] * y[j]))
+
+    Floats are regrouped only under a sum. Elsewhere they must round and overflow as written.
+    """
+    done: dict[tuple[Node, bool], Node] = {}
+
+    def visit(node: Node, under_sum: bool) -> Node:
+        under_sum = node.ufunc is np.add if isinstance(node, Fold) else under_sum
+        if (key := (node, under_sum)) not in done:
+            may_regroup = isinstance(node, Map) and (under_sum or node.dtype.kind not in "fc")
+            factors = factors_of(loosened(node)) if may_regroup else [node]
+            if len(factors) > 2 and 1 < len(groups := _by_indices(factors)) < len(factors):
+                products = [tightened(g) if len(g) > 1 else visit(g[0], under_sum) for g in groups]
+                done[key] = tightened(products)
             else:
-                products = [tightened(g) if len(g) > 1 else visit(g[0]) for g in groups]
-                done[node] = tightened(products)
-        return done[node]
+                done[key] = node.over(tuple(map(visit, node.children, repeat(under_sum))))
+        return done[key]
 
-    return visit(root)
+    return visit(root, False)
 
 
-def _groups(factors: list[Node]) -> list[list[Node]]:
+def _by_indices(factors: list[Node]) -> list[list[Node]]:
+    """Groups the dense factors by their indices. Every other factor is a group of its own."""
     groups: dict[object, list[Node]] = {}
     for n, factor in enumerate(factors):
         groups.setdefault(factor.indices if _is_dense(factor) else n, []).append(factor)
@@ -41,7 +52,7 @@ def _groups(factors: list[Node]) -> list[list[Node]]:
 
 
 def _is_dense(node: Node) -> bool:
-    """Whether it is elementwise in dense operands, and has an index."""
+    """Tells whether a node has an index, and is an elementwise function of dense operands."""
     return (
         bool(node.indices)
         and node.fill is None
@@ -54,7 +65,10 @@ def _is_dense(node: Node) -> bool:
 
 
 def repeated_parts(root: Node, outer: tuple[str, ...], ranks: Ranks) -> list[Node]:
-    """The largest dense subexpressions that lie under a loop whose index they do not use."""
+    """Lists the largest dense subexpressions that lie under a loop whose index they do not use.
+
+    `outer` has the indices of the loops around `root`.
+    """
     found: dict[Node, None] = {}
     seen: set[Node] = set()
 
