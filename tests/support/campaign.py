@@ -112,7 +112,10 @@ def main():
         result_checks.run(case)
         return 0
     began = time.perf_counter()
-    failures = [found for found in attempt_in_children(chosen) if found]
+    failures = []
+    for found in filter(None, attempt_in_children(chosen)):
+        print(f"seed {found.seed}: {found.kind}", flush=True)
+        failures.append(found)
     if failures:
         print(report(failures))
     print(f"{len(failures)} of {len(chosen)} cases failed, in {time.perf_counter() - began:.0f} s")

@@ -318,6 +318,7 @@ class Expressions:
     def with_default(self, access):
         """Gives a factor that the planner may multiply out, such as `(X[i,j] - m[j])**2`."""
         rng, indices = self.rng, sorted(access.indices)
+        terms.refuse(not indices)
         other = self.constant() if self.chance(0.2) else self.vector(rng.choice(indices))
         if self.chance(0.3):
             other = self.operator("*", other, self.vector(rng.choice(list(self.extents))))
