@@ -15,6 +15,7 @@ from coiterate.array_ops import (
     searching,
     statistics,
 )
+from coiterate.base.metering import within_a_chosen_limit
 from coiterate.interop.callers import in_pydata_matmul
 from coiterate.numpy_ops import arithmetic, contractions
 from coiterate.numpy_ops.expression_text import access, numbered, statement
@@ -29,6 +30,7 @@ WORTH_PLANNING = 1 << 17  # entries that a program stores so much quicker as to 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a method of a function whose first argument is the array."""
 
+    @within_a_chosen_limit
     def method(self: Operators, *args: Any, **kwargs: Any) -> Any:
         return self._wrap(function(self, *args, **kwargs))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from coiterate.array_ops import matrices, pointwise
 from coiterate.array_ops.catalogue import FUNCTIONS
+from coiterate.base.metering import within_a_chosen_limit
 from coiterate.interop.adopt import adopt, library_of
 from coiterate.numpy_ops import arithmetic, contractions
 from coiterate.planner.errors import ShapeError
@@ -80,6 +81,7 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], given: dict
     return arithmetic.apply(ufunc, inputs, out)
 
 
+@within_a_chosen_limit
 def array_function(
     function: Callable[..., Any], kinds: Collection[type], args: Any, kwargs: Mapping[str, Any]
 ) -> Any:

@@ -13,7 +13,7 @@ from coiterate.array_ops.creation import full_like
 from coiterate.array_ops.formulas import cast
 from coiterate.array_ops.rebuild import copied, delivered, result_of
 from coiterate.array_ops.reshaping import reshape
-from coiterate.base.metering import within_max_bytes
+from coiterate.base.metering import within_a_chosen_limit, within_max_bytes
 from coiterate.interop.adopt import adopt
 from coiterate.numpy_ops.arithmetic import apply, reduce
 from coiterate.planner.program.constants import same
@@ -136,6 +136,7 @@ def _edge(tensor: Any, value: Array, shape: tuple[int, ...]) -> Any:
     return np.broadcast_to(value, shape)
 
 
+@within_a_chosen_limit
 def two_results(ufunc: np.ufunc, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:
     """Applies `divmod`, or a ufunc of one operand such as `modf`."""
     if ufunc is np.divmod:

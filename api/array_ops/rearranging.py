@@ -103,6 +103,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     if counts.shape not in ((), (1,), (size,)) or (counts < 0).any():
         raise ShapeError(f"repeats must be one count or {size} of them, and none negative")
     entries = tensor._entries()
+    check_bytes(24 * len(entries.values), "a tensor's repeated entries")
     column = entries.coords[axis].astype(np.int64)
     if counts.size == 1:
         (total,) = checked_shape(size * (count := int(counts.item())))

@@ -9,10 +9,12 @@ from coiterate.array_ops.formulas import reduced
 from coiterate.array_ops.rebuild import delivered, require_zero_fill
 from coiterate.array_ops.reshaping import ravel, with_rank
 from coiterate.base.metering import within_max_bytes
+from coiterate.base.settings import check_bytes
 from coiterate.interop.adopt import adopt
 from coiterate.numpy_ops import arithmetic
 from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.names import layout_of
+from coiterate.storage.arrays import copy_of
 from coiterate.storage.convert import sorted_entries
 from coiterate.storage.data import Array
 from coiterate.storage.entries import without_fill
@@ -26,11 +28,13 @@ def nonzero(a: Any) -> tuple[Array, ...]:
     require_zero_fill("the list of nonzero entries", tensor)
     entries = sorted_entries(tensor._entries(), layout_of("dense", tensor.ndim))
     coords = without_fill(entries, tensor.dtype.type(0)).coords
-    return tuple(column.astype(np.int64) for column in coords)
+    return tuple(copy_of(column, np.int64) for column in coords)
 
 
 def argwhere(a: Any) -> Array:
-    return np.stack(nonzero(with_rank(a, 1)), axis=1)[:, : a.ndim]
+    columns = nonzero(with_rank(a, 1))
+    check_bytes(len(columns) * columns[0].nbytes, "a list of coordinates")
+    return np.stack(columns, axis=1)[:, : a.ndim]
 
 
 def flatnonzero(a: Any) -> Array:

@@ -1,7 +1,8 @@
 """Keeps all the arrays that a call makes within `max_bytes` together.
 
 `check_bytes` refuses one array that is too large before any work is done. This catches the sum
-of them, temporaries included, in our code or a library's.
+of them, temporaries included, in our code or a library's. It is only the last resort: its error
+cannot name a purpose, and NumPy reports a refused array to `tracemalloc` as if it had been made.
 """
 
 import sys
@@ -47,3 +48,17 @@ def within_max_bytes(function: Callable[Arguments, Returned]) -> Callable[Argume
         )
 
     return metered
+
+
+def within_a_chosen_limit(
+    function: Callable[Arguments, Returned],
+) -> Callable[Arguments, Returned]:
+    """As `within_max_bytes`, but only once the user has set a limit: a meter slows small calls."""
+    metered = within_max_bytes(function)
+
+    @wraps(function)
+    def either(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        is_default = SETTINGS.get().max_bytes == DEFAULT_MAX_BYTES
+        return (function if is_default else metered)(*args, **kwargs)
+
+    return either

@@ -91,6 +91,7 @@ def _converted(obj: Any) -> Storage:
         check_bytes(obj.nnz * DOK_ENTRY_BYTES, "listing a DOK matrix's entries")
         storage = from_scipy(obj.tocoo())
         return convert(storage, storage.layout, storage.values.dtype.type(0))
+    check_bytes(obj.nnz * (obj.dtype.itemsize + 4), "a copy of a matrix as CSR")
     return from_scipy(obj.tocsr())
 
 

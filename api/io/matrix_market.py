@@ -13,7 +13,7 @@ from coiterate.io.text_reader import Line, Table, TextReader, checked_rank, quot
 from coiterate.io.text_writer import write_entries, written_dtype
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import is_array
-from coiterate.storage.arrays import index_dtype
+from coiterate.storage.arrays import copy_of, index_dtype
 from coiterate.storage.data import Array
 from coiterate.tensor import Tensor
 
@@ -165,7 +165,7 @@ def _read_array(reader: TextReader, banner: Banner, shape: tuple[int, ...], cast
     else:
         values = read_columns(reader, table._replace(sizes=(1,)))[1][0]
     if banner.symmetry == "general":
-        return np.ascontiguousarray(values.reshape(shape, order="F"))
+        return copy_of(values.reshape(shape, order="F"), values.dtype)
     array, upper = np.zeros(shape, field.dtype), ~np.tri(n, k=gap - 1, dtype=bool)
     array[upper] = _mirrored(values, banner.symmetry)
     array.T[upper] = values
@@ -196,6 +196,8 @@ def _both_triangles(
                 f"the entries ({row}, {column}) and ({column}, {row}) are both listed, but a "
                 f"{symmetry} file lists one triangle; if this one lists both, call it general"
             )
+    n_entries = len(values) + int(np.count_nonzero(off_diagonal))
+    check_bytes(n_entries * (2 * rows.itemsize + values.itemsize), "a matrix's two triangles")
     return (
         np.concatenate([rows, columns[off_diagonal]]),
         np.concatenate([columns, rows[off_diagonal]]),

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple, TextIO
 import numpy as np
 
 from coiterate._runtime.conversion.check_text import tidy_entries
-from coiterate.base.settings import check_bytes
+from coiterate.base.settings import SETTINGS, check_bytes
 from coiterate.planner.errors import FormatError
 from coiterate.planner.limits import MAX_RANK
 from coiterate.storage.arrays import MAX_SIZE, index_dtype
 from coiterate.storage.data import Array
 
 CHUNK_CHARACTERS = 1 << 18  # stays in cache through the passes over it
+CHUNK_SHARE, LEAST_CHUNK = 256, 1 << 12  # a chunk's copies take a small part of max_bytes
 MAX_LINE = 1 << 16  # characters, a comment aside
 TEXT_DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bhiqBHIQefdFD"}
 
@@ -170,7 +171,8 @@ class TextReader:
         """Yield runs of whole lines, each with the number of its first."""
         while self._ahead:
             yield self._ahead.popleft()
-        while text := self._stream.read(CHUNK_CHARACTERS):
+        length = min(CHUNK_CHARACTERS, max(SETTINGS.get().max_bytes // CHUNK_SHARE, LEAST_CHUNK))
+        while text := self._stream.read(length):
             number = self._n_lines + 1
             yield number, text + self._rest_of_line(text, number)
 

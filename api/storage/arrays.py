@@ -12,7 +12,7 @@ from coiterate.base.settings import SETTINGS, check_bytes
 from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.limits import MAX_RANK
 from coiterate.storage.data import Array
-from coiterate.storage.parallel_passes import LEAST_SHARE, run_stretches, stretches
+from coiterate.storage.parallel_passes import LEAST_SHARE, STRETCH, run_stretches, stretches
 
 MAX_SIZE = 2**63 - 1
 RESIDENT_BYTES = 1 << 27  # fewer are mapped in well under 0.1 s
@@ -138,6 +138,8 @@ def as_dtype(array: Array, dtype: np.dtype[Any]) -> Array:
 def gather(source: Array, positions: Array) -> Array:
     """`source[positions]`, for positions that are known to be in range."""
     result = empty(len(positions), source.dtype)
+    if positions.dtype != np.intp:  # NumPy widens each stretch of them first
+        check_bytes(8 * min(len(positions), STRETCH), "a buffer for a tensor's entries")
     run_stretches(  # the mode "raise" would buffer
         len(result), lambda part: source.take(positions[part], out=result[part], mode="clip")
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from coiterate.base.metering import within_max_bytes
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import is_array, level_sizes, view_layout
 from coiterate.planner.formats.levels import Axis, Layout, LevelType
@@ -54,6 +55,7 @@ def outer_slice(storage: Storage, axes: Sequence[Axis]) -> Storage | None:
     return Storage(layout, shape, tuple(levels), storage.values[low:high], storage.canonical)
 
 
+@within_max_bytes
 def cropped(
     storage: Storage, axes: Sequence[Axis], fill: np.generic
 ) -> tuple[Storage, tuple[Axis, ...]]:

@@ -9,7 +9,15 @@ from coiterate.base.settings import check_bytes
 from coiterate.planner.formats.layouts import relabel
 from coiterate.planner.formats.levels import Axis, Layout, Level
 from coiterate.planner.formats.names import layout_of
-from coiterate.storage.arrays import INT64, differs_from, gather, index_dtype, where_true
+from coiterate.storage.arrays import (
+    INT64,
+    as_dtype,
+    differs_from,
+    empty,
+    gather,
+    index_dtype,
+    where_true,
+)
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.parallel_passes import run_stretches
 from coiterate.storage.walk import walk, within
@@ -37,8 +45,8 @@ def entries_shown(storage: Storage, axes: Sequence[Axis]) -> Entries:
     columns, values = walk(storage, [_level_range(level, shown) for level in layout])
     coords = to_dimensions(columns, layout, storage.shape)
     for dimension in {level.dimension for level in layout if level.blocked and len(values)}:
-        inside = within(coords[dimension], shown[dimension])
-        coords, values = [column[inside] for column in coords], values[inside]
+        inside = where_true(within(coords[dimension], shown[dimension]), INT64)
+        coords, values = [gather(column, inside) for column in coords], gather(values, inside)
     return Entries(storage.shape, coords, values, layout if storage.canonical else None)
 
 
@@ -59,13 +67,14 @@ def entries_of_array(array: Array, fill: np.generic) -> Entries:
     check_bytes(array.size, "finding an array's entries")
     differs = differs_from(array, fill)
     n_entries = int(np.count_nonzero(differs))
-    check_bytes(n_entries * (8 * array.ndim + array.itemsize), "listing an array's entries")
+    check_bytes(n_entries * (8 * (array.ndim + 1) + array.itemsize), "listing an array's entries")
     flat = np.flatnonzero(differs)
     values = array.ravel().take(flat) if array.flags.c_contiguous else array[differs]
     coords = []
     for size in array.shape[:0:-1]:
         outer = flat // max(size, 1)
-        coords.append(flat - outer * size)
+        flat -= outer * size
+        coords.append(flat)
         flat = outer
     coords = [flat, *reversed(coords)][: array.ndim]
     return Entries(array.shape, coords, values, layout_of("dense", array.ndim))
@@ -86,8 +95,11 @@ def to_dimensions(columns: Sequence[Array], layout: Layout, shape: Sequence[int]
     for level, column in zip(layout, columns, strict=True):
         dimension = level.dimension
         if level.floordiv:
-            column = np.multiply(column, level.floordiv, dtype=index_dtype(shape[dimension]))
-        coords[dimension] = coords[dimension] + column if dimension in coords else column
+            dtype = index_dtype(shape[dimension])
+            column = np.multiply(column, level.floordiv, dtype=dtype, out=empty(len(column), dtype))
+        if (part := coords.get(dimension)) is not None:
+            column = np.add(part, column, out=empty(len(column), np.result_type(part, column)))
+        coords[dimension] = column
     return [coords[dimension] for dimension in range(len(shape))]
 
 
@@ -128,10 +140,12 @@ def _level_range(level: Level, shown: Sequence[range]) -> range:
 
 
 def _view_coordinates(column: Array, axis: Axis) -> Array:
+    """Gives where a view shows each of these stored coordinates, all of which it does show."""
     if (axis.start, axis.step, axis.before) == (0, 1, 0):
         return column
-    moved = np.subtract(column, axis.start, dtype=np.int64)
+    dtype = np.promote_types(column.dtype, index_dtype(axis.start, abs(axis.step), axis.size))
+    moved = np.subtract(column, axis.start, dtype=dtype, out=empty(len(column), dtype))
     if axis.step != 1:
         moved //= axis.step
     moved += axis.before
-    return moved.astype(index_dtype(axis.size), copy=False)
+    return as_dtype(moved, index_dtype(axis.size))

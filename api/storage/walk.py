@@ -9,7 +9,7 @@ from coiterate._runtime.conversion.offsets import repeat, search_fibers
 from coiterate.base.settings import check_bytes
 from coiterate.planner.formats.layouts import is_array, level_sizes
 from coiterate.planner.formats.levels import Level
-from coiterate.storage.arrays import index_dtype
+from coiterate.storage.arrays import INT64, index_dtype, where_true
 from coiterate.storage.data import Array, LevelBuffers, Storage
 
 Slots: TypeAlias = range | Array
@@ -17,7 +17,10 @@ Slots: TypeAlias = range | Array
 
 
 def take(buffer: Array, slots: Slots) -> Array:
-    return buffer[slots.start : slots.stop] if isinstance(slots, range) else buffer.take(slots)
+    if isinstance(slots, range):
+        return buffer[slots.start : slots.stop]
+    check_bytes(len(slots) * buffer.itemsize, "listing a tensor's entries")
+    return buffer.take(slots)
 
 
 def as_array(slots: Slots) -> Array:
@@ -138,6 +141,7 @@ def walk(storage: Storage, wanted: Sequence[range] | None = None) -> tuple[list[
         narrowed = len(want) < size
         if not level.singleton:
             if narrowed and storage.canonical:
+                check_bytes(32 * len(slots), "searching a level's fibers")
                 lows, highs = fiber_bounds(level, positions, slots)
                 lows = search_fibers(coordinates, lows, highs, want[0])
                 highs = search_fibers(coordinates, lows, highs, want[-1] + 1)
@@ -149,9 +153,12 @@ def walk(storage: Storage, wanted: Sequence[range] | None = None) -> tuple[list[
             columns = [repeat(column, offsets) for column in columns]
         columns.append(take(coordinates, slots))
         if narrowed or (len(want) < size and not _spans(want, columns[-1])):
-            kept = np.flatnonzero(within(columns[-1], want))
-            columns = [column.take(kept) for column in columns]
-            slots = kept + slots.start if isinstance(slots, range) else slots.take(kept)
+            kept = where_true(within(columns[-1], want), INT64)
+            columns = [take(column, kept) for column in columns]
+            if isinstance(slots, range):
+                slots = np.add(kept, slots.start, out=kept)
+            else:
+                slots = take(slots, kept)
     if is_array(layout):
         ordered = values.transpose([level.dimension for level in layout])
         return columns, np.ravel(ordered[tuple(slice(w.start, w.stop, w.step) for w in wanted)])
@@ -159,6 +166,8 @@ def walk(storage: Storage, wanted: Sequence[range] | None = None) -> tuple[list[
 
 
 def within(column: Array, wanted: range) -> Array:
+    """Marks the coordinates that are in a rising range."""
+    check_bytes(len(column) * (3 if wanted.step == 1 else 17), "finding a view's entries")
     inside: Array = (column >= wanted[0]) & (column <= wanted[-1])
     if wanted.step > 1:
         inside &= (column - np.int64(wanted[0])) % wanted.step == 0

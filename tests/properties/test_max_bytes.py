@@ -1,8 +1,12 @@
 """Every call that allocates in proportion to its input stays near max_bytes, or refuses first."""
 
+import gc
+import os
 import pickle
-import re
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,14 +15,14 @@ import scipy.io
 import scipy.sparse as sp
 
 import coiterate as co
+from coiterate._runtime.driver.shelf import drop_kept_nodes
 from coiterate.base.metering import within_max_bytes
-from coiterate.base.settings import override
-from coiterate.io import text_reader
 from coiterate.storage import parallel_passes
 
 SIZE, ENTRIES = 20_000, 200_000
-LEAST_LIMIT = 3_000_000  # beside which the buffers of a short block or chunk are small
-FIRST_CALL_BYTES = 1 << 20  # for the plan and each thread's block buffers, which are not counted
+LEAST_LIMIT = 3_000_000  # beside which a plan is small
+FIXED_BYTES = 1 << 18  # the most that the manual leaves uncounted, once a call has its plan
+LOW_RANK_ERROR = "e = sum(i, j, {}(A[i,j] - sum(k, U[i,k] * V[j,k]))**2)"
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +80,9 @@ CALLS = {
     "prune of blocks": lambda g: g.blocks.prune(),
     "copy": lambda g: g.coo.copy(),
     "copy of a slice": lambda g: g.t[::-1, 5::2].copy(),
+    "copy of a reversed view": lambda g: g.t[:, ::-1].copy(),
+    "copy of a view of blocks": lambda g: g.blocks[1:, ::-1].asformat("csr"),
+    "pickling a view": lambda g: g.t[::-1, 1:].__reduce__(),
     "copy of a padded view": lambda g: co.pad(g.cube, 1).copy(),
     "nnz of a view": lambda g: g.t[::-1, 1:].nnz,
     "transposition": lambda g: g.t.asformat("csc"),
@@ -98,6 +105,12 @@ CALLS = {
     "eye": lambda g: co.eye(ENTRIES, format="coo"),
     "reshape": lambda g: g.t.reshape(SIZE // 2, -1),
     "concatenate": lambda g: np.concatenate([g.t, g.coo], axis=1),
+    "stack": lambda g: np.stack([g.t, g.t]),
+    "squeeze": lambda g: g.cube[:, :, 1:2].squeeze(),
+    "repeat": lambda g: g.t.repeat(2, axis=1),
+    "compress": lambda g: g.t.compress(g.x > 0, axis=1),
+    "divmod": lambda g: divmod(g.t, 2),
+    "argwhere": lambda g: np.argwhere(g.t),
     "roll": lambda g: np.roll(g.t, 5),
     "tile": lambda g: np.tile(g.t, 2),
     "kron": lambda g: np.kron(g.t, co.eye(2)),
@@ -123,21 +136,28 @@ CALLS = {
 }
 
 
-def peak_under(limit, call):
+def peak_under(limit, call, threads=2):
     """Give the most bytes that the call holds, and whether it is refused."""
     tracemalloc.start()
     try:
-        with co.config(max_bytes=limit, threads=2), override(block=128):
+        with co.config(max_bytes=limit, threads=threads):
             call()
     except MemoryError as error:
         assert "max_bytes" in str(error)
-        peak = tracemalloc.get_traced_memory()[1]
-        if asked := re.search(r"needs at least ([\d,]+).* leaves ([\d,]+)", str(error)):
-            wanted, left = (int(number.replace(",", "")) for number in asked.groups())
-            peak -= wanted - left  # tracemalloc also counts the array that NumPy was refused
-        return peak, True
+        return tracemalloc.get_traced_memory()[1], True
     else:
         return tracemalloc.get_traced_memory()[1], False
+    finally:
+        tracemalloc.stop()
+
+
+def kept_by(call):
+    drop_kept_nodes()
+    tracemalloc.start()
+    try:
+        call()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
 
@@ -145,14 +165,100 @@ def peak_under(limit, call):
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_stays_within_the_limit_or_refuses_first(given, monkeypatch, name):
     monkeypatch.setattr(parallel_passes, "LEAST_SHARE", 1 << 15)
-    monkeypatch.setattr(text_reader, "CHUNK_CHARACTERS", 1 << 14)
     limit, refused = LEAST_LIMIT, True
     while refused:
         assert limit < 10**8, "it never runs"
         peak, refused = peak_under(limit, lambda: CALLS[name](given))
-        assert peak <= max(1.2 * limit, limit + FIRST_CALL_BYTES)
+        assert peak <= 1.2 * limit
         limit = limit * 3 // 2
     assert not list(given.folder.glob(".*partial"))
+
+
+@pytest.mark.parametrize("limit", [20_000, 1_000_000])
+@pytest.mark.parametrize("mask", ["", "stored(A[i,j]) * "], ids=["whole", "masked"])
+def test_blocks_shrink_to_fit_the_limit(mask, limit):
+    rng = np.random.default_rng(0)
+    dense = rng.random((400, 300)) * (rng.random((400, 300)) < 0.2)
+    u, v = rng.random((400, 16)), rng.random((300, 16))
+    operands, found = {"A": co.astensor(dense, "csr"), "U": u, "V": v}, []
+
+    def call():
+        found.append(co.compute(LOW_RANK_ERROR.format(mask), **operands))
+
+    with co.config(max_bytes=limit, threads=1):
+        call()
+    drop_kept_nodes()
+    peak, refused = peak_under(limit, call, threads=8)
+    assert not refused and peak <= limit + FIXED_BYTES
+    squares = (dense - u @ v.T) ** 2
+    np.testing.assert_allclose(found, squares[dense != 0].sum() if mask else squares.sum())
+
+
+def test_a_limit_of_just_the_result_is_enough(given):
+    expected = given.t.to_scipy() @ given.x
+    with co.config(max_bytes=expected.nbytes, threads=64):
+        np.testing.assert_allclose(given.t @ given.x, expected)
+    assert (
+        peak_under(expected.nbytes, lambda: given.t @ given.x, 64)[0]
+        <= expected.nbytes + FIXED_BYTES
+    )
+    refusal = f"needs {expected.nbytes:,} bytes"
+    with co.config(max_bytes=expected.nbytes - 1), pytest.raises(MemoryError, match=refusal):
+        given.t @ given.x
+
+
+@pytest.mark.parametrize(
+    "text", ["R[i,j] = A[i,k] * B[k,j]", "R[i] = max(j, sum(k, A[i,k] * B[k,j]))"]
+)
+def test_what_fits_on_one_thread_fits_on_many(text):
+    left = co.astensor(np.ones((16, 2)), "csr")
+    right = co.astensor(sp.random_array((2, 10**6), density=0.01, format="csr", rng=0))
+
+    def call():
+        return co.compute(text, A=left, B=right)
+
+    limit = 100_000
+    while peak_under(limit, call, threads=1)[1]:
+        limit = limit * 5 // 4
+    with co.config(max_bytes=limit, threads=8):
+        found = call()
+    assert np.array_equal(found, call())
+
+
+def test_a_sliced_product_keeps_about_a_megabyte_a_thread(given):
+    view = co.pad(given.t[::2, ::3], 1)
+    with co.config(threads=2):
+        assert kept_by(lambda: view @ np.ones(view.shape[1])) < 2_500_000
+
+
+@pytest.mark.parametrize("limit", [1 << 27, 1 << 29])
+def test_all_plans_together_keep_a_bounded_share_of_the_limit(given, limit):
+    plans = [co.plan(f"y[i] = A[i,j{n}] * x[j{n}]", A=given.t, x=given.x) for n in range(30)]
+
+    def call_all():
+        for plan in plans:
+            plan(A=given.t, x=given.x)
+
+    with co.config(max_bytes=limit + (1 << 20), threads=1):
+        call_all()
+        assert limit // 64 < kept_by(call_all) < 1.02 * limit // 32
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="no such pages"
+)
+@pytest.mark.parametrize("switch", ["0", "1"])
+def test_huge_pages_follow_numpys_switch(switch):
+    code = """if True:
+        import numpy as np, coiterate as co
+        x = co.astensor(np.ones(1000), "compressed")
+        result = co.compute("R[i,j] = x[i] * x[j]", x=x, R="csr")
+        flags = [line for line in open("/proc/self/smaps") if line.startswith("VmFlags")]
+        print(any(" hg" in line for line in flags))
+    """
+    environment = os.environ | {"NUMPY_MADVISE_HUGEPAGE": switch}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert printed.strip() == str(switch == "1")
 
 
 @pytest.mark.parametrize("make", [np.empty, np.zeros, lambda n: np.fromiter(range(n), float)])
