@@ -112,5 +112,6 @@ def _recipe_of(
     functions: tuple[tuple[str, np.ufunc], ...],
 ) -> Recipe:
     """Keeps one recipe, and so its programs, for an assignment that many shapes derive."""
-    skew = weighs_skew(assignment)
-    return Recipe(assignment, names, layout, dict(extents), dict(functions), None, skew)
+    if extents:
+        return _recipe_of(assignment, names, layout, (), functions).with_extents(dict(extents))
+    return Recipe(assignment, names, layout, {}, dict(functions), None, weighs_skew(assignment))

@@ -1,25 +1,39 @@
-"""Warns before a run that will spend nearly all its time where its sparse operands are absent."""
+"""Warns before a run whose estimated time is out of all proportion to its operands and result."""
 
 import sys
 import warnings
-from collections.abc import Sequence
 
 from coiterate.planner.errors import DenseCostWarning
-from coiterate.planner.program.sizes import Arguments
-from coiterate.planner.program.steps import LONG_SWEEP, VISITS_AN_ENTRY, Sweep
+from coiterate.planner.program.estimates import duration
+from coiterate.planner.program.steps import Program, Run
+
+# Estimated nanoseconds.
+LONG_RUN = 20e9
+LONG_SWEEP = 1e9  # time spent where sparse operands are absent is seldom meant, so less will do
+PER_VALUE = 2e3  # for each value read or written, as a dense row of several thousand would take
 
 
-def warn_of_sweeps(sweeps: Sequence[Sweep], arguments: Arguments, n_entries: int) -> None:
-    """Warns of the longest sweep if it is too long. `n_entries` counts operands and result."""
-    n_visits, fault = max((s.share * min(s.volume.at(arguments), 1e300), s.fault) for s in sweeps)
-    if n_visits > max(LONG_SWEEP, VISITS_AN_ENTRY * n_entries):
-        warnings.warn(
-            f"this will visit about {n_visits:.0e} coordinates at which the sparse operands are "
-            f"absent, for {n_entries:,} stored values, because {fault} is not constant there; "
-            "restrict it with where(stored(...), ..., 0), or see plan.explain()",
-            DenseCostWarning,
-            stacklevel=_level_of_caller(),
+def warn_if_costly(program: Program, n_read: int) -> None:
+    """Warns if a program will take long, and far longer than its `n_read` values can explain."""
+    last = program.steps[-1]
+    n_values = n_read + (last.description.n_written if isinstance(last, Run) else 0)
+    number, step = max(enumerate(program.steps, 1), key=lambda pair: pair[1].cost)
+    if not isinstance(step, Run):
+        return  # a copy takes time in proportion to its entries
+    computes, cause, _ = step.description
+    if program.cost < max(LONG_SWEEP if cause else LONG_RUN, PER_VALUE * n_values):
+        return
+    message = (
+        f"this call will take roughly {duration(program.cost)} on one thread, for only "
+        f"{n_read:,} stored values. Most of that is step {number} of plan.explain(), which "
+        f"computes {computes}"
+    )
+    if cause:
+        message += (
+            f". It visits the coordinates where sparse operands are absent, because {cause} is not "
+            "constant there; if only entries should count, write where(stored(...), ..., 0)"
         )
+    warnings.warn(message, DenseCostWarning, stacklevel=_level_of_caller())
 
 
 def _level_of_caller() -> int:

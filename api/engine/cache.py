@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from coiterate._runtime.driver.team import Shortcut
+from coiterate.base.cost_warning import LONG_SWEEP
 from coiterate.base.memo import Memo
 from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes
 from coiterate.base.settings import Settings
@@ -90,7 +91,7 @@ def _shortcut(prepared: Prepared, settings: Settings) -> Shortcut | None:
     if not isinstance(runner, DenseRunner) or runner.divider or runner.axes:
         return None
     step, room = runner.step, settings.max_bytes - runner.n_bytes
-    if step.checks or step.sweeps or room < 0:
+    if step.checks or program.cost > LONG_SWEEP or room < 0:
         return None
     places = [place for place, _ in sorted(prepared.places, key=lambda pair: pair[1])]
     unspent = None if settings.max_bytes == DEFAULT_MAX_BYTES else unspent_bytes
@@ -125,12 +126,12 @@ def program_for(
         settings.forces_rewrites,
     )
     wishes = may_add, options, target and target.sharing
-    key = *kinds.values(), *hints.values(), *sizes.items(), layout, str(into), wishes
+    given = frozenset(recipe.extents)
+    key = *kinds.values(), *hints.values(), *sizes.items(), given, layout, str(into), wishes
     known = recipe.programs.get(key, ())
     for found in known:
         if guards_hold(found[0], arguments):
             return found
-    given = frozenset(recipe.extents)
     request = Request(
         assignment, recipe.functions, given, kinds, hints, sizes, layout, into, *wishes
     )

@@ -1,13 +1,12 @@
 """One call: from a recipe and its keywords to the result."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from coiterate.base.cost_warning import warn_of_sweeps
+from coiterate.base.cost_warning import LONG_SWEEP, warn_if_costly
 from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes, within_max_bytes
 from coiterate.base.settings import SETTINGS, override
 from coiterate.base.user_ufuncs import need_calling_thread
@@ -37,6 +36,8 @@ def call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
             if prepared.shortcut is not None:
                 made = prepared.shortcut.run(operands, prepared.constants)
                 return made if made.ndim else made[()]
+            run = _run if settings.max_bytes == DEFAULT_MAX_BYTES else _metered_run
+            return run(recipe, operands, None, None, prepared)
     if settings.max_bytes == DEFAULT_MAX_BYTES:  # a meter would slow small calls
         return _call(recipe, names)
     return _metered_call(recipe, names)
@@ -74,10 +75,12 @@ def _run(
     operands: Operands,
     target: Target | None,
     out: Array | None,
+    prepared: Prepared | None = None,
 ) -> Any:
     """Gives the result, which is `out` itself if the program could write there.
 
-    It is None if `out` holds the values of a tensor that must be sorted first.
+    It is None if `out` holds the values of a tensor that must be sorted first. `prepared`
+    spares looking for the program again, if the caller has found it.
     """
     settings, distrusted = SETTINGS.get(), NO_CHECKS
     if (
@@ -90,13 +93,14 @@ def _run(
     if (max_bytes := settings.max_bytes) != DEFAULT_MAX_BYTES:
         max_bytes = unspent_bytes()  # converting the operands may have spent some
     while True:
-        prepared = prepare(recipe, operands, target, settings, distrusted)
+        if prepared is None or distrusted:
+            prepared = prepare(recipe, operands, target, settings, distrusted)
         program, into = prepared.program, None
         if prepared.shortcut is not None and target is None:
             made = prepared.shortcut.run(operands, prepared.constants)
             return made if made.ndim else made[()]
-        if program.sweeps:
-            warn_of_sweeps(program.sweeps, prepared.arguments, _count_values(operands, prepared))
+        if program.cost > LONG_SWEEP:
+            warn_if_costly(program, _count_values(operands))
         if target is not None:
             _check_cast(recipe, program.dtype, target.dtype)
             suits = program.accumulates if recipe.assignment.accumulates else target.direct
@@ -117,12 +121,14 @@ def _run(
         return made if made.ndim or target is not None else made[()]
 
 
-def _count_values(operands: Operands, prepared: Prepared) -> int:
-    """Counts the operands' stored entries and dense cells, and the cells of a dense result."""
+_metered_run = within_max_bytes(_run)
+
+
+def _count_values(operands: Operands) -> int:
+    """Counts the operands' stored entries and dense cells."""
     tensors = [operand for operand in operands if isinstance(operand, BoundOperand)]
     arrays: list[Any] = [t.buffers if t.storage is None else t.storage.values for t in tensors]
-    is_dense = all(level.dense for level in prepared.program.layout)
-    return sum(array.size for array in arrays) + is_dense * math.prod(prepared.shape)
+    return sum(array.size for array in arrays)
 
 
 def _check_cast(recipe: Recipe, dtype: np.dtype[Any], target: np.dtype[Any]) -> None:

@@ -13,7 +13,7 @@ from coiterate.interop.scipy import Diagonals, from_scipy
 from coiterate.planner.formats.layouts import relabel
 from coiterate.planner.formats.levels import Axis
 from coiterate.planner.program.checks import NO_CHECKS, Check
-from coiterate.planner.program.steps import Copy
+from coiterate.planner.program.steps import Copy, Program, Run
 from coiterate.storage.convert import repack
 from coiterate.storage.cropping import convert_shown
 from coiterate.storage.data import Array, Storage
@@ -41,15 +41,20 @@ def execute(
         axes[slot] = description.axes
     made: Array | Storage
     for runner in prepared.runners:
-        if isinstance(runner, DenseRunner):
-            target, checks = runner.step.target, runner.step.checks
-            given = into if target < 0 else None
-            made = runner.run(state, given, given is not None and program.accumulates)
-        elif isinstance(runner, SparseRunner):
-            target, checks, made = runner.step.target, runner.step.checks, runner.run(state)
-        else:
-            target, checks = runner.target, NO_CHECKS
-            made = _copy(runner, state, axes.get(runner.source), prepared.fill)
+        step = runner if isinstance(runner, Copy) else runner.step
+        target, checks = step.target, NO_CHECKS if isinstance(step, Copy) else step.checks
+        try:
+            if isinstance(runner, DenseRunner):
+                given = into if target < 0 else None
+                made = runner.run(state, given, given is not None and program.accumulates)
+            elif isinstance(runner, SparseRunner):
+                made = runner.run(state)
+            else:
+                made = _copy(runner, state, axes.get(runner.source), prepared.fill)
+        except MemoryError as error:
+            if target < 0:
+                raise
+            raise MemoryError(f"{_purpose(step, program)}: {error}") from None
         for check in checks:
             if not _holds(check, made.values if isinstance(made, Storage) else made):
                 raise FailedCheck(check)
@@ -72,6 +77,15 @@ def _holds(check: Check, values: Array) -> bool:
     """Tells whether a step that gave these values has confirmed a check."""
     with np.errstate(all="ignore"):
         return not np.isnan(values.sum())
+
+
+def _purpose(step: Copy | Run, program: Program) -> str:
+    """Says which part of the expression a temporary is made for."""
+    if isinstance(step, Copy):
+        return f"{program.labels[step.source]} must be copied, since {step.reason}"
+    return (
+        f"{step.description.computes} must be stored in the temporary {program.labels[step.target]}"
+    )
 
 
 def _keep(made: Array | Storage, slot: int, state: CallState) -> None:

@@ -4,7 +4,6 @@ The runtime reads and writes at these entries without a check, so this runs on e
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -61,7 +60,7 @@ def _check_adds(assignment: Assignment) -> None:
 @lru_cache(maxsize=256)
 def _with_sizes(recipe: Recipe, sizes: tuple[tuple[str, int], ...]) -> Recipe:
     """Gives a recipe that shares the other's programs."""
-    return replace(recipe, extents={**recipe.extents, **dict(sizes)})
+    return recipe.with_extents(dict(sizes))
 
 
 def _arrays_in(subscripts: Sequence[AnySubscript]) -> Iterator[tuple[int, Access]]:

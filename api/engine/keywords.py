@@ -49,6 +49,9 @@ class Choices(NamedTuple):
 
 @lru_cache(maxsize=256)
 def recipe_for(choices: Choices) -> Recipe:
+    """Gives the recipe for these choices. Those that differ only in extents share programs."""
+    if choices.extents:
+        return recipe_for(choices._replace(extents=())).with_extents(dict(choices.extents))
     assignment = parse(choices.text, REBINDABLE.intersection(dict(choices.functions)))
     names = dict.fromkeys(
         access.name
@@ -59,7 +62,7 @@ def recipe_for(choices: Choices) -> Recipe:
         assignment,
         tuple(names),
         choices.layout,
-        dict(choices.extents),
+        {},
         {name: unwrapped(function) for name, function in choices.functions},
         choices.order,
         weighs_skew(assignment),

@@ -58,6 +58,10 @@ class Recipe:
         default_factory=lambda: Memo(MOST_PROGRAMS)
     )
 
+    def with_extents(self, extents: Mapping[str, int]) -> "Recipe":
+        """Gives a recipe with more extents chosen, which shares this one's programs."""
+        return replace(self, extents={**self.extents, **extents})
+
     @cached_property
     def name_set(self) -> frozenset[str]:
         return frozenset(self.names)

@@ -34,6 +34,7 @@ from coiterate.planner.lattice.masks import Masks, masks_of_presence
 from coiterate.planner.limits import MAX_OPERATIONS
 from coiterate.planner.lowering import disorder, relations
 from coiterate.planner.lowering.coverage import reach_of
+from coiterate.planner.lowering.descriptions import swept_reads
 from coiterate.planner.lowering.iterators import iterator
 from coiterate.planner.lowering.positions import (
     NO_POSITION,
@@ -47,7 +48,6 @@ from coiterate.planner.lowering.positions import (
 )
 from coiterate.planner.lowering.rows import RowLowering
 from coiterate.planner.lowering.scatters import ScatterLowering
-from coiterate.planner.lowering.sweeps import Visits, inner_visits, swept_reads
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import derived, zero_of
 from coiterate.planner.program.loops import Column, Loop
@@ -65,7 +65,9 @@ class Lowering:
         self.root = Scope(Loop("", None, None))
         self.rows, self.uses = RowLowering(self), uses if self.forms.masks_loops else {}
         self.scatters = ScatterLowering(self)
-        self.sweeps: list[Visits] = []  # of the loops that visit where sparse operands are absent
+        self.swept: list[
+            Read
+        ] = []  # those of whose sparse dimension a loop visits every coordinate
         self.walks: list[Walk] = []
         self.n_operations = 0
         self.keeps_tables = False  # whether it has a merge, a lookup or a workspace
@@ -135,12 +137,11 @@ class Lowering:
         stream = self.stream(driver, index, outer, True)
         for gate in () if isinstance(driver, join_tree.Drain) else self.gates(masks, outer):
             stream = program.Gated(stream, gate)
-        swept = tuple(map(self.slots.label, swept_reads(node, index, driver)))
+        self.swept += (reads := swept_reads(node, index, driver))
+        swept = tuple(map(self.slots.label, reads))
         scope = outer.inner(
             index, stream, partial(first_cases, node, index, self.slots.label), swept
         )
-        scope.visits = inner_visits(outer.visits, node, scope.bound, driver, self.join_trees)
-        self.sweeps += [scope.visits] if scope.visits.fault else []
         while isinstance(driver, join_tree.Gate):
             driver = driver.inner
         loop, known = scope.loop, scope.known
@@ -388,9 +389,7 @@ class Lowering:
         if not (gates := self.gates(self.uses.get(fold, ()), scope)):
             return self.reduce(fold, scope)
         gate = reduce(lambda a, b: program.Apply(scope.loop, BOOL, np.logical_and, (a, b)), gates)
-        subset = Scope(
-            Loop("", scope.loop, program.Subset(gate)), scope, scope.bound, {}, scope.visits
-        )
+        subset = Scope(Loop("", scope.loop, program.Subset(gate)), scope, scope.bound, {})
         identity = self.slots.constant(fold.identity)
         return program.Spread(scope.loop, fold.dtype, self.reduce(fold, subset), identity)
 

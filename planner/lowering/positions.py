@@ -10,7 +10,6 @@ from coiterate.planner.algebra.expressions import Node, Read
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.lattice.join_tree import OuterIndices
-from coiterate.planner.lowering.sweeps import NO_LOOPS, Visits
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant, literal
 from coiterate.planner.program.loops import Column, Loop
@@ -58,7 +57,6 @@ class Scope:
     parent: "Scope | None" = None
     bound: OuterIndices = ()
     known: dict[Any, Column] = field(default_factory=dict)
-    visits: Visits = NO_LOOPS
 
     @property
     def index(self) -> str:

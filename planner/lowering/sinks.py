@@ -9,16 +9,16 @@ from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.algebra.updates import Update
 from coiterate.planner.lattice.masks import masks_of_use
 from coiterate.planner.lowering import disorder
+from coiterate.planner.lowering.descriptions import cause_of_sweep, may_store_nothing, text_of
 from coiterate.planner.lowering.division import division
 from coiterate.planner.lowering.in_place import update_sink
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.lowering.positions import Place, Scope, Slots, row_major
 from coiterate.planner.lowering.selection import enter_selection
-from coiterate.planner.lowering.sweeps import large_sweeps
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant, zero_of
 from coiterate.planner.program.sizes import ONE, ZERO, extent_of
-from coiterate.planner.program.steps import Run
+from coiterate.planner.program.steps import Description, Run
 from coiterate.planner.schedule.step import Schedule, contiguous_index, dense_strides, loop_indices
 from coiterate.planner.schedule.widen_sums import is_long_sum
 
@@ -43,8 +43,6 @@ def lowered(
         sink = step.marked(marks)
     else:
         sink = step.dense(accumulates) if goal.dense else step.sparse()
-    # A sparse result that stores every coordinate is in proportion to the loops that fill it.
-    is_all_stored = target < 0 and not goal.dense and schedule.node.fill is None
     return Run(
         target,
         sink,
@@ -57,7 +55,12 @@ def lowered(
         schedule.n_entries,
         schedule.checks,
         schedule.reason,
-        large_sweeps(step.lowering.sweeps, schedule.n_entries * is_all_stored),
+        Description(
+            computes=text_of(goal.node),
+            sweeps_for=cause_of_sweep(schedule.node, step.lowering.swept),
+            n_written=schedule.n_entries
+            * (goal.dense or not may_store_nothing(schedule.node, sink)),
+        ),
         step.lowering.n_operations <= LIGHT_OPERATIONS and not step.lowering.keeps_tables,
         tuple(step.lowering.rows.revisited),
         tuple(step.lowering.walks),

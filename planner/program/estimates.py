@@ -14,9 +14,14 @@ def stored_bytes(layout: Layout, dtype: DType, n_entries: float) -> float:
     return n_entries * (dtype.itemsize + COORDINATE_BYTES * has_coordinates)
 
 
+def duration(nanoseconds: float) -> str:
+    """Writes a time to two digits, such as `1.3 ms`."""
+    return _in_units(nanoseconds, ("ns", "us", "ms", "s"))
+
+
 def estimate(nanoseconds: float, n_bytes: float) -> str:
-    time = _in_units(nanoseconds, ("ns", "us", "ms", "s"))
-    return f"about {time} and {_in_units(n_bytes, ('B', 'kB', 'MB', 'GB', 'TB'))}"
+    """Writes a step's time and memory, such as `about 1.3 ms and 790 kB`."""
+    return f"about {duration(nanoseconds)} and {_in_units(n_bytes, ('B', 'kB', 'MB', 'GB', 'TB'))}"
 
 
 def _in_units(amount: float, units: Sequence[str]) -> str:

@@ -10,9 +10,6 @@ from coiterate.planner.program.loops import ConstantSlot, DType, Folding, Sink, 
 from coiterate.planner.program.sizes import Size
 from coiterate.planner.records import record
 
-LONG_SWEEP = 1e9  # coordinates, past which a sweep may be warned of
-VISITS_AN_ENTRY = 1000  # fewer are in proportion to the operands and the result
-
 
 class Copy(NamedTuple):
     """The general conversion. With `dimensions`, it also relabels them, as a transpose does."""
@@ -36,12 +33,12 @@ class Division(NamedTuple):
     depth: int = 0  # how many loops are around it, which every task runs whole
 
 
-class Sweep(NamedTuple):
-    """A loop that visits about `share * volume` coordinates where sparse operands are absent."""
+class Description(NamedTuple):
+    """What warnings and errors say of a step."""
 
-    share: float
-    volume: Size
-    fault: str  # the part of the expression that has values there
+    computes: str = ""  # its part of the expression
+    sweeps_for: str = ""  # a part for which it visits coordinates where sparse operands are absent
+    n_written: float = 0  # the entries that its result can be counted on to have, roughly
 
 
 class Walk(NamedTuple):
@@ -64,7 +61,7 @@ class Run(NamedTuple):
     n_entries: float
     checks: Checks  # to confirm once the step has run
     reason: str = ""  # why the step is made, if it is only a copy
-    sweeps: tuple[Sweep, ...] = ()  # those that might be long enough to warn of
+    description: Description = Description()
     is_light: bool = False  # it fills so few buffers that longer blocks still fit the cache
     row_operands: tuple[int, ...] = ()  # the arrays whose rows its lanes come back to
     walks: tuple[Walk, ...] = ()
@@ -91,5 +88,6 @@ class Program:
     layout_in_blocks: Layout | None = None
 
     @cached_property
-    def sweeps(self) -> tuple[Sweep, ...]:
-        return tuple(sweep for step in self.steps if isinstance(step, Run) for sweep in step.sweeps)
+    def cost(self) -> float:
+        """The estimated time of all the steps on one thread, in nanoseconds."""
+        return sum(step.cost for step in self.steps)

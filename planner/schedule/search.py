@@ -40,7 +40,8 @@ from coiterate.planner.schedule.step_cost import Pricing
 from coiterate.planner.schedule.temporaries import TOO_LARGE, Temporaries
 from coiterate.planner.schedule.widen_sums import widened
 
-# Effort is counted in nodes priced. Once a plan has spent this, each step takes its first draft.
+# Effort is counted in nodes priced. Once a plan has spent this, its steps are still drafted in the
+# likely orders, since the first of those may be quadratic, but few moves are tried on them.
 BUDGET = 40_000
 LONG_RUN = 4_000_000  # times `Options.overhead`: a step that is worth the whole budget
 HOPELESS = 3.0  # a draft that costs so many times the best is not worked on further
@@ -86,10 +87,6 @@ class Scheduler:
     def is_negligible(self, cost: float) -> bool:
         """Tells whether a run is so short that Python's overhead would hide any gain."""
         return cost < NEGLIGIBLE * self.options.overhead
-
-    def is_worth_improving(self, cost: float) -> bool:
-        """Tells whether to price anything more for a step that costs this much so far."""
-        return not self.is_negligible(cost) and self.pricing.effort < BUDGET
 
     def is_worth_reordering(self, cost: float) -> bool:
         """Tells whether to price one more unlikely order for a step that costs this much.
@@ -140,13 +137,14 @@ class Scheduler:
                 needs_temporary = _first_too_wide(nest[0], nest[1].ranks)
                 draft = None if needs_temporary else self.draft(goal, order, limit)
                 bare[order] = draft.cost if draft else math.inf
-                if draft and not self.is_worth_improving(draft.cost):
+                if draft and self.is_negligible(draft.cost):
                     break
         drafts: list[Draft] = []
-        for n, order in enumerate(sorted(bare, key=bare.__getitem__)):
-            if not n or self.is_worth_improving(limit) or (limit == math.inf and not drafts):
-                drafts += self.drafts_in_order(goal, order, limit, splits)
-                limit = min([limit, *(draft.cost for draft in drafts)])
+        for order in sorted(bare, key=bare.__getitem__):
+            drafts += self.drafts_in_order(goal, order, limit, splits)
+            limit = min([limit, *(draft.cost for draft in drafts)])
+            if drafts and self.is_negligible(limit):
+                break
         return drafts
 
     def given_order(self, goal: Goal) -> Order | None:
@@ -222,6 +220,8 @@ class Scheduler:
         if (goal, order) not in self.drafts and (nest := self.nest(goal, order)):
             (node, costs), checks = nest, NO_CHECKS
             while wide := _first_too_wide(node, costs.ranks):
+                if self.pricing.effort > BUDGET and limit < math.inf:
+                    return None
                 if not (stored := self.store(Materialise(wide), node, goal, costs.ranks, limit)):
                     return None
                 node, checks = stored[0], checks | stored[1]
@@ -231,11 +231,14 @@ class Scheduler:
 
     def improve(self, draft: Draft, generate: Generator, limit: float) -> Draft:
         """Makes each move that a generator proposes, if it lowers the draft's cost."""
-        if (key := (draft, generate)) in self.improved and limit <= self.improved[key][1]:
-            return self.improved[key][0]
+        key = draft, generate
+        draft, earlier_limit = self.improved.get(key, (draft, -math.inf))
+        if limit <= earlier_limit:
+            return draft
         forced = self.options.forces_rewrites and generate in moves.FORCED_IN_TESTS
+        budget = math.inf if generate is moves.ungrouped_relations else BUDGET
         proposed, tried = generate(draft, self.pricing), set[Node]()
-        while (forced or self.is_worth_improving(draft.cost)) and (
+        while (forced or not (self.is_negligible(draft.cost) or self.pricing.effort > budget)) and (
             move := next((move for move in proposed if move.part not in tried), None)
         ):
             tried.add(move.part)

@@ -1,6 +1,7 @@
 """What a plan reports, the choices that it makes, and the calls that it takes."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import scipy.sparse as sp
 
 import coiterate as co
 from coiterate.base.settings import override
+from coiterate.engine import cache
 
 SPMV = "y[i] = A[i,j] * x[j]"
 
@@ -271,3 +273,24 @@ def test_the_notebook_view_escapes_the_expression():
 def test_bad_calls_name_their_cause(text, names, error, message):
     with pytest.raises(error, match=message):
         co.compute(text, **{"A": sp.eye_array(2, format="csr"), "x": np.ones(2)} | names)
+
+
+def test_a_new_result_shape_or_extent_is_not_planned_again():
+    rng = np.random.default_rng(0)
+    names = {"X": rng.random((50, 4)), "s": rng.integers(0, 50, 90), "t": rng.integers(0, 50, 90)}
+    text = "H[t[e], f] = maximum(X[s[e], f], 0.5)"
+
+    def run(size):
+        expected = np.zeros((size, 4))
+        np.add.at(expected, names["t"], np.maximum(names["X"][names["s"]], 0.5))
+        result = co.Result(shape=(size, 4))
+        np.testing.assert_allclose(co.compute(text, **names, H=result), expected)
+        assert list(co.compute("y[i] = 2 * i", i=size)) == list(range(0, 2 * size, 2))
+        gradient = co.grad("y[i] = x[i+1] * i", "x", np.ones(size), x=np.ones(80), i=size)
+        assert gradient.sum() == sum(range(size))
+
+    run(60)
+    with mock.patch.object(cache, "build", wraps=cache.build) as build:
+        for size in range(61, 70):
+            run(size)
+    assert not build.called

@@ -8,6 +8,8 @@ from scipy.special import xlogy
 import coiterate as co
 from coiterate._runtime.base.memory import lanes_visited
 from coiterate.base.settings import override
+from coiterate.engine.keywords import recipe_for
+from coiterate.planner.schedule import search
 
 N = 600
 rng = np.random.default_rng(0)
@@ -310,3 +312,18 @@ def test_hoisting_keeps_the_written_order_outside_a_sum(operator, text):
         result, _ = counted(text.format(body), X=sp.csr_array(data), a=scale, b=scale)
     expected = data * scale * scale if operator == "*" else data / scale / scale
     np.testing.assert_array_equal(result, expected if result.ndim == 2 else expected.max(1))
+
+
+@pytest.mark.parametrize("budget", [1, search.BUDGET])
+def test_assembly_is_linear_however_much_planning_its_form_takes(budget, monkeypatch):
+    monkeypatch.setattr(search, "BUDGET", budget)
+    recipe_for.cache_clear()
+    nodes = (np.arange(N)[:, None] + np.arange(2)) % N
+    w, G, S, v = (rng.random(shape) for shape in [(N, 2), (N, 2, 3), (2, 2), (N, 3)])
+    form = "sum(q, d, w[e,q] * G[e,a,d] * (G[e,b,d] + S[b,q] * v[e,d]))"
+    result, n_lanes = counted(f"M[el[e,a], el[e,b]] = {form}", el=nodes, w=w, G=G, S=S, v=v)
+    expected = np.zeros((N, N))
+    local = np.einsum("eq,ead,ebd->eab", w, G, G) + np.einsum("eq,ead,bq,ed->eab", w, G, S, v)
+    np.add.at(expected, (nodes[:, :, None], nodes[:, None, :]), local)
+    np.testing.assert_allclose(result, expected)
+    assert n_lanes < N * N / 2
