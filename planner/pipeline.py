@@ -18,9 +18,9 @@ from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.language.syntax import Assignment, Selection
 from coiterate.planner.language.unparse import descendants
-from coiterate.planner.lowering.coverage import Coverage
-from coiterate.planner.lowering.positions import NeedsCopy, Slots
-from coiterate.planner.lowering.sinks import lowered
+from coiterate.planner.lattice.coverage import Coverage
+from coiterate.planner.lattice.sortedness import reads_to_sort
+from coiterate.planner.lowering.positions import Slots
 from coiterate.planner.program.checks import AFTERWARDS
 from coiterate.planner.program.constants import Constant, Facts, zero_of
 from coiterate.planner.program.estimates import stored_bytes
@@ -28,6 +28,7 @@ from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import Arguments, written
 from coiterate.planner.program.steps import Copy, Program, Run
 from coiterate.planner.schedule.choose import chosen, chosen_in_blocks
+from coiterate.planner.schedule.lower_step import lower_step
 from coiterate.planner.schedule.search import Scheduler
 from coiterate.planner.schedule.selection_steps import with_selection_steps
 from coiterate.planner.schedule.step import Goal, Options, Schedule
@@ -51,18 +52,6 @@ class Request(NamedTuple):
 
 def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     """Plans a request. The program holds for any arguments that pass its guards, as these do."""
-    while True:
-        try:
-            return _build(request, arguments)
-        except NeedsCopy as need:
-            kind = request.kinds[need.name]
-            assert isinstance(kind, Kind) and kind.in_place
-            request = request._replace(
-                kinds={**request.kinds, need.name: kind._replace(in_place=False)}
-            )
-
-
-def _build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     assignment, facts = request.assignment, Facts(arguments)
     typing = partial(
         elaborate, assignment, request.kinds, request.hints, request.functions, facts, request.into
@@ -77,7 +66,8 @@ def _build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         keeps = selects or (root.vanishes and not dense)
         sparse = typing(Comparisons.KEEPING_STRUCTURE if keeps else Comparisons.SPARSE).root
         root = sparse if dense or root.vanishes else with_zero_fill(sparse, facts)
-    if request.sharing and (program := _in_place(request, root, typed.reads, facts)):
+    coverage = Coverage(assignment, request.given, facts)
+    if request.sharing and (program := _in_place(request, root, typed.reads, facts, coverage)):
         return program, typed
     accumulates = request.may_add and request.into == root.dtype and bool(assignment.indices)
     if accumulates:
@@ -89,9 +79,9 @@ def _build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         options = options._replace(distrusted=options.distrusted | AFTERWARDS)
     own = layout if is_array(layout) or not dense else layout_of("dense", len(assignment.indices))
     whole = own == layout and not (options.order or request.given or assignment.statements)
-    scheduler = Scheduler(request.extents, options, facts)
+    scheduler = Scheduler(request.extents, options, facts, coverage)
     root = with_selection_steps(root, scheduler)
-    goal = Goal(root, assignment.indices, dense, own)
+    goal = Goal(root, assignment.indices, dense, own, accumulates=accumulates)
     scheduler.temporaries.result = goal if dense and request.into is None else None
     choice = chosen(scheduler, goal, not request.options.distrusted)
     if (
@@ -105,24 +95,24 @@ def _build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     blockwise = whole and chosen_in_blocks(scheduler, goal, choice)
     choice = blockwise or choice
     schedule = choice.schedule
-    fold = schedule.scattered
-    accumulates = accumulates and (fold is None or fold.ufunc is np.add)
 
     steps = _Steps(request, scheduler.temporaries)
     if choice.check:
         steps.source(scheduler.temporaries.read_of(choice.check).source)
-    only_copies = isinstance(root, Read) and _is_copy(root, assignment.indices, steps.coverage)
+    only_copies = isinstance(root, Read) and _is_copy(root, assignment.indices, coverage)
     if isinstance(root, Read) and only_copies and not (dense or blockwise):
         dimensions = tuple([s.bare for s in root.subscripts].index(k) for k in assignment.indices)
         steps.convert(root.source, layout, dimensions)
     else:
-        steps.run(schedule, -1, accumulates)
+        steps.run(schedule, -1)
     fill = dense_fill if dense else root.fill or zero_of(root.dtype)
-    program = steps.program(schedule, facts, layout, fill, root.dtype, accumulates)
+    program = steps.program(schedule, facts, layout, fill, root.dtype, schedule.accumulates)
     return replace(program, layout_in_blocks=choice.goal.layout if blockwise else None), typed
 
 
-def _in_place(request: Request, root: Node, reads: list[Read], facts: Facts) -> Program | None:
+def _in_place(
+    request: Request, root: Node, reads: list[Read], facts: Facts, coverage: Coverage
+) -> Program | None:
     """Plans an update of the result's own entries. An array that gains nothing by it gets None.
 
     A tensor that the loops cannot walk gets a program with no steps, and must be sorted first.
@@ -132,10 +122,12 @@ def _in_place(request: Request, root: Node, reads: list[Read], facts: Facts) -> 
     kind = request.kinds[name := sharing.same[0]]
     assert isinstance(kind, Kind)
     place = result_read(name, kind, request.hints[name], assignment.indices, reads)
+    order = request.options.order or assignment.all_indices
+    no_steps = Program((), (), (), (), (), (), kind.layout, root.dtype, kind.fill, order, False)
     if not place.source.walkable:
-        order = request.options.order or assignment.all_indices
-        return Program((), (), (), (), (), (), kind.layout, root.dtype, kind.fill, order, False)
-    scheduler = Scheduler(request.extents, request.options._replace(distrusted=AFTERWARDS), facts)
+        return no_steps
+    options = request.options._replace(distrusted=AFTERWARDS)
+    scheduler = Scheduler(request.extents, options, facts, coverage)
     ways = Updates(facts, place, sharing)
     if place.source.n_carrying:
         root = with_selection_steps(as_stored(root, assignment.indices, facts), scheduler)
@@ -147,9 +139,11 @@ def _in_place(request: Request, root: Node, reads: list[Read], facts: Facts) -> 
     schedule = cheapest_update(scheduler, updates)
     update = schedule.goal.node
     assert isinstance(update, Update)
+    if place in reads_to_sort(schedule.sink.nest, schedule.costs):
+        return no_steps
     steps = _Steps(request, scheduler.temporaries)
     steps.source(place.source)
-    steps.run(schedule, -1, False)
+    steps.run(schedule, -1)
     program = steps.program(schedule, facts, kind.layout, kind.fill, root.dtype, bool(update.terms))
     return replace(program, updates=True, rereads=ways.rereads(update, reads))
 
@@ -161,7 +155,7 @@ def _is_copy(read: Read, indices: tuple[str, ...], coverage: Coverage) -> bool:
         source.n_carrying > 0
         and not any(any(view.kind) for view in source.views)
         and sorted(subscript.bare or "" for subscript in read.subscripts) == sorted(indices)
-        and not coverage.partial_indices(read)
+        and all(coverage.covers(read, index) for index in indices)
     )
 
 
@@ -190,7 +184,6 @@ class _Steps:
     """Lists each step after those that it reads."""
 
     def __init__(self, request: Request, temporaries: Temporaries) -> None:
-        self.coverage = Coverage(request.assignment, request.given, temporaries.facts)
         self.request, self.temporaries, self.slots = request, temporaries, Slots()
         self.steps: list[Copy | Run] = []
 
@@ -212,9 +205,7 @@ class _Steps:
         """Lists the step that makes a temporary, and its marks if it has any."""
         slots, values = self.slots, self.temporaries.read_of(schedule).source
         marks = self.temporaries.marks.get(schedule)
-        self.run(
-            schedule, slots.tensor(values), False, slots.tensor(marks.source) if marks else None
-        )
+        self.run(schedule, slots.tensor(values), slots.tensor(marks.source) if marks else None)
         slots.labels[values] = label = f"#{len(self.steps)}"
         if marks:
             slots.labels[marks.source] = f"{label}.marked"
@@ -229,13 +220,10 @@ class _Steps:
         n_bytes = stored_bytes(copy.layout, origin.dtype, origin.n_entries)
         self.steps.append(copy._replace(reason=reason, cost=cost, n_bytes=n_bytes))
 
-    def run(
-        self, schedule: Schedule, target: int, accumulates: bool, marks: int | None = None
-    ) -> None:
+    def run(self, schedule: Schedule, target: int, marks: int | None = None) -> None:
         for read in reads_in(schedule.node):
             self.source(read.source)
-        given = self.coverage.partial_indices(schedule.node)
-        self.steps.append(lowered(schedule, target, self.slots, given, accumulates, marks))
+        self.steps.append(lower_step(schedule, target, self.slots, marks))
 
     def program(
         self,

@@ -16,8 +16,8 @@ MOST_MODULES = 15
 # a module where its folder's modules stand at different heights. Add a new room here.
 ROOMS = """
     planner/errors planner/limits planner/records planner/formats planner/language planner/program
-    planner/algebra planner/fusion planner/rewrites planner/lattice planner/schedule
-    planner/lowering planner/chunked planner/gradients planner
+    planner/algebra planner/rewrites planner/lattice planner/lowering planner/fusion
+    planner/schedule planner/chunked planner/gradients planner
 
     _runtime/base _runtime/kernels _runtime/driver _runtime/iterators _runtime/joins
     _runtime/columns _runtime/tiles _runtime/workspaces _runtime/sinks _runtime/conversion _runtime

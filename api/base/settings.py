@@ -11,7 +11,7 @@ from typing import NamedTuple
 from coiterate._runtime.base.array_meter import bytes_left
 from coiterate.base import container
 from coiterate.base.default_threads import default_thread_count
-from coiterate.planner.fusion.fused_forms import ALL_FUSIONS, Fusion
+from coiterate.planner.program.loops import ALL_FUSIONS, Fusion
 
 
 class Settings(NamedTuple):

@@ -16,9 +16,9 @@ from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.formats.layouts import dense_levels, is_array, level_sizes
 from coiterate.planner.formats.levels import Axis, Layout
 from coiterate.planner.formats.names import Format, layout_of
+from coiterate.planner.lattice.cost_constants import LONG_SUM
 from coiterate.planner.program.constants import literal, zero_of
 from coiterate.planner.program.sizes import Symbol
-from coiterate.planner.schedule.widen_sums import LONG_SUM
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.tensor_data import TensorData
 

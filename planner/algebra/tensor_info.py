@@ -29,7 +29,6 @@ class Kind(NamedTuple):
     canonical: bool
     axes: tuple[AxisKind, ...] | None
     by_diagonals: bool = False  # its buffers are SciPy's DIA, and `layout` is what they count as
-    in_place: bool = True  # cleared once a plan has found that its loops need a sorted copy
 
 
 class Hints(NamedTuple):
@@ -86,7 +85,12 @@ class TensorInfo:
     def n_entries(self) -> float:
         return self.hints.counts[-1] if self.layout else 1
 
+    def is_only_sparse_level(self, level: int) -> bool:
+        """Tells whether a level is the last, with only dense ones above it, as in CSR."""
+        return level == len(self.layout) - 1 and all(above.dense for above in self.layout[:-1])
+
     def fanout(self, level: int) -> float:
+        """Estimates the mean length of a level's fibers."""
         counts = self.hints.counts
         return counts[level] / max(counts[level - 1], 1) if level else counts[0]
 
@@ -109,14 +113,12 @@ def operand_source(name: str, kind: Kind, hints: Hints) -> TensorInfo:
             views[n] = View(axis, ZERO, ONE, shape[n], before if axis.padded else ZERO)
     array = is_array(kind.layout)
     strides = tuple(symbol("stride", name, n) for n in dimensions) if array else None
-    source = TensorInfo(
-        name, kind.layout, kind.dtype, shape, strides, tuple(views), hints, name, kind.in_place
-    )
+    source = TensorInfo(name, kind.layout, kind.dtype, shape, strides, tuple(views), hints, name)
     source = replace(source, ordered=kind.canonical)
     if not (kind.by_diagonals or any(level.blocked or level.structure for level in kind.layout)):
         return source
     tiling = DIAGONALS if kind.by_diagonals else tiling_of(kind.layout)
-    if tiling is None or not kind.in_place:
+    if tiling is None:
         return replace(source, walkable=False)
     layout = rows_layout(kind.layout)
     counts = *spread_hints(layout, hints.shape, math.inf).counts[:-1], source.n_entries

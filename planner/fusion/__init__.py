@@ -1,4 +1,5 @@
-"""Recognises the parts of an expression that one kernel can run.
+"""The kernels for reductions, dense rows and results, each with its cost beside its lowering.
 
-`fused_forms` makes every choice; `row_products` and `tile_products` match the dense shapes.
+`dots`, `rows` and `sinks` each end in a table, of which the first kernel to match is the one that
+is priced and the one that runs. `row_products` and `tile_products` recognise the dense shapes.
 """

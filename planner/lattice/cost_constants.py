@@ -8,6 +8,7 @@ MERGE = 2.0  # for each lane that enters a merge
 LOOKUP = 1.0  # for each coordinate looked up in a table
 SEARCH = 10.0  # to search one fiber
 DRAIN = 6.0  # to sort and remove one slot of a workspace
+SORTED_LANE = 10.0  # to put one entry of an unsorted fiber in order, a block at a time
 WINDOW = 2.0  # for each entry or window of a subsection
 EMPTY_WINDOW = 30.0  # to look into a window that holds nothing
 
@@ -51,6 +52,9 @@ LOOKUP_RATIO = 32  # likewise, past which a lookup searches
 OVERLAP = 0.1  # real operands are correlated: an intersection keeps at least this share
 
 # Counts.
+LANES_A_BLOCK = 1024  # about how many lanes are grouped at once
+LEAST_TILE_LANES, LEAST_TILE = 4, 1024  # lanes, and multiplications, that pay for a call of BLAS
+LONG_SUM = 4096  # terms of single precision, past which they are added in double
 TILE_LANES = 64  # about the most lanes that go to BLAS at once
 PACKED_ITEMS, LEAST_PACKED_LANES = 2**14, 8  # of the strided rows that a block puts side by side
 LEAST_ROW = 8  # items, below which a row takes no less time

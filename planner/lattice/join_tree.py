@@ -7,7 +7,7 @@ probed. Its `fanout` is in lanes and its `work` in rough nanoseconds, both for o
 import math
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.algebra.expressions import (
     Absent,
@@ -21,7 +21,6 @@ from coiterate.planner.algebra.expressions import (
 )
 from coiterate.planner.algebra.factorise import Ranks, late_indices
 from coiterate.planner.formats.levels import LevelType
-from coiterate.planner.fusion.fused_forms import FusedForms
 from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.lattice.cost_constants import (
     DRAIN,
@@ -40,9 +39,11 @@ from coiterate.planner.lattice.cost_constants import (
     SEARCH,
     SEGMENT,
     SELDOM,
+    SORTED_LANE,
     TILED_LANE,
     WINDOW,
 )
+from coiterate.planner.lattice.duplicates import may_walk_as_stored
 from coiterate.planner.lattice.intervals import can_bound, count_allowed, implied_relations
 from coiterate.planner.lattice.lattice import Everything, Intersection, Lattice, Stored, lattice_of
 from coiterate.planner.program.sizes import written
@@ -50,6 +51,14 @@ from coiterate.planner.records import record
 
 OuterIndices: TypeAlias = tuple[str, ...]
 """The indices of the loops around a place, outermost first."""
+
+
+class Nest(NamedTuple):
+    """Loops, one inside another, whose lanes are at least those where `body` is present."""
+
+    body: Node
+    indices: OuterIndices
+    fold: Fold | None = None  # if it combines the lanes, so that their order may not matter
 
 
 @record
@@ -69,6 +78,11 @@ class Iterate(LaneSource):
     read: Read
     level: int
     window: tuple[str, ...]  # the subscript's indices whose loops come later
+
+
+@record
+class Sorted(Iterate):
+    """A walk of an unsorted level that sorts each fiber, and adds its duplicates."""
 
 
 @record
@@ -121,11 +135,15 @@ class JoinTrees:
         self,
         ranks: Ranks,
         extents: Mapping[str, float],
-        forms: FusedForms,
-        workspace: Callable[[Fold, OuterIndices], tuple[float, float]],
+        may_look_up: bool,
+        workspace: Callable[[Fold, str, OuterIndices], tuple[float, float] | None],
     ) -> None:
-        """`workspace` gives the cost of filling one, and the lanes folded into it."""
-        self.ranks, self.extents, self.forms, self.workspace = ranks, extents, forms, workspace
+        """`workspace` gives the cost of filling a fold's workspace, and the number of its terms.
+
+        It gives None if the fold makes whole dense rows instead.
+        """
+        self.ranks, self.extents = ranks, extents
+        self.may_look_up, self.workspace = may_look_up, workspace
         self.found: dict[tuple[Node, str, OuterIndices], LaneSource] = {}
         # The inner loops that stored entries drive, each named with the loops around it.
         self.over_entries: set[OuterIndices] = set()
@@ -135,6 +153,22 @@ class JoinTrees:
 
     def everything(self, index: str) -> LaneSource:
         return AllCoordinates(self.extent(index), LANE * self.extent(index), ())
+
+    def of_loop(self, nest: Nest, index: str, bound: OuterIndices) -> LaneSource:
+        """Gives the source of one of a nest's loops, with no sort if the nest needs no order."""
+        source = self.of(nest.body, index, bound)
+        walk = ungated(source)
+        if isinstance(walk, Sorted) and may_walk_as_stored(
+            walk.read, walk.level, nest.body, nest.fold
+        ):
+            return self.without_sort(source)
+        return source
+
+    def without_sort(self, source: LaneSource) -> LaneSource:
+        """Gives a sorted walk, under any gates, as one that takes the entries as they lie."""
+        if isinstance(source, Gate):
+            return self.gated(source.node, self.without_sort(source.inner))
+        return Iterate(**vars(source) | {"work": source.work - SORTED_LANE * source.fanout})
 
     def of(self, node: Node, index: str, bound: OuterIndices) -> LaneSource:
         """Gives the cheapest source of at least the lanes where a node is present."""
@@ -186,15 +220,13 @@ class JoinTrees:
         return reduce(lambda a, b: self.join(a, b, index, owner), sources)
 
     def of_workspace(self, fold: Fold, index: str, bound: OuterIndices) -> LaneSource:
-        if self.forms.row_panel(fold, index):
+        is_first = index == late_indices(fold, self.ranks)[0]
+        if (filling := self.workspace(fold, index, bound if is_first else bound[:-1])) is None:
             return self.everything(index)
-        if index == late_indices(fold, self.ranks)[0]:
-            work, lanes = self.workspace(fold, bound)
-            fanout = min(lanes, self.extent(index))
-        else:  # the loop above has filled it
-            n_rows = self.of(fold, bound[-1], bound[:-1]).fanout
-            work, lanes = 0, self.workspace(fold, bound[:-1])[1]
-            fanout = min(lanes / max(n_rows, 1e-9), self.extent(index))
+        work, n_terms = filling
+        if not is_first:  # the loop above has filled it, and gives its rows
+            work, n_terms = 0, n_terms / max(self.of(fold, bound[-1], bound[:-1]).fanout, 1e-9)
+        fanout = min(n_terms, self.extent(index))
         return Drain(fanout, work + DRAIN * fanout, (fold,), fold)
 
     def gated(self, node: Node, inner: LaneSource) -> LaneSource:
@@ -221,7 +253,11 @@ class JoinTrees:
                 walked = self.iterate(read, n, index, bound)
                 return self.if_selective(walked, lanes) if walked.window else walked
             through = sorted(read.needs[n - 1].difference(bound), key=self.ranks.__getitem__)
-            if index not in through and all(self.in_window(read, k, bound) for k in through):
+            if (
+                source.ordered
+                and index not in through
+                and all(self.in_window(read, k, bound) for k in through)
+            ):
                 return self.if_selective(self.project(read, tuple(through), index, bound), lanes)
             break
         return lanes
@@ -265,7 +301,7 @@ class JoinTrees:
         fiber = self.fiber_length(read, level, bound)
         density = fiber / max(source.hints.shape[source.layout[level].dimension], 1)
         reach = sum(abs(n) * self.extent(k) for k, n in subscript.terms if k not in bound)
-        scanned = min(fiber, density * reach)
+        scanned = min(fiber, density * reach) if source.ordered else fiber
         n_taps = math.prod(map(self.extent, window))
         # Padding makes the extent larger than the dimension, and adds no entries.
         fanout = min(self.extent(index) * min(density * n_taps, 1), fiber * n_taps)
@@ -277,7 +313,10 @@ class JoinTrees:
             0 if subscript.bare else 2 * SEARCH
         )
         work += WINDOW * (scanned + fanout) if window else 0
-        return Iterate(fanout, work, () if window else (read,), read, level, window)
+        carried = () if window else (read,)
+        if source.ordered:
+            return Iterate(fanout, work, carried, read, level, window)
+        return Sorted(fanout, work + SORTED_LANE * fanout, carried, read, level, window)
 
     def project(
         self, read: Read, through: tuple[str, ...], index: str, bound: OuterIndices
@@ -305,14 +344,18 @@ class JoinTrees:
         for one, other in ((a, b), (b, a)):
             if isinstance(one, Gate):
                 return self.gated(one.node, self.meet(one.inner, other, index, bound, None))
+        for one, other in ((a, b), (b, a)):
+            if _has_sort(one):  # an unsorted level cannot be searched, so it must give the lanes
+                if not (_has_sort(other) or (node and _is_worth_merging(one, other))):
+                    return one
+                return self.merge(a, b, False, self.fanout_of_both(a, b, index), node)
         short, long = (a, b) if a.fanout <= b.fanout else (b, a)
         if isinstance(short, Bounded) and isinstance(long, Bounded):
             return short
         for one, other in ((a, b), (b, a)):
             if isinstance(one, Bounded):  # it is quicker to test than to merge
                 return one if INTERVAL_RATIO * one.fanout < other.fanout else other
-        share = max(long.fanout / max(self.extent(index), 1), OVERLAP)
-        fanout = short.fanout * min(share, 1)
+        fanout = self.fanout_of_both(a, b, index)
         for one, other in ((a, b), (b, a)):
             if isinstance(one, Project) and isinstance(other, Iterate):  # noqa: SIM102
                 if one.work > EMPTY_WINDOW * other.fanout:  # it would save less than it costs
@@ -330,6 +373,11 @@ class JoinTrees:
             return long
         return self.merge(a, b, False, fanout, node)
 
+    def fanout_of_both(self, a: LaneSource, b: LaneSource, index: str) -> float:
+        """Estimates how many lanes two sources have in common."""
+        short, long = sorted((a.fanout, b.fanout))
+        return short * min(max(long / max(self.extent(index), 1), OVERLAP), 1)
+
     def merge(
         self, a: LaneSource, b: LaneSource, union: bool, fanout: float, node: Map | None
     ) -> LaneSource:
@@ -342,7 +390,7 @@ class JoinTrees:
         view = source.views[source.layout[table.level].dimension]
         walked = inner.read.source
         return (
-            self.forms.looks_up
+            self.may_look_up
             and len(bound) > 0
             and bound[-1] not in read.needs[table.level]
             and read.by_level[table.level].bare == index
@@ -354,6 +402,31 @@ class JoinTrees:
             and max(source.hints.shape[source.layout[table.level].dimension], self.extent(index))
             <= min(MAX_TABLE, 16 * walked.n_entries + 64)
         )
+
+
+def ungated(source: LaneSource) -> LaneSource:
+    """Gives the source that produces the lanes, under any gates that skip some parents."""
+    while isinstance(source, Gate):
+        source = source.inner
+    return source
+
+
+def _has_sort(source: LaneSource) -> bool:
+    """Tells whether a source is, or merges, the walk of an unsorted level."""
+    if isinstance(source := ungated(source), Merge):
+        return _has_sort(source.left) or _has_sort(source.right)
+    return isinstance(source, Sorted)
+
+
+def _is_worth_merging(unsorted: LaneSource, other: LaneSource) -> bool:
+    """Tells whether another walk has short enough fibers to merge with those of an unsorted one.
+
+    The answer must not depend on the loops around, since `reads_to_sort` relies on it.
+    """
+    if not (isinstance(unsorted, Iterate) and isinstance(other, Iterate)):
+        return False
+    ours, theirs = (walk.read.source.fanout(walk.level) for walk in (unsorted, other))
+    return theirs <= PROBE_RATIO * ours
 
 
 def _is_paired(node: Map, index: str, bound: OuterIndices) -> bool:

@@ -1,7 +1,7 @@
-"""Turns a scheduled step into the loops, streams, columns and sink of a program.
+"""Turns an expression in a loop order into the loops, streams and columns of a program.
 
-Read `sinks`, then `lower`. `positions` finds where an access is stored; `iterators` walks it.
-`hand_programs` stacks the same iterators for `co.coiterate`.
-`rows` gives a lane a dense width, `scatters` makes workspaces, and `division` plans the tasks.
-`descriptions` puts a step into words for warnings and errors.
+Read `lower` first. `positions` finds where an access is stored, `iterators` walks its levels, and
+`relations` lowers comparisons of indices. `selection` and `in_place` build the parts for `topk`
+and for updates. `division` plans the tasks, and `descriptions` puts a step into words for
+warnings and errors. `hand_programs` stacks the same iterators for `co.coiterate`.
 """

@@ -15,7 +15,7 @@ from coiterate.planner.algebra.expressions import (
     parts,
 )
 from coiterate.planner.algebra.selections import Ranked
-from coiterate.planner.lattice.join_tree import AllCoordinates, Gate, LaneSource
+from coiterate.planner.lattice.join_tree import AllCoordinates, LaneSource, ungated
 from coiterate.planner.program.explain import SYMBOLS
 from coiterate.planner.program.loops import Sink, Universal
 from coiterate.planner.program.sizes import written
@@ -32,9 +32,7 @@ def may_store_nothing(node: Node, sink: Sink) -> bool:
 
 def swept_reads(node: Node, index: str, source: LaneSource) -> list[Read]:
     """Gives the reads with a sparse dimension of which the loop visits every coordinate."""
-    while isinstance(source, Gate):
-        source = source.inner
-    if not isinstance(source, AllCoordinates):
+    if not isinstance(ungated(source), AllCoordinates):
         return []
     return [
         read

@@ -1,6 +1,7 @@
 """Chooses the loop that a step's tasks share out, and whether each needs a result of its own."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
 from coiterate.planner.algebra.factorise import late_indices
@@ -8,7 +9,8 @@ from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.lattice.cost_constants import TILE_LANES
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.program import loops as program
-from coiterate.planner.program.sizes import extent_of
+from coiterate.planner.program.inspection import parts_under, without_gates
+from coiterate.planner.program.selection import Best
 from coiterate.planner.program.steps import Division
 
 FEW_COORDINATES = 4  # a loop over no more is run whole by every task, which divide the next
@@ -18,28 +20,56 @@ _ARRAY_SINKS = program.Store, program.Scatter, program.StoreRows, program.Scatte
 def division(
     lowering: Lowering, node: Node, fold: Fold | None, sink: program.Sink
 ) -> Division | None:
-    """Says how tasks may divide a sink's loops. `fold` is what the sink itself folds of `node`."""
-    if not (sink.loops and lowering.divisible):
+    """Says how tasks may divide a sink's loops, or gives None if one task must run them.
+
+    `fold` is how the sink itself combines the lanes of `node` that go to one item.
+    """
+    finished = parts_under(sink)
+    if not sink.loops or any(map(_needs_one_task, finished)):
         return None
     depth = 0
     while isinstance(sink, _ARRAY_SINKS) and _is_passed_over(lowering, node, fold, sink, depth):
         depth += 1
     loop = sink.loops[depth]
-    tiles = lowering.tiles_first_loop and depth == 0
+    tiles = depth == 0 and any(map(_tiles_an_outermost_loop, finished))
     guide, collides = _guide(parts(node), loop.index), fold and loop.index in fold.bound
     if tiles and isinstance(loop.source, program.Universal):
         guide = None  # every row of a tile costs the same
-    if _goes_by_share(loop.source):
+    if isinstance(stream := without_gates(loop.source), program.Unsorted) and stream.by_share:
         if fold is None:
             return None
         guide, collides = None, True
     return Division(
-        lowering.slots.size(extent_of(loop.index)),
-        None if guide is None else lowering.slots.tensor(guide),
-        lowering.folding(fold) if fold and collides else None,
-        TILE_LANES if tiles else 1,
-        depth,
+        extent=lowering.slots.extent(loop.index),
+        guide=None if guide is None else lowering.slots.tensor(guide),
+        folding=lowering.folding(fold) if fold and collides else None,
+        grain=TILE_LANES if tiles else 1,
+        depth=depth,
     )
+
+
+def _needs_one_task(part: Any) -> bool:
+    """Tells whether a part lies outside all loops, and each task would have to do all of it."""
+    match part:
+        case program.Workspace():
+            around = part.loops[0].parent
+        case program.Panel() | program.MatrixRows() | program.TilePanel():
+            around = part.loop
+        case program.Unsorted(by_share=False):
+            around = part.inner.fibers.parents.loop
+        case program.Loop(source=Best()):
+            around = part.parent
+        case _:
+            return False
+    return around is not None and around.parent is None
+
+
+def _tiles_an_outermost_loop(part: Any) -> bool:
+    """Tells whether a part has BLAS take the lanes of an outermost loop, a tile at a time."""
+    loop, n_loops = part.loop if isinstance(part, program.MatrixRows) else None, 0
+    while loop is not None:
+        loop, n_loops = loop.parent, n_loops + bool(loop.index)
+    return n_loops == 1
 
 
 def _is_passed_over(
@@ -52,31 +82,25 @@ def _is_passed_over(
     if not isinstance(sources[1], program.Universal | program.Trivial | program.Dedup):
         return False
     *around, inner = [loop.index for loop in sink.loops[: depth + 2]]
-    extent = lowering.forms.extent
+    extent = lowering.costs.extent
     if extent(around[-1]) > FEW_COORDINATES or extent(inner) <= FEW_COORDINATES:
         return False
     if fold and inner in fold.bound and around[-1] not in fold.bound and extent(around[-1]) > 1:
         return False  # the tasks would need results of their own
     return not any(
-        part.indices.difference(late_indices(part, lowering.ranks)).issubset(around)
+        part.indices.difference(late_indices(part, lowering.costs.ranks)).issubset(around)
         for part in parts(node)
         if isinstance(part, Fold) and part is not fold
     )
 
 
 def _guide(nodes: Sequence[Node], index: str) -> TensorInfo | None:
-    """Finds the largest tensor whose first level a loop walks."""
-    sources = [
+    """Finds the largest tensor whose first level a loop walks, by whose entries tasks are cut."""
+    tensors = [
         read.source
         for read in nodes
         if isinstance(read, Read) and read.source.n_carrying and read.by_level[0].bare == index
         if not any(read.source.views[read.source.layout[0].dimension].kind)
         if read.source.tiling is None
     ]
-    return max(sources, key=lambda source: source.n_entries, default=None)
-
-
-def _goes_by_share(stream: program.Stream | None) -> bool:
-    while isinstance(stream, program.Gated):
-        stream = stream.inner
-    return isinstance(stream, program.Unsorted) and stream.by_share
+    return max(tensors, key=lambda tensor: tensor.n_entries, default=None)

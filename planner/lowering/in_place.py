@@ -2,6 +2,7 @@
 
 from coiterate.planner.algebra.expressions import Read, parts
 from coiterate.planner.algebra.updates import Update
+from coiterate.planner.lattice.join_tree import Nest
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.lowering.positions import POSITION, Place, Scope, position_key
 from coiterate.planner.program import loops as program
@@ -14,7 +15,7 @@ def update_sink(
 ) -> program.Sink:
     """Gives the sink under loops over `indices`. With `adding`, lanes may share an entry."""
     place, positions = update.place, lowering.positions
-    scopes = lowering.enter(update, indices, lowering.root)
+    scopes = lowering.enter(Nest(update, indices), lowering.root)
     loops, scope = tuple(inner.loop for inner in scopes[1:]), scopes[-1]
     position = positions.column(positions.place(place, len(place.source.layout), scope), scope)
     _share_positions(lowering, update, scope)

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from coiterate.planner.algebra.expressions import Read
 from coiterate.planner.algebra.tensor_info import AxisKind
 from coiterate.planner.language.syntax import Subscript
 from coiterate.planner.lattice.join_tree import Iterate
-from coiterate.planner.lowering.positions import Place, Positions, Scope, place_of
+from coiterate.planner.lowering.positions import POSITION, Place, Positions, Scope, Slots, place_of
 from coiterate.planner.program import loops as program
-from coiterate.planner.program.sizes import ONE, ZERO, extent_of, fixed, written
+from coiterate.planner.program.constants import literal
+from coiterate.planner.program.sizes import ONE, ZERO, extent_of, fixed
 
 _Size = TypeVar("_Size")
 
@@ -30,41 +33,42 @@ def through_view(
     return program.Padded(stream, slot(before)) if kind.padded else stream
 
 
-def _stored(read: Read, level: int, scope: Scope, positions: Positions) -> program.Stream:
+def _stored_coordinates(
+    read: Read, level: int, scope: Scope, positions: Positions
+) -> program.Stream:
     """Builds the iterator that gives a level's coordinates as they are stored."""
-    source = read.source
     walk: program.Trivial | program.Dedup | program.Tiled
-    if source.tiling is not None:
+    if read.source.tiling is not None:
         walk = program.Tiled(positions.tiled_fibers(read, scope))
     else:
         walk = walk_of(positions.fibers(read, level, scope))
-    if source.ordered or isinstance(walk, program.Dedup):
+    if read.source.ordered or isinstance(walk, program.Dedup):
         return walk
     return program.Unsorted(walk, walk.fibers.size)
 
 
 def iterator(
-    driver: Iterate, index: str, scope: Scope, positions: Positions, given: frozenset[str]
+    source: Iterate, index: str, scope: Scope, positions: Positions, is_covered: bool
 ) -> program.Stream:
     """Builds the stream of an index's values under which a level has an entry.
 
-    `given` has the indices whose extents need not be their dimensions' sizes.
+    `is_covered` says that the index, if it stands alone, runs over the whole of the dimension.
     """
-    read, level, size = driver.read, driver.level, positions.slots.size
+    read, level, size = source.read, source.level, positions.slots.size
     view = read.source.views[read.source.layout[level].dimension]
     axis = view.start, view.step, view.length, view.before
-    stream = through_view(_stored(read, level, scope, positions), view.kind, axis, size)
+    stream = through_view(_stored_coordinates(read, level, scope, positions), view.kind, axis, size)
     subscript = read.by_level[level]
-    if subscript.bare and written(index) not in given:
+    if subscript.bare and is_covered:
         return stream
 
     assert isinstance(subscript, Subscript)
     scales = dict(subscript.terms)
     step, extent = size(fixed(scales[index])), size(extent_of(index))
-    offset = place_of(subscript).without(index, *driver.window)
-    if driver.window:
+    offset = place_of(subscript).without(index, *source.window)
+    if source.window:
         low, width = ZERO, ONE
-        for other in driver.window:
+        for other in source.window:
             reach = (extent_of(other) - ONE) * fixed(abs(scales[other]))
             low, width = low - reach if scales[other] < 0 else low, width + reach
         offsets = positions.column(offset.plus(Place(low)), scope)
@@ -72,3 +76,36 @@ def iterator(
     if offset.terms:
         return program.SubsectionTraversal(stream, positions.column(offset, scope), step, extent)
     return program.Sliced(stream, size(offset.constant), step, extent)
+
+
+def sorted_fibers(
+    stream: program.Stream, read: Read, index: str, parent: program.Loop, slots: Slots
+) -> program.Drained:
+    """Sorts each fiber and adds its duplicates, in a workspace. The lanes carry the values."""
+    dtype, loop = read.dtype, program.Loop(index, parent, stream)
+    position = program.Position(loop, POSITION, 0)
+    values = program.Load(loop, dtype, slots.label(read), slots.tensor(read.source), position, None)
+    # Adding to a negative zero changes no value, not even the sign of a zero.
+    zero = -dtype.type(0) if dtype.kind in "fc" else dtype.type(0)
+    workspace = program.Workspace(
+        loops=(loop,),
+        owners=program.LaneNumber(parent, POSITION),
+        extent=slots.extent(index),
+        folding=program.Folding(np.add, dtype, slots.constant(literal(zero)), has_identity=True),
+        term=program.Term(values, scale=None),
+    )
+    return program.Drained(workspace)
+
+
+def reach_of(walk: program.Stream) -> tuple[program.SizeSlot, ...]:
+    """Gives sizes whose sum exceeds every coordinate that the iterators over one level can show."""
+    match walk:
+        case program.Trivial() | program.Tiled():
+            return (walk.fibers.size,)
+        case program.Dedup() | program.Unsorted():
+            return reach_of(walk.inner)
+        case program.Padded():
+            return (*reach_of(walk.inner), walk.before)
+        case program.Sliced() | program.SubsectionTraversal() | program.NonEmptySubsection():
+            return (walk.size,)
+    raise AssertionError(walk)

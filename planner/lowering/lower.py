@@ -1,6 +1,6 @@
-"""Turns scheduled nodes into loops, streams and columns."""
+"""Turns the nodes of an expression into loops, streams and columns, as `Costs` has chosen them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -23,19 +23,18 @@ from coiterate.planner.algebra.expressions import (
     Scalar,
     Select,
 )
-from coiterate.planner.algebra.factorise import late_indices
-from coiterate.planner.algebra.products import is_plain_product
+from coiterate.planner.algebra.factorise import late_indices, workspace_loops
+from coiterate.planner.algebra.products import factors_of, is_plain_product, product_of
 from coiterate.planner.errors import ExpressionError
-from coiterate.planner.fusion.fused_forms import is_present
 from coiterate.planner.lattice import join_tree
 from coiterate.planner.lattice.cases import first_cases
-from coiterate.planner.lattice.join_tree import LaneSource
+from coiterate.planner.lattice.join_tree import LaneSource, Nest, OuterIndices
+from coiterate.planner.lattice.loop_cost import Costs, Kernel
 from coiterate.planner.lattice.masks import Masks, masks_of_presence
 from coiterate.planner.limits import MAX_OPERATIONS
-from coiterate.planner.lowering import disorder, relations
-from coiterate.planner.lowering.coverage import reach_of
+from coiterate.planner.lowering import relations
 from coiterate.planner.lowering.descriptions import swept_reads
-from coiterate.planner.lowering.iterators import iterator
+from coiterate.planner.lowering.iterators import iterator, reach_of, sorted_fibers
 from coiterate.planner.lowering.positions import (
     NO_POSITION,
     POSITION,
@@ -44,37 +43,44 @@ from coiterate.planner.lowering.positions import (
     Scope,
     Slots,
     position_key,
+    row_major,
     values_key,
 )
-from coiterate.planner.lowering.rows import RowLowering
-from coiterate.planner.lowering.scatters import ScatterLowering
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import derived, zero_of
-from coiterate.planner.program.loops import Column, Loop
-from coiterate.planner.program.sizes import ONE, ZERO, extent_of, volume, written
+from coiterate.planner.program.inspection import (
+    is_always_present,
+    lies_beside_coordinates,
+    without_gates,
+)
+from coiterate.planner.program.loops import Column, Fusion, Loop
+from coiterate.planner.program.sizes import ONE, ZERO, Size, volume
 from coiterate.planner.program.steps import Walk
-from coiterate.planner.schedule.loop_cost import Costs
+
+
+class ColumnKernel(Kernel):
+    """A kernel that gives each lane of a loop a value, or a row of values."""
+
+    def lower(self, lowering: "Lowering", scope: Scope) -> Column:
+        """Builds the kernel's column in the loop of `scope`, with any loops inside it."""
+        raise NotImplementedError
 
 
 class Lowering:
-    def __init__(
-        self, slots: Slots, costs: Costs, given: frozenset[str], uses: Mapping[Node, Masks]
-    ) -> None:
-        self.slots, self.positions, self.given = slots, Positions(slots, self.column), given
-        self.join_trees, self.ranks, self.forms = costs.join_trees, costs.ranks, costs.forms
+    """Builds the parts of one step."""
+
+    def __init__(self, slots: Slots, costs: Costs, uses: Mapping[Node, Masks]) -> None:
+        self.slots, self.positions = slots, Positions(slots, self.column)
+        self.costs, self.join_trees = costs, costs.join_trees
         self.root = Scope(Loop("", None, None))
-        self.rows, self.uses = RowLowering(self), uses if self.forms.masks_loops else {}
-        self.scatters = ScatterLowering(self)
-        self.swept: list[
-            Read
-        ] = []  # those of whose sparse dimension a loop visits every coordinate
+        self.uses = uses if Fusion.MASKED_LOOP in costs.fused else {}
+        self.swept: list[Read] = []  # a loop visits every coordinate of their sparse dimension
         self.walks: list[Walk] = []
+        self.revisited: dict[int, None] = {}  # the arrays whose rows some loop reads many times
         self.n_operations = 0
-        self.keeps_tables = False  # whether it has a merge, a lookup or a workspace
-        self.divisible = True  # whether tasks can share out the first loop without repeating work
-        self.tiles_first_loop = False  # whether BLAS multiplies that loop's lanes a tile at a time
 
     def count_operation(self, weight: int = 1) -> None:
+        """Counts one more stream or column, and refuses a step that has grown too large."""
         self.n_operations += weight
         if self.n_operations > MAX_OPERATIONS:
             raise ExpressionError(
@@ -82,34 +88,196 @@ class Lowering:
                 "a part of the expression first, or reduce over fewer indices at once"
             )
 
-    def enter(
-        self, node: Node, indices: Sequence[str], scope: Scope, fold: Fold | None = None
-    ) -> list[Scope]:
-        """Gives `scope`, then a loop for each index that visits at least where `node` is present.
+    # Loops.
 
-        `fold`, if given, combines all the lanes that have the same coordinates.
-        """
-        scopes, masks = [scope], masks_of_presence(node) if self.forms.masks_loops else ()
-        for index in indices:
-            lanes = self.join_trees.of(node, index, scope.bound)
-            if disorder.needs_no_order(lanes, node, fold) or disorder.is_updated(lanes, node):
-                lanes = disorder.as_stored(lanes)
-            if scope is not scopes[0]:
-                due = tuple(mask for mask in masks if scope.index in mask.condition.indices)
-            elif fold and not isinstance(scope.loop.source, program.Subset):
-                due = (*masks, *self.uses.get(fold, ()))
-            else:
-                due = masks
-            scope = self.open(node, lanes, index, scope, due)
+    def enter(self, nest: Nest, scope: Scope) -> list[Scope]:
+        """Opens a nest's loops under `scope`. Gives that scope, and then the scope of each loop."""
+        masks = masks_of_presence(nest.body) if Fusion.MASKED_LOOP in self.costs.fused else ()
+        due, scopes = masks, [scope]
+        if nest.fold and not isinstance(scope.loop.source, program.Subset):
+            due += self.uses.get(nest.fold, ())
+        for index in nest.indices:
+            source = self.join_trees.of_loop(nest, index, scope.bound)
+            scope = self.open(nest.body, source, index, scope, due)
             scopes.append(scope)
+            due = tuple(mask for mask in masks if index in mask.condition.indices)
         return scopes
 
-    def enter_whole(self, node: Node, index: str, scope: Scope) -> Scope:
-        """Opens a loop over every coordinate of `index`."""
-        return self.open(node, self.join_trees.everything(index), index, scope)
+    def open(
+        self, node: Node, source: LaneSource, index: str, outer: Scope, masks: Masks = ()
+    ) -> Scope:
+        """Opens one loop, which computes `node`, under the parents where the masks hold.
+
+        The new scope knows the positions and the values that the source's lanes carry.
+        """
+        stream = self.stream(source, index, outer, carries=True)
+        for gate in () if isinstance(source, join_tree.Drain) else self.gates(masks, outer):
+            stream = program.Gated(stream, gate)
+        self.swept += (reads := swept_reads(node, index, source))
+        swept = tuple(map(self.slots.label, reads))
+        scope = outer.inner(
+            index, stream, partial(first_cases, node, index, self.slots.label), swept
+        )
+        loop, known = scope.loop, scope.known
+        match source := join_tree.ungated(source):
+            case join_tree.Iterate(read=read, window=()):
+                known[position_key(read, source.level)] = program.Position(loop, POSITION, 0)
+                if isinstance(source, join_tree.Sorted):
+                    known[values_key(read)] = program.Payload(loop, read.dtype, 0)
+            case join_tree.Bounded():
+                known.update(dict.fromkeys(source.carried, self.column(TRUE, scope)))
+            case join_tree.Lookup():
+                for side, walked in enumerate((source.inner, source.table)):
+                    key = position_key(walked.read, walked.level)
+                    known[key] = program.Position(loop, POSITION, side)
+            case join_tree.Drain(fold=fold) if index == late_indices(fold, self.costs.ranks)[-1]:
+                known[fold] = program.Payload(loop, fold.dtype, 0)
+            case join_tree.Merge(node=Map() as node):
+                sides = (program.Payload(loop, c.dtype, n) for n, c in enumerate(node.children))
+                known[node] = program.Apply(loop, node.dtype, node.ufunc, tuple(sides))
+            case join_tree.Merge():
+                for side, walk in enumerate(_sides_with_positions(source)):
+                    if walk:
+                        found = program.MergedPosition(loop, POSITION, side, not source.union)
+                        known[position_key(walk.read, walk.level)] = found
+        return scope
+
+    def stream(self, source: LaneSource, index: str, scope: Scope, carries: bool) -> program.Stream:
+        """Builds a source's stream. Unless it `carries` values or positions, it has coordinates."""
+        self.count_operation()
+        extent = self.slots.extent(index)
+        match source:
+            case join_tree.Iterate():
+                return self.walk(source, index, scope)
+            case join_tree.Lookup(table=table):
+                inner = self.stream(source.inner, index, scope, carries)
+                fibers = self.positions.fibers(table.read, table.level, scope)
+                is_whole = (
+                    Fusion.WHOLE_FIBERS in self.costs.fused and type(inner) is program.Trivial
+                )
+                return program.Lookup(inner, fibers, whole_fibers=is_whole)
+            case join_tree.Bounded():
+                return relations.interval(source.relations, index, scope, self.positions)
+            case join_tree.Occupied(read=read):
+                tensor = self.slots.tensor(read.source)
+                return program.Occupied(self.slots.label(read), tensor, extent)
+            case join_tree.Gate():
+                inner = self.stream(source.inner, index, scope, carries)
+                gate = self.presence(source.node, scope)
+                return inner if gate is None else program.Gated(inner, gate)
+            case join_tree.Drain(fold=fold):
+                return self.drain(fold, index, scope, carries)
+            case join_tree.Project(read=read):
+                nest = Nest(read, (*source.through, index))
+                return program.Drained(self.workspace(nest, (index,), scope, carries=False))
+            case join_tree.Merge(node=Map(children=(a, b))) if carries:
+                left, right = (
+                    program.Values(self.column(child, self.open(child, side, index, scope)))
+                    for child, side in ((a, source.left), (b, source.right))
+                )
+                assert a.fill is not None and b.fill is not None
+                fills = self.slots.constant(a.fill), self.slots.constant(b.fill)
+                return program.Join(left, right, source.union, extent, (a.dtype, b.dtype), fills)
+            case join_tree.Merge():
+                return self.merge_coordinates(source, index, scope, carries)
+        return program.Universal(extent)
+
+    def merge_coordinates(
+        self, merge: join_tree.Merge, index: str, scope: Scope, carries: bool
+    ) -> program.Join:
+        """Joins two sources. If it `carries`, each that walks a level brings its positions."""
+        sides = []
+        for side in (merge.left, merge.right):  # a comprehension would add a frame at each depth
+            sides.append(self.stream(side, index, scope, carries=False))
+        walks = _sides_with_positions(merge) if carries else (None, None)
+        for n, walk in enumerate(walks):
+            if walk:
+                loop = Loop(index, scope.loop, sides[n])
+                sides[n] = program.Values(program.Position(loop, POSITION, 0))
+        first, second = (POSITION if walk else None for walk in walks)
+        fill, extent = self.slots.constant(NO_POSITION), self.slots.extent(index)
+        return program.Join(
+            sides[0], sides[1], merge.union, extent, dtypes=(first, second), fills=(fill, fill)
+        )
+
+    def walk(self, source: join_tree.Iterate, index: str, scope: Scope) -> program.Stream:
+        """Builds the iterators over one level, and sorts what they give if the source says so."""
+        read, slots = source.read, self.slots
+        stream = iterator(source, index, scope, self.positions, self.costs.covers(read, index))
+        self.walks.append(Walk(slots.label(read), reach_of(stream), slots.extent(index)))
+        layer = stream
+        while isinstance(layer, program.Sliced | program.Padded):
+            self.count_operation(2)  # it has buffers for its parents' bounds and for its own lanes
+            layer = layer.inner
+        if isinstance(source, join_tree.Sorted):
+            return sorted_fibers(stream, read, index, scope.loop, slots)
+        if scope is self.root and isinstance(stream, program.Unsorted) and not read.source.tiling:
+            return replace(stream, by_share=True)
+        return stream
+
+    # Workspaces and scatters.
+
+    def drain(self, fold: Fold, index: str, scope: Scope, carries: bool) -> program.Stream:
+        """Builds the stream of what a fold has scattered, along one index of its workspace."""
+        ranks = self.costs.ranks
+        keys = tuple(late_indices(fold, ranks))
+        if index != keys[0]:
+            return program.DrainedColumns()
+        nest = Nest(fold.body, workspace_loops(fold, ranks), fold)
+        workspace = self.workspace(nest, keys, scope, carries)
+        if len(keys) == 1:
+            return program.Drained(workspace)
+        return program.DrainedRows(workspace, width=self.slots.extent(keys[1]))
+
+    def workspace(
+        self, nest: Nest, keys: OuterIndices, scope: Scope, carries: bool
+    ) -> program.Workspace:
+        """Collects the values of `keys` among a nest's lanes. If it `carries`, it folds terms."""
+        scopes, fold = self.enter(nest, scope), nest.fold if carries else None
+        place, last = row_major(keys), scopes[-1]
+        column = None if keys == nest.indices[-1:] else self.positions.column(place, last)
+        shifts = self.is_shifted_coordinate(column, place.step(last.index))
+        return program.Workspace(
+            loops=tuple(inner.loop for inner in scopes[1:]),
+            owners=scopes[-2].expanded(program.LaneNumber(scope.loop, POSITION)),
+            extent=self.slots.size(volume(keys)),
+            folding=fold and self.folding(fold),
+            term=fold and self.scattered_term(fold, last, by_coordinate=column is None or shifts),
+            keys=column,
+            shifts_keys=shifts,
+        )
+
+    def is_shifted_coordinate(self, position: Column | None, step: Size) -> bool:
+        """Tells whether a position is its loop's coordinate plus a number from the loop above."""
+        is_linear = isinstance(position, program.Linear) and not position.terms
+        return Fusion.SHIFTED_KEYS in self.costs.fused and is_linear and step == ONE
+
+    def scattered_term(self, fold: Fold, scope: Scope, by_coordinate: bool) -> program.Term:
+        """Builds what a scatter folds in, with the factors of the loop above as its scale.
+
+        `by_coordinate` says that the scatter finds its places without a column of them.
+        """
+        values, scale = self.drop_true_conditions(fold.body, scope), None
+        fused = self.costs.fused
+        if scope.parent and values not in scope.known:
+            same = self.drop_all_true_conditions(values, scope)
+            if scope.index not in same.indices and Fusion.REPEATED_TERM in fused:
+                return program.Term(None, self.column(same, scope.parent), by_coordinate)
+            if Fusion.SCALED_SCATTER in fused and (split := _split_scale(values, fold, scope)):
+                values, scale = split[0], self.column(split[1], scope.parent)
+        column = self.column(values, scope)
+        is_stored = Fusion.TERM_IN_PLACE in fused and lies_beside_coordinates(column)
+        return program.Term(column, scale, by_coordinate and is_stored)
+
+    def folding(self, fold: Fold) -> program.Folding:
+        """Describes how a fold combines two values."""
+        identity = self.slots.constant(fold.identity)
+        return program.Folding(fold.ufunc, fold.dtype, identity, fold.has_identity)
+
+    # Conditions.
 
     def gates(self, masks: Masks, scope: Scope) -> list[Column]:
-        """Gives a column of bools for each of the masks that the scope can tell."""
+        """Builds a column of bools for each mask that the scope can decide, and that may fail."""
         found = []
         for condition, wanted in dict.fromkeys(masks):
             if not condition.indices.issubset(scope.bound):
@@ -121,137 +289,24 @@ class Lowering:
                 )
         return found
 
-    def masked(self, positions: Column, fold: Node, scope: Scope) -> Column:
-        """Makes a column of positions absent where the value of `fold` is not used."""
+    def absent_where_unused(self, positions: Column, fold: Node, scope: Scope) -> Column:
+        """Makes a column of positions absent in the lanes where the value of `fold` is not used."""
         for gate in self.gates(self.uses.get(fold, ()), scope):
-            none = program.Broadcast(
-                scope.loop, POSITION, self.slots.constant(zero_of(POSITION)), False
-            )
-            positions = program.Choose(scope.loop, POSITION, gate, positions, none)
+            zero = self.slots.constant(zero_of(POSITION))
+            absent = program.Broadcast(scope.loop, POSITION, zero, present=False)
+            positions = program.Choose(scope.loop, POSITION, gate, positions, absent)
         return positions
 
-    def open(
-        self, node: Node, driver: LaneSource, index: str, outer: Scope, masks: Masks = ()
-    ) -> Scope:
-        """Opens the loop that `driver` runs for `node`, under the parents where the masks hold."""
-        stream = self.stream(driver, index, outer, True)
-        for gate in () if isinstance(driver, join_tree.Drain) else self.gates(masks, outer):
-            stream = program.Gated(stream, gate)
-        self.swept += (reads := swept_reads(node, index, driver))
-        swept = tuple(map(self.slots.label, reads))
-        scope = outer.inner(
-            index, stream, partial(first_cases, node, index, self.slots.label), swept
-        )
-        while isinstance(driver, join_tree.Gate):
-            driver = driver.inner
-        loop, known = scope.loop, scope.known
-        match driver:
-            case join_tree.Iterate(window=()):
-                known[position_key(driver.read, driver.level)] = program.Position(loop, POSITION, 0)
-                if disorder.sorts(driver):
-                    values = program.Payload(loop, driver.read.dtype, 0)
-                    known[values_key(driver.read)] = values
-            case join_tree.Bounded():
-                known.update(dict.fromkeys(driver.carried, self.column(TRUE, scope)))
-            case join_tree.Lookup():
-                for side, walked in enumerate((driver.inner, driver.table)):
-                    key = position_key(walked.read, walked.level)
-                    known[key] = program.Position(loop, POSITION, side)
-            case join_tree.Drain(fold=fold) if index == late_indices(fold, self.ranks)[-1]:
-                known[fold] = program.Payload(loop, fold.dtype, 0)
-            case join_tree.Merge(node=Map() as node):
-                sides = (program.Payload(loop, c.dtype, n) for n, c in enumerate(node.children))
-                known[node] = program.Apply(loop, node.dtype, node.ufunc, tuple(sides))
-            case join_tree.Merge():
-                for side, walk in enumerate(_positioned(driver)):
-                    if walk:
-                        found = program.MergedPosition(loop, POSITION, side, not driver.union)
-                        known[position_key(walk.read, walk.level)] = found
-        return scope
-
-    def stream(self, driver: LaneSource, index: str, scope: Scope, loaded: bool) -> program.Stream:
-        """Unless `loaded`, only its coordinates are wanted."""
-        self.count_operation()
-        extent = self.slots.size(extent_of(index))
-        self.keeps_tables |= isinstance(driver, join_tree.Merge | join_tree.Lookup)
-        match driver:
-            case join_tree.Iterate():
-                return self.walk(driver, index, scope)
-            case join_tree.Lookup(table=table):
-                inner = self.stream(driver.inner, index, scope, loaded)
-                fibers = self.positions.fibers(table.read, table.level, scope)
-                return program.Lookup(inner, fibers, self.forms.takes_whole_fibers(inner))
-            case join_tree.Bounded():
-                return relations.interval(driver.relations, index, scope, self.positions)
-            case join_tree.Occupied(read=read):
-                tensor = self.slots.tensor(read.source)
-                return program.Occupied(self.slots.label(read), tensor, extent)
-            case join_tree.Gate():
-                inner = self.stream(driver.inner, index, scope, loaded)
-                gate = self.presence(driver.node, scope)
-                return inner if gate is None else program.Gated(inner, gate)
-            case join_tree.Drain(fold=fold):
-                return self.scatters.drained(fold, index, scope, loaded)
-            case join_tree.Project(read=read):
-                loops = (*driver.through, index)
-                return program.Drained(self.scatters.workspace(read, loops, (index,), scope, None))
-            case join_tree.Merge(node=Map(children=(a, b))) if loaded:
-                left, right = (
-                    program.Values(self.column(child, self.open(child, side, index, scope)))
-                    for child, side in ((a, driver.left), (b, driver.right))
-                )
-                assert a.fill is not None and b.fill is not None
-                fills = self.slots.constant(a.fill), self.slots.constant(b.fill)
-                return program.Join(left, right, driver.union, extent, (a.dtype, b.dtype), fills)
-            case join_tree.Merge():
-                return self.merged(driver, index, scope, loaded)
-        return program.Universal(extent)
-
-    def merged(
-        self, merge: join_tree.Merge, index: str, scope: Scope, loaded: bool
-    ) -> program.Join:
-        """Joins two sources. If `loaded`, each that walks a level brings its positions along."""
-        sides = []
-        for side in (merge.left, merge.right):  # a comprehension would add a frame at each depth
-            sides.append(self.stream(side, index, scope, False))
-        walks = _positioned(merge) if loaded else (None, None)
-        for n, walk in enumerate(walks):
-            if walk:
-                loop = Loop(index, scope.loop, sides[n])
-                sides[n] = program.Values(program.Position(loop, POSITION, 0))
-        first, second = (POSITION if walk else None for walk in walks)
-        nowhere, extent = self.slots.constant(NO_POSITION), self.slots.size(extent_of(index))
-        carried = (first, second), (nowhere, nowhere)
-        return program.Join(sides[0], sides[1], merge.union, extent, *carried)
-
-    def walk(self, lanes: join_tree.Iterate, index: str, scope: Scope) -> program.Stream:
-        """Builds the iterators over one level, and sorts what they give if need be."""
-        read, stream = lanes.read, iterator(lanes, index, scope, self.positions, self.given)
-        extent = self.slots.size(extent_of(index))
-        self.walks.append(Walk(self.slots.label(read), reach=reach_of(stream), extent=extent))
-        layer = stream
-        while isinstance(layer, program.Sliced | program.Padded):
-            self.count_operation(2)  # it has buffers for its parents' bounds and for its own lanes
-            layer = layer.inner
-        if read.source.ordered:
-            return stream
-        disorder.check_walk(lanes, index, scope.bound, self.given)
-        if scope is self.root:
-            is_plain = not (disorder.sorts(lanes) or read.source.tiling)
-            if is_plain and isinstance(stream, program.Unsorted):
-                return replace(stream, by_share=True)
-            self.divisible = False  # each task would scan it all
-        if disorder.sorts(lanes):
-            return disorder.in_order(stream, read, index, scope.loop, self.slots)
-        return stream
-
     def presence(self, node: Node, scope: Scope) -> Column | None:
-        """Of as much of the node as the scope binds; None if the scope's iterators vouch for it."""
-        if isinstance(node, Read) and not self.patches(node, scope):
-            known = sum(needs.issubset(scope.bound) for needs in node.needs)
-            place = self.positions.place(node, known, scope)
+        """Builds the bools that say where a node is present; None if it is so in every lane.
+
+        Of a read, only the levels whose indices the scope binds are asked.
+        """
+        if isinstance(node, Read) and not self.is_patched(node, scope):
+            n_levels = sum(needs.issubset(scope.bound) for needs in node.needs)
+            place = self.positions.place(node, n_levels, scope)
             guards = [term for term, _ in place.terms if isinstance(term, Column)]
-            if all(map(is_present, guards)):
+            if all(map(is_always_present, guards)):
                 return None
             column = self.positions.column(Place(ZERO, tuple((t, ONE) for t in guards)), scope)
         elif self.is_certain(node, scope):
@@ -274,78 +329,97 @@ class Lowering:
                 return all(self.is_certain(child, scope) for child in node.children)
         return False
 
-    def settled(self, node: Node, scope: Scope) -> Node:
-        """Takes off each `where` and each factor whose condition the loops have made true."""
+    def drop_true_conditions(self, node: Node, scope: Scope) -> Node:
+        """Takes off each outer `where` and each factor whose condition the loops have made true."""
         if isinstance(node, Select) and self.is_certain(node.children[0], scope):
-            return self.settled(node.children[1], scope)
+            return self.drop_true_conditions(node.children[1], scope)
         if isinstance(node, Map) and is_plain_product(node):
             for flag, other in (node.children, node.children[::-1]):
                 while isinstance(flag, Cast) and not flag.imaginary:
                     flag = flag.children[0]
                 if self.is_certain(flag, scope):
-                    return self.settled(other, scope)
+                    return self.drop_true_conditions(other, scope)
         return node
 
-    def patches(self, read: Read, scope: Scope) -> bool:
-        """Says whether the scope's loop spreads a read's last level over all its coordinates."""
-        source = scope.loop.source
-        while isinstance(source, program.Gated):
-            source = source.inner
-        complete = isinstance(source, program.Universal) and read.indices.issubset(scope.bound)
-        return complete and self.forms.patches(read, scope.index)
+    def drop_all_true_conditions(self, node: Node, scope: Scope) -> Node:
+        """Drops true conditions in the arguments too, as far down as they use the scope's index."""
+        node = self.drop_true_conditions(node, scope)
+        if scope.index not in node.indices or not isinstance(node, Map | Select | Cast):
+            return node
+        pairs = [(child, self.drop_all_true_conditions(child, scope)) for child in node.children]
+        # A scalar argument has no say in a function's presence.
+        return node.over(tuple(old if isinstance(new, Scalar) else new for old, new in pairs))
+
+    # Columns.
 
     def column(self, node: Node, scope: Scope) -> Column:
+        """Gives a node's value in each lane. The outermost loop that can computes it, once."""
         if node not in scope.known:
             home = scope if isinstance(node, Scalar | Absent) else scope.where_bound(node.indices)
             scope.known[node] = (
-                self.computed(node, scope)
+                self.new_column(node, scope)
                 if home is scope
                 else scope.expanded(self.column(node, home))
             )
         return scope.known[node]
 
-    def computed(self, node: Node, scope: Scope) -> Column:
+    def rows(self, node: Node, index: str, scope: Scope) -> Column:
+        """Gives, for each lane, the address of the node's values along a dense index."""
+        node = self.drop_true_conditions(node, scope)
+        if (node, index) not in scope.known:
+            scope.known[node, index] = self.run_kernel(self.costs.row_kernel(node, index), scope)
+        return scope.known[node, index]
+
+    def run_kernel(self, kernel: Kernel, scope: Scope) -> Column:
+        """Builds the column of a kernel that the cost model has matched."""
+        assert isinstance(kernel, ColumnKernel)
+        return kernel.lower(self, scope)
+
+    def new_column(self, node: Node, scope: Scope) -> Column:
+        """Builds the column that computes a node in the scope's own loop."""
         self.count_operation()
         loop, dtype, slots = scope.loop, node.dtype, self.slots
         fill = slots.optional(node.fill)
         match node:
             case Scalar():
-                return program.Broadcast(loop, dtype, slots.constant(node.value), True)
+                return program.Broadcast(loop, dtype, slots.constant(node.value), present=True)
             case Absent() if fill is not None:
-                return program.Broadcast(loop, dtype, fill, False)
+                return program.Broadcast(loop, dtype, fill, present=False)
             case Coordinate():
                 return self.positions.column(Place(ZERO, ((node.index, ONE),)), scope)
             case Read() if values_key(node) in scope.known:
                 return scope.known[values_key(node)]
-            case Read(source=source) if fill is not None and self.patches(node, scope):
+            case Read(source=tensor) if fill is not None and self.is_patched(node, scope):
                 assert scope.parent is not None
-                fibers = self.positions.fibers(node, len(source.layout) - 1, scope.parent)
+                fibers = self.positions.fibers(node, len(tensor.layout) - 1, scope.parent)
                 return program.Patched(loop, dtype, fibers, fill)
-            case Read(source=source):
-                place = self.positions.place(node, len(source.layout), scope)
+            case Read(source=tensor):
+                place = self.positions.place(node, len(tensor.layout), scope)
                 position = self.positions.column(place, scope)
                 return program.Load(
-                    loop, dtype, slots.label(node), slots.tensor(source), position, fill
+                    loop, dtype, slots.label(node), slots.tensor(tensor), position, fill
                 )
+            case Fold() if late_indices(node, self.costs.ranks):
+                return self.item_of_row(node, scope)
             case Fold():
-                return self.fold(node, scope)
+                return self.reduce_where_used(node, scope)
             case Between():
-                return relations.tested(node, scope, self.positions)
-            case Select() | Map() if (chosen := self.settled(node, scope)) is not node:
-                return self.column(chosen, scope)
+                return relations.lane_test(node, scope, self.positions)
+            case Select() | Map() if (rest := self.drop_true_conditions(node, scope)) is not node:
+                return self.column(rest, scope)
             case Has(children=(child,)):
-                always = program.Broadcast(loop, dtype, slots.constant(TRUE.value), True)
+                always = program.Broadcast(loop, dtype, slots.constant(TRUE.value), present=True)
                 return self.presence(child, scope) or always
         for child in node.children:  # a generator would add a frame at each depth
             self.column(child, scope)
         first, *others = columns = tuple(scope.known[child] for child in node.children)
         match node:
             case Map() if node.deciders:
-                return program.Apply(loop, dtype, node.ufunc, columns, node.deciders, (), fill)
+                return program.Apply(loop, dtype, node.ufunc, columns, node.deciders, fill=fill)
             case Map():
                 varying = [n for n, c in enumerate(node.children) if not isinstance(c, Scalar)]
                 counted = () if fill is None else tuple(varying)
-                return program.Apply(loop, dtype, node.ufunc, columns, (), counted)
+                return program.Apply(loop, dtype, node.ufunc, columns, counted=counted)
             case Cast():
                 return program.Convert(loop, dtype, first, node.imaginary)
             case Select():
@@ -354,86 +428,57 @@ class Lowering:
                 return program.Everywhere(loop, dtype, first)
             case Pruned() if fill is not None and node.fill is not None:
                 other = slots.constant(derived(np.logical_not, node.fill))
-                kept = program.Broadcast(loop, dtype, other, True)
-                dropped = program.Broadcast(loop, dtype, fill, False)
+                kept = program.Broadcast(loop, dtype, other, present=True)
+                dropped = program.Broadcast(loop, dtype, fill, present=False)
                 if node.fill != FALSE:
-                    usual = program.Broadcast(loop, dtype, fill, True)
+                    usual = program.Broadcast(loop, dtype, fill, present=True)
                     first = program.Apply(loop, dtype, np.logical_xor, (first, usual))
                 return program.Choose(loop, dtype, first, kept, dropped)
             case Complete(fold=fold):
-                count, rest = others
-                total = slots.size(volume(fold.bound))
-                traits = node.idempotent, node.annihilates
                 return program.FoldGaps(
-                    loop, dtype, self.folding(fold), first, count, rest, total, *traits, fill
+                    loop,
+                    dtype,
+                    total=slots.size(volume(fold.bound)),
+                    folding=self.folding(fold),
+                    partial=first,
+                    count=others[0],
+                    background=others[1],
+                    idempotent=node.idempotent,
+                    annihilates=node.annihilates,
+                    fill=fill,
                 )
         raise AssertionError(node)
 
-    def folding(self, fold: Fold) -> program.Folding:
-        identity = self.slots.constant(fold.identity)
-        return program.Folding(fold.ufunc, fold.dtype, identity, fold.has_identity)
+    def is_patched(self, read: Read, scope: Scope) -> bool:
+        """Tells whether the scope's loop has every coordinate, and copies the read's fiber in."""
+        is_dense = isinstance(without_gates(scope.loop.source), program.Universal)
+        is_complete = read.indices.issubset(scope.bound)
+        return is_dense and is_complete and self.costs.can_patch(read, scope.index)
 
-    def fold(self, fold: Fold, scope: Scope) -> Column:
-        if not late_indices(fold, self.ranks):
-            return self.where_used(fold, scope)
+    def item_of_row(self, fold: Fold, scope: Scope) -> Column:
+        """Reads a fold from the panel or the workspace that holds it along the scope's index."""
         index, outer = scope.index, scope.parent
         assert outer is not None
-        if self.forms.row_panel(fold, index):
-            rows, width = self.rows.of(fold, index, outer), self.slots.size(extent_of(index))
-            return program.RowElement(scope.loop, fold.dtype, rows, width)
-        workspace = self.scatters.workspace(fold.body, (*fold.bound, index), (index,), outer, fold)
+        if self.costs.panel_kernel(fold, index):
+            rows = self.rows(fold, index, outer)
+            return program.RowElement(scope.loop, fold.dtype, rows, self.slots.extent(index))
+        nest = Nest(fold.body, (*fold.bound, index), fold)
+        workspace = self.workspace(nest, (index,), outer, carries=True)
         return program.WorkspaceProbe(scope.loop, fold.dtype, workspace)
 
-    def where_used(self, fold: Fold, scope: Scope) -> Column:
-        """Reduces a fold in a loop of only those lanes that its masks let through."""
+    def reduce_where_used(self, fold: Fold, scope: Scope) -> Column:
+        """Computes a fold in a loop of only those lanes that its masks let through."""
+        kernel = self.costs.dot_kernel(fold)
         if not (gates := self.gates(self.uses.get(fold, ()), scope)):
-            return self.reduce(fold, scope)
+            return self.run_kernel(kernel, scope)
         gate = reduce(lambda a, b: program.Apply(scope.loop, BOOL, np.logical_and, (a, b)), gates)
-        subset = Scope(Loop("", scope.loop, program.Subset(gate)), scope, scope.bound, {})
+        subset = Scope(Loop("", scope.loop, program.Subset(gate)), scope, scope.bound)
         identity = self.slots.constant(fold.identity)
-        return program.Spread(scope.loop, fold.dtype, self.reduce(fold, subset), identity)
-
-    def reduce(self, fold: Fold, scope: Scope) -> Column:
-        product = self.forms.dense_dot(fold)
-        whole = written(fold.bound[-1]) not in self.given
-        tiled, counted = (
-            (self.forms.tile_dot(fold), self.forms.fiber_length(fold)) if whole else (None, None)
-        )
-        loops = fold.bound[:-1] if product or tiled or counted else fold.bound
-        scopes = self.enter(fold.body, loops, scope, fold)
-        last, dot, decisive = scopes[-1], None, self.forms.stops_at(fold)
-        if product:
-            term = self.rows.term(product, fold.bound[-1], last)
-            column: Column = program.RowDot(last.loop, fold.dtype, term)
-        elif tiled:
-            column = self.tile_dot(*tiled, fold.bound[-1], last)
-        elif counted:
-            fibers = self.positions.fibers(counted, counted.source.n_carrying - 1, last)
-            column = program.FiberLength(last.loop, fold.dtype, fibers)
-        else:
-            column = self.column(self.forms.counted_flags(fold) or fold.body, last)
-            pair = self.forms.gather_dot if decisive is None else self.forms.stopping_pair
-            dot = pair(fold, column)
-        for outer in reversed(scopes[:-1]):
-            fields = outer.loop, fold.dtype, self.folding(fold), column, dot
-            if decisive is None:
-                column = program.Reduce(*fields, outer is not scope and self.forms.pools(fold))
-            else:
-                in_place = dot is not None and self.forms.pairs_in_place(dot)
-                column = program.StoppingReduce(*fields, decisive=decisive, in_place=in_place)
-            dot = None
-        return column
-
-    def tile_dot(self, rows: Read, vector: Read, index: str, scope: Scope) -> Column:
-        slots, positions = self.slots, self.positions
-        place = positions.place(vector, len(vector.source.layout), scope)
-        start, step = positions.column(place.without(index), scope), slots.size(place.step(index))
-        dense = slots.label(vector), slots.tensor(vector.source), start, step
-        return program.TileDot(scope.loop, rows.dtype, positions.tiled_fibers(rows, scope), *dense)
+        return program.Spread(scope.loop, fold.dtype, self.run_kernel(kernel, subset), identity)
 
 
-def _positioned(merge: join_tree.Merge) -> list[join_tree.Iterate | None]:
-    """Gives each side that is a walk with one position for each lane."""
+def _sides_with_positions(merge: join_tree.Merge) -> list[join_tree.Iterate | None]:
+    """Gives each side of a merge if it is a walk with one position for each lane, else None."""
     return [
         side
         if isinstance(side, join_tree.Iterate)
@@ -443,3 +488,21 @@ def _positioned(merge: join_tree.Merge) -> list[join_tree.Iterate | None]:
         else None
         for side in (merge.left, merge.right)
     ]
+
+
+def _split_scale(term: Node, fold: Fold, scope: Scope) -> tuple[Node, Node] | None:
+    """Splits a sum's term into the factors that use the scope's index, and those that do not."""
+    if fold.ufunc is not np.add or term.dtype.char in "?gG":
+        return None
+    factors = factors_of(term)
+    inner = [factor for factor in factors if scope.index in factor.indices]
+    outer = [factor for factor in factors if factor not in inner]
+    if not (inner and outer):
+        return None
+    # Regrouping the factors of a product that a merge carries would mean searching for them.
+    values = product_of(inner)
+    match without_gates(scope.loop.source):
+        case program.Join(union=False, left=program.Values(column=side)):
+            if not isinstance(side, program.Position) and values not in scope.known:
+                return None
+    return values, product_of(outer)

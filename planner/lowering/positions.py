@@ -13,18 +13,11 @@ from coiterate.planner.lattice.join_tree import OuterIndices
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant, literal
 from coiterate.planner.program.loops import Column, Loop
-from coiterate.planner.program.sizes import ONE, ZERO, Size, fixed, volume
+from coiterate.planner.program.sizes import ONE, ZERO, Size, extent_of, fixed, volume
 
 POSITION = np.dtype(np.int64)
 NO_POSITION = literal(np.int64(-1))  # the position that a merge gives the side which lacks a lane
 _Item = TypeVar("_Item", bound=Hashable)
-
-
-class NeedsCopy(Exception):
-    """The loops would search an operand that cannot be searched, or sort it many times."""
-
-    def __init__(self, source: TensorInfo) -> None:
-        self.name = source.label
 
 
 class Numbering(Generic[_Item]):
@@ -43,6 +36,10 @@ class Slots:
         self.constant = Numbering[Constant]()
         self.tensor = Numbering[TensorInfo]()
         self.labels: dict[TensorInfo, str] = {}
+
+    def extent(self, index: str) -> int:
+        """Gives the slot of an index's extent."""
+        return self.size(extent_of(index))
 
     def optional(self, constant: Constant | None) -> int | None:
         return None if constant is None else self.constant(constant)
@@ -190,8 +187,7 @@ class Positions:
 
     def search(self, read: Read, level: int, scope: Scope) -> Column:
         source, loop = read.source, scope.loop
-        if not source.ordered:
-            raise NeedsCopy(source)
+        assert source.ordered  # `reads_to_sort` has had any other copied
         wanted = self.column(self.coordinate(read, source.layout[level].dimension, scope), scope)
         if source.tiling is not None:
             return program.LocateInTiles(loop, POSITION, self.tiled_fibers(read, scope), wanted)
@@ -208,8 +204,7 @@ class Positions:
 
     def fibers(self, read: Read, level: int, scope: Scope) -> program.Fibers:
         source, ends = read.source, None
-        if source.tiling is not None:
-            raise NeedsCopy(source)
+        assert source.tiling is None
         if level and not source.unique[level - 1]:
             run = self.position(read, level - 1, scope)
             home = scope.where_bound(read.needs[level - 1])

@@ -27,10 +27,10 @@ def interval(
         scale = dict(form.terms)[index]
         constraint = program.Constraint(low, high, lowest, highest, scale, constraint)
     assert constraint is not None
-    return program.Interval(constraint, positions.slots.size(extent_of(index)))
+    return program.Interval(constraint, positions.slots.extent(index))
 
 
-def tested(relation: Between, scope: Scope, positions: Positions) -> program.Column:
+def lane_test(relation: Between, scope: Scope, positions: Positions) -> program.Column:
     """Builds the column that is true and present where a lane satisfies the relation."""
     low, high = (positions.values(child, scope) for child in relation.children)
     number = positions.linear(place_of(relation.form), scope)

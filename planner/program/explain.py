@@ -1,7 +1,6 @@
 """Prints the program that runs: its steps, loops, iterators, kernels and copies."""
 
 from collections.abc import Iterator
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from coiterate.planner.formats.names import format_of
 from coiterate.planner.program import loops as part
 from coiterate.planner.program.estimates import estimate, stored_bytes
 from coiterate.planner.program.in_place import Overwrite
+from coiterate.planner.program.inspection import inputs_of
 from coiterate.planner.program.selection import Best, DrainedUnsorted
 from coiterate.planner.program.steps import Copy, Program, Run
 
@@ -80,14 +80,6 @@ def _traits(item: Any) -> str:
     return f" [{', '.join(names)}]" if names else ""
 
 
-def _members(item: Any) -> Iterator[Any]:
-    if isinstance(item, tuple):
-        for member in item:
-            yield from _members(member)
-    elif type(item).__module__ in (part.__name__, Best.__module__, Overwrite.__module__):
-        yield item
-
-
 class _Printer:
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -128,9 +120,8 @@ class _Printer:
         if item in self.seen:
             return
         self.seen.add(item)
-        for field in fields(item):
-            for member in _members(getattr(item, field.name)):
-                self.visit(member)
+        for member in inputs_of(item):
+            self.visit(member)
         match item:
             case part.Loop():
                 self.inner.setdefault(item.parent, []).append(item)

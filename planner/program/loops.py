@@ -5,6 +5,7 @@ scalars. Nodes compare by identity, and a column that is reached twice is comput
 """
 
 from collections.abc import Callable
+from enum import StrEnum
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,42 @@ from coiterate.planner.records import record
 SizeSlot: TypeAlias = int
 ConstantSlot: TypeAlias = int
 DType: TypeAlias = np.dtype[Any]
+
+
+class Fusion(StrEnum):
+    """The ways in which one kernel may do the work of several columns.
+
+    A program states each one that it uses, and the runtime runs what is stated. Tests switch them
+    off by name, and compare.
+    """
+
+    GATHER_DOT = "gather-dot"  # a fold pairs its two factors as it goes
+    GATHERED_FACTOR = "gathered factor"  # and reads one of them straight from its operand
+    POOLED_FOLD = "pooled fold"  # a total ignores where the fibers of its inner loops end
+    FIBER_LENGTH = "fiber length"  # a count of a fiber's entries visits none of them
+    COUNTED_FLAGS = "counted flags"  # a sum of bools does not widen each one first
+    TILE_DOT = "tile dot"  # blocked or structured rows times a vector, a tile at a time
+    COPIED_ROWS = "copied rows"  # an array is transposed a tile at a time
+    TILE_PANEL = "tile panel"  # blocked rows times a matrix, a band at a time
+    DENSE_DOT = "dense dot"
+    ROW_PANEL = "row panel"
+    STORED_ROWS = "stored rows"  # a panel sums straight into a dense result
+    SCATTERED_ROWS = "scattered rows"
+    ASSEMBLED_ROWS = "assembled rows"  # a sparse result's dense last level takes whole rows
+    MATRIX_ROWS = "matrix rows"  # BLAS multiplies the lanes' rows by a matrix that they share
+    OUTER_PRODUCTS = "outer products"  # BLAS sums the outer products of the lanes' rows
+    PATCHED_LOAD = "patched load"  # a fiber is spread over a dense loop, and never searched
+    MASKED_LOOP = "masked loop"  # a loop has no lanes under the parents that a mask rules out
+    EARLY_STOP = "early stop"  # any and all leave a long loop once its result is known
+    SCALED_SCATTER = "scaled scatter"  # a scatter multiplies by a factor from the loop above
+    REPEATED_TERM = "repeated term"  # or it takes its whole term from that loop
+    TERM_IN_PLACE = "term in place"  # a scatter reads its fibers where they are stored
+    SHIFTED_KEYS = "shifted keys"  # a scatter's positions are its coordinates plus an offset
+    LOOKUP = "lookup"
+    WHOLE_FIBERS = "whole fibers"  # a lookup may search fibers that are longer than a block
+
+
+ALL_FUSIONS = frozenset(Fusion)
 
 
 class Stream:

@@ -59,7 +59,7 @@ def chosen_in_blocks(scheduler: Scheduler, goal: Goal, by_rows: Choice) -> Choic
     if (split := in_blocks(goal.node, goal.indices, goal.layout, scheduler.extents)) is None:
         return None
     scheduler.extents.update(split.extents)
-    own = Goal(split.node, split.indices, goal.dense, split.layout)
+    own = goal._replace(node=split.node, indices=split.indices, layout=split.layout)
     choice = chosen(scheduler, own, not scheduler.options.distrusted)
     sources = [read.source for read in reads_in(choice.schedule.node)]
     origins = [made.origin for made in scheduler.temporaries.needed(sources)]

@@ -205,7 +205,7 @@ def _fills_outermost_workspace(fold: Fold, draft: Draft) -> bool:
         and fold.has_identity
         and fold.fill == fold.identity
         and not (fold is draft.node and draft.schedule.scattered)
-        and not costs.forms.row_panel(fold, late[0])
+        and not costs.panel_kernel(fold, late[0])
     )
 
 

@@ -20,12 +20,13 @@ from coiterate.planner.algebra.expressions import (
 from coiterate.planner.algebra.factorise import Ranks, late_indices, nested
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.lattice.cost_constants import DENSE_ITEM, NEGLIGIBLE
+from coiterate.planner.lattice.coverage import Coverage
+from coiterate.planner.lattice.loop_cost import Costs
 from coiterate.planner.program.checks import NO_CHECKS, Check, Checks
 from coiterate.planner.program.constants import Facts
 from coiterate.planner.program.sizes import written
 from coiterate.planner.rewrites.separate import outermost_separate
 from coiterate.planner.schedule import moves
-from coiterate.planner.schedule.loop_cost import Costs
 from coiterate.planner.schedule.moves import Draft, Generator, Materialise, Stored
 from coiterate.planner.schedule.orders import (
     Order,
@@ -57,11 +58,13 @@ class Scheduler:
     spare the effort, for whatever cannot get under it.
     """
 
-    def __init__(self, rough: Mapping[str, float], options: Options, facts: Facts) -> None:
+    def __init__(
+        self, rough: Mapping[str, float], options: Options, facts: Facts, coverage: Coverage
+    ) -> None:
         self.extents = extents = dict(rough)  # a rewrite may add indices
         self.options = options
         self.temporaries = Temporaries(extents, options, facts)
-        self.pricing = Pricing(extents, options, self.temporaries)
+        self.pricing = Pricing(extents, options, self.temporaries, coverage)
         self.schedules: dict[tuple[Goal, Order | None], Schedule] = {}  # None: in the best order
         self.nests: dict[tuple[Goal, Order], tuple[Node, Costs] | None] = {}
         self.drafts: dict[tuple[Goal, Order], Draft] = {}
@@ -188,8 +191,8 @@ class Scheduler:
     def nest(self, goal: Goal, order: Order) -> tuple[Node, Costs] | None:
         """Shapes a goal's reductions to an order, or gives None if the step cannot run in it."""
         if (goal, order) not in self.nests:
-            costs = Costs(ranks_of(order), self.extents, self.options.fused)
-            node = widened(nested(goal.node, costs.ranks), costs.forms, goal.dense)
+            costs = self.pricing.costs_for(order)
+            node = widened(nested(goal.node, costs.ranks), costs, goal.dense)
             self.nests[goal, order] = (
                 (node, costs) if self.can_run(node, goal, costs.ranks) else None
             )
@@ -257,7 +260,7 @@ class Scheduler:
         (node, checks), reason = stored, before.reason
         if move.part is root and move.reason:  # all that is left of the step is a copy
             copying = tuple(goal.indices[level.dimension] for level in goal.layout or ())
-            costs, reason = Costs(ranks_of(copying), self.extents, self.options.fused), move.reason
+            costs, reason = self.pricing.costs_for(copying), move.reason
         after = self.pricing.with_copies(goal, node, before.order, costs)
         return Draft(node, replace(after, checks=before.checks | checks, reason=reason))
 
@@ -326,7 +329,7 @@ class Scheduler:
     def as_it_stands(self, goal: Goal, order: Order, reason: str) -> Schedule:
         """Prices a step whose expression is nested for its order already, and makes no move."""
         if (goal, order) not in self.schedules:
-            costs = Costs(ranks_of(order), self.extents, self.options.fused)
+            costs = self.pricing.costs_for(order)
             step = self.pricing.with_copies(goal, goal.node, order, costs)
             self.schedules[goal, order] = replace(step, reason=reason)
         return self.schedules[goal, order]

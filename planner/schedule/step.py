@@ -3,19 +3,33 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from coiterate.planner.algebra.expressions import Fold, Node
 from coiterate.planner.algebra.factorise import Ranks, late_indices
 from coiterate.planner.algebra.tensor_info import sparse_layout
-from coiterate.planner.formats.levels import Layout, Level, LevelType
-from coiterate.planner.fusion.fused_forms import FusedForms, Fusion
+from coiterate.planner.formats.layouts import compressed_levels, dense_levels
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.fusion.sinks import (
+    DENSE_SINKS,
+    SPARSE_SINKS,
+    AssembledRows,
+    SinkKernel,
+    Writes,
+)
+from coiterate.planner.lattice.duplicates import repeats_coordinates
+from coiterate.planner.lattice.loop_cost import Costs
 from coiterate.planner.program.checks import NO_CHECKS, Checks
+from coiterate.planner.program.loops import Fusion
 from coiterate.planner.program.sizes import Size, volume
 from coiterate.planner.records import record
-from coiterate.planner.schedule.loop_cost import Costs
 from coiterate.planner.schedule.orders import Order
+from coiterate.planner.schedule.widen_sums import is_long_sum
 
 
 class Options(NamedTuple):
+    """The caller's settings that bear on the choice of a plan."""
+
     fused: frozenset[Fusion]
     overhead: float  # nanoseconds
     distrusted: Checks  # those that the plan may not rely on
@@ -33,15 +47,19 @@ class Goal(NamedTuple):
     layout: Layout | None = None  # a temporary takes whichever suits its loops
     share: float = 1.0  # of the entries of a sparse result, or else of the work, that is expected
     is_temporary: bool = False  # although it has a layout
+    accumulates: bool = False  # it may add into an array that holds values already
 
 
 @record
 class Schedule:
+    """One way to meet a goal, with its estimated cost in nanoseconds."""
+
     goal: Goal
     node: Node  # nested for the order, and reading its temporaries and copies
     order: Order
     layout: Layout
-    costs: Costs
+    costs: Costs  # which holds the sources and kernels of its loops
+    sink: SinkKernel
     own_cost: float
     cost: float  # with that of the steps that it reads
     n_entries: float
@@ -50,15 +68,42 @@ class Schedule:
 
     @property
     def scattered(self) -> Fold | None:
-        return scattered_fold(self.node, self.goal, self.costs.ranks)
+        """The step's reduction, if it is folded straight into a dense result."""
+        return self.sink.writes.scattered
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether the step adds into what its result holds already."""
+        return self.goal.accumulates and self.sink.writes.adds
 
     def checking(self, checks: Checks) -> "Schedule":
         """Gives the same step, which confirms these checks too."""
         return self if checks <= self.checks else replace(self, checks=self.checks | checks)
 
 
+def sink_kernel(goal: Goal, node: Node, costs: Costs) -> SinkKernel:
+    """Chooses the kernel that writes a step's result, in the loop order of `costs`."""
+    fold = scattered_fold(node, goal, costs.ranks)
+    loops = loop_indices(goal, fold, costs.ranks)
+    adds = goal.accumulates and (fold is None or fold.ufunc is np.add)
+    if goal.dense and repeats_coordinates(node, goal.indices):
+        adds = adds or not is_long_sum(node, costs.extents)
+    writes = Writes(
+        node=node,
+        result=goal.indices,
+        loops=loops,
+        wanted=goal.layout,
+        contiguous=contiguous_index(goal, loops) if goal.dense and goal.indices else None,
+        scattered=fold,
+        adds=adds,
+    )
+    table = DENSE_SINKS if goal.dense else SPARSE_SINKS
+    enabled = (kind for kind in table if kind.fusion is None or kind.fusion in costs.fused)
+    return next(filter(None, (kind.match(writes, costs) for kind in enabled)))
+
+
 def scattered_fold(node: Node, goal: Goal, ranks: Ranks) -> Fold | None:
-    """The step's reduction, if it is folded straight into a dense result."""
+    """Gives the step's reduction, if this order folds it straight into a dense result."""
     if goal.dense and isinstance(node, Fold) and node.has_identity:
         first = ranks[node.bound[0]]
         if late_indices(node, ranks) and all(
@@ -69,36 +114,32 @@ def scattered_fold(node: Node, goal: Goal, ranks: Ranks) -> Fold | None:
 
 
 def loop_indices(goal: Goal, fold: Fold | None, ranks: Ranks) -> Order:
+    """Orders the indices of a step's outer loops: the result's, and those of a scattered fold."""
     return tuple(sorted(goal.indices + (fold.bound if fold else ()), key=ranks.__getitem__))
 
 
 def written_layout(
-    goal: Goal, dimensions: tuple[int, ...], first_size: float, n_entries: float, forms: FusedForms
+    goal: Goal, sink: SinkKernel, dimensions: tuple[int, ...], first_size: float, n_entries: float
 ) -> Layout:
-    """For loops over `dimensions`. A sparse result in any other format is converted afterwards."""
+    """Gives the layout that loops over the result's `dimensions`, in that order, write.
+
+    A sparse result that is wanted in another is converted afterwards.
+    """
     wanted = goal.layout
     if goal.dense:
-        return tuple(Level(n, LevelType.DENSE) for n in dimensions) if wanted is None else wanted
+        return dense_levels(dimensions) if wanted is None else wanted
     if wanted is not None:
         n_dense = next(n for n, level in enumerate(wanted) if not level.dense)
-        direct = [
-            Level(dimension, LevelType.DENSE if n < n_dense else LevelType.COMPRESSED)
-            for n, dimension in enumerate(dimensions)
-        ]
-        node, last = goal.node, dimensions[-1]
-        if wanted[-1].dense and forms.assembles_rows(node, goal.indices[last]):
-            direct[-1] = Level(last, LevelType.DENSE)
-        # Dense levels above a last one of rows are written full, and then lose their coordinates.
-        inner = wanted[n_dense + 1 :]
-        only_rows = direct[-1].dense and all(level.dense and not level.blocked for level in inner)
-        if only_rows and [level.dimension for level in wanted] == list(dimensions):
-            return tuple(direct)
-        if tuple(direct) == wanted:
+        direct = compressed_levels(dimensions, n_dense)
+        if isinstance(sink, AssembledRows):
+            return *direct[:-1], *dense_levels(dimensions[-1:])
+        if direct == wanted:
             return wanted
     return sparse_layout(dimensions, first_size, n_entries)
 
 
 def dense_strides(indices: Order, layout: Layout) -> tuple[Size, ...]:
+    """Gives the step, in items, of each dimension of an array with this layout."""
     stored = [indices[level.dimension] for level in layout]
     return tuple(volume(tuple(stored[stored.index(index) + 1 :])) for index in indices)
 

@@ -17,25 +17,26 @@ from coiterate.planner.algebra.expressions import (
 )
 from coiterate.planner.algebra.factorise import late_indices
 from coiterate.planner.algebra.products import loosened
-from coiterate.planner.fusion.fused_forms import FusedForms
-from coiterate.planner.lattice.cost_constants import TILE_LANES
+from coiterate.planner.fusion.rows import MatrixRows, RowPanel
+from coiterate.planner.fusion.tile_products import outer_product
+from coiterate.planner.lattice.cost_constants import LONG_SUM, TILE_LANES
 from coiterate.planner.lattice.intervals import implied_relations
+from coiterate.planner.lattice.loop_cost import Costs
 from coiterate.planner.program.constants import zero_of
+from coiterate.planner.program.loops import Fusion
 from coiterate.planner.program.sizes import written
 
-LONG_SUM = 4096  # terms
 
-
-def widened(root: Node, forms: FusedForms, dense_result: bool) -> Node:
+def widened(root: Node, costs: Costs, dense_result: bool) -> Node:
     """Gives the same expression, with its long sums of single precision done in double."""
-    ranks, extents = forms.ranks, forms.extents
+    ranks, extents = costs.ranks, costs.extents
 
     def rule(node: Node) -> Node:
         if not (
             isinstance(node, Fold) and late_indices(node, ranks) and is_long_sum(node, extents)
         ):
             return node
-        if _most_terms(node, extents) <= LONG_SUM * _terms_at_once(node, forms, dense_result):
+        if _most_terms(node, extents) <= LONG_SUM * _terms_at_once(node, costs, dense_result):
             return node
         dtype = np.promote_types(node.dtype, np.float64)
         body, zero = loosened(cast(node.body, dtype)), zero_of(dtype)
@@ -52,16 +53,18 @@ def is_long_sum(node: Node, extents: Mapping[str, float]) -> bool:
     return _most_terms(node, extents) > LONG_SUM
 
 
-def _terms_at_once(fold: Fold, forms: FusedForms, dense_result: bool) -> float:
+def _terms_at_once(fold: Fold, costs: Costs, dense_result: bool) -> float:
     """Says how many terms BLAS sums before it adds them to the running total."""
-    *others, index = late_indices(fold, forms.ranks)
+    *others, index = late_indices(fold, costs.ranks)
     if others:
-        if not (dense_result and forms.outer_products(fold)):
-            return 1
-        return min(forms.lanes_a_result(fold), TILE_LANES)
-    product = forms.row_panel(fold, index)
-    tiled = product and (product.depth or forms.matrix_rows(fold, index))
-    return min(forms.extent(fold.bound[-1]), TILE_LANES) if tiled else 1
+        may_use_blas = dense_result and Fusion.OUTER_PRODUCTS in costs.fused
+        product = outer_product(fold, costs) if may_use_blas else None
+        return min(product.n_sharing, TILE_LANES) if product else 1
+    panel = costs.panel_kernel(fold, index)
+    uses_blas = isinstance(panel, MatrixRows) or (
+        isinstance(panel, RowPanel) and panel.product.depth
+    )
+    return min(costs.extent(fold.bound[-1]), TILE_LANES) if uses_blas else 1
 
 
 def _most_terms(fold: Fold, extents: Mapping[str, float]) -> float:

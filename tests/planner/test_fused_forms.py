@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import coiterate as co
 from coiterate.base.settings import override
-from coiterate.planner.fusion.fused_forms import ALL_FUSIONS, Fusion
+from coiterate.planner.program.loops import ALL_FUSIONS, Fusion
 
 RNG = np.random.default_rng(0)
 DENSE = RNG.integers(1, 5, (64, 64)) * (RNG.random((64, 64)) < 0.2) * 1.0

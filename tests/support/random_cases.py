@@ -22,7 +22,7 @@ from random_crossings import CrossedExpressions, Definition
 from random_expressions import Expressions
 from random_results import draw_result
 
-from coiterate.planner.fusion.fused_forms import Fusion
+from coiterate.planner.program.loops import Fusion
 
 TIERS = "abcd"
 FORCED_SHARE = float(os.environ.get("FORCED_SHARE", 0.5))  # of cases that take every rewrite

@@ -1,14 +1,13 @@
 """Keeps each loop within its index's extent, where that is less than a dimension that it walks.
 
 Extents differ from sizes where the caller gives one, and where a definition or a rewrite puts one
-index in the place of another. So the reads of a finished step are asked, and not the text.
+index in the place of another. So each read is asked, and not the text.
 """
 
 from collections.abc import Collection
 
-from coiterate.planner.algebra.expressions import Node, reads_in
+from coiterate.planner.algebra.expressions import Read
 from coiterate.planner.language.syntax import Assignment
-from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Facts, argument, literal
 from coiterate.planner.program.sizes import ZERO, Size, extent_of, written
 
@@ -18,6 +17,7 @@ class Coverage:
 
     def __init__(self, assignment: Assignment, given: Collection[str], facts: Facts) -> None:
         self.facts = facts
+        self.answers: dict[tuple[Read, str], bool] = {}
         # An extent that was inferred from a dimension equals it in every call, and needs no guard.
         self.inferred = {
             (access.name, dimension, names[subscript.bare])
@@ -27,19 +27,18 @@ class Coverage:
             if subscript.bare and subscript.bare not in given
         }
 
-    def partial_indices(self, node: Node) -> frozenset[str]:
-        """Finds the indices that stand alone in a dimension, and stop before its stored end."""
-        found = set()
-        for read in reads_in(node):
+    def covers(self, read: Read, index: str) -> bool:
+        """Tells whether an index reaches the stored end of each dimension where it stands alone."""
+        if (read, index) not in self.answers:
             pairs = zip(read.subscripts, read.source.views, strict=True)
             shown = [(subscript, view) for subscript, view in pairs if not view.kind.dropped]
-            for dimension, (subscript, view) in enumerate(shown):
-                index = written(subscript.bare or "")
-                if not index or (read.source.label, dimension, index) in self.inferred:
-                    continue
-                if self.is_positive(view.before + view.length - extent_of(index)):
-                    found.add(index)
-        return frozenset(found)
+            self.answers[read, index] = not any(
+                self.is_positive(view.before + view.length - extent_of(index))
+                for dimension, (subscript, view) in enumerate(shown)
+                if subscript.bare == index
+                if (read.source.label, dimension, written(index)) not in self.inferred
+            )
+        return self.answers[read, index]
 
     def is_positive(self, size: Size) -> bool:
         """Asks about this call's sizes, and so makes the answer a guard of the program."""
@@ -49,17 +48,3 @@ class Coverage:
 
 def _is_positive(size: Size, *values: int) -> bool:
     return size.at(dict(zip(size.symbols, values, strict=True))) > 0
-
-
-def reach_of(walk: program.Stream) -> tuple[program.SizeSlot, ...]:
-    """Gives sizes whose sum exceeds every coordinate that the iterators over one level can show."""
-    match walk:
-        case program.Trivial() | program.Tiled():
-            return (walk.fibers.size,)
-        case program.Dedup() | program.Unsorted():
-            return reach_of(walk.inner)
-        case program.Padded():
-            return (*reach_of(walk.inner), walk.before)
-        case program.Sliced() | program.SubsectionTraversal() | program.NonEmptySubsection():
-            return (walk.size,)
-    raise AssertionError(walk)

@@ -1,0 +1,288 @@
+"""The kernels that reduce to one value for each lane of the loop around them."""
+
+from typing import Self
+
+import numpy as np
+
+from coiterate.planner.algebra.expressions import Cast, Fold, Has, Node, Read, parts
+from coiterate.planner.algebra.factorise import late_indices
+from coiterate.planner.fusion.row_products import RowProduct, is_stored_row, row_product
+from coiterate.planner.fusion.rows import lower_term, term_cost
+from coiterate.planner.fusion.tile_products import tiled_factors
+from coiterate.planner.lattice.cost_constants import GATHER, OPERATION, SEGMENT
+from coiterate.planner.lattice.join_tree import Nest, OuterIndices
+from coiterate.planner.lattice.loop_cost import Costs
+from coiterate.planner.lowering.lower import ColumnKernel, Lowering
+from coiterate.planner.lowering.positions import Scope
+from coiterate.planner.program import loops as program
+from coiterate.planner.program.inspection import is_always_present, lies_beside_coordinates
+from coiterate.planner.program.loops import Column, Fusion
+from coiterate.planner.records import record
+
+# For each fold of bools, the term that settles its result.
+_DECISIVE: dict[np.ufunc, bool] = {
+    np.logical_or: True,
+    np.maximum: True,
+    np.logical_and: False,
+    np.minimum: False,
+}
+_CONJUNCTIONS = (np.multiply, np.bitwise_and, np.logical_and)
+_POOLED_TYPES = ("i4", "i8", "u8", "f4", "f8", "c8", "c16")
+
+
+@record
+class Dot(ColumnKernel):
+    """Opens a fold's loops, computes a term in each lane, and folds the terms outwards."""
+
+    fold: Fold
+
+    @property
+    def nest(self) -> Nest:
+        """The loops to open. Most kernels run the last index themselves, as part of the term."""
+        return Nest(self.fold.body, self.fold.bound[:-1], self.fold)
+
+    def term_cost(self, costs: Costs, bound: OuterIndices) -> float:
+        """Prices the term of one lane of the innermost loop."""
+        return OPERATION
+
+    def lower_term(self, lowering: Lowering, scope: Scope) -> Column:
+        """Builds the column of terms, in the innermost loop."""
+        raise NotImplementedError
+
+    def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        nest = self.nest
+        cost, lanes = costs.of_nest(nest, bound)
+        return cost + lanes * self.term_cost(costs, (*bound, *nest.indices))
+
+    def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        *around, last = lowering.enter(self.nest, scope)
+        column = self.lower_term(lowering, last)
+        for outer in reversed(around):
+            column = self.reduce(column, lowering, outer, outer is not scope)
+        return column
+
+    def reduce(self, terms: Column, lowering: Lowering, outer: Scope, is_inner: bool) -> Column:
+        """Folds the lanes of one loop for each lane of `outer`, which may be a loop of the fold."""
+        fold, fused = self.fold, lowering.costs.fused
+        return program.Reduce(
+            outer.loop,
+            fold.dtype,
+            folding=lowering.folding(fold),
+            body=terms,
+            gather_dot=_gather_dot(fold, terms, fused),
+            pooled=is_inner and Fusion.POOLED_FOLD in fused and _can_pool(fold),
+        )
+
+
+@record
+class FiberLength(Dot):
+    """Counts a fiber's entries from where it starts and ends: `sum(j, stored(A[i,j]))`."""
+
+    fusion = Fusion.FIBER_LENGTH
+    read: Read
+
+    @classmethod
+    def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        assert isinstance(node, Fold)
+        flags = _counted_flags(node)
+        if not (isinstance(flags, Has) and isinstance(read := flags.children[0], Read)):
+            return None
+        tensor = read.source
+        if not tensor.n_carrying or tensor.tiling or any(any(view.kind) for view in tensor.views):
+            return None
+        *above, last = read.by_level[: tensor.n_carrying]
+        is_whole = last.bare == index and costs.covers(read, index)
+        is_alone = all(index not in subscript.indices for subscript in above)
+        is_unique = tensor.ordered and tensor.unique[len(above)]
+        return cls(node, read) if is_whole and is_alone and is_unique else None
+
+    def lower_term(self, lowering: Lowering, scope: Scope) -> Column:
+        fibers = lowering.positions.fibers(self.read, self.read.source.n_carrying - 1, scope)
+        return program.FiberLength(scope.loop, self.fold.dtype, fibers)
+
+
+@record
+class TileDot(Dot):
+    """Multiplies blocked or structured rows by a vector, a tile at a time: SpMV on BSR."""
+
+    fusion = Fusion.TILE_DOT
+    rows: Read
+    vector: Read
+
+    @classmethod
+    def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        assert isinstance(node, Fold)
+        factors = tiled_factors(node)
+        return cls(node, *factors) if factors and costs.covers(factors[0], index) else None
+
+    def term_cost(self, costs: Costs, bound: OuterIndices) -> float:
+        index = self.fold.bound[-1]
+        each = OPERATION if index in self.vector.by_level[-1].indices else GATHER
+        return SEGMENT + each * costs.join_trees.of(self.fold.body, index, bound).fanout
+
+    def lower_term(self, lowering: Lowering, scope: Scope) -> Column:
+        slots, positions = lowering.slots, lowering.positions
+        index, vector = self.fold.bound[-1], self.vector
+        place = positions.place(vector, len(vector.source.layout), scope)
+        return program.TileDot(
+            scope.loop,
+            self.rows.dtype,
+            position=positions.column(place.without(index), scope),
+            step=slots.size(place.step(index)),
+            label=slots.label(vector),
+            operand=slots.tensor(vector.source),
+            fibers=positions.tiled_fibers(self.rows, scope),
+        )
+
+
+@record
+class DenseDot(Dot):
+    """Takes the dot product of two stored rows for each lane: `sum(k, U[i,k] * V[j,k])`."""
+
+    fusion = Fusion.DENSE_DOT
+    product: RowProduct
+
+    @classmethod
+    def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        assert isinstance(node, Fold)
+        if not (node.indices or node.bound[1:]):
+            return None  # threads could not share a single dot
+        product = row_product(node, index)
+        if product is None or product.scale is not None:
+            return None
+        return cls(node, product) if all(is_stored_row(r, index) for r in product.rows) else None
+
+    def term_cost(self, costs: Costs, bound: OuterIndices) -> float:
+        return term_cost(self.product, self.fold.bound[-1], costs, bound)
+
+    def lower_term(self, lowering: Lowering, scope: Scope) -> Column:
+        term = lower_term(self.product, self.fold.bound[-1], lowering, scope)
+        return program.RowDot(scope.loop, self.fold.dtype, term)
+
+
+@record
+class PlainFold(Dot):
+    """Opens a loop for each of the fold's indices, and computes its body in every lane."""
+
+    @classmethod
+    def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        assert isinstance(node, Fold)
+        return cls(node)
+
+    @property
+    def nest(self) -> Nest:
+        return Nest(self.fold.body, self.fold.bound, self.fold)
+
+    def lower_term(self, lowering: Lowering, scope: Scope) -> Column:
+        flags = _counted_flags(self.fold) if Fusion.COUNTED_FLAGS in lowering.costs.fused else None
+        return lowering.column(flags or self.fold.body, scope)
+
+
+@record
+class StoppingFold(PlainFold):
+    """An `any` or `all` that skips the rest of a fiber once its result is known."""
+
+    fusion = Fusion.EARLY_STOP
+
+    @classmethod
+    def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        assert isinstance(node, Fold)
+        if not (node.dtype.kind == "b" and node.has_identity and node.ufunc in _DECISIVE):
+            return None
+        # A loop that is left halfway would leave its workspaces full. Folds fill them, and so
+        # do sorts and windows.
+        for part in parts(node.body):
+            if isinstance(part, Fold) and late_indices(part, costs.ranks):
+                return None
+            if isinstance(part, Read) and not (
+                part.source.ordered and all(s.bare or not s.indices for s in part.subscripts)
+            ):
+                return None
+        return cls(node)
+
+    def reduce(self, terms: Column, lowering: Lowering, outer: Scope, is_inner: bool) -> Column:
+        fold, fused = self.fold, lowering.costs.fused
+        decisive = _DECISIVE[fold.ufunc]
+        can_pair = decisive and fused >= {Fusion.GATHER_DOT, Fusion.GATHERED_FACTOR}
+        pair = _short_circuit_pair(terms) if can_pair else None
+        return program.StoppingReduce(
+            outer.loop,
+            fold.dtype,
+            folding=lowering.folding(fold),
+            body=terms,
+            gather_dot=pair,
+            decisive=decisive,
+            in_place=Fusion.TERM_IN_PLACE in fused and pair is not None and _needs_no_copy(pair),
+        )
+
+
+DOTS = FiberLength, TileDot, DenseDot, StoppingFold, PlainFold
+
+
+def _counted_flags(fold: Fold) -> Node | None:
+    """Gives the bools that a fold counts, if it is a sum of bools cast to int64."""
+    body = fold.body
+    if not (fold.ufunc is np.add and fold.dtype == np.int64 and isinstance(body, Cast)):
+        return None
+    return body.children[0] if body.children[0].dtype.kind == "b" else None
+
+
+def _can_pool(fold: Fold) -> bool:
+    """Tells whether a fold to one number has a kernel that ignores where inner fibers end."""
+    if fold.indices or not fold.has_identity:
+        return False
+    if fold.dtype.kind == "b":
+        return fold.ufunc in _DECISIVE
+    folds = (np.add,) if fold.dtype.kind == "c" else (np.add, np.minimum, np.maximum)
+    return fold.ufunc in folds and fold.dtype.str[1:] in _POOLED_TYPES
+
+
+def _gather_dot(fold: Fold, terms: Column, fused: frozenset[Fusion]) -> program.GatherDot | None:
+    """Gives the two arguments of the terms, if a kernel can combine them as it folds.
+
+    There are kernels for sums of products, and for minima and maxima of sums or products. None
+    looks at presence, so neither argument may be absent.
+    """
+    is_wide_integer = fold.dtype.kind in "iu" and fold.dtype.itemsize == 8
+    if is_wide_integer and isinstance(terms, program.Convert) and terms.argument.dtype == np.int32:
+        terms = terms.argument  # the kernel widens each product
+    elif terms.dtype != fold.dtype:
+        return None
+    if Fusion.GATHER_DOT not in fused or not isinstance(terms, program.Apply):
+        return None
+    pairing = np.multiply if terms.ufunc is np.square else terms.ufunc
+    if fold.ufunc in (np.minimum, np.maximum):
+        has_kernel = fold.dtype.char in "fd" and pairing in (np.add, np.multiply)
+    else:
+        is_dot = fold.ufunc is np.add and pairing is np.multiply
+        has_kernel = is_dot and (fold.dtype.char in "fdFD" or is_wide_integer)
+    if not (has_kernel and fold.has_identity and all(map(is_always_present, terms.arguments))):
+        return None
+    first, second = terms.arguments[0], terms.arguments[-1]
+    gathers = Fusion.GATHERED_FACTOR in fused
+    gathered = (
+        gathers and isinstance(first, program.Load),
+        gathers and isinstance(second, program.Load),
+    )
+    return program.GatherDot(pairing, first, second, gathered)
+
+
+def _short_circuit_pair(terms: Column) -> program.GatherDot | None:
+    """Gives the sides of an `&`, if the second is a load that can wait until the first is true."""
+    if not (isinstance(terms, program.Apply) and terms.ufunc in _CONJUNCTIONS):
+        return None
+    first, second = sorted(
+        terms.arguments,
+        key=lambda side: isinstance(side, program.Load) and not lies_beside_coordinates(side),
+    )
+    is_load = isinstance(second, program.Load) and second.dtype.kind == "b"
+    if is_load and all(map(is_always_present, terms.arguments)):
+        return program.GatherDot(terms.ufunc, first, second, gathered=(False, True))
+    return None
+
+
+def _needs_no_copy(pair: program.GatherDot) -> bool:
+    """Tells whether both sides follow from the stored fibers, so that no block of them is made."""
+    position = pair.second.position if isinstance(pair.second, program.Load) else None
+    is_coordinate = isinstance(position, program.Linear) and not (position.outer or position.terms)
+    return is_coordinate and lies_beside_coordinates(pair.first)

@@ -1,0 +1,300 @@
+"""The kernels that give each lane a row: all of a node's values along a dense index.
+
+A column of rows holds their addresses. A *panel* is a row that is a fold of other rows, as each
+row of a sparse matrix times a dense one is.
+"""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from coiterate.planner.algebra.expressions import Fold, Has, Node, Read, is_masked
+from coiterate.planner.algebra.factorise import late_indices
+from coiterate.planner.algebra.products import factors_of, product_of
+from coiterate.planner.fusion.row_products import (
+    RowProduct,
+    folded_rows,
+    is_row,
+    is_stored_row,
+    row_product,
+)
+from coiterate.planner.fusion.tile_products import (
+    MatrixProduct,
+    fills_tiles,
+    lanes_sharing,
+    matrix_product,
+    most_packed_lanes,
+    tiled_factors,
+)
+from coiterate.planner.lattice.cost_constants import (
+    BAND_ITEM,
+    GATHER,
+    LEAST_ROW,
+    OPERATION,
+    ROW,
+    ROW_ITEM,
+    SEGMENT,
+    STRIDED,
+    TILE_CALL,
+    TILE_ITEM,
+    TILE_LANES,
+    TURNED_TILE_ITEM,
+)
+from coiterate.planner.lattice.join_tree import Nest, OuterIndices
+from coiterate.planner.lattice.loop_cost import Costs
+from coiterate.planner.lowering.lower import ColumnKernel, Lowering
+from coiterate.planner.lowering.positions import POSITION, Scope
+from coiterate.planner.program import loops as program
+from coiterate.planner.program.loops import Column, Fusion
+from coiterate.planner.records import record
+
+
+@record
+class OperandRows(ColumnKernel):
+    """Points at rows that an operand stores: `X[j,k]` along `k`."""
+
+    read: Read
+    index: str
+
+    @classmethod
+    def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        return cls(node, index) if isinstance(node, Read) and is_stored_row(node, index) else None
+
+    def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        is_contiguous = self.index in self.read.by_level[-1].indices
+        return 0 if is_contiguous else STRIDED * costs.extent(self.index)
+
+    def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        read, index, slots = self.read, self.index, lowering.slots
+        # Addresses in an operand stay valid, so the outermost loop that can finds them.
+        home = scope.where_bound(read.indices - {index})
+        if home is not scope:
+            return scope.expanded(lowering.rows(read, index, home))
+        place = lowering.positions.place(read, len(read.source.layout), scope)
+        if read.source.strides is not None and not read.indices.issuperset(scope.bound):
+            lowering.revisited[slots.tensor(read.source)] = None
+        return program.OperandRows(
+            scope.loop,
+            POSITION,
+            label=slots.label(read),
+            operand=slots.tensor(read.source),
+            position=lowering.positions.column(place.without(index), scope),
+            step=slots.size(place.step(index)),
+            width=slots.extent(index),
+            element=read.dtype,
+        )
+
+
+@record
+class MatrixRows(ColumnKernel):
+    """Has BLAS multiply the lanes' rows by a matrix that they share: `sum(k, U[i,k] * W[k,f])`."""
+
+    fusion = Fusion.MATRIX_ROWS
+    fold: Fold
+    index: str
+    product: MatrixProduct
+    n_sharing: float  # the lanes of a block that have the same matrix
+
+    @classmethod
+    def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        if not (isinstance(node, Fold) and (product := matrix_product(node, index))):
+            return None
+        keys = product.matrix.indices - {index, product.depth}
+        n_sharing = lanes_sharing(node.body, keys, node.indices - product.matrix.indices, costs)
+        pays = fills_tiles(n_sharing, costs.extent(product.depth), costs.extent(index))
+        return cls(node, index, product, n_sharing) if pays else None
+
+    def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        row, matrix, depth = self.product
+        height, width = costs.extent(depth), costs.extent(self.index)
+        n_lanes = min(self.n_sharing, TILE_LANES, most_packed_lanes(row, depth, costs))
+        along = matrix.by_level[-1].indices
+        turned = TURNED_TILE_ITEM if depth in along else STRIDED
+        cost = ROW + ROW_ITEM * (height + width)
+        cost += (TILE_ITEM if self.index in along else turned) * height * width
+        cost += (TILE_CALL + ROW_ITEM * height * width) / n_lanes
+        return cost + row_cost(row, depth, costs, bound)
+
+    def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        (row, matrix, depth), index, slots = self.product, self.index, lowering.slots
+        place = lowering.positions.place(matrix, len(matrix.source.layout), scope)
+        corners = lowering.positions.column(place.without(depth, index), scope)
+        return program.MatrixRows(
+            scope.loop,
+            POSITION,
+            rows=lowering.rows(row, depth, scope),
+            label=slots.label(matrix),
+            operand=slots.tensor(matrix.source),
+            position=lowering.absent_where_unused(corners, self.fold, scope),
+            shape=(slots.extent(depth), slots.extent(index)),
+            steps=(slots.size(place.step(depth)), slots.size(place.step(index))),
+            element=matrix.dtype,
+        )
+
+
+@record
+class TilePanel(ColumnKernel):
+    """Multiplies blocked rows by a dense matrix, a band of tiles at a time: SpMM on BSR."""
+
+    fusion = Fusion.TILE_PANEL
+    fold: Fold
+    index: str
+    rows: Read
+    matrix: Read
+
+    @classmethod
+    def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        if not (_is_folded_around(node, index, costs) and isinstance(node, Fold)):
+            return None
+        depth, *others = node.bound
+        if others or not ((factors := tiled_factors(node)) and costs.covers(factors[0], depth)):
+            return None
+        (rows, matrix), tiling = factors, factors[0].source.tiling
+        has_bands = tiling and tiling.height > 1 and index not in rows.indices
+        return (
+            cls(node, index, rows, matrix) if has_bands and is_stored_row(matrix, index) else None
+        )
+
+    def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        n_entries = costs.join_trees.of(self.fold.body, self.fold.bound[0], bound).fanout
+        each = BAND_ITEM if self.index in self.matrix.by_level[-1].indices else GATHER
+        return SEGMENT + n_entries * (OPERATION + each * costs.extent(self.index))
+
+    def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        positions, slots = lowering.positions, lowering.slots
+        matrix, depth, index = self.matrix, self.fold.bound[0], self.index
+        place = positions.place(matrix, len(matrix.source.layout), scope)
+        return program.TilePanel(
+            scope.loop,
+            POSITION,
+            fibers=positions.tiled_fibers(self.rows, scope),
+            label=slots.label(matrix),
+            operand=slots.tensor(matrix.source),
+            position=positions.column(place.without(depth, index), scope),
+            steps=(slots.size(place.step(depth)), slots.size(place.step(index))),
+            width=slots.extent(index),
+        )
+
+
+@record
+class RowPanel(ColumnKernel):
+    """Folds one scaled row for each lane of a fold's loops: `sum(j, A[i,j] * X[j,k])`."""
+
+    fusion = Fusion.ROW_PANEL
+    nest: Nest
+    index: str
+    product: RowProduct
+
+    @classmethod
+    def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        if not (_is_folded_around(node, index, costs) and isinstance(node, Fold)):
+            return None
+        product = terms_as_rows(node, index, costs, may_use_blas=len(node.bound) > 1)
+        return product and cls(Nest(node.body, product.loops(node.bound), node), index, product)
+
+    def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        cost, lanes = costs.of_nest(self.nest, bound)
+        each = term_cost(self.product, self.index, costs, (*bound, *self.nest.indices))
+        return cost + lanes * each
+
+    def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        scopes, fold = lowering.enter(self.nest, scope), self.nest.fold
+        assert fold is not None
+        term = lower_term(self.product, self.index, lowering, scopes[-1])
+        for outer, inner in zip(scopes[-2::-1], scopes[::-1], strict=False):
+            panel = program.Panel(outer.loop, POSITION, inner.loop, term)
+            term = replace(term, scale=None, first=panel, second=None, dtype=fold.dtype)
+        return term.first
+
+
+@record
+class ComputedRows(ColumnKernel):
+    """Computes any node into a buffer, in a loop over every coordinate of the index."""
+
+    node: Node
+    index: str
+
+    @classmethod
+    def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        return cls(node, index)
+
+    def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        source = costs.join_trees.everything(self.index)
+        return source.fanout * costs.of_lane(self.node, (*bound, self.index), source)
+
+    def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        source = lowering.join_trees.everything(self.index)
+        body = lowering.column(self.node, lowering.open(self.node, source, self.index, scope))
+        return program.ComputedRows(scope.loop, POSITION, body, lowering.slots.extent(self.index))
+
+
+ROWS = OperandRows, MatrixRows, TilePanel, RowPanel, ComputedRows
+
+
+def terms_as_rows(fold: Fold, index: str, costs: Costs, may_use_blas: bool) -> RowProduct | None:
+    """Gives each term of a fold as a scale times rows along `index`, if it has that shape.
+
+    With `may_use_blas`, the sum over the fold's last index may become part of a row:
+    `sum(j, k, A[i,j] * U[j,k] * W[k,f])` has the rows `sum(k, U[j,k] * W[k,f])`.
+    """
+    product = folded_rows(fold, index)
+    if not (product and may_use_blas and fold.ufunc is np.add):
+        return product
+    depth, factors = fold.bound[-1], factors_of(fold.body)
+    inside = [factor for factor in factors if depth in factor.indices]
+    if len(inside) < 2 or not all(is_row(factor, depth) for factor in inside):
+        return product
+    inner = fold.like((depth,), product_of(inside))
+    if not isinstance(costs.row_kernel(inner, index), MatrixRows):
+        return product
+    rest = product_of([inner, *(factor for factor in factors if factor not in inside)])
+    by_blas = row_product(fold.like(fold.bound, rest), index)
+    return by_blas._replace(depth=depth) if by_blas else product
+
+
+def row_cost(node: Node, index: str, costs: Costs, bound: OuterIndices) -> float:
+    """Prices one lane's row of a node, as `Lowering.rows` builds it."""
+    # The loops around give only the lanes where such a condition holds.
+    while is_masked(node) and isinstance(node.children[0], Has) and node.default == 2:
+        node = node.children[1]
+    return costs.row_kernel(node, index).cost(costs, bound)
+
+
+def term_cost(product: RowProduct, index: str, costs: Costs, bound: OuterIndices) -> float:
+    """Prices one lane's product of rows, with its share of those that an outer loop makes."""
+    cost = ROW + ROW_ITEM * max(costs.extent(index), LEAST_ROW)
+    factors = [factor for factor in (product.scale, *product.rows) if factor is not None]
+    for row in product.rows:
+        depth = max((n + 1 for n, k in enumerate(bound) if k in row.indices), default=len(bound))
+        n_sharing = math.prod(
+            min(costs.join_trees.of(factor, bound[n], bound[:n]).fanout for factor in factors)
+            for n in range(depth, len(bound))
+        )
+        cost += row_cost(row, index, costs, bound[:depth]) / max(n_sharing, 1e-9)
+    return cost
+
+
+def lower_term(
+    product: RowProduct, index: str, lowering: Lowering, scope: Scope
+) -> program.RowTerm:
+    """Builds a product of rows. Each row is made outside the loops that would repeat it."""
+    rows = []
+    for row in product.rows:
+        home = scope.where_bound(row.indices - {index})
+        # Under the root, each task would compute the row again.
+        rows.append(scope.expanded(lowering.rows(row, index, home if home.parent else scope)))
+    return program.RowTerm(
+        scale=None if product.scale is None else lowering.column(product.scale, scope),
+        first=rows[0],
+        second=rows[1] if rows[1:] else None,
+        dtype=product.rows[0].dtype,
+        width=lowering.slots.extent(index),
+        fold=product.fold,
+    )
+
+
+def _is_folded_around(node: Node, index: str, costs: Costs) -> bool:
+    """Tells whether the node is a fold whose loops have `index`, and no other free one, inside."""
+    return isinstance(node, Fold) and late_indices(node, costs.ranks) == [index]

@@ -1,0 +1,223 @@
+"""Estimates the nanoseconds that an expression takes in one loop order.
+
+`Costs` also makes, and remembers, the choices that the estimate depends on: each loop's source of
+lanes and each kernel. Lowering asks the same object, so it builds exactly what was priced.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, NamedTuple, Self
+
+from coiterate.planner.algebra.expressions import Cast, Fold, Node, Read, parts
+from coiterate.planner.algebra.factorise import Ranks, late_indices, workspace_loops
+from coiterate.planner.lattice.cost_constants import (
+    CACHED_SLOTS,
+    GATHER,
+    GATHERED_CAST,
+    OPERATION,
+    ROW_ITEM,
+    SEARCH,
+    SEGMENT,
+    STRIDED,
+    UNCACHED,
+    UNTHREADED,
+    WORKSPACE,
+)
+from coiterate.planner.lattice.coverage import Coverage
+from coiterate.planner.lattice.join_tree import (
+    AllCoordinates,
+    JoinTrees,
+    LaneSource,
+    Nest,
+    OuterIndices,
+)
+from coiterate.planner.program.loops import Fusion
+
+
+class Estimate(NamedTuple):
+    """What a nest of loops takes, for one lane of the loop around it."""
+
+    cost: float
+    lanes: float  # of the innermost loop
+
+
+class Kernel:
+    """One way to run a node along an index, as far as the cost model needs to know it.
+
+    `lowering/lower.py` adds the method that builds it, and `fusion/` has the kernels themselves.
+    """
+
+    fusion: ClassVar[Fusion | None] = None  # its switch; the fallback of a table has none
+
+    @classmethod
+    def match(cls, node: Node, index: str, costs: "Costs") -> Self | None:
+        """Gives the kernel for this node, or None if the node does not have its shape."""
+        raise NotImplementedError
+
+    def cost(self, costs: "Costs", bound: OuterIndices) -> float:
+        """Estimates the nanoseconds for one lane of the loops over `bound`."""
+        raise NotImplementedError
+
+
+class KernelTables(NamedTuple):
+    """The kernels to try, in order. The last of each table matches anything."""
+
+    dots: Sequence[type[Kernel]]  # for a fold with one value for each lane
+    rows: Sequence[type[Kernel]]  # for all of a node's values along a dense index
+
+
+class Costs:
+    """The choices and estimates under one loop order."""
+
+    def __init__(
+        self,
+        ranks: Ranks,
+        extents: Mapping[str, float],
+        fused: frozenset[Fusion],
+        coverage: Coverage,
+        tables: KernelTables,
+    ) -> None:
+        self.ranks, self.extents, self.fused, self.tables = ranks, extents, fused, tables
+        self.covers = coverage.covers
+        self.join_trees = JoinTrees(ranks, extents, Fusion.LOOKUP in fused, self.workspace)
+        self.extent = self.join_trees.extent
+        self.kernels: dict[tuple[Node, str], Kernel] = {}
+        self.parts: dict[Node, list[Node]] = {}
+        self.estimates: dict[tuple[Nest, OuterIndices], Estimate] = {}
+        self.n_visits = 0  # of nodes, which is how the search measures its own effort
+
+    # Choices.
+
+    def dot_kernel(self, fold: Fold) -> Kernel:
+        """Chooses the kernel of a fold whose free indices are all bound outside its loops."""
+        return self.first_match(self.tables.dots, fold, fold.bound[-1])
+
+    def row_kernel(self, node: Node, index: str) -> Kernel:
+        """Chooses the kernel that puts a node's values along a dense index side by side."""
+        return self.first_match(self.tables.rows, node, index)
+
+    def panel_kernel(self, node: Node, index: str) -> Kernel | None:
+        """Gives the kernel that folds whole rows along `index`, where that spares a workspace."""
+        if not (isinstance(node, Fold) and late_indices(node, self.ranks) == [index]):
+            return None
+        kernel = self.row_kernel(node, index)
+        return kernel if kernel.fusion else None
+
+    def first_match(self, table: Sequence[type[Kernel]], node: Node, index: str) -> Kernel:
+        """Gives the first kernel of a table that is switched on and matches."""
+        if (node, index) not in self.kernels:
+            enabled = (kind for kind in table if kind.fusion is None or kind.fusion in self.fused)
+            matches = (kind.match(node, index, self) for kind in enabled)
+            self.kernels[node, index] = next(filter(None, matches))
+        return self.kernels[node, index]
+
+    def can_patch(self, read: Read, index: str) -> bool:
+        """Tells whether a loop over every coordinate can copy a read's fiber in, with no search."""
+        tensor = read.source
+        return (
+            Fusion.PATCHED_LOAD in self.fused
+            and 0 < tensor.n_carrying == len(tensor.layout)
+            and tensor.unique[-1]
+            and tensor.ordered
+            and tensor.tiling is None
+            and read.by_level[-1].bare == index
+            and not any(index in subscript.indices for subscript in read.by_level[:-1])
+            and not any(tensor.views[tensor.layout[-1].dimension].kind)
+        )
+
+    # Estimates.
+
+    def of_nest(self, nest: Nest, bound: OuterIndices = ()) -> Estimate:
+        """Prices a nest's loops, and every part of its body whose last index one of them binds."""
+        key = nest, bound
+        if key not in self.estimates:
+            cost, lanes = 0.0, 1.0
+            for index in nest.indices:
+                source = self.join_trees.of_loop(nest, index, bound)
+                # Threads cannot share the filling of a workspace that lies outside all loops.
+                is_serial = not bound and any(isinstance(node, Fold) for node in source.carried)
+                cost += lanes * (SEGMENT + source.work) * (UNTHREADED if is_serial else 1)
+                lanes, bound = lanes * source.fanout, (*bound, index)
+                if bound[1:] and not isinstance(source, AllCoordinates):
+                    self.join_trees.over_entries.add(bound)
+                cost += lanes * self.of_lane(nest.body, bound, source)
+            self.estimates[key] = Estimate(cost, lanes)
+        return self.estimates[key]
+
+    def of_scalar_folds(self, root: Node) -> float:
+        """Prices the folds under `root` that have no free index, and so lie outside all loops."""
+        folds = [part for part in self.parts_of(root) if isinstance(part, Fold)]
+        return UNTHREADED * sum(self.dot_kernel(f).cost(self, ()) for f in folds if not f.indices)
+
+    def of_lane(self, root: Node, bound: OuterIndices, source: LaneSource) -> float:
+        """Prices one lane of the last loop of `bound`: the parts of `root` that wait for its index.
+
+        A part is computed in the loop that binds its last index. It is therefore charged again
+        for each lane of the loops around, whether or not it uses their indices.
+        """
+        index, known, cost = bound[-1], frozenset(bound), 0.0
+        is_dense = isinstance(source, AllCoordinates)
+        for node in self.parts_of(root):
+            if index not in node.indices or node in source.carried:
+                continue
+            if isinstance(node, Read):
+                cost += self.of_read(node, index, known, is_dense)
+            elif not node.indices <= known:
+                continue
+            elif isinstance(node, Cast) and not is_dense:
+                cost += GATHERED_CAST if node.fill is None else OPERATION
+            elif not isinstance(node, Fold):
+                cost += OPERATION
+            elif not late_indices(node, self.ranks):
+                cost += self.dot_kernel(node).cost(self, bound)
+            else:  # its row or workspace is filled once, for all the lanes of this loop
+                filling = self.of_filling(node, index, bound[:-1])
+                cost += GATHER + filling * (1 if bound[1:] else UNTHREADED) / max(
+                    source.fanout, 1e-9
+                )
+        return cost
+
+    def of_read(self, read: Read, index: str, known: frozenset[str], is_dense: bool) -> float:
+        """Prices the searches and the load that a read needs once `index` joins the `known` ones.
+
+        `is_dense` says that the loop visits every coordinate of `index` in turn.
+        """
+        is_complete = read.indices <= known
+        if is_dense and is_complete and self.can_patch(read, index):
+            return OPERATION
+        layout = read.source.layout
+        cost = SEARCH * sum(
+            not level.dense and index in needs and needs <= known
+            for level, needs in zip(layout, read.needs, strict=True)
+        )
+        if not is_complete:
+            return cost
+        row_length = read.source.hints.shape[layout[-1].dimension]
+        if index not in read.by_level[-1].indices and row_length > 1:
+            return cost + STRIDED
+        return cost + (OPERATION if is_dense else GATHER)
+
+    def of_filling(self, fold: Fold, index: str, bound: OuterIndices) -> float:
+        """Prices a fold's whole row along `index`, made by a panel or else in a workspace."""
+        if panel := self.panel_kernel(fold, index):
+            return ROW_ITEM * self.extent(index) + panel.cost(self, bound)  # its buffer is cleared
+        return self.of_workspace(fold, bound).cost
+
+    def of_workspace(self, fold: Fold, bound: OuterIndices) -> Estimate:
+        """Prices the scatter of a fold's terms into a workspace, and counts those terms."""
+        cost, lanes = self.of_nest(Nest(fold.body, workspace_loops(fold, self.ranks), fold), bound)
+        late = late_indices(fold, self.ranks)
+        n_slots = min(lanes, math.prod(map(self.extent, late)))
+        each = WORKSPACE + UNCACHED * (len(late) > 1 and n_slots > CACHED_SLOTS)
+        return Estimate(cost + each * lanes, lanes)
+
+    def workspace(self, fold: Fold, index: str, bound: OuterIndices) -> Estimate | None:
+        """Prices the workspace that a loop over `index` would drain; None if a panel spares it."""
+        return None if self.panel_kernel(fold, index) else self.of_workspace(fold, bound)
+
+    def parts_of(self, root: Node) -> list[Node]:
+        """Gives `parts(root)`, and counts them as visited."""
+        if root not in self.parts:
+            self.parts[root] = parts(root)
+        self.n_visits += len(self.parts[root])
+        return self.parts[root]

@@ -1,0 +1,71 @@
+"""Answers questions about finished loops, so that lowering need not keep notes as it goes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from coiterate.planner.program import loops as program
+from coiterate.planner.program.loops import Column
+
+_PACKAGE = __name__.rpartition(".")[0]
+
+
+def inputs_of(part: Any) -> Iterator[Any]:
+    """Gives the parts of a program that one part refers to directly, in the order of its fields."""
+    pending = [getattr(part, name) for name in reversed(part.__dataclass_fields__)]
+    while pending:
+        if type(item := pending.pop()) is tuple:
+            pending += reversed(item)
+        elif type(item).__module__.startswith(_PACKAGE) and hasattr(item, "__dataclass_fields__"):
+            yield item
+
+
+def parts_under(sink: program.Sink) -> list[Any]:
+    """Lists a sink and every loop, stream and column that it needs, each once."""
+    found, seen = [sink], {sink}
+    for part in found:
+        for item in inputs_of(part):
+            if item not in seen:
+                seen.add(item)
+                found.append(item)
+    return found
+
+
+def without_gates(stream: program.Stream | None) -> program.Stream | None:
+    """Gives the stream that produces a loop's lanes, under any gates that skip some parents."""
+    while isinstance(stream, program.Gated):
+        stream = stream.inner
+    return stream
+
+
+def is_always_present(column: Column) -> bool:
+    """Tells whether a column is sure to be present in every lane."""
+    pending, seen = [column], set()
+    while pending:
+        if (column := pending.pop()) in seen:
+            continue
+        seen.add(column)
+        match column:
+            case program.Position() | program.Payload() | program.Everywhere():
+                pass
+            case program.Broadcast(present=True) | program.MergedPosition(always=True):
+                pass
+            case program.Load(position=one) | program.Expand(outer=one):
+                pending.append(one)
+            case program.Convert(argument=one):
+                pending.append(one)
+            case program.Apply():
+                pending += [column.arguments[n] for n in column.deciders or column.counted]
+            case program.Choose():
+                pending += [column.if_true, column.if_false]
+            case program.Linear():
+                pending += [term for term, _ in column.terms]
+                pending += [column.outer] if column.outer else []
+            case _:
+                return False
+    return True
+
+
+def lies_beside_coordinates(values: Column) -> bool:
+    """Tells whether a column loads the values of the very level that its loop walks."""
+    position = values.position if isinstance(values, program.Load) else None
+    return isinstance(position, program.Position) and position.side == 0
