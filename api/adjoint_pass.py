@@ -1,7 +1,6 @@
 """Runs the assignments of one derivation, and adds up each operand's gradient."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -26,7 +25,6 @@ from coiterate.planner.language.syntax import (
     IndexValue,
     Indirect,
 )
-from coiterate.storage.tensor_data import data_of
 
 _assignment_of = lru_cache(maxsize=1024)(assignment_of)
 
@@ -51,7 +49,7 @@ class AdjointPass:
         check_bytes(storage.values.nbytes, "a gradient")
         total: Any = np.zeros(storage.values.shape if is_sparse else data.shape, data.dtype)
         if is_sparse:
-            total = data_of(replace(storage, values=total), data.dtype.type(0))
+            total = data._with_values(total, data.dtype.type(0))
         uses = [item for item in self.adjoints.items() if item[0].name == name]
         for n, (use, adjoint) in enumerate(uses):
             if is_sparse:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from coiterate.base.metering import within_max_bytes
-from coiterate.interop.adopt import adopt, array_storage, library_of
+from coiterate.interop.adopt import adopt, array_storage, is_converted, library_of
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import Format, layout_of
@@ -22,9 +22,9 @@ from coiterate.storage.arrays import (
 from coiterate.storage.convert import convert, from_entries
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.entries import Entries, entries_of_array
-from coiterate.storage.tensor_data import TensorData, cast_fill, cast_storage
+from coiterate.storage.tensor_data import TensorData, cast_fill
 from coiterate.storage.validation import validated
-from coiterate.tensor import Tensor, tensor_of
+from coiterate.tensor import LentIndices, Tensor, tensor_of
 
 
 @within_max_bytes
@@ -46,10 +46,21 @@ def astensor(
             "a Dask array is not gathered unasked; use its map_blocks(co.astensor) for an array of "
             "Tensor chunks, dask.array.pad to pad it, or its compute() to gather it"
         )
-    tensor = _as_asked(obj, adopt(obj), format, dtype, fill_value)
-    if _is_torch(obj) and _shares_memory(tensor, adopt(obj)):
-        return _as_asked(obj, adopt(obj, pin=True), format, dtype, fill_value)
+    data = adopt(obj)
+    tensor = _as_asked(obj, data, format, dtype, fill_value)
+    if _is_torch(obj) and _shares_memory(tensor, data):
+        data = adopt(obj, pin=True)
+        tensor = _as_asked(obj, data, format, dtype, fill_value)
+    if data is not obj and tensor._ownership is data._ownership:
+        _watch(tensor, obj)
     return tensor
+
+
+def _watch(tensor: Tensor, source: Any) -> None:
+    """Guards a Tensor against changes to the sparse array whose buffers it has just adopted."""
+    library = library_of(type(source))  # type: ignore[arg-type]
+    if library is not None and not is_converted(source, tensor._storage.values):
+        tensor._ownership.watch(source if library == "scipy" else None)
 
 
 def _is_torch(obj: Any) -> bool:
@@ -78,8 +89,8 @@ def _as_asked(
     layout = None if format is None else layout_of(format, tensor.ndim)
     dtype = tensor.dtype if dtype is None else number_dtype(dtype)
     fill = cast_fill(tensor._fill, dtype) if fill_value is None else fill_of(fill_value, dtype)
-    storage, axes = tensor._storage, tensor._axes
     if dense:
+        storage = tensor._storage
         array = storage.values if dtype == tensor.dtype else copy_of(storage.values, dtype)
         layout = storage.layout if layout is None else layout
         if is_array(layout):
@@ -89,10 +100,10 @@ def _as_asked(
             return tensor_of(Storage(layout, storage.shape, storage.levels, array, True), fill)
         return tensor_of(from_entries(entries_of_array(array, fill), layout, fill), fill)
     if dtype != tensor.dtype:
-        if axes is not None:  # a copy's dense levels would store the old fill in the padding
+        if tensor._axes is not None:  # a copy's dense levels would store the old fill as padding
             layout, tensor = layout or tensor._layout(), tensor.asformat("coo")
-        storage, axes = cast_storage(tensor, dtype), None
-    tensor = tensor_of(storage, fill, axes)
+        tensor = tensor._cast(dtype, fill)
+    tensor = tensor._with_fill(fill)
     if layout is None or layout == tensor._layout():
         return tensor
     return tensor_of(tensor._converted(layout), fill)
@@ -138,11 +149,38 @@ def from_levels(
     """A Tensor over the given buffers, which are validated and not copied.
 
     `levels` has one `(positions, coordinates)` pair a level, with `None` for an array that the
-    level lacks.
+    level lacks. Another Tensor's `levels` are shared as a result would share them: they are copied
+    if SciPy or torch can reach them and the values are new.
     """
     shape = checked_shape(shape)
     storage = validated(layout_of(format, len(shape)), shape, levels, values)
-    return tensor_of(storage, fill_of(fill_value, storage.values.dtype))
+    fill = fill_of(fill_value, storage.values.dtype)
+    if (lender := _lender_of(levels, storage)) is None:
+        tensor = Tensor._of_foreign(storage, fill)
+        tensor._ownership.watch()
+        return tensor
+    if _is_same_array(storage.values, lender._storage.values):
+        return lender._with_fill(fill)
+    return lender._with_values(storage.values, fill)
+
+
+def _lender_of(levels: Any, storage: Storage) -> Tensor | None:
+    """Finds the Tensor whose `levels` were given, if `storage` has just its pattern."""
+    given = next((coordinates for _, coordinates in levels if coordinates is not None), None)
+    if not isinstance(base := getattr(given, "base", None), LentIndices):
+        return None
+    lent = base.lender._storage
+    is_same = (lent.layout, lent.shape) == (storage.layout, storage.shape) and all(
+        one is None or other is None or _is_same_array(one, other)
+        for ours, theirs in zip(storage.levels, lent.levels, strict=True)
+        for one, other in zip(ours, theirs, strict=True)
+    )
+    return base.lender if is_same else None
+
+
+def _is_same_array(one: Array, other: Array) -> bool:
+    """Tells whether two contiguous arrays are the same items in the same memory."""
+    return (one.ctypes.data, one.shape, one.dtype) == (other.ctypes.data, other.shape, other.dtype)
 
 
 def pad(t: Any, widths: Any) -> Tensor:

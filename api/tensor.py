@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn, cast
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from coiterate.array_methods import ArrayMethods
 from coiterate.array_ops.axis_order import transpose
@@ -15,14 +15,15 @@ from coiterate.display import text_html
 from coiterate.engine.by_hand import Cursor, Space, space_of
 from coiterate.interop import scipy as scipy_interop
 from coiterate.interop import torch_export
-from coiterate.planner.errors import FormatError
+from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.formats.names import Format, layout_of, spell
-from coiterate.storage.arrays import checked_shape, fill_of, number_dtype
+from coiterate.storage.arrays import checked_shape, dense_values, fill_of, number_dtype
 from coiterate.storage.convert import detached, from_entries, sorted_entries
 from coiterate.storage.cropping import cropped
 from coiterate.storage.data import Array, LevelBuffers, Storage
 from coiterate.storage.entries import without_fill
-from coiterate.storage.tensor_data import cast_fill, cast_storage
+from coiterate.storage.ownership import Ownership
+from coiterate.storage.tensor_data import advice_for_fill, cast_fill
 from coiterate.storage.validation import validated
 from coiterate.storage.view_axes import checked_axes
 from coiterate.storage.walk import trimmed
@@ -42,12 +43,24 @@ class Tensor(ArrayMethods):
     @property
     def levels(self) -> tuple[LevelBuffers, ...]:
         """A read-only `(positions, coordinates)` pair for each level."""
-        return tuple((_read_only(a), _read_only(b)) for a, b in self._buffers().levels)
+        return tuple((_lent(self, a), _lent(self, b)) for a, b in self._buffers().levels)
 
     @property
     def values(self) -> Array:
-        """The stored values, which may be changed in place."""
+        """The stored values. Assigning to them writes in place, as `t.values[...] = new` does."""
         return self._buffers().values.view()
+
+    @values.setter
+    def values(self, new: ArrayLike) -> None:
+        old, given = self._buffers().values, dense_values(new)
+        if given.shape != old.shape:
+            raise ShapeError(
+                f"this Tensor's values have shape {old.shape}, and the new ones {given.shape}; "
+                "its pattern is fixed, so make a new Tensor with co.from_coords or co.from_levels"
+            )
+        if not old.flags.writeable:
+            raise ValueError("this Tensor's values are read-only; assign to those of a copy()")
+        old[...] = _without_loss(given, old.dtype)
 
     @property
     def T(self) -> "Tensor":
@@ -78,17 +91,23 @@ class Tensor(ArrayMethods):
         if self._fill != 0:
             raise ValueError(
                 f"SciPy's absent entries are 0, but this tensor's fill is {self._fill}; "
-                "use toarray(), or relabel them with co.astensor(t, fill_value=0)"
+                + advice_for_fill(self)
             )
         if self.dtype == np.float16:
             raise TypeError("scipy.sparse has no float16; use astype(np.float32) first")
         layout = scipy_interop.scipy_layout(self._layout(), self.ndim)
-        shared = self._axes is None and layout == self._storage.layout
-        return scipy_interop.to_scipy(self._storage if shared else self._converted(layout))
+        if self._axes is not None or layout != self._storage.layout:
+            return scipy_interop.to_scipy(self._converted(layout))
+        matrix = scipy_interop.to_scipy(self._exposed())
+        self._ownership.watch(matrix)
+        return matrix
 
     def to_torch(self) -> Any:
         """Gives a torch tensor, which shares the buffers where torch has the layout."""
-        return torch_export.to_torch(self)
+        exported = torch_export.to_torch(self)
+        if self._ownership.is_exposed:
+            self._ownership.watch()
+        return exported
 
     def asformat(self, format: Format | str) -> "Tensor":
         """A sorted copy in `format`, with duplicates added and stored zeros kept."""
@@ -104,7 +123,7 @@ class Tensor(ArrayMethods):
         check_cast(self.dtype, dtype, casting)
         if not copy and dtype == self.dtype:
             return self
-        return tensor_of(cast_storage(self, dtype), cast_fill(self._fill, dtype))
+        return self._cast(dtype, cast_fill(self._fill, dtype))
 
     @within_max_bytes
     def prune(self) -> "Tensor":
@@ -136,6 +155,9 @@ class Tensor(ArrayMethods):
     def _repr_html_(self) -> str:
         return text_html.html(self)
 
+    def __copy__(self) -> "Tensor":
+        return self._with_fill(self._fill)
+
     def __reduce__(self) -> tuple[Any, ...]:
         storage, axes = trimmed(self._storage), None
         if self._axes is not None:
@@ -162,9 +184,41 @@ def restore(version: int, *state: Any) -> Tensor:
     shape = checked_shape(shape)
     storage = validated(layout_of(format, len(shape)), shape, levels, values)
     view = None if axes is None else checked_axes(axes, shape)
-    return tensor_of(storage, fill_of(fill, storage.values.dtype), view)
+    ownership = Ownership(storage, is_exposed=True)  # buffers that came out of band may be shared
+    return tensor_of(storage, fill_of(fill, storage.values.dtype), view, ownership)
 
 
-def _read_only(buffer: Array | None) -> Array | None:
-    # Through a memoryview, so that the flag cannot be set back.
-    return None if buffer is None else np.asarray(buffer.data.toreadonly())
+class LentIndices:
+    """The base of each array that `Tensor.levels` gives.
+
+    It keeps the array read-only for good, and tells `from_levels` whose pattern that is.
+    """
+
+    def __init__(self, lender: Tensor, indices: Array) -> None:
+        interface = indices.__array_interface__
+        self.__array_interface__ = interface | {"data": (interface["data"][0], True)}
+        self.lender, self.indices = lender, indices
+
+
+def _lent(lender: Tensor, indices: Array | None) -> Array | None:
+    return None if indices is None else np.asarray(LentIndices(lender, indices))
+
+
+def _without_loss(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Casts new values. Floats may round; nothing else may change."""
+    if values.dtype == dtype:
+        return values
+    are_integers = values.dtype.kind in "iu" and dtype.kind in "biu"
+    if are_integers or np.can_cast(values.dtype, dtype, "same_kind") or not values.size:
+        with np.errstate(all="ignore"):
+            converted = values.astype(dtype)
+        if are_integers:
+            is_changed = converted != values
+        else:
+            is_changed = np.isfinite(converted) != np.isfinite(values)
+        if not is_changed.any():
+            return converted
+    raise TypeError(
+        f"this Tensor's dtype {dtype} cannot hold these values of dtype {values.dtype}; "
+        "cast them, or widen the Tensor with astype"
+    )

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from coiterate.array_ops.axis_order import transpose
 from coiterate.array_ops.rebuild import check_cast, delivered, has_gaps, layout_like, result_of
 from coiterate.array_ops.reshaping import expand_dims, ravel, with_rank
+from coiterate.array_ops.splice import can_splice, spliced
 from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import check_bytes
 from coiterate.interop.adopt import adopt
@@ -22,7 +23,6 @@ from coiterate.storage.arrays import as_dtype, checked_shape, index_dtype, numbe
 from coiterate.storage.convert import from_entries, repack, sorted_entries
 from coiterate.storage.data import Storage
 from coiterate.storage.entries import Entries, entries_of_array
-from coiterate.storage.splice import can_splice, spliced
 from coiterate.storage.tensor_data import TensorData, cast_fill
 from coiterate.storage.view_axes import whole_axes
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from coiterate.array_ops.filtering import filtered, is_filter
-from coiterate.array_ops.rebuild import copied, delivered, layout_like
+from coiterate.array_ops.rebuild import copied, delivered, has_gaps, layout_like
 from coiterate.array_ops.reshaping import expand_dims, ravel
 from coiterate.array_ops.searching import nonzero
 from coiterate.base.metering import within_max_bytes
@@ -122,8 +122,19 @@ def _one_a_dimension(tensor: TensorData, key: Sequence[Any]) -> tuple[TensorData
         elif item.shape != (sizes := tensor.shape[axis : axis + item.ndim]):
             raise IndexError(f"a mask of shape {item.shape} does not match dimensions {sizes}")
         else:
-            items += item.nonzero() if isinstance(item, np.ndarray) else nonzero(item)
+            items += _true_places(item)
     return tensor, items
+
+
+def _true_places(mask: Array | TensorData) -> tuple[Array, ...]:
+    if isinstance(mask, np.ndarray):
+        return mask.nonzero()
+    if mask._fill and has_gaps(mask):
+        raise ValueError(
+            "this mask is true at every absent entry, so the selection would be dense; index by "
+            "mask.toarray() to get it, or by mask & (t != t.fill_value) to leave those entries out"
+        )
+    return nonzero(mask)
 
 
 def _is_mask(item: Any) -> bool:

@@ -11,13 +11,15 @@ from numpy.typing import DTypeLike
 from coiterate.array_ops.concatenation import concatenate
 from coiterate.array_ops.creation import full_like
 from coiterate.array_ops.formulas import cast
-from coiterate.array_ops.rebuild import copied, delivered, result_of
+from coiterate.array_ops.rebuild import copied, delivered
 from coiterate.array_ops.reshaping import reshape
 from coiterate.base.metering import within_a_chosen_limit, within_max_bytes
 from coiterate.interop.adopt import adopt
 from coiterate.numpy_ops.arithmetic import apply, reduce
+from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.program.constants import same
 from coiterate.storage.data import Array
+from coiterate.storage.tensor_data import data_of
 
 CLOSE = "(abs({0} - {1} * 1.0) <= {3} + {2} * abs({1} * 1.0)) & isfinite({1}) | ({0} == {1})"
 BOTH_NAN = " | isnan({0}) & isnan({1})"
@@ -75,15 +77,15 @@ def nan_to_num(
 @within_max_bytes
 def mapped(a: Any, function: Callable[[Array], tuple[Array, ...]]) -> tuple[Any, ...]:
     """Converts the values and the fill as `astype` does, by a function that the language lacks."""
-    tensor, results = adopt(a), []
+    tensor = adopt(a)
     storage = tensor._converted(tensor._layout())
     with np.errstate(all="ignore"):
-        pairs = zip(function(storage.values), function(np.array([tensor._fill])), strict=True)
-    for values, (fill,) in pairs:
-        results.append(result_of(replace(storage, values=np.asarray(values)), fill))
-        levels = tuple(tuple(b if b is None else b.copy() for b in pair) for pair in storage.levels)
-        storage = replace(storage, levels=levels)  # type: ignore[arg-type]
-    return tuple(results)
+        all_values, fills = function(storage.values), function(np.array([tensor._fill]))
+    if is_array(storage.layout):
+        return tuple(np.asarray(values)[()] for values in all_values)
+    (values, (fill,)), *others = zip(all_values, fills, strict=True)
+    result = data_of(replace(storage, values=values), fill)
+    return result, *(result._with_values(values, fill) for values, (fill,) in others)
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:

@@ -12,7 +12,7 @@ from coiterate.storage.arrays import checked_shape
 from coiterate.storage.convert import detached, from_entries
 from coiterate.storage.data import Storage
 from coiterate.storage.entries import Entries
-from coiterate.storage.tensor_data import TensorData, data_of
+from coiterate.storage.tensor_data import TensorData, advice_for_fill, data_of
 
 CHEAP_ROWS = 1 << 20  # a position for each of this many rows is never a burden
 
@@ -74,7 +74,7 @@ def require_zero_fill(operation: str, *tensors: TensorData) -> None:
         if tensor._fill != 0 and has_gaps(tensor):
             raise ValueError(
                 f"{operation} would be dense, since the fill is {tensor._fill} and not 0; "
-                "use toarray(), or relabel the absent entries with co.astensor(t, fill_value=0)"
+                + advice_for_fill(tensor)
             )
 
 

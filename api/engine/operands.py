@@ -73,7 +73,9 @@ def bound_as_it_is(operand: Any, weighs_skew: bool) -> BoundOperand | None:
         if description and operand.flags.aligned:
             return tuple.__new__(BoundOperand, (description, operand, None))  # the quickest way
     elif isinstance(operand, TensorData) and operand._bound:
-        return operand._bound[weighs_skew]  # type: ignore[no-any-return]
+        bound: BoundOperand | None = operand._bound[weighs_skew]
+        if bound and bound.storage is operand._storage:
+            return bound
     return None
 
 

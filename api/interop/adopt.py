@@ -27,7 +27,7 @@ def adopt(obj: Any, pin: bool = False) -> TensorData:
         storage = from_scipy(obj)
     elif library == "sparse":
         storage = from_pydata(obj)
-        return data_of(storage, fill_of(obj.fill_value, storage.values.dtype))
+        return TensorData._of_foreign(storage, fill_of(obj.fill_value, storage.values.dtype))
     elif library == "torch":
         read = from_torch(obj, pin)
         storage = read if isinstance(read, Storage) else array_storage(read)
@@ -35,7 +35,7 @@ def adopt(obj: Any, pin: bool = False) -> TensorData:
         return data_of(*frame)
     else:
         storage = array_storage(dense_values(obj))
-    return data_of(storage, storage.values.dtype.type(0))
+    return TensorData._of_foreign(storage, storage.values.dtype.type(0))
 
 
 @lru_cache(maxsize=256)

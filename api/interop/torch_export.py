@@ -10,7 +10,7 @@ from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import layout_of
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.entries import entries_of
-from coiterate.storage.tensor_data import TensorData
+from coiterate.storage.tensor_data import TensorData, advice_for_fill
 from coiterate.storage.walk import trimmed
 
 
@@ -97,7 +97,7 @@ def _check_fill(tensor: TensorData) -> None:
     if tensor._fill != 0:
         raise ValueError(
             f"torch's absent entries are 0, but this tensor's fill is {tensor._fill}; "
-            "make it dense, or relabel them with co.astensor(t, fill_value=0)"
+            + advice_for_fill(tensor)
         )
 
 
@@ -105,7 +105,7 @@ def _sorted(tensor: TensorData) -> Storage:
     """Gives the tensor's own buffers, unless torch needs them sorted or they are a view's."""
     _check_fill(tensor)
     is_ready = tensor._axes is None and tensor._storage.canonical
-    return trimmed(tensor._storage) if is_ready else tensor._converted(tensor._layout())
+    return trimmed(tensor._exposed()) if is_ready else tensor._converted(tensor._layout())
 
 
 def _shared(array: Array) -> Any:

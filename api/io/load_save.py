@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,7 +21,7 @@ from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.formats.names import Format
 from coiterate.storage.arrays import checked_shape, number_dtype
 from coiterate.storage.data import Array
-from coiterate.tensor import Tensor, tensor_of
+from coiterate.tensor import Tensor
 
 WRITERS = {
     ".mtx": matrix_market.write,
@@ -121,7 +120,7 @@ def _assembled(listing: Listing, format: Format | str | None) -> Tensor:
 def _as_dtype(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
     fill = _cast(np.array([tensor.fill_value]), dtype, TypeError)[0]
     values = _cast(tensor.values, dtype, TypeError)
-    return tensor_of(replace(tensor._storage, values=values), fill)
+    return tensor._with_values(values, fill)
 
 
 def _cast(values: Array, dtype: np.dtype[Any], refusal: type[Exception]) -> Array:

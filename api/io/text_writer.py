@@ -9,6 +9,7 @@ from coiterate.base.settings import SETTINGS
 from coiterate.io.text_reader import TEXT_DTYPES
 from coiterate.planner.errors import FormatError
 from coiterate.storage.data import Array
+from coiterate.storage.tensor_data import advice_for_fill
 from coiterate.tensor import Tensor
 
 CHUNK_ENTRIES = 1 << 18
@@ -24,7 +25,7 @@ def written_dtype(tensor: Tensor, suffix: str) -> np.dtype[Any]:
     if tensor.fill_value != 0:
         raise FormatError(
             f"a {suffix} file cannot hold the fill value {tensor.fill_value}; save to .npz, or "
-            "relabel the absent entries with co.astensor(t, fill_value=0)"
+            + advice_for_fill(tensor)
         )
     if dtype.name not in TEXT_DTYPES:
         raise FormatError(f"a {suffix} file cannot hold {dtype} exactly; save to .npz")

@@ -7,18 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from coiterate._runtime.conversion.watch_level import any_changed
 from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import check_bytes
 from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.layouts import is_array, relabel, view_layout
 from coiterate.planner.formats.levels import Axis, Layout
 from coiterate.planner.formats.names import Format, format_of, layout_of
-from coiterate.storage.arrays import copy_of
+from coiterate.storage.arrays import as_dtype, copy_of
 from coiterate.storage.assemble import filled
 from coiterate.storage.convert import convert, detached, from_entries
 from coiterate.storage.cropping import outer_slice
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.entries import Entries, entries_in_view, entries_of
+from coiterate.storage.ownership import Ownership
 from coiterate.storage.view_axes import indexed, normalised, padded, whole_axes
 from coiterate.storage.walk import count_entries
 
@@ -30,34 +32,81 @@ class TensorData:
     underscores hide members from users, not from the other rooms.
     """
 
-    __slots__ = ("_axes", "_bound", "_fill", "_storage")
+    __slots__ = ("_axes", "_bound", "_fill", "_ownership", "_unchecked")
 
-    _storage: Storage
+    _unchecked: Storage  # good for its layout, shape and dtype; `_storage` gives the buffers
     _fill: np.generic
     _axes: tuple[Axis, ...] | None  # one a stored dimension, or None if not sliced or padded
+    _ownership: Ownership
     _bound: Any  # the engine's cache
 
     @classmethod
-    def _of(cls, storage: Storage, fill: np.generic, axes: tuple[Axis, ...] | None = None) -> Self:
-        """Makes one unchecked: `fill` has the values' dtype, and `axes` are normalised."""
+    def _of(
+        cls,
+        storage: Storage,
+        fill: np.generic,
+        axes: tuple[Axis, ...] | None = None,
+        ownership: Ownership | None = None,
+    ) -> Self:
+        """Makes one unchecked: `fill` has the values' dtype, and `axes` are normalised.
+
+        Without an `ownership`, the pattern must be new. To reuse another tensor's pattern, call
+        its `_with_values`.
+        """
         made = object.__new__(cls)
-        made._storage = storage
+        made._unchecked = storage
         made._fill = fill
         made._axes = axes
+        made._ownership = ownership or Ownership(storage)
         made._bound = None
         return made
+
+    @classmethod
+    def _of_foreign(cls, storage: Storage, fill: np.generic) -> Self:
+        """Makes one over buffers that came from the user or from another library."""
+        return cls._of(storage, fill, None, Ownership(storage, is_exposed=True))
 
     @classmethod
     def _wrap(cls, result: Any) -> Any:
         """Gives a bare `TensorData` this class, and passes any other result through."""
         if type(result) is TensorData:
-            return cls._of(result._storage, result._fill, result._axes)
+            return cls._of(result._unchecked, result._fill, result._axes, result._ownership)
         return tuple(map(cls._wrap, result)) if type(result) is tuple else result
+
+    @property
+    def _storage(self) -> Storage:
+        """The buffers as they are now. It is a FormatError if SciPy has scrambled them."""
+        ownership = self._ownership
+        if (guard := ownership.guard) is not None and any_changed(guard.watches):
+            ownership.accept_changes(guard)
+        storage, latest = self._unchecked, ownership.storage
+        if storage.levels is not latest.levels:
+            storage = self._unchecked = replace(latest, layout=storage.layout, shape=storage.shape)
+        return storage
+
+    def _with_values(self, values: Array, fill: np.generic) -> Self:
+        """Gives a tensor with this one's pattern, which it shares where `ownership` allows.
+
+        `values` line up with those of `_storage`.
+        """
+        storage = self._storage
+        ownership = self._ownership.for_new_values(values)
+        storage = replace(storage, levels=ownership.storage.levels, values=values)
+        return self._of(storage, fill, self._axes, ownership)
+
+    def _with_fill(self, fill: np.generic) -> Self:
+        """Gives a view in which the absent entries hold `fill`."""
+        return self._of(self._unchecked, fill, self._axes, self._ownership)
+
+    def _exposed(self) -> Storage:
+        """Gives the buffers for another library, once the pattern serves these values alone."""
+        self._ownership.expose()
+        return self._storage
 
     @property
     def shape(self) -> tuple[int, ...]:
         if self._axes is None:
-            return self._storage.shape
+            return self._unchecked.shape
         return tuple(axis.size for axis in self._axes if not axis.dropped)
 
     @property
@@ -66,7 +115,7 @@ class TensorData:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._storage.values.dtype
+        return self._unchecked.values.dtype
 
     @property
     def nnz(self) -> int:
@@ -114,21 +163,21 @@ class TensorData:
             storage.canonical,
         )
         view = None if self._axes is None else tuple(self._axes[n] for n in stored)
-        return self._of(relabelled, self._fill, view)
+        return self._of(relabelled, self._fill, view, self._ownership)
 
     def _viewed(self, key: tuple[Any, ...]) -> Self:
         """Takes the view that integers, slices and an ellipsis select."""
-        shape = self._storage.shape
+        shape = self._unchecked.shape
         axes = indexed(self._axes or whole_axes(shape), key)
-        return self._of(self._storage, self._fill, normalised(axes, shape))
+        return self._of(self._unchecked, self._fill, normalised(axes, shape), self._ownership)
 
     def _padded(self, widths: Any) -> Self:
-        shape = self._storage.shape
+        shape = self._unchecked.shape
         axes = padded(self._axes or whole_axes(shape), _width_pairs(widths, self.ndim))
-        return self._of(self._storage, self._fill, normalised(axes, shape))
+        return self._of(self._unchecked, self._fill, normalised(axes, shape), self._ownership)
 
     def _layout(self) -> Layout:
-        layout = self._storage.layout
+        layout = self._unchecked.layout
         return layout if self._axes is None else view_layout(layout, self._axes)
 
     @within_max_bytes
@@ -145,17 +194,25 @@ class TensorData:
             return convert(stretch, layout, self._fill)
         return detached(from_entries(self._entries(), layout, self._fill), self._storage)
 
+    @within_max_bytes
+    def _cast(self, dtype: np.dtype[Any], fill: np.generic) -> Self:
+        """Copies the values in `dtype`, sorted. Duplicates add up first, in their own dtype."""
+        storage = self._storage
+        has_gaps = any(level.loose for level in storage.layout)
+        if self._axes is None and storage.canonical and not (has_gaps or is_array(storage.layout)):
+            return self._with_values(copy_of(storage.values, dtype), fill)
+        storage = self._converted(self._layout())
+        return self._of(replace(storage, values=as_dtype(storage.values, dtype)), fill)
+
 
 data_of = TensorData._of
 
 
-@within_max_bytes
-def cast_storage(tensor: TensorData, dtype: np.dtype[Any]) -> Storage:
-    """Copies the tensor in `dtype`. Duplicates add up first, in their own dtype."""
-    storage = tensor._converted(tensor._layout())
-    if dtype == tensor.dtype:
-        return storage
-    return replace(storage, values=copy_of(storage.values, dtype))
+def advice_for_fill(tensor: TensorData) -> str:
+    """Says what to do with a tensor whose fill should have been 0."""
+    if tensor.dtype == bool:  # it stores only its false entries, so relabelled it has no true one
+        return "use toarray(), or the negation ~t, whose fill is False"
+    return "use toarray(); or, if the absent entries are to be 0, co.astensor(t, fill_value=0)"
 
 
 def cast_fill(fill: np.generic, dtype: np.dtype[Any]) -> np.generic:

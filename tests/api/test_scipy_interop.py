@@ -138,7 +138,7 @@ CHANGES = [
 @pytest.mark.parametrize("format", ["csr", "csc"])
 @pytest.mark.parametrize("sorted_first", [False, True])
 def test_shared_buffers_stay_in_bounds_whatever_scipy_does_in_place(format, sorted_first):
-    """Once SciPy has replaced only some arrays the values are open, but every read is safe."""
+    """Once SciPy has replaced only some arrays the Tensor may be refused, but no read is unsafe."""
     for seed, changes in enumerate(itertools.product(CHANGES, repeat=3)):
         matrix = untidy(format, seed)
         if sorted_first:
@@ -146,7 +146,11 @@ def test_shared_buffers_stay_in_bounds_whatever_scipy_does_in_place(format, sort
         tensor = co.astensor(matrix)
         for change in changes:
             change(matrix)
-        again = co.from_levels(format, (8, 8), tensor.levels, tensor.values)
+        try:
+            again = co.from_levels(format, (8, 8), tensor.levels, tensor.values)
+        except co.FormatError as error:
+            assert "replaced some of them" in str(error)
+            continue
         assert again.nnz == tensor.nnz
         for result in (tensor.T.asformat(format), tensor.asformat("dcsr"), tensor[1:, 2:].copy()):
             checked = co.from_levels(result.format, result.shape, result.levels, result.values)
