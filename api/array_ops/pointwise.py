@@ -14,6 +14,7 @@ from coiterate.array_ops.formulas import cast
 from coiterate.array_ops.rebuild import copied, delivered
 from coiterate.array_ops.reshaping import reshape
 from coiterate.base.metering import within_a_chosen_limit, within_max_bytes
+from coiterate.base.settings import check_bytes
 from coiterate.interop.adopt import adopt
 from coiterate.numpy_ops.arithmetic import apply, reduce
 from coiterate.planner.formats.layouts import is_array
@@ -79,6 +80,7 @@ def mapped(a: Any, function: Callable[[Array], tuple[Array, ...]]) -> tuple[Any,
     """Converts the values and the fill as `astype` does, by a function that the language lacks."""
     tensor = adopt(a)
     storage = tensor._converted(tensor._layout())
+    check_bytes(2 * storage.values.nbytes, "a tensor's new values")  # two results, or one and masks
     with np.errstate(all="ignore"):
         all_values, fills = function(storage.values), function(np.array([tensor._fill]))
     if is_array(storage.layout):

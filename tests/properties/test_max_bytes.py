@@ -110,6 +110,8 @@ CALLS = {
     "repeat": lambda g: g.t.repeat(2, axis=1),
     "compress": lambda g: g.t.compress(g.x > 0, axis=1),
     "divmod": lambda g: divmod(g.t, 2),
+    "modf": lambda g: np.modf(g.t),
+    "nan_to_num": lambda g: np.nan_to_num(g.t),
     "argwhere": lambda g: np.argwhere(g.t),
     "roll": lambda g: np.roll(g.t, 5),
     "tile": lambda g: np.tile(g.t, 2),
@@ -192,6 +194,22 @@ def test_blocks_shrink_to_fit_the_limit(mask, limit):
     assert not refused and peak <= limit + FIXED_BYTES
     squares = (dense - u @ v.T) ** 2
     np.testing.assert_allclose(found, squares[dense != 0].sum() if mask else squares.sum())
+
+
+@pytest.mark.parametrize("width", [3, 200, 50_000])
+def test_buffers_of_dense_rows_shrink_to_fit_the_limit(width):
+    rng = np.random.default_rng(0)
+    dense, x = rng.integers(0, 2, (20, 20)) * 1.0, rng.integers(-2, 3, (width, 20)).T * 1.0
+    expected, matrix = abs(dense @ abs(x)), co.astensor(dense, "csr")
+    limit, found = expected.nbytes + 4 * x[0].nbytes, []
+
+    def call():
+        found.append(co.compute("Y[i,k] = abs(sum(j, A[i,j] * abs(X[j,k])))", A=matrix, X=x))
+
+    peak_under(limit, call)
+    peak, refused = peak_under(limit, call)
+    assert not refused and peak <= limit + FIXED_BYTES
+    np.testing.assert_array_equal(found, [expected, expected])
 
 
 def test_a_limit_of_just_the_result_is_enough(given):
