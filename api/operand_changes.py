@@ -17,7 +17,7 @@ from coiterate.storage.data import Array
 from coiterate.storage.tensor_data import TensorData
 from coiterate.tensor import Tensor
 
-GATHER_COST = 16  # fingerprinting this many rows takes about as long as gathering one
+GATHER_COST = 16  # hashing this many rows takes at least as long as gathering one
 
 
 def fingerprint_of(name: str, assignment: Assignment, operands: Mapping[str, Any]) -> int:

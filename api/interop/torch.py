@@ -57,6 +57,8 @@ def check_readable(tensor: Any) -> None:
         raise RuntimeError(TRACE_REFUSAL)
     kind = type(tensor)
     if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        if torch.compiler.is_compiling():  # older exports make a first pass with such tensors
+            raise RuntimeError(TRACE_REFUSAL)
         raise TypeError(
             f"a {kind.__name__} decides its own values in __torch_dispatch__, so its memory "
             "cannot be read; pass a plain torch tensor"
