@@ -1,5 +1,6 @@
 """Expressions on PyTorch's CPU tensors, with autograd. It needs the extra `torch`."""
 
+import copy
 import sys
 from collections.abc import Callable, Mapping
 from functools import wraps
@@ -167,13 +168,20 @@ class _Compute(torch.autograd.Function):  # type: ignore[misc]
 def _held(name: str, value: Any, recipe: Recipe) -> Any:
     """Gives a keyword's value in the form that is kept for the backward pass.
 
-    An index array is copied, since batches often refill one. Any other array is kept by its
-    buffers, so that assigning to a SciPy matrix's `data` does not reach the backward pass.
+    An index array is copied, since batches often refill one. So is an unsorted matrix, which SciPy
+    may sort unasked. Any other array is kept by its buffers, so that assigning to a SciPy matrix's
+    `data` does not reach the backward pass.
     """
     if name not in recipe.name_set or isinstance(value, int | float | complex | np.generic):
         return value
     data = adopt(value)
-    return data.toarray() if name in recipe.assignment.index_arrays else data
+    if name in recipe.assignment.index_arrays:
+        return data.toarray()
+    storage = data._storage
+    is_coo = any(level.singleton for level in storage.layout)  # which SciPy sorts into new arrays
+    if not (storage.canonical or is_coo):
+        return copy.deepcopy(Tensor._wrap(data))
+    return data
 
 
 def _sparse_gradient(operand: Any, gradient: Tensor) -> Any:

@@ -1,5 +1,7 @@
 """coiterate.torch and to_torch, against torch's own autograd on dense tensors."""
 
+import importlib
+
 import numpy as np
 import pytest
 from scipy.special import gamma
@@ -7,7 +9,7 @@ from scipy.special import gamma
 import coiterate as co
 
 torch = pytest.importorskip("torch")
-compute = pytest.importorskip("coiterate.torch").compute
+compute = importlib.import_module("coiterate.torch").compute
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse ")
 
 DENSE = np.array([[0, 2, 0, -1], [0, 0, 0, 0], [3, 0, 0.5, -4], [0, 1, 0, 0]])

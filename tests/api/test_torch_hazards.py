@@ -1,5 +1,7 @@
 """Torch tensors that are not just their memory, traces, and buffers that change under a call."""
 
+import importlib
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -8,7 +10,7 @@ import coiterate as co
 from coiterate._runtime.base.fingerprint import fingerprint
 
 torch = pytest.importorskip("torch")
-compute = pytest.importorskip("coiterate.torch").compute
+compute = importlib.import_module("coiterate.torch").compute
 make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 forward_ad = torch.autograd.forward_ad
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -225,6 +227,16 @@ def test_replaced_buffers_do_not_reach_the_backward_pass():
     matrix, weights, x = sp.csr_array(DENSE), [1.0, 1, 1], vector(requires_grad=True)
     loss = compute("s = w[i] * A[i,j] * x[j]", A=matrix, w=weights, x=x)
     matrix.data, weights[0] = 2 * matrix.data, 9.0
+    loss.backward()
+    assert x.grad.tolist() == [3, 6, 6]
+
+
+@pytest.mark.parametrize("wrap", [lambda matrix: matrix, co.astensor])
+def test_scipy_may_sort_a_matrix_before_the_backward_pass(wrap):
+    matrix = sp.csr_array(([1.0, 2, 4, 3, 5], [2, 1, 1, 0, 2], [0, 2, 4, 5]))
+    x = vector(requires_grad=True)
+    loss = compute(SPMV, A=wrap(matrix), x=x).sum()
+    assert matrix.max() == 5 and matrix.indices.tolist() == [1, 2, 0, 1, 2]
     loss.backward()
     assert x.grad.tolist() == [3, 6, 6]
 
