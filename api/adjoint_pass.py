@@ -14,7 +14,7 @@ from coiterate.interop.adopt import adopt
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.gradients.assignments import TARGET, assignment_of, extents_to_give
-from coiterate.planner.gradients.gathers import Padding, gathered
+from coiterate.planner.gradients.gathers import Padding, scatter_as_gather
 from coiterate.planner.gradients.reverse import ZERO, Derivation, count_name
 from coiterate.planner.language import unparse
 from coiterate.planner.language.syntax import (
@@ -66,7 +66,7 @@ class AdjointPass:
             values = {name: self.value(name) for name in names}
             shapes = {name: getattr(value, "shape", ()) for name, value in values.items()}
             zeros = [name for name in shapes if shapes[name] and adopt(values[name])._fill == 0]
-            if found := gathered(use, adjoint, shapes, self.extents, zeros):
+            if found := scatter_as_gather(use, adjoint, shapes, self.extents, zeros):
                 use, adjoint = found.use, found.adjoint
                 self.views |= found.views
                 self.extents |= found.extents

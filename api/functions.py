@@ -5,9 +5,9 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from coiterate.array_ops import matrices
 from coiterate.array_ops.creation import identity_entries
 from coiterate.base.metering import within_max_bytes
+from coiterate.numpy_ops import contractions
 from coiterate.planner.formats.names import Format, layout_of
 from coiterate.storage.arrays import checked_shape
 from coiterate.storage.convert import from_entries
@@ -27,7 +27,7 @@ def einsum(
     `format` is the result's; without it, the result is of the kind that `compute` gives.
     `optimize` changes nothing, since the planner always orders the products.
     """
-    return Tensor._wrap(matrices.einsum(format, subscripts, *operands, dtype=dtype))
+    return Tensor._wrap(contractions.einsum(format, subscripts, *operands, dtype=dtype))
 
 
 @within_max_bytes

@@ -25,7 +25,7 @@ from coiterate.planner.gradients.reverse import (
     COTANGENT,
     RESULT,
     Derivation,
-    derived,
+    differentiate,
 )
 from coiterate.planner.language import unparse
 from coiterate.planner.language.syntax import (
@@ -144,7 +144,7 @@ def _has_nan(gradient: Any) -> bool:
 def _derivation(
     recipe: Recipe, wrt: tuple[str, ...], extents: tuple[tuple[str, int], ...], most_items: int
 ) -> Derivation:
-    return derived(recipe.assignment, wrt, recipe.functions, dict(extents), most_items)
+    return differentiate(recipe.assignment, wrt, recipe.functions, dict(extents), most_items)
 
 
 @lru_cache(maxsize=1024)

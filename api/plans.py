@@ -58,17 +58,17 @@ class Plan:
 
     @property
     def format(self) -> Format:
-        """The result's."""
+        """The format of the result."""
         return format_of(self._program.layout)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The result's."""
+        """The dtype of the result."""
         return self._program.dtype
 
     @property
     def fill_value(self) -> Any:
-        """The result's, or None where it depends on a scalar or an extent."""
+        """The fill value of the result, or None where it depends on a scalar or an extent."""
         return self._program.fill.value
 
     def with_order(self, *indices: str) -> "Plan":
@@ -78,7 +78,7 @@ class Plan:
                 f"the order must list each of the indices {', '.join(self.order)} once, "
                 f"not {indices}"
             )
-        return _planned(self._choices._replace(order=indices), self._sample)
+        return _make_plan(self._choices._replace(order=indices), self._sample)
 
     def cases(self, index: str) -> Iterator[Case]:
         """The sets of accesses under which the loop over `index` has work, supersets first."""
@@ -112,16 +112,20 @@ class Plan:
 
 
 def restore(version: int, text: str, format: str | None, *state: Any) -> Plan:
-    """Pickles name this function, so it keeps its place and reads every earlier version."""
+    """Plans a pickled Plan again.
+
+    Pickles name this function, so it keeps its place and reads every earlier version.
+    """
     if version != PICKLE_VERSION:
         raise FormatError(f"this Plan was pickled as version {version}; upgrade coiterate")
     *rest, sample = state
     ndim = len(recipe_for(Choices(text, None, *rest)).assignment.indices)
     layout = None if format is None else layout_of(format, ndim)
-    return _planned(Choices(text, layout, *rest), read_sample(sample))
+    return _make_plan(Choices(text, layout, *rest), read_sample(sample))
 
 
-def _planned(choices: Choices, sample: Sample) -> Plan:
+def _make_plan(choices: Choices, sample: Sample) -> Plan:
+    """Makes a Plan, with the program for the operands that `sample` describes."""
     recipe, (operands, target, extents, _) = recipe_for(choices), sample
     made = object.__new__(Plan)
     made._choices, made._recipe, made._sample = choices, recipe, sample
@@ -135,10 +139,14 @@ def _planned(choices: Choices, sample: Sample) -> Plan:
 
 
 def plan(expression: str, /, **names: Any) -> Plan:
-    """Plan `expression` for operands like these; a format may stand for a float64 operand.
+    """Plan `expression` for operands like these, and give a `Plan` to call with any such.
 
     Each keyword binds a name in the expression: an operand, the result's format or array, an
-    index's extent, or a ufunc.
+    index's extent, or a ufunc. A format may stand for a float64 operand.
+
+        >>> spmv = co.plan("y[i] = A[i,j] * x[j]", A="csr", x="dense")
+        >>> spmv(A=co.astensor(np.eye(2), "csr"), x=np.array([3.0, 4.0]))
+        array([3., 4.])
     """
     choices = choices_of(expression, names)
     recipe = recipe_for(choices)
@@ -174,9 +182,16 @@ def plan(expression: str, /, **names: Any) -> Plan:
         and bound.storage is not None
         and is_converted(names[name], bound.storage.values)
     )
-    return _planned(choices, Sample(kept, target, extents, converted))
+    return _make_plan(choices, Sample(kept, target, extents, converted))
 
 
 def compute(expression: str, /, **names: Any) -> Any:
-    """Plan `expression` and run it, through a bounded cache of plans. Keywords are as in `plan`."""
+    """Compute `expression`, and give its result as an array, a Tensor or a scalar.
+
+    Keywords are as in `plan`. Plans are kept in a bounded cache, so only the first call with
+    operands of some formats and rough sizes pays for planning.
+
+        >>> co.compute("y[i] = A[i,j] * x[j]", A=co.astensor(np.eye(2), "csr"), x=np.array([3, 4]))
+        array([3., 4.])
+    """
     return Tensor._wrap(call(recipe_of(plain_choices(expression), names), names))

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from coiterate.array_methods import ArrayMethods
 from coiterate.array_ops.axis_order import transpose
-from coiterate.array_ops.rebuild import check_cast
 from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import check_bytes
 from coiterate.display import text_html
@@ -17,7 +16,7 @@ from coiterate.interop import scipy as scipy_interop
 from coiterate.interop import torch_export
 from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.formats.names import Format, layout_of, spell
-from coiterate.storage.arrays import checked_shape, dense_values, fill_of, number_dtype
+from coiterate.storage.arrays import check_cast, checked_shape, dense_values, fill_of, number_dtype
 from coiterate.storage.convert import detached, from_entries, sorted_entries
 from coiterate.storage.cropping import cropped
 from coiterate.storage.data import Array, LevelBuffers, Storage

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from coiterate.array_ops.axis_order import transpose
-from coiterate.array_ops.rebuild import check_cast, delivered, has_gaps, layout_like, result_of
+from coiterate.array_ops.rebuild import delivered, has_gaps, layout_like, result_of
 from coiterate.array_ops.reshaping import expand_dims, ravel, with_rank
 from coiterate.array_ops.splice import can_splice, spliced
 from coiterate.base.metering import within_max_bytes
@@ -19,7 +19,7 @@ from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.layouts import is_array, view_layout
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.program.constants import same
-from coiterate.storage.arrays import as_dtype, checked_shape, index_dtype, number_dtype
+from coiterate.storage.arrays import as_dtype, check_cast, checked_shape, index_dtype, number_dtype
 from coiterate.storage.convert import from_entries, repack, sorted_entries
 from coiterate.storage.data import Storage
 from coiterate.storage.entries import Entries, entries_of_array

@@ -1,4 +1,4 @@
-"""Provides diagonals, triangles, outer and inner products, and norms."""
+"""Provides diagonals, triangles, and outer and inner products."""
 
 import operator
 from functools import lru_cache
@@ -9,9 +9,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from coiterate.array_ops.axis_order import moveaxis
-from coiterate.array_ops.formulas import cast, reduced
+from coiterate.array_ops.formulas import cast
 from coiterate.array_ops.rearranging import broadcast_to
-from coiterate.array_ops.rebuild import check_cast, layout_like, rebuilt, require_zero_fill
+from coiterate.array_ops.rebuild import layout_like, rebuilt, require_zero_fill
 from coiterate.array_ops.reshaping import ravel, reshape, with_rank
 from coiterate.base.metering import within_max_bytes
 from coiterate.interop.adopt import adopt
@@ -20,7 +20,7 @@ from coiterate.numpy_ops.expression_text import Statement, access, numbered, sta
 from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import layout_of
-from coiterate.storage.arrays import checked_shape, number_dtype
+from coiterate.storage.arrays import checked_shape
 from coiterate.storage.entries import Entries
 
 
@@ -118,30 +118,6 @@ def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1) -> Any:
     return contractions.einsum_into(("...k,...k", a, b), None, out)
 
 
-def einsum(
-    format: Any,
-    /,
-    *arguments: Any,
-    out: Any = None,
-    dtype: DTypeLike | None = None,
-    order: Any = "K",
-    casting: Any = "safe",
-    optimize: Any = False,
-) -> Any:
-    """Ignores `optimize` and `order`: the planner always orders the products and the result."""
-    given = list(arguments)
-    if dtype is not None or casting != "safe":
-        places = range(1, len(given)) if isinstance(given[0], str) else range(0, len(given) - 1, 2)
-        operands = {n: adopt(given[n]) for n in places}
-        dtypes = [operand.dtype for operand in operands.values()]
-        wanted = number_dtype(np.result_type(*dtypes) if dtype is None else dtype)
-        for n, operand in operands.items():
-            check_cast(operand.dtype, wanted, casting)
-            if operand.dtype != wanted:
-                given[n] = arithmetic.apply(None, [operand], formula=cast("{0}", wanted))
-    return contractions.einsum_into(given, format, out)
-
-
 def vdot(a: Any, b: Any, /) -> Any:
     return vecdot(ravel(a), ravel(b))
 
@@ -149,36 +125,3 @@ def vdot(a: Any, b: Any, /) -> Any:
 def inner(a: Any, b: Any, /) -> Any:
     a, b = adopt(a), adopt(b)
     return contractions.tensordot(a, b, (-1, -1) if a.ndim and b.ndim else 0)
-
-
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    tensor = adopt(x)
-    axes = normalize_axis_tuple(range(tensor.ndim) if axis is None else axis, tensor.ndim)
-    size = f"abs({'{0}' if tensor.dtype.kind in 'fc' else 'float64({0})'})"
-    if len(axes) not in (1, 2) and not (ord is None and axis is None):
-        raise ShapeError(f"a norm is taken over one axis or two, not {len(axes)}")
-    if ord is None or ord in (("fro", "f") if len(axes) == 2 else (2,)):
-        return reduced(f"sqrt(sum({{over}}, square({size})))", tensor, axes, keepdims)
-    if len(axes) == 2:
-        if ord not in (1, -1, np.inf, -np.inf):
-            raise ValueError(
-                f"a Tensor's matrix norms are 'fro', 1, -1, inf and -inf, not {ord!r}; "
-                "for singular values use scipy.sparse.linalg.svds"
-            )
-        sums = norm(tensor, 1, axes[abs(ord) != 1], keepdims=True)
-        return _extreme("{0}", sums, ord, axes, keepdims)
-    if isinstance(ord, str):
-        raise ValueError(f"a vector has no norm of order {ord!r}")
-    if abs(ord) == np.inf:
-        return _extreme(size, tensor, ord, axes, keepdims)
-    if ord in (0, 1):
-        term = size if ord else cast("{0} != 0", np.finfo(np.result_type(tensor.dtype, 1.0)).dtype)
-        return reduced(f"sum({{over}}, {term})", tensor, axes, keepdims)
-    formula = f"sum({{over}}, {size} ** {{1}}) ** (1 / {{1}})"
-    return reduced(formula, tensor, axes, keepdims, None, [float(ord)])
-
-
-def _extreme(size: str, a: Any, sign: float, axes: tuple[int, ...], keepdims: bool) -> Any:
-    """Takes the greatest magnitude (0 if there is none), or for a negative sign the least."""
-    name = "min" if sign < 0 else "max" if all(a.shape[n] for n in axes) else "sum"
-    return reduced(f"{name}({{over}}, {size})", a, axes, keepdims)

@@ -78,11 +78,6 @@ def require_zero_fill(operation: str, *tensors: TensorData) -> None:
             )
 
 
-def check_cast(given: np.dtype[Any], wanted: np.dtype[Any], casting: Any) -> None:
-    if not np.can_cast(given, wanted, casting):
-        raise TypeError(f"cannot cast {given} to {wanted} under the rule {casting!r}")
-
-
 def delivered(result: Any, out: Any) -> Any:
     """Returns the result, or copies it into the NumPy array `out` if there is one."""
     if out is None:

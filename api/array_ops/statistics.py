@@ -1,15 +1,18 @@
-"""Computes variances and the reductions that skip NaN. Absent entries count, as their fill."""
+"""Computes variances, norms and the reductions that skip NaN. Absent entries count as the fill."""
 
 import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from coiterate.array_ops.formulas import cast, reduced
+from coiterate.interop.adopt import adopt
 from coiterate.numpy_ops import arithmetic
 from coiterate.numpy_ops.expression_text import DType, typed_operand
 from coiterate.planner.algebra.reductions import reduced_dtype
+from coiterate.planner.errors import ShapeError
 from coiterate.storage.arrays import number_dtype
 
 Wanted = DTypeLike | None
@@ -165,3 +168,36 @@ def _lost(ddof: float, correction: float | None) -> float:
     if ddof and correction is not None:
         raise ValueError("ddof and correction are the same thing; give only one")
     return ddof if correction is None else correction
+
+
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    tensor = adopt(x)
+    axes = normalize_axis_tuple(range(tensor.ndim) if axis is None else axis, tensor.ndim)
+    size = f"abs({'{0}' if tensor.dtype.kind in 'fc' else 'float64({0})'})"
+    if len(axes) not in (1, 2) and not (ord is None and axis is None):
+        raise ShapeError(f"a norm is taken over one axis or two, not {len(axes)}")
+    if ord is None or ord in (("fro", "f") if len(axes) == 2 else (2,)):
+        return reduced(f"sqrt(sum({{over}}, square({size})))", tensor, axes, keepdims)
+    if len(axes) == 2:
+        if ord not in (1, -1, np.inf, -np.inf):
+            raise ValueError(
+                f"a Tensor's matrix norms are 'fro', 1, -1, inf and -inf, not {ord!r}; "
+                "for singular values use scipy.sparse.linalg.svds"
+            )
+        sums = norm(tensor, 1, axes[abs(ord) != 1], keepdims=True)
+        return _extreme("{0}", sums, ord, axes, keepdims)
+    if isinstance(ord, str):
+        raise ValueError(f"a vector has no norm of order {ord!r}")
+    if abs(ord) == np.inf:
+        return _extreme(size, tensor, ord, axes, keepdims)
+    if ord in (0, 1):
+        term = size if ord else cast("{0} != 0", np.finfo(np.result_type(tensor.dtype, 1.0)).dtype)
+        return reduced(f"sum({{over}}, {term})", tensor, axes, keepdims)
+    formula = f"sum({{over}}, {size} ** {{1}}) ** (1 / {{1}})"
+    return reduced(formula, tensor, axes, keepdims, None, [float(ord)])
+
+
+def _extreme(size: str, a: Any, sign: float, axes: tuple[int, ...], keepdims: bool) -> Any:
+    """Takes the greatest magnitude (0 if there is none), or for a negative sign the least."""
+    name = "min" if sign < 0 else "max" if all(a.shape[n] for n in axes) else "sum"
+    return reduced(f"{name}({{over}}, {size})", a, axes, keepdims)

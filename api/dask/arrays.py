@@ -51,13 +51,13 @@ def compute(expression: str, /, **names: Any) -> da.Array:
         layout = written.placed_layout(replace(assignment, body=body), layout)
     body = summed_by_label(assignment, body)
     # Under the caller's names, for the errors that a local call would raise.
-    vanishes = written.outline(body, assignment.indices).vanishes
+    vanishes = written.describe(body, assignment.indices).vanishes
     if lazy_scalars and not vanishes:
         _check_lazy_scalars(recipe, written, lazy_scalars)
     # A meta decides the result's format, and is no part of a Dask array's name.
     sources = {name: (o.array.name, astensor(o.array._meta)) for name, o in operands.items()}
     if assignment.is_indirect:
-        layout = written.outline(body, assignment.indices).layout if layout is None else layout
+        layout = written.describe(body, assignment.indices).layout if layout is None else layout
         body = without_gathers(body, written, operands, names)
 
     scope = Names()
@@ -176,7 +176,7 @@ def _check_lazy_scalars(recipe: Recipe, written: Names, names: Sequence[str]) ->
     """A lazy scalar is read as an array of one entry, which must not make the result dense."""
     scope = copy.copy(written)
     scope.scalars = written.scalars | {name: written.kinds[name].dtype.type(1) for name in names}
-    local = scope.outline(recipe.assignment.body, recipe.assignment.indices)
+    local = scope.describe(recipe.assignment.body, recipe.assignment.indices)
     if local.vanishes and is_sparse(local.layout if recipe.layout is None else recipe.layout):
         raise ExpressionError(
             f"the result's fill depends on the lazy scalar {' or '.join(names)}; compute that "

@@ -13,9 +13,9 @@ from dask.task_spec import Task, TaskRef
 
 from coiterate.construct import from_coords
 from coiterate.dask.tasks import Job, Partial, Piece, Promise, Window, cut_out, run, run_one
+from coiterate.planner.chunked.regions import RESULT, Cuts, localise, overlaps, spans
 from coiterate.planner.chunked.result_info import Names, is_sparse
-from coiterate.planner.chunked.split import Stage, merged
-from coiterate.planner.chunked.tiles import RESULT, Cuts, localised, overlaps, spans
+from coiterate.planner.chunked.split import Stage, merge_regions
 from coiterate.planner.formats.names import format_of
 from coiterate.planner.language.syntax import Access, Call, Expression, Reduction
 from coiterate.planner.language.unparse import accesses_in, descendants, spelled
@@ -100,8 +100,8 @@ class Graph:
             jobs = []
             for stage in stages:
                 block = dict(zip((*stage.indices, *_reduced(stage)), (*ranges, *rest), strict=True))
-                if stage.by_block:
-                    block[stage.by_block] = spans(stage.cuts[stage.by_block])[place[-1]]
+                if stage.by_region:
+                    block[stage.by_region] = spans(stage.cuts[stage.by_region])[place[-1]]
                 jobs.append(self.block(stage, block, inputs, key == root))
             self.task(key, jobs, inputs, key == root)
         is_small = math.prod(map(len, ranges)) * len(stages) * WIDE_FAN_IN <= FEW_ITEMS
@@ -127,7 +127,7 @@ class Graph:
         self, stage: Stage, block: Mapping[str, range], inputs: dict[Key, int], is_last: bool
     ) -> Job:
         """Gives the job for one block, and numbers the chunks that it reads among `inputs`."""
-        local = localised(stage.indices, stage.body, block)
+        local = localise(stage.indices, stage.body, block)
         windows = {
             name: self.window(stage, operand, ranges, inputs)
             for name, (operand, ranges) in local.windows.items()
@@ -177,7 +177,7 @@ class Graph:
     def merging(self, stage: Stage, result: int, n_inputs: int, is_last: bool) -> Job:
         """Gives the job that merges one stage's result from each of a task's inputs."""
         partials = {f"partial{n}": Partial(n, result) for n in range(n_inputs)}
-        body = merged(stage, self.scope, list(partials))
+        body = merge_regions(stage, self.scope, list(partials))
         text = spelled(RESULT, stage.indices, body)
         return _job(stage, text, self.keywords(body), partials, is_last)
 
@@ -196,7 +196,7 @@ def _job(
 
 def _reduced(stage: Stage) -> list[str]:
     """Lists the indices whose blocks give partial results."""
-    return [index for index in stage.cuts if index not in (*stage.indices, stage.by_block)]
+    return [index for index in stage.cuts if index not in (*stage.indices, stage.by_region)]
 
 
 def _operands_read(stage: Stage) -> set[str]:
@@ -206,7 +206,7 @@ def _operands_read(stage: Stage) -> set[str]:
 
 def _can_join(stage: Stage, first: Stage) -> bool:
     """Tells whether two stages read the same operands, and so not each other, in equal blocks."""
-    if stage.by_block or first.by_block:
+    if stage.by_region or first.by_region:
         return False
     theirs, ours = (
         (

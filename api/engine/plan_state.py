@@ -15,6 +15,8 @@ from coiterate.planner.program.constants import literal
 
 
 class Sample(NamedTuple):
+    """The descriptions of the operands and result that a plan was made for, with no buffers."""
+
     operands: list[BoundOperand | Number]
     target: Target | None
     extents: dict[str, int]
@@ -23,22 +25,26 @@ class Sample(NamedTuple):
 
 
 def write_sample(sample: Sample) -> tuple[Any, ...]:
+    """Turns a sample into built-in and NumPy values, so that a pickle names none of our classes."""
     operands = [
-        o.value if isinstance(o, Number) else _plain(o.description) for o in sample.operands
+        o.value if isinstance(o, Number) else _write_description(o.description)
+        for o in sample.operands
     ]
     target = sample.target and (*sample.target[:3], sample.target[3] and tuple(sample.target[3]))
     return operands, target, sample.extents, sample.converted
 
 
 def read_sample(state: tuple[Any, ...]) -> Sample:
+    """Rebuilds a sample from what `write_sample` gave, in this release or an earlier one."""
     operands, target, *rest = state
     if target is not None:
         target = Target(*target)
         target = target._replace(sharing=target.sharing and Sharing(*target.sharing))
-    return Sample([_operand(item) for item in operands], target, *rest)
+    return Sample([_read_operand(item) for item in operands], target, *rest)
 
 
-def _plain(description: Description) -> dict[str, Any]:
+def _write_description(description: Description) -> dict[str, Any]:
+    """Turns one tensor's description into a dict."""
     kind = description.kind
     return {
         "format": spell(kind.layout),
@@ -53,7 +59,8 @@ def _plain(description: Description) -> dict[str, Any]:
     }
 
 
-def _operand(item: Any) -> BoundOperand | Number:
+def _read_operand(item: Any) -> BoundOperand | Number:
+    """Rebuilds an operand from its dict, or from the number that it is."""
     if not isinstance(item, dict):
         return Number(ScalarKind(type(item)), item)
     shape, fill = item["shape"], item["fill"]

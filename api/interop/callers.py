@@ -1,4 +1,9 @@
-"""Tells which library is calling, where that library has no protocol for a foreign array."""
+"""Tells which library is calling, where that library has no protocol for a foreign array.
+
+SciPy's and pydata/sparse's operators consult neither `__array_ufunc__` nor `__array_priority__`
+before they use their right operand, and Dask's `store` assigns a chunk to its target as it is.
+Reading the stack is a last resort: use a protocol wherever a library has one.
+"""
 
 from collections.abc import Iterator
 from types import FrameType
@@ -15,7 +20,7 @@ def in_scipy_operator(frame: FrameType | None) -> bool:
 
 
 def in_pydata_matmul(frame: FrameType | None) -> bool:
-    """Tells whether they entered pydata/sparse by its `@`."""
+    """Tells whether the calls that lead to `frame` entered pydata/sparse by its `@`."""
     return _entry_into("sparse.", frame) == "__matmul__"
 
 
@@ -25,6 +30,7 @@ def in_dask_store(frame: FrameType | None) -> bool:
 
 
 def _entry_into(package: str, frame: FrameType | None) -> str:
+    """Names the outermost function of the run of calls within `package` that ends at `frame`."""
     entry = ""
     for module, function in _calls(frame):
         if not module.startswith(package):
@@ -34,6 +40,7 @@ def _entry_into(package: str, frame: FrameType | None) -> str:
 
 
 def _calls(frame: FrameType | None) -> Iterator[tuple[str, str]]:
+    """Gives the module and function of each call on the stack, innermost first."""
     while frame is not None:
         yield frame.f_globals.get("__name__", ""), frame.f_code.co_name
         frame = frame.f_back

@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
+from coiterate.interop.adopt import adopt
+from coiterate.numpy_ops import arithmetic
 from coiterate.numpy_ops.einsum_notation import Labels, from_sublists, read_labels
 from coiterate.numpy_ops.expression_text import (
     DType,
@@ -25,6 +28,33 @@ from coiterate.numpy_ops.expression_text import (
 )
 from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.names import Format, layout_of
+from coiterate.storage.arrays import check_cast, number_dtype
+
+
+def einsum(
+    format: Any,
+    /,
+    *arguments: Any,
+    out: Any = None,
+    dtype: DTypeLike | None = None,
+    order: Any = "K",
+    casting: Any = "safe",
+    optimize: Any = False,
+) -> Any:
+    """Ignores `optimize` and `order`: the planner always orders the products and the result."""
+    given = list(arguments)
+    if dtype is not None or casting != "safe":
+        places = range(1, len(given)) if isinstance(given[0], str) else range(0, len(given) - 1, 2)
+        operands = {n: adopt(given[n]) for n in places}
+        dtypes = [operand.dtype for operand in operands.values()]
+        wanted = number_dtype(np.result_type(*dtypes) if dtype is None else dtype)
+        for n, operand in operands.items():
+            check_cast(operand.dtype, wanted, casting)
+            if operand.dtype != wanted:
+                given[n] = arithmetic.apply(
+                    None, [operand], formula=converted("{0}", operand.dtype, wanted)
+                )
+    return einsum_into(given, format, out)
 
 
 def einsum_into(arguments: Sequence[Any], format: Format | str | None, out: Any) -> Any:

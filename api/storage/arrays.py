@@ -36,6 +36,11 @@ def checked_shape(shape: Any) -> tuple[int, ...]:
     return sizes
 
 
+def check_cast(given: np.dtype[Any], wanted: np.dtype[Any], casting: Any) -> None:
+    if not np.can_cast(given, wanted, casting):
+        raise TypeError(f"cannot cast {given} to {wanted} under the rule {casting!r}")
+
+
 def number_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     dtype = np.dtype(dtype)
     if dtype.kind not in "biufc":

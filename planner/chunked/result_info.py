@@ -20,17 +20,19 @@ from coiterate.planner.program.sizes import Symbol, extent_symbol
 
 
 class ResultInfo(NamedTuple):
+    """What is known of an expression's value before it is computed."""
+
     dtype: DType
     fill: Any  # None if it is never absent
     vanishes: bool
     constant: Any  # None unless it is the same scalar everywhere
-    gates: tuple[Access, ...]  # it is absent wherever one of these is
+    masks: tuple[Access, ...]  # it is absent wherever one of these is
     layout: Layout  # as a result with no format given
     stored_fill: Any  # as a result in a sparse format
 
 
 class Names:
-    """What the names in an expression stand for. Those made here cannot clash."""
+    """What the names in an expression stand for. It makes up the names, so none can clash."""
 
     def __init__(self) -> None:
         self.kinds: dict[str, Kind] = {}
@@ -39,25 +41,31 @@ class Names:
         self.extents: dict[str, int] = {}
 
     def tensor(self, kind: Kind) -> str:
-        return _add(self.kinds, "a", kind)
+        """Gives a new name to an operand of this kind."""
+        return _new_name(self.kinds, "a", kind)
 
     def temporary(self, layout: Layout, dtype: DType, fill: Any) -> str:
+        """Gives a new name to a stage's result, which is sorted and is no view."""
         return self.tensor(Kind(layout, dtype, literal(fill), True, None))
 
     def scalar(self, value: Any) -> str:
-        return _add(self.scalars, "s", value)
+        """Gives a new name to a number."""
+        return _new_name(self.scalars, "s", value)
 
     def function(self, ufunc: np.ufunc) -> str:
-        return _add(self.functions, "f", ufunc)
+        """Gives a new name to a ufunc of the user's."""
+        return _new_name(self.functions, "f", ufunc)
 
     def index(self, extent: int) -> str:
-        return _add(self.extents, "i", extent)
+        """Gives the name of a new index with this extent."""
+        return _new_name(self.extents, "i", extent)
 
     def ufunc(self, name: str) -> Any:
+        """Finds the user's or NumPy's function of this name, or gives None."""
         return self.functions.get(name) or getattr(np, name, None)
 
-    def outline(self, body: Expression, indices: Sequence[str] | None = None) -> ResultInfo:
-        """Of `result[indices] = body`; by default the indices are the free ones."""
+    def describe(self, body: Expression, indices: Sequence[str] | None = None) -> ResultInfo:
+        """Describes `result[indices] = body`. By default the indices are the body's free ones."""
         left = free_indices(body) if indices is None else tuple(indices)
         accesses, reduced = tuple(accesses_in(body)), tuple(bound_indices(body))
         assignment = Assignment("", "", left, body, False, accesses, frozenset(), reduced, ())
@@ -67,7 +75,7 @@ class Names:
         """Gives the layout of a result whose left side has index arrays, if it can be split."""
         layout = self.result_of(assignment).layout if given is None else given
         left = [*assignment.indices, *(k for place in assignment.places for k in place.indices)]
-        if is_sparse(layout) and self.outline(assignment.body, left).stored_fill != 0:
+        if is_sparse(layout) and self.describe(assignment.body, left).stored_fill != 0:
             raise ExpressionError(
                 f"terms whose fill is not 0 cannot be summed by label into the sparse result "
                 f"{assignment.result} over chunks; ask for a dense result"
@@ -75,6 +83,7 @@ class Names:
         return layout
 
     def result_of(self, assignment: Assignment) -> ResultInfo:
+        """Describes an assignment's result, by checking its types as the planner would."""
         left, accesses = assignment.indices, assignment.accesses
         arguments: dict[Symbol, Any] = {extent_symbol(k): n for k, n in self.extents.items()}
         arguments |= {("scalar", name, 0): value for name, value in self.scalars.items()}
@@ -89,21 +98,21 @@ class Names:
         facts = Facts(arguments)
         with np.errstate(all="ignore"):
             typed = elaborate(assignment, kinds, hints, self.functions, facts, None)
-            root, gates = typed.root, _gates(typed.root)
+            root, masks = typed.root, _masks(typed.root)
             stored = as_stored(root, left, facts).fill
             return ResultInfo(
                 root.dtype,
                 root.fill and root.fill.at(arguments),
                 root.vanishes,
                 root.value.at(arguments) if isinstance(root, Scalar) else None,
-                tuple(item for item in accesses if item.text in gates),
+                tuple(item for item in accesses if item.text in masks),
                 default_layout(assignment, root, typed.reads),
                 stored.at(arguments) if stored else root.dtype.type(0),
             )
 
 
 def exact_layout(like: Layout, ndim: int) -> Layout:
-    """A layout near `like` that has a slot for any set of entries, and for nothing else."""
+    """Gives a layout near `like` that stores any set of entries, and adds no padding to them."""
     if ndim == 2 and like in (layout_of("csr", 2), layout_of("csc", 2)):
         return like
     order = dict.fromkeys(level.dimension for level in like)
@@ -112,23 +121,27 @@ def exact_layout(like: Layout, ndim: int) -> Layout:
 
 
 def is_sparse(layout: Layout) -> bool:
+    """Tells whether any level of a layout leaves coordinates out."""
     return not all(level.dense for level in layout)
 
 
-def _add(names: dict[str, Any], prefix: str, value: Any) -> str:
+def _new_name(names: dict[str, Any], prefix: str, value: Any) -> str:
+    """Enters a value under a name that starts with `prefix`, and gives that name."""
     names[name := f"{prefix}{len(names)}"] = value
     return name
 
 
 def _rank(kind: Kind) -> int:
+    """Counts a tensor's dimensions."""
     return len({level.dimension for level in kind.layout})
 
 
-def _gates(node: Node) -> set[str]:
+def _masks(node: Node) -> set[str]:
+    """Gives the text of each sparse access whose absence makes the node absent."""
     if isinstance(node, Read):
         return {node.text} if node.vanishes else set()
     if node.fill is None:
         return set()
     if isinstance(node, Map) and (node.deciders or len(node.carriers) == 1):
-        return set().union(*map(_gates, node.carriers))
-    return _gates(node.children[0]) if isinstance(node, Cast | Has) else set()
+        return set().union(*map(_masks, node.carriers))
+    return _masks(node.children[0]) if isinstance(node, Cast | Has) else set()

@@ -10,7 +10,7 @@ from coiterate.planner.formats.names import format_of
 
 @lru_cache(maxsize=256)
 def is_array(layout: Layout) -> bool:
-    """Whether the values are an array of the tensor's shape."""
+    """Tells whether a layout's values are a plain array of the tensor's shape."""
     return all(level.dense and not level.blocked for level in layout)
 
 
@@ -26,6 +26,7 @@ def compressed_levels(dimensions: Sequence[int], n_dense: int = 0) -> Layout:
 
 
 def level_sizes(layout: Layout, shape: Sequence[int]) -> list[int]:
+    """Gives how many coordinates each level spans. Refuses blocks that do not divide the shape."""
     for level in layout:
         if level.mod and shape[level.dimension] % level.mod:
             raise FormatError(
@@ -37,7 +38,10 @@ def level_sizes(layout: Layout, shape: Sequence[int]) -> list[int]:
 
 @lru_cache(maxsize=512)
 def level_groups(layout: Layout) -> tuple[range, ...]:
-    """The levels that share their positions: a sparse level goes with the singletons after it."""
+    """Groups the levels that share positions: a sparse one with the singletons after it.
+
+    COO is one group, and each level of CSR is a group of its own.
+    """
     starts = [
         depth
         for depth, level in enumerate(layout)
@@ -47,22 +51,22 @@ def level_groups(layout: Layout) -> tuple[range, ...]:
 
 
 def key_length(group: Layout) -> int:
-    """How many of a group's levels must tell its positions apart: up to the first unique one."""
+    """Counts the levels of a group that tell its positions apart: up to the first unique one."""
     return next((n + 1 for n, level in enumerate(group) if level.unique), len(group))
 
 
 def relabel(layout: Layout, dimensions: Sequence[int]) -> Layout:
-    """The layout in which the old dimension `dimensions[n]` is called `n`."""
+    """Gives the layout in which the old dimension `dimensions[n]` is called `n`."""
     return tuple(level._replace(dimension=dimensions.index(level.dimension)) for level in layout)
 
 
 def view_layout(layout: Layout, axes: Sequence[Axis]) -> Layout:
-    """The layout nearest to the stored one that holds any view with these axes."""
+    """Gives the layout nearest to the stored one that can hold any view with these axes."""
     if any(
         level.structure or (level.mod and axes[level.dimension].size % level.mod)
         for level in layout
     ) or any(level.blocked and axes[level.dimension].dropped for level in layout):
-        layout = _unblocked(layout)
+        layout = _without_blocks(layout)
     levels: list[Level] = []
     for group in level_groups(layout):
         members = layout[group.start : group.stop]
@@ -79,7 +83,8 @@ def view_layout(layout: Layout, axes: Sequence[Axis]) -> Layout:
     return relabel(tuple(levels), [n for n, axis in enumerate(axes) if not axis.dropped])
 
 
-def _unblocked(layout: Layout) -> Layout:
+def _without_blocks(layout: Layout) -> Layout:
+    """Gives each dimension one level, which is compressed if any of its levels was sparse."""
     dimensions = list(dict.fromkeys(level.dimension for level in layout))
     sparse = {level.dimension for level in layout if not level.dense}
     return tuple(

@@ -5,6 +5,8 @@ from typing import NamedTuple, TypeAlias
 
 
 class LevelType(StrEnum):
+    """How a level stores its coordinates, by MLIR's names."""
+
     DENSE = "dense"
     BATCH = "batch"
     COMPRESSED = "compressed"
@@ -33,6 +35,7 @@ class Level(NamedTuple):
 
     @property
     def dense(self) -> bool:
+        """Whether every parent has every coordinate, so that none is stored."""
         return self.type in (LevelType.DENSE, LevelType.BATCH)
 
     @property
@@ -57,6 +60,7 @@ class Level(NamedTuple):
 
     @property
     def blocked(self) -> bool:
+        """Whether it is only one part of a dimension that is split into blocks."""
         return self.floordiv is not None or self.mod is not None
 
 
@@ -81,4 +85,5 @@ class Axis(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The extent that the view shows, padding included."""
         return self.before + self.length + self.after

@@ -29,7 +29,7 @@ class Format:
     _levels: Layout | str  # a name where any rank fits
 
     def __new__(cls, text: "str | Format") -> "Format":
-        return _wrap(_levels_of(text))
+        return _format_with(_levels_of(text))
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Format cannot be changed")
@@ -68,6 +68,7 @@ class Format:
 
 
 def layout_of(format: Format | str, ndim: int) -> Layout:
+    """Gives a format's levels for a tensor of this rank, and refuses a format of another rank."""
     levels = _levels_of(format)
     if isinstance(levels, str):
         return _named_layout(levels, ndim)
@@ -77,17 +78,19 @@ def layout_of(format: Format | str, ndim: int) -> Layout:
 
 
 def format_of(layout: Layout) -> Format:
-    return _wrap(layout)
+    """Gives the public `Format` that has these levels."""
+    return _format_with(layout)
 
 
 def rank_of(layout: Layout) -> int:
+    """Counts a layout's dimensions, of which a blocked one has two levels."""
     return sum(level.mod is None for level in layout)
 
 
 def spell(layout: Layout) -> str:
-    """Text that parses to exactly this layout, rank included."""
+    """Writes text that parses to exactly this layout, rank included."""
     in_order = all(level.dimension == n and not level.blocked for n, level in enumerate(layout))
-    listed = ",".join(map(_spell_type, layout))
+    listed = ",".join(map(_spell_level_type, layout))
     if in_order and listed not in ("", "dense"):
         return listed
     rank = rank_of(layout)
@@ -96,40 +99,45 @@ def spell(layout: Layout) -> str:
         names[level.dimension]
         + (f" floordiv {level.floordiv}" if level.floordiv else "")
         + (f" mod {level.mod}" if level.mod else "")
-        + f" : {_spell_type(level)}"
+        + f" : {_spell_level_type(level)}"
         for level in layout
     )
     return f"({', '.join(names)}) -> ({', '.join(levels)})"
 
 
-def _spell_type(level: Level) -> str:
+def _spell_level_type(level: Level) -> str:
+    """Writes a level's type and properties, such as `compressed(nonunique)`."""
     text = f"{level.type}{list(level.structure) if level.structure else ''}"
     properties = ["nonunique"] * (not level.unique) + ["nonordered"] * (not level.ordered)
     return f"{text}({', '.join(properties)})" if properties else text
 
 
-def _wrap(levels: Layout | str) -> Format:
+def _format_with(levels: Layout | str) -> Format:
+    """Makes a `Format` without parsing."""
     format = object.__new__(Format)
     object.__setattr__(format, "_levels", levels)
     return format
 
 
 def _levels_of(format: Format | str) -> Layout | str:
+    """Gives a format's levels, or its name if it fits any rank."""
     if isinstance(format, str):
-        return _read(format)
+        return _parse_format(format)
     if isinstance(format, Format):
         return format._levels
     raise TypeError(f"a format is text such as 'csr', or a Format, not {type(format).__name__}")
 
 
 @lru_cache(maxsize=512)
-def _read(text: str) -> Layout | str:
+def _parse_format(text: str) -> Layout | str:
+    """Reads levels from text, but keeps a name that fits any rank as it is."""
     name = text.strip().lower()
     return name if name in _ANY_RANK else _MATRICES.get(name) or parse_layout(text)
 
 
 @lru_cache(maxsize=128)
 def _named_layout(name: str, ndim: int) -> Layout:
+    """Gives the levels of `dense`, `csf` or `coo` at a rank."""
     if ndim > MAX_RANK:
         raise FormatError(f"a tensor has at most {MAX_RANK} dimensions, not {ndim}")
     if name == "coo":
@@ -143,16 +151,20 @@ def _named_layout(name: str, ndim: int) -> Layout:
 
 @lru_cache(maxsize=512)
 def _hash(levels: Layout | str) -> int:
-    """Hash a format as its usual text, where equality allows."""
+    """Hashes a format as its usual text does, where equality allows."""
     # The names for any rank meet at ranks 0 and 1, so they and their layouts share a hash.
-    return hash("coo" if isinstance(levels, str) or _any_rank_names(levels) else str(_wrap(levels)))
+    return hash(
+        "coo" if isinstance(levels, str) or _any_rank_names(levels) else str(_format_with(levels))
+    )
 
 
 def _any_rank_names(layout: Layout) -> list[str]:
+    """Lists those of `dense`, `csf` and `coo` that have these levels at their rank."""
     return [name for name in _ANY_RANK if _named_layout(name, rank_of(layout)) == layout]
 
 
 def _short_name(layout: Layout) -> str | None:
+    """Gives a layout's usual name, such as `csr` or `bsr(2,2)`, or None if it has none."""
     for name, matrix in _MATRICES.items():
         if layout == matrix:
             return name

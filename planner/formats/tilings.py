@@ -21,7 +21,10 @@ DIAGONALS = Tiling(0, 1, 1, 0, 0, 0, True)
 
 
 def tiling_of(layout: Layout) -> Tiling | None:
-    """Gives None unless dense levels lead to one level of dense tiles, or to a structured one."""
+    """Describes a layout's tiles, or gives None if the loops cannot walk them as rows.
+
+    They can if dense levels lead to one sparse level of dense tiles, or to a structured level.
+    """
     sparse = [n for n, level in enumerate(layout) if not level.dense]
     if len(sparse) != 1 or not any(level.blocked for level in layout):
         return None

@@ -46,7 +46,7 @@ def assignment_of(places: Sequence[AnySubscript], body: Expression, adds: bool) 
 def extents_to_give(
     assignment: Assignment, shapes: Mapping[str, tuple[int, ...]], extents: Mapping[str, int]
 ) -> dict[str, int]:
-    """Picks out the extents that the operands' shapes would not settle, or not rightly."""
+    """Picks out the extents that the operands' shapes would not give, or would give wrongly."""
     sizes: dict[str | None, set[int]] = {}
     uses = [(item.subscripts, shapes.get(item.name, ())) for item in assignment.accesses]
     for subscripts, shape in uses:

@@ -21,14 +21,14 @@ Rules = tuple[str | None, ...]  # one for each argument; None where nothing is p
 LN2, LN10, DEGREE, ERF_SLOPE = math.log(2), math.log(10), math.pi / 180, 2 / math.sqrt(math.pi)
 
 
-def _by_winning(wins: str) -> Rules:
+def _rules_of_extreme(wins: str) -> Rules:
     """Writes the rules of a minimum or maximum, given when `{0}` beats `{1}`. Ties share evenly."""
     rule = f"where({wins}, g, where(a == b, 0.5 * g, 0))"
     return rule.format("a", "b"), rule.format("b", "a")
 
 
-def _by_shares(power: str) -> Rules:
-    """Writes the rules of a sum of logarithms, without its result, which loses small terms."""
+def _rules_of_logaddexp(power: str) -> Rules:
+    """Writes the rules of `logaddexp`, from its arguments: its result has lost small terms."""
     rule = f"where(a == b, 0.5 * g, g / (1 + {power}(1.0 * {{1}} - {{0}})))"
     return rule.format("a", "b"), rule.format("b", "a")
 
@@ -59,8 +59,8 @@ OF_NUMPY: dict[str, Rules] = {
     "log2": (f"g / (a * {LN2})",),
     "log10": (f"g / (a * {LN10})",),
     "log1p": ("g / (1 + a)",),
-    "logaddexp": _by_shares("exp"),
-    "logaddexp2": _by_shares("exp2"),
+    "logaddexp": _rules_of_logaddexp("exp"),
+    "logaddexp2": _rules_of_logaddexp("exp2"),
     "sin": ("g * cos(a)",),
     "cos": ("-(g * sin(a))",),
     "tan": ("g * (1 + y * y)",),
@@ -77,10 +77,10 @@ OF_NUMPY: dict[str, Rules] = {
     "arctanh": ("g / ((1 - a) * (1 + a))",),
     **dict.fromkeys(("deg2rad", "radians"), (f"g * {DEGREE}",)),
     **dict.fromkeys(("rad2deg", "degrees"), (f"g / {DEGREE}",)),
-    "maximum": _by_winning("{0} > {1}"),
-    "minimum": _by_winning("{0} < {1}"),
-    "fmax": _by_winning("({0} > {1}) | isnan({1})"),
-    "fmin": _by_winning("({0} < {1}) | isnan({1})"),
+    "maximum": _rules_of_extreme("{0} > {1}"),
+    "minimum": _rules_of_extreme("{0} < {1}"),
+    "fmax": _rules_of_extreme("({0} > {1}) | isnan({1})"),
+    "fmin": _rules_of_extreme("({0} < {1}) | isnan({1})"),
     "remainder": ("g", "-(g * floor_divide(a, b))"),
     "fmod": ("g", "-(g * rint((a - y) / b))"),
     "ldexp": ("g * exp2(1.0 * b)", None),
@@ -115,7 +115,7 @@ OF_FOLDS = {
 
 
 def rules_of_ufunc(ufunc: np.ufunc) -> Rules | None:
-    """Gives None if the derivative is not known. A test of its arguments passes nothing back."""
+    """Gives a ufunc's rules, or None if unknown. One that gives bools passes nothing back."""
     name = ufunc.__name__
     if all(signature[-1] in "?O" for signature in ufunc.types):
         return (None,) * ufunc.nin
@@ -126,14 +126,14 @@ def rules_of_ufunc(ufunc: np.ufunc) -> Rules | None:
 
 
 def rules_of_name(name: str) -> Rules | None:
-    """Gives the rules of a function of the language that is no ufunc, or None if it is one."""
+    """Gives the rules of a cast or a built-in function such as `where`, or None if unknown."""
     kind = getattr(np, name, None)
     if not (isinstance(kind, type) and issubclass(kind, np.generic)):
         return OF_THE_LANGUAGE.get(name)
     return ({"f": "real(g)", "c": "g"}.get(np.dtype(kind).kind),)
 
 
-def filled_in(rule: str, values: Mapping[str, Expression]) -> Expression:
+def apply_rule(rule: str, values: Mapping[str, Expression]) -> Expression:
     """Gives a rule with these expressions in place of its letters."""
     return with_leaves(
         _parsed(rule), lambda leaf: values[leaf.name if isinstance(leaf, Access) else ""]
@@ -148,6 +148,7 @@ def letters_of(rule: str) -> list[str]:
 
 @cache
 def _parsed(rule: str) -> Expression:
+    """Gives the expression that a rule's text stands for."""
     return _with_operators(parse(f"r = {rule}").body)
 
 

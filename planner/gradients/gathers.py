@@ -7,7 +7,7 @@ then follow a sparse operand's own entries, as those of the forward convolution 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from coiterate.planner.gradients.scopes import free_in, unhidden, with_subscripts
+from coiterate.planner.gradients.scopes import free_in, rename_shadowing, with_subscripts
 from coiterate.planner.language.extents import reach
 from coiterate.planner.language.syntax import (
     Access,
@@ -38,14 +38,18 @@ class Gathered(NamedTuple):
     extents: dict[str, int]
 
 
-def gathered(
+def scatter_as_gather(
     use: Access,
     adjoint: Expression,
     shapes: Mapping[str, tuple[int, ...]],
     extents: Mapping[str, int],
     zero_filled: Collection[str],
 ) -> Gathered | None:
-    """Gives None unless padding makes the adjoint absent wherever no term would have landed."""
+    """Rewrites the adjoint of `use` so that each entry of the operand gathers its own terms.
+
+    Gives None unless padding makes the adjoint absent wherever no term would have landed.
+    `zero_filled` names the operands whose fill is 0, which are those that padding can make absent.
+    """
     used = [index for item in use.subscripts for index in item.indices]
     leaves = [part for part in descendants(adjoint) if isinstance(part, Access | IndexValue)]
     places, meanings, sizes = list(use.subscripts), {}, {}
@@ -58,9 +62,9 @@ def gathered(
         if (pivot := max(pivots, key=extents.__getitem__, default=None)) is None:
             return None
         vanishing = [
-            f for f in _factors(adjoint) if isinstance(f, Access) and f.name in zero_filled
+            f for f in _deciding_factors(adjoint) if isinstance(f, Access) and f.name in zero_filled
         ]
-        if not any(_spans(factor, pivot, shapes, extents) for factor in vanishing):
+        if not any(_runs_over_dimension(factor, pivot, shapes, extents) for factor in vanishing):
             return None
         index = f"{pivot} of {use.name}"
         others = [(k, -scale) for k, scale in item.terms if k != pivot]
@@ -73,30 +77,30 @@ def gathered(
         return None
     views: dict[str, Padding] = {}
     sizes = {**extents, **sizes}
-    adjoint = unhidden(adjoint, frozenset(used), sizes)
+    adjoint = rename_shadowing(adjoint, frozenset(used), sizes)
     body = with_leaves(
         with_subscripts(adjoint, meanings),
-        lambda leaf: _in_bounds(leaf, shapes, sizes, views),
+        lambda leaf: _pad_to_fit(leaf, shapes, sizes, views),
     )
     own = access(use.name, places)
     summed = tuple(k for k in used if k not in meanings and k not in free_in(own))
     return Gathered(own, Reduction("add", summed, body) if summed else body, views, sizes)
 
 
-def _factors(part: Expression) -> list[Expression]:
+def _deciding_factors(part: Expression) -> list[Expression]:
     """Lists the parts whose absence makes this one absent."""
     if isinstance(part, Reduction) and part.ufunc == "add":
-        return _factors(part.body)
+        return _deciding_factors(part.body)
     if isinstance(part, Call) and part.function == "real":
-        return _factors(part.arguments[0])
+        return _deciding_factors(part.arguments[0])
     if isinstance(part, Call) and part.function == "where" and part.arguments[2] == Number(0):
-        return _factors(part.arguments[1])
+        return _deciding_factors(part.arguments[1])
     if isinstance(part, Operator) and part.ufunc == "multiply":
-        return [factor for argument in part.arguments for factor in _factors(argument)]
+        return [factor for argument in part.arguments for factor in _deciding_factors(argument)]
     return [part]
 
 
-def _spans(
+def _runs_over_dimension(
     item: Access, index: str, shapes: Mapping[str, tuple[int, ...]], extents: Mapping[str, int]
 ) -> bool:
     """Tells whether the index runs alone over all of one of the access's dimensions."""
@@ -104,7 +108,7 @@ def _spans(
     return any(subscript.bare == index and size == extents[index] for subscript, size in pairs)
 
 
-def _in_bounds(
+def _pad_to_fit(
     leaf: Access | IndexValue,
     shapes: Mapping[str, tuple[int, ...]],
     extents: Mapping[str, int],

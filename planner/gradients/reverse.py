@@ -17,7 +17,7 @@ from coiterate.planner.gradients.scopes import (
     arguments_of,
     free_in,
     height_of,
-    unhidden,
+    rename_shadowing,
     with_subscripts,
 )
 from coiterate.planner.language.syntax import (
@@ -46,7 +46,17 @@ COTANGENT = "the cotangent"
 RESULT = "the result"
 ZERO, ONE = Number(0), Number(1)
 # Any plan gives these the same bits, unless a product has three factors to put in order.
-EXACT = {"add", "subtract", "negative", "abs", "absolute", "maximum", "minimum", "where", "stored"}
+REPRODUCIBLE = {
+    "add",
+    "subtract",
+    "negative",
+    "abs",
+    "absolute",
+    "maximum",
+    "minimum",
+    "where",
+    "stored",
+}
 
 
 def count_name(index: str) -> str:
@@ -70,21 +80,22 @@ class Derivation(NamedTuple):
     extents: dict[str, int]
 
 
-def derived(
+def differentiate(
     assignment: Assignment,
     wanted: Collection[str],
     functions: Mapping[str, np.ufunc],
     extents: Mapping[str, int],
     most_items: int,
 ) -> Derivation:
-    """Differentiates for the `wanted` operands. Dense stages have up to `most_items` items.
+    """Derives the gradients of the `wanted` operands.
 
-    Such a stage forgets where it was absent, which can only make NaN of what should be 0.
+    A result of loops that has up to `most_items` items is computed once, as a dense stage. Such a
+    stage forgets where it was absent, which can only make NaN of what should be 0.
     """
     reverse = _Reverse(wanted, functions, dict(extents), most_items)
     places = assignment.places or bare(assignment.indices)
     left = tuple(dict.fromkeys(k for place in places for k in place.indices))
-    root = unhidden(assignment.body, frozenset(left), reverse.extents)
+    root = rename_shadowing(assignment.body, frozenset(left), reverse.extents)
     if not assignment.places and reverse.is_small(left) and has_loops(root):
         reverse.add_stage(RESULT, Stage(left, root, True))
     # A number is passed as an array of one item, since a constant would become a fill.
@@ -93,6 +104,8 @@ def derived(
 
 
 class _Reverse:
+    """One reverse-mode pass. `pending` has the adjoints that each part has received so far."""
+
     def __init__(
         self,
         wanted: Collection[str],
@@ -107,7 +120,10 @@ class _Reverse:
         self.staged: dict[Expression, Expression] = {}
 
     def adjoints(self) -> dict[Access, Expression]:
-        """Takes the parts from the highest down, so that each has all of its adjoint."""
+        """Passes all pending adjoints down, and gives the one that reaches each access.
+
+        The highest part goes first, so that each has received all of its adjoint by its turn.
+        """
         found: dict[Access, Expression] = {}
         while self.pending:
             part = max(self.pending, key=height_of)
@@ -133,7 +149,7 @@ class _Reverse:
         if isinstance(part, Call | Operator) and any(varying) and (rules := self.rules(part)):
             return any(rule and flag for rule, flag in zip(rules, varying, strict=True))
         if isinstance(part, Reduction) and part.ufunc != "mean" and any(varying):
-            is_test = is_statistic(part) or derivatives.rules_of_ufunc(self.folding(part)) == (
+            is_test = is_statistic(part) or derivatives.rules_of_ufunc(self.ufunc_of(part)) == (
                 None,
                 None,
             )
@@ -153,6 +169,7 @@ class _Reverse:
         self.pending.setdefault(part, []).append(adjoint)
 
     def rules(self, part: Call | Operator) -> derivatives.Rules | None:
+        """Finds the derivative rules of a function or an operator, or gives None."""
         if isinstance(part, Operator):
             return derivatives.rules_of_ufunc(getattr(np, part.ufunc))
         if part.function in self.functions:
@@ -161,11 +178,13 @@ class _Reverse:
             return derivatives.rules_of_ufunc(ufunc)
         return derivatives.rules_of_name(part.function)
 
-    def folding(self, part: Reduction) -> np.ufunc:
+    def ufunc_of(self, part: Reduction) -> np.ufunc:
+        """Gives the ufunc that a reduction folds with, the user's or NumPy's."""
         ufunc: np.ufunc = (part.named and self.functions.get(part.ufunc)) or getattr(np, part.ufunc)
         return ufunc
 
     def through_function(self, part: Call | Operator, adjoint: Expression) -> None:
+        """Passes an elementwise function's adjoint to each of its arguments that varies."""
         name, arguments = part.function if isinstance(part, Call) else part.ufunc, part.arguments
         if isinstance(part, Operator) and name == "multiply":
             return self.through_product(part, adjoint)
@@ -175,104 +194,112 @@ class _Reverse:
         if name == "power" and isinstance(part, Operator) and arguments[1] == Number(2):
             return self.pass_back(adjoint, free_in(part), operate("square", arguments[0]))
         if (rules := self.rules(part)) is None:
-            raise _unknown(name)
+            raise _no_derivative(name)
         values = dict(zip("abc", arguments, strict=False)) | {"y": part}
         for rule, argument in zip(rules, arguments, strict=True):
             if rule and self.varies(argument):
-                self.pass_back(self.filled_in(rule, adjoint, values), free_in(part), argument)
+                self.pass_back(self.apply_rule(rule, adjoint, values), free_in(part), argument)
         return None
 
     def through_product(self, part: Operator, adjoint: Expression) -> None:
-        """Takes all the factors at once, so that the planner may sum them in any order."""
+        """Gives each factor the adjoint times all the others, as one product in any order."""
         factors = _factors(part)
         for n, factor in enumerate(factors):
             if self.varies(factor):
-                others = map(self.value, factors[:n] + factors[n + 1 :])
+                others = map(self.stage_if_small, factors[:n] + factors[n + 1 :])
                 product = reduce(lambda a, b: operate("multiply", a, b), others, adjoint)
                 self.pass_back(product, free_in(part), factor)
 
     def through_reduction(self, part: Reduction, adjoint: Expression) -> None:
+        """Passes a reduction's adjoint to its terms."""
         if not isinstance(adjoint, Access) and self.is_small(free_in(adjoint)):
             adjoint = self.stage(adjoint)
         if is_statistic(part):
             for index in part.indices:
                 adjoint = operate("divide", adjoint, access(count_name(index)))
-        elif (ufunc := self.folding(part)) is np.multiply:
-            adjoint = self.of_factors(part, adjoint)
+        elif (ufunc := self.ufunc_of(part)) is np.multiply:
+            adjoint = self.adjoint_of_factors(part, adjoint)
         elif ufunc in (np.minimum, np.maximum, np.fmin, np.fmax):
-            adjoint = self.of_extremes(part, adjoint)
+            adjoint = self.adjoint_of_extremes(part, adjoint)
         elif getattr(np, name := ufunc.__name__, None) is ufunc and name in derivatives.OF_FOLDS:
             values = {"a": part.body, "y": part}
-            adjoint = self.filled_in(derivatives.OF_FOLDS[name], adjoint, values)
+            adjoint = self.apply_rule(derivatives.OF_FOLDS[name], adjoint, values)
         else:
-            raise _unknown(part.ufunc)
+            raise _no_derivative(part.ufunc)
         self.pass_back(adjoint, (*free_in(part), *part.indices), part.body)
 
-    def of_factors(self, part: Reduction, adjoint: Expression) -> Expression:
-        """Multiplies by the product of the other terms, and never divides by a zero."""
+    def adjoint_of_factors(self, part: Reduction, adjoint: Expression) -> Expression:
+        """Gives a `prod`'s terms the adjoint times the other terms, never dividing by 0."""
         is_zero = operate("equal", part.body, ZERO)
         others = Reduction("multiply", part.indices, call("where", is_zero, ONE, part.body))
         values = {"a": part.body, "b": Reduction("add", part.indices, is_zero), "y": others}
         rule = "where(a == 0, where(b == 1, g * y, 0), where(b == 0, g * y / a, 0))"
-        return self.filled_in(rule, adjoint, values)
+        return self.apply_rule(rule, adjoint, values)
 
-    def of_extremes(self, part: Reduction, adjoint: Expression) -> Expression:
-        """Shares the adjoint evenly among the terms that equal the result."""
+    def adjoint_of_extremes(self, part: Reduction, adjoint: Expression) -> Expression:
+        """Shares a `min`'s or `max`'s adjoint evenly among the terms that equal the result."""
         body = part.body
-        if not _is_exact(body):  # two plans might round it differently, and then none would
+        if not _is_reproducible(body):  # two plans might round it differently, and then none would
             body = self.stage(body, dense=False)
             part = Reduction(part.ufunc, part.indices, body, part.named)
-        wins = operate("equal", body, self.value(part))
+        wins = operate("equal", body, self.stage_if_small(part))
         # A count in float32 leaves the adjoint its dtype, and is exact up to 2**24.
         is_short = math.prod(self.extents[index] for index in part.indices) <= 2**24
         n_winners = Reduction("add", part.indices, call("float32", wins) if is_short else wins)
-        share = self.value(operate("divide", adjoint, n_winners))
+        share = self.stage_if_small(operate("divide", adjoint, n_winners))
         return call("where", wins, share, ZERO)
 
-    def filled_in(
+    def apply_rule(
         self, rule: str, adjoint: Expression, values: Mapping[str, Expression]
     ) -> Expression:
-        used = {k: self.value(values[k]) for k in derivatives.letters_of(rule) if k != "g"}
-        return derivatives.filled_in(rule, used | {"g": adjoint})
+        """Writes a rule out for this adjoint and these values of its letters."""
+        used = {k: self.stage_if_small(values[k]) for k in derivatives.letters_of(rule) if k != "g"}
+        return derivatives.apply_rule(rule, used | {"g": adjoint})
 
-    def value(self, part: Expression) -> Expression:
+    def stage_if_small(self, part: Expression) -> Expression:
         """Gives a part, or a stage in its place if it is a small result of loops."""
         if part in self.staged or (has_loops(part) and self.is_small(free_in(part))):
             return self.stage(part)
         return part
 
     def is_small(self, indices: Collection[str]) -> bool:
+        """Tells whether an array over these indices may be a dense stage."""
         return 0 < math.prod(self.extents[index] for index in indices) <= self.most_items
 
     def stage(self, part: Expression, dense: bool = True) -> Expression:
+        """Gives the access that reads a part from a stage, which is added if it is new."""
         if part not in self.staged:
             self.add_stage(f"stage {len(self.stages)}", Stage(free_in(part), part, dense))
         return self.staged[part]
 
     def add_stage(self, name: str, stage: Stage) -> None:
+        """Lists a stage under a name, so that later uses of its body read it."""
         self.stages[name] = stage
         self.staged[stage.body] = access(name, bare(stage.indices) or [Subscript(())])
 
 
 def _factors(part: Expression) -> list[Expression]:
+    """Lists the factors of a product, however it is nested; any other part is its own."""
     if isinstance(part, Operator) and part.ufunc == "multiply":
         return [factor for argument in part.arguments for factor in _factors(argument)]
     return [part]
 
 
-def _is_exact(body: Expression) -> bool:
+def _is_reproducible(body: Expression) -> bool:
+    """Tells whether every plan rounds an expression to the same bits."""
     names = [
         part.function if isinstance(part, Call) else part.ufunc
         for part in descendants(body)
         if isinstance(part, Call | Operator)
     ]
-    return not has_loops(body) and [name for name in names if name not in EXACT] in (
+    return not has_loops(body) and [name for name in names if name not in REPRODUCIBLE] in (
         [],
         ["multiply"],
     )
 
 
-def _unknown(name: str) -> ExpressionError:
+def _no_derivative(name: str) -> ExpressionError:
+    """Gives the error for a function that cannot be differentiated."""
     return ExpressionError(
         f"{name} has no known derivative; write it in terms of NumPy's ufuncs, or compute it first"
     )

@@ -52,14 +52,21 @@ def with_subscripts(part: Expression, meanings: Mapping[str, AnySubscript]) -> E
     return part if own | dict(meanings) == own else substituted(part, own | dict(meanings))
 
 
-def unhidden(part: Expression, outer: frozenset[str], extents: dict[str, int]) -> Expression:
-    """Renames each index that hides one of `outer`, and adds the new names to `extents`."""
+def rename_shadowing(
+    part: Expression, outer: frozenset[str], extents: dict[str, int]
+) -> Expression:
+    """Renames each reduced index that has the name of one in `outer`, and adds it to `extents`.
+
+    x[i] * sum(i, y[i])  ->  x[i] * sum(i_, y[i_])
+    """
     if isinstance(part, Call | Operator):
-        return replace(part, arguments=tuple(unhidden(a, outer, extents) for a in part.arguments))
+        return replace(
+            part, arguments=tuple(rename_shadowing(a, outer, extents) for a in part.arguments)
+        )
     if not isinstance(part, Reduction | Selection):
         return part
     if isinstance(part, Selection) and part.at.bare == part.index:
-        return replace(part, body=unhidden(part.body, outer, extents))
+        return replace(part, body=rename_shadowing(part.body, outer, extents))
     names = {}
     for index in part.indices if isinstance(part, Reduction) else (part.index,):
         names[index] = index
@@ -67,7 +74,7 @@ def unhidden(part: Expression, outer: frozenset[str], extents: dict[str, int]) -
             names[index] += "_"
         extents[names[index]] = extents[index]
     body = with_subscripts(part.body, dict(zip(names, bare(list(names.values())), strict=True)))
-    body = unhidden(body, outer.union(names.values()), extents)
+    body = rename_shadowing(body, outer.union(names.values()), extents)
     if isinstance(part, Reduction):
         return replace(part, indices=tuple(names.values()), body=body)
     return replace(part, index=names[part.index], body=body)

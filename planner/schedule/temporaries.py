@@ -19,6 +19,8 @@ TOO_LARGE, LIKELY_TOO_LARGE = 1e30, 1e3
 
 
 class Temporaries:
+    """All the temporaries that the search has tried. A plan keeps only those that it reads."""
+
     def __init__(self, extents: Mapping[str, float], options: Options, facts: Facts) -> None:
         self.extents, self.options, self.facts = extents, options, facts
         self.schedules: list[Schedule] = []  # by the number that is a temporary's origin
@@ -68,6 +70,7 @@ class Temporaries:
         return found
 
     def needed_for(self, source: TensorInfo) -> dict[TensorInfo, float]:
+        """Gives one copy or temporary with its own cost, and all that must be made before it."""
         origin = source.origin
         if isinstance(origin, TensorInfo):
             return self.needed([origin]) | {source: self.cost_of_copy(origin, source)}
@@ -78,13 +81,14 @@ class Temporaries:
         return self.needed(inputs) | {source: schedule.own_cost}
 
     def cost_of_copy(self, origin: TensorInfo, copy: TensorInfo) -> float:
+        """Estimates the nanoseconds to convert a tensor into a sorted copy."""
         is_plain = origin.walkable and origin.ordered and origin.tiling is None
         each = COPY if is_plain and len(origin.layout) < 3 else SORT
         n_fibers = origin.hints.counts[0] + copy.hints.counts[0]
         return each * origin.n_entries + SEGMENT * n_fibers + COPY_OVERHEAD * self.options.overhead
 
     def penalty(self, made: Iterable[TensorInfo], goal: Goal) -> float:
-        """Gives the factor on the cost of a step that needs these tensors, for their memory."""
+        """Gives a factor on a step's cost: 1, or more if the tensors `made` may not fit."""
         arrays = [goal] if goal.dense and (goal.is_temporary or goal.layout is None) else []
         guessed = 0.0
         for source in made:
@@ -103,6 +107,7 @@ class Temporaries:
         return LIKELY_TOO_LARGE if guessed and n_bytes > self.options.max_bytes else 1.0
 
     def rough_bytes(self, array: Goal) -> float:
+        """Estimates a dense array's memory from the rough extents."""
         sizes = [float(self.extents[written(index)]) for index in array.indices]
         return array.node.dtype.itemsize * math.prod(sizes)
 
@@ -122,8 +127,10 @@ class Temporaries:
 
 
 def _product(*numbers: int) -> int:
+    """Multiplies numbers. A guard names this function, and calls it with exact extents."""
     return math.prod(numbers)
 
 
 def _is_within(limit: int, *sizes: int) -> bool:
+    """Tells whether sizes add up to at most a limit."""
     return sum(sizes) <= limit

@@ -1,4 +1,4 @@
-"""Cuts indices into blocks that follow the operands' chunks, and finds what each block reads."""
+"""Cuts indices into regions that follow the operands' chunks, and finds what each region reads."""
 
 import itertools
 from bisect import bisect_right
@@ -9,9 +9,9 @@ from coiterate.planner.language.syntax import Access, Expression, IndexValue, Su
 from coiterate.planner.language.unparse import access, accesses_in, operate, spelled, with_leaves
 
 Cuts: TypeAlias = tuple[int, ...]
-"""Where each chunk or block starts, then where the last one ends."""
+"""Where each chunk or region starts, then where the last one ends."""
 
-Tile: TypeAlias = Mapping[str, range]
+Region: TypeAlias = Mapping[str, range]
 """The values that each index takes in one task."""
 
 RESULT = "result"
@@ -29,7 +29,11 @@ class Local(NamedTuple):
 def cuts_of(
     expression: Expression, chunks: Mapping[str, Sequence[Cuts]], extents: Mapping[str, int]
 ) -> dict[str, Cuts]:
-    """For each index. A block reads one chunk of each access, and a halo if indices add up."""
+    """Cuts each index into ranges, so that a region reads one chunk of each access.
+
+    Where a subscript adds indices, as `x[i+p]` does, the longest of them follows the chunks, and a
+    region also reads a halo from the neighbouring chunks.
+    """
     starts: dict[str, set[int]] = {index: set() for index in extents}
     for item in accesses_in(expression):
         for subscript, edges in zip(item.subscripts, chunks.get(item.name, ()), strict=False):
@@ -53,16 +57,21 @@ def cuts_of(
     }
 
 
-def aligned(cuts: Cuts, multiple: int) -> Cuts:
+def align_cuts(cuts: Cuts, multiple: int) -> Cuts:
+    """Rounds each inner cut down to a multiple, so that none divides a block of a format."""
     return (0, *sorted({n - n % multiple for n in cuts[1:-1]} - {0}), cuts[-1])
 
 
 def spans(cuts: Cuts) -> list[range]:
+    """Gives the range between each cut and the next."""
     return list(itertools.starmap(range, itertools.pairwise(cuts)))
 
 
 def overlaps(window: range, edges: Cuts) -> list[tuple[int, range]]:
-    """The chunks that a window takes from, each with its part. There is always one."""
+    """Lists the chunks that a window overlaps, by number, each with the part that it takes.
+
+    An empty window gets an empty part of the first chunk, so that a task still sees the format.
+    """
     found = []
     for n in range(bisect_right(edges, window.start) - 1, len(edges) - 1):
         low, high = edges[n : n + 2]
@@ -73,32 +82,32 @@ def overlaps(window: range, edges: Cuts) -> list[tuple[int, range]]:
     return found or [(0, range(0))]
 
 
-def window_of(subscript: Subscript, block: Tile) -> tuple[range, Subscript]:
-    """The coordinates that a subscript reaches, and the same subscript within them."""
-    if not all(block[index] for index in subscript.indices):
+def window_of(subscript: Subscript, region: Region) -> tuple[range, Subscript]:
+    """Gives the coordinates that a subscript reaches in a region, and the subscript into them."""
+    if not all(region[index] for index in subscript.indices):
         return range(0), Subscript(subscript.terms)
-    first = subscript.constant + sum(scale * block[k].start for k, scale in subscript.terms)
-    steps = [scale * (len(block[k]) - 1) for k, scale in subscript.terms]
+    first = subscript.constant + sum(scale * region[k].start for k, scale in subscript.terms)
+    steps = [scale * (len(region[k]) - 1) for k, scale in subscript.terms]
     below, above = -sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps)
     return range(first - below, first + above + 1), Subscript(subscript.terms, below)
 
 
-def localised(indices: Sequence[str], body: Expression, block: Tile) -> Local:
-    """`result[indices] = body`, within one block."""
+def localise(indices: Sequence[str], body: Expression, region: Region) -> Local:
+    """Rewrites `result[indices] = body` for one region, to read only windows of its operands."""
     windows: dict[str, tuple[str, tuple[range, ...]]] = {}
     origins: dict[str, int] = {}
-    extents = {index: len(span) for index, span in block.items()}
+    extents = {index: len(span) for index, span in region.items()}
     accesses: dict[Access, Access] = {}
 
     def local(leaf: Access | IndexValue) -> Expression:
         if isinstance(leaf, IndexValue):
-            if block[leaf.index].start == 0:
+            if region[leaf.index].start == 0:
                 return leaf
-            origins[origin := f"{leaf.index}_origin"] = block[leaf.index].start
+            origins[origin := f"{leaf.index}_origin"] = region[leaf.index].start
             return operate("add", leaf, access(origin))
         if leaf.subscripts and leaf not in accesses:
             affine = cast(tuple[Subscript, ...], leaf.subscripts)
-            window, subscripts = zip(*(window_of(s, block) for s in affine), strict=True)
+            window, subscripts = zip(*(window_of(s, region) for s in affine), strict=True)
             windows[name := f"{leaf.name}_{len(windows)}"] = leaf.name, window
             accesses[leaf] = access(name, subscripts)
             for subscript in subscripts:  # a loop whose extent is inferred needs no bounds checks
