@@ -21,7 +21,7 @@ from coiterate.planner.language.unparse import descendants
 from coiterate.planner.lattice.coverage import Coverage
 from coiterate.planner.lattice.sortedness import reads_to_sort
 from coiterate.planner.lowering.positions import Slots
-from coiterate.planner.program.checks import AFTERWARDS
+from coiterate.planner.program.checks import AFTERWARDS, Check
 from coiterate.planner.program.constants import Constant, Facts, zero_of
 from coiterate.planner.program.estimates import stored_bytes
 from coiterate.planner.program.loops import DType
@@ -32,7 +32,6 @@ from coiterate.planner.schedule.lower_step import lower_step
 from coiterate.planner.schedule.search import Scheduler
 from coiterate.planner.schedule.selection_steps import with_selection_steps
 from coiterate.planner.schedule.step import Goal, Options, Schedule
-from coiterate.planner.schedule.temporaries import Temporaries
 from coiterate.planner.schedule.update_step import cheapest_update
 
 
@@ -83,20 +82,21 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     root = with_selection_steps(root, scheduler)
     goal = Goal(root, assignment.indices, dense, own, accumulates=accumulates)
     scheduler.temporaries.result = goal if dense and request.into is None else None
-    choice = chosen(scheduler, goal, not request.options.distrusted)
+    may_assume = request.options.distrusted <= {Check.SHORT_SUMS}
+    choice = chosen(scheduler, goal, may_assume)
     if (
         assignment.gathered
         and not options.order
         and (joined := with_joined_gathers(root)) is not root
     ):
-        other = chosen(scheduler, goal._replace(node=joined), not request.options.distrusted)
+        other = chosen(scheduler, goal._replace(node=joined), may_assume)
         if options.forces_rewrites or other.schedule.cost < choice.schedule.cost:
             choice = other
     blockwise = whole and chosen_in_blocks(scheduler, goal, choice)
     choice = blockwise or choice
     schedule = choice.schedule
 
-    steps = _Steps(request, scheduler.temporaries)
+    steps = _Steps(request, scheduler)
     if choice.check:
         steps.source(scheduler.temporaries.read_of(choice.check).source)
     only_copies = isinstance(root, Read) and _is_copy(root, assignment.indices, coverage)
@@ -126,7 +126,7 @@ def _in_place(
     no_steps = Program((), (), (), (), (), (), kind.layout, root.dtype, kind.fill, order, False)
     if not place.source.walkable:
         return no_steps
-    options = request.options._replace(distrusted=AFTERWARDS)
+    options = request.options._replace(distrusted=request.options.distrusted | AFTERWARDS)
     scheduler = Scheduler(request.extents, options, facts, coverage)
     ways = Updates(facts, place, sharing)
     if place.source.n_carrying:
@@ -136,12 +136,12 @@ def _in_place(
         updates = ways.of_array(with_selection_steps(root, scheduler))
         if assignment.accumulates or not updates or ways.rereads(updates[0], reads):
             return None
-    schedule = cheapest_update(scheduler, updates)
+    schedule = cheapest_update(scheduler, [*filter(scheduler.widening.allows, updates)])
     update = schedule.goal.node
     assert isinstance(update, Update)
     if place in reads_to_sort(schedule.sink.nest, schedule.costs):
         return no_steps
-    steps = _Steps(request, scheduler.temporaries)
+    steps = _Steps(request, scheduler)
     steps.source(place.source)
     steps.run(schedule, -1)
     program = steps.program(schedule, facts, kind.layout, kind.fill, root.dtype, bool(update.terms))
@@ -183,8 +183,9 @@ def _why_copied(origin: TensorInfo) -> str:
 class _Steps:
     """Lists each step after those that it reads."""
 
-    def __init__(self, request: Request, temporaries: Temporaries) -> None:
-        self.request, self.temporaries, self.slots = request, temporaries, Slots()
+    def __init__(self, request: Request, scheduler: Scheduler) -> None:
+        self.request, self.temporaries, self.slots = request, scheduler.temporaries, Slots()
+        self.widening = scheduler.widening
         self.steps: list[Copy | Run] = []
 
     def source(self, source: TensorInfo) -> int:
@@ -223,7 +224,10 @@ class _Steps:
     def run(self, schedule: Schedule, target: int, marks: int | None = None) -> None:
         for read in reads_in(schedule.node):
             self.source(read.source)
-        self.steps.append(lower_step(schedule, target, self.slots, marks))
+        step = lower_step(schedule, target, self.slots, marks)
+        costs, dense = schedule.costs, schedule.goal.dense
+        short_sums = self.widening.short_sums(schedule.node, costs, dense, self.slots.tensor)
+        self.steps.append(step._replace(short_sums=tuple(short_sums)))
 
     def program(
         self,

@@ -9,6 +9,7 @@ from coiterate.base.settings import override
 from coiterate.engine.operands import BoundOperand, Number, buffers_of
 from coiterate.engine.recipe import Prepared
 from coiterate.engine.runners import CallState, DenseRunner, SparseRunner
+from coiterate.engine.skew import is_short
 from coiterate.interop.scipy import Diagonals, from_scipy
 from coiterate.planner.formats.layouts import relabel
 from coiterate.planner.formats.levels import Axis
@@ -43,6 +44,9 @@ def execute(
     for runner in prepared.runners:
         step = runner if isinstance(runner, Copy) else runner.step
         target, checks = step.target, NO_CHECKS if isinstance(step, Copy) else step.checks
+        for claim in () if isinstance(step, Copy) else step.short_sums:
+            if not is_short(claim, state, prepared.arguments):
+                raise FailedCheck(Check.SHORT_SUMS)
         try:
             if isinstance(runner, DenseRunner):
                 given = into if target < 0 else None

@@ -16,7 +16,6 @@ from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.formats.layouts import dense_levels, is_array, level_sizes
 from coiterate.planner.formats.levels import Axis, Layout
 from coiterate.planner.formats.names import Format, layout_of
-from coiterate.planner.lattice.cost_constants import LONG_SUM
 from coiterate.planner.program.constants import literal, zero_of
 from coiterate.planner.program.sizes import Symbol
 from coiterate.storage.data import Array, Storage
@@ -162,8 +161,7 @@ def _of_tensor(tensor: TensorData, weighs_skew: bool) -> BoundOperand:
             if not level.unique:  # it has fewer distinct coordinates than positions
                 count = min(count, size * (counts[-1] if counts else 1))
             counts.append(rough(count))
-        # A crowded coordinate makes a long sum, which single precision must widen.
-        if weighs_skew or (values.dtype.char in "efF" and len(values) > LONG_SUM):
+        if weighs_skew:
             crowded = tuple(map(rough, skew_of(storage)))
     description = _described(
         *(layout, values.dtype, literal(tensor._fill), storage.canonical),

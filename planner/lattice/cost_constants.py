@@ -54,7 +54,6 @@ OVERLAP = 0.1  # real operands are correlated: an intersection keeps at least th
 # Counts.
 LANES_A_BLOCK = 1024  # about how many lanes are grouped at once
 LEAST_TILE_LANES, LEAST_TILE = 4, 1024  # lanes, and multiplications, that pay for a call of BLAS
-LONG_SUM = 4096  # terms of single precision, past which they are added in double
 TILE_LANES = 64  # about the most lanes that go to BLAS at once
 PACKED_ITEMS, LEAST_PACKED_LANES = 2**14, 8  # of the strided rows that a block puts side by side
 LEAST_ROW = 8  # items, below which a row takes no less time

@@ -19,14 +19,15 @@ def implied_relations(part: Lattice | Node) -> list[Between]:
             pending += [] if part in seen or isinstance(part, Fold) else [lattice_of(part)]
             seen.add(part)
         elif not isinstance(part, Stored | Everything):
-            possible = [item for item in part.parts if not _is_nothing(item)]
+            possible = [item for item in part.parts if not is_nothing(item)]
             pending += possible if isinstance(part, Intersection) or len(possible) == 1 else []
     return list(found)
 
 
-def _is_nothing(part: Lattice | Node) -> bool:
+def is_nothing(part: Lattice | Node) -> bool:
+    """Tells whether a part is plainly absent everywhere."""
     if isinstance(part, Intersection):
-        return any(map(_is_nothing, part.parts))
+        return any(map(is_nothing, part.parts))
     return isinstance(part, Absent)
 
 

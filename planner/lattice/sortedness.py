@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from coiterate.planner.algebra.expressions import Fold, Has, Node, Read, parts
 from coiterate.planner.algebra.factorise import late_indices, workspace_loops
 from coiterate.planner.algebra.updates import Update
-from coiterate.planner.lattice.cost_constants import LONG_SUM
 from coiterate.planner.lattice.join_tree import (
     Iterate,
     LaneSource,
@@ -94,10 +93,8 @@ def _can_walk(walk: Iterate, bound: OuterIndices, costs: Costs) -> bool:
     is_repeated = not {subscript.bare for subscript in read.by_level[:level]}.issuperset(around)
     if walk.window or ((sorts or filters) and is_repeated):
         return False
-    # A sort adds duplicates in their own dtype, where the copy adds very many in double precision.
-    loses_digits = read.dtype.char in "efF" and min(tensor.hints.skew) > LONG_SUM
     # Sorted lanes carry values, and so have no position that could lead to another level.
-    return not sorts or (tensor.is_only_sparse_level(level) and not loses_digits)
+    return not sorts or tensor.is_only_sparse_level(level)
 
 
 def _gives_position(walk: Iterate, read: Read, level: int, root: Node) -> bool:

@@ -78,13 +78,24 @@ def iterator(
     return program.Sliced(stream, size(offset.constant), step, extent)
 
 
+def converted(column: program.Column, dtype: program.DType) -> program.Column:
+    """Casts a column, unless it has the dtype already."""
+    return column if column.dtype == dtype else program.Convert(column.loop, dtype, column, False)
+
+
+def sorting_dtype(read: Read) -> program.DType:
+    """Gives the dtype in which a sort adds duplicates, of which there may be any number."""
+    return np.promote_types(read.dtype, float) if read.dtype.kind in "fc" else read.dtype
+
+
 def sorted_fibers(
     stream: program.Stream, read: Read, index: str, parent: program.Loop, slots: Slots
 ) -> program.Drained:
     """Sorts each fiber and adds its duplicates, in a workspace. The lanes carry the values."""
-    dtype, loop = read.dtype, program.Loop(index, parent, stream)
+    dtype, loop = sorting_dtype(read), program.Loop(index, parent, stream)
     position = program.Position(loop, POSITION, 0)
-    values = program.Load(loop, dtype, slots.label(read), slots.tensor(read.source), position, None)
+    label, tensor = slots.label(read), slots.tensor(read.source)
+    values = converted(program.Load(loop, read.dtype, label, tensor, position, None), dtype)
     # Adding to a negative zero changes no value, not even the sign of a zero.
     zero = -dtype.type(0) if dtype.kind in "fc" else dtype.type(0)
     workspace = program.Workspace(

@@ -34,7 +34,13 @@ from coiterate.planner.lattice.masks import Masks, masks_of_presence
 from coiterate.planner.limits import MAX_OPERATIONS
 from coiterate.planner.lowering import relations
 from coiterate.planner.lowering.descriptions import swept_reads
-from coiterate.planner.lowering.iterators import iterator, reach_of, sorted_fibers
+from coiterate.planner.lowering.iterators import (
+    converted,
+    iterator,
+    reach_of,
+    sorted_fibers,
+    sorting_dtype,
+)
 from coiterate.planner.lowering.positions import (
     NO_POSITION,
     POSITION,
@@ -123,7 +129,8 @@ class Lowering:
             case join_tree.Iterate(read=read, window=()):
                 known[position_key(read, source.level)] = program.Position(loop, POSITION, 0)
                 if isinstance(source, join_tree.Sorted):
-                    known[values_key(read)] = program.Payload(loop, read.dtype, 0)
+                    totals = program.Payload(loop, sorting_dtype(read), 0)
+                    known[values_key(read)] = converted(totals, read.dtype)
             case join_tree.Bounded():
                 known.update(dict.fromkeys(source.carried, self.column(TRUE, scope)))
             case join_tree.Lookup():

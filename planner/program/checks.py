@@ -19,6 +19,9 @@ class Check(Enum):
     FINITE = auto()  # some values hold no NaN or infinity that a regrouping would lose or spread
     NO_WRAP = auto()  # some product of integers fits its dtype
 
+    # This is confirmed before a step, by counting its operands' entries.
+    SHORT_SUMS = auto()  # no result has too many terms to add one by one in single precision
+
 
 Checks = frozenset[Check]
 NO_CHECKS: Checks = frozenset()

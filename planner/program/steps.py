@@ -7,7 +7,7 @@ from coiterate.planner.formats.levels import Layout
 from coiterate.planner.program.checks import Checks
 from coiterate.planner.program.constants import Constant, Guard
 from coiterate.planner.program.loops import ConstantSlot, DType, Folding, Sink, SizeSlot
-from coiterate.planner.program.sizes import Size
+from coiterate.planner.program.sizes import Size, Symbol
 from coiterate.planner.records import record
 
 
@@ -49,6 +49,14 @@ class Walk(NamedTuple):
     extent: SizeSlot
 
 
+class ShortSum(NamedTuple):
+    """A sum that stays in single precision, on the assumption that `n_terms` is within `limit`."""
+
+    n_terms: Constant
+    limit: float
+    crowds: tuple[tuple[Symbol, int, tuple[int, ...]], ...]  # each one's name, tensor and levels
+
+
 class Run(NamedTuple):
     target: int
     sink: Sink
@@ -65,6 +73,7 @@ class Run(NamedTuple):
     is_light: bool = False  # it fills so few buffers that longer blocks still fit the cache
     row_operands: tuple[int, ...] = ()  # the arrays whose rows its lanes come back to
     walks: tuple[Walk, ...] = ()
+    short_sums: tuple[ShortSum, ...] = ()  # to confirm before the step runs
 
 
 @record

@@ -39,7 +39,7 @@ from coiterate.planner.schedule.orders import (
 from coiterate.planner.schedule.step import Goal, Options, Schedule, loop_indices, scattered_fold
 from coiterate.planner.schedule.step_cost import Pricing
 from coiterate.planner.schedule.temporaries import TOO_LARGE, Temporaries
-from coiterate.planner.schedule.widen_sums import widened
+from coiterate.planner.schedule.widen_sums import Widening
 
 # Effort is counted in nodes priced. Once a plan has spent this, its steps are still drafted in the
 # likely orders, since the first of those may be quadratic, but few moves are tried on them.
@@ -64,6 +64,7 @@ class Scheduler:
         self.extents = extents = dict(rough)  # a rewrite may add indices
         self.options = options
         self.temporaries = Temporaries(extents, options, facts)
+        self.widening = Widening(extents, facts, options.distrusted)
         self.pricing = Pricing(extents, options, self.temporaries, coverage)
         self.schedules: dict[tuple[Goal, Order | None], Schedule] = {}  # None: in the best order
         self.nests: dict[tuple[Goal, Order], tuple[Node, Costs] | None] = {}
@@ -192,7 +193,7 @@ class Scheduler:
         """Shapes a goal's reductions to an order, or gives None if the step cannot run in it."""
         if (goal, order) not in self.nests:
             costs = self.pricing.costs_for(order)
-            node = widened(nested(goal.node, costs.ranks), costs, goal.dense)
+            node = self.widening.widen(nested(goal.node, costs.ranks), costs, goal.dense)
             self.nests[goal, order] = (
                 (node, costs) if self.can_run(node, goal, costs.ranks) else None
             )

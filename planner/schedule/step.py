@@ -24,7 +24,6 @@ from coiterate.planner.program.loops import Fusion
 from coiterate.planner.program.sizes import Size, volume
 from coiterate.planner.records import record
 from coiterate.planner.schedule.orders import Order
-from coiterate.planner.schedule.widen_sums import is_long_sum
 
 
 class Options(NamedTuple):
@@ -86,8 +85,7 @@ def sink_kernel(goal: Goal, node: Node, costs: Costs) -> SinkKernel:
     fold = scattered_fold(node, goal, costs.ranks)
     loops = loop_indices(goal, fold, costs.ranks)
     adds = goal.accumulates and (fold is None or fold.ufunc is np.add)
-    if goal.dense and repeats_coordinates(node, goal.indices):
-        adds = adds or not is_long_sum(node, costs.extents)
+    adds = adds or (goal.dense and repeats_coordinates(node, goal.indices))
     writes = Writes(
         node=node,
         result=goal.indices,

@@ -1,61 +1,99 @@
-"""Scatters, workspaces and panels add terms one by one, so long float32 ones work in double."""
+"""Scatters, workspaces and panels add terms one by one, so long float32 ones work in double.
 
-import math
-from collections.abc import Mapping
+Rough sizes show some sums to be short and some to be long. For the rest it depends on the pattern,
+as on the longest column. Those stay in single precision, and each call confirms a bound first.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import cast
-from coiterate.planner.algebra.expressions import (
-    Between,
-    Fold,
-    Node,
-    Read,
-    is_equality,
-    parts,
-    rewrite,
-)
+from coiterate.planner.algebra.expressions import Fold, Node, parts, rewrite
 from coiterate.planner.algebra.factorise import late_indices
 from coiterate.planner.algebra.products import loosened
+from coiterate.planner.algebra.tensor_info import TensorInfo
+from coiterate.planner.algebra.updates import Update
 from coiterate.planner.fusion.rows import MatrixRows, RowPanel
 from coiterate.planner.fusion.tile_products import outer_product
-from coiterate.planner.lattice.cost_constants import LONG_SUM, TILE_LANES
-from coiterate.planner.lattice.intervals import implied_relations
+from coiterate.planner.lattice.cost_constants import TILE_LANES
+from coiterate.planner.lattice.duplicates import repeats_coordinates
 from coiterate.planner.lattice.loop_cost import Costs
-from coiterate.planner.program.constants import zero_of
+from coiterate.planner.program.checks import Check, Checks
+from coiterate.planner.program.constants import Facts, zero_of
 from coiterate.planner.program.loops import Fusion
-from coiterate.planner.program.sizes import written
+from coiterate.planner.program.steps import ShortSum
+from coiterate.planner.schedule.sum_lengths import Count, SumLengths
+
+# So many equal terms lose about one part in 10,000. Any size that rounds to 4,096 is below it.
+LONG_SUM = 6000
 
 
-def widened(root: Node, costs: Costs, dense_result: bool) -> Node:
-    """Gives the same expression, with its long sums of single precision done in double."""
-    ranks, extents = costs.ranks, costs.extents
+class Widening:
+    """Decides the precision of the sums in one plan."""
 
-    def rule(node: Node) -> Node:
-        if not (
-            isinstance(node, Fold) and late_indices(node, ranks) and is_long_sum(node, extents)
-        ):
-            return node
-        if _most_terms(node, extents) <= LONG_SUM * _terms_at_once(node, costs, dense_result):
-            return node
-        dtype = np.promote_types(node.dtype, np.float64)
-        body, zero = loosened(cast(node.body, dtype)), zero_of(dtype)
-        wide = Fold(dtype, node.fill and zero, (body,), np.add, node.bound, zero, True)
-        return cast(wide, node.dtype)
+    def __init__(self, extents: Mapping[str, float], facts: Facts, distrusted: Checks) -> None:
+        self.lengths = SumLengths(extents, facts)
+        self.may_assume = Check.SHORT_SUMS not in distrusted
 
-    return rewrite(root, rule)
+    def widen(self, root: Node, costs: Costs, dense_result: bool) -> Node:
+        """Gives the same expression, with its long sums of single precision done in double."""
+
+        def rule(node: Node) -> Node:
+            if not (isinstance(node, Fold) and _adds_one_by_one(node, costs)):
+                return node
+            n_terms = self.lengths.of(node.body, frozenset(node.bound))
+            if not self.is_long(n_terms, LONG_SUM * _terms_at_once(node, costs, dense_result)):
+                return node
+            dtype = np.promote_types(node.dtype, np.float64)
+            body, zero = loosened(cast(node.body, dtype)), zero_of(dtype)
+            wide = Fold(dtype, node.fill and zero, (body,), np.add, node.bound, zero, True)
+            return cast(wide, node.dtype)
+
+        return rewrite(root, rule)
+
+    def allows(self, update: Update) -> bool:
+        """Refuses an update that would add too many terms straight into single precision."""
+        n_terms = self.terms_of_update(update)
+        return n_terms is None or not self.is_long(n_terms, LONG_SUM)
+
+    def is_long(self, n_terms: Count, limit: float) -> bool:
+        return (n_terms.typical if self.may_assume else n_terms.most) > limit
+
+    def terms_of_update(self, node: Node) -> Count | None:
+        if isinstance(node, Update) and node.terms and node.dtype.char in "fF":
+            return self.lengths.of(node.children[0], frozenset(node.terms))
+        return None
+
+    def short_sums(
+        self, root: Node, costs: Costs, dense_result: bool, slot: Callable[[TensorInfo], int]
+    ) -> Iterator[ShortSum]:
+        """Yields what a call must confirm of the sums that a finished step has left narrow."""
+        for node in parts(root) if self.may_assume else ():
+            n_terms, limit = self.terms_of_update(node), float(LONG_SUM)
+            if isinstance(node, Fold) and _adds_one_by_one(node, costs):
+                n_terms = self.lengths.of(node.body, frozenset(node.bound))
+                limit *= _terms_at_once(node, costs, dense_result)
+            if n_terms and n_terms.most > limit:
+                # The upper levels come first, since they are the quickest to count.
+                crowds = sorted(n_terms.crowds, key=lambda crowd: crowd.levels)
+                named = tuple((crowd.symbol, slot(crowd.tensor), crowd.levels) for crowd in crowds)
+                yield ShortSum(n_terms=n_terms.exact, limit=limit, crowds=named)
 
 
-def is_long_sum(node: Node, extents: Mapping[str, float]) -> bool:
-    """Tells whether the node is a sum of single precision, too long to add up term by term."""
-    if not (isinstance(node, Fold) and node.ufunc is np.add and node.dtype.char in "fF"):
+def _adds_one_by_one(fold: Fold, costs: Costs) -> bool:
+    """Tells whether a sum of single precision is scattered. A dot keeps partial sums instead."""
+    if fold.ufunc is not np.add or fold.dtype.char not in "fF":
         return False
-    return _most_terms(node, extents) > LONG_SUM
+    # The rows of unsorted COO come back again and again, so a dot over each is scattered too.
+    return bool(late_indices(fold, costs.ranks)) or repeats_coordinates(fold, tuple(fold.indices))
 
 
 def _terms_at_once(fold: Fold, costs: Costs, dense_result: bool) -> float:
     """Says how many terms BLAS sums before it adds them to the running total."""
-    *others, index = late_indices(fold, costs.ranks)
+    if not (late := late_indices(fold, costs.ranks)):
+        return 1
+    *others, index = late
     if others:
         may_use_blas = dense_result and Fusion.OUTER_PRODUCTS in costs.fused
         product = outer_product(fold, costs) if may_use_blas else None
@@ -65,29 +103,3 @@ def _terms_at_once(fold: Fold, costs: Costs, dense_result: bool) -> float:
         isinstance(panel, RowPanel) and panel.product.depth
     )
     return min(costs.extent(fold.bound[-1]), TILE_LANES) if uses_blas else 1
-
-
-def _most_terms(fold: Fold, extents: Mapping[str, float]) -> float:
-    """Roughly, for any one result."""
-    possible = math.prod(extents[written(index)] for index in fold.bound)
-    if not fold.body.vanishes:
-        return possible
-    relations = [part for part in parts(fold.body) if isinstance(part, Between)]
-    if any(part.children[0].indices or part.most - part.least > LONG_SUM for part in relations):
-        # Any number of terms may share an index array's value, but an equality fixes its index.
-        fixed = {
-            part.form.bare
-            for part in implied_relations(fold.body)
-            if is_equality(part)
-            if part.children[0].indices.isdisjoint(fold.bound)
-        }
-        return math.prod(extents[written(index)] for index in fold.bound if index not in fixed)
-    counts = [0.0]
-    for read in parts(fold.body):
-        if isinstance(read, Read) and read.vanishes and not read.indices.isdisjoint(fold.bound):
-            hints = read.source.hints
-            possible = possible if read.source.ordered else math.inf  # duplicates are terms too
-            kept = [n for n, item in enumerate(read.subscripts) if fold.indices & set(item.indices)]
-            counts.append(read.source.n_entries / max(math.prod(hints.shape[n] for n in kept), 1))
-            counts.append(min((hints.skew[n] for n in kept), default=0))
-    return min(max(counts), possible)

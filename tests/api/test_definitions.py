@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import coiterate as co
-from coiterate.planner.lowering.coverage import Coverage
+from coiterate.planner.lattice.coverage import Coverage
 
 DENSE = np.array([[0, 2, 0, -1, 0], [0, 0, 0, 0, 0], [3, 0, 3, 1, -4], [-5, -6, 0, 0, 0.0]])
 VECTOR = np.array([10.0, 0, 30, 40, 50])
@@ -88,7 +88,7 @@ def test_a_program_for_a_whole_dimension_is_not_reused_for_part_of_one():
     "text", ["y[r] = sum(i, A[i,r] * 2)", "y[i,r] = A[i,k+1] * A[k,r]", "y[i,r] = -A[i,r]"]
 )
 def test_a_loop_that_would_pass_its_extent_is_an_error_and_no_stray_write(text, monkeypatch):
-    monkeypatch.setattr(Coverage, "partial_indices", lambda *_: frozenset())
+    monkeypatch.setattr(Coverage, "covers", lambda *_: True)
     with pytest.raises(RuntimeError, match="could reach coordinate 4, but its index has extent 2"):
         co.compute(text, A=co.astensor(DENSE, "csr"), r=2)
 

@@ -82,10 +82,11 @@ class CrossedExpressions(Expressions):
         draw = self.subscript if self.chance(0.5) else super().subscript
         forms, shape = zip(*(draw(k, scope) for k in indices), strict=True)
         name = f"c{len(self.operands)}"
-        self.operands[name] = self.source.index_array(name, shape, low, high)
+        at = tuple(form.values for form in forms)
+        self.operands[name] = self.source.index_array(name, shape, low, high, at)
         self.reads.append(self.operands[name])
         text = f"{name}[{','.join(form.text for form in forms)}]"
-        data = np.asarray(self.operands[name].dense[tuple(form.values for form in forms)])
+        data = np.asarray(self.operands[name].dense[at])
         return terms.leaf(text, oracle.Value(data), [k for form in forms for k in form.indices])
 
     def new_operand(self, forms, shape):

@@ -134,12 +134,15 @@ class Operands:
         operand.code = template.format(operand.variable("values", operand.dense))
         return operand
 
-    def index_array(self, name, shape, low, high):
-        """A dense operand of integers from `low` up to `high`."""
+    def index_array(self, name, shape, low, high, reached):
+        """A dense operand of integers from `low` up to `high`, and nonsense where not `reached`."""
         dtypes = ["int64", "int64", "int32", "int16"] + ["uint32", "uint64"] * (low >= 0)
         dtype = self.rng.choice(dtypes + ["int8"] * (high < 128))
         values = self.random.integers(low, high, shape).astype(dtype)
-        operand = self.holding(name, np.sort(values) if self.chance(0.2) else values)
+        values = np.sort(values) if self.chance(0.2) else values
+        spoiled = np.full_like(values, self.rng.choice([np.iinfo(dtype).min, np.iinfo(dtype).max]))
+        spoiled[reached] = values[reached]
+        operand = self.holding(name, spoiled)
         if self.chance(0.1):
             operand.code = f"co.astensor({operand.code})"
         return operand
