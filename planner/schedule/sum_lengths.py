@@ -58,7 +58,7 @@ class Choices(NamedTuple):
     """How many values some indices can take together, once all that are not open are fixed."""
 
     indices: Indices
-    count: Count
+    number: Count
 
 
 def _known(number: int) -> Count:
@@ -96,10 +96,10 @@ class SumLengths:
         for read in factors:  # each duplicate is a term, so no smaller count can stand for these
             may_repeat = isinstance(read, Read) and not read.source.ordered
             if may_repeat and (chosen := self.choices(read, unfixed)):
-                total, unfixed = _combined(_times, total, chosen.count), unfixed - chosen.indices
+                total, unfixed = _combined(_times, total, chosen.number), unfixed - chosen.indices
         while unfixed:
             chosen = self.fewest_choices(factors, unfixed)
-            total, unfixed = _combined(_times, total, chosen.count), unfixed - chosen.indices
+            total, unfixed = _combined(_times, total, chosen.number), unfixed - chosen.indices
         self.found[part, indices] = total
         return total
 
@@ -110,7 +110,7 @@ class SumLengths:
         for factor in factors:
             if found := self.choices(factor, indices):
                 so_far = counts.get(found.indices) or self.volume(found.indices)
-                counts[found.indices] = _combined(min, so_far, found.count)
+                counts[found.indices] = _combined(min, so_far, found.number)
         if not counts:
             return Choices(shortest, self.volume(shortest))
         best = min(counts, key=lambda some: counts[some].typical / (self.volume(some).typical or 1))
