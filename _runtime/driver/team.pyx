@@ -28,6 +28,8 @@ cdef enum:
     LEAST_BUDGET = 1 << 16  # which is not counted, so that a small limit allows a small call
     MOST_BUDGET = 1 << 28
     LEAST_BLOCK = 16  # lanes; the buffers of a shorter block are hardly smaller
+    USUAL_BLOCK = 2048  # lanes
+    LONG_BLOCK_BUDGET = 1_700_000  # a longer block is only for steps with few buffers, as SpMV is
     NODE_BYTES = 512  # about what a node takes beside its buffers
 
 cdef Tasks ONE_TASK = Tasks((0, INT64_MAX))
@@ -136,7 +138,11 @@ cdef class Team:
     cdef bint build_within_budget(self, KeptWorker worker, object target) except -1:
         """Builds a worker's nodes, or gives up as soon as shorter blocks are called for."""
         cdef Builder builder = worker.builder
-        cdef int64_t most_bytes = worker.budget if builder.capacity > LEAST_BLOCK else INT64_MAX
+        cdef int64_t most_bytes = worker.budget
+        if builder.capacity > USUAL_BLOCK:
+            most_bytes = min(most_bytes, LONG_BLOCK_BUDGET)
+        elif builder.capacity <= LEAST_BLOCK:
+            most_bytes = INT64_MAX
         builder.scratch.most_bytes = most_bytes
         builder.scratch.most_row_bytes = worker.budget // 2 * builder.capacity // self.capacity
         try:

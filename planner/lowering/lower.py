@@ -85,9 +85,9 @@ class Lowering:
         self.revisited: dict[int, None] = {}  # the arrays whose rows some loop reads many times
         self.n_operations = 0
 
-    def count_operation(self, weight: int = 1) -> None:
+    def count_operation(self) -> None:
         """Counts one more stream or column, and refuses a step that has grown too large."""
-        self.n_operations += weight
+        self.n_operations += 1
         if self.n_operations > MAX_OPERATIONS:
             raise ExpressionError(
                 f"a step of the plan would have more than {MAX_OPERATIONS:,} operations; compute "
@@ -212,10 +212,6 @@ class Lowering:
         read, slots = source.read, self.slots
         stream = iterator(source, index, scope, self.positions, self.costs.covers(read, index))
         self.walks.append(Walk(slots.label(read), reach_of(stream), slots.extent(index)))
-        layer = stream
-        while isinstance(layer, program.Sliced | program.Padded):
-            self.count_operation(2)  # it has buffers for its parents' bounds and for its own lanes
-            layer = layer.inner
         if isinstance(source, join_tree.Sorted):
             return sorted_fibers(stream, read, index, scope.loop, slots)
         if scope is self.root and isinstance(stream, program.Unsorted) and not read.source.tiling:
