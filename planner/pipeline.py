@@ -2,37 +2,33 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Fold, Node, Read, parts, reads_in
-from coiterate.planner.algebra.placement import with_joined_gathers
+from coiterate.planner.algebra.expressions import Finite, Fold, Read, parts, reads_in
 from coiterate.planner.algebra.result_format import as_stored, default_layout, with_zero_fill
 from coiterate.planner.algebra.tensor_info import Hints, Kind, TensorInfo
-from coiterate.planner.algebra.typecheck import Comparisons, ScalarKind, Typed, elaborate
+from coiterate.planner.algebra.typecheck import ScalarKind, Typed, elaborate
 from coiterate.planner.algebra.updates import Sharing, Update, Updates, result_read
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
-from coiterate.planner.language.syntax import Assignment, Selection
-from coiterate.planner.language.unparse import descendants
+from coiterate.planner.language.syntax import Assignment
 from coiterate.planner.lattice.coverage import Coverage
 from coiterate.planner.lattice.sortedness import reads_to_sort
 from coiterate.planner.lowering.positions import Slots
-from coiterate.planner.program.checks import AFTERWARDS, Check
+from coiterate.planner.program.checks import IN_RANGE, Check, Premise
 from coiterate.planner.program.constants import Constant, Facts, zero_of
 from coiterate.planner.program.estimates import stored_bytes
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import Arguments, written
 from coiterate.planner.program.steps import Copy, Program, Run
-from coiterate.planner.schedule.choose import chosen, chosen_in_blocks
+from coiterate.planner.schedule.choose import Chooser, overwrites
 from coiterate.planner.schedule.lower_step import lower_step
 from coiterate.planner.schedule.search import Scheduler
 from coiterate.planner.schedule.selection_steps import with_selection_steps
 from coiterate.planner.schedule.step import Goal, Options, Schedule
-from coiterate.planner.schedule.update_step import cheapest_update
 
 
 class Request(NamedTuple):
@@ -52,53 +48,34 @@ class Request(NamedTuple):
 def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     """Plans a request. The program holds for any arguments that pass its guards, as these do."""
     assignment, facts = request.assignment, Facts(arguments)
-    typing = partial(
-        elaborate, assignment, request.kinds, request.hints, request.functions, facts, request.into
+    typed = elaborate(
+        assignment, request.kinds, request.hints, request.functions, facts, request.into
     )
-    typed = typing()
     root, layout = typed.root, request.layout
     layout = default_layout(assignment, root, typed.reads) if layout is None else layout
     dense = all(level.dense for level in layout)
     dense_fill = root.fill if root.fill and root.vanishes else zero_of(root.dtype)
-    if typed.compares_indices:  # the result's kind and fill stay those of the text as written
-        selects = any(isinstance(part, Selection) for part in descendants(assignment.body))
-        keeps = selects or (root.vanishes and not dense)
-        sparse = typing(Comparisons.KEEPING_STRUCTURE if keeps else Comparisons.SPARSE).root
-        root = sparse if dense or root.vanishes else with_zero_fill(sparse, facts)
     coverage = Coverage(assignment, request.given, facts)
-    if request.sharing and (program := _in_place(request, root, typed.reads, facts, coverage)):
+    if request.sharing and (program := _in_place(request, typed, facts, coverage)):
         return program, typed
     accumulates = request.may_add and request.into == root.dtype and bool(assignment.indices)
     if accumulates:
         root = with_zero_fill(root, facts)
     elif not dense:
         root = as_stored(root, assignment.indices, facts)
-    options = request.options
-    if accumulates:
-        options = options._replace(distrusted=options.distrusted | AFTERWARDS)
+    options = _for_overwriting(request.options) if accumulates else request.options
     own = layout if is_array(layout) or not dense else layout_of("dense", len(assignment.indices))
     whole = own == layout and not (options.order or request.given or assignment.statements)
-    scheduler = Scheduler(request.extents, options, facts, coverage)
-    root = with_selection_steps(root, scheduler)
+    chooser = Chooser(Scheduler(request.extents, options, facts, coverage), typed.lookups)
+    temporaries = chooser.scheduler.temporaries
+    root = with_selection_steps(root, chooser)
     goal = Goal(root, assignment.indices, dense, own, accumulates=accumulates)
-    scheduler.temporaries.result = goal if dense and request.into is None else None
-    may_assume = request.options.distrusted <= {Check.SHORT_SUMS}
-    choice = chosen(scheduler, goal, may_assume)
-    if (
-        assignment.gathered
-        and not options.order
-        and (joined := with_joined_gathers(root)) is not root
-    ):
-        other = chosen(scheduler, goal._replace(node=joined), may_assume)
-        if options.forces_rewrites or other.schedule.cost < choice.schedule.cost:
-            choice = other
-    blockwise = whole and chosen_in_blocks(scheduler, goal, choice)
-    choice = blockwise or choice
-    schedule = choice.schedule
+    temporaries.result = goal if dense and request.into is None else None
+    schedule = chooser.schedule(goal)
+    blockwise = chooser.schedule_in_blocks(goal, schedule) if whole else None
+    schedule = blockwise or schedule
 
-    steps = _Steps(request, scheduler)
-    if choice.check:
-        steps.source(scheduler.temporaries.read_of(choice.check).source)
+    steps = _Steps(request, chooser.scheduler)
     only_copies = isinstance(root, Read) and _is_copy(root, assignment.indices, coverage)
     if isinstance(root, Read) and only_copies and not (dense or blockwise):
         dimensions = tuple([s.bare for s in root.subscripts].index(k) for k in assignment.indices)
@@ -107,17 +84,15 @@ def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
         steps.run(schedule, -1)
     fill = dense_fill if dense else root.fill or zero_of(root.dtype)
     program = steps.program(schedule, facts, layout, fill, root.dtype, schedule.accumulates)
-    return replace(program, layout_in_blocks=choice.goal.layout if blockwise else None), typed
+    return replace(program, layout_in_blocks=schedule.goal.layout if blockwise else None), typed
 
 
-def _in_place(
-    request: Request, root: Node, reads: list[Read], facts: Facts, coverage: Coverage
-) -> Program | None:
+def _in_place(request: Request, typed: Typed, facts: Facts, coverage: Coverage) -> Program | None:
     """Plans an update of the result's own entries. An array that gains nothing by it gets None.
 
     A tensor that the loops cannot walk gets a program with no steps, and must be sorted first.
     """
-    assignment, sharing = request.assignment, request.sharing
+    assignment, sharing, root, reads = request.assignment, request.sharing, typed.root, typed.reads
     assert sharing is not None
     kind = request.kinds[name := sharing.same[0]]
     assert isinstance(kind, Kind)
@@ -126,17 +101,17 @@ def _in_place(
     no_steps = Program((), (), (), (), (), (), kind.layout, root.dtype, kind.fill, order, False)
     if not place.source.walkable:
         return no_steps
-    options = request.options._replace(distrusted=request.options.distrusted | AFTERWARDS)
-    scheduler = Scheduler(request.extents, options, facts, coverage)
+    scheduler = Scheduler(request.extents, _for_overwriting(request.options), facts, coverage)
+    chooser = Chooser(scheduler, typed.lookups)
     ways = Updates(facts, place, sharing)
     if place.source.n_carrying:
-        root = with_selection_steps(as_stored(root, assignment.indices, facts), scheduler)
+        root = with_selection_steps(as_stored(root, assignment.indices, facts), chooser)
         updates = ways.of_tensor(root, assignment.accumulates)
     else:
-        updates = ways.of_array(with_selection_steps(root, scheduler))
+        updates = ways.of_array(with_selection_steps(root, chooser))
         if assignment.accumulates or not updates or ways.rereads(updates[0], reads):
             return None
-    schedule = cheapest_update(scheduler, [*filter(scheduler.widening.allows, updates)])
+    schedule = _cheapest_update(chooser, [*filter(scheduler.widening.allows, updates)])
     update = schedule.goal.node
     assert isinstance(update, Update)
     if place in reads_to_sort(schedule.sink.nest, schedule.costs):
@@ -146,6 +121,23 @@ def _in_place(
     steps.run(schedule, -1)
     program = steps.program(schedule, facts, kind.layout, kind.fill, root.dtype, bool(update.terms))
     return replace(program, updates=True, rereads=ways.rereads(update, reads))
+
+
+def _cheapest_update(chooser: Chooser, updates: Sequence[Update]) -> Schedule:
+    """Prices each as if it made a new sparse result, which favours the result's order of levels."""
+    schedules = []
+    for update in updates:
+        source = update.place.source
+        indices = tuple(subscript.indices[0] for subscript in update.place.subscripts)
+        layout = source.layout if source.n_carrying and not update.terms else None
+        goal = Goal(update, indices + update.terms, dense=False, layout=layout)
+        schedules.append(replace(chooser.schedule(goal), layout=source.layout))
+    return min(schedules, key=lambda schedule: schedule.cost)
+
+
+def _for_overwriting(options: Options) -> Options:
+    """Gives the options for a last step that writes over old values, and so cannot be run again."""
+    return options._replace(distrusted=options.distrusted | {Check.PRESENCE})
 
 
 def _is_copy(read: Read, indices: tuple[str, ...], coverage: Coverage) -> bool:
@@ -187,6 +179,7 @@ class _Steps:
         self.request, self.temporaries, self.slots = request, scheduler.temporaries, Slots()
         self.widening = scheduler.widening
         self.steps: list[Copy | Run] = []
+        self.premises: dict[Premise, None] = {}
 
     def source(self, source: TensorInfo) -> int:
         labels, origin = self.slots.labels, source.origin
@@ -222,9 +215,16 @@ class _Steps:
         self.steps.append(copy._replace(reason=reason, cost=cost, n_bytes=n_bytes))
 
     def run(self, schedule: Schedule, target: int, marks: int | None = None) -> None:
+        self.premises |= dict.fromkeys(schedule.premises)
         for read in reads_in(schedule.node):
             self.source(read.source)
-        step = lower_step(schedule, target, self.slots, marks)
+        checks = set(schedule.checks)
+        if not overwrites(schedule.goal):  # or else earlier steps have computed all that is assumed
+            checks |= {premise.check for premise in self.premises if premise.check in IN_RANGE}
+        if isinstance(schedule.goal.node, Finite):
+            checks.add(Check.FINITE)
+        checked = replace(schedule, checks=frozenset(checks))
+        step = lower_step(checked, target, self.slots, marks)
         costs, dense = schedule.costs, schedule.goal.dense
         short_sums = self.widening.short_sums(schedule.node, costs, dense, self.slots.tensor)
         self.steps.append(step._replace(short_sums=tuple(short_sums)))
@@ -255,4 +255,5 @@ class _Steps:
             fill,
             self.request.options.order or tuple(k for k in found if k in everything),
             accumulates,
+            claims=tuple(premise for premise in self.premises if premise.claim is not None),
         )

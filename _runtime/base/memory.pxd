@@ -10,6 +10,9 @@ cdef class Control:
     cdef readonly int64_t tasks_done
     cdef public object on_poll
     cdef readonly bint refused  # whether `spend` has raised
+    cdef public bint watches_range  # whether threads are to report the next two
+    cdef readonly int64_t overflows
+    cdef readonly int64_t underflows
 
     cdef int spend(self, int64_t n_bytes, const char* purpose) except -1 nogil
 

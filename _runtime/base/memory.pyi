@@ -4,6 +4,9 @@ class Cancelled(Exception): ...
 class OverBudget(Exception): ...
 
 class Control:
+    watches_range: bool
+    overflows: int
+    underflows: int
     bytes_left: int
     tasks_done: int
     refused: bool

@@ -6,6 +6,7 @@ from libc.stdint cimport INT64_MAX, int64_t
 
 from coiterate._runtime.base.helpers cimport raise_pending
 from coiterate._runtime.base.platform cimport atomic_add, idx
+from coiterate._runtime.base.range_flags cimport FE_OVERFLOW, FE_UNDERFLOW, raised_flags, set_flags
 from coiterate._runtime.kernels cimport copy
 
 cnp.import_array()
@@ -83,6 +84,9 @@ cdef class Worker(Job):
     cdef int run(self) except -1 nogil:
         cdef Bounds bounds = Bounds(NULL, 0, 0, NULL, NULL, False)
         cdef int64_t task = atomic_add(&self.sink.scratch.control.next_task, 1)
+        cdef int flags
+        if self.sink.scratch.control.watches_range:
+            set_flags(0)
         while task < self.tasks.count:
             bounds.low, bounds.high = self.tasks.cuts[task], self.tasks.cuts[task + 1]
             self.sink.task, self.sink.data = task, self.tasks.cleared_result(task, self.data)
@@ -90,7 +94,12 @@ cdef class Worker(Job):
             atomic_add(&self.sink.scratch.control.tasks_done, 1)
             task = atomic_add(&self.sink.scratch.control.next_task, 1)
         self.sink.scratch.report_lanes()
-        return self.sink.finish()
+        self.sink.finish()
+        if self.sink.scratch.control.watches_range:
+            flags = raised_flags()
+            atomic_add(&self.sink.scratch.control.overflows, flags & FE_OVERFLOW != 0)
+            atomic_add(&self.sink.scratch.control.underflows, flags & FE_UNDERFLOW != 0)
+        return 0
 
     cdef int run_alone(self) except -1:
         with nogil:

@@ -4,8 +4,10 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_Occurred
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int64_t
 
-from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.base.platform cimport atomic_add, atomic_load, idx
+from coiterate._runtime.base.range_flags cimport raised_flags, set_flags
 
 import numpy as np
 
@@ -30,6 +32,9 @@ cdef extern from "numpy/ufuncobject.h":
 
 cdef enum:
     MAX_ARGUMENTS = 64
+
+cdef int64_t n_watchers = 0  # in all threads; while there is none, no loop pays for the flags
+ARITHMETIC = np.add, np.subtract, np.multiply, np.divide
 
 
 cdef class UfuncLoop:
@@ -78,9 +83,30 @@ cdef class UfuncLoop:
         return 0
 
 
+cdef class ShieldedLoop(UfuncLoop):
+    """A loop that leaves the flags of overflow and underflow as it found them, if they are watched.
+
+    Those are to tell only of arithmetic, which a plan may have regrouped. `exp` raises them in any
+    grouping, and `maximum` clears them.
+    """
+
+    cdef int call(self, char** arguments, const idx* steps, idx n) except -1 nogil:
+        if not atomic_load(&n_watchers):
+            return UfuncLoop.call(self, arguments, steps, n)
+        cdef int flags = raised_flags()
+        UfuncLoop.call(self, arguments, steps, n)
+        set_flags(flags)
+        return 0
+
+
+def count_range_watchers(int change):
+    """Notes that a step which watches the flags has begun, with 1, or ended, with -1."""
+    atomic_add(&n_watchers, change)
+
+
 cdef UfuncLoop find_loop(object ufunc, tuple dtypes):
     """`dtypes` are those of the inputs and the output, as `resolve_dtypes` gives them."""
-    cdef UfuncLoop loop = UfuncLoop.__new__(UfuncLoop)
+    cdef UfuncLoop loop = UfuncLoop() if ufunc in ARITHMETIC else ShieldedLoop()
     cdef const LoopTable* table = <LoopTable*><void*><cnp.ufunc?>ufunc
     cdef int row, number, n = len(dtypes)
     loop.ufunc, loop.dtypes, loop.n_arguments = ufunc, dtypes, n

@@ -91,7 +91,7 @@ def _shortcut(prepared: Prepared, settings: Settings) -> Shortcut | None:
     if not isinstance(runner, DenseRunner) or runner.divider or runner.axes:
         return None
     step, room = runner.step, settings.max_bytes - runner.n_bytes
-    if step.checks or step.short_sums or program.cost > LONG_SWEEP or room < 0:
+    if step.checks or step.short_sums or program.claims or program.cost > LONG_SWEEP or room < 0:
         return None
     places = [place for place, _ in sorted(prepared.places, key=lambda pair: pair[1])]
     unspent = None if settings.max_bytes == DEFAULT_MAX_BYTES else unspent_bytes

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from coiterate.base.settings import override
+from coiterate.engine.checks import FailedCheck, confirm_claims, confirm_values
 from coiterate.engine.operands import BoundOperand, Number, buffers_of
 from coiterate.engine.recipe import Prepared
 from coiterate.engine.runners import CallState, DenseRunner, SparseRunner
@@ -18,13 +19,6 @@ from coiterate.planner.program.steps import Copy, Program, Run
 from coiterate.storage.convert import repack
 from coiterate.storage.cropping import convert_shown
 from coiterate.storage.data import Array, Storage
-
-
-class FailedCheck(Exception):
-    """A program relied on something that does not hold for these operands."""
-
-    def __init__(self, check: Check) -> None:
-        self.check = check
 
 
 def execute(
@@ -40,6 +34,10 @@ def execute(
         operand: Any = operands[place]
         description, state.buffers[slot], state.storages[slot] = operand
         axes[slot] = description.axes
+    if program.claims:
+        pairs = zip(program.operands, prepared.places, strict=True)
+        named: dict[str, Any] = {name: operands[place] for (name, _), (place, _) in pairs}
+        confirm_claims(program.claims, named, prepared.arguments)
     made: Array | Storage
     for runner in prepared.runners:
         step = runner if isinstance(runner, Copy) else runner.step
@@ -60,8 +58,7 @@ def execute(
                 raise
             raise MemoryError(f"{_purpose(step, program)}: {error}") from None
         for check in checks:
-            if not _holds(check, made.values if isinstance(made, Storage) else made):
-                raise FailedCheck(check)
+            confirm_values(check, made.values if isinstance(made, Storage) else made)
         if target >= 0:
             _keep(made, target, state)
     if not isinstance(made, Storage):
@@ -75,12 +72,6 @@ def execute(
     depth = next(n for n, level in enumerate(layout) if not level.dense)
     levels = *made.levels[: depth + 1], *[(None, None)] * (len(program.layout) - depth - 1)
     return Storage(program.layout, prepared.shape, levels, made.values, True)
-
-
-def _holds(check: Check, values: Array) -> bool:
-    """Tells whether a step that gave these values has confirmed a check."""
-    with np.errstate(all="ignore"):
-        return not np.isnan(values.sum())
 
 
 def _purpose(step: Copy | Run, program: Program) -> str:

@@ -13,12 +13,15 @@ import numpy as np
 from coiterate._runtime.base.memory import Control
 from coiterate._runtime.driver.coiterate import Tasks
 from coiterate._runtime.driver.team import Team
+from coiterate._runtime.kernels.ufuncs import count_range_watchers
 from coiterate._runtime.registry import CLASSES
 from coiterate._runtime.sinks.assembly import Assembly, NarrowOverflow
 from coiterate.base.memo import Memo
 from coiterate.base.progress import progress_bar
 from coiterate.base.settings import DEFAULTS, Settings, override, thread_count
+from coiterate.engine.checks import FailedCheck
 from coiterate.engine.task_cuts import ONE_TASK, Divider
+from coiterate.planner.program.checks import IN_RANGE, Check
 from coiterate.planner.program.loops import Scatter, Sink
 from coiterate.planner.program.steps import Run
 from coiterate.storage.arrays import aligned_bytes, aligned_copy
@@ -90,6 +93,7 @@ class Runner:
         self.settings, self.divider = settings, Divider.of(step, sizes, settings)
         self.block = LONG_BLOCK if step.is_light and block == DEFAULTS.block else block
         self.team = _team(step.sink, self.block, wide)
+        self.watches_range = not step.checks.isdisjoint(IN_RANGE)
         # The sizes of the result's levels.
         self.extents = tuple([sizes[step.shape[level.dimension]] for level in step.layout])
 
@@ -108,6 +112,9 @@ class Runner:
         if self.step.row_operands and self.divider:
             buffers = self.with_aligned_rows(buffers, control)
         arguments = control, buffers, self.sizes, state.constants, target, tasks, n_threads, room
+        if self.watches_range:
+            control.watches_range = True
+            count_range_watchers(1)
         try:
             if self.settings.progress:
                 with progress_bar(control, tasks.count):
@@ -117,6 +124,13 @@ class Runner:
         except MemoryError:
             state.refused_on_threads = control.refused and n_threads > 1
             raise
+        finally:
+            if self.watches_range:
+                count_range_watchers(-1)
+        if self.watches_range:
+            for check, count in zip(IN_RANGE, (control.overflows, control.underflows), strict=True):
+                if count and check in self.step.checks:
+                    raise FailedCheck(check)
 
     def with_aligned_rows(self, buffers: list[Any], control: Control) -> list[Any]:
         """Copies each small array whose rows are read often, and straddle cache lines needlessly.
@@ -191,7 +205,8 @@ class DenseRunner(Runner):
             state, array, Tasks(cuts, division.depth, private, identity, clears), len(cuts) - 1
         )
         state.bytes_left += private.nbytes
-        _fold_private(division.folding.ufunc, array.reshape(-1), private)
+        may_overflow = Check.OVERFLOW not in self.step.checks
+        _fold_private(division.folding.ufunc, array.reshape(-1), private, may_overflow)
         return array
 
     def fill(self, state: CallState, array: Array, tasks: Tasks, n_copies: int) -> None:
@@ -226,17 +241,20 @@ class DenseRunner(Runner):
         return np.zeros(self.extents, self.step.dtype)
 
 
-def _fold_private(ufunc: np.ufunc, items: Array, rows: Array) -> None:
+def _fold_private(ufunc: np.ufunc, items: Array, rows: Array, may_overflow: bool) -> None:
     """Folds the later tasks' own results into the first one's, in order."""
 
     def fold(stretch: slice) -> None:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore", over="ignore" if may_overflow else "raise"):
             # A total has many tasks, whose results NumPy adds pairwise.
             later = rows if len(items) > 1 else ufunc.reduce(rows, 0, rows.dtype)[None]
             for row in later[:, stretch]:
                 ufunc(items[stretch], row, out=items[stretch])
 
-    run_stretches(len(items), fold)
+    try:
+        run_stretches(len(items), fold)
+    except FloatingPointError:
+        raise FailedCheck(Check.OVERFLOW) from None
 
 
 class SparseRunner(Runner):

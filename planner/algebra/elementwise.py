@@ -44,6 +44,13 @@ ZERO_DECIDES: dict[np.ufunc, tuple[int, ...]] = {
     np.left_shift: (0,),
     np.right_shift: (0,),
 }
+# These multiply their first argument by a function of the second, and give 0 where the first is 0.
+SCALED_BY_FIRST = {"xlogy", "xlog1py"}
+# On bools, several ufuncs are one operation. Later passes see only these two names for them.
+ON_BOOLS: dict[np.ufunc, np.ufunc] = {
+    **dict.fromkeys((np.add, np.maximum, np.fmax, np.bitwise_or), np.logical_or),
+    **dict.fromkeys((np.multiply, np.minimum, np.fmin, np.bitwise_and), np.logical_and),
+}
 COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 EXACT_ON_INTEGERS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: operator.add,
@@ -168,7 +175,19 @@ def apply(facts: Facts, ufunc: np.ufunc, arguments: Sequence[Value]) -> Node:
         return last
     if ufunc is np.power and isinstance(last, Scalar) and last.value.value == 2:
         ufunc, children = np.square, children[:1]
-    return _mapped(facts, ufunc, children, dtype)
+    if ufunc is np.subtract and _has_absent_infinity(facts, children):
+        ufunc, children = np.add, (children[0], apply(facts, np.negative, [last]))
+    node = _mapped(facts, ufunc, children, dtype)
+    if isinstance(node, Map) and last.dtype == BOOL and ufunc in ON_BOOLS:
+        return Map(dtype, node.fill, children, ON_BOOLS[ufunc], node.deciders)
+    return node
+
+
+def _has_absent_infinity(facts: Facts, arguments: tuple[Node, ...]) -> bool:
+    """Tells whether an argument's infinite fill decides a sum of these, as in `W[i,j] + x[j]`."""
+    if arguments[0].dtype.kind != "f" or Scalar in map(type, arguments):
+        return False
+    return any(node.fill and facts.ask(constants.is_infinite, node.fill) for node in arguments)
 
 
 def _mapped(facts: Facts, ufunc: np.ufunc, children: tuple[Node, ...], dtype: DType) -> Node:
@@ -181,12 +200,11 @@ def _mapped(facts: Facts, ufunc: np.ufunc, children: tuple[Node, ...], dtype: DT
     elif ufunc is np.logical_or or (ufunc is np.bitwise_or and dtype == BOOL):
         fill = TRUE.value
         deciders = [n for n in fills if not facts.ask(constants.is_zero, fills[n])]
-    elif ufunc is np.add and dtype.kind == "f" and Scalar not in map(type, children):
+    elif ufunc is np.add and _has_absent_infinity(facts, children):
         deciders = [n for n in fills if facts.ask(constants.is_infinite, fills[n])]
-        if deciders:
-            fill = fills[deciders[0]]
-            if len(fills) == 2 and facts.ask(np.isnan, both := derived(np.add, *fills.values())):
-                return _sum_with_nan_fill(children, deciders, both)
+        fill = fills[deciders[0]]
+        if len(fills) == 2 and facts.ask(np.isnan, both := derived(np.add, *fills.values())):
+            return _sum_with_nan_fill(children, deciders, both)
     if deciders:
         if not any(fills[n].known for n in deciders):
             fill = chosen_by(fill, fills[deciders[0]])
@@ -242,6 +260,15 @@ def where(facts: Facts, condition: Value, a: Value, b: Value) -> Node:
         elif isinstance(branch, Scalar):
             branches[n] = absent(fill, dtype)
     return Select(dtype, fill, (test, *branches), default)
+
+
+def only_where(condition: Node, value: Node, fill: Constant | None = None) -> Node:
+    """Gives a value where a condition is true, and absent elsewhere with this fill, or else 0.
+
+    The condition is absent where it is false. If the value can be absent, it has the same fill.
+    """
+    fill = fill or zero_of(value.dtype)
+    return Select(value.dtype, fill, (condition, value, absent(fill, value.dtype)), 2)
 
 
 def has(node: Node) -> Node:

@@ -169,6 +169,16 @@ class Map(Node):
 
 
 @record
+class NamedProduct(Map):
+    """A product of floats that a definition names. A product around it takes it as one factor."""
+
+
+@record
+class OpenQuotient(Map):
+    """A division that the normal form has opened: a flat product has `1 / divisor` in it."""
+
+
+@record
 class Cast(Node):
     imaginary: bool
 
@@ -194,6 +204,11 @@ class Has(Node):
 @record
 class Present(Node):
     """Its child's values, with the absent ones counted as present."""
+
+
+@record
+class Finite(Present):
+    """The root of a step whose values are assumed to be finite, which the call then confirms."""
 
 
 @record
@@ -246,6 +261,19 @@ class Complete(Node):
         return self.fill is not None and self.children[1].vanishes and self.children[2].vanishes
 
 
+@record
+class Separate(Node):
+    """Its child, computed beforehand into a temporary."""
+
+    dense: bool | None  # None leaves the choice to the cost model
+    share: float  # of the lanes that seem to have work, those that are expected to
+
+
+def separate(node: Node, dense: bool | None = None, share: float = 1.0) -> Node:
+    """Asks the scheduler to compute a node in a step of its own."""
+    return Separate(node.dtype, node.fill, (node,), dense, share)
+
+
 def is_equality(node: Node) -> TypeGuard[Between]:
     """Tells whether a node is a comparison of indices that allows one value of its form."""
     return isinstance(node, Between) and node.children[0] is node.children[1]
@@ -287,6 +315,10 @@ def rewrite(root: Node, rule: Callable[[Node], Node]) -> Node:
         return done[node]
 
     return visit(root)
+
+
+def outermost_separate(root: Node) -> Separate | None:
+    return next((part for part in parts(root) if isinstance(part, Separate)), None)
 
 
 def substitute(root: Node, replacements: Mapping[Any, Node]) -> Node:

@@ -5,8 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Fold, Node, Read, rewrite
-from coiterate.planner.algebra.products import factors_of, loosened, product_of, tightened
+from coiterate.planner.algebra.elementwise import cast, has
+from coiterate.planner.algebra.expressions import Fold, Node, Read, rewrite, substitute
+from coiterate.planner.algebra.products import factors_of, product_of
 
 Ranks: TypeAlias = Mapping[str, int]
 """Each index's place in the loop order."""
@@ -23,14 +24,28 @@ def workspace_loops(fold: Fold, ranks: Ranks) -> tuple[str, ...]:
 
 
 def nested(root: Node, ranks: Ranks) -> Node:
+    """Shapes each reduction to a loop order, with every factor as far out as it can go.
+
+        sum(j, k, A[i,j] * B[j,k] * x[k])  ->  sum(j, A[i,j] * sum(k, B[j,k] * x[k]))
+
+    The two are equal as far as the factors of one flat product may be contracted in any order.
+    """
+
     def rule(node: Node) -> Node:
-        return _masked(_nested(node, ranks) if isinstance(node, Fold) else node, ranks)
+        if isinstance(node, Fold):
+            return _push_masks(_nest_fold(node, ranks), ranks, is_flat=True)
+        return _push_masks(node, ranks, is_flat=node.dtype.kind not in "fc")
 
     return rewrite(root, rule)
 
 
-def _masked(node: Node, ranks: Ranks) -> Node:
-    """Moves sparse factors into a sum that fills a workspace, so that they filter its terms."""
+def _push_masks(node: Node, ranks: Ranks, is_flat: bool) -> Node:
+    """Moves sparse factors into a sum that fills a workspace, so that they filter its terms.
+
+        M[i,j] * sum(k, A[i,k] * B[k,j])  ->  sum(k, A[i,k] * B[k,j] * M[i,j])
+
+    Unless these came from one flat product, only the mask's pattern moves, and its values stay.
+    """
     factors = factors_of(node)
     for fold in factors if len(factors) > 1 else ():
         if isinstance(fold, Fold) and fold.ufunc is np.add and fold.fill and fold.skips_identities:
@@ -42,20 +57,21 @@ def _masked(node: Node, ranks: Ranks) -> Node:
                 if factor.by_level[factor.source.n_carrying - 1].bare == late[0]
                 if len(factor.indices) > 1 and factor.indices <= fold.indices
             ]
-            if masks:
-                others = [factor for factor in factors if factor not in masks]
-                body = product_of([*factors_of(fold.body), *masks])
-                others[others.index(fold)] = fold.like(fold.bound, body)
-                return product_of(others)
+            if not masks:
+                continue
+            moved = masks if is_flat else [cast(has(mask), fold.dtype) for mask in masks]
+            masked = fold.like(fold.bound, product_of([*factors_of(fold.body), *moved]))
+            if not is_flat:
+                return substitute(node, {fold: masked})
+            return product_of([masked if f is fold else f for f in factors if f not in masks])
     return node
 
 
-def _nested(fold: Fold, ranks: Ranks) -> Node:
-    factors = [fold.body]
-    if fold.ufunc in (np.add, np.logical_or):
-        factors = factors_of(loosened(fold.body))
-        if all(factor.indices.issuperset(fold.bound) for factor in factors):
-            factors = [fold.body]  # there is nothing to take out
+def _nest_fold(fold: Fold, ranks: Ranks) -> Node:
+    """Splits one reduction by its indices, from the innermost loop out."""
+    factors = factors_of(fold.body) if fold.ufunc in (np.add, np.logical_or) else [fold.body]
+    if all(factor.indices.issuperset(fold.bound) for factor in factors):
+        factors = [fold.body]  # there is nothing to take out
     indices = sorted(fold.bound, key=ranks.__getitem__)
     inner: Fold | None = None
     for index in reversed(indices):
@@ -68,9 +84,9 @@ def _nested(fold: Fold, ranks: Ranks) -> Node:
         else:
             # The factors of outer loops come first, so that their product is hoisted.
             inside.sort(key=lambda factor: max(map(ranks.__getitem__, factor.indices), default=-1))
-            inner = fold.like((index,), tightened(inside) if len(inside) > 1 else inside[0])
+            inner = fold.like((index,), product_of(inside))
         factors = [*outside, inner]
-    return tightened(factors)
+    return product_of(factors)
 
 
 def _adjacent(index: str, inner: Fold, ranks: Ranks) -> bool:

@@ -9,13 +9,13 @@ from functools import reduce
 
 import numpy as np
 
-from coiterate.planner.algebra.elementwise import absent, both, has, present
-from coiterate.planner.algebra.expressions import Fold, Node, Read, Select, rewrite
+from coiterate.planner.algebra.elementwise import both, has, only_where, present
+from coiterate.planner.algebra.expressions import Fold, Node, Read
 from coiterate.planner.algebra.reductions import reduction
 from coiterate.planner.algebra.relations import equals
 from coiterate.planner.algebra.result_format import with_zero_fill
 from coiterate.planner.language.syntax import Indirect, Subscript, dimension_index
-from coiterate.planner.program.constants import Constant, Facts, zero_of
+from coiterate.planner.program.constants import Facts, zero_of
 
 
 def placed(
@@ -27,19 +27,20 @@ def placed(
         for index, place in zip(indices, places, strict=True)
         if place.bare != index
     ]
-    landed = _only_where(
-        reduce(both, relations), with_zero_fill(terms, facts), zero_of(terms.dtype)
-    )
+    landed = only_where(reduce(both, relations), with_zero_fill(terms, facts), zero_of(terms.dtype))
     summed = dict.fromkeys(k for place in places for k in place.indices if k not in indices)
     return reduction(facts, np.add, tuple(summed), landed) if summed else landed
 
 
-def with_joined_gathers(root: Node) -> Node:
-    """Lets stored entries drive the index arrays that would else search each fiber throughout."""
-    return rewrite(root, lambda node: _joined(node) if isinstance(node, Read) else node)
+def join_index_arrays(read: Node) -> Node:
+    """Lets stored entries drive the index arrays that would else search each fiber throughout.
 
+        X[i, c[k]]  ->  sum(j, where(j == c[k], X[i,j], 0))
 
-def _joined(read: Read) -> Node:
+    The two are always equal, since the sum has one term. Any other node is returned as it is.
+    """
+    if not isinstance(read, Read):
+        return read
     source, subscripts = read.source, list(read.subscripts)
     if not source.label:  # only an operand's dimensions have indices of their own
         return read
@@ -58,10 +59,10 @@ def _joined(read: Read) -> Node:
     dtype, zero = read.dtype, zero_of(read.dtype)
     entry: Node = Read(dtype, read.fill, (), source, tuple(subscripts), read.text)
     if read.fill != zero:
-        entry = _only_where(has(entry), present(entry), zero)
-    term = _only_where(reduce(both, relations.values()), entry, zero)
+        entry = only_where(has(entry), present(entry), zero)
+    term = only_where(reduce(both, relations.values()), entry, zero)
     found = Fold(dtype, zero, (term,), np.add, tuple(relations), zero, True)
-    return found if read.fill == zero else _only_where(has(found), present(found), read.fill)
+    return found if read.fill == zero else only_where(has(found), present(found), read.fill)
 
 
 def _lands_on(index: str, place: Subscript | Indirect[Node]) -> Node:
@@ -69,7 +70,3 @@ def _lands_on(index: str, place: Subscript | Indirect[Node]) -> Node:
         return equals(Subscript(((index, 1),)), place.value)
     terms = ((index, 1), *((k, -scale) for k, scale in place.terms))
     return equals(Subscript(terms, -place.constant))
-
-
-def _only_where(condition: Node, value: Node, fill: Constant) -> Node:
-    return Select(value.dtype, fill, (condition, value, absent(fill, value.dtype)), 2)

@@ -1,4 +1,8 @@
-"""Takes products apart and puts them together, where a sum may be distributed over them."""
+"""Takes flat products apart and puts them together.
+
+A product is *flat* if its factors may be multiplied in any order under a sum. It ends at a division
+and at a product that a definition names: the normal form alone may open those, under premises.
+"""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -6,21 +10,11 @@ from functools import reduce
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import BOOL, cast, present, scalar
-from coiterate.planner.algebra.expressions import Cast, Map, Node, Present
+from coiterate.planner.algebra.expressions import Map, NamedProduct, Node, OpenQuotient
 from coiterate.planner.program.constants import literal, zero_of
+from coiterate.planner.program.loops import DType
 
-CONJUNCTIONS = (np.multiply, np.bitwise_and, np.logical_and)
-
-
-def _distributes(node: Map) -> bool:
-    """Narrow integers are left alone, since they wrap around before a sum widens them."""
-    if node.fill is not None and not node.deciders:
-        return False
-    if node.dtype == BOOL:
-        return node.ufunc in CONJUNCTIONS and node.children[0].dtype == BOOL
-    if node.dtype.kind in "fc":
-        return node.ufunc in (np.multiply, np.divide) and node.dtype.itemsize >= 4
-    return node.ufunc is np.multiply and node.dtype.itemsize == 8
+CONJUNCTIONS = (np.multiply, np.logical_and)
 
 
 def is_plain_product(node: Map) -> bool:
@@ -33,70 +27,78 @@ def is_plain_product(node: Map) -> bool:
     )
 
 
+def factors_of(node: Node) -> list[Node]:
+    """Lists the factors of a flat product, or else the node itself.
+
+    Each factor of a product is never absent, or absent as zeros.
+    """
+    if isinstance(node, OpenQuotient) and _divisor_of(node) is None:
+        return [*factors_of(node.children[0]), reciprocal(node.children[1])]
+    if not (isinstance(node, Map) and _is_flat(node)):
+        return [node]
+    return [factor for child in _arguments(node) for factor in factors_of(child)]
+
+
+def product_of(factors: Sequence[Node]) -> Node:
+    """Multiplies factors in their order. It divides by the divisor of each `reciprocal`."""
+    first = next((n for n, factor in enumerate(factors) if _divisor_of(factor) is None), 0)
+    return reduce(_times, (*factors[:first], *factors[first + 1 :]), factors[first])
+
+
+def reciprocal(divisor: Node) -> Node:
+    """Gives `1 / divisor` as a factor of a flat product."""
+    return OpenQuotient(divisor.dtype, None, (_one(divisor.dtype), present(divisor)), np.divide, ())
+
+
+def multiplied_in(dtype: DType, node: Node) -> Node:
+    """Casts a node to a wider dtype. If it is a product, its factors are cast, and lose nothing."""
+    is_product = isinstance(node, Map) and node.ufunc is np.multiply and node.dtype.kind in "fc"
+    if isinstance(node, Map) and is_product and (node.fill is None or node.deciders):
+        factors = tuple(multiplied_in(dtype, factor) for factor in _arguments(node))
+        return type(node)(dtype, node.fill and zero_of(dtype), factors, np.multiply, node.deciders)
+    if len(factors_of(node)) > 1:
+        return product_of([multiplied_in(dtype, factor) for factor in factors_of(node)])
+    if (divisor := _divisor_of(node)) is not None:
+        return reciprocal(cast(divisor, dtype))
+    return cast(node, dtype)
+
+
+def _is_flat(node: Map) -> bool:
+    """Tells whether a node multiplies in a dtype that sums keep, and so can distribute over.
+
+    Halves and narrow integers round or wrap around before a sum widens them.
+    """
+    if isinstance(node, NamedProduct) or (node.fill is not None and not node.deciders):
+        return False
+    if node.dtype == BOOL:
+        return node.ufunc is np.logical_and and node.children[0].dtype == BOOL
+    return node.ufunc is np.multiply and node.dtype.itemsize >= (
+        4 if node.dtype.kind in "fc" else 8
+    )
+
+
 def _arguments(node: Map) -> list[Node]:
+    """Lists a product's two sides. One whose absence decides nothing counts as present."""
     return [
         child if n in node.deciders else present(child) for n, child in enumerate(node.children)
     ]
 
 
-def factors_of(node: Node) -> list[Node]:
-    """Factors that are each never absent, or absent as zeros; or the node itself."""
-    if not (isinstance(node, Map) and _distributes(node)) or node.ufunc is np.divide:
-        return [node]
-    return [factor for child in _arguments(node) for factor in factors_of(child)]
-
-
-def _paired(ufunc: np.ufunc, a: Node, b: Node) -> Node:
+def _times(a: Node, b: Node) -> Node:
+    """Multiplies two factors, each of which is never absent or absent as zeros."""
+    divisor = _divisor_of(b)
     deciders = tuple(n for n, factor in enumerate((a, b)) if factor.fill is not None)
-    return Map(a.dtype, zero_of(a.dtype) if deciders else None, (a, b), ufunc, deciders)
+    fill = zero_of(a.dtype) if deciders else None
+    if divisor is not None:
+        return OpenQuotient(a.dtype, fill, (a, divisor), np.divide, deciders)
+    return Map(a.dtype, fill, (a, b), np.logical_and if a.dtype == BOOL else np.multiply, deciders)
 
 
-def product_of(factors: Sequence[Node]) -> Node:
-    return reduce(lambda a, b: _paired(np.multiply, a, b), factors)
+def _one(dtype: DType) -> Node:
+    return scalar(literal(dtype.type(1)), dtype)
 
 
-def _one(node: Node) -> Node:
-    return scalar(literal(node.dtype.type(1)), node.dtype)
-
-
-def loosened(node: Node) -> Node:
-    """The same value, with divisors and the factors under a widening cast as factors."""
-    if isinstance(node, Cast) and isinstance(inner := node.children[0], Map):
-        exact = inner.dtype.kind in "bfc" and np.can_cast(inner.dtype, node.dtype)
-        # NumPy too multiplies halves in single precision when it sums their products.
-        of_halves = inner.dtype == np.float16 and inner.ufunc is np.multiply
-        if of_halves and exact and (inner.fill is None or inner.deciders):
-            return product_of([loosened(cast(factor, node.dtype)) for factor in _arguments(inner)])
-        if exact and _distributes(inner):
-            return product_of([cast(factor, node.dtype) for factor in factors_of(loosened(inner))])
-    if isinstance(node, Present) and isinstance(inner := node.children[0], Map):
-        filled = Map(inner.dtype, None, tuple(map(present, inner.children)), inner.ufunc, ())
-        if inner.ufunc is np.multiply and not inner.deciders and _distributes(filled):
-            return loosened(filled)
-    if not (isinstance(node, Map) and _distributes(node)):
-        return node
-    a, b = _arguments(node)
-    if node.ufunc is not np.divide:
-        return product_of([loosened(a), loosened(b)])
-    divisors = factors_of(b)
-    if any(divisor.indices == b.indices for divisor in divisors):
-        divisors = [b]  # no sum could take them apart
-    return product_of([loosened(a), *(_paired(np.divide, _one(d), d) for d in divisors)])
-
-
-def _divisor(factor: Node) -> Node | None:
-    """Gives what a reciprocal from `loosened` divides by."""
-    is_quotient = isinstance(factor, Map) and factor.ufunc is np.divide
-    return factor.children[1] if is_quotient and factor.children[0] is _one(factor) else None
-
-
-def tightened(factors: Sequence[Node]) -> Node:
-    """Multiplies the factors in their order, and divides where `loosened` made a reciprocal."""
-    first = next((n for n, factor in enumerate(factors) if _divisor(factor) is None), 0)
-    product = factors[first]
-    for factor in (*factors[:first], *factors[first + 1 :]):
-        if (divisor := _divisor(factor)) is None:
-            product = _paired(np.multiply, product, factor)
-        else:
-            product = _paired(np.divide, product, present(divisor))
-    return product
+def _divisor_of(factor: Node) -> Node | None:
+    """Gives what a `reciprocal` divides by, or None for any other factor."""
+    is_reciprocal = isinstance(factor, OpenQuotient) and factor.children[0] is _one(factor.dtype)
+    return factor.children[1] if is_reciprocal else None

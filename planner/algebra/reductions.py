@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coiterate.planner.algebra.defaults import NO_ENTRIES, follows_absence
 from coiterate.planner.algebra.elementwise import (
     BOOL,
     FALSE,
+    ON_BOOLS,
     TRUE,
     absent,
     apply,
@@ -34,7 +36,7 @@ from coiterate.planner.algebra.expressions import (
     Select,
     is_masked,
 )
-from coiterate.planner.algebra.products import loosened
+from coiterate.planner.algebra.products import multiplied_in
 from coiterate.planner.errors import ExpressionError, ShapeError
 from coiterate.planner.program import constants
 from coiterate.planner.program.constants import Constant, Facts, argument, derived, literal, zero_of
@@ -43,7 +45,6 @@ from coiterate.planner.program.sizes import extent_symbol, written
 
 INT64 = np.dtype(np.int64)
 MAX_COUNT = 2**62
-NOWHERE = absent(FALSE, BOOL)
 IDEMPOTENT = {
     *(np.minimum, np.maximum, np.fmin, np.fmax),
     *(np.logical_and, np.logical_or, np.bitwise_and, np.bitwise_or),
@@ -119,10 +120,12 @@ def reduction(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Nod
         if body.fill is None:
             return Present(dtype, None, (scalar(empty, dtype),))
         return absent(empty, dtype)
+    ufunc = ON_BOOLS.get(ufunc, ufunc) if dtype == BOOL else ufunc
     narrow = dtype == np.float16 and ufunc in (np.add, np.multiply)
     working = np.dtype(np.float32) if narrow else dtype
-    terms = cast(cast(body, dtype), working)
-    terms = loosened(terms) if narrow and ufunc is np.add else terms
+    terms = cast(body, dtype)
+    # NumPy too multiplies halves in single precision when it sums their products.
+    terms = multiplied_in(working, terms) if narrow and ufunc is np.add else cast(terms, working)
     return cast(_folded(facts, ufunc, indices, terms), dtype)
 
 
@@ -246,14 +249,14 @@ def split_on(node: Node, indices: tuple[str, ...]) -> Split | None:
 
 def _split(node: Node, indices: frozenset[str], done: dict[Node, Split | None]) -> Split | None:
     if not node.indices & indices:
-        return Split(NOWHERE, node)
+        return Split(NO_ENTRIES, node)
     if node not in done:
         done[node] = None if node.fill is None else Split(has(node), absent(node.fill, node.dtype))
         if isinstance(node, Map | Cast | Select | Present):
             splits = [_split(child, indices, done) for child in node.children]
             known = [split for split in splits if split is not None]
             gone = [split is not None and isinstance(split.rest, Absent) for split in splits]
-            if len(known) == len(splits) and not _absent_without(node, gone):
+            if len(known) == len(splits) and not follows_absence(node, gone):
                 visited = reduce(either, [split.visited for split in known])
                 done[node] = Split(visited, node.over(tuple(split.rest for split in known)))
             elif isinstance(node, Select) and done[node] is None:
@@ -272,16 +275,4 @@ def _split_by_condition(node: Select, test: Split | None, *branches: Split | Non
         visited = either(visited, Has(BOOL, FALSE, (Pruned(BOOL, FALSE, (present(other),)),)))
     elif node.default != usual + 1:
         return None
-    return None if test.visited is NOWHERE else Split(visited, branch.rest)
-
-
-def _absent_without(node: Node, gone: list[bool]) -> bool:
-    """Whether the node is absent wherever the children marked as `gone` are."""
-    if node.fill is None:
-        return False
-    if isinstance(node, Select):
-        return (gone[1] and gone[2]) or (node.default > 0 and gone[0] and gone[node.default])
-    if isinstance(node, Map):
-        flags = [gone[node.children.index(child)] for child in node.carriers]
-        return any(flags) if node.deciders else all(flags)
-    return gone[0]
+    return None if test.visited is NO_ENTRIES else Split(visited, branch.rest)

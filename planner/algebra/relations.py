@@ -14,15 +14,15 @@ from coiterate.planner.algebra import elementwise
 from coiterate.planner.algebra.elementwise import BOOL, FALSE, Value, Weak, cast, scalar
 from coiterate.planner.algebra.expressions import (
     Between,
+    Cast,
     Coordinate,
     Map,
     Node,
-    Read,
     Scalar,
     parts,
 )
 from coiterate.planner.language.syntax import Subscript
-from coiterate.planner.program.constants import Constant, Facts, argument, derived, literal
+from coiterate.planner.program.constants import Constant, Facts, argument, derived, literal, zero_of
 from coiterate.planner.program.sizes import extent_symbol
 
 INT64 = np.dtype(np.int64)
@@ -72,25 +72,28 @@ def equals(form: Subscript, value: Node | None = None) -> Between:
     return Between(BOOL, FALSE, (bound, bound), form, 0.0, 0.0)
 
 
-def is_only_relations(node: Node) -> bool:
-    """Tells whether comparisons of indices, and no operand, make a node absent."""
-    if node.fill is None or not node.has_relation:
-        return False
-    return not any(isinstance(part, Read) and part.vanishes for part in parts(node))
-
-
 def has_coordinate(value: Value) -> bool:
     """Tells whether an index's own value enters into an integer."""
     is_integer = isinstance(value, Node) and value.dtype == INT64
     return is_integer and isinstance(value, Node) and Coordinate in map(type, parts(value))
 
 
-def beside(value: Value, other: Value) -> Value:
-    """Makes a relation present throughout where it would only thin out a sparse argument."""
-    if isinstance(value, Weak) or isinstance(other, Weak) or not value.indices <= other.indices:
-        return value
-    thins = other.vanishes and is_only_relations(value) and not is_only_relations(other)
-    return elementwise.present(value) if thins and value.fill is not None else value
+def drop_where_false(facts: Facts, product: Value) -> Value:
+    """Makes a sparse product absent where a factor such as `i != j` is false.
+
+        A[i,j] * (i != j)  ->  where(i != j, A[i,j], 0)
+
+    `i < j` needs no such help: it is absent where it is false, and `i != j` where it is true.
+    """
+    if not (isinstance(product, Map) and product.ufunc in (np.multiply, np.logical_and)):
+        return product
+    for factor, other in (product.children, product.children[::-1]):
+        test = factor.children[0] if isinstance(factor, Cast) else factor
+        is_negation = isinstance(test, Map) and test.ufunc in (np.logical_not, np.invert)
+        if is_negation and isinstance(test.children[0], Between) and product.carriers == [other]:
+            zero = elementwise.scalar(zero_of(product.dtype), product.dtype)
+            return elementwise.where(facts, test, cast(other, product.dtype), zero)
+    return product
 
 
 def _bounded(facts: Facts, ufunc: np.ufunc, side: Value, bound: Value) -> Between | None:

@@ -2,25 +2,41 @@
 
 from collections.abc import Sequence
 
-from coiterate.planner.algebra.elementwise import BOOL, FALSE, TRUE, absent, either, present
+import numpy as np
+
+from coiterate.planner.algebra.defaults import NO_ENTRIES, default_of
+from coiterate.planner.algebra.elementwise import (
+    BOOL,
+    FALSE,
+    absent,
+    apply,
+    either,
+    has,
+    present,
+    scalar,
+)
 from coiterate.planner.algebra.expressions import (
     Absent,
     Coordinate,
-    Has,
+    Fold,
     Node,
     Pruned,
     Read,
     Select,
     parts,
+    separate,
 )
-from coiterate.planner.algebra.reductions import split_on
 from coiterate.planner.algebra.selections import reads_for_kind
 from coiterate.planner.formats.layouts import view_layout
 from coiterate.planner.formats.levels import Axis, Layout, Level, LevelType
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.language.syntax import Assignment
 from coiterate.planner.program import constants
-from coiterate.planner.program.constants import Facts
+from coiterate.planner.program.constants import Constant, Facts, zero_of
+
+# The share of the defaults that is expected to differ from the fill. Whoever asks for a sparse
+# result expects next to none, since each one fills a whole fiber.
+UNUSUAL_DEFAULTS = 1e-6
 
 
 def default_layout(assignment: Assignment, root: Node, reads: Sequence[Read]) -> Layout:
@@ -76,17 +92,37 @@ def with_zero_fill(root: Node, facts: Facts) -> Node:
 
 
 def as_stored(root: Node, indices: tuple[str, ...], facts: Facts) -> Node:
-    """Present exactly where a sparse result has an entry."""
+    """Gives the same values, present exactly where a sparse result has an entry.
+
+    That is at the entries of sparse operands, and elsewhere only where the value is not the fill:
+
+        minimum(A[i,j], c[j])  ->  the same, where A[i,j] is stored or minimum(0, c[j]) != 0
+
+    A bool result stores nothing that equals its fill, even at an operand's entry.
+    """
     leaves = [node for node in parts(root) if isinstance(node, Read | Coordinate)]
-    padded = all(leaf.fill is not None and not leaf.vanishes for leaf in leaves)
-    root = root if root.vanishes or padded else with_zero_fill(root, facts)
-    if root.dtype != BOOL:
-        return root
-    fill = root.fill or FALSE
-    pruned = Pruned(BOOL, fill, (root,))
-    split = split_on(root, indices[-1:])
-    if split is None or split.visited is TRUE or isinstance(split.rest, Absent):
-        return pruned
-    # Between entries, the last loop has work only where the value there is not the fill.
-    wanted = either(split.visited, Has(BOOL, FALSE, (Pruned(BOOL, fill, (split.rest,)),)))
-    return Pruned(BOOL, fill, (Select(BOOL, fill, (wanted, present(root), absent(fill, BOOL)), 2),))
+    only_padded = all(leaf.fill is not None and not leaf.vanishes for leaf in leaves)
+    is_bool = root.dtype == BOOL
+    if not (root.vanishes or only_padded):
+        root = with_zero_fill(root, facts)
+    fill = root.fill or zero_of(root.dtype)
+    entries, default = default_of(root, frozenset(indices), lambda part: is_bool or _reduces(part))
+    is_implied = is_bool and (entries is NO_ENTRIES or default.indices >= set(indices))
+    if not (isinstance(default, Absent) or only_padded or is_implied):
+        wanted = either(entries, _differs_from(fill, default, indices, facts))
+        root = Select(root.dtype, fill, (wanted, root, absent(fill, root.dtype)), 2)
+    return Pruned(BOOL, fill, (root,)) if is_bool else root
+
+
+def _reduces(node: Node) -> bool:
+    return any(isinstance(part, Fold) for part in parts(node))
+
+
+def _differs_from(fill: Constant, default: Node, indices: tuple[str, ...], facts: Facts) -> Node:
+    """Builds a bool that is present only where the default is not the fill."""
+    differs = apply(facts, np.not_equal, [default, scalar(fill, default.dtype)])
+    flags: Node = Pruned(BOOL, FALSE, (differs,))
+    if default.indices and default.indices < set(indices):
+        # Once they are stored, a loop can walk these few and need not test every coordinate.
+        flags = separate(flags, dense=False, share=UNUSUAL_DEFAULTS)
+    return has(flags)

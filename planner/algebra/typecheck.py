@@ -1,22 +1,22 @@
 """From an assignment as written to typed nodes."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 from coiterate.planner.algebra import elementwise, functions, placement, relations, selections
 from coiterate.planner.algebra.elementwise import Value, Weak, cast, strong
-from coiterate.planner.algebra.expressions import Coordinate, Node, Read
+from coiterate.planner.algebra.expressions import Coordinate, Map, NamedProduct, Node, Read
 from coiterate.planner.algebra.reductions import INT64, reduction
 from coiterate.planner.algebra.tensor_info import Hints, Kind, operand_source
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language import syntax
 from coiterate.planner.language.syntax import AnySubscript, Assignment, Indirect, Subscript
 from coiterate.planner.language.unparse import accesses_in
-from coiterate.planner.program.constants import Facts, argument, derived, literal, same
+from coiterate.planner.program.constants import Facts, argument, derived, literal
 from coiterate.planner.program.loops import DType
 
 NUMBER_TYPES = {np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG"}
@@ -26,19 +26,18 @@ class ScalarKind(NamedTuple):
     type: type  # a Python number's, or a NumPy scalar's
 
 
+class Lookup(NamedTuple):
+    """A reduction that equals `table`, with each of that one's indices at its subscript."""
+
+    table: Node
+    subscripts: Mapping[str, Subscript | Indirect[Node]]
+
+
 class Typed(NamedTuple):
     root: Node
     reads: list[Read]
     bodies: Mapping[str, list[Node]]  # what each index's loops compute, as written
-    compares_indices: bool
-
-
-class Comparisons(Enum):
-    """Where a comparison of indices counts as absent when it is false."""
-
-    AS_WRITTEN = auto()  # nowhere, which settles the result's kind and fill
-    KEEPING_STRUCTURE = auto()  # unless that would drop entries from an operand's pattern
-    SPARSE = auto()
+    lookups: Mapping[Node, Lookup]  # for the reductions of definitions that index arrays read
 
 
 def elaborate(
@@ -48,10 +47,9 @@ def elaborate(
     functions: Mapping[str, np.ufunc],
     facts: Facts,
     into: DType | None,
-    comparisons: Comparisons = Comparisons.AS_WRITTEN,
 ) -> Typed:
     """`into` is the dtype of an array that takes the result."""
-    elaborator = _Elaborator(kinds, hints, functions, facts, comparisons)
+    elaborator = _Elaborator(kinds, hints, functions, facts)
     left = (*assignment.indices, *(k for place in assignment.places for k in place.indices))
     names = {index: index for index in left}
     value = elaborator.value(assignment.body, names)
@@ -63,7 +61,7 @@ def elaborate(
     if assignment.places:
         places = [elaborator.subscript(place, names) for place in assignment.places]
         root = placement.placed(facts, root, assignment.indices, places)
-    return Typed(root, elaborator.reads, elaborator.bodies, elaborator.compares_indices)
+    return Typed(root, elaborator.reads, elaborator.bodies, elaborator.lookups)
 
 
 def check_index_array(name: str, kind: Kind | ScalarKind) -> None:
@@ -77,6 +75,13 @@ def check_index_array(name: str, kind: Kind | ScalarKind) -> None:
         )
 
 
+def _as_named(value: Value) -> Value:
+    """Marks a product of floats as one that a definition names, so that it is not flat."""
+    if isinstance(value, Map) and value.ufunc is np.multiply and value.dtype.kind in "fc":
+        return NamedProduct(value.dtype, value.fill, value.children, value.ufunc, value.deciders)
+    return value
+
+
 class _Elaborator:
     def __init__(
         self,
@@ -84,9 +89,7 @@ class _Elaborator:
         hints: Mapping[str, Hints],
         functions: Mapping[str, np.ufunc],
         facts: Facts,
-        comparisons: Comparisons,
     ) -> None:
-        self.comparisons, self.compares_indices = comparisons, False
         self.kinds, self.functions, self.facts = kinds, functions, facts
         self.sources = {
             name: operand_source(name, kind, hints[name])
@@ -95,6 +98,7 @@ class _Elaborator:
         }
         self.reads: list[Read] = []
         self.bodies: dict[str, list[Node]] = defaultdict(list)
+        self.lookups: dict[Node, Lookup] = {}
 
     def value(self, expression: syntax.Expression, names: dict[str, str]) -> Value:
         """`names` gives the name of each index in scope, primed if it hides another."""
@@ -107,11 +111,26 @@ class _Elaborator:
                 return self.access(expression, names)
             case syntax.Operator(ufunc=name, arguments=arguments):
                 values = [self.value(item, names) for item in arguments]
-                return self.applied(elementwise.operate, getattr(np, name), values)
+                value = self.applied(elementwise.operate, getattr(np, name), values)
+                return _as_named(value) if expression.is_named else value
             case syntax.Call(function=name, arguments=arguments):
-                return self.call(name, [self.value(item, names) for item in arguments])
+                value = self.call(name, [self.value(item, names) for item in arguments])
+                return _as_named(value) if expression.is_named else value
             case syntax.Selection():
                 return self.selection(expression, names)
+        node = self.reduction(expression, names)
+        if expression.lookup is not None:
+            self.lookups[node] = self.lookup(expression.lookup, names)
+        return node
+
+    def lookup(self, written: syntax.Lookup, names: dict[str, str]) -> Lookup:
+        """Types a lookup. It is only an alternative, so its reads decide nothing of the result."""
+        aside = copy.copy(self)
+        aside.reads, aside.bodies = [], defaultdict(list)
+        table = aside.reduction(written.table, {index: index for index in written.subscripts})
+        return Lookup(table, {k: aside.subscript(s, names) for k, s in written.subscripts.items()})
+
+    def reduction(self, expression: syntax.Reduction, names: dict[str, str]) -> Node:
         inner = names | {k: f"{names[k]}'" if k in names else k for k in expression.indices}
         body = strong(self.value(expression.body, inner))
         indices = tuple(inner[index] for index in expression.indices)
@@ -161,7 +180,7 @@ class _Elaborator:
     def call(self, name: str, values: list[Value]) -> Value:
         if name not in self.functions:
             if name == "where":
-                return self.where(*values)
+                return elementwise.where(self.facts, *values)
             if name == "stored":
                 return elementwise.has(strong(values[0]))
             kind = getattr(np, name, None)
@@ -186,26 +205,11 @@ class _Elaborator:
         ufunc: np.ufunc,
         values: list[Value],
     ) -> Value:
-        """Applies a ufunc, with comparisons of indices as sparse as they are allowed to be."""
+        """Applies a ufunc with `apply`, unless the result is a sparse relation between indices."""
+        found = None
         if ufunc in elementwise.COMPARISONS and any(map(relations.has_coordinate, values)):
-            self.compares_indices = True
-            sparse = self.comparisons is not Comparisons.AS_WRITTEN
-            if sparse and (found := relations.relation(self.facts, ufunc, *values)):
-                return found
-        if self.comparisons is Comparisons.KEEPING_STRUCTURE and ufunc in elementwise.ZERO_DECIDES:
-            values = [relations.beside(*pair) for pair in (values, values[::-1])]
-        return apply(self.facts, ufunc, values)
-
-    def where(self, condition: Value, a: Value, b: Value) -> Node:
-        chosen = elementwise.where(self.facts, condition, a, b)
-        keeps = self.comparisons is Comparisons.KEEPING_STRUCTURE
-        if keeps and isinstance(condition, Node) and relations.is_only_relations(condition):
-            written = elementwise.where(self.facts, elementwise.present(condition), a, b)
-            if written.fill and not (
-                chosen.fill and self.facts.ask(same, written.fill, chosen.fill)
-            ):
-                return written
-        return chosen
+            found = relations.relation(self.facts, ufunc, *values)
+        return found or relations.drop_where_false(self.facts, apply(self.facts, ufunc, values))
 
     def converted(self, value: Value, dtype: DType) -> Node:
         if isinstance(value, Weak) and dtype.kind in "fc" and value.type is int:

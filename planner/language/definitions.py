@@ -14,6 +14,7 @@ from coiterate.planner.language.syntax import (
     Expression,
     IndexValue,
     Indirect,
+    Lookup,
     Number,
     Operator,
     Reduction,
@@ -21,7 +22,14 @@ from coiterate.planner.language.syntax import (
     Statement,
     Subscript,
 )
-from coiterate.planner.language.unparse import access, accesses_in, bare, bound_indices, descendants
+from coiterate.planner.language.unparse import (
+    access,
+    accesses_in,
+    bare,
+    bound_indices,
+    descendants,
+    free_indices,
+)
 
 Meanings = Mapping[str, AnySubscript]
 """What each index of a statement stands for in the last one's terms."""
@@ -173,12 +181,15 @@ class _Inliner:
                 if (used := self.definitions.get(part.name)) is None:
                     return access(part.name, subscripts)
                 meant = dict(zip(used.assignment.indices, subscripts, strict=True))
-                return self.visit(used.assignment.body, used.names, meant, depth + 1, nesting)
+                body = self.visit(used.assignment.body, used.names, meant, depth + 1, nesting)
+                return replace(body, is_named=True) if isinstance(body, Operator | Call) else body
             case Reduction():
                 own = [names[index] for index in part.indices]
                 inner = {**scope, **dict(zip(part.indices, bare(own), strict=True))}
                 body = self.visit(part.body, names, inner, depth + 1, nesting + 1)
-                return replace(part, indices=tuple(own), body=body)
+                return replace(
+                    part, indices=tuple(own), body=body, lookup=self.lookup(part, names, scope)
+                )
             case Selection():
                 index = names[part.index]
                 inner = {**scope, part.index: bare([index])[0]}
@@ -187,3 +198,13 @@ class _Inliner:
                 return Selection(part.function, index, count, body, _composed(part.at, scope))
         arguments = [self.visit(item, names, scope, depth + 1, nesting) for item in part.arguments]
         return replace(part, arguments=tuple(arguments))
+
+    def lookup(self, part: Reduction, names: Mapping[str, str], scope: Meanings) -> Lookup | None:
+        """Copies a reduction with its definition's own indices, if an index array gives one."""
+        free = free_indices(part)
+        if not (self.definitions and any(isinstance(scope[index], Indirect) for index in free)):
+            return None
+        own = dict(zip(free, bare([names[index] for index in free]), strict=True))
+        table = _Inliner(self.definitions).visit(part, names, own, 0, 0)
+        assert isinstance(table, Reduction)
+        return Lookup(table, subscripts={names[index]: scope[index] for index in free})

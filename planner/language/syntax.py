@@ -82,6 +82,7 @@ class Access:
 class Operator:
     ufunc: str  # its name in NumPy
     arguments: tuple["Expression", ...]
+    is_named: bool = field(default=False, compare=False)  # it is a definition's whole right side
 
 
 @value_record
@@ -90,6 +91,7 @@ class Call:
 
     function: str
     arguments: tuple["Expression", ...]
+    is_named: bool = field(default=False, compare=False)  # it is a definition's whole right side
 
 
 @value_record
@@ -100,6 +102,17 @@ class Reduction:
     indices: tuple[str, ...]
     body: "Expression"
     named: bool = False  # written as `reduce(f, ...)`, so a keyword may bind `f`
+    lookup: "Lookup | None" = field(default=None, compare=False)
+
+
+class Lookup(NamedTuple):
+    """Another way to get a definition's reduction, if the definition is read by index arrays.
+
+    It is computed once for each of the definition's own indices, and then gathered.
+    """
+
+    table: Reduction
+    subscripts: Mapping[str, AnySubscript]  # what each of those indices stands for
 
 
 @value_record

@@ -25,6 +25,7 @@ BAND_ITEM = 0.1  # likewise, where the rows of a band of tiles share it
 TILE_CALL = 150.0  # to call BLAS, shared among the lanes of a tile
 TILE_ITEM = 0.05  # each multiplication that BLAS does
 TURNED_TILE_ITEM = 0.08  # likewise, with a matrix that it must read transposed
+SCAN = 0.25  # to find the least or greatest of an operand's values
 
 # Nanoseconds to write, for one entry.
 SCATTER = 1.5  # a fold into a dense result

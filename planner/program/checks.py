@@ -1,29 +1,67 @@
-"""What a program assumes of the operands' values, and confirms while it runs.
+"""What a program assumes of the operands' values, and confirms when it runs.
 
-A step that finds an assumption false stops the call, which then runs again with a program that
-does without that assumption. The others stay in force.
+A call that finds an assumption false runs again, with a program that does without any of that
+kind. The other kinds stay in force.
 """
 
-from enum import Enum, auto
+import math
+from enum import Enum
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from coiterate.planner.program.constants import Constant
+from coiterate.planner.program.loops import DType
+from coiterate.planner.program.sizes import Symbol
 
 
 class Check(Enum):
-    """An assumption about values that lets a plan be cheaper."""
+    """A kind of assumption that lets a plan be cheaper, with the words that `explain()` uses."""
 
-    # These two are confirmed after a step, from what it has computed.
-    PRESENCE = auto()  # no NaN results, so no dense temporary has shown an absent entry as present
-    RANGE = auto()  # no arithmetic overflows or underflows
+    # A dense temporary shows an absent entry as present, which can only turn a value into NaN.
+    PRESENCE = "that no NaN results"
+    # The processor's sticky flags tell of these two, at no cost.
+    OVERFLOW = "that nothing overflows"
+    UNDERFLOW = "that nothing underflows"
+    SIGNS = "the signs of the values"
+    FINITE = "that the values are finite"
+    NO_WRAP = "that no integer wraps around"
+    # Counting entries before a step shows that single precision can add its terms one by one.
+    SHORT_SUMS = "that no sum is long"
 
-    # Each of these has steps of its own, which look for a counterexample before the others run.
-    SIGNS = auto()  # some values all lie on one side of a bound, usually 0
-    FINITE = auto()  # some values hold no NaN or infinity that a regrouping would lose or spread
-    NO_WRAP = auto()  # some product of integers fits its dtype
 
-    # This is confirmed before a step, by counting its operands' entries.
-    SHORT_SUMS = auto()  # no result has too many terms to add one by one in single precision
-
-
-Checks = frozenset[Check]
+Checks: TypeAlias = frozenset[Check]
 NO_CHECKS: Checks = frozenset()
-# A step that writes over the old values of its result cannot be run again.
-AFTERWARDS: Checks = frozenset({Check.PRESENCE, Check.RANGE})
+IN_RANGE = Check.OVERFLOW, Check.UNDERFLOW
+
+Range: TypeAlias = tuple[float, float]
+"""The least and the greatest of some values, NaN aside."""
+
+
+class Premise(NamedTuple):
+    """One assumption of a rewrite.
+
+    If it has a `claim`, that is confirmed before the first step, from the ranges of the `scanned`
+    operands. Any other is confirmed by what the steps compute.
+    """
+
+    check: Check
+    is_waivable: bool = False  # a gain of over ten times excuses it
+    claim: Constant | None = None  # a bool
+    scanned: tuple[tuple[str, float], ...] = ()  # each one's name, and roughly its stored values
+
+    def may_hold(self, distrusted: Checks) -> bool:
+        """Tells whether there is any hope. A claim that scans nothing is one known to be false."""
+        return self.check not in distrusted and (self.claim is None or bool(self.scanned))
+
+
+def range_symbol(operand: str) -> Symbol:
+    """Names the range of an operand's stored values."""
+    return "range", operand, 0
+
+
+def whole_range(dtype: DType) -> Range:
+    """Gives the range of all that a dtype can hold."""
+    if dtype.kind in "iu":
+        return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
+    return (0.0, 1.0) if dtype.kind == "b" else (-math.inf, math.inf)

@@ -8,6 +8,7 @@ import numpy as np
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import format_of
 from coiterate.planner.program import loops as part
+from coiterate.planner.program.checks import Check
 from coiterate.planner.program.estimates import estimate, stored_bytes
 from coiterate.planner.program.in_place import Overwrite
 from coiterate.planner.program.inspection import inputs_of
@@ -31,7 +32,11 @@ def explain(program: Program) -> str:
     """Describes each step of a program, a line for each loop and action."""
     if not program.steps:
         return "step 1: update a sorted copy of the result, since these loops cannot walk it"
-    lines: list[str] = []
+    lines = [
+        f"first a scan of {', '.join(name for name, _ in claim.scanned)}, to confirm "
+        f"{claim.check.value}"
+        for claim in program.claims
+    ]
     for number, step in enumerate(program.steps, 1):
         head = f"step {number}: {program.labels[step.target]} ({format_of(step.layout)})"
         if isinstance(step, Copy):
@@ -42,6 +47,8 @@ def explain(program: Program) -> str:
         n_bytes = stored_bytes(step.layout, step.dtype, step.n_entries)
         lines.append(f"{head}; {_tasks(step)}; {estimate(step.cost, n_bytes)}")
         lines += _Printer(program).sink(step.sink)
+        if checks := [check.value for check in Check if check in step.checks]:
+            lines.append(f"  then confirm {' and '.join(checks)}")
     wanted, last = program.layout_in_blocks or program.layout, program.steps[-1].layout
     # Rows are written under full levels, which become dense without a copy.
     if last != wanted and not (program.updates or is_array(last) or last[-1].dense):

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from coiterate.planner.formats.levels import Layout
-from coiterate.planner.program.checks import Checks
+from coiterate.planner.program.checks import Checks, Premise
 from coiterate.planner.program.constants import Constant, Guard
 from coiterate.planner.program.loops import ConstantSlot, DType, Folding, Sink, SizeSlot
 from coiterate.planner.program.sizes import Size, Symbol
@@ -95,6 +95,7 @@ class Program:
     rereads: bool = False  # so it must write to a copy of the values, which it also reads
     # If the indices were split at the blocks: the result's levels, each as a dimension of its own.
     layout_in_blocks: Layout | None = None
+    claims: tuple[Premise, ...] = ()  # to confirm from the operands, before the first step
 
     @cached_property
     def cost(self) -> float:

@@ -1,6 +1,7 @@
-"""Offers other ways to compute an expression, which the scheduler prices against the first.
+"""Offers other ways to compute an expression, which the scheduler prices against the written one.
 
-Read `alternatives`, which lists the rewrites, and `separate`, the node by which one asks for a step
-of its own. `distribute` and `defaults` multiply sums out into `terms`, and `cancellation` keeps
-that accurate. `integer_chains`, `conditions` and `contraction` split long products.
+Read `alternatives` first: it says what a rewrite gives, and how it declares what it assumes.
+`contractions` reads any reduction as a flat product in one of the `semirings`, with premises from
+`ranges`. `regroup` then offers that form as it is, split into steps by `eliminate`, or summed by
+`expand` as its `terms`, which `cancellation` keeps accurate. `blocks` stands alone.
 """

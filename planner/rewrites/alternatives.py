@@ -1,35 +1,44 @@
-"""Lists the rewrites, in the order in which each is tried on the best expression so far."""
+"""What a rewrite is given, and what it gives back."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.algebra.expressions import Node
-from coiterate.planner.rewrites.conditions import ordered_choices
-from coiterate.planner.rewrites.contraction import ordered_paths, ordered_products
-from coiterate.planner.rewrites.defaults import parted_defaults, parted_steps
-from coiterate.planner.rewrites.distribute import (
-    filled_choices,
-    merged_sums,
-    parted_addends,
-    skipped_zeros,
-)
-from coiterate.planner.rewrites.integer_chains import widened_factors
-from coiterate.planner.rewrites.separate import Context
+from coiterate.planner.program.checks import Checks, Premise
+from coiterate.planner.program.constants import Facts
+from coiterate.planner.rewrites.presence import Need, presence_need
 
-Rewrite: TypeAlias = Callable[[Node, Context], Node]
-"""Gives an expression of the same value, or its argument if it has nothing to offer."""
+Premises: TypeAlias = tuple[Premise, ...]
 
-REWRITES: tuple[Rewrite, ...] = (
-    skipped_zeros,
-    filled_choices,
-    widened_factors,
-    merged_sums,
-    parted_addends,
-    parted_steps,
-    parted_defaults,
-    ordered_paths,
-    ordered_choices,
-    ordered_products,
-    partial(ordered_products, least=3),
-)
+
+class Alternative(NamedTuple):
+    """An expression that may take another's place, provided that its premises hold."""
+
+    node: Node
+    premises: Premises = ()
+
+
+class Context(NamedTuple):
+    """What a rewrite knows of the call."""
+
+    facts: Facts
+    extents: Mapping[str, float]  # rough ones
+    root: Node  # the whole expression, of which the rewrite sees one part
+    sparse_result: bool
+    distrusted: Checks  # those that have failed in this call
+    may_waive: bool  # whether to offer what only a large gain would excuse
+
+    def allows(self, premises: Premises) -> bool:
+        """Tells whether an alternative with these premises could be chosen."""
+        return all(
+            premise.may_hold(self.distrusted) or (premise.is_waivable and self.may_waive)
+            for premise in premises
+        )
+
+    def needs_presence(self, part: Node) -> bool:
+        """Tells whether the result depends on where a part is absent, beyond the part's values."""
+        return presence_need(self.root, part, self.sparse_result) > Need.NONE
+
+
+Rewrite: TypeAlias = Callable[[Node, Context], Iterator[Alternative]]
+"""Yields the alternatives to one part of an expression, the most thoroughly rewritten last."""

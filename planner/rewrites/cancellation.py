@@ -1,15 +1,19 @@
-"""Redoes, as it was written, each entry of a multiplied-out sum that may have lost its digits.
+"""Computes again, as written, each result of a sum by terms that may have lost its digits.
 
-Either way the rounding error is in proportion to the sizes of what is added: the weighed terms, or
-the body as written. An entry is trusted if the first are not far larger than the second. Two lower
-bounds for the body's size show that: the result itself, which costs nothing, and for the entries
-that this leaves in doubt, the defaults at the coordinates where no operand has an entry.
+Either way, the rounding error is in proportion to the magnitudes of what is added up: the terms, or
+the values of the body. A result is trusted if the first are not far larger than the second. The
+body's magnitudes cost every coordinate to sum, so three lower bounds stand in for them, cheapest
+first: the result itself, the defaults between the entries of a sample, and those between all
+entries. The last is worked out only for the results that the other two leave in doubt.
 """
 
+import math
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 
+from coiterate.planner.algebra.defaults import NO_ENTRIES
 from coiterate.planner.algebra.elementwise import (
     BOOL,
     FALSE,
@@ -18,115 +22,173 @@ from coiterate.planner.algebra.elementwise import (
     cast,
     either,
     has,
+    only_where,
     present,
     scalar,
 )
-from coiterate.planner.algebra.expressions import Fold, Has, Node, Pruned, Select
-from coiterate.planner.algebra.products import product_of
-from coiterate.planner.algebra.reductions import NOWHERE
-from coiterate.planner.algebra.result_format import with_zero_fill
-from coiterate.planner.program.constants import Facts, literal
-from coiterate.planner.rewrites.separate import separate
-from coiterate.planner.rewrites.sums import gated, only_where, signed_total, summed
-from coiterate.planner.rewrites.terms import Term
+from coiterate.planner.algebra.expressions import (
+    Between,
+    Fold,
+    Node,
+    Pruned,
+    Read,
+    Select,
+    parts,
+    separate,
+)
+from coiterate.planner.algebra.products import factors_of, product_of
+from coiterate.planner.algebra.reductions import INT64
+from coiterate.planner.algebra.relations import NO_LOW
+from coiterate.planner.language.syntax import Subscript
+from coiterate.planner.program.checks import Check
+from coiterate.planner.program.constants import argument, derived, literal
+from coiterate.planner.program.sizes import extent_symbol, written
+from coiterate.planner.rewrites import ranges
+from coiterate.planner.rewrites.semirings import SUMS
+from coiterate.planner.rewrites.terms import Expansion, Term
 
-# How many times larger the terms may be than the body. A long sum's own rounding grows as much.
-SINGLE_SLACK, DOUBLE_SLACK = 2**6, 2**10
-# The shares of the entries that are expected to need the second bound, and to be redone.
-IN_DOUBT, REDONE = 0.1, 1e-5
+# How many times larger the terms may be than the body. The manual promises an error of at most 100
+# roundings of the body's magnitudes, and each of a few terms is rounded.
+SLACK = 32
+SAMPLED = 8  # one coordinate in so many, which shows enough unless three quarters are entries
+# The shares of the results that are expected to need the last bound, and to be redone.
+IN_DOUBT, REDONE = 0.02, 1e-5
 
 
-def repaired(facts: Facts, written: Node, fold: Fold, terms: list[Term], fast: Node) -> Node:
-    """The value of `written`, which is the sum of `fold.body`, from that of its terms, `fast`."""
-    sizes = _Sizes(facts, fold, terms)
-    fast = separate(present(fast), True)
+def redo_doubtful(
+    expansion: Expansion, fold: Fold, terms: list[Term], total: Node, only: Node | None = None
+) -> Node:
+    """Gives the value of `fold`, from the `total` of its terms wherever that can be trusted.
+
+    With `only`, the results for which that is false are of no interest.
+    """
+    facts, sizes = expansion.facts, _Magnitudes(expansion, terms, fold)
+    total = separate(present(total), dense=True)
     least = sizes.least_trusted()
-    doubt = _doubt(facts, fast, apply(facts, np.absolute, [fast]), least)
-    if sizes.defaults and (sizes.entries is not NOWHERE or sizes.common):
-        doubt = _flags(doubt, IN_DOUBT)
-        doubt = both(doubt, _doubt(facts, fast, sizes.between_entries(doubt), least))
-    doubt = _flags(doubt, REDONE)
+
+    def doubt_from(size: Node) -> Node:
+        enough = apply(facts, np.greater_equal, [size, least])
+        trusted = apply(facts, np.logical_and, [enough, apply(facts, np.isfinite, [total])])
+        doubt = apply(facts, np.logical_not, [trusted])
+        doubt = doubt if only is None else apply(facts, np.logical_and, [doubt, only])
+        return Pruned(BOOL, FALSE, (doubt,))
+
+    size = sizes.absolute(total)
+    # A body with no negative value is as large as its sum, and no other bound could show more.
+    may_cancel = ranges.assume(facts, Check.SIGNS, ranges.none_is_negative, [fold.body])
+    if may_cancel and sizes.defaults and (sizes.entries is not NO_ENTRIES or sizes.shared):
+        if sample := sizes.sample():
+            size = apply(facts, np.maximum, [size, sizes.between_entries([sample], None)])
+        doubt = _stored(doubt_from(size), IN_DOUBT)
+        doubt = both(doubt, doubt_from(sizes.between_entries([], doubt)))
+    else:
+        doubt = doubt_from(size)
+    doubt = _stored(doubt, REDONE)
     if fold.indices:
-        redone = separate(only_where(doubt, written), False)
+        redone = separate(only_where(doubt, present(fold)), dense=False)
         doubt = has(redone)
     else:
-        redone = separate(
-            summed(gated(doubt, with_zero_fill(fold.body, facts)), fold.bound), True, REDONE
-        )
-    return Select(fold.dtype, None, (doubt, present(redone), fast), 2)
+        redone = separate(fold.like(fold.bound, only_where(doubt, fold.body)), True, REDONE)
+    return Select(fold.dtype, None, (doubt, present(redone), total), 2)
 
 
-def _doubt(facts: Facts, fast: Node, size: Node, least: Node) -> Node:
-    enough = apply(facts, np.greater_equal, [size, least])
-    trusted = apply(facts, np.logical_and, [enough, apply(facts, np.isfinite, [fast])])
-    return Pruned(BOOL, FALSE, (apply(facts, np.logical_not, [trusted]),))
-
-
-def _flags(doubt: Node, share: float) -> Node:
-    """Works the doubts out beforehand, so that they can drive loops; a lone one gates them."""
+def _stored(doubt: Node, share: float) -> Node:
+    """Works the doubts out in a step of their own, so that they can drive or gate other loops."""
     if doubt.indices:
-        return has(separate(doubt, False, share))
-    return Has(BOOL, FALSE, (Pruned(BOOL, FALSE, (separate(present(doubt), True),)),))
+        return has(separate(doubt, dense=False, share=share))
+    return has(Pruned(BOOL, FALSE, (separate(present(doubt), dense=True),)))
 
 
-class _Sizes:
-    """Builds the sums of magnitudes that bound a sum's rounding errors."""
+class _Magnitudes:
+    """Builds the sums of magnitudes that bound the rounding errors of a sum by terms."""
 
-    def __init__(self, facts: Facts, fold: Fold, terms: list[Term]) -> None:
-        self.facts, self.bound, self.terms = facts, fold.bound, terms
+    def __init__(self, expansion: Expansion, terms: list[Term], fold: Fold) -> None:
+        self.expansion, self.facts, self.terms = expansion, expansion.facts, terms
         self.real = np.finfo(fold.dtype).dtype
         self.defaults = [term for term in terms if term.is_default]
         self.entries = reduce(either, [term.entries for term in terms])
-        self.common = {
+        # The factors that every default has once.
+        self.shared = {
             factor
             for term in self.defaults[:1]
             for factor in term.factors
             if all(other.factors.count(factor) == 1 for other in self.defaults)
         }
 
-    def magnitude(self, term: Term) -> Node:
-        """A real factor that occurs twice is left as it is, so the term's own sum may serve."""
-        if term.product.dtype == self.real and all(
-            term.factors.count(factor) == 2 for factor in term.factors
-        ):
-            return term.product
-        return product_of([self.absolute(factor) for factor in term.factors])
-
     def absolute(self, node: Node) -> Node:
         return apply(self.facts, np.absolute, [node])
 
+    def of_factors(self, factors: Sequence[Node]) -> list[Node]:
+        """Gives the factors of a product's magnitude, where that of a sum is that of its terms."""
+        if all(f.dtype == self.real and factors.count(f) == 2 for f in factors):
+            return list(factors)  # it is a square, and the step that sums it can serve again
+        return [self.of_factor(factor) for factor in factors]
+
+    def of_factor(self, factor: Node) -> Node:
+        is_chain = isinstance(factor, Fold) and factor.ufunc is np.add and len(factor.indices) > 1
+        if is_chain and isinstance(factor, Fold) and factor.skips_identities:
+            return SUMS.total(factor.bound, product_of(self.of_factors(factors_of(factor.body))))
+        may_be_negative = ranges.assume(self.facts, Check.SIGNS, ranges.none_is_negative, [factor])
+        return self.absolute(factor) if may_be_negative else factor
+
     def least_trusted(self) -> Node:
-        weighed = [term for term in self.terms if term.weighed]
-        sums = [(False, term.sum_of(self.magnitude(term), self.bound)) for term in weighed]
-        slack = SINGLE_SLACK if self.real.itemsize == 4 else DOUBLE_SLACK
-        scale = scalar(literal(self.real.type(1 / slack)), self.real)
-        return apply(self.facts, np.multiply, [present(signed_total(self.facts, sums)), scale])
-
-    def between_entries(self, doubt: Node) -> Node:
-        """A lower bound for the body's size where it is its default, for the entries in doubt."""
-        facts = self.facts
+        """Gives the least that the body's magnitudes must add up to, for a result to be trusted."""
         sums = [
-            (term.negated, term.sum_of(self.aligned(term), self.bound)) for term in self.defaults
+            (False, self.expansion.sum_of(term, self.of_factors(term.factors)))
+            for term in self.terms
+            if term.bounds_error
         ]
-        everywhere = self.absolute(present(signed_total(facts, sums)))
-        if self.entries is NOWHERE:
-            return everywhere
-        default = signed_total(facts, [(term.negated, term.value) for term in self.defaults])
-        size = product_of([cast(self.entries, self.real), self.absolute(default)])
-        if doubt.indices:
-            at_entries = summed(size, self.bound)
-        else:
-            at_entries = separate(summed(gated(doubt, size), self.bound), True, IN_DOUBT)
-        return apply(facts, np.subtract, [everywhere, present(at_entries)])
+        scale = scalar(literal(self.real.type(1 / SLACK)), self.real)
+        return product_of([present(self.expansion.add_up(sums)), scale])
 
-    def aligned(self, term: Term) -> Node:
-        """The term without the signs that all defaults share, so that fewer of them cancel."""
-        unsigned = self.common
+    def sample(self) -> Node | None:
+        """Gives a mask of the first coordinates of the summed index that is stored outermost."""
+        reads = [part for part in parts(self.entries) if isinstance(part, Read) and part.vanishes]
+        stored = (item.bare for read in reads for item in read.by_level)
+        if (index := next((k for k in stored if k in self.expansion.bound), None)) is None:
+            return None
+        last = scalar(derived(_last_sampled, argument(extent_symbol(index))), INT64)
+        rough = self.expansion.context.extents[written(index)] / SAMPLED
+        return Between(BOOL, FALSE, (NO_LOW, last), Subscript(((index, 1),)), -math.inf, rough)
+
+    def between_entries(self, masks: list[Node], doubt: Node | None) -> Node:
+        """Bounds from below the body's magnitudes where it is its default, and the masks hold.
+
+        With `doubt`, only the results for which that is true are needed.
+        """
+        expansion, sums = self.expansion, []
+        for term in self.defaults:
+            factors = self.without_shared_signs(term)
+            factors += [cast(mask, factors[0].dtype) for mask in masks]
+            sums.append((term.negated, expansion.sum_of(term, factors)))
+        everywhere = self.absolute(present(expansion.add_up(sums)))
+        if self.entries is NO_ENTRIES:
+            return everywhere
+        if len(self.defaults) == 1 and not self.defaults[0].sums:
+            default = self.of_factors(self.defaults[0].factors)
+        else:
+            values = [
+                (t.negated, SUMS.total(t.inner, product_of(t.factors))) for t in self.defaults
+            ]
+            default = [self.absolute(expansion.add_up(values))]
+        factors = [*(cast(mask, self.real) for mask in (*masks, self.entries)), *default]
+        if doubt is None or doubt.indices:
+            at_entries = expansion.sum_of(Term(()), factors)
+        else:
+            gated = expansion.sum_of(Term(()), [only_where(doubt, product_of(factors))])
+            at_entries = separate(gated, dense=True, share=IN_DOUBT)
+        return apply(self.facts, np.subtract, [everywhere, present(at_entries)])
+
+    def without_shared_signs(self, term: Term) -> list[Node]:
+        """Gives a default's factors less the signs that all have, so that fewer of them cancel."""
+        unsigned = self.shared
         if any(len(other.sums) > 1 for other in self.defaults):
             # As written, each inner sum's terms cancel before it is multiplied by another.
             unsigned = {factor for factor in unsigned if factor.indices.isdisjoint(term.inner)}
         elif len(self.defaults) == 1:
-            return self.magnitude(term)
-        return product_of(
-            [cast(self.absolute(f), f.dtype) if f in unsigned else f for f in term.factors]
-        )
+            return self.of_factors(term.factors)
+        return [cast(self.absolute(f), f.dtype) if f in unsigned else f for f in term.factors]
+
+
+def _last_sampled(extent: int) -> np.int64:
+    return np.int64(extent // SAMPLED)

@@ -4,22 +4,14 @@ A factor that has sparse operands but is not sparse itself, such as `X[i,j] - m[
 `exp(A[i,j])`, becomes a default that needs no entry, and a correction at the entries.
 """
 
-import math
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.algebra.elementwise import (
-    BOOL,
-    absent,
-    apply,
-    cast,
-    either,
-    has,
-    present,
-    scalar,
-)
+from coiterate.planner.algebra.defaults import NO_ENTRIES, default_of
+from coiterate.planner.algebra.elementwise import apply, cast, has, only_where, present, scalar
 from coiterate.planner.algebra.expressions import (
     Absent,
     Cast,
@@ -27,274 +19,261 @@ from coiterate.planner.algebra.expressions import (
     Map,
     Node,
     Present,
-    Scalar,
-    Select,
-    is_equality,
     parts,
+    separate,
 )
-from coiterate.planner.algebra.products import factors_of, loosened, tightened
-from coiterate.planner.algebra.reductions import NOWHERE
-from coiterate.planner.program.constants import Facts, is_zero, literal, zero_of
-from coiterate.planner.rewrites.inner_sums import opened, renamed
-from coiterate.planner.rewrites.separate import separate
-from coiterate.planner.rewrites.sums import is_sum, summed, summed_apart
+from coiterate.planner.algebra.products import product_of
+from coiterate.planner.program.checks import Check, Premise
+from coiterate.planner.program.constants import argument, cast_value, derived, is_zero, literal
+from coiterate.planner.program.sizes import extent_symbol
+from coiterate.planner.rewrites import ranges
+from coiterate.planner.rewrites.alternatives import Context
+from coiterate.planner.rewrites.contractions import Flattener, Reduction, contraction_of
+from coiterate.planner.rewrites.eliminate import eliminate_indices
+from coiterate.planner.rewrites.renaming import fresh_names, rename
+from coiterate.planner.rewrites.semirings import SUMS
 
 MAX_TERMS = 10  # as many as the square of four addends has
 
 
 class Term(NamedTuple):
-    """A product. An error analysis needs the sizes of the `weighed` terms: they bound the rest."""
+    """A product, which is added to the others or subtracted from them."""
 
-    factors: tuple[Node, ...]  # each never absent, or absent as zeros
+    factors: tuple[Node, ...]  # each is never absent, or absent as zeros
     negated: bool = False
-    weighed: bool = False
-    entries: Node = NOWHERE  # a correction is zero where this is false; a default has none
+    # The terms with this flag, together with the body itself, are at least as large as all others.
+    bounds_error: bool = False
+    entries: Node = NO_ENTRIES  # the term is 0 where this is false; a default has none
     sums: tuple[tuple[str, ...], ...] = ()  # the indices of each inner sum that has been opened
+    is_correction: bool = False  # it takes back a default that the body does not have there
+    is_square: bool = False  # it has the `a*a` of `(a + b)**2`
+    is_mixed: bool = False  # it has the `2*a*b`
 
     @property
     def inner(self) -> tuple[str, ...]:
-        """The indices over which the product is still to be summed."""
+        """The indices of the opened sums, over which the product is still to be summed."""
         return tuple(index for indices in self.sums for index in indices)
 
     @property
-    def product(self) -> Node:
-        return tightened(self.factors)
-
-    @property
-    def value(self) -> Node:
-        return summed(self.product, self.inner)
-
-    @property
     def is_default(self) -> bool:
-        return self.entries is NOWHERE
-
-    def sum_of(self, product: Node, bound: tuple[str, ...]) -> Node:
-        """Sums this term's product, or one that stands for it, over `bound` and its own indices."""
-        total = summed_apart(product, bound + self.inner)
-        # Only a step of its own is free to put the outer indices before the inner ones.
-        return separate(total, True) if self.sums and self.is_default and total.indices else total
+        return self.entries is NO_ENTRIES
 
     def times(self, other: "Term") -> "Term":
-        other = other.apart_from(self)
-        own = self.apart_from(other)
+        other = other.renamed_apart_from(self)
+        own = self.renamed_apart_from(other)
         return Term(
-            own.factors + other.factors,
-            own.negated != other.negated,
-            own.weighed or other.weighed,
-            other.entries if own.is_default else own.entries,
-            own.sums + other.sums,
+            factors=own.factors + other.factors,
+            negated=own.negated != other.negated,
+            bounds_error=own.bounds_error or other.bounds_error,
+            entries=other.entries if own.is_default else own.entries,
+            sums=own.sums + other.sums,
+            is_correction=own.is_correction or other.is_correction,
+            is_square=own.is_square or other.is_square,
+            is_mixed=own.is_mixed or other.is_mixed,
         )
 
-    def apart_from(self, other: "Term") -> "Term":
-        """Primes the inner indices until the other term has none of them, even in a reduction."""
+    def renamed_apart_from(self, other: "Term") -> "Term":
+        """Gives the same term, with inner indices that the other term does not use anywhere."""
         if not self.sums:
             return self
-        taken = {k for factor in other.factors for part in parts(factor) for k in part.indices}
-        own = {k for factor in self.factors for part in parts(factor) for k in part.indices}
-        names: dict[str, str] = {}
-        for index in filter(taken.__contains__, self.inner):
-            name = index
-            while name in taken or name in own or name in names.values():
-                name += "'"
-            names[index] = name
+        own = _all_indices(self.factors).difference(self.inner)
+        names = fresh_names(self.inner, _all_indices(other.factors) | own)
         return self._replace(
-            factors=tuple(renamed(factor, names) for factor in self.factors),
+            factors=tuple(rename(factor, names) for factor in self.factors),
             sums=tuple(tuple(names.get(k, k) for k in indices) for indices in self.sums),
         )
 
 
 class Expansion:
-    """Expands the body of a sum over `bound`.
+    """Expands the body of a sum over `bound`, and collects the premises that this needs.
 
-    With `defaults`, it parts what is sparse from what is not, and the terms may cancel. Without,
-    it parts sparse addends from each other, and only where that loses no accuracy.
+    With `splits_defaults`, it sets what is sparse apart from what is not, and the terms may cancel.
+    Without, it only sets sparse addends apart from each other, where they cannot cancel.
     """
 
-    def __init__(self, facts: Facts, bound: tuple[str, ...], defaults: bool) -> None:
-        self.facts, self.bound, self.defaults = facts, frozenset(bound), defaults
+    def __init__(self, context: Context, bound: tuple[str, ...], splits_defaults: bool) -> None:
+        self.context, self.facts, self.bound = context, context.facts, bound
+        self.splits_defaults = splits_defaults
+        self.premises: list[Premise] = []
         self.expanded: dict[Node, list[Term]] = {}
-        self.split: dict[Node, tuple[Node, Node]] = {}
 
     def terms(self, node: Node) -> list[Term]:
+        """Lists terms that add up to a node, or gives it as one term if there are too many."""
         if node not in self.expanded:
-            first, *others = (self.of_factor(factor) for factor in self.factors(node))
-            terms = reduce(_product, others, first)
-            gains = _is_expanded(terms) and len(terms) <= MAX_TERMS
-            self.expanded[node] = terms if gains else [self.whole(node)]
+            factors = self.factors(node)
+            terms = reduce(_products, map(self.terms_of_factor, factors))
+            gains = is_expanded(terms) and len(terms) <= MAX_TERMS
+            self.expanded[node] = terms if gains else [Term(factors)]
         return self.expanded[node]
 
-    def factors(self, node: Node) -> list[Node]:
-        """Takes a product apart. A condition such as `i != k` or `g[i] == c` counts as a factor."""
-        if not (self.defaults and isinstance(node, Select) and node.default):
-            return factors_of(loosened(node))
-        condition, *branches = node.children
-        usual, other = branches if node.default == 1 else branches[::-1]
-        if isinstance(usual, Absent) and self.is_zero_filled(usual) and is_equality(condition):
-            has_default = any(part.vanishes for part in parts(other)) and not self.is_sparse(other)
-            return [*self.factors(other), cast(condition, node.dtype)] if has_default else [node]
-        if not (isinstance(other, Absent) and self.is_zero_filled(other)):
-            return [node]
-        if node.default == 2:
-            condition = apply(self.facts, np.logical_not, [condition])
-        return [*self.factors(usual), present(cast(condition, node.dtype))]
-
-    def whole(self, node: Node) -> Term:
-        if not self.is_zero_filled(node):
-            return Term((present(node),))
-        return Term(tuple(factors_of(loosened(node))))
-
-    def is_zero_filled(self, node: Node) -> bool:
-        return node.fill is None or self.facts.ask(is_zero, node.fill)
+    def factors(self, node: Node) -> tuple[Node, ...]:
+        """Takes a product apart as the normal form does, but leaves its inner sums whole."""
+        flattener = Flattener(SUMS, node.dtype, self.context, not self.splits_defaults)
+        product = flattener.flatten(node)
+        self.premises += product.premises
+        return (*map(flattener.mask, product.conditions), *product.factors)
 
     def is_sparse(self, node: Node) -> bool:
-        return node.vanishes and self.is_zero_filled(node)
+        return node.vanishes and node.fill is not None and self.facts.ask(is_zero, node.fill)
 
-    def of_factor(self, factor: Node) -> list[Term]:
-        node = factor.children[0] if isinstance(factor, Present) and self.defaults else factor
-        terms: list[Term] = []
-        if node.indices & self.bound:
-            terms = self.of_operation(node)
-            if self.defaults and not (_is_expanded(terms) or self.is_sparse(node)):
-                terms = self.corrected_default(node)
-        if _is_expanded(terms):
-            return terms
-        return [Term((factor if self.is_zero_filled(factor) else present(factor),))]
+    def terms_of_factor(self, factor: Node) -> list[Term]:
+        """Expands one factor by its own operation, or else as a default and a correction."""
+        is_hidden = isinstance(factor, Present) and self.splits_defaults
+        node, terms = factor.children[0] if is_hidden else factor, []
+        if not node.indices.isdisjoint(self.bound):
+            terms = self.terms_of_operation(node)
+            if self.splits_defaults and not (is_expanded(terms) or self.is_sparse(node)):
+                terms = self.default_and_correction(node)
+        return terms if is_expanded(terms) else [Term((factor,))]
 
-    def of_operation(self, node: Node) -> list[Term]:
-        if isinstance(node, Cast) and _is_wider_float(node):
-            return [
-                term._replace(factors=tuple(cast(factor, node.dtype) for factor in term.factors))
-                for term in self.terms(node.children[0])
-            ]
-        if self.defaults and isinstance(node, Fold) and (factors := opened(node)):
-            return [Term(factors, weighed=True, sums=(node.bound,))]
-        if not isinstance(node, Map):
-            return []
-        if node.ufunc is np.negative:
-            return _negated(self.terms(node.children[0]))
-        if node.ufunc is np.square and self.defaults:
-            base = node.children[0]
-            if isinstance(base, Map) and base.ufunc is np.absolute:
-                base = base.children[0] if base.children[0].dtype == base.dtype else base
-            return _squared(self.terms(base))
-        if node.ufunc not in (np.add, np.subtract) or not self.may_part(node):
-            return []
-        a, b = map(self.of_addend, node.children)
-        b = _negated(b) if node.ufunc is np.subtract else b
-        a, b = sorted((a, b), key=_expense, reverse=True)
-        return a + [term._replace(weighed=True) for term in b]
+    def terms_of_operation(self, node: Node) -> list[Term]:
+        """Expands a sum, difference, negative, square or widening cast; gives none for the rest."""
+        match node:
+            case Cast(children=(narrow,)) if narrow.dtype.char in "fdFD":
+                terms = self.terms(narrow) if np.can_cast(narrow.dtype, node.dtype) else []
+                return [
+                    term._replace(factors=tuple(cast(f, node.dtype) for f in term.factors))
+                    for term in terms
+                ]
+            case Fold(ufunc=np.add, fill=None) if self.splits_defaults:
+                return self.terms_of_low_rank(node)
+            case Map(ufunc=np.negative):
+                return _negatives(self.terms(node.children[0]))
+            case Map(ufunc=np.square, children=(base,)) if self.splits_defaults:
+                if isinstance(base, Map) and base.ufunc is np.absolute:
+                    base = base.children[0] if base.children[0].dtype == base.dtype else base
+                return _terms_of_square(self.terms(base))
+            case Map(ufunc=np.add | np.subtract) if self.may_split(node):
+                a, b = map(self.terms_of_addend, node.children)
+                b = _negatives(b) if node.ufunc is np.subtract else b
+                # Either side bounds the other's size, so the cheaper one is measured.
+                a, b = sorted((a, b), key=_most_indices, reverse=True)
+                return a + [term._replace(bounds_error=True) for term in b]
+        return []
 
-    def may_part(self, node: Map) -> bool:
+    def terms_of_low_rank(self, fold: Fold) -> list[Term]:
+        """Opens a dense sum such as `sum(k, U[i,k] * V[j,k])`, so that `i` or `j` can go first."""
+        factors = self.factors(fold.body)
+        is_dense = not any(part.vanishes for part in parts(fold))
+        is_split = not any(factor.indices >= fold.indices for factor in factors)
+        if is_dense and is_split and fold.body.indices.issuperset(fold.bound):
+            return [Term(factors, bounds_error=True, sums=(fold.bound,))]
+        return []
+
+    def may_split(self, node: Map) -> bool:
+        """Tells whether to sum the two sides of a `+` or `-` apart, and notes any premise."""
         a, b = node.children
-        if self.defaults:
-            if self.is_sparse(node):  # one that lacks an index is repeated along it
-                return a.indices != b.indices
-            widest = [side for side in (a, b) if side.indices == node.indices]
-            plain = a.fill is b.fill is None and not any(map(_is_expanded, map(self.terms, (a, b))))
-            return not (plain and widest) or _is_product(*widest)
-        exact = node.dtype.kind in "iu"
-        sparse = self.is_sparse(a) and self.is_sparse(b)
-        return sparse and (exact or self.is_rounded(a) or self.is_rounded(b))
+        if not self.splits_defaults:
+            if not (self.is_sparse(a) and self.is_sparse(b)):
+                return False
+            if node.dtype.kind in "iu":
+                return True
+            # A difference is safe only if its sides differ in sign, which is too rare to scan for.
+            premises = ranges.assume(self.facts, Check.SIGNS, ranges.share_a_sign, [a, b])
+            if holds := node.ufunc is np.add and self.context.allows(premises):
+                self.premises += premises
+            return holds
+        if self.is_sparse(node):
+            # A side that lacks an index is repeated along it, and a chain must be split.
+            return a.indices != b.indices or any(map(_has_inner_sum, node.children))
+        widest = [side for side in (a, b) if side.indices == node.indices]
+        is_plain = a.fill is b.fill is None and not any(is_expanded(self.terms(n)) for n in (a, b))
+        return not (is_plain and widest) or any(
+            all(factor.indices < node.indices for factor in self.factors(side)) for side in widest
+        )
 
-    def is_rounded(self, node: Node) -> bool:
-        """Whether it is a product, whose own rounding is all that a cancellation would leave."""
-        inexact = [
-            factor
-            for factor in factors_of(loosened(node))
-            if not (isinstance(factor, Cast) and factor.children[0].dtype == BOOL)
-            if not (isinstance(factor, Scalar) and self.facts.ask(_scales_exactly, factor.value))
-        ]
-        if len(inexact) == 1 and is_sum(inexact[0]):
-            return self.is_rounded(inexact[0].children[0])
-        return len(inexact) > 1
-
-    def of_addend(self, node: Node) -> list[Term]:
+    def terms_of_addend(self, node: Node) -> list[Term]:
         terms = self.terms(node)
-        if len(terms) == 1 and self.is_sparse(node) and node.indices & self.bound:
+        if len(terms) == 1 and self.is_sparse(node) and not node.indices.isdisjoint(self.bound):
             return [terms[0]._replace(entries=has(node))]
         return terms
 
-    def corrected_default(self, node: Node) -> list[Term]:
-        entries, default = self.default_of(node)
-        if entries is NOWHERE:
+    def default_and_correction(self, node: Node) -> list[Term]:
+        """`exp(A[i,j])` is `exp(0)` everywhere, plus `exp(A[i,j]) - exp(0)` at the entries."""
+        entries, default = default_of(node, frozenset(self.bound))
+        if entries is NO_ENTRIES:
             return []
         if isinstance(default, Absent) and default.fill is not None:
             default = scalar(default.fill, node.dtype)
-        factors = self.chosen_factors(default)
-        default, zero = present(default), zero_of(node.dtype)
-        difference = apply(self.facts, np.subtract, [present(node), default])
-        correction = Select(node.dtype, zero, (entries, difference, absent(zero, node.dtype)), 2)
+        difference = apply(self.facts, np.subtract, [present(node), present(default)])
+        correction = Term((only_where(entries, difference),), entries=entries, is_correction=True)
         has_sums = any(isinstance(part, Fold) for part in parts(default))
-        defaults = self.terms(default) if has_sums else [Term(factors)]
-        weighed = [term._replace(weighed=True) for term in defaults]
-        return [Term((correction,), entries=entries), *weighed]
+        defaults = self.terms(default) if has_sums else [Term(self.factors(default))]
+        return [correction, *(term._replace(bounds_error=True) for term in defaults)]
 
-    def chosen_factors(self, default: Node) -> tuple[Node, ...]:
-        """Takes a `where` of dense values and zeros as the product of those and its condition."""
-        if isinstance(default, Select):
-            condition, a, b = default.children
-            usual, other = (b, a) if isinstance(a, Absent) else (a, b)
-            is_dense = condition.fill is None and usual.fill is None
-            if is_dense and isinstance(other, Absent) and self.is_zero_filled(other):
-                if usual is b:
-                    condition = apply(self.facts, np.logical_not, [condition])
-                return *factors_of(loosened(usual)), cast(condition, default.dtype)
-        return (present(default),)
+    def sum_of(self, term: Term, factors: Sequence[Node]) -> Node:
+        """Sums a term over all of its indices, with these factors in place of its own."""
+        body = product_of(factors)
+        bound = tuple(index for index in self.bound + term.inner if index in body.indices)
+        total = SUMS.total(bound, body)
+        reduction = Reduction(np.add, bound, body)
+        if (
+            bound
+            and _has_inner_sum(body)
+            and (form := contraction_of(reduction, self.context, True))
+        ):
+            self.premises += form.premises
+            flat = SUMS.total(form.bound, product_of(form.masks + form.factors))
+            total = eliminate_indices(form, self.context.extents) or flat
+        # Only a step of its own is free to order its loops, and to put the outer indices first.
+        if not total.indices and len(body.indices) > 2:
+            total = separate(total)
+        elif term.sums and term.is_default and total.indices:
+            total = separate(total, dense=True)
+        repeats = [index for index in self.bound + term.inner if index not in bound]
+        return product_of([total, *(_extent_as(index, total) for index in repeats)])
 
-    def default_of(self, node: Node) -> tuple[Node, Node]:
-        """Where the node's sparse operands have entries, and its value everywhere else."""
-        if node not in self.split:
-            found: tuple[Node, Node] = NOWHERE, node
-            if node.indices & self.bound and node.vanishes and node.fill is not None:
-                found = has(node), absent(node.fill, node.dtype)
-            elif isinstance(node, Map | Cast | Select | Present):
-                entries, defaults = zip(*map(self.default_of, node.children), strict=True)
-                found = reduce(either, entries), node.over(defaults)
-                if isinstance(node, Select) and isinstance(defaults[0], Absent) and node.default:
-                    found = found[0], defaults[node.default]
-            self.split[node] = found
-        return self.split[node]
+    def total(self, terms: Sequence[Term]) -> Node:
+        """Sums each term, and adds those sums up."""
+        return self.add_up((term.negated, self.sum_of(term, term.factors)) for term in terms)
+
+    def add_up(self, addends: Iterable[tuple[bool, Node]]) -> Node:
+        """Adds the nodes up, but subtracts those that are marked."""
+        (negated, total), *others = sorted(addends, key=lambda addend: addend[0])
+        total = apply(self.facts, np.negative, [total]) if negated else total
+        for negated, node in others:
+            total = apply(self.facts, np.subtract if negated else np.add, [total, node])
+        return total
 
 
-def _is_expanded(terms: list[Term]) -> bool:
+def is_expanded(terms: list[Term]) -> bool:
+    """Tells whether these terms are anything more than the product that they came from."""
     return len(terms) > 1 or any(term.sums for term in terms)
 
 
-def _product(a: list[Term], b: list[Term]) -> list[Term]:
+def _extent_as(index: str, like: Node) -> Node:
+    """Gives an index's extent as a scalar of a node's dtype."""
+    extent = derived(cast_value, argument(extent_symbol(index)), literal(like.dtype))
+    return scalar(extent, like.dtype)
+
+
+def _has_inner_sum(node: Node) -> bool:
+    return any(isinstance(part, Fold) and len(part.indices) > 1 for part in parts(node))
+
+
+def _all_indices(nodes: Iterable[Node]) -> set[str]:
+    """Lists the indices of these nodes, those that their reductions bind too."""
+    return {index for node in nodes for part in parts(node) for index in part.indices}
+
+
+def _products(a: list[Term], b: list[Term]) -> list[Term]:
+    """Multiplies two sums of terms out, as far as to show that there are too many."""
     return [one.times(other) for one in a for other in b][: MAX_TERMS + 1]
 
 
-def _negated(terms: list[Term]) -> list[Term]:
+def _negatives(terms: list[Term]) -> list[Term]:
     return [term._replace(negated=not term.negated) for term in terms]
 
 
-def _squared(terms: list[Term]) -> list[Term]:
-    squares = [term.times(term) for term in terms]
+def _terms_of_square(terms: list[Term]) -> list[Term]:
+    """`(a + b)**2` is `a*a + b*b + 2*a*b`. The squares bound the last, as `2*a*b <= a*a + b*b`."""
     dtype = terms[0].factors[0].dtype
-    two = Term((scalar(literal(dtype.type(2)), dtype),))
+    two = Term((scalar(literal(dtype.type(2)), dtype),), is_mixed=True)
     mixed = [two.times(a).times(b) for n, a in enumerate(terms) for b in terms[n + 1 :]]
-    # The squares bound a mixed term, as 2ab <= aa + bb.
-    return squares + [term._replace(weighed=False) for term in mixed]
+    squares = [a.times(a)._replace(is_square=True) for a in terms]
+    return squares + [term._replace(bounds_error=False) for term in mixed]
 
 
-def _expense(terms: list[Term]) -> int:
-    """The most indices that one factor has; weighing such terms would take longest."""
-    return max(len(factor.indices) for term in terms for factor in term.factors)
-
-
-def _is_product(*nodes: Node) -> bool:
-    """Whether one of them has factors that a sum could take apart."""
-    return any(
-        all(factor.indices < node.indices for factor in factors_of(loosened(node)))
-        for node in nodes
-    )
-
-
-def _is_wider_float(node: Cast) -> bool:
-    """Whether it casts a float or complex number of at least single precision without loss."""
-    source = node.children[0].dtype
-    return source.kind in "fc" and source.itemsize >= 4 and np.can_cast(source, node.dtype)
-
-
-def _scales_exactly(value: np.generic) -> bool:
-    return math.frexp(abs(complex(value)))[0] in (0, 0.5)
+def _most_indices(terms: list[Term]) -> int:
+    """Counts the indices of the widest factor, as a guide to what summing the terms costs."""
+    return max(len(_all_indices([factor])) for term in terms for factor in term.factors)

@@ -1,80 +1,179 @@
-"""Prices an expression against its rewrites, and schedules the cheapest."""
+"""Prices an expression against its rewrites, and schedules the cheapest.
+
+This is the one place that decides whether a rewrite's premises are worth relying on.
+"""
 
 import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from coiterate.planner.algebra.elementwise import present, scalar
-from coiterate.planner.algebra.expressions import Node, Select, reads_in
+from coiterate.planner.algebra.expressions import (
+    Complete,
+    Node,
+    Read,
+    Separate,
+    parts,
+    reads_in,
+    separate,
+    substitute,
+)
+from coiterate.planner.algebra.placement import join_index_arrays
 from coiterate.planner.algebra.tensor_info import TensorInfo
-from coiterate.planner.lattice.cost_constants import COPY
-from coiterate.planner.program.constants import literal
-from coiterate.planner.rewrites.alternatives import REWRITES
+from coiterate.planner.algebra.typecheck import Lookup
+from coiterate.planner.algebra.updates import Update
+from coiterate.planner.lattice.cost_constants import COPY, SCAN, STEP_OVERHEAD
+from coiterate.planner.program.checks import IN_RANGE
+from coiterate.planner.rewrites.alternatives import Alternative, Context, Premises
 from coiterate.planner.rewrites.blocks import in_blocks
-from coiterate.planner.rewrites.separate import Context
-from coiterate.planner.rewrites.sums import all_of
+from coiterate.planner.rewrites.regroup import regroup_reduction
 from coiterate.planner.schedule.search import Scheduler
 from coiterate.planner.schedule.step import Goal, Schedule
 
-CLOSE = 3.0  # a first guess within this factor of the best plan may still beat it
+# Past this gain, a chain counts as flat however it was written, so that its complexity does not
+# depend on its spelling. The manual states the figure, under "Accuracy".
+LARGE_GAIN = 10
+# A first guess stores no loop invariant, so a regrouping that only ties with it may yet gain.
+TIE = 1.001
 
 
 class Choice(NamedTuple):
-    """A schedule, and the step that must first find its rewrites valid, if one must."""
+    """An expression, as rewritten so far."""
 
     goal: Goal
-    schedule: Schedule
-    assumptions: tuple[Node, ...] = ()
-    check: Schedule | None = None
-
-    @property
-    def cost(self) -> float:
-        return self.schedule.cost + (self.check.cost if self.check else 0)
+    premises: Premises
+    cost: float  # a first guess, with the cost of confirming the premises
 
 
-def chosen(scheduler: Scheduler, goal: Goal, may_assume: bool) -> Choice:
-    """Tries each rewrite on the best expression so far. Only the winner gets a full search."""
-    forced, facts = scheduler.options.forces_rewrites, scheduler.temporaries.facts
-    written = best = Choice(goal, scheduler.first_guess(goal))
-    for rewrite in REWRITES:
-        if scheduler.is_negligible(best.cost) and not forced:
-            break
-        context = Context(facts, scheduler.extents, goal.dense, may_assume)
-        if (node := rewrite(best.goal.node, context)) is best.goal.node:
-            continue
-        new, assumptions = goal._replace(node=node), (*best.assumptions, *context.assumptions)
-        check = scheduler.check(_nan_unless(assumptions)) if assumptions else None
-        if schedule := scheduler.guess_under(new, math.inf if forced else best.cost):
-            other = Choice(new, schedule, assumptions, check)
-            best = other if forced or other.cost < best.cost else best
-    rivals = [best] if forced or written.cost > CLOSE * best.cost else [best, written]
-    searched = [rival._replace(schedule=scheduler.best(rival.goal)) for rival in rivals]
-    return min(searched, key=lambda rival: rival.cost)
+def overwrites(goal: Goal) -> bool:
+    """Tells whether a step writes over old values that it needs, and so cannot be run again."""
+    return goal.accumulates or isinstance(goal.node, Update)
 
 
-def chosen_in_blocks(scheduler: Scheduler, goal: Goal, by_rows: Choice) -> Choice | None:
-    """Gives a plan whose loops take whole blocks, if that beats one that walks their rows."""
-    assert goal.layout is not None
-    if (split := in_blocks(goal.node, goal.indices, goal.layout, scheduler.extents)) is None:
-        return None
-    scheduler.extents.update(split.extents)
-    own = goal._replace(node=split.node, indices=split.indices, layout=split.layout)
-    choice = chosen(scheduler, own, not scheduler.options.distrusted)
-    sources = [read.source for read in reads_in(choice.schedule.node)]
-    origins = [made.origin for made in scheduler.temporaries.needed(sources)]
-    # A conversion knows an operand only by its own dimensions.
-    if any(isinstance(origin, TensorInfo) and origin.label for origin in origins):
-        return None
-    if not (goal.dense or choice.schedule.layout[-1].dense):  # it would not write whole blocks
-        return None
-    conversion = 0 if goal.dense else COPY * by_rows.schedule.n_entries
-    pays = choice.cost < by_rows.cost + conversion
-    return choice if pays or scheduler.options.forces_rewrites else None
+class Chooser:
+    """Schedules the goals of one plan, each with the rewrites that pay."""
 
+    def __init__(self, scheduler: Scheduler, lookups: Mapping[Node, Lookup]) -> None:
+        self.scheduler, self.lookups = scheduler, lookups
+        self.options, self.is_forced = scheduler.options, scheduler.options.forces_rewrites
 
-def _nan_unless(assumptions: tuple[Node, ...]) -> Node:
-    """Builds a number that is NaN if an assumption fails, which calls for an exact program."""
-    dtype = np.dtype(np.float64)
-    branches = [scalar(literal(dtype.type(value)), dtype) for value in (0, np.nan)]
-    return Select(dtype, None, (present(all_of(assumptions)), *branches), 0)
+    def schedule(self, goal: Goal) -> Schedule:
+        """Rewrites an expression part by part, from the root down, and then searches its orders."""
+        written = best = Choice(goal, premises=(), cost=self.scheduler.first_guess(goal).cost)
+        rejected: set[Node] = set()
+        finished: set[Node] = set()  # the parts that rewrites have made
+        while self.is_forced or not self.scheduler.is_negligible(best.cost):
+            nodes = parts(best.goal.node)
+            # A whole reduction's first child holds only some of its lanes.
+            partial = {node.children[0] for node in nodes if isinstance(node, Complete)}
+            skipped = partial | rejected | finished
+            for part in (node for node in nodes if node not in skipped):
+                if found := self.best_for(part, best):
+                    break
+                rejected.add(part)
+            else:
+                break
+            choice, new = found
+            if choice.cost < best.cost / LARGE_GAIN:
+                rejected.clear()  # beside so large a cost, their gains were lost in rounding
+            finished = {substitute(node, {part: new}) for node in finished}
+            finished |= set(parts(new)).difference(parts(part)[1:])
+            best = choice
+        found = replace(self.scheduler.best(best.goal), premises=best.premises)
+        pays = best is written or self.is_forced or found.cost * TIE < written.cost
+        return found if pays else self.scheduler.best(goal)
+
+    def best_for(self, part: Node, current: Choice) -> tuple[Choice, Node] | None:
+        """Gives a cheaper choice, with what has taken the part's place in it, if there is one."""
+        best, limit = None, current.cost * TIE
+        for new, premises in dict.fromkeys(self.alternatives(part, current.goal)):
+            if overwrites(current.goal) and any(premise.check in IN_RANGE for premise in premises):
+                # The check comes after the step, so that must be one which can be run again.
+                new = new if isinstance(new, Separate) else separate(new)
+            elif part is current.goal.node and isinstance(new, Separate):
+                new = new.children[0]
+            goal = current.goal._replace(node=substitute(current.goal.node, {part: new}))
+            guess = self.scheduler.guess_under(goal, math.inf if self.is_forced else limit)
+            if guess is None or not (self.is_forced or guess.cost < limit):
+                continue
+            saving = current.cost - self.cost_of_scans(current.premises) - guess.cost
+            if any(p.is_waivable for p in premises) and self.gains_much(new, saving, guess.cost):
+                premises = tuple(premise for premise in premises if not premise.is_waivable)
+            if all(premise.may_hold(self.options.distrusted) for premise in premises):
+                premises = tuple(dict.fromkeys(current.premises + premises))
+                cost = guess.cost + self.cost_of_scans(premises)
+                if self.is_forced or cost < limit:
+                    best, limit = (Choice(goal, premises, cost), new), cost
+        return best
+
+    def alternatives(self, part: Node, goal: Goal) -> Iterator[Alternative]:
+        """Yields what every rewrite offers for a part."""
+        context = Context(
+            facts=self.scheduler.temporaries.facts,
+            extents=self.scheduler.extents,
+            root=goal.node,
+            sparse_result=not goal.dense,
+            distrusted=self.options.distrusted,
+            may_waive=not self.is_forced,
+        )
+        yield from (found := list(regroup_reduction(part, context)))
+        cautious = context._replace(may_waive=False)
+        if not all(cautious.allows(alternative.premises) for alternative in found):
+            yield from regroup_reduction(part, cautious)  # in case those gain too little
+        if self.options.order is None:  # a user's order has no place for the indices of these
+            if (joined := join_index_arrays(part)) is not part:
+                yield Alternative(joined)
+            if part in self.lookups:
+                yield from self.look_up(self.lookups[part], context.needs_presence(part))
+
+    def look_up(self, lookup: Lookup, keeps_presence: bool) -> Iterator[Alternative]:
+        """Stores a definition's reduction, and gathers from it, where it was computed for each use.
+
+            m[c] = sum(j, A[c,j]); y[e] = m[g[e]]  ->  the same, with m as a temporary
+
+        The two are always equal.
+        """
+        table = lookup.table
+        indices = tuple(index for index in lookup.subscripts if index in table.indices)
+        subscripts = tuple(lookup.subscripts[index] for index in indices)
+        for dense in [False] * bool(table.fill and indices) + [True] * (not keeps_presence):
+            stored = self.scheduler.temporaries.read_of(self.schedule(Goal(table, indices, dense)))
+            text = f"[{','.join(map(str, subscripts))}]"
+            yield Alternative(Read(table.dtype, table.fill, (), stored.source, subscripts, text))
+
+    def gains_much(self, new: Node, saving: float, total: float) -> bool:
+        """Tells whether the part that `new` replaces cost over `LARGE_GAIN` times as much."""
+        if self.is_forced:
+            return False
+        if saving > (LARGE_GAIN - 1) * total:
+            return True
+        # The rest of the expression may be slow too, until its own turn comes.
+        alone = Goal(new, tuple(sorted(new.indices)), dense=new.fill is None)
+        limit = saving / (LARGE_GAIN - 1)
+        guess = self.scheduler.guess_under(alone, limit) if limit > 0 else None
+        return guess is not None and guess.cost < limit
+
+    def cost_of_scans(self, premises: Premises) -> float:
+        """Estimates the time to find the ranges of the operands that these premises speak of."""
+        scanned = dict(pair for premise in premises for pair in premise.scanned)
+        return sum(SCAN * n + STEP_OVERHEAD * self.options.overhead for n in scanned.values())
+
+    def schedule_in_blocks(self, goal: Goal, by_rows: Schedule) -> Schedule | None:
+        """Gives a plan whose loops take whole blocks, if that beats one that walks their rows."""
+        scheduler = self.scheduler
+        assert goal.layout is not None
+        if (split := in_blocks(goal.node, goal.indices, goal.layout, scheduler.extents)) is None:
+            return None
+        scheduler.extents.update(split.extents)
+        own = goal._replace(node=split.node, indices=split.indices, layout=split.layout)
+        schedule = self.schedule(own)
+        sources = [read.source for read in reads_in(schedule.node)]
+        origins = [made.origin for made in scheduler.temporaries.needed(sources)]
+        # A conversion knows an operand only by its own dimensions.
+        if any(isinstance(origin, TensorInfo) and origin.label for origin in origins):
+            return None
+        if not (goal.dense or schedule.layout[-1].dense):  # it would not write whole blocks
+            return None
+        conversion = 0 if goal.dense else COPY * by_rows.n_entries
+        pays = schedule.cost < by_rows.cost + conversion
+        return schedule if pays or self.is_forced else None

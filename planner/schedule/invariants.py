@@ -16,7 +16,7 @@ from coiterate.planner.algebra.expressions import (
     parts,
 )
 from coiterate.planner.algebra.factorise import Ranks
-from coiterate.planner.algebra.products import factors_of, loosened, tightened
+from coiterate.planner.algebra.products import factors_of, product_of
 
 
 def group_dense_factors(root: Node) -> Node:
@@ -32,10 +32,10 @@ def group_dense_factors(root: Node) -> Node:
         under_sum = node.ufunc is np.add if isinstance(node, Fold) else under_sum
         if (key := (node, under_sum)) not in done:
             may_regroup = isinstance(node, Map) and (under_sum or node.dtype.kind not in "fc")
-            factors = factors_of(loosened(node)) if may_regroup else [node]
+            factors = factors_of(node) if may_regroup else [node]
             if len(factors) > 2 and 1 < len(groups := _by_indices(factors)) < len(factors):
-                products = [tightened(g) if len(g) > 1 else visit(g[0], under_sum) for g in groups]
-                done[key] = tightened(products)
+                products = [product_of(g) if len(g) > 1 else visit(g[0], under_sum) for g in groups]
+                done[key] = product_of(products)
             else:
                 done[key] = node.over(tuple(map(visit, node.children, repeat(under_sum))))
         return done[key]

@@ -17,6 +17,7 @@ from coiterate.planner.algebra.expressions import (
     Node,
     Read,
     Select,
+    Separate,
     is_equality,
     parts,
 )
@@ -26,7 +27,6 @@ from coiterate.planner.formats.layouts import compressed_levels, dense_levels
 from coiterate.planner.lattice.cost_constants import DENSE_ITEM, LEAST_MARKED, MARKED_ITEM, STRIDED
 from coiterate.planner.program.checks import NO_CHECKS, Check, Checks
 from coiterate.planner.rewrites.presence import Need, presence_need
-from coiterate.planner.rewrites.separate import Separate
 from coiterate.planner.schedule.invariants import group_dense_factors, repeated_parts
 from coiterate.planner.schedule.orders import Order
 from coiterate.planner.schedule.step import Goal, Options, Schedule, contiguous_index, loop_indices

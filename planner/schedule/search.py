@@ -14,6 +14,7 @@ from coiterate.planner.algebra.expressions import (
     Node,
     Read,
     is_equality,
+    outermost_separate,
     parts,
     substitute,
 )
@@ -22,10 +23,9 @@ from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.lattice.cost_constants import DENSE_ITEM, NEGLIGIBLE
 from coiterate.planner.lattice.coverage import Coverage
 from coiterate.planner.lattice.loop_cost import Costs
-from coiterate.planner.program.checks import NO_CHECKS, Check, Checks
+from coiterate.planner.program.checks import NO_CHECKS, Checks
 from coiterate.planner.program.constants import Facts
 from coiterate.planner.program.sizes import written
-from coiterate.planner.rewrites.separate import outermost_separate
 from coiterate.planner.schedule import moves
 from coiterate.planner.schedule.moves import Draft, Generator, Materialise, Stored
 from coiterate.planner.schedule.orders import (
@@ -83,10 +83,6 @@ class Scheduler:
         found = self.guess_under(goal, math.inf)
         assert found is not None
         return found
-
-    def check(self, number: Node) -> Schedule:
-        """Gives a step that stops the run if the number is NaN."""
-        return replace(self.best(Goal(number, (), True)), checks=frozenset({Check.PRESENCE}))
 
     def is_negligible(self, cost: float) -> bool:
         """Tells whether a run is so short that Python's overhead would hide any gain."""

@@ -19,7 +19,7 @@ from coiterate.planner.fusion.sinks import (
 )
 from coiterate.planner.lattice.duplicates import repeats_coordinates
 from coiterate.planner.lattice.loop_cost import Costs
-from coiterate.planner.program.checks import NO_CHECKS, Checks
+from coiterate.planner.program.checks import NO_CHECKS, Checks, Premise
 from coiterate.planner.program.loops import Fusion
 from coiterate.planner.program.sizes import Size, volume
 from coiterate.planner.records import record
@@ -64,6 +64,7 @@ class Schedule:
     n_entries: float
     checks: Checks = NO_CHECKS  # to confirm once the step has run
     reason: str = ""  # why the step is made, if it is only a copy
+    premises: tuple[Premise, ...] = ()  # of the rewrites that led to it and to its temporaries
 
     @property
     def scattered(self) -> Fold | None:

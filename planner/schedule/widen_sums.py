@@ -11,7 +11,7 @@ import numpy as np
 from coiterate.planner.algebra.elementwise import cast
 from coiterate.planner.algebra.expressions import Fold, Node, parts, rewrite
 from coiterate.planner.algebra.factorise import late_indices
-from coiterate.planner.algebra.products import loosened
+from coiterate.planner.algebra.products import multiplied_in
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.algebra.updates import Update
 from coiterate.planner.fusion.rows import MatrixRows, RowPanel
@@ -46,7 +46,7 @@ class Widening:
             if not self.is_long(n_terms, LONG_SUM * _terms_at_once(node, costs, dense_result)):
                 return node
             dtype = np.promote_types(node.dtype, np.float64)
-            body, zero = loosened(cast(node.body, dtype)), zero_of(dtype)
+            body, zero = multiplied_in(dtype, node.body), zero_of(dtype)
             wide = Fold(dtype, node.fill and zero, (body,), np.add, node.bound, zero, True)
             return cast(wide, node.dtype)
 

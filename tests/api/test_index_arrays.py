@@ -116,7 +116,7 @@ def test_long_float32_group_sums_stay_accurate():
         ("R[r,s] = H[p[r], p[s]]", 2),
         ("R[p[r], p[r]] = 1", 3),
         ("R[2*i + r, j] = H[i,j] * p[r]", 9),
-        ("R[i,j] = H[i,j] * (i == j + 5)", 3),
+        ("R[i,j] = H[i,j] * (i == j + 5)", 1),
         ("R[i,j] = where(abs(i - j) < 2, H[i,0] * H[i,0], 0)", 3),
     ],
 )
@@ -133,15 +133,15 @@ def test_the_cost_follows_the_entries(text, n_entries):
 @pytest.mark.parametrize(
     ("text", "n_entries", "fill"),
     [
-        ("X[i,j] * (i < j)", 8, 0),
-        ("exp(X[i,j] * (i != j))", 8, 1),
+        ("X[i,j] * (i < j)", 4, 0),
+        ("exp(X[i,j] * (i != j))", 7, 1),
         ("where(i < j, X[i,j], 0)", 4, 0),
         ("where(i == j, 1, -X[i,j])", 11, 0),
         ("X[i,j] + (i == j)", 11, 0),
-        ("exp(X[i,j] + (i == j))", 20, 0),
+        ("exp(X[i,j] + (i == j))", 11, 1),
     ],
 )
-def test_a_comparison_leaves_an_operands_pattern_and_the_fill_alone(text, n_entries, fill):
+def test_a_false_comparison_is_absent_from_the_pattern_and_the_fill(text, n_entries, fill):
     result = co.compute(f"R[i,j] = {text}", X=X, R="csr")
     assert (result.nnz, result.fill_value) == (n_entries, fill)
 

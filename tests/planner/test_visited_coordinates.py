@@ -83,6 +83,8 @@ def test_stored_coordinates_are_those_that_some_case_admits(loop):
         admitted, visited = np.zeros(result.shape, bool), np.zeros(result.shape, bool)
         for case in cases:
             holds = np.ones(result.shape, bool)
+            if not case:  # where no sparse operand has an entry, only a 0 is left out
+                holds = result.toarray() != 0
             for access in case:
                 holds &= present[access]
             admitted |= holds

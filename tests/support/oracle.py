@@ -136,10 +136,11 @@ def apply(function: Any, *args: Value) -> Value:
         zero = args[0].absent_zero
     data, none_present = np.where(zero, np.zeros_like(data), data), reduce(np.logical_and, masks)
     gone = zero
-    for arg in args if function is np.add else ():
+    for n, arg in enumerate(args if function in (np.add, np.subtract) else ()):
         if arg.absent is not None and arg.data.dtype.kind == "f":
             infinite = arg.absent & np.isinf(arg.data) & ~none_present
-            data, gone = np.where(infinite, arg.data, data), gone | infinite
+            own = -arg.data if n and function is np.subtract else arg.data
+            data, gone = np.where(infinite, own, data), gone | infinite
     return Value(data, none_present | gone)
 
 

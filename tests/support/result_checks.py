@@ -163,6 +163,14 @@ def check_structure(case, result):
     if present is None:
         return
     stored, expected = pattern_of(result), formats.slots(layout, present)
+    # Where no sparse operand has an entry, the fill is not stored.
+    least = formats.slots(layout, present & (case.expected != result.fill_value))
+    tensors = [operand for operand in case.operands if np.ndim(operand.dense)]
+    has_view = any(operand.layout is None for operand in tensors)
+    if case.term.value.absent is None:
+        expected = least
+    elif not case.term.has_fill or case.term.spreads or has_view:
+        expected = least | (expected & stored)
 
     def counts():
         return f"{(stored & ~expected).sum()} extra, {(expected & ~stored).sum()} missing"

@@ -81,6 +81,7 @@ class Term:
     has_fill: bool = False  # meaningful only if structured
     fill: object = 0  # likewise, and 0 if it has none
     reduces: bool = False
+    spreads: bool = False  # it adds a reduction to a part that has an index more
     nonfinite_fills: frozenset = frozenset()  # of its operands, as text
 
     @property
@@ -149,6 +150,7 @@ def finish(text, value, arguments, bounds=None, error=0, roundings=1, **known):
         "risky": any(term.risky for term in arguments),
         "vague": any(term.vague for term in arguments),
         "reduces": any(term.reduces for term in arguments),
+        "spreads": any(term.spreads for term in arguments),
         "nonfinite_fills": frozenset().union(*(term.nonfinite_fills for term in arguments)),
     }
     return Term(text, value, scale=scale, grain=grain, error=error, **inherited | known)
@@ -211,7 +213,7 @@ def arithmetic(text, function, value, a, b):
         for term in pair:
             if name in ("multiply", "divide"):
                 refuse(not term.sure and (made_nan & (term.data == 0)).any())
-            elif not term.sure or (name == "subtract" and term.value.absent is not None):
+            elif not term.sure:
                 refuse((made_nan & np.isinf(term.data)).any())
     linear, sure = a.linear and b.linear, a.sure and b.sure
     risky = a.risky or b.risky
@@ -222,6 +224,7 @@ def arithmetic(text, function, value, a, b):
         linear, sure, has_fill = linear and varies, sure and varies, a.has_fill and b.has_fill
         # Under a NaN fill an absent inf's sum is stored, which the oracle cannot tell.
         sure = sure and len(a.nonfinite_fills | b.nonfinite_fills) < 2
+        sure = sure and not (name == "subtract" and a.nonfinite_fills and b.nonfinite_fills)
     elif name == "multiply":
         refuse(not finite and (a.error or b.error))
         bounds = a.scale * b.scale, a.grain * b.grain or NO_GRAIN
@@ -242,6 +245,8 @@ def arithmetic(text, function, value, a, b):
         error,
         sure=sure,
         risky=risky,
+        spreads=any(term.spreads for term in pair)
+        or (name in ("add", "subtract") and a.indices != b.indices and (a.reduces or b.reduces)),
         structured=linear,
         linear=linear,
         has_fill=has_fill,

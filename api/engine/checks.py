@@ -1,0 +1,90 @@
+"""Confirms what a program assumes of its operands' values."""
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+
+import numpy as np
+
+from coiterate.engine.operands import BoundOperand
+from coiterate.interop.scipy import Diagonals
+from coiterate.planner.formats.layouts import is_array
+from coiterate.planner.formats.names import layout_of
+from coiterate.planner.program.checks import Check, Premise, Range, range_symbol, whole_range
+from coiterate.planner.program.sizes import Arguments
+from coiterate.storage.convert import repack
+from coiterate.storage.data import Array
+
+GLANCE = 1024  # values, which are enough to refute most false claims
+
+
+class FailedCheck(Exception):
+    """A program relied on something that does not hold for these operands."""
+
+    def __init__(self, check: Check) -> None:
+        self.check = check
+
+
+def confirm_claims(
+    premises: Sequence[Premise], operands: Mapping[str, BoundOperand], arguments: Arguments
+) -> None:
+    """Raises `FailedCheck` unless each claim is true of the ranges of the operands' values.
+
+    A claim that holds for a range holds for any within it. So the first few values can refute it,
+    and the least values alone, which take one pass of the two, can confirm it.
+    """
+    values = cache(lambda name: _stored_values(operands[name]))
+    least = cache(lambda name: _extreme(np.fmin, values(name)))
+
+    def at_a_glance(name: str) -> Range:
+        first = values(name).flat[:GLANCE]
+        return _extreme(np.fmin, first), _extreme(np.fmax, first)
+
+    def from_below(name: str) -> Range:
+        return least(name), whole_range(values(name).dtype)[1]
+
+    @cache
+    def in_full(name: str) -> Range:
+        return least(name), _extreme(np.fmax, values(name))
+
+    def holds(premise: Premise, range_of: Callable[[str], Range]) -> bool:
+        ranges = {range_symbol(name): range_of(name) for name, _ in premise.scanned}
+        return premise.claim is None or bool(premise.claim.at(ChainMap(ranges, dict(arguments))))
+
+    for premise in premises:
+        if not holds(premise, at_a_glance):
+            raise FailedCheck(premise.check)
+    for premise in premises:
+        if not (holds(premise, from_below) or holds(premise, in_full)):
+            raise FailedCheck(premise.check)
+
+
+def confirm_values(check: Check, values: Array) -> None:
+    """Raises `FailedCheck` if the values that a step gave refute an assumption."""
+    if check in (Check.PRESENCE, Check.FINITE):
+        with np.errstate(all="ignore"):
+            total = values.sum()
+        if np.isnan(total) or (check is Check.FINITE and np.isinf(total)):
+            raise FailedCheck(check)
+
+
+def _stored_values(operand: BoundOperand) -> Array:
+    """Gives values whose range covers an operand's entries, though it may be a view of them."""
+    storage = operand.storage
+    if storage is None:
+        assert isinstance(operand.buffers, np.ndarray)
+        return operand.buffers
+    may_repeat = not (
+        storage.canonical or is_array(storage.layout) or isinstance(storage, Diagonals)
+    )
+    if may_repeat and storage.values.dtype.kind in "iu":
+        # Duplicates add up. That keeps the sign of floats, but can make an integer of any size.
+        zero = storage.values.dtype.type(0)
+        return repack(storage, layout_of("csf", len(storage.shape)), zero).values
+    return storage.values
+
+
+def _extreme(ufunc: np.ufunc, values: Array) -> float:
+    """Gives the least or greatest value that is not NaN, or 0 if there is none."""
+    found = float(ufunc.reduce(values, axis=None)) if values.size else 0.0
+    return found if found == found else 0.0

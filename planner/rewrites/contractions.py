@@ -1,0 +1,437 @@
+"""The normal form of a reduction: one flat product of factors in a semiring, added up.
+
+All of these are the sum over `j` and `k` of the factors `-1`, `A[i,j]`, `B[j,k]` and `x[k]`, with
+the condition `m[k] > 0`:
+
+    sum(j, k, where(m[k] > 0, -A[i,j] * B[j,k] * x[k], 0))
+    sum(k, where(~(m[k] > 0), 0, -sum(j, A[i,j] * B[j,k]) * x[k]))
+    P[i,k] = A[i,j] * B[j,k]; y[i] = sum(k, where(m[k] > 0, P[i,k] * -x[k], 0))
+
+The form is only a view of the expression, which stays as it was written. Regrouping the factors is
+exact in real numbers. What it needs in floats and integers is listed in the form's premises:
+
+    To regroup across                it must hold that            unless the gain is large
+    a sign, cast, `where` or name    nothing leaves the range     yes
+    a division                       nothing leaves the range     no
+    an inner reduction               also, its terms never cancel yes
+    a cast of an integer product     the product does not wrap    no
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from coiterate.planner.algebra.elementwise import (
+    BOOL,
+    SCALED_BY_FIRST,
+    apply,
+    cast,
+    default_branch,
+    present,
+    scalar,
+)
+from coiterate.planner.algebra.expressions import (
+    Absent,
+    Between,
+    Cast,
+    Complete,
+    Fold,
+    Map,
+    Node,
+    Present,
+    Scalar,
+    Select,
+    is_masked,
+    parts,
+)
+from coiterate.planner.algebra.products import factors_of, reciprocal
+from coiterate.planner.program.checks import IN_RANGE, Check, Premise
+from coiterate.planner.program.constants import Constant, cast_value, derived, literal, same
+from coiterate.planner.program.loops import DType
+from coiterate.planner.rewrites import ranges
+from coiterate.planner.rewrites.alternatives import Context, Premises
+from coiterate.planner.rewrites.renaming import fresh_names, rename
+from coiterate.planner.rewrites.semirings import SEMIRINGS, Semiring
+
+OPPOSITE: dict[np.ufunc, np.ufunc] = {np.minimum: np.maximum, np.maximum: np.minimum}
+WAIVABLY_IN_RANGE = tuple(Premise(check, is_waivable=True) for check in IN_RANGE)
+STRICTLY_IN_RANGE = tuple(Premise(check) for check in IN_RANGE)
+
+
+class Reduction(NamedTuple):
+    """A reduction as it was written: over every coordinate, with absent values as their fill."""
+
+    ufunc: np.ufunc
+    bound: tuple[str, ...]
+    body: Node
+
+
+class Product(NamedTuple):
+    """Factors that are multiplied where all the conditions hold, and added up over `bound`."""
+
+    factors: tuple[Node, ...] = ()  # each is never absent, or absent as the semiring's zero
+    conditions: tuple[Node, ...] = ()  # bools
+    bound: tuple[str, ...] = ()
+    premises: Premises = ()
+    # Min-max and max-min skip the NaN beside an absent factor, and need these two to put it back.
+    hides_nan: bool = False
+    guards: tuple[tuple[Node, ...], ...] = ()  # for each factor, the conditions written around it
+
+    def times(self, other: "Product") -> "Product":
+        return Product(
+            factors=self.factors + other.factors,
+            conditions=self.conditions + other.conditions,
+            bound=self.bound + other.bound,
+            premises=self.premises + other.premises,
+            hides_nan=self.hides_nan or other.hides_nan,
+            guards=self.guards + other.guards,
+        )
+
+    def assuming(self, premises: Premises) -> "Product":
+        return self._replace(premises=self.premises + premises)
+
+
+class Contraction(NamedTuple):
+    """The semiring's sum, over `bound`, of the product of `masks` and `factors`."""
+
+    semiring: Semiring
+    bound: tuple[str, ...]
+    factors: tuple[Node, ...]
+    masks: tuple[Node, ...]  # one for each condition: the semiring's one, or its absent zero
+    premises: Premises
+    nan_sources: tuple[tuple[Node, ...], ...]  # a factor whose NaN is skipped, then its own masks
+
+
+def reduction_of(node: Node, context: Context) -> Reduction | None:
+    """Gives the reduction that a node stands for, if it is one."""
+    if isinstance(node, Complete) and isinstance(visited := node.children[0], Fold):
+        body = visited.body
+        if not isinstance(node.children[2], Absent) and is_masked(body):
+            body = body.children[1]
+        return Reduction(visited.ufunc, visited.bound, body)
+    if isinstance(node, Fold) and node.has_identity:
+        fill = node.body.fill
+        if fill is None or context.facts.ask(same, fill, node.identity):
+            return Reduction(node.ufunc, node.bound, node.body)
+    return None
+
+
+def contraction_of(
+    reduction: Reduction, context: Context, keeps_presence: bool, kept_bytes: int | None = None
+) -> Contraction | None:
+    """Gives the normal form in the semiring that takes the body apart best, if there is one.
+
+    Unless it `keeps_presence`, the form may be absent elsewhere than the reduction, with the same
+    values. `kept_bytes` is the width to which the caller cuts an integer result.
+    """
+    forms = [
+        form
+        for semiring in SEMIRINGS
+        if semiring.add is reduction.ufunc and reduction.body.dtype.char in semiring.dtypes
+        if (form := _in_semiring(semiring, reduction, context, keeps_presence, kept_bytes))
+    ]
+    return max(forms, key=_how_well_split, default=None)
+
+
+def _how_well_split(form: Contraction) -> tuple[int, int]:
+    factors = form.masks + form.factors
+    return sum(factor.vanishes for factor in factors), len(factors)
+
+
+def _in_semiring(
+    semiring: Semiring,
+    reduction: Reduction,
+    context: Context,
+    keeps_presence: bool,
+    kept_bytes: int | None,
+) -> Contraction | None:
+    """Gives the normal form in one semiring, or None if its premises are known to fail."""
+    body, dtype, taken = reduction.body, reduction.body.dtype, set(reduction.body.indices)
+    while True:
+        flattener = Flattener(semiring, dtype, context, keeps_presence, kept_bytes, taken)
+        product = flattener.flatten(body)
+        # A reduction that stays inside a factor must not use the name of one that is merged.
+        inside = [part for node in product.factors + product.conditions for part in parts(node)]
+        names = {index for part in inside if isinstance(part, Fold) for index in part.bound}
+        if names.isdisjoint(product.bound):
+            break
+        taken |= names
+    if keeps_presence and not (body.fill is None or flattener.is_zero(body.fill)):
+        return None
+    premises = product.premises + _premises_of_semiring(semiring, product.factors, context)
+    bound = reduction.bound + product.bound
+    used = frozenset[str]().union(*[node.indices for node in product.factors + product.conditions])
+    if not (context.allows(premises) and used.issuperset(bound)):
+        return None
+    masks = tuple(map(flattener.mask, product.conditions))
+    guarded = zip(product.factors, product.guards, strict=False) if product.hides_nan else ()
+    return Contraction(
+        semiring=semiring,
+        bound=bound,
+        factors=product.factors,
+        masks=masks,
+        premises=premises,
+        nan_sources=tuple((factor, *map(flattener.mask, own)) for factor, own in guarded),
+    )
+
+
+def _premises_of_semiring(
+    semiring: Semiring, factors: Sequence[Node], context: Context
+) -> Premises:
+    """Gives what must hold for a `minimum` or `maximum` to distribute over these factors.
+
+    An infinity beside its opposite, or beside a 0, makes a NaN, which a `minimum` or `maximum` that
+    is taken first would miss. The result would then be infinite in place of NaN.
+    """
+    facts, premises = context.facts, Premises()
+    if semiring.is_non_negative:
+        premises += ranges.assume(facts, Check.SIGNS, ranges.none_is_negative, factors)
+    if semiring.add in OPPOSITE and semiring.times not in OPPOSITE:
+        is_sum = semiring.times is np.add
+        safe = ranges.no_opposite_infinities if is_sum else ranges.no_zero_meets_infinity
+        premises += ranges.assume(facts, Check.FINITE, safe, factors, is_waivable=True)
+        premises += WAIVABLY_IN_RANGE
+    return premises
+
+
+class Flattener:
+    """Takes an expression apart into factors of one dtype. Each rule has a method of its own.
+
+    A rule gives None where it does not apply. With `negated`, which arises only where the product
+    is a `+`, it takes the node's negative apart.
+    """
+
+    def __init__(
+        self,
+        semiring: Semiring,
+        dtype: DType,
+        context: Context,
+        keeps_presence: bool,
+        kept_bytes: int | None = None,
+        taken: set[str] | None = None,  # the indices in use; without them, nothing is merged
+    ) -> None:
+        self.semiring, self.dtype, self.context, self.facts = (
+            semiring,
+            dtype,
+            context,
+            context.facts,
+        )
+        self.keeps_presence, self.kept_bytes = keeps_presence, kept_bytes
+        self.taken = None if taken is None else set(taken)
+        # Floats need premises, unless the product only picks one of its factors.
+        self.rounds = dtype.kind in "fc" and semiring.times not in OPPOSITE
+
+    def flatten(self, node: Node, negated: bool = False) -> Product:
+        """Gives a node's factors, or the node as one factor if they would be of no use."""
+        multiplies = self.semiring.times in (np.multiply, np.logical_and)
+        if multiplies and node.dtype == self.dtype and len(flat := factors_of(node)) > 1:
+            return reduce(Product.times, map(self.flatten, flat))  # which needs no premise
+        found = None
+        match node:
+            case Map() if self.is_times(node):
+                found = self.split_product(node, negated)
+            case Map(ufunc=np.divide) if self.semiring.times is np.multiply:
+                found = self.split_quotient(node)
+            case Map(ufunc=np.negative):
+                found = self.move_sign(node, negated)
+            case Cast():
+                found = self.move_cast(node, negated)
+            case Select():
+                found = self.split_choice(node, negated)
+            case Present():
+                found = self.look_through(node, negated)
+            case Fold() | Complete():
+                found = self.merge_reduction(node, negated)
+        if found is not None and self.rounds:
+            found = found.assuming(WAIVABLY_IN_RANGE)
+        if found is not None and _is_useful(found) and self.context.allows(found.premises):
+            return found
+        return Product(factors=(self.as_factor(node, negated),), guards=((),))
+
+    def as_factor(self, node: Node, negated: bool) -> Node:
+        """Gives a node as one factor, which is absent only as the semiring's zero."""
+        if not self.keeps_presence:
+            node = self.with_cheaper_presence(node)
+        node = cast(node, self.dtype)
+        node = apply(self.facts, np.negative, [node]) if negated else node
+        return node if node.fill is None or self.is_zero(node.fill) else present(node)
+
+    def with_cheaper_presence(self, node: Node) -> Node:
+        """Gives the same values, absent wherever that saves work and present where it would not.
+
+        xlogy(R[i,j], y[j])           is absent where R is
+        where(X[j,f] > 0, X[j,f], 0)  is never absent, so that kernels can take its rows whole
+        """
+        if self.semiring.add is not np.add:
+            return node
+        zero = self.semiring.zero(node.dtype)
+        if isinstance(node, Map) and node.ufunc.__name__ in SCALED_BY_FIRST and node.fill is None:
+            fill = node.children[0].fill
+            is_scaled = fill is not None and self.is_zero(fill)
+            return Map(node.dtype, zero, node.children, node.ufunc, (0,)) if is_scaled else node
+        is_dense = all(child.fill is None or isinstance(child, Absent) for child in node.children)
+        if isinstance(node, Select) and is_dense and node.fill and self.is_zero(node.fill):
+            condition, *branches = node.children
+            shown = [scalar(zero, node.dtype) if branch.fill else branch for branch in branches]
+            return Select(node.dtype, None, (condition, *shown), 0)
+        return node
+
+    def is_zero(self, value: Constant, negated: bool = False) -> bool:
+        """Tells whether a value, or its negative, is the semiring's zero."""
+        value = derived(np.negative, value) if negated else value
+        return bool(self.facts.ask(same, value, self.semiring.zero(self.dtype)))
+
+    def is_times(self, node: Node) -> bool:
+        """Tells whether a node is the semiring's product, or one that amounts to it."""
+        if not isinstance(node, Map):
+            return False
+        if node.dtype == BOOL and node.children[0].dtype != BOOL:
+            return False
+        also = {np.add: np.subtract, np.multiply: np.logical_and}.get(self.semiring.times)
+        return node.ufunc in (self.semiring.times, also)
+
+    def split_product(self, node: Map, negated: bool) -> Product | None:
+        """`a * b` has the factors of both. Where the product is a `+`, `a - b` is `a + (-b)`."""
+        is_sparse = node.fill is not None and self.is_zero(node.fill, negated)
+        decided = is_sparse and (bool(node.deciders) or len(node.carriers) == 1)
+        if not decided and (node.deciders or (node.fill is not None and self.keeps_presence)):
+            return None
+        product = Product(premises=self.exactness(node))
+        for n, child in enumerate(node.children):
+            sign = negated != (n == 1 and node.ufunc is np.subtract)
+            if not (decided and child in node.carriers) and child.fill is not None:
+                # `maximum(inf, b)` is `inf` for any `b` but NaN, so it may as well be absent.
+                may_decide = self.semiring.times in OPPOSITE and not self.keeps_presence
+                if may_decide and self.is_zero(child.fill):
+                    product = product._replace(hides_nan=self.dtype.kind == "f")
+                else:
+                    child = present(child)
+            product = product.times(self.flatten(child, sign))
+        return product
+
+    def split_quotient(self, node: Map) -> Product | None:
+        """`a / (b * c)` has the factors of `a`, then `1 / b` and `1 / c`."""
+        if node.fill is not None and not node.deciders and self.keeps_presence:
+            return None
+        numerator, divisor = node.children
+        divisors = factors_of(present(divisor))
+        if any(part.indices == divisor.indices for part in divisors):
+            divisors = [present(divisor)]  # no reduction could take them apart
+        inverses = tuple(reciprocal(cast(part, self.dtype)) for part in divisors)
+        product = self.flatten(numerator if node.deciders else present(numerator))
+        return product.times(Product(factors=inverses, premises=STRICTLY_IN_RANGE))
+
+    def move_sign(self, node: Map, negated: bool) -> Product | None:
+        """`-(a * b)` has the factors -1, `a` and `b`, and `-(a + b)` has `-a` and `-b`."""
+        if self.semiring.times is np.add:
+            return self.flatten(node.children[0], not negated)
+        if self.semiring.add is not np.add:
+            return None
+        inner = self.flatten(node.children[0])
+        if not _is_useful(inner):
+            return None
+        sign = scalar(literal(cast_value(-1, self.dtype)), self.dtype)
+        return Product(factors=(sign,), premises=self.exactness(node)).times(inner)
+
+    def move_cast(self, node: Cast, negated: bool) -> Product | None:
+        """`float64(a * b)` has the factors `float64(a)` and `float64(b)`."""
+        inner = node.children[0]
+        if node.imaginary or not np.can_cast(inner.dtype, node.dtype):
+            return None
+        return self.flatten(inner, negated) if self.semiring.times is np.multiply else None
+
+    def exactness(self, node: Node) -> Premises:
+        """Gives the premise that an integer operation loses nothing by being done more widely."""
+        if node.dtype.kind not in "iu" or node.dtype == self.dtype:
+            return ()
+        if self.kept_bytes is not None and self.kept_bytes <= node.dtype.itemsize:
+            return ()  # the result is cut down again, and wraps around as this would have
+        return ranges.assume(self.facts, Check.NO_WRAP, ranges.never_wraps(node.dtype), [node])
+
+    def split_choice(self, node: Select, negated: bool) -> Product | None:
+        """`where(c, a, 0)` and `where(~c, 0, a)` have the factors of `a`, and the condition `c`."""
+        condition, chosen, other = node.children
+        if self.is_zero_branch(chosen, negated):
+            conditions, chosen = self.conjuncts(condition, False), other
+        elif self.is_zero_branch(other, negated):
+            conditions = self.conjuncts(condition, True)
+        else:
+            return None
+        inner = self.flatten(chosen, negated)
+        hides_nan = self.semiring.times in OPPOSITE and self.dtype.kind == "f"
+        guarded = inner._replace(guards=tuple(own + conditions for own in inner.guards))
+        return Product(conditions=conditions, hides_nan=hides_nan).times(guarded)
+
+    def is_zero_branch(self, branch: Node, negated: bool) -> bool:
+        if isinstance(branch, Absent):
+            return branch.fill is not None and self.is_zero(branch.fill, negated)
+        is_constant = isinstance(branch, Scalar) and not self.keeps_presence
+        return is_constant and isinstance(branch, Scalar) and self.is_zero(branch.value, negated)
+
+    def conjuncts(self, condition: Node, wanted: bool) -> tuple[Node, ...]:
+        """Lists bools that are all true exactly where a condition has the wanted value."""
+        if isinstance(condition, Map) and condition.children[0].dtype == BOOL:
+            if condition.ufunc in (np.logical_not, np.invert):
+                return self.conjuncts(condition.children[0], not wanted)
+            if condition.ufunc is (np.logical_and if wanted else np.logical_or):
+                return tuple(
+                    c for child in condition.children for c in self.conjuncts(child, wanted)
+                )
+        return (condition if wanted else apply(self.facts, np.logical_not, [condition]),)
+
+    def mask(self, condition: Node) -> Node:
+        """Gives a condition as a factor: the semiring's one where it holds, and else absent."""
+        semiring, dtype = self.semiring, self.dtype
+        if isinstance(condition, Between) and semiring.times is np.multiply:
+            return cast(condition, dtype)
+        choices = condition, semiring.one(dtype), semiring.absent_zero(dtype)
+        return Select(dtype, semiring.zero(dtype), choices, default_branch(self.facts, condition))
+
+    def look_through(self, node: Present, negated: bool) -> Product | None:
+        """A part whose absent values count as present has the factors of that part."""
+        inner = node.children[0]
+        if self.keeps_presence or (isinstance(inner, Map) and inner.deciders):
+            return None
+        return self.flatten(inner, negated)
+
+    def merge_reduction(self, node: Node, negated: bool) -> Product | None:
+        """`sum(j, a * b)` has the factors `a` and `b`, and its `j` joins the outer indices."""
+        inner, add = reduction_of(node, self.context), self.semiring.add
+        if inner is None or self.taken is None:
+            return None
+        if inner.ufunc is not (OPPOSITE.get(add) if negated else add):
+            return None
+        if self.keeps_presence and node.fill is not None:
+            is_sparse = inner.body.fill is not None and self.is_zero(inner.body.fill, negated)
+            if not is_sparse:
+                return None
+        everywhere = {index for part in parts(inner.body) for index in part.indices}
+        names = fresh_names(inner.bound, self.taken | everywhere.difference(inner.bound))
+        bound = tuple(names.get(index, index) for index in inner.bound)
+        self.taken.update(bound)
+        product = self.flatten(rename(inner.body, names), negated)
+        premises = self.exactness(node) + self.no_cancellation(product, bound)
+        return Product(bound=bound, premises=premises).times(product)
+
+    def no_cancellation(self, inner: Product, bound: tuple[str, ...]) -> Premises:
+        """Gives the premise that an inner reduction's result is as large as what it adds up."""
+        if not self.rounds or self.semiring.is_non_negative:
+            return ()
+        if self.semiring.times is np.add:
+            return ranges.assume(self.facts, Check.SIGNS, ranges.share_a_sign, inner.factors, True)
+        varying = [factor for factor in inner.factors if not factor.indices.isdisjoint(bound)]
+        return ranges.assume(self.facts, Check.SIGNS, ranges.each_has_one_sign, varying, True)
+
+
+def _is_useful(product: Product) -> bool:
+    """Tells whether a reduction could treat some of a product's parts otherwise than the rest.
+
+    A condition that has all of the indices is of no use as a factor: it does better in its `where`.
+    """
+    indices = {factor.indices for factor in product.factors if factor.indices}
+    if product.bound or len(indices) > 1:
+        return True
+    own = frozenset[str]().union(*indices)
+    return any(condition.indices != own or condition.fill for condition in product.conditions)

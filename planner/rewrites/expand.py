@@ -1,0 +1,193 @@
+"""Sums a body term by term, so that each term costs only its own entries."""
+
+from functools import reduce
+
+import numpy as np
+
+from coiterate.planner.algebra.elementwise import (
+    BOOL,
+    apply,
+    cast,
+    has,
+    only_where,
+    present,
+    scalar,
+)
+from coiterate.planner.algebra.expressions import (
+    Cast,
+    Finite,
+    Fold,
+    Node,
+    Select,
+    separate,
+)
+from coiterate.planner.algebra.products import factors_of, product_of
+from coiterate.planner.algebra.reductions import INT64
+from coiterate.planner.program.checks import Check, Premise
+from coiterate.planner.program.constants import cast_value, literal
+from coiterate.planner.program.loops import DType
+from coiterate.planner.rewrites.alternatives import Alternative, Context
+from coiterate.planner.rewrites.cancellation import redo_doubtful
+from coiterate.planner.rewrites.semirings import SUMS
+from coiterate.planner.rewrites.terms import Expansion, Term
+
+
+def sum_addends_apart(fold: Fold, context: Context) -> Alternative | None:
+    """Sums each sparse addend by itself, which spares merging them.
+
+        sum(j, (A[i,j] + B[j,i]) * x[j])  ->  sum(j, A[i,j] * x[j]) + sum(j, B[j,i] * x[j])
+
+    The two are equal for integers, and as accurate for floats if the addends have one sign.
+    """
+    expansion = Expansion(context, fold.bound, splits_defaults=False)
+    if len(terms := expansion.terms(fold.body)) < 2:
+        return None
+    return Alternative(expansion.total(terms), tuple(expansion.premises))
+
+
+def sum_defaults_apart(fold: Fold, context: Context) -> Alternative | None:
+    """Sums the body's default over every coordinate at once, and the rest over the entries.
+
+        sum(j, (X[i,j] - m[j]) * x[j])  ->  sum(j, X[i,j] * x[j]) - sum(j, m[j] * x[j])
+
+    The two are equal for integers. For floats, each result whose terms may have cancelled is
+    computed again as written. That would be every result that a NaN reaches, so the terms are first
+    assumed to be finite, and a call in which they are not runs `_with_nonfinite_values`.
+    """
+    expansion = Expansion(context, fold.bound, splits_defaults=True)
+    terms = expansion.terms(fold.body)
+    is_one_sum = len(terms) < 2 and len(terms[0].sums) < 2  # the normal form has opened that
+    if context.needs_presence(fold) or is_one_sum or not _defaults_are_cheap(fold, terms):
+        return None
+    total = expansion.total(terms)
+    if total.indices != fold.indices:
+        return None
+    if fold.dtype.kind in "iu":
+        return Alternative(present(total), tuple(expansion.premises))
+    if Check.FINITE in context.distrusted:
+        total = _with_nonfinite_values(expansion, fold, terms)
+    else:
+        expansion.premises.append(Premise(Check.FINITE))
+        total = redo_doubtful(expansion, fold, terms, Finite(fold.dtype, None, (total,)))
+    # As a step of its own, it is a plain array to any sum around it.
+    return Alternative(separate(total, dense=True), tuple(expansion.premises))
+
+
+def _defaults_are_cheap(fold: Fold, terms: list[Term]) -> bool:
+    """Tells whether no default needs all of the body's loops for one of its factors."""
+    return all(
+        factor.indices.difference(term.inner) < fold.body.indices or factor.vanishes
+        for term in terms
+        if term.is_default
+        for factor in term.factors
+    )
+
+
+def _with_nonfinite_values(expansion: Expansion, fold: Fold, terms: list[Term]) -> Node:
+    """Gives the sum at the cost of its terms, though some of its values are NaN or infinite."""
+    if counted := _count_nonfinite(expansion, fold):
+        return counted
+    context, total = expansion.context, expansion.total(terms)
+    if Check.OVERFLOW in context.distrusted or any(term.is_correction for term in terms):
+        return redo_doubtful(expansion, fold, terms, total)
+    # With no overflow and no correction, a term is not finite only where the body is not. The
+    # mixed terms of a square are left out, since they would turn its infinity into NaN.
+    expansion.premises.append(Premise(Check.OVERFLOW))
+    unmixed = expansion.total([_as_positive(t, context) for t in terms if not t.is_mixed])
+    unmixed = separate(present(unmixed), dense=True)
+    is_finite = apply(context.facts, np.isfinite, [unmixed])
+    finite = redo_doubtful(expansion, fold, terms, total, only=is_finite)
+    return Select(fold.dtype, None, (is_finite, finite, unmixed), 0)
+
+
+def _as_positive(term: Term, context: Context) -> Term:
+    """Drops the signs within the square of an inner sum, whose own mixed terms would give NaN."""
+    if not (term.is_square and len(term.sums) == 2):
+        return term
+    factors = [
+        factor
+        if factor.indices.isdisjoint(term.inner)
+        else cast(apply(context.facts, np.absolute, [factor]), factor.dtype)
+        for factor in term.factors
+    ]
+    return term._replace(factors=tuple(factors))
+
+
+def _count_nonfinite(expansion: Expansion, fold: Fold) -> Node | None:
+    """Sums the finite values, and counts the others, which then decide the result.
+
+    Counts are integers, so their terms cancel exactly. A result is infinite if all of the values
+    that are not finite have one sign, a NaN having none, and otherwise it is NaN. Gives None if
+    that would cost every coordinate, as it does for a low-rank default.
+    """
+    context, dtype = expansion.context, fold.dtype
+    facts = context.facts
+    tests = [_FactorTests(context, factor) for factor in factors_of(fold.body)]
+    products = [[test.finite_part for test in tests]]
+    products += [[test.is_present for test in tests], [test.is_finite for test in tests]]
+    if dtype.kind == "f":
+        products += [[test.sign for test in tests], [test.finite_sign for test in tests]]
+    sums = []
+    for factors in products:
+        own, body = Expansion(context, fold.bound, splits_defaults=True), product_of(factors)
+        if not _defaults_are_cheap(fold, terms := own.terms(body)):
+            return None
+        total = own.total(terms)
+        if body.dtype == dtype and len(terms) > 1:
+            total = redo_doubtful(own, fold.like(fold.bound, body), terms, total)
+        sums.append(separate(present(total), dense=True))
+        expansion.premises += own.premises
+    finite, n_present, n_finite, *signs = sums
+    n_others = apply(facts, np.subtract, [n_present, n_finite])
+    value = _number(np.nan, dtype)
+    if signs:
+        balance = apply(facts, np.subtract, signs)
+        agree = apply(facts, np.equal, [apply(facts, np.absolute, [balance]), n_others])
+        infinity = product_of([cast(balance, dtype), _number(np.inf, dtype)])
+        value = Select(dtype, None, (agree, infinity, value), 0)
+    return Select(dtype, None, (cast(n_others, BOOL), value, finite), 0)
+
+
+class _FactorTests:
+    """Functions of a factor's values, each of which is absent as 0 wherever the factor is absent.
+
+    All but `finite_part` are int64, so that their product is the same test of the whole body.
+    """
+
+    def __init__(self, context: Context, factor: Node) -> None:
+        facts, value = context.facts, present(factor)
+        if _is_mask(factor):
+            self.finite_part = factor
+            self.is_present = self.is_finite = self.sign = self.finite_sign = cast(factor, INT64)
+            return
+
+        def choose(*choices: tuple[Node, Node], otherwise: Node) -> Node:
+            """Gives the value of the first pair whose condition holds."""
+            node = reduce(
+                lambda other, pair: Select(other.dtype, None, (*pair, other), 0),
+                reversed(choices),
+                otherwise,
+            )
+            return only_where(has(factor), node) if factor.vanishes else node
+
+        zero = _number(0, factor.dtype)
+        minus, none, one = (_number(n, INT64) for n in (-1, 0, 1))
+        is_finite = apply(facts, np.isfinite, [value])
+        is_other = apply(facts, np.logical_not, [is_finite])
+        above, below = (apply(facts, test, [value, zero]) for test in (np.greater, np.less))
+        self.finite_part = choose((is_finite, value), otherwise=zero)
+        self.is_present = choose(otherwise=one)
+        self.is_finite = choose((is_finite, one), otherwise=none)
+        self.sign = choose((above, one), (below, minus), otherwise=none)
+        self.finite_sign = choose((is_other, none), (above, one), (below, minus), otherwise=none)
+
+
+def _is_mask(factor: Node) -> bool:
+    """Tells whether a factor is 0 or 1, as a condition is."""
+    if isinstance(factor, Select):
+        return factor.children[1:] == (SUMS.one(factor.dtype), SUMS.absent_zero(factor.dtype))
+    return isinstance(factor, Cast) and factor.children[0].dtype == BOOL
+
+
+def _number(value: float, dtype: DType) -> Node:
+    return scalar(literal(cast_value(value, dtype)), dtype)

@@ -1,0 +1,192 @@
+"""The rewrite of a reduction: its normal form, as one step or several, and term by term."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+
+import numpy as np
+
+from coiterate.planner.algebra.elementwise import BOOL, apply, cast, default_branch, present, scalar
+from coiterate.planner.algebra.expressions import (
+    Cast,
+    Fold,
+    Node,
+    Present,
+    Select,
+    Separate,
+    parts,
+    separate,
+    substitute,
+)
+from coiterate.planner.algebra.products import factors_of
+from coiterate.planner.algebra.reductions import INT64
+from coiterate.planner.program.checks import IN_RANGE, Premise
+from coiterate.planner.program.constants import literal, zero_of
+from coiterate.planner.rewrites.alternatives import Alternative, Context
+from coiterate.planner.rewrites.contractions import (
+    WAIVABLY_IN_RANGE,
+    Contraction,
+    Reduction,
+    contraction_of,
+    reduction_of,
+)
+from coiterate.planner.rewrites.eliminate import eliminate_indices
+from coiterate.planner.rewrites.expand import sum_addends_apart, sum_defaults_apart
+from coiterate.planner.rewrites.semirings import SUMS
+
+DECISIVE: dict[np.ufunc, bool] = {np.logical_or: True, np.logical_and: False}
+
+
+def regroup_reduction(node: Node, context: Context) -> Iterator[Alternative]:
+    """Yields the other ways to compute a reduction, or one that is cut to narrower integers.
+
+    Each has the node's values, and its presence too wherever the result depends on that.
+    """
+    is_cut = isinstance(node, Cast) and {node.dtype.kind, node.children[0].dtype.kind} <= {"i", "u"}
+    if (reduction := reduction_of(node.children[0] if is_cut else node, context)) is None:
+        return
+    keeps_presence = context.needs_presence(node)
+    kept_bytes = node.dtype.itemsize if is_cut else None
+    found = list(_regroup(reduction, context, keeps_presence, kept_bytes))
+    if context.may_waive and not context.distrusted.isdisjoint(IN_RANGE):
+        found += _in_wider_floats(reduction, context, keeps_presence)
+    if reduction.ufunc in DECISIVE and not keeps_presence:
+        found += _by_counting(reduction, context)
+    for new, premises in found:
+        new = cast(new, node.dtype)
+        if new.fill != node.fill and not keeps_presence:
+            new = present(new)
+        if new is not node and new.indices == node.indices and (new.fill or not keeps_presence):
+            yield Alternative(new, premises)
+
+
+def _regroup(
+    reduction: Reduction, context: Context, keeps_presence: bool, kept_bytes: int | None = None
+) -> Iterator[Alternative]:
+    """Yields the normal form as one step and as several, and each of those summed by terms."""
+    if (form := contraction_of(reduction, context, keeps_presence, kept_bytes)) is None:
+        return
+    semiring = form.semiring
+    flat = semiring.total(form.bound, semiring.product(form.masks + form.factors))
+    # The search takes the factors out of a sum by itself, as each loop order allows.
+    is_searched = semiring.add in (np.add, np.logical_or)
+    steps = None
+    if not is_searched or (len(form.bound) > 1 and len(flat.indices) + len(form.bound) > 2):
+        steps = eliminate_indices(form, context.extents)
+    # With a lone factor, the conditions do better in the `where` that they were written in.
+    may_gain = form.bound != reduction.bound or len(form.factors) > 1 or not form.masks
+    is_as_written = is_searched and [*form.masks, *form.factors] == factors_of(reduction.body)
+    if may_gain and not is_as_written:
+        yield Alternative(_with_hidden_nan(flat, form, context), form.premises)
+    if steps is not None:
+        if (nested := _with_nested_branches(steps)) is not steps and is_searched:
+            yield Alternative(nested, form.premises)
+        yield Alternative(_with_hidden_nan(steps, form, context), form.premises)
+    if semiring is SUMS:
+        for whole in (flat,) if steps is None else (flat, steps):
+            for expand in sum_addends_apart, sum_defaults_apart:
+                expanded, premises = _expand_steps(whole, expand, context, keeps_presence)
+                if expanded is not whole:
+                    yield Alternative(expanded, form.premises + premises)
+
+
+def _with_nested_branches(steps: Node) -> Node:
+    """Leaves it to the search whether to store two matrices that the last step multiplies.
+
+    A cycle splits into two such branches, and each can be made a row at a time in a workspace.
+    """
+    factors = factors_of(steps.body) if isinstance(steps, Fold) else []
+    branches = [part for part in factors if isinstance(part, Separate) and len(part.indices) > 1]
+    if len(branches) < 2 or any(Separate in map(type, parts(b.children[0])) for b in branches):
+        return steps
+    return substitute(steps, {branch: branch.children[0] for branch in branches})
+
+
+def _expand_steps(
+    whole: Node,
+    expand: Callable[[Fold, Context], Alternative | None],
+    context: Context,
+    keeps_presence: bool,
+) -> Alternative:
+    """Applies an expansion to each step of a contraction that has a use for it.
+
+    Splitting and expanding may pay only together, as in `(X[i,j] - m[j]) * (X[i,k] - m[k]) * x[k]`.
+    """
+    premises: list[Premise] = []
+    given = set(parts(context.root)) - {whole}
+    steps = {whole, *(part.children[0] for part in parts(whole) if isinstance(part, Separate))}
+
+    def visit(node: Node) -> Node:
+        if node in given:
+            return node
+        new = node.over(tuple(map(visit, node.children)))
+        if isinstance(new, Separate) and isinstance(new.children[0], Separate):
+            return new.children[0]
+        if isinstance(new, Fold) and node in steps:
+            is_sparse = context._replace(root=whole, sparse_result=keeps_presence).needs_presence(
+                node
+            )
+            if found := expand(new, context._replace(root=new, sparse_result=is_sparse)):
+                premises.extend(found.premises)
+                return found.node
+        return new
+
+    return Alternative(visit(whole), tuple(premises))
+
+
+def _with_hidden_nan(regrouped: Node, form: Contraction, context: Context) -> Node:
+    """Puts back the NaN that a min-max or max-min form skips beside its absent factors.
+
+    As written, every coordinate counts, so a factor's NaN spoils each result that it can reach.
+    """
+    facts, semiring, dtype = context.facts, form.semiring, regrouped.dtype
+    found = [regrouped]
+    for factor, *masks in form.nan_sources:
+        is_nan = apply(
+            facts, np.isnan, [factor.children[0] if isinstance(factor, Present) else factor]
+        )
+        choices = is_nan, scalar(literal(dtype.type(np.nan)), dtype), semiring.absent_zero(dtype)
+        spoilt = Select(dtype, semiring.zero(dtype), choices, default_branch(facts, is_nan))
+        product = semiring.product((*masks, spoilt))
+        bound = tuple(index for index in form.bound if index in product.indices)
+        if bound:
+            reached = form._replace(bound=bound, factors=(spoilt,), masks=tuple(masks))
+            product = eliminate_indices(reached, context.extents) or semiring.total(bound, product)
+        found.append(separate(product) if bound else product)
+    return reduce(lambda a, b: apply(facts, semiring.add, [a, b]), found)
+
+
+def _in_wider_floats(
+    reduction: Reduction, context: Context, keeps_presence: bool
+) -> Iterator[Alternative]:
+    """Regroups across divisions in a dtype of far greater range, once this one's has been passed.
+
+    That is slow, so it is offered only as a regrouping that needs a large gain.
+    """
+    dtype = reduction.body.dtype
+    if dtype.kind not in "fc" or reduction.ufunc not in (np.add, np.maximum):
+        return
+    wider = np.promote_types(dtype, np.float64 if dtype.char in "fF" else np.longdouble)
+    if np.finfo(wider).maxexp <= np.finfo(dtype).maxexp:
+        return
+    trusting = context._replace(distrusted=context.distrusted.difference(IN_RANGE))
+    wide = reduction._replace(body=cast(reduction.body, wider))
+    for node, premises in _regroup(wide, trusting, keeps_presence):
+        if any(premise.check in IN_RANGE and not premise.is_waivable for premise in premises):
+            others = tuple(premise for premise in premises if premise.check not in IN_RANGE)
+            yield Alternative(node, others + WAIVABLY_IN_RANGE)
+
+
+def _by_counting(reduction: Reduction, context: Context) -> Iterator[Alternative]:
+    """Finds an `any` or `all` from how many coordinates would decide it, which can go by terms.
+
+    any(j, (A[i,j] == 0) & b[j])  ->  sum(j, (A[i,j] == 0) & b[j]) > 0
+    """
+    facts, decisive, body = context.facts, DECISIVE[reduction.ufunc], reduction.body
+    if body.fill is not None or not any(part.vanishes for part in parts(body)):
+        return
+    flags = body if decisive else apply(facts, np.logical_not, [body])
+    counting = Reduction(np.add, reduction.bound, cast(flags, INT64))
+    none = scalar(zero_of(INT64), INT64)
+    for count, premises in list(_regroup(counting, context, keeps_presence=False))[-1:]:
+        test = apply(facts, np.greater if decisive else np.equal, [count, none])
+        yield Alternative(cast(test, BOOL), premises)
