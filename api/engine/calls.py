@@ -11,13 +11,12 @@ from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes, within_max
 from coiterate.base.settings import SETTINGS, override
 from coiterate.base.user_ufuncs import need_calling_thread
 from coiterate.engine.cache import prepare
-from coiterate.engine.checks import FailedCheck
 from coiterate.engine.execution import execute
 from coiterate.engine.in_place import Operands, sorted_numbering, with_target
 from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.operands import BoundOperand, bind, bound_as_it_is
 from coiterate.engine.recipe import Prepared, Recipe, Target
-from coiterate.planner.program.checks import NO_CHECKS
+from coiterate.planner.program.checks import NO_CHECKS, FailedCheck
 from coiterate.storage.arrays import copy_of, gather
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.tensor_data import TensorData, data_of

@@ -10,19 +10,19 @@ from coiterate.engine.operands import BoundOperand
 from coiterate.interop.scipy import Diagonals
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import layout_of
-from coiterate.planner.program.checks import Check, Premise, Range, range_symbol, whole_range
+from coiterate.planner.program.checks import (
+    Check,
+    FailedCheck,
+    Premise,
+    Range,
+    range_symbol,
+    whole_range,
+)
 from coiterate.planner.program.sizes import Arguments
 from coiterate.storage.convert import repack
 from coiterate.storage.data import Array
 
 GLANCE = 1024  # values, which are enough to refute most false claims
-
-
-class FailedCheck(Exception):
-    """A program relied on something that does not hold for these operands."""
-
-    def __init__(self, check: Check) -> None:
-        self.check = check
 
 
 def confirm_claims(

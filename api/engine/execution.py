@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coiterate.base.settings import override
-from coiterate.engine.checks import FailedCheck, confirm_claims, confirm_values
+from coiterate.engine.checks import confirm_claims, confirm_values
 from coiterate.engine.operands import BoundOperand, Number, buffers_of
 from coiterate.engine.recipe import Prepared
 from coiterate.engine.runners import CallState, DenseRunner, SparseRunner
@@ -14,7 +14,7 @@ from coiterate.engine.skew import is_short
 from coiterate.interop.scipy import Diagonals, from_scipy
 from coiterate.planner.formats.layouts import relabel
 from coiterate.planner.formats.levels import Axis
-from coiterate.planner.program.checks import NO_CHECKS, Check
+from coiterate.planner.program.checks import NO_CHECKS, Check, FailedCheck
 from coiterate.planner.program.steps import Copy, Program, Run
 from coiterate.storage.convert import repack
 from coiterate.storage.cropping import convert_shown

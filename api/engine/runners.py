@@ -19,9 +19,8 @@ from coiterate._runtime.sinks.assembly import Assembly, NarrowOverflow
 from coiterate.base.memo import Memo
 from coiterate.base.progress import progress_bar
 from coiterate.base.settings import DEFAULTS, Settings, override, thread_count
-from coiterate.engine.checks import FailedCheck
 from coiterate.engine.task_cuts import ONE_TASK, Divider
-from coiterate.planner.program.checks import IN_RANGE, Check
+from coiterate.planner.program.checks import IN_RANGE, Check, FailedCheck
 from coiterate.planner.program.loops import Scatter, Sink
 from coiterate.planner.program.steps import Run
 from coiterate.storage.arrays import aligned_bytes, aligned_copy

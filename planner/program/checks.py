@@ -38,6 +38,13 @@ Range: TypeAlias = tuple[float, float]
 """The least and the greatest of some values, NaN aside."""
 
 
+class FailedCheck(Exception):
+    """A program relied on something that does not hold for these operands."""
+
+    def __init__(self, check: Check) -> None:
+        self.check = check
+
+
 class Premise(NamedTuple):
     """One assumption of a rewrite.
 
