@@ -9,8 +9,16 @@ import numpy as np
 
 from coiterate.planner.algebra import elementwise, functions, placement, relations, selections
 from coiterate.planner.algebra.elementwise import Value, Weak, cast, strong
-from coiterate.planner.algebra.expressions import Coordinate, Map, NamedProduct, Node, Read
-from coiterate.planner.algebra.reductions import INT64, reduction
+from coiterate.planner.algebra.expressions import (
+    Coordinate,
+    Fold,
+    Map,
+    NamedProduct,
+    Node,
+    Read,
+    parts,
+)
+from coiterate.planner.algebra.reductions import IDEMPOTENT, INT64, reduction
 from coiterate.planner.algebra.tensor_info import Hints, Kind, operand_source
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language import syntax
@@ -31,13 +39,14 @@ class Lookup(NamedTuple):
 
     table: Node
     subscripts: Mapping[str, Subscript | Indirect[Node]]
+    is_required: bool  # computed apart, two uses that are compared might be rounded differently
 
 
 class Typed(NamedTuple):
     root: Node
     reads: list[Read]
     bodies: Mapping[str, list[Node]]  # what each index's loops compute, as written
-    lookups: Mapping[Node, Lookup]  # for the reductions of definitions that index arrays read
+    lookups: Mapping[Node, Lookup]  # for the reductions of definitions that may be stored
 
 
 def elaborate(
@@ -128,7 +137,13 @@ class _Elaborator:
         aside = copy.copy(self)
         aside.reads, aside.bodies = [], defaultdict(list)
         table = aside.reduction(written.table, {index: index for index in written.subscripts})
-        return Lookup(table, {k: aside.subscript(s, names) for k, s in written.subscripts.items()})
+        subscripts = {k: aside.subscript(s, names) for k, s in written.subscripts.items()}
+        rounds = any(
+            isinstance(part, Fold) and part.dtype.kind in "fc" and part.ufunc not in IDEMPOTENT
+            for part in parts(table)
+        )
+        is_required = written.is_compared and rounds and bool(table.indices)
+        return Lookup(table, subscripts, is_required)
 
     def reduction(self, expression: syntax.Reduction, names: dict[str, str]) -> Node:
         inner = names | {k: f"{names[k]}'" if k in names else k for k in expression.indices}

@@ -31,6 +31,7 @@ from coiterate.planner.language.unparse import (
     free_indices,
 )
 
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 Meanings = Mapping[str, AnySubscript]
 """What each index of a statement stands for in the last one's terms."""
 
@@ -40,7 +41,8 @@ def inlined(written: Sequence[Assignment]) -> Assignment:
     statements = _with_own_indices(written)
     *definitions, last = statements
     final = last.assignment
-    inliner = _Inliner({item.assignment.result: item for item in definitions})
+    by_name = {item.assignment.result: item for item in definitions}
+    inliner = _Inliner(by_name, _compared_with_themselves(written))
     indices = final.all_indices
     body = inliner.visit(
         final.body, last.names, dict(zip(indices, bare(indices), strict=True)), 0, 0
@@ -72,6 +74,29 @@ def substituted(expression: Expression, meanings: Meanings) -> Expression:
     bound = bound_indices(expression)
     bound += [part.index for part in descendants(expression) if isinstance(part, Selection)]
     return _Inliner({}).visit(expression, dict(zip(bound, bound, strict=True)), meanings, 0, 0)
+
+
+def _compared_with_themselves(written: Sequence[Assignment]) -> frozenset[str]:
+    """Names the definitions whose own values meet in a comparison, as in `t[i] == max(k, t[k])`."""
+    origins: dict[str, frozenset[str]] = {}  # by definition: those whose values it may be
+    found: set[str] = set()
+
+    def origins_of(part: Expression) -> frozenset[str]:
+        match part:
+            case Access():
+                return origins.get(part.name, frozenset())
+            case Selection() | Reduction(ufunc="maximum" | "minimum" | "fmax" | "fmin"):
+                return origins_of(part.body)
+            case Call() | Operator(ufunc="negative"):  # the same function may be on both sides
+                return frozenset().union(*map(origins_of, part.arguments))
+        return frozenset()
+
+    for statement in written:
+        for part in descendants(statement.body):
+            if isinstance(part, Operator) and part.ufunc in COMPARISONS:
+                found |= frozenset.intersection(*map(origins_of, part.arguments))
+        origins[statement.result] = origins_of(statement.body) | {statement.result}
+    return frozenset(found)
 
 
 def _unread_index_arrays(statements: Sequence[Statement], read: Container[str]) -> list[Access]:
@@ -153,8 +178,9 @@ def _value_of(subscript: AnySubscript, scope: Meanings | None = None) -> Express
 class _Inliner:
     """Copies an expression with its indices replaced, within the limits on its size."""
 
-    def __init__(self, definitions: Mapping[str, Statement]) -> None:
-        self.definitions = definitions
+    def __init__(self, definitions: Mapping[str, Statement], compared: Container[str] = ()) -> None:
+        self.definitions, self.compared = definitions, compared
+        self.is_compared = False  # whether it is in such a definition, and in no reduction there
         self.n_parts = 0
 
     def visit(
@@ -181,12 +207,17 @@ class _Inliner:
                 if (used := self.definitions.get(part.name)) is None:
                     return access(part.name, subscripts)
                 meant = dict(zip(used.assignment.indices, subscripts, strict=True))
+                around = self.is_compared
+                self.is_compared = around or part.name in self.compared
                 body = self.visit(used.assignment.body, used.names, meant, depth + 1, nesting)
+                self.is_compared = around
                 return replace(body, is_named=True) if isinstance(body, Operator | Call) else body
             case Reduction():
                 own = [names[index] for index in part.indices]
                 inner = {**scope, **dict(zip(part.indices, bare(own), strict=True))}
+                around, self.is_compared = self.is_compared, False
                 body = self.visit(part.body, names, inner, depth + 1, nesting + 1)
+                self.is_compared = around
                 return replace(
                     part, indices=tuple(own), body=body, lookup=self.lookup(part, names, scope)
                 )
@@ -200,11 +231,13 @@ class _Inliner:
         return replace(part, arguments=tuple(arguments))
 
     def lookup(self, part: Reduction, names: Mapping[str, str], scope: Meanings) -> Lookup | None:
-        """Copies a reduction with its definition's own indices, if an index array gives one."""
+        """Copies a reduction with its definition's own indices, if it is gathered or compared."""
         free = free_indices(part)
-        if not (self.definitions and any(isinstance(scope[index], Indirect) for index in free)):
+        is_gathered = any(isinstance(scope[index], Indirect) for index in free)
+        if not (self.definitions and free and (is_gathered or self.is_compared)):
             return None
         own = dict(zip(free, bare([names[index] for index in free]), strict=True))
-        table = _Inliner(self.definitions).visit(part, names, own, 0, 0)
+        table = _Inliner(self.definitions, self.compared).visit(part, names, own, 0, 0)
         assert isinstance(table, Reduction)
-        return Lookup(table, subscripts={names[index]: scope[index] for index in free})
+        subscripts = {names[index]: scope[index] for index in free}
+        return Lookup(table, subscripts, is_compared=self.is_compared)

@@ -106,13 +106,14 @@ class Reduction:
 
 
 class Lookup(NamedTuple):
-    """Another way to get a definition's reduction, if the definition is read by index arrays.
+    """Another way to get a definition's reduction, if the definition is read more than once.
 
     It is computed once for each of the definition's own indices, and then gathered.
     """
 
     table: Reduction
     subscripts: Mapping[str, AnySubscript]  # what each of those indices stands for
+    is_compared: bool  # with another use of the definition, so both must be rounded alike
 
 
 @value_record

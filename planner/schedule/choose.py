@@ -55,10 +55,12 @@ class Chooser:
 
     def __init__(self, scheduler: Scheduler, lookups: Mapping[Node, Lookup]) -> None:
         self.scheduler, self.lookups = scheduler, lookups
+        self.tables: dict[Goal, Schedule] = {}  # of the lookups
         self.options, self.is_forced = scheduler.options, scheduler.options.forces_rewrites
 
     def schedule(self, goal: Goal) -> Schedule:
         """Rewrites an expression part by part, from the root down, and then searches its orders."""
+        goal = goal._replace(node=self.with_required_lookups(goal.node))
         written = best = Choice(goal, premises=(), cost=self.scheduler.first_guess(goal).cost)
         rejected: set[Node] = set()
         finished: set[Node] = set()  # the parts that rewrites have made
@@ -82,6 +84,16 @@ class Chooser:
         found = replace(self.scheduler.best(best.goal), premises=best.premises)
         pays = best is written or self.is_forced or found.cost * TIE < written.cost
         return found if pays else self.scheduler.best(goal)
+
+    def with_required_lookups(self, root: Node) -> Node:
+        """Reads every use of a definition that is compared with itself from one temporary."""
+        lookups = {part: self.lookups[part] for part in parts(root) if part in self.lookups}
+        reads = {
+            part: next(self.look_up(lookup, keeps_presence=part.fill is not None)).node
+            for part, lookup in lookups.items()
+            if lookup.is_required
+        }
+        return substitute(root, reads)
 
     def best_for(self, part: Node, current: Choice) -> tuple[Choice, Node] | None:
         """Gives a cheaper choice, with what has taken the part's place in it, if there is one."""
@@ -137,7 +149,9 @@ class Chooser:
         indices = tuple(index for index in lookup.subscripts if index in table.indices)
         subscripts = tuple(lookup.subscripts[index] for index in indices)
         for dense in [False] * bool(table.fill and indices) + [True] * (not keeps_presence):
-            stored = self.scheduler.temporaries.read_of(self.schedule(Goal(table, indices, dense)))
+            if (goal := Goal(table, indices, dense)) not in self.tables:
+                self.tables[goal] = self.schedule(goal)
+            stored = self.scheduler.temporaries.read_of(self.tables[goal])
             text = f"[{','.join(map(str, subscripts))}]"
             yield Alternative(Read(table.dtype, table.fill, (), stored.source, subscripts, text))
 

@@ -152,6 +152,8 @@ class Scheduler:
         if (given := self.options.order) is None or is_equality(goal.node):
             return None  # an index array's pairs are stored just because that order scans them
         indices = goal.indices + reduced_indices(goal.node)
+        if not set(given).issuperset(map(written, indices)):  # a stored definition's own
+            return None
         return tuple(sorted(indices, key=lambda k: (given.index(written(k)), k)))
 
     def promising_neighbours(self, best: Schedule, limit: float) -> list[Order]:

@@ -78,6 +78,24 @@ def test_a_selection_from_a_hypersparse_matrix_costs_its_entries(format):
     assert co.compute("C[i,j] = topk(j, 1, X[i,j])", X=X).values.tolist() == [2, 3]
 
 
+@pytest.mark.parametrize("format", ["dense", "csr"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "t[j] = sum(i, U[i,j]); y[j] = t[j] == max(k, t[k])",
+        "t[j] = sqrt(sum(i, U[i,j]**2)); m = max(j, t[j]); y[j] = t[j] >= m",
+        "s[j] = mean(i, U[i,j]); t[j] = 3 * s[j]; y[j] = abs(t[j]) <= min(k, abs(t[k]))",
+        "t[j,k] = U[i,j] * U[i,k]; y[j] = sum(k, t[j,k] == max(l, m, t[l,m]))",
+    ],
+)
+def test_the_uses_of_a_definition_that_are_compared_are_rounded_alike(text, format):
+    for seed in range(8):
+        U = co.astensor(np.random.default_rng(seed).random((300, 64)), format)
+        assert co.compute(text, U=U).sum() == 1
+    plan = co.plan(text, U=U)
+    assert plan.with_order(*plan.order[::-1])(U=U).sum() == 1
+
+
 def test_a_program_for_a_whole_dimension_is_not_reused_for_part_of_one():
     for size in (32, 33, 32):  # these have one rough size
         x = co.astensor(np.ones(size), "compressed")

@@ -131,7 +131,15 @@ class CrossedExpressions(Expressions):
         term = replace(operand.term, text=access.text, value=access.value, indices=access.indices)
         if not term.indices:  # which counts as a constant, or not, by what the definition holds
             term = replace(term, sure=False, structured=False, linear=False)
-        return replace(term, leaf=False)
+        term = replace(term, leaf=False)
+        return self.attempt(partial(self.against_extreme, term), term) if self.chance(0.1) else term
+
+    def against_extreme(self, use):
+        """Compares a use of a definition with its own maximum or minimum."""
+        indices = sorted(use.indices.difference(self.left))
+        terms.refuse(not indices)
+        extreme = super().reduce(self.rng.choice(["max", "min"]), indices[:1], use)
+        return self.operator(self.rng.choice(COMPARISONS), use, extreme)
 
     def constant(self):
         if len(self.defined) >= MOST_DEFINITIONS or not self.chance(self.defines / 3):
