@@ -63,11 +63,18 @@ cdef int64_t first_descent(const Level* level) noexcept nogil:
     return 0
 
 
+cdef inline (int64_t, int64_t) end_coordinates(const Level* level) noexcept nogil:
+    if level.n_slots == 0:
+        return 0, 0
+    return load(level.coordinates, 0), load(level.coordinates, level.n_slots - 1)
+
+
 @cython.final
 cdef class Watch:
     """Tells in constant time whether a level has been sorted, has lost entries, or was replaced.
 
     Dropping or merging entries lowers the last position, and sorting mends the first descent.
+    Renumbering the coordinates in place, as `A.indices += 1` does, shows in the first or the last.
     `attributes` is the `__dict__` of a SciPy matrix, in which new arrays would appear.
     """
 
@@ -78,6 +85,7 @@ cdef class Watch:
     cdef bint is_readable
     cdef int64_t last_position
     cdef int64_t descent
+    cdef (int64_t, int64_t) end_coordinates
 
     def __cinit__(self, tuple arrays, idx entry_size, bint is_sorted, dict attributes=None):
         self.arrays, self.attributes = arrays, attributes
@@ -85,6 +93,7 @@ cdef class Watch:
         self.is_readable = read_level(arrays, entry_size, &self.level)
         if self.is_readable:
             self.last_position = load(self.level.positions, self.level.n_fibers)
+            self.end_coordinates = end_coordinates(&self.level)
             if not is_sorted:
                 with nogil:
                     self.descent = first_descent(&self.level)
@@ -99,6 +108,9 @@ cdef class Watch:
         if not self.is_readable:
             return False
         if load(self.level.positions, self.level.n_fibers) != self.last_position:
+            return True
+        cdef (int64_t, int64_t) ends = end_coordinates(&self.level)
+        if ends[0] != self.end_coordinates[0] or ends[1] != self.end_coordinates[1]:
             return True
         return self.descent > 0 and (
             load(self.level.coordinates, self.descent)

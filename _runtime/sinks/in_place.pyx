@@ -1,5 +1,6 @@
 """Writes into a tensor that exists already, whose pattern must hold every entry that is written."""
 
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memmove
 
@@ -12,6 +13,10 @@ from coiterate._runtime.columns.values cimport update_into
 from coiterate.planner.errors import FormatError
 from coiterate.planner.program import in_place as program
 from coiterate.planner.program.loops import Apply
+
+
+cdef extern from "Python.h" nogil:
+    PyObject* tuple_item "PyTuple_GET_ITEM"(PyObject* items, Py_ssize_t number)
 
 
 cdef class Required(Column):
@@ -96,4 +101,23 @@ cdef class Overwrite(Sink):
         return 0
 
 
-NODES = {program.Required: Required, program.Overwrite: Overwrite}
+cdef class Rehearsal(Sink):
+    cdef tuple columns
+    cdef idx n_columns
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.columns = tuple([builder.column(column) for column in spec.columns])
+        self.n_columns = len(self.columns)
+        return 0
+
+    cdef int consume(self) except -1 nogil:
+        cdef idx number
+        cdef PyObject* column
+        for number in range(self.n_columns):
+            column = tuple_item(<PyObject*>self.columns, number)
+            if (<Column>column).frame.block.n_lanes:
+                (<Column>column).update()
+        return 0
+
+
+NODES = {program.Required: Required, program.Overwrite: Overwrite, program.Rehearsal: Rehearsal}

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from coiterate.array_ops.concatenation import concatenate
 from coiterate.array_ops.creation import full_like
 from coiterate.array_ops.formulas import cast
-from coiterate.array_ops.rebuild import copied, delivered
+from coiterate.array_ops.rebuild import as_output, copied, delivered
 from coiterate.array_ops.reshaping import reshape
 from coiterate.base.metering import within_a_chosen_limit, within_max_bytes
 from coiterate.base.settings import check_bytes
@@ -150,7 +150,10 @@ def two_results(ufunc: np.ufunc, inputs: Sequence[Any], outs: Sequence[Any]) -> 
         results = mapped(inputs[0], ufunc)
     else:
         return NotImplemented
-    return tuple(map(delivered, results, outs))
+    # Both are checked before either is written.
+    pairs = zip(results, outs, strict=True)
+    checked = [result if out is None else as_output(result, out) for result, out in pairs]
+    return tuple(map(delivered, checked, outs))
 
 
 def apply_in_dtype(ufunc: np.ufunc, inputs: Sequence[Any], dtype: DTypeLike, out: Any) -> Any:

@@ -8,7 +8,7 @@ from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.levels import Layout, Level, LevelType
 from coiterate.planner.formats.names import layout_of
-from coiterate.storage.arrays import checked_shape
+from coiterate.storage.arrays import check_cast, checked_shape
 from coiterate.storage.convert import detached, from_entries
 from coiterate.storage.data import Storage
 from coiterate.storage.entries import Entries
@@ -82,9 +82,17 @@ def delivered(result: Any, out: Any) -> Any:
     """Returns the result, or copies it into the NumPy array `out` if there is one."""
     if out is None:
         return result
+    np.copyto(out, as_output(result, out))
+    return out
+
+
+def as_output(result: Any, out: Any) -> Any:
+    """Gives the result as an array that can be copied into `out`, or says why it cannot be."""
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
     if out.shape != result.shape:
         raise ShapeError(f"out has shape {out.shape}, but the result has shape {result.shape}")
-    np.copyto(out, result.toarray() if isinstance(result, TensorData) else result)
-    return out
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+    check_cast(result.dtype, out.dtype, "same_kind")
+    return result.toarray() if isinstance(result, TensorData) else result

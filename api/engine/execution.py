@@ -7,6 +7,7 @@ import numpy as np
 
 from coiterate.base.settings import override
 from coiterate.engine.checks import confirm_claims, confirm_values
+from coiterate.engine.in_place import write_all_or_nothing
 from coiterate.engine.operands import BoundOperand, Number, buffers_of
 from coiterate.engine.recipe import Prepared
 from coiterate.engine.runners import CallState, DenseRunner, SparseRunner
@@ -46,9 +47,10 @@ def execute(
             if not is_short(claim, state, prepared.arguments):
                 raise FailedCheck(Check.SHORT_SUMS)
         try:
-            if isinstance(runner, DenseRunner):
-                given = into if target < 0 else None
-                made = runner.run(state, given, given is not None and program.accumulates)
+            if isinstance(runner, DenseRunner) and target < 0 and into is not None:
+                made = write_all_or_nothing(runner, state, into, program.accumulates)
+            elif isinstance(runner, DenseRunner):
+                made = runner.run(state, None, False)
             elif isinstance(runner, SparseRunner):
                 made = runner.run(state)
             else:

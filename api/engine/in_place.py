@@ -1,17 +1,21 @@
-"""Checks a result that exists already, and finds what it has in common with the operands."""
+"""Checks a result that exists already, and writes to it either wholly or not at all."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 
 from coiterate._runtime.conversion.check_level import same_indices
+from coiterate.base.metering import DEFAULT_MAX_BYTES
 from coiterate.engine.operands import BoundOperand, Number, bind
 from coiterate.engine.recipe import Recipe, Target
+from coiterate.engine.runners import CallState, DenseRunner
 from coiterate.planner.algebra.updates import Sharing
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import compressed_levels, is_array
+from coiterate.planner.program.in_place import rehearsal_of
 from coiterate.storage.arrays import index_dtype, number_dtype, plain_array
 from coiterate.storage.convert import repack
 from coiterate.storage.data import Array, Storage
@@ -20,6 +24,11 @@ from coiterate.storage.walk import count_entries
 
 Operands = Sequence[BoundOperand | Number]
 _FREE_OF_DUPLICATES: WeakSet[Storage] = WeakSet()  # unsorted ones that have been checked
+SMALL_BYTES = 1 << 16  # a result of this size is saved in less time than a step takes to start
+SAVED_BYTE = 0.4  # nanoseconds to save a byte of a larger one
+SAVED_SHARE = 4  # which may take one part in this many of what `max_bytes` leaves
+
+_rehearsal_of = lru_cache(maxsize=1024)(rehearsal_of)
 
 
 def with_target(recipe: Recipe, operands: Operands, out: Any) -> tuple[Recipe, Operands, Target]:
@@ -41,6 +50,29 @@ def with_target(recipe: Recipe, operands: Operands, out: Any) -> tuple[Recipe, O
         return recipe, operands, target
     others = tuple(other for other in overlapping if other != name)
     return recipe, operands, target._replace(sharing=Sharing((name,), (), others))
+
+
+def write_all_or_nothing(runner: DenseRunner, state: CallState, into: Array, adds: bool) -> Array:
+    """Runs a step into an array, and leaves that as it was if the step is refused part way.
+
+    A step that could be refused first saves the old values. Where they are too many for that, as
+    when a few entries are added to a large tensor, it is rehearsed without writing.
+    """
+    rehearsal = _rehearsal_of(runner.step.sink, runner.settings.max_bytes != DEFAULT_MAX_BYTES)
+    if rehearsal is None:
+        return runner.run(state, into, adds)
+    most_saved = min(runner.step.cost / SAVED_BYTE, state.bytes_left / SAVED_SHARE)
+    if into.nbytes > max(most_saved, SMALL_BYTES):
+        runner.rehearse(rehearsal, state)
+        return runner.run(state, into, adds)
+    saved = into.copy()
+    if saved.nbytes > SMALL_BYTES:
+        state.bytes_left -= saved.nbytes
+    try:
+        return runner.run(state, into, adds)
+    except BaseException:
+        into[...] = saved
+        raise
 
 
 def sorted_numbering(storage: Storage) -> Storage:

@@ -170,6 +170,14 @@ class DenseRunner(Runner):
             return self.attempt(state, into, adds)
         return _alone_if_refused(lambda: self.attempt(state, None, adds), state)
 
+    def rehearse(self, sink: Sink, state: CallState) -> None:
+        """Runs a sink that writes nothing, over the same loops as the step's own."""
+        tasks = ONE_TASK
+        if self.divider and not self.divider.division.folding:
+            tasks = self.divider.tasks(state.storages)
+        team, control = _team(sink, self.block, self.wide), Control(state.bytes_left)
+        self.drive(team, state, control, None, tasks, control.bytes_left)
+
     def attempt(self, state: CallState, into: Array | None, adds: bool) -> Array:
         """Runs the step once, on as many threads as the settings allow."""
         step = self.step

@@ -13,7 +13,7 @@ import numpy as np
 from coiterate.interop.listed import coo_storage
 from coiterate.planner.formats.layouts import dense_levels
 from coiterate.planner.formats.levels import Level, LevelType
-from coiterate.storage.arrays import checked_shape, dense_values
+from coiterate.storage.arrays import checked_shape, copy_of, dense_values
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.validation import validated
 
@@ -40,7 +40,10 @@ def from_torch(obj: Any, pin: bool) -> Storage | Array:
         if obj.sparse_dim() == 0:
             return dense_values(_pinned(obj.to_dense()))
         # The public accessors refuse a tensor that has not been coalesced.
-        return coo_storage(shape, share(obj._indices()), share(obj._values()))
+        indices = borrowed(obj._indices())
+        if pin:  # torch rewrites them in place, as in `t_()`, and leaves the values where they are
+            indices = copy_of(indices, indices.dtype)
+        return coo_storage(shape, indices, share(obj._values()))
     if kind in ("sparse_csr", "sparse_bsr"):
         outer, positions, column = 0, obj.crow_indices(), obj.col_indices()
     else:

@@ -63,6 +63,7 @@ class Update(Node):
     aligned: tuple[str, ...]  # the operands whose positions are those of `place`
     terms: tuple[str, ...]  # if there are any, the values are added up over these indices
     first_fill: Constant | None  # what every entry is set to beforehand
+    is_inside: bool  # it is sure to write only where `place` has an entry
 
     @cached_property
     def indices(self) -> frozenset[str]:
@@ -98,7 +99,7 @@ class Updates:
         self.check_fill(root, accumulates)
         value = apply(self.facts, np.add, [present(place), root]) if accumulates else root
         if self.stays_inside(root):
-            return [self.update(has(place), value)]
+            return [self.update(has(place), value, is_inside=True)]
         if not accumulates:
             changes = None if root.dtype == BOOL else self.changes(root, False)
             fill = place.fill if changes is None else None
@@ -124,10 +125,13 @@ class Updates:
         value: Node,
         terms: tuple[str, ...] = (),
         first_fill: Constant | None = None,
+        is_inside: bool = False,
     ) -> Update:
         place, aligned = self.place, self.sharing.same + self.sharing.aligned
         children = wanted, cast(value, place.dtype)
-        return Update(place.dtype, wanted.fill, children, place, aligned, terms, first_fill)
+        return Update(
+            place.dtype, wanted.fill, children, place, aligned, terms, first_fill, is_inside
+        )
 
     def check_fill(self, root: Node, accumulates: bool) -> None:
         dtype, name = self.place.dtype, self.place.source.label

@@ -20,7 +20,7 @@ def update_sink(
     position = positions.column(positions.place(place, len(place.source.layout), scope), scope)
     _share_positions(lowering, update, scope)
     wanted, values = (lowering.column(child, scope) for child in update.children)
-    if place.source.n_carrying:
+    if place.source.n_carrying and not update.is_inside:
         coordinates = tuple(
             positions.column(Place(ZERO, ((subscript.indices[0], ONE),)), scope)
             for subscript in place.subscripts

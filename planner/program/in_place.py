@@ -1,6 +1,19 @@
 """The parts of a program that write into a tensor or an array that exists already."""
 
-from coiterate.planner.program.loops import Column, Sink
+from numpy._core import umath
+
+from coiterate.planner.program.inspection import inputs_of, parts_under
+from coiterate.planner.program.loops import (
+    Apply,
+    Column,
+    Folding,
+    Lookup,
+    RowTerm,
+    Sink,
+    Term,
+    Workspace,
+)
+from coiterate.planner.program.selection import Best
 from coiterate.planner.records import record
 
 
@@ -21,3 +34,34 @@ class Overwrite(Sink):
     position: Column
     values: Column
     wanted: Column
+
+
+@record
+class Rehearsal(Sink):
+    """Runs another sink's loops and computes its columns, to meet any error, but writes nothing."""
+
+    columns: tuple[Column, ...]
+
+
+def rehearsal_of(sink: Sink, may_run_out: bool) -> Rehearsal | None:
+    """Gives what to run first, so that a sink is not refused once it has begun to write.
+
+    It is None if nothing can refuse the sink. `may_run_out` says whether memory is limited.
+    """
+    parts = parts_under(sink)
+    grows = may_run_out and any(isinstance(part, Workspace | Lookup | Best) for part in parts)
+    if grows or any(map(_may_raise, parts)):
+        terms = [part for part in inputs_of(sink) if isinstance(part, Term | RowTerm)]
+        read = [part for reader in (sink, *terms) for part in inputs_of(reader)]
+    else:
+        read = [part for part in inputs_of(sink) if isinstance(part, Required)]
+    columns = tuple(part for part in read if isinstance(part, Column))
+    return Rehearsal(sink.loops, columns) if columns else None
+
+
+def _may_raise(part: object) -> bool:
+    """Of NumPy's own ufuncs, only an integer to a negative power raises an error."""
+    if not isinstance(part, Apply | Folding):
+        return False
+    is_numpys = getattr(umath, part.ufunc.__name__, None) is part.ufunc
+    return not is_numpys or (part.ufunc is umath.power and part.dtype.kind == "i")

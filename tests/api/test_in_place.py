@@ -1,6 +1,7 @@
 """Results that are written into a Tensor, or into an array that the right side reads too."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import scipy.sparse as sp
 import coiterate as co
 from coiterate._runtime.base.memory import lanes_visited
 from coiterate.base.settings import override
+from coiterate.engine import in_place
 
 N = 6
 LOOSE = "(i, j) -> (i : dense, j : loose_compressed)"
@@ -111,3 +113,104 @@ def read_only():
 def test_a_refusal_names_its_cause(text, result, message):
     with pytest.raises(co.FormatError, match=message):
         co.compute(text, K=result, M=co.eye(3))
+
+
+@pytest.fixture(params=["saved", "rehearsed"])
+def protection(request, monkeypatch):
+    """Runs a test with each of the two ways to leave a refused result as it was."""
+    if request.param == "rehearsed":
+        monkeypatch.setattr(in_place, "SMALL_BYTES", 16)
+        monkeypatch.setattr(in_place, "SAVED_BYTE", np.inf)
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr(2,3)", NESTED, "unsorted csr"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "K[i,j] = M[i,j]",
+        "K[i,j] += M[i,j]",
+        "K[i,j] = maximum(K[i,j], 9 * M[j,i])",
+        "K[i,j] = K[j,i] + M[i,j]",
+        "K[i,j] += M[i,k] * M[k,j]",
+        "K[g[i], h[i]] += x[i]",
+    ],
+)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_an_entry_outside_the_pattern_writes_nothing(protection, text, format, threads):
+    K, M = np.diag(np.arange(1.0, N + 1)), np.eye(N)
+    M[N - 1, 0] = 1
+    tensor = made(K, format, np.random.default_rng(0))
+    names = {"M": co.astensor(M, "csr"), "x": np.ones(N), "g": np.arange(N)}
+    names["h"] = np.arange(N) % (N - 1)
+    names = {name: value for name, value in names.items() if f"{name}[" in text}
+    with override(block=2, threads=threads), pytest.raises(co.FormatError, match="outside the pat"):
+        co.compute(text, K=tensor, **names)
+    np.testing.assert_array_equal(tensor.toarray(), K)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "R[i,j] = M[i,j] ** p[i]",
+        "R[i,j] += M[i,j] ** p[i]",
+        "R[i,j] = R[i,j] + M[i,j] * X[i,j] ** p[i]",
+        "R[i,j] = sum(k, M[i,k] * X[k,j] ** p[i])",
+        "R[i,j] = sum(k, M[k,i] * X[k,j] ** p[k])",
+        "R[g[i],j] += X[i,j] ** p[i]",
+    ],
+)
+@pytest.mark.parametrize("format", [None, "csr"])
+def test_an_error_in_a_ufunc_writes_nothing(protection, text, format):
+    old = np.arange(1, N * N + 1).reshape(N, N)
+    result = old.copy() if format is None else co.astensor(old, format)
+    names = {"M": co.eye(N, dtype=int), "X": old + 1, "p": np.array([2] * (N - 1) + [-1])}
+    names = {name: value for name, value in (names | {"g": LABELS}).items() if f"{name}[" in text}
+    with override(block=2), pytest.raises(ValueError, match="negative integer powers"):
+        co.compute(text, R=result, **names)
+    np.testing.assert_array_equal(co.astensor(result).toarray(), old)
+
+
+def test_a_workspace_that_passes_max_bytes_writes_nothing():
+    n = 200_000
+    wide = sp.vstack([sp.eye_array(3, n), np.ones((1, n))], format="csr")  # its last row is long
+    A, B, n_refused = co.eye(4), co.astensor(wide), 0
+    for limit in 2 ** np.arange(14, 25):
+        result = co.astensor(3 * wide)
+        try:
+            with co.config(max_bytes=int(limit), threads=1):
+                co.compute("R[i,j] = A[i,k] * B[k,j]", R=result, A=A, B=B)
+        except MemoryError:
+            n_refused += 1
+            assert (result.values == 3).all()
+        else:
+            assert (result.values == 1).all()
+    assert 0 < n_refused < 11
+
+
+@pytest.mark.parametrize(
+    ("write", "error"),
+    [
+        (lambda t, y: co.compute("y[g[i]] += x[i]", y=y, g=[0, 1, 3], x=[1, 1, 1]), IndexError),
+        (lambda t, y: co.compute("y[i] = t[i] * 1j", y=y, t=t), TypeError),
+        (lambda t, y: np.add(y, t[:2], out=y), co.ShapeError),
+        (lambda t, y: np.modf(t, out=(y, np.zeros(3, int))), TypeError),
+        (lambda t, y: np.divmod(t, 2, out=(y, np.zeros(2))), co.ShapeError),
+        (lambda t, y: np.add(t, 1, out=t), co.FormatError),
+        (lambda t, y: t.__setitem__(0, 1), TypeError),
+    ],
+)
+def test_a_call_that_is_refused_beforehand_writes_nothing(write, error):
+    t, y = co.astensor([1.5, 0, 2.5], "compressed"), np.full(3, 7.0)
+    with pytest.raises(error):
+        write(t, y)
+    assert (t.values.tolist(), y.tolist()) == ([1.5, 2.5], [7, 7, 7])
+
+
+def test_a_few_entries_are_added_to_a_large_tensor_without_a_copy_of_it():
+    tensor, few = co.eye(1_000_000), co.from_coords([[5], [5]], [2.0], (1_000_000,) * 2)
+    co.compute("K[i,j] += M[i,j]", K=tensor, M=few)
+    tracemalloc.start()
+    co.compute("K[i,j] += M[i,j]", K=tensor, M=few)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert tensor[5, 5] == 5 and peak < tensor.values.nbytes / 8

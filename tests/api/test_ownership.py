@@ -174,6 +174,17 @@ def test_a_sort_through_a_matrix_that_the_tensor_never_saw(n, adopt):
         scrambled.toarray()
 
 
+@pytest.mark.parametrize("n", SIZES)
+def test_coordinates_that_are_renumbered_in_place_are_checked_again(n):
+    matrix = banded(n)
+    tensor = co.astensor(matrix)
+    matrix.indices[:] = n - 1 - matrix.indices
+    np.testing.assert_array_equal(tensor[:4, 2:].toarray(), matrix[:4].toarray()[:, 2:])
+    matrix.indices += n
+    with pytest.raises(co.FormatError, match="out of range"):
+        tensor.sum()
+
+
 def test_a_tensor_keeps_no_matrix_alive_and_forgets_those_that_are_gone():
     matrix = banded(8)
     tensor, reference = co.astensor(matrix), weakref.ref(matrix)

@@ -345,7 +345,7 @@ def to_torch(case, item):
 
 
 def scale_torch(case, item):
-    item.held.values().neg_()
+    (item.held._values() if item.held.is_sparse else item.held.values()).neg_()
     return EVERY_CELL
 
 
@@ -354,6 +354,13 @@ def clear_torch(case, item):
     if item.held.layout == case.torch.sparse_csr:
         item.family.has_parted = True
         item.held.zero_()
+
+
+def transpose_torch(case, item):
+    """Torch does this to the indices of COO in place."""
+    if item.held.is_sparse:
+        item.held.t_()
+        item.is_transposed ^= True
 
 
 def torch_result(case, item):
@@ -386,7 +393,7 @@ ACTIONS = {
 WITH_TORCH = {
     "matrix": [],
     "tensor": [to_torch] * 4,
-    "torch": [adopt, scale_torch, clear_torch, torch_result, torch_gradient],
+    "torch": [adopt, scale_torch, clear_torch, transpose_torch, torch_result, torch_gradient],
 }
 OWN_VALUE_CHANGES = {setdiag, assign_item, resize, write_data, replace_data, clear_torch}
 
