@@ -23,7 +23,7 @@ cdef class StoppingReduce(Reduce):
     cdef uint8_t* undecided  # the gate of a loop that is started again
     cdef Column beside  # with `gathered`, the two sides of an `&`
     cdef Load gathered
-    cdef bint in_place  # both are found from the stored coordinates, which need not be copied
+    cdef bint uncopied  # both are found from the stored coordinates, which need not be copied
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.body, self.decisive = builder.column(spec.body), spec.decisive
@@ -31,7 +31,7 @@ cdef class StoppingReduce(Reduce):
         if spec.gather_dot is not None:
             self.beside = builder.column(spec.gather_dot.first)
             self.gathered = <Load?>builder.column(spec.gather_dot.second)
-            self.in_place = spec.in_place
+            self.uncopied = spec.uncopied
         return 0
 
     cdef int fold(self, const Bounds* bounds, char* out) except -1 nogil:
@@ -41,7 +41,7 @@ cdef class StoppingReduce(Reduce):
         memset(out, not self.decisive, n_parents)
         memset(self.flags, 0, n_parents)
         self.inner.start(bounds)
-        while self.inner.next(self.in_place):
+        while self.inner.next(self.uncopied):
             if block.n_lanes == 0:
                 continue
             if self.gathered is None:

@@ -9,6 +9,7 @@ from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder, Stream
 from coiterate._runtime.iterators.affine cimport Segment, segment_at
 from coiterate._runtime.iterators.level cimport Fibers
 from coiterate._runtime.iterators.trivial cimport TrivialIterator
+from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.kernels.table cimport kernels  # no-cython-lint
 
 from coiterate.planner.program import loops as program
@@ -84,11 +85,13 @@ cdef class LookupJoin(Stream):
         self.inner = builder.stream(spec.inner, self.parent)
         self.fibers = <Fibers>builder.node(spec.fibers)
         if spec.whole_fibers:
-            lift_capacity(<TrivialIterator?>self.inner)
+            give_whole_fibers(<TrivialIterator?>self.inner)
         self.lows = <int64_t*>self.allocate(sizeof(int64_t))
         self.highs = <int64_t*>self.allocate(sizeof(int64_t))
         self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
-        self.block.coordinates = matches.coordinates = self.allocate(index_size(self.wide))
+        self.block.coordinates = matches.coordinates = self.allocate(index_size(self.inner.wide))
+        if self.inner.wide != self.wide:
+            self.block.coordinates = self.allocate(index_size(self.wide))
         self.block.positions[0] = matches.places = <int64_t*>self.allocate(sizeof(int64_t))
         self.block.positions[1] = matches.positions = <int64_t*>self.allocate(sizeof(int64_t))
         if not self.fibers.unique:
@@ -128,15 +131,20 @@ cdef class LookupJoin(Stream):
         if not self.has_block:
             if not self.inner.next_ranges():
                 return 0
+            self.scratch.n_lanes += 1  # a block takes time even if none of its lanes matches
             self.segment = self.n_read = 0
             self.probes = Probes(
-                inner.offsets, NULL, inner.coordinates, self.wide, 0, 0, self.lows + inner.first,
-                self.highs + inner.first)
+                inner.offsets, NULL, inner.coordinates, self.inner.wide, 0, 0,
+                self.lows + inner.first, self.highs + inner.first)
             if inner.ranged:
                 self.probes.starts = inner.starts
         cdef idx first = self.segment
         self.find_matches(self.offsets - first)
         block.n_lanes = self.matches.n
+        if self.inner.wide != self.wide:
+            copy.shift(
+                <void*>block.coordinates, self.wide, self.matches.coordinates, self.inner.wide, 0,
+                block.n_lanes)
         if inner.positions[0] != NULL:
             for lane in range(block.n_lanes):
                 places[lane] = inner.positions[0][places[lane]]
@@ -198,7 +206,7 @@ cdef class LookupJoin(Stream):
         """Finds the held coordinates from `at` on, and gives how far it got before it was full."""
         cdef const void* coordinates = self.probes.coordinates
         cdef FiberTable table = self.table
-        cdef bint wide = self.wide
+        cdef bint wide = self.probes.wide
         cdef int64_t wanted = index_at(coordinates, wide, at) + segment.shift
         cdef int64_t position = gallop(table.level, table.wide, table.low, table.high, wanted)
         while position < table.high and self.matches.n < self.capacity:
@@ -214,10 +222,12 @@ cdef class LookupJoin(Stream):
         return at if self.matches.n == self.capacity else segment.end
 
 
-cdef void lift_capacity(TrivialIterator inner) noexcept:
-    """One that copies no coordinates can give whole fibers, however long, to be searched."""
-    if inner.fibers.coordinates.wide == inner.wide:
-        inner.capacity = LONGEST_RANGES
+cdef void give_whole_fibers(TrivialIterator inner) noexcept:
+    """Makes an iterator give its fibers where they are stored, however long, to be searched.
+
+    It keeps their own index width, since converting a fiber would take as long as scanning it.
+    """
+    inner.wide, inner.capacity = inner.fibers.coordinates.wide, LONGEST_RANGES
 
 
 NODES = {program.Lookup: LookupJoin}

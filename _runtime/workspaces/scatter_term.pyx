@@ -52,12 +52,12 @@ cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
     if spec is not None:
         values = spec.values
         term.values, term.scale = builder.column(values), builder.column(spec.scale)
-        term.takes_ranges = spec.in_place
+        term.takes_ranges = spec.uncopied
         if values is None:
-            term.may_take_ranges = spec.in_place
+            term.may_take_ranges = spec.uncopied
             term.repeated = <char*>term.allocate(term.scale.size)
             term.repeated_flags = <uint8_t*>term.allocate(1)
-        elif spec.in_place:
+        elif spec.uncopied:
             builder.bindings.values(&term.stored, values.operand)
         term.kept_offsets = <int32_t*>term.allocate(sizeof(int32_t))
         term.ranks = <int32_t*>term.allocate(sizeof(int32_t))

@@ -37,7 +37,7 @@ cdef class Workspace(Node):
         builder.bindings.constant(&self.identity, None if folding is None else folding.identity)
         builder.bindings.size(&self.extent, spec.extent)
         self.drains = drains
-        if drains and self.term.has_identity and not (spec.term.in_place and spec.term.values):
+        if drains and self.term.has_identity and not (spec.term.uncopied and spec.term.values):
             self.folded = <char*>self.allocate(self.term.size)
         return 0
 

@@ -111,7 +111,7 @@ def _of_diagonals(storage: Diagonals) -> BoundOperand:
     dtype, shape = storage.values.dtype, storage.shape
     counts = rough(shape[0]), rough(storage.values.size)
     fields = storage.layout, dtype, zero_of(dtype), True, shape, None, None, counts, (0, 0)
-    return BoundOperand(_described(*fields, False, True), buffers_of(storage), storage)
+    return BoundOperand(_described(*fields, None, False, True), buffers_of(storage), storage)
 
 
 def _tensor(name: str, operand: Any) -> TensorData:
@@ -137,7 +137,7 @@ def _of_array(
         return None
     steps = tuple(stride // size for stride in strides)
     return _described(
-        _array_layout(steps), dtype, zero_of(dtype), True, shape, steps, None, (), (), False
+        _array_layout(steps), dtype, zero_of(dtype), True, shape, steps, None, (), (), None, False
     )
 
 
@@ -166,17 +166,33 @@ def _of_tensor(tensor: TensorData, weighs_skew: bool) -> BoundOperand:
     description = _described(
         *(layout, values.dtype, literal(tensor._fill), storage.canonical),
         *(storage.shape, steps, tensor._axes, tuple(counts), crowded),
+        _count_shown(storage, tensor._axes) if weighs_skew else None,
         any(column is not None and column.itemsize == 8 for _, column in storage.levels),
     )
     return BoundOperand(description, buffers_of(storage), storage)
 
 
+def _count_shown(storage: Storage, axes: tuple[Axis, ...] | None) -> int | None:
+    """Roughly counts what lies under a slice of a dense first level, as in `A[:100]` of CSR."""
+    first, *below = storage.layout
+    if not (axes and below and first.dense and below[0].contiguous) or first.blocked:
+        return None
+    start, step, length, *_ = axes[first.dimension]
+    positions = storage.levels[1][0]
+    if positions is None or not 0 < length < len(positions) - 1:
+        return None
+    low, high = sorted((start, start + step * (length - 1)))
+    return rough((int(positions[high + 1]) - int(positions[low])) * length / (high + 1 - low))
+
+
 @lru_cache(maxsize=1024)
 def _described(*fields: Any) -> Description:
-    layout, dtype, fill, canonical, shape, steps, axes, counts, crowded, wide, *diagonals = fields
+    layout, dtype, fill, canonical, shape, steps, axes, counts, skew, n_shown, wide, *diagonals = (
+        fields
+    )
     kinds = axes and tuple(map(_axis_kind, axes, shape))
     sizes = tuple(map(rough, shape))
-    hints = Hints(sizes, counts, crowded) if counts else spread_hints(layout, sizes, math.inf)
+    hints = Hints(sizes, counts, skew, n_shown) if counts else spread_hints(layout, sizes, math.inf)
     kind = Kind(layout, dtype, fill, canonical, kinds, *diagonals)
     return Description(kind, shape, steps, axes, hints, wide)
 

@@ -143,7 +143,7 @@ def cases(A, _B):
     sink = p.Total((rows,), p.Reduce(program.root, FLOAT64, program.sum, sums, None))
     yield case("total", sink, np.zeros, 1, gather_dot_by_hand, x, True)
 
-    term = p.Term(values, program.load(x, row), in_place=True)
+    term = p.Term(values, program.load(x, row), uncopied=True)
     sink = p.Scatter(loops, column, program.sum, term, shifts_keys=True)
     yield case("scatter", sink, np.zeros, n, scatter_by_hand, x)
 

@@ -37,6 +37,7 @@ class Hints(NamedTuple):
     shape: tuple[int, ...]  # as stored
     counts: tuple[float, ...]  # of each level's positions
     skew: tuple[float, ...]  # by dimension: the entries that share a typical one's coordinate
+    n_shown: float | None = None  # of the second level's positions, under a slice of the first
 
 
 class View(NamedTuple):

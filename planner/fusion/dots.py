@@ -9,9 +9,15 @@ from coiterate.planner.algebra.factorise import late_indices
 from coiterate.planner.fusion.row_products import RowProduct, is_stored_row, row_product
 from coiterate.planner.fusion.rows import lower_term, term_cost
 from coiterate.planner.fusion.tile_products import tiled_factors
-from coiterate.planner.lattice.cost_constants import GATHER, OPERATION, SEGMENT
-from coiterate.planner.lattice.join_tree import Nest, OuterIndices
+from coiterate.planner.lattice.cost_constants import (
+    GATHER,
+    LEAST_STOPPED,
+    OPERATION,
+    SEGMENT,
+    UNSTOPPED,
+)
 from coiterate.planner.lattice.loop_cost import Costs
+from coiterate.planner.lattice.sources import Nest, OuterIndices
 from coiterate.planner.lowering.lower import ColumnKernel, Lowering
 from coiterate.planner.lowering.positions import Scope
 from coiterate.planner.program import loops as program
@@ -200,6 +206,12 @@ class StoppingFold(PlainFold):
                 return None
         return cls(node)
 
+    def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        # Only a constant share is taken off, since the result may be known only at the end.
+        n_lanes = costs.of_nest(self.nest, bound).lanes
+        share = min(max(UNSTOPPED, LEAST_STOPPED / max(n_lanes, 1)), 1)
+        return share * super().cost(costs, bound)
+
     def reduce(self, terms: Column, lowering: Lowering, outer: Scope, is_inner: bool) -> Column:
         fold, fused = self.fold, lowering.costs.fused
         decisive = _DECISIVE[fold.ufunc]
@@ -212,7 +224,7 @@ class StoppingFold(PlainFold):
             body=terms,
             gather_dot=pair,
             decisive=decisive,
-            in_place=Fusion.TERM_IN_PLACE in fused and pair is not None and _needs_no_copy(pair),
+            uncopied=Fusion.TERM_IN_PLACE in fused and pair is not None and _needs_no_copy(pair),
         )
 
 

@@ -42,8 +42,8 @@ from coiterate.planner.lattice.cost_constants import (
     TILE_LANES,
     TURNED_TILE_ITEM,
 )
-from coiterate.planner.lattice.join_tree import Nest, OuterIndices
 from coiterate.planner.lattice.loop_cost import Costs
+from coiterate.planner.lattice.sources import Nest, OuterIndices
 from coiterate.planner.lowering.lower import ColumnKernel, Lowering
 from coiterate.planner.lowering.positions import POSITION, Scope
 from coiterate.planner.program import loops as program

@@ -30,8 +30,8 @@ from coiterate.planner.lattice.cost_constants import (
     TILE_LANES,
     TRANSPOSE,
 )
-from coiterate.planner.lattice.join_tree import Nest, OuterIndices
 from coiterate.planner.lattice.loop_cost import Costs, Estimate
+from coiterate.planner.lattice.sources import Nest, OuterIndices
 from coiterate.planner.lowering.in_place import update_sink
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.lowering.positions import Place, Scope, row_major

@@ -8,16 +8,15 @@ import numpy as np
 
 from coiterate.planner.algebra.expressions import Cast, Fold, Map, Node, Read, parts
 from coiterate.planner.algebra.updates import Update
+from coiterate.planner.lattice.sources import Nest
 
 ADDITIONS = (np.add, np.logical_or)  # the second is how bools add
 LINEAR_FUNCTIONS = (np.negative, np.positive, np.conjugate)
 
 
-def may_walk_as_stored(read: Read, level: int, body: Node, fold: Fold | None) -> bool:
-    """Tells whether loops that compute `body` may take a level's entries just as they lie.
-
-    `fold`, if any, combines the lanes that have the same coordinates.
-    """
+def may_walk_as_stored(read: Read, level: int, nest: Nest) -> bool:
+    """Tells whether a nest's loops may take a level's entries just as they lie."""
+    body, _, fold = nest
     if isinstance(body, Update):  # a result is checked for duplicates before it is written
         is_result = read.source is body.place.source and read.subscripts == body.place.subscripts
         return is_result and read.source.is_only_sparse_level(level)

@@ -20,17 +20,22 @@ from coiterate.planner.lattice.cost_constants import (
     SEGMENT,
     STRIDED,
     UNCACHED,
+    UNMASKED,
     UNTHREADED,
     WORKSPACE,
 )
 from coiterate.planner.lattice.coverage import Coverage
-from coiterate.planner.lattice.join_tree import (
-    AllCoordinates,
-    JoinTrees,
-    LaneSource,
-    Nest,
-    OuterIndices,
+from coiterate.planner.lattice.join_tree import JoinTrees
+from coiterate.planner.lattice.masks import (
+    NO_MASKS,
+    Masks,
+    decidable,
+    is_sparse,
+    masks_of_presence,
+    masks_of_use,
+    may_mask,
 )
+from coiterate.planner.lattice.sources import AllCoordinates, Drain, LaneSource, Nest, OuterIndices
 from coiterate.planner.program.loops import Fusion
 
 
@@ -76,17 +81,37 @@ class Costs:
         fused: frozenset[Fusion],
         coverage: Coverage,
         tables: KernelTables,
+        uses: Mapping[Fold, Masks] = NO_MASKS,
     ) -> None:
+        """`uses` has, for each fold, the masks that hold wherever the step needs its value."""
         self.ranks, self.extents, self.fused, self.tables = ranks, extents, fused, tables
-        self.covers = coverage.covers
+        self.coverage, self.covers, self.uses = coverage, coverage.covers, uses
+        self.by_uses: dict[frozenset[tuple[Fold, Masks]], Costs] = {frozenset(uses.items()): self}
         self.join_trees = JoinTrees(ranks, extents, Fusion.LOOKUP in fused, self.workspace)
         self.extent = self.join_trees.extent
         self.kernels: dict[tuple[Node, str], Kernel] = {}
         self.parts: dict[Node, list[Node]] = {}
+        self.masks: dict[Node, Masks] = {}
         self.estimates: dict[tuple[Nest, OuterIndices], Estimate] = {}
         self.n_visits = 0  # of nodes, which is how the search measures its own effort
 
+    def for_step(self, root: Node, sparse_result: bool) -> "Costs":
+        """Gives the costs under the same order, with the masks that a step puts on its folds."""
+        has_masks = Fusion.MASKED_LOOP in self.fused and may_mask(self.parts_of(root))
+        uses = masks_of_use(root, sparse_result) if has_masks else NO_MASKS
+        if (key := frozenset(uses.items())) not in self.by_uses:
+            costs = Costs(self.ranks, self.extents, self.fused, self.coverage, self.tables, uses)
+            self.by_uses[key], costs.by_uses = costs, self.by_uses
+        return self.by_uses[key]
+
     # Choices.
+
+    def masks_of(self, body: Node) -> Masks:
+        """Gives the masks that gate the loops over a body: those that hold where it is present."""
+        if body not in self.masks:
+            has_masks = Fusion.MASKED_LOOP in self.fused and body.fill is not None
+            self.masks[body] = masks_of_presence(body) if has_masks else ()
+        return self.masks[body]
 
     def dot_kernel(self, fold: Fold) -> Kernel:
         """Chooses the kernel of a fold whose free indices are all bound outside its loops."""
@@ -131,15 +156,17 @@ class Costs:
         """Prices a nest's loops, and every part of its body whose last index one of them binds."""
         key = nest, bound
         if key not in self.estimates:
-            cost, lanes = 0.0, 1.0
+            cost, lanes, undecided = 0.0, 1.0, self.masks_of(nest.body)
             for index in nest.indices:
                 source = self.join_trees.of_loop(nest, index, bound)
+                if decided := undecided and decidable(undecided, bound):
+                    undecided = tuple(mask for mask in undecided if mask not in decided)
+                    cost += lanes * OPERATION
+                    lanes *= 1 if isinstance(source, Drain) else UNMASKED  # its fold is masked
                 # Threads cannot share the filling of a workspace that lies outside all loops.
                 is_serial = not bound and any(isinstance(node, Fold) for node in source.carried)
                 cost += lanes * (SEGMENT + source.work) * (UNTHREADED if is_serial else 1)
                 lanes, bound = lanes * source.fanout, (*bound, index)
-                if bound[1:] and not isinstance(source, AllCoordinates):
-                    self.join_trees.over_entries.add(bound)
                 cost += lanes * self.of_lane(nest.body, bound, source)
             self.estimates[key] = Estimate(cost, lanes)
         return self.estimates[key]
@@ -169,13 +196,37 @@ class Costs:
             elif not isinstance(node, Fold):
                 cost += OPERATION
             elif not late_indices(node, self.ranks):
-                cost += self.dot_kernel(node).cost(self, bound)
+                share = self.share_used(node, root, bound, source) if self.uses else 1
+                cost += share * self.dot_kernel(node).cost(self, bound)
             else:  # its row or workspace is filled once, for all the lanes of this loop
                 filling = self.of_filling(node, index, bound[:-1])
+                filling *= self.share_filled(node, bound[:-1], self.masks_of(root))
                 cost += GATHER + filling * (1 if bound[1:] else UNTHREADED) / max(
                     source.fanout, 1e-9
                 )
         return cost
+
+    def share_used(self, fold: Fold, root: Node, bound: OuterIndices, source: LaneSource) -> float:
+        """Estimates the share of the last loop's lanes in which a fold's masks let it run."""
+        (*around, index), share = bound, 1.0
+        for mask in decidable(self.uses.get(fold, ()), bound):
+            condition = mask.condition
+            if index not in condition.indices and mask in self.masks_of(root):
+                continue  # the loop has no lanes where it fails
+            if is_sparse(mask):
+                allowed = self.join_trees.of(condition, index, tuple(around)).fanout
+                share = min(share, allowed / max(source.fanout, 1e-9))
+            else:
+                share = min(share, UNMASKED)
+        return share
+
+    def share_filled(self, fold: Fold, bound: OuterIndices, gated: Masks = ()) -> float:
+        """Estimates the share of the lanes of `bound` for which a fold's masks let it fill a row.
+
+        The `gated` masks have been counted already.
+        """
+        masks = decidable(self.uses.get(fold, ()), bound)
+        return 1 if all(is_sparse(mask) or mask in gated for mask in masks) else UNMASKED
 
     def of_read(self, read: Read, index: str, known: frozenset[str], is_dense: bool) -> float:
         """Prices the searches and the load that a read needs once `index` joins the `known` ones.
@@ -213,7 +264,10 @@ class Costs:
 
     def workspace(self, fold: Fold, index: str, bound: OuterIndices) -> Estimate | None:
         """Prices the workspace that a loop over `index` would drain; None if a panel spares it."""
-        return None if self.panel_kernel(fold, index) else self.of_workspace(fold, bound)
+        if self.panel_kernel(fold, index):
+            return None
+        cost, n_terms = self.of_workspace(fold, bound)
+        return Estimate(self.share_filled(fold, bound) * cost, n_terms)
 
     def parts_of(self, root: Node) -> list[Node]:
         """Gives `parts(root)`, and counts them as visited."""

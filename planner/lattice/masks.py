@@ -1,10 +1,12 @@
 """Finds the conditions that make part of an expression needless, so that its loops are skipped."""
 
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from coiterate.planner.algebra.elementwise import BOOL, COMPARISONS
+from coiterate.planner.algebra.elementwise import BOOL, COMPARISONS, FALSE
 from coiterate.planner.algebra.expressions import Absent, Cast, Fold, Map, Node, Select, parts
 from coiterate.planner.rewrites.presence import Need, presence_need
 
@@ -23,6 +25,22 @@ class Mask(NamedTuple):
 
 
 Masks: TypeAlias = tuple[Mask, ...]
+NO_MASKS: Mapping[Fold, Masks] = MappingProxyType({})
+
+
+def decidable(masks: Masks, bound: tuple[str, ...]) -> Masks:
+    """Keeps, once each, the masks whose conditions the loops over `bound` can compute."""
+    return tuple(mask for mask in dict.fromkeys(masks) if mask.condition.indices.issubset(bound))
+
+
+def is_sparse(mask: Mask) -> bool:
+    """Tells whether a mask holds only where its condition is present."""
+    return mask.wanted and mask.condition.fill == FALSE
+
+
+def may_mask(nodes: Iterable[Node]) -> bool:
+    """Tells quickly whether any of the nodes could spare one of its arguments from being needed."""
+    return any(type(node) is Select or (type(node) is Map and node.dtype == BOOL) for node in nodes)
 
 
 def masks_of_presence(root: Node) -> Masks:
@@ -35,7 +53,7 @@ def masks_of_presence(root: Node) -> Masks:
             case Select(children=(condition, a, b)) if Absent in (type(a), type(b)):
                 inner = [a if (wanted := isinstance(b, Absent)) else b]
                 if _has_own_values(condition):
-                    found |= dict.fromkeys(_each_of(Mask(condition, wanted)))
+                    found |= dict.fromkeys(_with_outer_sides(Mask(condition, wanted)))
             case Map() if node.deciders:
                 inner = node.carriers
             case Cast() | Fold() if node.fill is not None:
@@ -45,8 +63,11 @@ def masks_of_presence(root: Node) -> Masks:
     return tuple(found)
 
 
-def masks_of_use(root: Node, sparse_result: bool) -> dict[Node, Masks]:
-    """Gives, for each node, the masks that hold wherever the result depends on it."""
+def masks_of_use(root: Node, sparse_result: bool) -> dict[Fold, Masks]:
+    """Gives, for each fold that has any, the masks that hold wherever the result depends on it.
+
+    In `where(m[i], sum(j, A[i,j]), x[i])`, the sum is needed only where `m[i]` is true.
+    """
     nodes = parts(root)
     with_folds: set[Node] = set()
     for node in reversed(nodes):
@@ -54,6 +75,7 @@ def masks_of_use(root: Node, sparse_result: bool) -> dict[Node, Masks]:
             with_folds.add(node)
 
     def mask_on(node: Node, n: int) -> Mask | None:
+        """Gives the mask under which a node's child number `n` matters to it."""
         if isinstance(node, Select) and n:
             return Mask(node.children[0], n == 1)
         if not (isinstance(node, Map) and node.ufunc in UNDECIDED):
@@ -70,19 +92,19 @@ def masks_of_use(root: Node, sparse_result: bool) -> dict[Node, Masks]:
         for n, child in enumerate(node.children):
             if child in with_folds:
                 own = mask_on(node, n)
-                masks = found[node] if own is None else (*found[node], *_each_of(own))
+                masks = found[node] if own is None else (*found[node], *_with_outer_sides(own))
                 found[child] = tuple(mask for mask in found.get(child, masks) if mask in masks)
-    return found
+    return {node: masks for node, masks in found.items() if masks and isinstance(node, Fold)}
 
 
-def _each_of(mask: Mask) -> Masks:
+def _with_outer_sides(mask: Mask) -> Masks:
     """Adds the sides of a conjunction that have fewer indices, which an outer loop can tell."""
     condition, wanted = mask
     if not (isinstance(condition, Map) and UNDECIDED.get(condition.ufunc) is wanted):
         return (mask,)
     sides = [side for side in condition.children if side.dtype == BOOL and side.fill is None]
     outer = [Mask(side, wanted) for side in sides if side.indices < condition.indices]
-    return mask, *(part for side in outer for part in _each_of(side))
+    return mask, *(part for side in outer for part in _with_outer_sides(side))
 
 
 def _has_own_values(condition: Node) -> bool:

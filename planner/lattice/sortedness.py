@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from coiterate.planner.algebra.expressions import Fold, Has, Node, Read, parts
 from coiterate.planner.algebra.factorise import late_indices, workspace_loops
 from coiterate.planner.algebra.updates import Update
-from coiterate.planner.lattice.join_tree import (
+from coiterate.planner.lattice.loop_cost import Costs
+from coiterate.planner.lattice.sources import (
     Iterate,
     LaneSource,
     Merge,
@@ -18,8 +19,8 @@ from coiterate.planner.lattice.join_tree import (
     OuterIndices,
     Sorted,
     ungated,
+    walks_level,
 )
-from coiterate.planner.lattice.loop_cost import Costs
 
 
 def reads_to_sort(nest: Nest, costs: Costs) -> set[Read]:
@@ -99,11 +100,9 @@ def _can_walk(walk: Iterate, bound: OuterIndices, costs: Costs) -> bool:
 
 def _gives_position(walk: Iterate, read: Read, level: int, root: Node) -> bool:
     """Tells whether a walk's lanes are at the read's own entries in one level."""
-    if walk.level != level or walk.read.by_level[: level + 1] != read.by_level[: level + 1]:
-        return False
     if isinstance(root, Update) and read.source.origin in root.aligned and not root.terms:
-        return walk.read.source is root.place.source  # whose pattern the read has too
-    return walk.read.source is read.source
+        read = read.of(root.place.source)  # it is read at the result's positions
+    return walks_level(walk, read, level)
 
 
 def _unsorted_reads(root: Node, skipped: Node | None = None) -> list[Read]:

@@ -15,7 +15,7 @@ from coiterate.planner.algebra.expressions import (
     parts,
 )
 from coiterate.planner.algebra.selections import Ranked
-from coiterate.planner.lattice.join_tree import AllCoordinates, LaneSource, ungated
+from coiterate.planner.lattice.sources import AllCoordinates, LaneSource, ungated
 from coiterate.planner.program.explain import SYMBOLS
 from coiterate.planner.program.loops import Sink, Universal
 from coiterate.planner.program.sizes import written

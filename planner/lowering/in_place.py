@@ -2,7 +2,7 @@
 
 from coiterate.planner.algebra.expressions import Read, parts
 from coiterate.planner.algebra.updates import Update
-from coiterate.planner.lattice.join_tree import Nest
+from coiterate.planner.lattice.sources import Nest
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.lowering.positions import POSITION, Place, Scope, position_key
 from coiterate.planner.program import loops as program

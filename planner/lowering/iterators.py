@@ -8,7 +8,7 @@ import numpy as np
 from coiterate.planner.algebra.expressions import Read
 from coiterate.planner.algebra.tensor_info import AxisKind
 from coiterate.planner.language.syntax import Subscript
-from coiterate.planner.lattice.join_tree import Iterate
+from coiterate.planner.lattice.sources import Iterate
 from coiterate.planner.lowering.positions import POSITION, Place, Positions, Scope, Slots, place_of
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import literal

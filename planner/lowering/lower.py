@@ -1,6 +1,5 @@
 """Turns the nodes of an expression into loops, streams and columns, as `Costs` has chosen them."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -26,11 +25,11 @@ from coiterate.planner.algebra.expressions import (
 from coiterate.planner.algebra.factorise import late_indices, workspace_loops
 from coiterate.planner.algebra.products import factors_of, is_plain_product, product_of
 from coiterate.planner.errors import ExpressionError
-from coiterate.planner.lattice import join_tree
+from coiterate.planner.lattice import sources
 from coiterate.planner.lattice.cases import first_cases
-from coiterate.planner.lattice.join_tree import LaneSource, Nest, OuterIndices
 from coiterate.planner.lattice.loop_cost import Costs, Kernel
-from coiterate.planner.lattice.masks import Masks, masks_of_presence
+from coiterate.planner.lattice.masks import Masks, decidable
+from coiterate.planner.lattice.sources import LaneSource, Nest, OuterIndices
 from coiterate.planner.limits import MAX_OPERATIONS
 from coiterate.planner.lowering import relations
 from coiterate.planner.lowering.descriptions import swept_reads
@@ -75,11 +74,10 @@ class ColumnKernel(Kernel):
 class Lowering:
     """Builds the parts of one step."""
 
-    def __init__(self, slots: Slots, costs: Costs, uses: Mapping[Node, Masks]) -> None:
+    def __init__(self, slots: Slots, costs: Costs) -> None:
         self.slots, self.positions = slots, Positions(slots, self.column)
         self.costs, self.join_trees = costs, costs.join_trees
         self.root = Scope(Loop("", None, None))
-        self.uses = uses if Fusion.MASKED_LOOP in costs.fused else {}
         self.swept: list[Read] = []  # a loop visits every coordinate of their sparse dimension
         self.walks: list[Walk] = []
         self.revisited: dict[int, None] = {}  # the arrays whose rows some loop reads many times
@@ -98,10 +96,10 @@ class Lowering:
 
     def enter(self, nest: Nest, scope: Scope) -> list[Scope]:
         """Opens a nest's loops under `scope`. Gives that scope, and then the scope of each loop."""
-        masks = masks_of_presence(nest.body) if Fusion.MASKED_LOOP in self.costs.fused else ()
+        masks = self.costs.masks_of(nest.body)
         due, scopes = masks, [scope]
         if nest.fold and not isinstance(scope.loop.source, program.Subset):
-            due += self.uses.get(nest.fold, ())
+            due += self.costs.uses.get(nest.fold, ())
         for index in nest.indices:
             source = self.join_trees.of_loop(nest, index, scope.bound)
             scope = self.open(nest.body, source, index, scope, due)
@@ -117,7 +115,7 @@ class Lowering:
         The new scope knows the positions and the values that the source's lanes carry.
         """
         stream = self.stream(source, index, outer, carries=True)
-        for gate in () if isinstance(source, join_tree.Drain) else self.gates(masks, outer):
+        for gate in () if isinstance(source, sources.Drain) else self.gates(masks, outer):
             stream = program.Gated(stream, gate)
         self.swept += (reads := swept_reads(node, index, source))
         swept = tuple(map(self.slots.label, reads))
@@ -125,24 +123,24 @@ class Lowering:
             index, stream, partial(first_cases, node, index, self.slots.label), swept
         )
         loop, known = scope.loop, scope.known
-        match source := join_tree.ungated(source):
-            case join_tree.Iterate(read=read, window=()):
+        match source := sources.ungated(source):
+            case sources.Iterate(read=read, window=()):
                 known[position_key(read, source.level)] = program.Position(loop, POSITION, 0)
-                if isinstance(source, join_tree.Sorted):
+                if isinstance(source, sources.Sorted):
                     totals = program.Payload(loop, sorting_dtype(read), 0)
                     known[values_key(read)] = converted(totals, read.dtype)
-            case join_tree.Bounded():
+            case sources.Bounded():
                 known.update(dict.fromkeys(source.carried, self.column(TRUE, scope)))
-            case join_tree.Lookup():
+            case sources.Lookup():
                 for side, walked in enumerate((source.inner, source.table)):
                     key = position_key(walked.read, walked.level)
                     known[key] = program.Position(loop, POSITION, side)
-            case join_tree.Drain(fold=fold) if index == late_indices(fold, self.costs.ranks)[-1]:
+            case sources.Drain(fold=fold) if index == late_indices(fold, self.costs.ranks)[-1]:
                 known[fold] = program.Payload(loop, fold.dtype, 0)
-            case join_tree.Merge(node=Map() as node):
+            case sources.Merge(node=Map() as node):
                 sides = (program.Payload(loop, c.dtype, n) for n, c in enumerate(node.children))
                 known[node] = program.Apply(loop, node.dtype, node.ufunc, tuple(sides))
-            case join_tree.Merge():
+            case sources.Merge():
                 for side, walk in enumerate(_sides_with_positions(source)):
                     if walk:
                         found = program.MergedPosition(loop, POSITION, side, not source.union)
@@ -154,30 +152,30 @@ class Lowering:
         self.count_operation()
         extent = self.slots.extent(index)
         match source:
-            case join_tree.Iterate():
+            case sources.Iterate():
                 return self.walk(source, index, scope)
-            case join_tree.Lookup(table=table):
+            case sources.Lookup(table=table):
                 inner = self.stream(source.inner, index, scope, carries)
                 fibers = self.positions.fibers(table.read, table.level, scope)
                 is_whole = (
                     Fusion.WHOLE_FIBERS in self.costs.fused and type(inner) is program.Trivial
                 )
                 return program.Lookup(inner, fibers, whole_fibers=is_whole)
-            case join_tree.Bounded():
+            case sources.Bounded():
                 return relations.interval(source.relations, index, scope, self.positions)
-            case join_tree.Occupied(read=read):
+            case sources.Occupied(read=read):
                 tensor = self.slots.tensor(read.source)
                 return program.Occupied(self.slots.label(read), tensor, extent)
-            case join_tree.Gate():
+            case sources.Gate():
                 inner = self.stream(source.inner, index, scope, carries)
                 gate = self.presence(source.node, scope)
                 return inner if gate is None else program.Gated(inner, gate)
-            case join_tree.Drain(fold=fold):
+            case sources.Drain(fold=fold):
                 return self.drain(fold, index, scope, carries)
-            case join_tree.Project(read=read):
+            case sources.Project(read=read):
                 nest = Nest(read, (*source.through, index))
                 return program.Drained(self.workspace(nest, (index,), scope, carries=False))
-            case join_tree.Merge(node=Map(children=(a, b))) if carries:
+            case sources.Merge(node=Map(children=(a, b))) if carries:
                 left, right = (
                     program.Values(self.column(child, self.open(child, side, index, scope)))
                     for child, side in ((a, source.left), (b, source.right))
@@ -185,12 +183,12 @@ class Lowering:
                 assert a.fill is not None and b.fill is not None
                 fills = self.slots.constant(a.fill), self.slots.constant(b.fill)
                 return program.Join(left, right, source.union, extent, (a.dtype, b.dtype), fills)
-            case join_tree.Merge():
+            case sources.Merge():
                 return self.merge_coordinates(source, index, scope, carries)
         return program.Universal(extent)
 
     def merge_coordinates(
-        self, merge: join_tree.Merge, index: str, scope: Scope, carries: bool
+        self, merge: sources.Merge, index: str, scope: Scope, carries: bool
     ) -> program.Join:
         """Joins two sources. If it `carries`, each that walks a level brings its positions."""
         sides = []
@@ -207,12 +205,12 @@ class Lowering:
             sides[0], sides[1], merge.union, extent, dtypes=(first, second), fills=(fill, fill)
         )
 
-    def walk(self, source: join_tree.Iterate, index: str, scope: Scope) -> program.Stream:
+    def walk(self, source: sources.Iterate, index: str, scope: Scope) -> program.Stream:
         """Builds the iterators over one level, and sorts what they give if the source says so."""
         read, slots = source.read, self.slots
         stream = iterator(source, index, scope, self.positions, self.costs.covers(read, index))
         self.walks.append(Walk(slots.label(read), reach_of(stream), slots.extent(index)))
-        if isinstance(source, join_tree.Sorted):
+        if isinstance(source, sources.Sorted):
             return sorted_fibers(stream, read, index, scope.loop, slots)
         if scope is self.root and isinstance(stream, program.Unsorted) and not read.source.tiling:
             return replace(stream, by_share=True)
@@ -282,9 +280,7 @@ class Lowering:
     def gates(self, masks: Masks, scope: Scope) -> list[Column]:
         """Builds a column of bools for each mask that the scope can decide, and that may fail."""
         found = []
-        for condition, wanted in dict.fromkeys(masks):
-            if not condition.indices.issubset(scope.bound):
-                continue
+        for condition, wanted in decidable(masks, scope.bound):
             if not (wanted and self.is_certain(condition, scope)):
                 gate = self.column(condition, scope)
                 found.append(
@@ -292,9 +288,9 @@ class Lowering:
                 )
         return found
 
-    def absent_where_unused(self, positions: Column, fold: Node, scope: Scope) -> Column:
+    def absent_where_unused(self, positions: Column, fold: Fold, scope: Scope) -> Column:
         """Makes a column of positions absent in the lanes where the value of `fold` is not used."""
-        for gate in self.gates(self.uses.get(fold, ()), scope):
+        for gate in self.gates(self.costs.uses.get(fold, ()), scope):
             zero = self.slots.constant(zero_of(POSITION))
             absent = program.Broadcast(scope.loop, POSITION, zero, present=False)
             positions = program.Choose(scope.loop, POSITION, gate, positions, absent)
@@ -472,7 +468,7 @@ class Lowering:
     def reduce_where_used(self, fold: Fold, scope: Scope) -> Column:
         """Computes a fold in a loop of only those lanes that its masks let through."""
         kernel = self.costs.dot_kernel(fold)
-        if not (gates := self.gates(self.uses.get(fold, ()), scope)):
+        if not (gates := self.gates(self.costs.uses.get(fold, ()), scope)):
             return self.run_kernel(kernel, scope)
         gate = reduce(lambda a, b: program.Apply(scope.loop, BOOL, np.logical_and, (a, b)), gates)
         subset = Scope(Loop("", scope.loop, program.Subset(gate)), scope, scope.bound)
@@ -480,11 +476,11 @@ class Lowering:
         return program.Spread(scope.loop, fold.dtype, self.run_kernel(kernel, subset), identity)
 
 
-def _sides_with_positions(merge: join_tree.Merge) -> list[join_tree.Iterate | None]:
+def _sides_with_positions(merge: sources.Merge) -> list[sources.Iterate | None]:
     """Gives each side of a merge if it is a walk with one position for each lane, else None."""
     return [
         side
-        if isinstance(side, join_tree.Iterate)
+        if isinstance(side, sources.Iterate)
         and not side.window
         and side.read.source.ordered
         and side.read.source.unique[side.level]

@@ -9,7 +9,7 @@ import numpy as np
 from coiterate.planner.algebra.expressions import Node, Read
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Indirect, Subscript
-from coiterate.planner.lattice.join_tree import OuterIndices
+from coiterate.planner.lattice.sources import OuterIndices
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant, literal
 from coiterate.planner.program.loops import Column, Loop

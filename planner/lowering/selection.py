@@ -1,7 +1,7 @@
 """Lowers the loop of a selection, whose lanes are the best of those of an ordinary loop."""
 
 from coiterate.planner.algebra.selections import Ranked
-from coiterate.planner.lattice.join_tree import Drain, Nest
+from coiterate.planner.lattice.sources import Drain, Nest
 from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.lowering.positions import Scope
 from coiterate.planner.program import loops as program

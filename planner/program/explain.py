@@ -78,7 +78,7 @@ def _traits(item: Any) -> str:
             traits["early stop"] = isinstance(item, part.StoppingReduce)
         case part.Scatter(term=term) | part.Workspace(term=part.Term() as term):
             traits["scaled scatter"] = bool(term.scale and term.values)
-            traits["term in place"] = bool(term.in_place and term.values)
+            traits["term in place"] = bool(term.uncopied and term.values)
             traits["repeated term"] = not term.values
             traits["shifted keys"] = item.shifts_keys
         case part.Lookup():

@@ -116,7 +116,7 @@ class Term:
 
     values: Column | None
     scale: Column | None
-    in_place: bool = False  # any values lie beside the loop's coordinates, and are not copied
+    uncopied: bool = False  # any values lie beside the loop's coordinates, and are not copied
 
 
 @record
@@ -485,7 +485,7 @@ class StoppingReduce(Reduce):
     """An any or all that skips what is left of a parent. A gather-dot loads its second factor."""
 
     decisive: bool = True  # the value that settles the result
-    in_place: bool = False  # the gather-dot reads its fibers where they are stored
+    uncopied: bool = False  # the gather-dot reads its fibers where they are stored
 
 
 @record

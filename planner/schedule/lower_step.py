@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from coiterate.planner.fusion.sinks import ScatteredItems
-from coiterate.planner.lattice.masks import masks_of_use
 from coiterate.planner.lowering.descriptions import cause_of_sweep, may_store_nothing, text_of
 from coiterate.planner.lowering.division import division
 from coiterate.planner.lowering.lower import Lowering
@@ -20,7 +19,7 @@ _WITH_TABLES = program.Join, program.Lookup, program.Workspace  # which take roo
 def lower_step(schedule: Schedule, target: int, slots: Slots, marks: int | None = None) -> Run:
     """Builds the step that makes the tensor `target`, and the array `marks` if it is marked."""
     goal, kernel = schedule.goal, schedule.sink
-    lowering = Lowering(slots, schedule.costs, masks_of_use(schedule.node, not goal.dense))
+    lowering = Lowering(slots, schedule.costs)
     if marks is not None:  # no other kernel can set them
         kernel = ScatteredItems.match(kernel.writes, schedule.costs) or kernel
     sink, initial, fold = kernel.lower(lowering, schedule.layout)

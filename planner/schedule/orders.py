@@ -36,6 +36,10 @@ def likely_orders(root: Node, result: Order) -> list[Order]:
         orders += [_follow_levels(order, reads), order]
     if equalities := [node for node in nodes if is_equality(node)]:
         orders += [_follow_equalities(order, equalities) for order in orders]
+        # Stored entries may lead to an index array's own indices instead, by way of its pairs.
+        walked = {index for read in reads if read.vanishes for index in read.indices}
+        entries_first = sorted(orders[0], key=lambda index: index not in walked)
+        orders.append(_follow_levels(tuple(entries_first), reads))
     return list(dict.fromkeys(orders))
 
 

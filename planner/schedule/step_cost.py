@@ -105,6 +105,7 @@ class Pricing:
 
     def costed(self, goal: Goal, node: Node, order: Order, costs: Costs) -> Schedule:
         """Prices a step, adding only those sorted copies that its loops cannot do without."""
+        costs = costs.for_step(node, sparse_result=not goal.dense)
         sink, overhead = sink_kernel(goal, node, costs), self.options.overhead
         reads = [part for part in costs.parts_of(node) if isinstance(part, Read)]
         if not all(read.source.ordered for read in reads):

@@ -51,7 +51,7 @@ class Product:
         j = p.Loop("j", k, source)
         a, b = self.load(k, left), self.load(j, right)
         if self.folding.ufunc is np.add and self.dtype.char in "fdFDqQ":
-            return k, j, p.Term(b, a, in_place=True)
+            return k, j, p.Term(b, a, uncopied=True)
         product = p.Apply(j, self.dtype, np.multiply, (p.Expand(j, self.dtype, a), b))
         return k, j, p.Term(product, None)
 
