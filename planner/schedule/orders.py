@@ -36,10 +36,14 @@ def likely_orders(root: Node, result: Order) -> list[Order]:
         orders += [_follow_levels(order, reads), order]
     if equalities := [node for node in nodes if is_equality(node)]:
         orders += [_follow_equalities(order, equalities) for order in orders]
-        # Stored entries may lead to an index array's own indices instead, by way of its pairs.
-        walked = {index for read in reads if read.vanishes for index in read.indices}
-        entries_first = sorted(orders[0], key=lambda index: index not in walked)
-        orders.append(_follow_levels(tuple(entries_first), reads))
+    # With the stored entries outermost, they lead to an index array's own indices by way of its
+    # pairs, and no dense index of the result repeats a reduction that is done for each entry.
+    walked = {index for read in reads if read.vanishes for index in read.indices}
+    dense = [index for index in result if index not in walked]
+    folds = [node for node in nodes[1:] if isinstance(node, Fold) and node.indices & walked]
+    if equalities or any(not fold.indices.issuperset(dense) for fold in folds):
+        order = sorted(orders[0], key=lambda index: (index not in walked, index in dense))
+        orders.append(_follow_levels(tuple(order), reads))
     return list(dict.fromkeys(orders))
 
 
