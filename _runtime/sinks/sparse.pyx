@@ -6,7 +6,7 @@ thread sets the piece aside and goes on to another task.
 """
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t, uintptr_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memmove
 
 from coiterate._runtime.kernels cimport copy
@@ -26,6 +26,7 @@ from coiterate._runtime.sinks.assembly cimport (
 from coiterate.planner.program import loops as program
 
 cdef int64_t HELD_SHARE = 16  # pieces set aside may take one part in this many of what is free
+cdef idx SHORT_FIBER = 4  # below this mean length, checking every lane beats finding each last one
 
 
 cdef int refuse_outside(int64_t coordinate, int64_t size) except -1 with gil:
@@ -33,6 +34,15 @@ cdef int refuse_outside(int64_t coordinate, int64_t size) except -1 with gil:
         f"a fault in coiterate's planner: a loop gave coordinate {coordinate} to a level of size "
         f"{size}; please report it"
     )
+
+
+cdef inline bint are_below(const int32_t* coordinates, idx n, int32_t size) noexcept nogil:
+    """Tells whether all are below `size`, by a loop that vectorises on any processor."""
+    cdef int32_t signs = -1
+    cdef idx lane
+    for lane in range(n):
+        signs &= coordinates[lane] - size
+    return signs < 0
 
 
 @cython.final
@@ -112,7 +122,10 @@ cdef class LevelWriter(Node):
         """Refuses a coordinate past the level's size. Each segment's last is its greatest."""
         cdef bint wide = self.result.wide
         cdef uint64_t greatest = 0
-        cdef idx segment = 1
+        cdef idx segment = 1, n = offsets[n_segments]
+        if n < SHORT_FIBER * n_segments and not wide:
+            if are_below(<const int32_t*>coordinates, n, min(self.size, INT32_MAX)):
+                return 0
         while offsets[segment] == 0:  # some segment has a lane
             segment += 1
         for segment in range(segment, n_segments + 1):

@@ -118,9 +118,9 @@ def test_an_interrupt_reaches_a_thread_that_waits_for_its_turn():
 
 @pytest.mark.parametrize("n_dense", [0, 1])
 @pytest.mark.parametrize("walks_rows", [False, True])
-@pytest.mark.parametrize("shape", [(3, 5), (4, 4)])
+@pytest.mark.parametrize("shape", [(3, 5), (4, 4), (4, 1)])
 def test_a_coordinate_outside_its_level_is_refused(shape, walks_rows, n_dense):
-    sketch, stored = Sketch(), np.ones((4, 5), bool)
+    sketch, stored = Sketch(), np.ones((4, min(shape[1] + 1, 5)), bool)
     if walks_rows:
         rows = sketch.walk(sketch.linear(sketch.root), compress(stored, 0)[0]).loop
     else:
@@ -130,7 +130,7 @@ def test_a_coordinate_outside_its_level_is_refused(shape, walks_rows, n_dense):
     sizes = tuple(map(sketch.size, shape))
     sink = p.Assemble((rows, walk.loop), n_dense, row, walk.values, sizes)
     n_prefix = shape[0] if n_dense else 1
-    result = Assembly(sketch.control, n_prefix, 2 - n_dense, np.dtype(float), True, 0, 0, False)
+    result = Assembly(sketch.control, n_prefix, 2 - n_dense, np.dtype(float), False, 99, 0, False)
     with pytest.raises(RuntimeError, match=r"coordinate (\d) to a level of size \1"):
         sketch.run(sink, result)
 
