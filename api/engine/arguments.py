@@ -10,7 +10,14 @@ from coiterate.engine.runners import DenseRunner, SparseRunner
 from coiterate.planner.formats.layouts import is_array, level_sizes
 from coiterate.planner.language.extents import infer_extents, known_extents
 from coiterate.planner.program.loops import Assemble
-from coiterate.planner.program.sizes import Arguments, Symbol, block_symbols, extent_symbol
+from coiterate.planner.program.sizes import (
+    SAMPLED,
+    Arguments,
+    Symbol,
+    block_symbols,
+    extent_symbol,
+    sample_of,
+)
 from coiterate.planner.program.steps import Program, Run
 
 # Under this extent, blocks are short: a small call would else be spent on allocating buffers.
@@ -47,6 +54,7 @@ def arguments_for(
 ) -> Arguments:
     """Gives the value of every symbol that a program's sizes and constants may name."""
     arguments: dict[Symbol, Any] = {extent_symbol(k): extent for k, extent in extents.items()}
+    arguments |= {extent_symbol(sample_of(k)): n // SAMPLED for k, n in extents.items()}
     layouts = [recipe.layout or ()]
     for name, operand in zip(recipe.names, operands, strict=True):
         if isinstance(operand, BoundOperand):

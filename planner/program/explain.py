@@ -8,7 +8,7 @@ import numpy as np
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import format_of
 from coiterate.planner.program import loops as part
-from coiterate.planner.program.checks import Check
+from coiterate.planner.program.checks import IN_RANGE, Check
 from coiterate.planner.program.estimates import estimate, stored_bytes
 from coiterate.planner.program.in_place import Overwrite
 from coiterate.planner.program.inspection import inputs_of
@@ -47,8 +47,9 @@ def explain(program: Program) -> str:
         n_bytes = stored_bytes(step.layout, step.dtype, step.n_entries)
         lines.append(f"{head}; {_tasks(step)}; {estimate(step.cost, n_bytes)}")
         lines += _Printer(program).sink(step.sink)
-        if checks := [check.value for check in Check if check in step.checks]:
-            lines.append(f"  then confirm {' and '.join(checks)}")
+        lines += [f"  then confirm {c.value}" for c in Check if c in step.checks - set(IN_RANGE)]
+    watched = {check for step in program.steps if isinstance(step, Run) for check in step.checks}
+    lines += [f"and meanwhile confirm {check.value}" for check in IN_RANGE if check in watched]
     wanted, last = program.layout_in_blocks or program.layout, program.steps[-1].layout
     # Rows are written under full levels, which become dense without a copy.
     if last != wanted and not (program.updates or is_array(last) or last[-1].dense):

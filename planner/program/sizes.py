@@ -11,6 +11,9 @@ Arguments: TypeAlias = Mapping[Symbol, Any]
 Monomial: TypeAlias = tuple[Symbol, ...]
 
 
+SAMPLED = 8  # enough to vouch for a sum by terms, unless three quarters of it are entries
+
+
 class Size:
     __slots__ = ("terms",)
 
@@ -81,6 +84,11 @@ def extent_symbol(index: str) -> Symbol:
         return ("block", "", int(name.rpartition("%")[2]))
     whole, _, size = name.partition("/")
     return ("extent", whole, int(size or 0))
+
+
+def sample_of(index: str) -> str:
+    """Names an index that runs over only the first of every `SAMPLED` parts of another's extent."""
+    return f"{written(index)}/{SAMPLED}{index[len(written(index)) :]}"
 
 
 def block_symbols(extents: Mapping[str, int], block: Sequence[int]) -> dict[Symbol, int]:

@@ -1,6 +1,6 @@
 """What a rewrite is given, and what it gives back."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.algebra.expressions import Node
@@ -22,7 +22,8 @@ class Context(NamedTuple):
     """What a rewrite knows of the call."""
 
     facts: Facts
-    extents: Mapping[str, float]  # rough ones
+    extents: dict[str, float]  # rough ones
+    may_add_indices: bool  # a user's loop order has no place for new ones
     root: Node  # the whole expression, of which the rewrite sees one part
     sparse_result: bool
     distrusted: Checks  # those that have failed in this call

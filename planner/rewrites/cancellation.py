@@ -7,7 +7,7 @@ first: the result itself, the defaults between the entries of a sample, and thos
 entries. The last is worked out only for the results that the other two leave in doubt.
 """
 
-import math
+import operator
 from collections.abc import Sequence
 from functools import reduce
 
@@ -27,7 +27,7 @@ from coiterate.planner.algebra.elementwise import (
     scalar,
 )
 from coiterate.planner.algebra.expressions import (
-    Between,
+    Finite,
     Fold,
     Node,
     Pruned,
@@ -37,22 +37,21 @@ from coiterate.planner.algebra.expressions import (
     separate,
 )
 from coiterate.planner.algebra.products import factors_of, product_of
-from coiterate.planner.algebra.reductions import INT64
-from coiterate.planner.algebra.relations import NO_LOW
-from coiterate.planner.language.syntax import Subscript
 from coiterate.planner.program.checks import Check
-from coiterate.planner.program.constants import argument, derived, literal
-from coiterate.planner.program.sizes import extent_symbol, written
+from coiterate.planner.program.constants import argument, literal
+from coiterate.planner.program.loops import DType
+from coiterate.planner.program.sizes import SAMPLED, extent_symbol, sample_of, written
 from coiterate.planner.rewrites import ranges
+from coiterate.planner.rewrites.renaming import rename
 from coiterate.planner.rewrites.semirings import SUMS
 from coiterate.planner.rewrites.terms import Expansion, Term
 
 # How many times larger the terms may be than the body. The manual promises an error of at most 100
 # roundings of the body's magnitudes, and each of a few terms is rounded.
 SLACK = 32
-SAMPLED = 8  # one coordinate in so many, which shows enough unless three quarters are entries
 # The shares of the results that are expected to need the last bound, and to be redone.
 IN_DOUBT, REDONE = 0.02, 1e-5
+SMALL_BY_CHANCE = 0.05  # the share of sums with mixed signs that only the result cannot vouch for
 
 
 def redo_doubtful(
@@ -62,33 +61,35 @@ def redo_doubtful(
 
     With `only`, the results for which that is false are of no interest.
     """
-    facts, sizes = expansion.facts, _Magnitudes(expansion, terms, fold)
+    facts, sizes = expansion.facts, _Magnitudes(expansion, terms, fold.dtype)
     total = separate(present(total), dense=True)
     least = sizes.least_trusted()
 
-    def doubt_from(size: Node) -> Node:
-        enough = apply(facts, np.greater_equal, [size, least])
-        trusted = apply(facts, np.logical_and, [enough, apply(facts, np.isfinite, [total])])
+    def doubt_from(*lower_bounds: Node) -> Node:
+        enough = [apply(facts, np.greater_equal, [size, least]) for size in lower_bounds]
+        trusted = reduce(lambda a, b: apply(facts, np.logical_or, [a, b]), enough)
+        if not isinstance(total.children[0], Finite):
+            trusted = apply(facts, np.logical_and, [trusted, apply(facts, np.isfinite, [total])])
         doubt = apply(facts, np.logical_not, [trusted])
         doubt = doubt if only is None else apply(facts, np.logical_and, [doubt, only])
         return Pruned(BOOL, FALSE, (doubt,))
 
-    size = sizes.absolute(total)
     # A body with no negative value is as large as its sum, and no other bound could show more.
-    may_cancel = ranges.assume(facts, Check.SIGNS, ranges.none_is_negative, [fold.body])
-    if may_cancel and sizes.defaults and (sizes.entries is not NO_ENTRIES or sizes.shared):
-        if sample := sizes.sample():
-            size = apply(facts, np.maximum, [size, sizes.between_entries([sample], None)])
-        doubt = _stored(doubt_from(size), IN_DOUBT)
-        doubt = both(doubt, doubt_from(sizes.between_entries([], doubt)))
+    if not ranges.assume(facts, Check.SIGNS, ranges.none_is_negative, [fold.body]):
+        doubt, share = doubt_from(sizes.absolute(total)), REDONE
+    elif sizes.defaults and (sizes.entries is not NO_ENTRIES or sizes.shared):
+        sampled = [sample.between_entries()] if (sample := sizes.sample()) else []
+        doubt = _stored(doubt_from(sizes.absolute(total), *sampled), IN_DOUBT)
+        doubt, share = both(doubt, doubt_from(sizes.between_entries(doubt))), REDONE
     else:
-        doubt = doubt_from(size)
-    doubt = _stored(doubt, REDONE)
+        doubt = doubt_from(sizes.absolute(total))
+        share = REDONE if sizes.defaults else SMALL_BY_CHANCE
+    doubt = _stored(doubt, share)
     if fold.indices:
         redone = separate(only_where(doubt, present(fold)), dense=False)
         doubt = has(redone)
     else:
-        redone = separate(fold.like(fold.bound, only_where(doubt, fold.body)), True, REDONE)
+        redone = separate(fold.like(fold.bound, only_where(doubt, fold.body)), True, share)
     return Select(fold.dtype, None, (doubt, present(redone), total), 2)
 
 
@@ -102,9 +103,9 @@ def _stored(doubt: Node, share: float) -> Node:
 class _Magnitudes:
     """Builds the sums of magnitudes that bound the rounding errors of a sum by terms."""
 
-    def __init__(self, expansion: Expansion, terms: list[Term], fold: Fold) -> None:
+    def __init__(self, expansion: Expansion, terms: list[Term], dtype: DType) -> None:
         self.expansion, self.facts, self.terms = expansion, expansion.facts, terms
-        self.real = np.finfo(fold.dtype).dtype
+        self.real = np.finfo(dtype).dtype
         self.defaults = [term for term in terms if term.is_default]
         self.entries = reduce(either, [term.entries for term in terms])
         # The factors that every default has once.
@@ -141,25 +142,40 @@ class _Magnitudes:
         scale = scalar(literal(self.real.type(1 / SLACK)), self.real)
         return product_of([present(self.expansion.add_up(sums)), scale])
 
-    def sample(self) -> Node | None:
-        """Gives a mask of the first coordinates of the summed index that is stored outermost."""
+    def sample(self) -> "_Magnitudes | None":
+        """Gives the same for the first coordinates of the summed index that is stored first."""
+        context, bound = self.expansion.context, self.expansion.bound
         reads = [part for part in parts(self.entries) if isinstance(part, Read) and part.vanishes]
         stored = (item.bare for read in reads for item in read.by_level)
-        if (index := next((k for k in stored if k in self.expansion.bound), None)) is None:
+        index = next((k for k in stored if k in bound and written(k).isidentifier()), None)
+        if index is None or not context.may_add_indices:
             return None
-        last = scalar(derived(_last_sampled, argument(extent_symbol(index))), INT64)
-        rough = self.expansion.context.extents[written(index)] / SAMPLED
-        return Between(BOOL, FALSE, (NO_LOW, last), Subscript(((index, 1),)), -math.inf, rough)
+        inside = [part for term in self.terms for factor in term.factors for part in parts(factor)]
+        if any(isinstance(part, Fold) and index in part.indices for part in inside):
+            return None  # the sample would compute that again
+        if not self.facts.ask(operator.ge, argument(extent_symbol(index)), literal(SAMPLED)):
+            return None
+        names = {index: sample_of(index)}
+        context.extents[written(names[index])] = max(context.extents[written(index)] // SAMPLED, 1)
+        terms = [
+            term._replace(
+                factors=tuple(rename(factor, names) for factor in term.factors),
+                entries=rename(term.entries, names),
+            )
+            for term in self.terms
+        ]
+        expansion = Expansion(context, tuple(names.get(k, k) for k in bound), splits_defaults=True)
+        expansion.premises = self.expansion.premises
+        return _Magnitudes(expansion, terms, self.real)
 
-    def between_entries(self, masks: list[Node], doubt: Node | None) -> Node:
-        """Bounds from below the body's magnitudes where it is its default, and the masks hold.
+    def between_entries(self, doubt: Node | None = None) -> Node:
+        """Bounds from below the body's magnitudes where it is its default.
 
         With `doubt`, only the results for which that is true are needed.
         """
         expansion, sums = self.expansion, []
         for term in self.defaults:
             factors = self.without_shared_signs(term)
-            factors += [cast(mask, factors[0].dtype) for mask in masks]
             sums.append((term.negated, expansion.sum_of(term, factors)))
         everywhere = self.absolute(present(expansion.add_up(sums)))
         if self.entries is NO_ENTRIES:
@@ -171,7 +187,7 @@ class _Magnitudes:
                 (t.negated, SUMS.total(t.inner, product_of(t.factors))) for t in self.defaults
             ]
             default = [self.absolute(expansion.add_up(values))]
-        factors = [*(cast(mask, self.real) for mask in (*masks, self.entries)), *default]
+        factors = [cast(self.entries, self.real), *default]
         if doubt is None or doubt.indices:
             at_entries = expansion.sum_of(Term(()), factors)
         else:
@@ -188,7 +204,3 @@ class _Magnitudes:
         elif len(self.defaults) == 1:
             return self.of_factors(term.factors)
         return [cast(self.absolute(f), f.dtype) if f in unsigned else f for f in term.factors]
-
-
-def _last_sampled(extent: int) -> np.int64:
-    return np.int64(extent // SAMPLED)

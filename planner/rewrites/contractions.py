@@ -38,6 +38,7 @@ from coiterate.planner.algebra.expressions import (
     Cast,
     Complete,
     Fold,
+    Has,
     Map,
     Node,
     Present,
@@ -384,7 +385,7 @@ class Flattener:
     def mask(self, condition: Node) -> Node:
         """Gives a condition as a factor: the semiring's one where it holds, and else absent."""
         semiring, dtype = self.semiring, self.dtype
-        if isinstance(condition, Between) and semiring.times is np.multiply:
+        if isinstance(condition, Between | Has) and semiring.times is np.multiply:
             return cast(condition, dtype)
         choices = condition, semiring.one(dtype), semiring.absent_zero(dtype)
         return Select(dtype, semiring.zero(dtype), choices, default_branch(self.facts, condition))

@@ -17,7 +17,9 @@ from coiterate.planner.algebra.expressions import (
     Cast,
     Finite,
     Fold,
+    Has,
     Node,
+    Read,
     Select,
     separate,
 )
@@ -26,6 +28,7 @@ from coiterate.planner.algebra.reductions import INT64
 from coiterate.planner.program.checks import Check, Premise
 from coiterate.planner.program.constants import cast_value, literal
 from coiterate.planner.program.loops import DType
+from coiterate.planner.rewrites import ranges
 from coiterate.planner.rewrites.alternatives import Alternative, Context
 from coiterate.planner.rewrites.cancellation import redo_doubtful
 from coiterate.planner.rewrites.semirings import SUMS
@@ -37,12 +40,23 @@ def sum_addends_apart(fold: Fold, context: Context) -> Alternative | None:
 
         sum(j, (A[i,j] + B[j,i]) * x[j])  ->  sum(j, A[i,j] * x[j]) + sum(j, B[j,i] * x[j])
 
-    The two are equal for integers, and as accurate for floats if the addends have one sign.
+    The two are equal for integers, and as accurate for floats if the addends have one sign. That
+    is assumed of a `+` of real numbers. Other results are checked, as `_checked_total` says.
     """
     expansion = Expansion(context, fold.bound, splits_defaults=False)
     if len(terms := expansion.terms(fold.body)) < 2:
         return None
-    return Alternative(expansion.total(terms), tuple(expansion.premises))
+    premises = tuple(
+        premise
+        for node in expansion.split_sums
+        for premise in ranges.assume(context.facts, Check.SIGNS, ranges.share_a_sign, node.children)
+    )
+    only_adds = all(node.ufunc is np.add for node in expansion.split_sums)
+    if fold.dtype.kind in "iu":
+        return Alternative(expansion.total(terms), tuple(expansion.premises))
+    if only_adds and context.allows(premises):
+        return Alternative(expansion.total(terms), (*expansion.premises, *premises))
+    return _checked_total(expansion, fold, terms)
 
 
 def sum_defaults_apart(fold: Fold, context: Context) -> Alternative | None:
@@ -50,21 +64,41 @@ def sum_defaults_apart(fold: Fold, context: Context) -> Alternative | None:
 
         sum(j, (X[i,j] - m[j]) * x[j])  ->  sum(j, X[i,j] * x[j]) - sum(j, m[j] * x[j])
 
-    The two are equal for integers. For floats, each result whose terms may have cancelled is
-    computed again as written. That would be every result that a NaN reaches, so the terms are first
-    assumed to be finite, and a call in which they are not runs `_with_nonfinite_values`.
+    The two are equal for integers. Floats are checked, as `_checked_total` says.
     """
-    expansion = Expansion(context, fold.bound, splits_defaults=True)
+    expansion, factors = Expansion(context, fold.bound, splits_defaults=True), factors_of(fold.body)
+    widest = [factor for factor in factors if factor.indices == fold.body.indices]
+    if len(factors) > 1 and any(map(_holds_only_entries, widest)):
+        return None  # the sum visits only that factor's entries as it is
     terms = expansion.terms(fold.body)
     is_one_sum = len(terms) < 2 and len(terms[0].sums) < 2  # the normal form has opened that
-    if context.needs_presence(fold) or is_one_sum or not _defaults_are_cheap(fold, terms):
+    if is_one_sum or not _defaults_are_cheap(fold, terms):
         return None
-    total = expansion.total(terms)
-    if total.indices != fold.indices:
+    return _checked_total(expansion, fold, terms)
+
+
+def _holds_only_entries(factor: Node) -> bool:
+    """Tells whether a factor is a sparse operand or its pattern, perhaps cast."""
+    while isinstance(factor, Cast | Has):
+        factor = factor.children[0]
+    return isinstance(factor, Read) and factor.vanishes
+
+
+def _checked_total(expansion: Expansion, fold: Fold, terms: list[Term]) -> Alternative | None:
+    """Adds up the sums of the terms, unless it matters that the total is present everywhere.
+
+    For floats, each result whose terms may have cancelled is computed again as written. That would
+    be every result that a NaN reaches, so the total is first assumed to be finite, and a call in
+    which it is not runs `_with_nonfinite_values`.
+    """
+    context, total = expansion.context, expansion.total(terms)
+    if context.needs_presence(fold) or total.indices != fold.indices:
         return None
     if fold.dtype.kind in "iu":
         return Alternative(present(total), tuple(expansion.premises))
-    if Check.FINITE in context.distrusted:
+    if not expansion.splits_defaults:  # a redo then costs only the entries
+        total = redo_doubtful(expansion, fold, terms, total)
+    elif Check.FINITE in context.distrusted:
         total = _with_nonfinite_values(expansion, fold, terms)
     else:
         expansion.premises.append(Premise(Check.FINITE))

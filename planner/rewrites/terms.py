@@ -23,10 +23,9 @@ from coiterate.planner.algebra.expressions import (
     separate,
 )
 from coiterate.planner.algebra.products import product_of
-from coiterate.planner.program.checks import Check, Premise
+from coiterate.planner.program.checks import Premise
 from coiterate.planner.program.constants import argument, cast_value, derived, is_zero, literal
 from coiterate.planner.program.sizes import extent_symbol
-from coiterate.planner.rewrites import ranges
 from coiterate.planner.rewrites.alternatives import Context
 from coiterate.planner.rewrites.contractions import Flattener, Reduction, contraction_of
 from coiterate.planner.rewrites.eliminate import eliminate_indices
@@ -87,14 +86,15 @@ class Term(NamedTuple):
 class Expansion:
     """Expands the body of a sum over `bound`, and collects the premises that this needs.
 
-    With `splits_defaults`, it sets what is sparse apart from what is not, and the terms may cancel.
-    Without, it only sets sparse addends apart from each other, where they cannot cancel.
+    With `splits_defaults`, it sets what is sparse apart from what is not. Without, it only sets
+    sparse addends apart from each other. Either way the terms may cancel.
     """
 
     def __init__(self, context: Context, bound: tuple[str, ...], splits_defaults: bool) -> None:
         self.context, self.facts, self.bound = context, context.facts, bound
         self.splits_defaults = splits_defaults
         self.premises: list[Premise] = []
+        self.split_sums: list[Map] = []  # each `+` or `-` of sparse addends that is taken apart
         self.expanded: dict[Node, list[Term]] = {}
 
     def terms(self, node: Node) -> list[Term]:
@@ -161,18 +161,12 @@ class Expansion:
         return []
 
     def may_split(self, node: Map) -> bool:
-        """Tells whether to sum the two sides of a `+` or `-` apart, and notes any premise."""
+        """Tells whether to sum the two sides of a `+` or `-` apart."""
         a, b = node.children
         if not self.splits_defaults:
-            if not (self.is_sparse(a) and self.is_sparse(b)):
-                return False
-            if node.dtype.kind in "iu":
-                return True
-            # A difference is safe only if its sides differ in sign, which is too rare to scan for.
-            premises = ranges.assume(self.facts, Check.SIGNS, ranges.share_a_sign, [a, b])
-            if holds := node.ufunc is np.add and self.context.allows(premises):
-                self.premises += premises
-            return holds
+            if splits := self.is_sparse(a) and self.is_sparse(b):
+                self.split_sums.append(node)
+            return splits
         if self.is_sparse(node):
             # A side that lacks an index is repeated along it, and a chain must be split.
             return a.indices != b.indices or any(map(_has_inner_sum, node.children))

@@ -27,7 +27,7 @@ from coiterate.planner.program.checks import IN_RANGE
 from coiterate.planner.rewrites.alternatives import Alternative, Context, Premises
 from coiterate.planner.rewrites.blocks import in_blocks
 from coiterate.planner.rewrites.regroup import regroup_reduction
-from coiterate.planner.schedule.search import Scheduler
+from coiterate.planner.schedule.search import HOPELESS, Scheduler
 from coiterate.planner.schedule.step import Goal, Schedule
 
 # Past this gain, a chain counts as flat however it was written, so that its complexity does not
@@ -81,9 +81,13 @@ class Chooser:
             finished = {substitute(node, {part: new}) for node in finished}
             finished |= set(parts(new)).difference(parts(part)[1:])
             best = choice
-        found = replace(self.scheduler.best(best.goal), premises=best.premises)
-        pays = best is written or self.is_forced or found.cost * TIE < written.cost
-        return found if pays else self.scheduler.best(goal)
+        # A first guess is rough, so the text as written is searched too unless it is far behind.
+        is_close = written.cost < HOPELESS * best.cost and not self.is_forced
+        finalists = [
+            replace(self.scheduler.best(choice.goal), premises=choice.premises)
+            for choice in ([written, best] if is_close else [best])
+        ]
+        return min(finalists, key=lambda found: found.cost + self.cost_of_scans(found.premises))
 
     def with_required_lookups(self, root: Node) -> Node:
         """Reads every use of a definition that is compared with itself from one temporary."""
@@ -123,6 +127,7 @@ class Chooser:
         context = Context(
             facts=self.scheduler.temporaries.facts,
             extents=self.scheduler.extents,
+            may_add_indices=self.options.order is None,
             root=goal.node,
             sparse_result=not goal.dense,
             distrusted=self.options.distrusted,
@@ -132,7 +137,7 @@ class Chooser:
         cautious = context._replace(may_waive=False)
         if not all(cautious.allows(alternative.premises) for alternative in found):
             yield from regroup_reduction(part, cautious)  # in case those gain too little
-        if self.options.order is None:  # a user's order has no place for the indices of these
+        if context.may_add_indices:
             if (joined := join_index_arrays(part)) is not part:
                 yield Alternative(joined)
             if part in self.lookups:
