@@ -83,7 +83,7 @@ def redo_doubtful(
         doubt, share = both(doubt, doubt_from(sizes.between_entries(doubt))), REDONE
     else:
         doubt = doubt_from(sizes.absolute(total))
-        share = REDONE if sizes.defaults else SMALL_BY_CHANCE
+        share = REDONE if sizes.defaults or terms[0].is_square else SMALL_BY_CHANCE
     doubt = _stored(doubt, share)
     if fold.indices:
         redone = separate(only_where(doubt, present(fold)), dense=False)
