@@ -20,8 +20,8 @@ from coiterate.planner.lowering.hand_programs import (
     ShownLevel,
     SpaceShape,
     StoredLevel,
-    joined,
-    nonempty_windows,
+    join_program,
+    windows_program,
 )
 from coiterate.storage.convert import convert
 from coiterate.storage.tensor_data import TensorData
@@ -95,7 +95,7 @@ class Space:
 
     def __iter__(self) -> Iterator[Cursor]:
         tree, depth = self._tree, self._depth
-        for *coordinates, positions, ends in _read(joined((self._outline,), ALONE), [self]):
+        for *coordinates, positions, ends in _read(join_program((self._outline,), ALONE), [self]):
             for coord, position, end in zip(_coords(coordinates), positions, ends, strict=True):
                 yield Cursor(tree, depth, coord, position, end)
 
@@ -159,7 +159,7 @@ def _steps(spaces: list[Space], cases: tuple[frozenset[int], ...]) -> Iterator[S
     outlines = tuple([space._outline for space in spaces])
     n_levels = len(outlines[0].shape)
     winners: dict[tuple[bool, ...], frozenset[int]] = {}
-    for columns in _read(joined(outlines, cases), spaces):
+    for columns in _read(join_program(outlines, cases), spaces):
         coords = _coords(columns[:n_levels])
         positions, ends = columns[n_levels::2], columns[n_levels + 1 :: 2]
         patterns = zip(*[[at is not None for at in column] for column in positions], strict=True)
@@ -179,7 +179,7 @@ def _windows(space: Space, size: int, stride: int) -> Iterator[tuple[int, Space]
         return
     outline = SpaceShape(space._outline.levels, (size,), True)
     position, end, offset = space._arguments
-    listing = nonempty_windows(space._outline, size, stride if count > 1 else 1, count)
+    listing = windows_program(space._outline, size, stride if count > 1 else 1, count)
     for (numbers,) in _read(listing, [space]):
         for n in numbers:
             yield n, Space(space._tree, space._depth, outline, (position, end, offset + n * stride))

@@ -51,6 +51,8 @@ ON_BOOLS: dict[np.ufunc, np.ufunc] = {
     **dict.fromkeys((np.add, np.maximum, np.fmax, np.bitwise_or), np.logical_or),
     **dict.fromkeys((np.multiply, np.minimum, np.fmin, np.bitwise_and), np.logical_and),
 }
+# For each of those, the value of one argument that settles the result.
+DECISIVE: dict[np.ufunc, bool] = {np.logical_or: True, np.logical_and: False}
 COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 EXACT_ON_INTEGERS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: operator.add,

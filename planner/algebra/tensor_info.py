@@ -15,6 +15,8 @@ from coiterate.planner.records import record
 
 
 class AxisKind(NamedTuple):
+    """What a view does to one dimension, without the numbers."""
+
     sliced: bool = False
     padded: bool = False
     dropped: bool = False
@@ -52,6 +54,8 @@ class View(NamedTuple):
 
 @record
 class TensorInfo:
+    """One tensor's format and views, with symbols for its sizes and rough numbers as hints."""
+
     label: str
     layout: Layout
     dtype: DType
@@ -67,7 +71,7 @@ class TensorInfo:
 
     @cached_property
     def n_carrying(self) -> int:
-        """The number of levels, trailing dense ones aside."""
+        """The number of levels down to the last sparse one; 0 for an array."""
         return max((n + 1 for n, level in enumerate(self.layout) if not level.dense), default=0)
 
     @cached_property
@@ -84,6 +88,7 @@ class TensorInfo:
 
     @property
     def n_entries(self) -> float:
+        """The rough number of stored values."""
         return self.hints.counts[-1] if self.layout else 1
 
     def is_only_sparse_level(self, level: int) -> bool:
@@ -97,10 +102,12 @@ class TensorInfo:
 
 
 def plain_view(size: Size) -> View:
+    """Gives the view that shows the whole of a dimension as it is stored."""
     return View(AxisKind(), ZERO, ONE, size, ZERO)
 
 
 def operand_source(name: str, kind: Kind, hints: Hints) -> TensorInfo:
+    """Describes an operand. One with blocks that iterators can walk is described as plain rows."""
     dimensions = range(len(hints.shape))
     shape = tuple(symbol("size", name, n) for n in dimensions)
     views = [plain_view(size) for size in shape]
@@ -128,13 +135,13 @@ def operand_source(name: str, kind: Kind, hints: Hints) -> TensorInfo:
 
 
 def sparse_layout(dimensions: tuple[int, ...], first_size: float, n_entries: float) -> Layout:
-    """Compressed levels; the first is dense if that costs no more than the entries do."""
+    """Gives compressed levels, under a dense first one if that costs no more than the entries."""
     dense = len(dimensions) > 1 and first_size <= 4 * n_entries + 64
     return compressed_levels(dimensions, int(dense))
 
 
 def spread_hints(layout: Layout, shape: tuple[int, ...], n_entries: float) -> Hints:
-    """For entries that are spread evenly."""
+    """Gives the hints of a tensor whose entries are spread evenly over its shape."""
     counts, count = [], 1.0
     for level in layout:
         count *= shape[level.dimension]
@@ -144,7 +151,10 @@ def spread_hints(layout: Layout, shape: tuple[int, ...], n_entries: float) -> Hi
 
 
 def copy_of(source: TensorInfo, dimensions: tuple[int, ...], share: float = 1) -> TensorInfo:
-    """Describes a sorted copy with levels in this order. A view's has only a `share` of entries."""
+    """Describes a sorted copy with its levels in the order of `dimensions`.
+
+    `share` is how much of the tensor its view shows.
+    """
     shape, n_entries = source.hints.shape, min(source.n_entries, math.prod(source.hints.shape))
     # A loop over a dense level visits its padding too, which may be of any width.
     first_size = math.inf if source.views[dimensions[0]].kind.padded else shape[dimensions[0]]

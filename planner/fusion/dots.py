@@ -1,11 +1,17 @@
-"""The kernels that reduce to one value for each lane of the loop around them."""
+"""The kernels that reduce to one value for each lane of the loop around them.
+
+Each says when it applies (`match`), and then prices and builds the term of one lane. `Dot` opens
+the loops around that term, and folds it.
+"""
 
 from typing import Self
 
 import numpy as np
 
+from coiterate.planner.algebra.elementwise import DECISIVE
 from coiterate.planner.algebra.expressions import Cast, Fold, Has, Node, Read, parts
 from coiterate.planner.algebra.factorise import late_indices
+from coiterate.planner.algebra.products import CONJUNCTIONS
 from coiterate.planner.fusion.row_products import RowProduct, is_stored_row, row_product
 from coiterate.planner.fusion.rows import lower_term, term_cost
 from coiterate.planner.fusion.tile_products import tiled_factors
@@ -25,14 +31,6 @@ from coiterate.planner.program.inspection import is_always_present, lies_beside_
 from coiterate.planner.program.loops import Column, Fusion
 from coiterate.planner.records import record
 
-# For each fold of bools, the term that settles its result.
-_DECISIVE: dict[np.ufunc, bool] = {
-    np.logical_or: True,
-    np.maximum: True,
-    np.logical_and: False,
-    np.minimum: False,
-}
-_CONJUNCTIONS = (np.multiply, np.bitwise_and, np.logical_and)
 _POOLED_TYPES = ("i4", "i8", "u8", "f4", "f8", "c8", "c16")
 
 
@@ -56,11 +54,13 @@ class Dot(ColumnKernel):
         raise NotImplementedError
 
     def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        """Prices the loops, and the term of each of their lanes."""
         nest = self.nest
         cost, lanes = costs.of_nest(nest, bound)
         return cost + lanes * self.term_cost(costs, (*bound, *nest.indices))
 
     def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        """Builds the loops, the terms, and a reduction for each loop."""
         *around, last = lowering.enter(self.nest, scope)
         column = self.lower_term(lowering, last)
         for outer in reversed(around):
@@ -89,6 +89,7 @@ class FiberLength(Dot):
 
     @classmethod
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        """Matches a count of whole fibers of a sorted operand, with no view and no duplicates."""
         assert isinstance(node, Fold)
         flags = _counted_flags(node)
         if not (isinstance(flags, Has) and isinstance(read := flags.children[0], Read)):
@@ -103,6 +104,7 @@ class FiberLength(Dot):
         return cls(node, read) if is_whole and is_alone and is_unique else None
 
     def lower_term(self, lowering: Lowering, scope: Scope) -> Column:
+        """Builds the column of the fibers' lengths."""
         fibers = lowering.positions.fibers(self.read, self.read.source.n_carrying - 1, scope)
         return program.FiberLength(scope.loop, self.fold.dtype, fibers)
 
@@ -117,16 +119,19 @@ class TileDot(Dot):
 
     @classmethod
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        """Matches a sum along whole tiled rows, times a dense vector."""
         assert isinstance(node, Fold)
         factors = tiled_factors(node)
         return cls(node, *factors) if factors and costs.covers(factors[0], index) else None
 
     def term_cost(self, costs: Costs, bound: OuterIndices) -> float:
+        """Prices one row of tiles."""
         index = self.fold.bound[-1]
         each = OPERATION if index in self.vector.by_level[-1].indices else GATHER
         return SEGMENT + each * costs.join_trees.of(self.fold.body, index, bound).fanout
 
     def lower_term(self, lowering: Lowering, scope: Scope) -> Column:
+        """Builds the column of each row's dot product with the vector."""
         slots, positions = lowering.slots, lowering.positions
         index, vector = self.fold.bound[-1], self.vector
         place = positions.place(vector, len(vector.source.layout), scope)
@@ -150,6 +155,7 @@ class DenseDot(Dot):
 
     @classmethod
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        """Matches a sum of one stored row, or of the product of two, that some loop repeats."""
         assert isinstance(node, Fold)
         if not (node.indices or node.bound[1:]):
             return None  # threads could not share a single dot
@@ -159,9 +165,11 @@ class DenseDot(Dot):
         return cls(node, product) if all(is_stored_row(r, index) for r in product.rows) else None
 
     def term_cost(self, costs: Costs, bound: OuterIndices) -> float:
+        """Prices one dot product."""
         return term_cost(self.product, self.fold.bound[-1], costs, bound)
 
     def lower_term(self, lowering: Lowering, scope: Scope) -> Column:
+        """Builds the column of dot products."""
         term = lower_term(self.product, self.fold.bound[-1], lowering, scope)
         return program.RowDot(scope.loop, self.fold.dtype, term)
 
@@ -172,14 +180,17 @@ class PlainFold(Dot):
 
     @classmethod
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        """Matches any fold."""
         assert isinstance(node, Fold)
         return cls(node)
 
     @property
     def nest(self) -> Nest:
+        """The loops to open: one for each of the fold's indices."""
         return Nest(self.fold.body, self.fold.bound, self.fold)
 
     def lower_term(self, lowering: Lowering, scope: Scope) -> Column:
+        """Builds the column of the fold's body. A count takes its bools as they are, uncast."""
         flags = _counted_flags(self.fold) if Fusion.COUNTED_FLAGS in lowering.costs.fused else None
         return lowering.column(flags or self.fold.body, scope)
 
@@ -192,8 +203,9 @@ class StoppingFold(PlainFold):
 
     @classmethod
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        """Matches an `any` or `all` whose loops can be left halfway."""
         assert isinstance(node, Fold)
-        if not (node.dtype.kind == "b" and node.has_identity and node.ufunc in _DECISIVE):
+        if not (node.dtype.kind == "b" and node.has_identity and node.ufunc in DECISIVE):
             return None
         # A loop that is left halfway would leave its workspaces full. Folds fill them, and so
         # do sorts and windows.
@@ -207,14 +219,16 @@ class StoppingFold(PlainFold):
         return cls(node)
 
     def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        """Prices the share of each fiber that is likely to be read."""
         # Only a constant share is taken off, since the result may be known only at the end.
         n_lanes = costs.of_nest(self.nest, bound).lanes
         share = min(max(UNSTOPPED, LEAST_STOPPED / max(n_lanes, 1)), 1)
         return share * super().cost(costs, bound)
 
     def reduce(self, terms: Column, lowering: Lowering, outer: Scope, is_inner: bool) -> Column:
+        """Folds the lanes of one loop, up to the first that settles the result."""
         fold, fused = self.fold, lowering.costs.fused
-        decisive = _DECISIVE[fold.ufunc]
+        decisive = DECISIVE[fold.ufunc]
         can_pair = decisive and fused >= {Fusion.GATHER_DOT, Fusion.GATHERED_FACTOR}
         pair = _short_circuit_pair(terms) if can_pair else None
         return program.StoppingReduce(
@@ -244,7 +258,7 @@ def _can_pool(fold: Fold) -> bool:
     if fold.indices or not fold.has_identity:
         return False
     if fold.dtype.kind == "b":
-        return fold.ufunc in _DECISIVE
+        return fold.ufunc in DECISIVE
     folds = (np.add,) if fold.dtype.kind == "c" else (np.add, np.minimum, np.maximum)
     return fold.ufunc in folds and fold.dtype.str[1:] in _POOLED_TYPES
 
@@ -281,7 +295,7 @@ def _gather_dot(fold: Fold, terms: Column, fused: frozenset[Fusion]) -> program.
 
 def _short_circuit_pair(terms: Column) -> program.GatherDot | None:
     """Gives the sides of an `&`, if the second is a load that can wait until the first is true."""
-    if not (isinstance(terms, program.Apply) and terms.ufunc in _CONJUNCTIONS):
+    if not (isinstance(terms, program.Apply) and terms.ufunc in CONJUNCTIONS):
         return None
     first, second = sorted(
         terms.arguments,

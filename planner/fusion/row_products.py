@@ -1,10 +1,11 @@
-"""Where a dense innermost index can be a lane's width, for the dot and panel kernels."""
+"""Recognises the terms that are a number times whole dense rows, for dots and panels."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from coiterate.planner.algebra.elementwise import ON_BOOLS
 from coiterate.planner.algebra.expressions import (
     Cast,
     Complete,
@@ -19,10 +20,11 @@ from coiterate.planner.algebra.products import factors_of, is_plain_product, pro
 from coiterate.planner.language.syntax import Subscript
 
 ROW_TYPES = "fdFD"
-_ANY = np.logical_or, np.bitwise_or, np.add, np.maximum  # on bools
 
 
 class RowProduct(NamedTuple):
+    """A fold's term as `scale` times the elementwise product of `rows`."""
+
     scale: Node | None
     rows: tuple[Node, ...]  # one or two
     fold: np.ufunc = np.add  # a minimum or maximum has one row, and unless of bools, no scale
@@ -34,7 +36,7 @@ class RowProduct(NamedTuple):
 
 
 def is_stored_row(node: Node, index: str) -> bool:
-    """Whether it is a read whose position steps evenly with the index, with no gaps."""
+    """Tells whether a node is a read whose position steps evenly with the index, with no gaps."""
     if not isinstance(node, Read):
         return False
     source = node.source
@@ -48,7 +50,7 @@ def is_stored_row(node: Node, index: str) -> bool:
 
 
 def is_row(node: Node, index: str) -> bool:
-    """Whether it is present for all of the index's coordinates or for none."""
+    """Tells whether a node is present for all of the index's coordinates, or else for none."""
     if node.fill is None or index not in node.indices:
         return True
     if isinstance(node, Select) and index in node.children[0].indices:
@@ -59,7 +61,10 @@ def is_row(node: Node, index: str) -> bool:
 
 
 def row_product(fold: Fold, index: str) -> RowProduct | None:
-    """The body of a sum as a scale times rows along `index`."""
+    """Gives the body of a sum of floats as a scale times rows along `index`, if it is one.
+
+    Along `k`, `A[i,j] * U[i,k] * V[j,k]` has the scale `A[i,j]` and two rows.
+    """
     if fold.ufunc is not np.add or fold.dtype.char not in ROW_TYPES:
         return None
     if not fold.skips_identities or not is_row(fold.body, index):
@@ -97,7 +102,7 @@ def folded_rows(fold: Fold, index: str) -> RowProduct | None:
 def _integer_row(fold: Fold, index: str) -> RowProduct | None:
     """Gives the body of a sum of integers or bools, or of an any, as a scale times one row."""
     term = fold.body
-    if fold.dtype.kind == "b" and fold.ufunc in _ANY:
+    if fold.dtype.kind == "b" and ON_BOOLS.get(fold.ufunc, fold.ufunc) is np.logical_or:
         ufunc: np.ufunc = np.maximum
     elif fold.ufunc is np.add and fold.dtype.itemsize == 8:
         ufunc = np.add

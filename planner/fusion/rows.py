@@ -1,7 +1,8 @@
 """The kernels that give each lane a row: all of a node's values along a dense index.
 
 A column of rows holds their addresses. A *panel* is a row that is a fold of other rows, as each
-row of a sparse matrix times a dense one is.
+row of a sparse matrix times a dense one is. Each kernel says when it applies (`match`), prices the
+row of one lane (`cost`), and builds the column (`lower`).
 """
 
 import math
@@ -60,13 +61,16 @@ class OperandRows(ColumnKernel):
 
     @classmethod
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        """Matches a read whose position steps evenly with the index."""
         return cls(node, index) if isinstance(node, Read) and is_stored_row(node, index) else None
 
     def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        """Prices packing a strided row; a contiguous one is free."""
         is_contiguous = self.index in self.read.by_level[-1].indices
         return 0 if is_contiguous else STRIDED * costs.extent(self.index)
 
     def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        """Builds the column of addresses in the operand."""
         read, index, slots = self.read, self.index, lowering.slots
         # Addresses in an operand stay valid, so the outermost loop that can finds them.
         home = scope.where_bound(read.indices - {index})
@@ -99,6 +103,7 @@ class MatrixRows(ColumnKernel):
 
     @classmethod
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        """Matches a row times a stored matrix, if enough lanes share it for BLAS to pay."""
         if not (isinstance(node, Fold) and (product := matrix_product(node, index))):
             return None
         keys = product.matrix.indices - {index, product.depth}
@@ -107,6 +112,7 @@ class MatrixRows(ColumnKernel):
         return cls(node, index, product, n_sharing) if pays else None
 
     def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        """Prices one lane's multiplications, and its share of a call of BLAS."""
         row, matrix, depth = self.product
         height, width = costs.extent(depth), costs.extent(self.index)
         n_lanes = min(self.n_sharing, TILE_LANES, most_packed_lanes(row, depth, costs))
@@ -118,6 +124,7 @@ class MatrixRows(ColumnKernel):
         return cost + row_cost(row, depth, costs, bound)
 
     def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        """Builds the column of products, skipping the lanes that a mask rules out."""
         (row, matrix, depth), index, slots = self.product, self.index, lowering.slots
         place = lowering.positions.place(matrix, len(matrix.source.layout), scope)
         corners = lowering.positions.column(place.without(depth, index), scope)
@@ -146,6 +153,7 @@ class TilePanel(ColumnKernel):
 
     @classmethod
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        """Matches a sum along whole rows of dense tiles, times a stored matrix."""
         if not (_is_folded_around(node, index, costs) and isinstance(node, Fold)):
             return None
         depth, *others = node.bound
@@ -158,11 +166,13 @@ class TilePanel(ColumnKernel):
         )
 
     def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        """Prices one row of tiles times the matrix."""
         n_entries = costs.join_trees.of(self.fold.body, self.fold.bound[0], bound).fanout
         each = BAND_ITEM if self.index in self.matrix.by_level[-1].indices else GATHER
         return SEGMENT + n_entries * (OPERATION + each * costs.extent(self.index))
 
     def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        """Builds the column of each row's product with the matrix."""
         positions, slots = lowering.positions, lowering.slots
         matrix, depth, index = self.matrix, self.fold.bound[0], self.index
         place = positions.place(matrix, len(matrix.source.layout), scope)
@@ -189,17 +199,20 @@ class RowPanel(ColumnKernel):
 
     @classmethod
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        """Matches a fold of dense rows, whose index is the only free one inside its loops."""
         if not (_is_folded_around(node, index, costs) and isinstance(node, Fold)):
             return None
         product = terms_as_rows(node, index, costs, may_use_blas=len(node.bound) > 1)
         return product and cls(Nest(node.body, product.loops(node.bound), node), index, product)
 
     def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        """Prices the fold's loops, and one term for each of their lanes."""
         cost, lanes = costs.of_nest(self.nest, bound)
         each = term_cost(self.product, self.index, costs, (*bound, *self.nest.indices))
         return cost + lanes * each
 
     def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        """Builds the fold's loops, and a panel for each."""
         scopes, fold = lowering.enter(self.nest, scope), self.nest.fold
         assert fold is not None
         term = lower_term(self.product, self.index, lowering, scopes[-1])
@@ -218,13 +231,16 @@ class ComputedRows(ColumnKernel):
 
     @classmethod
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        """Matches any node."""
         return cls(node, index)
 
     def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        """Prices the node at every coordinate."""
         source = costs.join_trees.everything(self.index)
         return source.fanout * costs.of_lane(self.node, (*bound, self.index), source)
 
     def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        """Builds the loop over the index, and the column of its values as rows."""
         source = lowering.join_trees.everything(self.index)
         body = lowering.column(self.node, lowering.open(self.node, source, self.index, scope))
         return program.ComputedRows(scope.loop, POSITION, body, lowering.slots.extent(self.index))

@@ -1,4 +1,7 @@
-"""The kernels that run a step's outermost loops and write its result."""
+"""The kernels that run a step's outermost loops and write its result.
+
+Each has the three methods of `SinkKernel`: when it applies, what it costs, and how it is built.
+"""
 
 import itertools
 from typing import ClassVar, NamedTuple, Self
@@ -55,6 +58,8 @@ class Writes(NamedTuple):
 
 
 class LoweredSink(NamedTuple):
+    """A sink, with what its step must know about it."""
+
     sink: program.Sink
     initial: Constant | None  # what a dense result must hold first, unless all of it is written
     fold: Fold | None  # how the sink combines the lanes that go to one item, if any do
@@ -118,6 +123,7 @@ class OuterProducts(SinkKernel):
 
     @classmethod
     def match(cls, writes: Writes, costs: Costs) -> Self | None:
+        """Matches a scattered sum whose last two loops are over separate dense rows."""
         if not ((fold := writes.scattered) and (product := outer_product(fold, costs))):
             return None
         return cls(writes, Nest(fold.body, writes.loops[:-2], fold), product)
@@ -160,6 +166,7 @@ class StoredPanels(SinkKernel):
 
     @classmethod
     def match(cls, writes: Writes, costs: Costs) -> Self | None:
+        """Matches a panel whose rows are each finished at once, along the result's own rows."""
         fold = writes.scattered
         if not fold or writes.adds or writes.loops[-1] != writes.contiguous:
             return None
@@ -188,6 +195,7 @@ class CopiedRows(StoredPanels):
 
     @classmethod
     def match(cls, writes: Writes, costs: Costs) -> Self | None:
+        """Matches an array that the last loop reads across its rows, and writes along a row."""
         read = writes.node
         if not isinstance(read, Read) or len(writes.loops) < 2 or writes.adds:
             return None
@@ -211,6 +219,7 @@ class ScatteredRows(SinkKernel):
 
     @classmethod
     def match(cls, writes: Writes, costs: Costs) -> Self | None:
+        """Matches a scattered fold of dense rows that lie along the result's own."""
         if not (fold := writes.scattered):
             return None
         *outer, index = writes.loops
@@ -236,8 +245,9 @@ class ScatteredItems(SinkKernel):
 
     @classmethod
     def match(cls, writes: Writes, costs: Costs) -> Self | None:
+        """Matches any scattered fold, and any value that is added to the result."""
         fold = writes.scattered or (_sum_of(writes.node, ()) if writes.adds else None)
-        return fold and cls(writes, Nest(fold.body, writes.loops, fold))
+        return cls(writes, Nest(fold.body, writes.loops, fold)) if fold else None
 
     def lane_cost(self, costs: Costs) -> float:
         return SCATTER
@@ -258,6 +268,7 @@ class StoredItems(SinkKernel):
 
     @classmethod
     def match(cls, writes: Writes, costs: Costs) -> Self | None:
+        """Matches any dense result."""
         return cls(writes, Nest(writes.node, writes.loops))
 
     def lane_cost(self, costs: Costs) -> float:
@@ -275,12 +286,14 @@ class Total(SinkKernel):
 
     @classmethod
     def match(cls, writes: Writes, costs: Costs) -> Self | None:
+        """Matches a result with no index that is a fold with an identity."""
         fold = writes.node
         if writes.result or not (isinstance(fold, Fold) and fold.has_identity):
             return None
         return cls(writes, Nest(fold.body, fold.bound, fold))
 
     def estimate(self, costs: Costs, kept: float = 1) -> Estimate:
+        """Prices the fold by its own kernel, whose first loop tasks can share."""
         assert self.nest.fold is not None
         return Estimate(costs.dot_kernel(self.nest.fold).cost(costs, ()), lanes=1)
 
@@ -301,12 +314,14 @@ class AssembledEntries(SinkKernel):
 
     @classmethod
     def match(cls, writes: Writes, costs: Costs) -> Self | None:
+        """Matches any sparse result."""
         return cls(writes, Nest(writes.node, writes.loops))
 
     def lane_cost(self, costs: Costs) -> float:
         return ASSEMBLE * len(self.writes.loops)
 
     def lower(self, lowering: Lowering, layout: Layout) -> LoweredSink:
+        """Builds the loops, the last of which may select, and a sink for entries or for rows."""
         node, indices = self.writes.node, self.writes.loops
         if isinstance(node, Ranked):
             assert indices[-1] == node.index
@@ -335,6 +350,7 @@ class AssembledRows(AssembledEntries):
 
     @classmethod
     def match(cls, writes: Writes, costs: Costs) -> Self | None:
+        """Matches dense rows, if the loops come in the order of the result's levels."""
         node, wanted = writes.node, writes.wanted
         if not (wanted and wanted[-1].dense) or any(level.blocked for level in wanted):
             return None
@@ -356,6 +372,7 @@ class AssembledRows(AssembledEntries):
         return writing + row_cost(self.writes.node, index, costs, self.nest.indices)
 
     def estimate(self, costs: Costs, kept: float = 1) -> Estimate:
+        """Prices the loops and their writes, and counts every item of each row as an entry."""
         cost, n_rows = super().estimate(costs, kept)
         return Estimate(cost, n_rows * costs.extent(self.writes.loops[-1]))
 
@@ -366,6 +383,7 @@ class UpdatedEntries(AssembledEntries):
 
     @classmethod
     def match(cls, writes: Writes, costs: Costs) -> Self | None:
+        """Matches an update."""
         return super().match(writes, costs) if isinstance(writes.node, Update) else None
 
     def lower(self, lowering: Lowering, layout: Layout) -> LoweredSink:

@@ -110,6 +110,7 @@ def lanes_sharing(body: Node, keys: frozenset[str], others: frozenset[str], cost
     ranks, extent = costs.ranks, costs.extent
 
     def volume(indices: frozenset[str]) -> float:
+        """Multiplies the extents of some indices."""
         return max(math.prod(min(extent(index), 1e9) for index in indices), 1)
 
     def for_each_key(indices: frozenset[str]) -> float:

@@ -14,9 +14,12 @@ CASES_SHOWN = 4
 def cases_of(
     bodies: Sequence[Node], index: str, name: Callable[[Read], str] = attrgetter("text")
 ) -> Iterator[Case]:
-    """Lists the sets of accesses under which a loop over the bodies has work, supersets first."""
+    """Lists the sets of accesses under which a loop over the bodies has work, supersets first.
+
+    `A[i] * B[i] + C[i]` has {A, B, C}, {A, B} and {C}.
+    """
     reads = [node for body in bodies for node in parts(body) if isinstance(node, Read)]
-    named = {read: name(read) for read in reads if _counts(read, index)}
+    named = {read: name(read) for read in reads if _is_sparse_along(read, index)}
     names = list(dict.fromkeys(named.values()))
     pending = [(0, frozenset(names), Case())]
     while pending:
@@ -24,7 +27,7 @@ def cases_of(
         largest: dict[Node, Case | None] = {}
         for body in bodies:
             for node in reversed(parts(body)):
-                largest[node] = _largest(lattice_of(node), named, allowed, largest)
+                largest[node] = _largest_case(lattice_of(node), named, allowed, largest)
         case = _united([largest[body] for body in bodies])
         if case is None or not required <= case:
             continue
@@ -43,7 +46,8 @@ def first_cases(body: Node, index: str, name: Callable[[Read], str]) -> str:
     return " ".join(shown) + " ..." * (len(cases) > CASES_SHOWN)
 
 
-def _counts(read: Read, index: str) -> bool:
+def _is_sparse_along(read: Read, index: str) -> bool:
+    """Tells whether a read has a sparse level whose subscript uses the index."""
     return any(
         not level.dense and index in subscript.indices
         for level, subscript in zip(read.source.layout, read.by_level, strict=True)
@@ -51,11 +55,12 @@ def _counts(read: Read, index: str) -> bool:
 
 
 def _united(cases: Sequence[Case | None]) -> Case | None:
+    """Gives the union of the cases that are present, or None if none is."""
     found = [case for case in cases if case is not None]
     return Case().union(*found) if found else None
 
 
-def _largest(
+def _largest_case(
     lattice: Lattice | Node, named: dict[Read, str], allowed: Case, known: dict[Node, Case | None]
 ) -> Case | None:
     """Finds the accesses that matter when the `allowed` ones are present; None means absent."""
@@ -68,5 +73,5 @@ def _largest(
             return Case()
         case Everything(observed):
             return _united([known[node] for node in observed]) or Case()
-    cases = [_largest(part, named, allowed, known) for part in lattice.parts]
+    cases = [_largest_case(part, named, allowed, known) for part in lattice.parts]
     return None if isinstance(lattice, Intersection) and None in cases else _united(cases)

@@ -47,4 +47,5 @@ class Coverage:
 
 
 def _is_positive(size: Size, *values: int) -> bool:
+    """Tells whether a size is positive, given the values of its symbols in order."""
     return size.at(dict(zip(size.symbols, values, strict=True))) > 0

@@ -45,6 +45,7 @@ def _is_linear(node: Node, read: Read, level: int) -> bool:
     prefix = read.by_level[: level + 1]
 
     def uses(part: Node) -> bool:
+        """Tells whether a part reads the same fibers as `read`."""
         return any(
             isinstance(leaf, Read)
             and leaf.source is read.source

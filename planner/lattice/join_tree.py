@@ -309,7 +309,9 @@ def _without_sort(source: LaneSource) -> LaneSource:
     """Turns a sorted walk, under any gates, into one that takes the entries as they lie."""
     if isinstance(source, Gate):
         return _gated(source.node, _without_sort(source.inner))
-    return Iterate(**vars(source) | {"work": source.work - SORTED_LANE * source.fanout})
+    assert isinstance(source, Sorted)
+    work = source.work - SORTED_LANE * source.fanout
+    return Iterate(source.fanout, work, source.carried, source.read, source.level, source.window)
 
 
 def _cheaper_windows(nonempty: LaneSource, all_windows: LaneSource) -> LaneSource:

@@ -4,17 +4,9 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
-from coiterate.planner.algebra.elementwise import BOOL, COMPARISONS, FALSE
+from coiterate.planner.algebra.elementwise import BOOL, COMPARISONS, DECISIVE, FALSE, ON_BOOLS
 from coiterate.planner.algebra.expressions import Absent, Cast, Fold, Map, Node, Select, parts
 from coiterate.planner.rewrites.presence import Need, presence_need
-
-# For bools: the value of one argument at which the other still matters.
-UNDECIDED: dict[np.ufunc, bool] = {
-    **dict.fromkeys((np.logical_and, np.bitwise_and, np.multiply, np.minimum), True),
-    **dict.fromkeys((np.logical_or, np.bitwise_or, np.add, np.maximum), False),
-}
 
 
 class Mask(NamedTuple):
@@ -44,7 +36,10 @@ def may_mask(nodes: Iterable[Node]) -> bool:
 
 
 def masks_of_presence(root: Node) -> Masks:
-    """Gives the masks that hold wherever the node is present, and that no lattice expresses."""
+    """Gives the masks that hold wherever the node is present, and that no lattice expresses.
+
+    `where(m[i], A[i,j], 0)` is present only where `m[i]` is true, which depends on its values.
+    """
     found: dict[Mask, None] = {}
     pending, seen = [root], {root}
     while pending:
@@ -78,14 +73,14 @@ def masks_of_use(root: Node, sparse_result: bool) -> dict[Fold, Masks]:
         """Gives the mask under which a node's child number `n` matters to it."""
         if isinstance(node, Select) and n:
             return Mask(node.children[0], n == 1)
-        if not (isinstance(node, Map) and node.ufunc in UNDECIDED):
+        if (wanted := _undecided_value(node)) is None:
             return None
         other = node.children[1 - n]
         if other.dtype != BOOL or (n == 0 and other in with_folds):
             return None
         # A skipped fold is absent, which leaves this node's value as it was but not its presence.
         matters = presence_need(root, node, sparse_result) > Need.NONE
-        return None if matters else Mask(other, UNDECIDED[node.ufunc])
+        return None if matters else Mask(other, wanted)
 
     found: dict[Node, Masks] = {root: ()}
     for node in nodes:
@@ -97,10 +92,18 @@ def masks_of_use(root: Node, sparse_result: bool) -> dict[Fold, Masks]:
     return {node: masks for node, masks in found.items() if masks and isinstance(node, Fold)}
 
 
+def _undecided_value(node: Node) -> bool | None:
+    """For an `&` or `|`, gives the value of one side at which the other still matters."""
+    if not isinstance(node, Map):
+        return None
+    decisive = DECISIVE.get(ON_BOOLS.get(node.ufunc, node.ufunc))
+    return None if decisive is None else not decisive
+
+
 def _with_outer_sides(mask: Mask) -> Masks:
-    """Adds the sides of a conjunction that have fewer indices, which an outer loop can tell."""
+    """Gives a mask, and those sides of its `&` that have fewer indices than the whole."""
     condition, wanted = mask
-    if not (isinstance(condition, Map) and UNDECIDED.get(condition.ufunc) is wanted):
+    if _undecided_value(condition) is not wanted:
         return (mask,)
     sides = [side for side in condition.children if side.dtype == BOOL and side.fill is None]
     outer = [Mask(side, wanted) for side in sides if side.indices < condition.indices]
@@ -108,5 +111,5 @@ def _with_outer_sides(mask: Mask) -> Masks:
 
 
 def _has_own_values(condition: Node) -> bool:
-    """Says whether a bool is likely to be false, as well as true, where it is present."""
+    """Tells whether a bool is likely to be false, as well as true, where it is present."""
     return condition.fill is None or (isinstance(condition, Map) and condition.ufunc in COMPARISONS)

@@ -117,8 +117,10 @@ def _unsorted_reads(root: Node, skipped: Node | None = None) -> list[Read]:
 
 
 def _sparse_levels(read: Read) -> list[int]:
+    """Numbers the levels of a read's tensor that are not dense."""
     return [n for n, level in enumerate(read.source.layout) if not level.dense]
 
 
 def _folds(root: Node) -> list[Fold]:
+    """Lists the folds under a node, and the node itself if it is one."""
     return [part for part in parts(root) if isinstance(part, Fold)]

@@ -68,7 +68,8 @@ def _tiles_an_outermost_loop(part: Any) -> bool:
     """Tells whether a part has BLAS take the lanes of an outermost loop, a tile at a time."""
     loop, n_loops = part.loop if isinstance(part, program.MatrixRows) else None, 0
     while loop is not None:
-        loop, n_loops = loop.parent, n_loops + bool(loop.index)
+        n_loops += bool(loop.index)  # the root and the loop of a mask have none
+        loop = loop.parent
     return n_loops == 1
 
 

@@ -242,8 +242,8 @@ class Lowering:
             loops=tuple(inner.loop for inner in scopes[1:]),
             owners=scopes[-2].expanded(program.LaneNumber(scope.loop, POSITION)),
             extent=self.slots.size(volume(keys)),
-            folding=fold and self.folding(fold),
-            term=fold and self.scattered_term(fold, last, by_coordinate=column is None or shifts),
+            folding=self.folding(fold) if fold else None,
+            term=self.scattered_term(fold, last, column is None or shifts) if fold else None,
             keys=column,
             shifts_keys=shifts,
         )
@@ -324,7 +324,7 @@ class Lowering:
                 return isinstance(home.known.get(node), program.Broadcast)
             case Has(children=(Read() as read,)):
                 return self.presence(read, scope.where_bound(read.indices)) is None
-            case Map(ufunc=np.logical_and | np.bitwise_and) if node.dtype == BOOL:
+            case Map(ufunc=np.logical_and) if node.dtype == BOOL:
                 return all(self.is_certain(child, scope) for child in node.children)
         return False
 

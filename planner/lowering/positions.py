@@ -21,6 +21,8 @@ _Item = TypeVar("_Item", bound=Hashable)
 
 
 class Numbering(Generic[_Item]):
+    """Gives each distinct item a number, from 0 in the order of first use."""
+
     def __init__(self) -> None:
         self.items: dict[_Item, int] = {}
 
@@ -42,14 +44,18 @@ class Slots:
         return self.size(extent_of(index))
 
     def optional(self, constant: Constant | None) -> int | None:
+        """Gives a constant's slot, or None for no constant."""
         return None if constant is None else self.constant(constant)
 
     def label(self, read: Read) -> str:
+        """Spells a read for `explain()`, by the name of the operand, copy or temporary."""
         return self.labels[read.source] + "".join(read.text.partition("[")[1:])
 
 
 @dataclass(eq=False)
 class Scope:
+    """A loop that is being built, with the columns that it has so far."""
+
     loop: Loop
     parent: "Scope | None" = None
     bound: OuterIndices = ()
@@ -57,6 +63,7 @@ class Scope:
 
     @property
     def index(self) -> str:
+        """The index of the scope's own loop."""
         return self.loop.index
 
     def inner(
@@ -66,17 +73,18 @@ class Scope:
         cases: Callable[[], str] | None = None,
         swept: tuple[str, ...] = (),
     ) -> "Scope":
+        """Opens a loop inside this one."""
         return Scope(Loop(index, self.loop, source, cases, swept), self, (*self.bound, index))
 
     def where_bound(self, indices: frozenset[str]) -> "Scope":
-        """The outermost scope that has all of `indices`."""
+        """Finds the outermost scope, from this one up, that has all of `indices`."""
         scope = self
         while scope.parent is not None and scope.index not in indices:
             scope = scope.parent
         return scope
 
     def expanded(self, column: Column) -> Column:
-        """A column of a loop outside, in this one."""
+        """Repeats a column of this loop, or of one around it, for each of the lanes here."""
         if column.loop is self.loop:
             return column
         assert self.parent is not None
@@ -93,26 +101,32 @@ class Place(NamedTuple):
     terms: tuple[tuple[str | Column, Size], ...] = ()
 
     def plus(self, other: "Place") -> "Place":
+        """Adds another place."""
         terms = dict(self.terms)
         for term, factor in other.terms:
             terms[term] = terms.get(term, ZERO) + factor
         return Place(self.constant + other.constant, tuple(terms.items()))
 
     def times(self, size: Size) -> "Place":
+        """Multiplies by a size."""
         return Place(self.constant * size, tuple((term, f * size) for term, f in self.terms))
 
     def without(self, *indices: str) -> "Place":
+        """Gives the place at which these indices are 0."""
         return Place(self.constant, tuple(pair for pair in self.terms if pair[0] not in indices))
 
     def step(self, index: str) -> Size:
+        """Says how far the place moves when an index grows by one."""
         return dict(self.terms).get(index, ZERO)
 
 
 def place_of(subscript: Subscript) -> Place:
+    """Gives the number that an affine subscript stands for."""
     return Place(fixed(subscript.constant), tuple((k, fixed(n)) for k, n in subscript.terms))
 
 
 def row_major(indices: OuterIndices) -> Place:
+    """Gives the position of an item in an array with these dimensions, in C order."""
     return Place(ZERO, tuple((k, volume(indices[n + 1 :])) for n, k in enumerate(indices)))
 
 
@@ -124,11 +138,13 @@ class Positions:
         self.slots, self.values = slots, values
 
     def column(self, place: Place, scope: Scope) -> Column:
+        """Gives a place's value in each lane, building the column only once."""
         if place not in scope.known:
             scope.known[place] = self.linear(place, scope)
         return scope.known[place]
 
     def linear(self, place: Place, scope: Scope) -> Column:
+        """Builds a new column for a place. The terms of outer loops are added up there."""
         size, loop = self.slots.size, scope.loop
         own = [(t, f) for t, f in place.terms if isinstance(t, Column) and t.loop is loop]
         scale = dict(place.terms).get(scope.index)
@@ -144,7 +160,7 @@ class Positions:
         return program.Linear(loop, POSITION, size(constant), outer, slot, terms)
 
     def coordinate(self, read: Read, dimension: int, scope: Scope) -> Place:
-        """As stored; absent in the padding."""
+        """Gives the stored coordinate that a subscript names. It is absent in a view's padding."""
         view, subscript = read.source.views[dimension], read.subscripts[dimension]
         if isinstance(subscript, Indirect):
             home = scope.where_bound(subscript.value.indices)
@@ -164,7 +180,7 @@ class Positions:
         return stored.plus(Place(ZERO, ((scope.known[key], ONE),)))
 
     def place(self, read: Read, n_levels: int, scope: Scope) -> Place:
-        """The position after `n_levels`. An index that is not bound yet stays as a term."""
+        """Gives a read's position after `n_levels`. An index that is not bound yet stays a term."""
         source, place = read.source, Place()
         if source.strides is not None:
             for dimension, stride in enumerate(source.strides):
@@ -179,13 +195,14 @@ class Positions:
         return place
 
     def position(self, read: Read, level: int, scope: Scope) -> Column:
-        """In a sparse level: what its iterator gave, or else what a search finds."""
+        """Gives a read's position in a sparse level: from its iterator, or else by a search."""
         scope, key = scope.where_bound(read.needs[level]), position_key(read, level)
         if key not in scope.known:
             scope.known[key] = self.search(read, level, scope)
         return scope.known[key]
 
     def search(self, read: Read, level: int, scope: Scope) -> Column:
+        """Builds the column that searches each lane's fiber for the read's coordinate."""
         source, loop = read.source, scope.loop
         assert source.ordered  # `reads_to_sort` has had any other copied
         wanted = self.column(self.coordinate(read, source.layout[level].dimension, scope), scope)
@@ -194,6 +211,7 @@ class Positions:
         return program.Locate(loop, POSITION, self.fibers(read, level, scope), wanted)
 
     def tiled_fibers(self, read: Read, scope: Scope) -> program.TiledFibers:
+        """Describes the row of a tiled operand that each lane reads."""
         source, slots = read.source, self.slots
         assert source.tiling is not None
         size = slots.size(source.shape[source.layout[-1].dimension])
@@ -203,6 +221,7 @@ class Positions:
         )
 
     def fibers(self, read: Read, level: int, scope: Scope) -> program.Fibers:
+        """Describes the fiber of a sparse level that lies under each lane's position."""
         source, ends = read.source, None
         assert source.tiling is None
         if level and not source.unique[level - 1]:
@@ -223,6 +242,7 @@ class Positions:
 
 
 def position_key(read: Read, level: int) -> Hashable:
+    """Names, among a scope's columns, a read's position in one level."""
     return read.source, read.by_level[: level + 1]
 
 

@@ -33,15 +33,18 @@ class Constant:
 
     @property
     def known(self) -> bool:
+        """Whether its value is the same in every call."""
         return self.value is not None
 
     def at(self, arguments: Arguments) -> Any:
+        """Computes its value from one call's arguments."""
         if self.function is not None:
             return self.function(*[constant.at(arguments) for constant in self.arguments])
         return self.value if self.symbol is None else arguments[self.symbol]
 
 
 def literal(value: Any) -> Constant:
+    """Gives the constant for a value that is known while planning."""
     # Equal values can differ, as 0.0 and -0.0 do, and NaN equals nothing.
     if isinstance(value, np.generic):
         return Constant((type(value), value.tobytes()), value)
@@ -51,25 +54,29 @@ def literal(value: Any) -> Constant:
 
 
 def argument(name: Symbol) -> Constant:
+    """Gives the constant that stands for one of the arguments of each call."""
     return Constant(name, symbol=name)
 
 
 def derived(function: Callable[..., Any], *arguments: Constant) -> Constant:
+    """Gives a function of constants, which is computed now if all of them are known."""
     if all(constant.known for constant in arguments):
         return literal(function(*[constant.value for constant in arguments]))
     return Constant((function, arguments), function=function, arguments=arguments)
 
 
 def chosen_by(constant: Constant, *causes: Constant) -> Constant:
-    """The same value, which counts as known only if what led to it is."""
+    """Gives the same value, which counts as known only if its causes are known too."""
     return derived(_first, constant, *causes)
 
 
 def _first(value: Any, *_: Any) -> Any:
+    """Gives its first argument."""
     return value
 
 
 def zero_of(dtype: DType) -> Constant:
+    """Gives a dtype's zero."""
     return literal(dtype.type(0))
 
 
@@ -88,6 +95,7 @@ class Facts:
         self.answers: dict[Constant, Any] = {}
 
     def ask(self, question: Callable[..., Any], *about: Constant) -> Any:
+        """Answers a question about constants. Unless they are known, the answer becomes a guard."""
         constant = derived(question, *about)
         if constant.known:
             return constant.value
@@ -95,23 +103,27 @@ class Facts:
 
     @property
     def guards(self) -> tuple[Guard, ...]:
+        """The answers so far, which a later call must share to reuse the program."""
         return tuple(Guard(*pair) for pair in self.answers.items())
 
 
 def is_zero(value: Any) -> bool:
+    """Tells whether a value equals 0."""
     return bool(value == 0)
 
 
 def is_infinite(value: Any) -> bool:
+    """Tells whether a value is an infinity of either sign."""
     return bool(np.isinf(value))
 
 
 def same(a: Any, b: Any) -> bool:
+    """Tells whether two values are equal, or both NaN."""
     return bool(a == b or (a != a and b != b))
 
 
 def cast_value(value: Any, dtype: DType) -> Any:
-    """As `astype` casts."""
+    """Casts one value as `astype` does."""
     array = np.asarray(value)
     if array.dtype.kind == "c" and dtype.kind not in "bc":
         array = array.real
@@ -122,7 +134,7 @@ def cast_value(value: Any, dtype: DType) -> Any:
 
 
 def adopt_value(value: Any, dtype: DType) -> Any:
-    """A Python number in the dtype that it is used with."""
+    """Converts a Python number to the dtype that it is used with, if it fits."""
     try:
         return dtype.type(value)
     except OverflowError:

@@ -11,7 +11,7 @@ from coiterate.planner.program import loops as part
 from coiterate.planner.program.checks import IN_RANGE, Check
 from coiterate.planner.program.estimates import estimate, stored_bytes
 from coiterate.planner.program.in_place import Overwrite
-from coiterate.planner.program.inspection import inputs_of
+from coiterate.planner.program.inspection import inputs_of, without_gates
 from coiterate.planner.program.selection import Best, DrainedUnsorted
 from coiterate.planner.program.steps import Copy, Program, Run
 
@@ -45,7 +45,7 @@ def explain(program: Program) -> str:
             continue
         head += f", {step.dtype}" + f", is a copy, since {step.reason}" * bool(step.reason)
         n_bytes = stored_bytes(step.layout, step.dtype, step.n_entries)
-        lines.append(f"{head}; {_tasks(step)}; {estimate(step.cost, n_bytes)}")
+        lines.append(f"{head}; {_describe_tasks(step)}; {estimate(step.cost, n_bytes)}")
         lines += _Printer(program).sink(step.sink)
         lines += [f"  then confirm {c.value}" for c in Check if c in step.checks - set(IN_RANGE)]
     watched = {check for step in program.steps if isinstance(step, Run) for check in step.checks}
@@ -60,7 +60,8 @@ def explain(program: Program) -> str:
     return "\n".join(lines)
 
 
-def _tasks(step: Run) -> str:
+def _describe_tasks(step: Run) -> str:
+    """Says which loop of a step its tasks divide."""
     if step.division is None:
         return "one task"
     if depth := step.division.depth:
@@ -89,6 +90,8 @@ def _traits(item: Any) -> str:
 
 
 class _Printer:
+    """Writes one step as nested loops, each with the actions that it holds."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.inner: dict[part.Loop | None, list[part.Loop]] = {}
@@ -98,6 +101,7 @@ class _Printer:
         self.seen: set[Any] = set()
 
     def sink(self, sink: part.Sink) -> list[str]:
+        """Gives all the lines of the step that ends in this sink."""
         self.visit(sink)
         (root,) = self.inner[None]
         match sink:
@@ -125,6 +129,7 @@ class _Printer:
         return list(self.body(root, 1))
 
     def visit(self, item: Any) -> None:
+        """Notes the loop or the action that a part stands for, after those of its inputs."""
         if item in self.seen:
             return
         self.seen.add(item)
@@ -165,11 +170,13 @@ class _Printer:
                 self.actions.append((item.loop, text))
 
     def define(self, item: Any, loop: part.Loop, text: str) -> None:
+        """Gives a part the next name, `t1`, `t2` and so on, and notes the line that computes it."""
         self.n_defined += 1
         self.names[item] = f"t{self.n_defined}"
         self.actions.append((loop, f"{self.names[item]} = {text}{_traits(item)}"))
 
     def body(self, loop: part.Loop, depth: int) -> Iterator[str]:
+        """Gives the lines inside a loop: its inner loops, and then its own actions."""
         for inner in sorted(self.inner.get(loop, ()), key=self.last_action):
             if isinstance(inner.source, part.Subset):
                 yield f"{'  ' * depth}only where {self.formula(inner.source.gate)}:"
@@ -182,10 +189,12 @@ class _Printer:
         yield from ("  " * depth + text for place, text in self.actions if place is loop)
 
     def last_action(self, loop: part.Loop) -> int:
+        """Numbers the last action in a loop or under it, which orders the loops as they run."""
         own = [n for n, (place, _) in enumerate(self.actions) if place is loop]
         return max([*own, *map(self.last_action, self.inner.get(loop, ()))], default=0)
 
     def stream(self, stream: Any) -> str:
+        """Spells a stream, with the iterators under it."""
         match stream:
             case part.Trivial(fibers=fibers):
                 return f"trivial({fibers.label} level {fibers.level})"
@@ -217,14 +226,17 @@ class _Printer:
         return f"{ITERATORS[type(stream)]}({self.stream(stream.inner)})"
 
     def term(self, term: part.Term | part.RowTerm) -> str:
+        """Spells a scatter's or a panel's term as a product."""
         rest = [term.values] if isinstance(term, part.Term) else [term.first, term.second]
         return " * ".join(self.formula(column) for column in (term.scale, *rest) if column)
 
     def formula(self, column: part.Column, room: int = LONGEST) -> str:
+        """Spells a column in about `room` characters, by name if it has one."""
         if column in self.names or room <= 0:
             return self.names.get(column, "...")
 
         def call(name: str, *arguments: part.Column) -> str:
+            """Spells a function of some columns, or an operator between them."""
             texts: list[str] = []
             for argument in arguments:
                 texts.append(self.formula(argument, room - 4 - sum(map(len, texts))))
@@ -246,9 +258,7 @@ class _Printer:
             ):
                 return self.formula(same, room)
             case part.Payload() | part.MergedPosition():
-                source: Any = column.loop.source
-                while isinstance(source, part.Gated):
-                    source = source.inner
+                source: Any = without_gates(column.loop.source)
                 if isinstance(source, part.DrainedColumns) and column.loop.parent:
                     source = column.loop.parent.source
                 if isinstance(source, Best):

@@ -61,6 +61,8 @@ class Stream:
 
 @record
 class Loop:
+    """Runs over the lanes that `source` gives under each lane of `parent`."""
+
     index: str
     parent: "Loop | None"  # None for the root, which has one lane and no source
     source: Stream | None
@@ -104,6 +106,8 @@ class TiledFibers:
 
 @record
 class Folding:
+    """How a reduction combines two values."""
+
     ufunc: np.ufunc
     dtype: DType
     identity: ConstantSlot  # only a filler unless `has_identity`
@@ -162,16 +166,22 @@ class Workspace:
 
 @record
 class Trivial(Stream):
+    """A level's entries, one lane each."""
+
     fibers: Fibers
 
 
 @record
 class Dedup(Stream):
+    """One lane for each run of equal coordinates, as in the rows of sorted COO."""
+
     inner: Trivial
 
 
 @record
 class Tiled(Stream):
+    """The entries of each row of a blocked or structured operand."""
+
     fibers: TiledFibers
 
 
@@ -196,6 +206,8 @@ class Sliced(Stream):
 
 @record
 class Padded(Stream):
+    """Shows the inner coordinate `c` as `before + c`."""
+
     inner: Stream
     before: SizeSlot
 
@@ -235,6 +247,8 @@ class Lookup(Stream):
 
 @record
 class Universal(Stream):
+    """Every coordinate below `extent`."""
+
     extent: SizeSlot
 
 
@@ -269,6 +283,8 @@ class Occupied(Stream):
 
 @record
 class Gated(Stream):
+    """Another stream's lanes, under only some of the parents."""
+
     inner: Stream
     gate: Column  # parents where it is false have no lanes
 
@@ -301,6 +317,8 @@ class Join(Stream):
 
 @record
 class Drained(Stream):
+    """What a workspace holds, in order of coordinate. Its lanes carry the values."""
+
     workspace: Workspace
 
 
@@ -331,7 +349,7 @@ class Linear(Column):
 
 @record
 class LaneNumber(Column):
-    pass
+    """Each lane's place in its block."""
 
 
 @record
@@ -370,12 +388,16 @@ class MergedPosition(Column):
 
 @record
 class Locate(Column):
+    """The position of a coordinate in each lane's fiber; absent if the fiber lacks it."""
+
     fibers: Fibers
     coordinate: Column
 
 
 @record
 class LocateInTiles(Column):
+    """The position of a coordinate's value in each lane's row of tiles, if it has one."""
+
     fibers: TiledFibers
     coordinate: Column
 
@@ -399,17 +421,23 @@ class RunEnd(Column):
 
 @record
 class Broadcast(Column):
+    """One constant in every lane, which is present in all of them or in none."""
+
     constant: ConstantSlot
     present: bool
 
 
 @record
 class Expand(Column):
+    """A column of the loop above, repeated for the lanes under each of its own."""
+
     outer: Column
 
 
 @record
 class Load(Column):
+    """An operand's values at some positions, with `fill` where those are absent."""
+
     label: str
     operand: int
     position: Column
@@ -426,6 +454,8 @@ class Patched(Column):
 
 @record
 class Payload(Column):
+    """The values that one side of the loop's stream carries."""
+
     side: int
 
 
@@ -450,6 +480,8 @@ class Convert(Column):
 
 @record
 class Choose(Column):
+    """The value and the presence of one column or the other, as a condition says."""
+
     condition: Column
     if_true: Column
     if_false: Column
@@ -457,12 +489,14 @@ class Choose(Column):
 
 @record
 class IsPresent(Column):
+    """True where the argument is present, and absent elsewhere."""
+
     argument: Column
 
 
 @record
 class Everywhere(Column):
-    """The same values, all counted as present."""
+    """The argument's values, all counted as present."""
 
     argument: Column
 
@@ -509,6 +543,8 @@ class TileDot(Column):
 
 @record
 class WorkspaceProbe(Column):
+    """What a workspace holds at each lane's coordinate."""
+
     workspace: Workspace
 
 
@@ -531,6 +567,8 @@ class FoldGaps(Column):
 
 @record
 class OperandRows(Column):
+    """Rows of `width` items, `step` apart, that start at positions in an operand."""
+
     label: str
     operand: int
     position: Column
@@ -541,6 +579,8 @@ class OperandRows(Column):
 
 @record
 class ComputedRows(Column):
+    """The values of `body` under each lane, as a row."""
+
     body: Column  # in a universal loop inside this one
     width: SizeSlot
 
@@ -580,12 +620,16 @@ class MatrixRows(Column):
 
 @record
 class RowElement(Column):
+    """The item of its parent's row at each lane's coordinate."""
+
     rows: Column  # in the loop above
     width: SizeSlot
 
 
 @record
 class RowDot(Column):
+    """The sum of the items of each lane's term."""
+
     term: RowTerm
 
 
@@ -598,6 +642,8 @@ class Sink:
 
 @record
 class Store(Sink):
+    """Writes each value to its position in a dense result."""
+
     position: Column
     values: Column
 
@@ -612,6 +658,8 @@ class Marks:
 
 @record
 class Scatter(Sink):
+    """Folds each term into its position in a dense result."""
+
     position: Column
     folding: Folding
     term: Term
@@ -621,12 +669,16 @@ class Scatter(Sink):
 
 @record
 class StoreRows(Sink):
+    """Writes each row to a dense result, from its position on."""
+
     position: Column
     rows: Column  # any column of rows that can be told where to go
 
 
 @record
 class ScatterRows(Sink):
+    """Folds each row into a dense result, from its position on."""
+
     position: Column
     term: RowTerm
 
@@ -663,4 +715,4 @@ class Assemble(Sink):
 
 @record
 class AssembleRows(Assemble):
-    """The same, then one more dense level: `values` is a column of rows."""
+    """Builds levels as `Assemble` does, and one more dense one: `values` is a column of rows."""

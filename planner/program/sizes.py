@@ -15,6 +15,8 @@ SAMPLED = 8  # enough to vouch for a sum by terms, unless three quarters of it a
 
 
 class Size:
+    """A polynomial with integer coefficients, such as `3 * extent(i) * extent(j) + 1`."""
+
     __slots__ = ("terms",)
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
@@ -53,6 +55,7 @@ class Size:
         return sorted({name for monomial, _ in self.terms for name in monomial})
 
     def at(self, arguments: Arguments) -> int:
+        """Computes its value from one call's arguments."""
         total = 0
         for monomial, factor in self.terms:
             for name in monomial:
@@ -65,10 +68,12 @@ ZERO, ONE, MINUS_ONE = Size({}), Size({(): 1}), Size({(): -1})
 
 
 def fixed(value: int) -> Size:
+    """Gives the size that is this number in every call."""
     return ONE if value == 1 else Size({(): value})
 
 
 def symbol(meaning: str, owner: str, dimension: int = 0) -> Size:
+    """Gives the size that is one of the arguments of each call."""
     return Size({((meaning, owner, dimension),): 1})
 
 
@@ -98,8 +103,10 @@ def block_symbols(extents: Mapping[str, int], block: Sequence[int]) -> dict[Symb
 
 
 def extent_of(index: str) -> Size:
+    """Gives an index's extent."""
     return symbol(*extent_symbol(index))
 
 
 def volume(indices: tuple[str, ...]) -> Size:
+    """Multiplies the extents of some indices."""
     return math.prod(map(extent_of, indices), start=ONE)

@@ -58,6 +58,8 @@ class ShortSum(NamedTuple):
 
 
 class Run(NamedTuple):
+    """One run of the driver: a nest of loops, whose sink makes the tensor `target`."""
+
     target: int
     sink: Sink
     layout: Layout

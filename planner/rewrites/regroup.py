@@ -5,7 +5,15 @@ from functools import reduce
 
 import numpy as np
 
-from coiterate.planner.algebra.elementwise import BOOL, apply, cast, default_branch, present, scalar
+from coiterate.planner.algebra.elementwise import (
+    BOOL,
+    DECISIVE,
+    apply,
+    cast,
+    default_branch,
+    present,
+    scalar,
+)
 from coiterate.planner.algebra.expressions import (
     Cast,
     Fold,
@@ -32,8 +40,6 @@ from coiterate.planner.rewrites.contractions import (
 from coiterate.planner.rewrites.eliminate import eliminate_indices
 from coiterate.planner.rewrites.expand import sum_addends_apart, sum_defaults_apart
 from coiterate.planner.rewrites.semirings import SUMS
-
-DECISIVE: dict[np.ufunc, bool] = {np.logical_or: True, np.logical_and: False}
 
 
 def regroup_reduction(node: Node, context: Context) -> Iterator[Alternative]:

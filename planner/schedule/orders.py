@@ -42,8 +42,8 @@ def likely_orders(root: Node, result: Order) -> list[Order]:
     dense = [index for index in result if index not in walked]
     folds = [node for node in nodes[1:] if isinstance(node, Fold) and node.indices & walked]
     if equalities or any(not fold.indices.issuperset(dense) for fold in folds):
-        order = sorted(orders[0], key=lambda index: (index not in walked, index in dense))
-        orders.append(_follow_levels(tuple(order), reads))
+        order = tuple(sorted(orders[0], key=lambda index: (index not in walked, index in dense)))
+        orders.append(_follow_levels(order, reads))
     return list(dict.fromkeys(orders))
 
 

@@ -84,6 +84,7 @@ class Pricing:
         trailing = [level.dimension for level in tensor.layout[tensor.n_carrying :]]
 
         def when_bound(dimension: int) -> list[int]:
+            """Gives the sort key of a dimension: the loops of its indices, innermost first."""
             places = sorted((ranks[k] for k in read.subscripts[dimension].indices), reverse=True)
             return places or [len(ranks)] * (dimension in trailing)
 
