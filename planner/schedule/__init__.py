@@ -1,6 +1,6 @@
 """Chooses each step's loop order, its temporaries and its copies.
 
 Read `step`, then `search`, which tries the `orders` and improves each by `moves` that store a part,
-such as one of the `invariants`. `step_cost` prices a step, from its loops and its
-`temporaries`, and `lower_step` builds it. `choose` does all that for each rewrite of the expression.
+such as one of the `invariants`. `step_cost` prices a step, from its loops and its `temporaries`.
+`choose` does all that for each rewrite of the expression, and `lower_step` builds the winner.
 """
