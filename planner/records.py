@@ -27,14 +27,16 @@ def record(cls: _Class) -> _Class:
             if len(values) > len(names) or state.keys() ^ names:
                 raise TypeError(f"{cls.__name__} takes {', '.join(names)}")
 
-    return _with(cls, __init__=initialise, __setattr__=_refuse, __delattr__=_refuse)
+    return _add_methods(
+        cls, __init__=initialise, __setattr__=_refuse_change, __delattr__=_refuse_change
+    )
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def value_record(cls: _Class) -> _Class:
     """Makes a frozen dataclass whose instances are equal if their fields are."""
     values_of = attrgetter(*(item.name for item in fields(record(cls)) if item.compare))
-    return _with(
+    return _add_methods(
         cls,
         __eq__=lambda a, b: type(a) is type(b) and values_of(a) == values_of(b),
         __hash__=lambda self: hash(values_of(self)),
@@ -42,11 +44,11 @@ def value_record(cls: _Class) -> _Class:
     )
 
 
-def _with(cls: _Class, **methods: Any) -> _Class:
+def _add_methods(cls: _Class, **methods: Any) -> _Class:
     for name, method in methods.items():
         setattr(cls, name, method)
     return cls
 
 
-def _refuse(self: Any, name: str, *_: Any) -> NoReturn:
+def _refuse_change(self: Any, name: str, *_: Any) -> NoReturn:
     raise FrozenInstanceError(f"cannot change {name!r} of a {type(self).__name__}")

@@ -24,10 +24,11 @@ class Default(NamedTuple):
 def default_of(
     root: Node, along: frozenset[str], may_spread: Callable[[Node], bool] = lambda _: True
 ) -> Default:
-    """Splits an expression at the entries of the sparse parts that have an index in `along`.
+    """Splits an expression into where its sparse parts have entries, and its value elsewhere.
 
-    A sparse part that lacks an index of another beside it would be present along whole fibers, as
-    the sum is in `A[i,j] > sum(k, A[i,k])`. It stays in the default, if `may_spread` agrees.
+    Only parts with an index in `along` count. One that lacks an index of a part beside it, like the
+    sum in `A[i,j] > sum(k, A[i,k])`, would put entries along whole fibers. It stays in the default
+    instead, if `may_spread` is true of it.
     """
 
     def spreads(node: Node, part: Default, widest: frozenset[str]) -> bool:
@@ -69,7 +70,7 @@ def _is_absent(node: Node) -> bool:
 
 
 def follows_absence(node: Node, gone: list[bool]) -> bool:
-    """Tells whether a node is absent wherever all the children that are marked in `gone` are."""
+    """Tells whether a node must be absent where the children flagged in `gone` are all absent."""
     if node.fill is None or not isinstance(node, Map | Cast | Select):
         return False
     if isinstance(node, Select):

@@ -77,6 +77,7 @@ Value: TypeAlias = Node | Weak
 
 
 def scalar(value: Constant, dtype: DType) -> Scalar:
+    """Builds a node that has one value everywhere."""
     return Scalar(dtype, None, (), value)
 
 
@@ -84,28 +85,32 @@ TRUE = scalar(literal(np.True_), BOOL)
 
 
 def absent(fill: Constant, dtype: DType) -> Absent:
+    """Builds a node that has no entry anywhere, and so equals `fill`."""
     return Absent(dtype, fill, ())
 
 
 def present(node: Node) -> Node:
+    """Gives the same values, with the absent ones counted as entries."""
     return node if node.fill is None else Present(node.dtype, None, (node,))
 
 
-def background(node: Node) -> Constant | None:
-    """Its value where it is absent, or everywhere if it is a scalar."""
+def _fill_or_value(node: Node) -> Constant | None:
+    """Gives a node's fill, or a scalar's value. Any other node has no constant part: None."""
     return node.value if isinstance(node, Scalar) else node.fill
 
 
 def strong(value: Value) -> Node:
+    """Gives a Python number NumPy's default dtype for it. A node is returned as it is."""
     return cast(value, np.dtype(value.type)) if isinstance(value, Weak) else value
 
 
 def cast(value: Value, dtype: DType, imaginary: bool = False) -> Node:
+    """Converts a value and its fill to a dtype, taking the imaginary part if `imaginary`."""
     if isinstance(value, Weak):
         return scalar(derived(constants.adopt_value, value.value, literal(dtype)), dtype)
     if value.dtype == dtype:
         return value
-    if (constant := background(value)) is not None:
+    if (constant := _fill_or_value(value)) is not None:
         constant = derived(np.imag, constant) if imaginary else constant
         constant = derived(constants.cast_value, constant, literal(dtype))
         if isinstance(value, Scalar):
@@ -114,6 +119,7 @@ def cast(value: Value, dtype: DType, imaginary: bool = False) -> Node:
 
 
 def python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
+    """Applies a ufunc to Python numbers. Integers stay exact, up to `INTEGER_BITS` bits."""
     if ufunc in EXACT_ON_INTEGERS and all(type(number) is int for number in numbers):
         a, b = numbers[0], numbers[-1]
         bits = (a.bit_length() - 1) * b if ufunc is np.power else b * (ufunc is np.left_shift)
@@ -131,8 +137,8 @@ def python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
         raise TypeError(f"{ufunc.__name__} has no dtype that holds all of {numbers}") from None
 
 
-def operate(facts: Facts, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
-    """An operator, which on Python numbers gives a Python number."""
+def apply_operator(facts: Facts, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
+    """Applies an operator such as `+`. Unlike `apply`, it keeps `2 * 3` a Python number."""
     weak = [value for value in values if isinstance(value, Weak)]
     if len(weak) < len(values):
         return apply(facts, ufunc, values)
@@ -142,7 +148,10 @@ def operate(facts: Facts, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
 
 @lru_cache(maxsize=1024)
 def loop_dtypes(ufunc: np.ufunc, given: tuple[Any, ...], _types: object) -> tuple[DType, ...]:
-    """`_types` keeps a Python type apart from the dtype that compares equal to it."""
+    """Gives the input and output dtypes of the loop that NumPy picks for these argument types.
+
+    `_types` only keys the cache, where `float` would otherwise equal `dtype("float64")`.
+    """
     try:
         dtypes = ufunc.resolve_dtypes((*given, None))
     except TypeError as error:
@@ -154,10 +163,12 @@ def loop_dtypes(ufunc: np.ufunc, given: tuple[Any, ...], _types: object) -> tupl
 
 
 def overflow_side(value: int, dtype: DType) -> int:
+    """Gives 1 if an integer is above the dtype's range, -1 if it is below, and else 0."""
     return (value > np.iinfo(dtype).max) - (value < np.iinfo(dtype).min)
 
 
 def apply(facts: Facts, ufunc: np.ufunc, arguments: Sequence[Value]) -> Node:
+    """Builds the node for a ufunc, with its arguments promoted as NumPy promotes them."""
     values = [strong(v) if isinstance(v, Weak) and v.type is bool else v for v in arguments]
     if all(isinstance(value, Weak) for value in values):
         values = [strong(value) for value in values]
@@ -179,7 +190,7 @@ def apply(facts: Facts, ufunc: np.ufunc, arguments: Sequence[Value]) -> Node:
         ufunc, children = np.square, children[:1]
     if ufunc is np.subtract and _has_absent_infinity(facts, children):
         ufunc, children = np.add, (children[0], apply(facts, np.negative, [last]))
-    node = _mapped(facts, ufunc, children, dtype)
+    node = _build_map(facts, ufunc, children, dtype)
     if isinstance(node, Map) and last.dtype == BOOL and ufunc in ON_BOOLS:
         return Map(dtype, node.fill, children, ON_BOOLS[ufunc], node.deciders)
     return node
@@ -192,7 +203,8 @@ def _has_absent_infinity(facts: Facts, arguments: tuple[Node, ...]) -> bool:
     return any(node.fill and facts.ask(constants.is_infinite, node.fill) for node in arguments)
 
 
-def _mapped(facts: Facts, ufunc: np.ufunc, children: tuple[Node, ...], dtype: DType) -> Node:
+def _build_map(facts: Facts, ufunc: np.ufunc, children: tuple[Node, ...], dtype: DType) -> Node:
+    """Builds a ufunc of arguments that are cast already, and finds its fill and its deciders."""
     fills = {n: child.fill for n, child in enumerate(children) if child.fill is not None}
     deciders: list[int] = []
     if ufunc in ZERO_DECIDES:
@@ -211,7 +223,7 @@ def _mapped(facts: Facts, ufunc: np.ufunc, children: tuple[Node, ...], dtype: DT
         if not any(fills[n].known for n in deciders):
             fill = chosen_by(fill, fills[deciders[0]])
         return Map(dtype, fill, children, ufunc, tuple(deciders))
-    known = [constant for child in children if (constant := background(child)) is not None]
+    known = [constant for child in children if (constant := _fill_or_value(child)) is not None]
     if len(known) < len(children):
         return Map(dtype, None, children, ufunc, ())
     if not fills:
@@ -220,7 +232,10 @@ def _mapped(facts: Facts, ufunc: np.ufunc, children: tuple[Node, ...], dtype: DT
 
 
 def _sum_with_nan_fill(children: tuple[Node, ...], infinite: list[int], nan: Constant) -> Node:
-    """An absent inf still wins over a present value, but the result must then be stored."""
+    """Builds `a + b` where the fills add up to NaN, as inf and -inf do.
+
+    Where only one side is present, the other's infinite fill is the result, and must be stored.
+    """
     dtype = children[0].dtype
     node: Node = Map(dtype, nan, children, np.add, ())
     for n in infinite:
@@ -237,6 +252,11 @@ def default_branch(facts: Facts, condition: Node) -> int:
 
 
 def where(facts: Facts, condition: Value, a: Value, b: Value) -> Node:
+    """Builds `where(condition, a, b)`.
+
+    Its fill is that of the branch which an absent condition chooses, or failing that any branch's
+    fill, or a branch that is the scalar 0. A branch with another fill counts as present.
+    """
     dtype = np.result_type(*[v.type(0) if isinstance(v, Weak) else v.dtype for v in (a, b)])
     test, branches = cast(condition, BOOL), [cast(a, dtype), cast(b, dtype)]
     if isinstance(test, Scalar):
@@ -245,7 +265,7 @@ def where(facts: Facts, condition: Value, a: Value, b: Value) -> Node:
             return chosen
         return Select(dtype, chosen_by(chosen.fill, test.value), (test, chosen, chosen), 0)
     default = default_branch(facts, test)
-    candidates = [background(branches[default - 1])] if default else []
+    candidates = [_fill_or_value(branches[default - 1])] if default else []
     candidates += [branch.fill for branch in branches]
     candidates += [
         branch.value
@@ -253,10 +273,10 @@ def where(facts: Facts, condition: Value, a: Value, b: Value) -> Node:
         if isinstance(branch, Scalar) and facts.ask(constants.is_zero, branch.value)
     ]
     fill = next((candidate for candidate in candidates if candidate is not None), None)
-    if fill and test.fill and background(branches[0]) != background(branches[1]):
+    if fill and test.fill and _fill_or_value(branches[0]) != _fill_or_value(branches[1]):
         fill = chosen_by(fill, test.fill)
     for n, branch in enumerate(branches):
-        own = background(branch)
+        own = _fill_or_value(branch)
         if fill is None or own is None or not facts.ask(constants.same, own, fill):
             branches[n] = present(branch)
         elif isinstance(branch, Scalar):
@@ -274,7 +294,7 @@ def only_where(condition: Node, value: Node, fill: Constant | None = None) -> No
 
 
 def has(node: Node) -> Node:
-    """Where a node is present, without computing its values if that can be helped."""
+    """Builds a bool that is true where a node is present, if possible without its values."""
     if node.fill is None:
         return TRUE
     match node:
@@ -294,7 +314,7 @@ def has(node: Node) -> Node:
 
 
 def both(a: Node, b: Node) -> Node:
-    """Of two nodes that are present exactly where they are true; so is the result."""
+    """Builds the intersection of two patterns: bools that are present exactly where true."""
     if a is TRUE or a is b or isinstance(b, Absent):
         return b
     if b is TRUE or isinstance(a, Absent):
@@ -303,6 +323,7 @@ def both(a: Node, b: Node) -> Node:
 
 
 def either(a: Node, b: Node) -> Node:
+    """Builds the union of two patterns: bools that are present exactly where true."""
     if b is TRUE or a is b or isinstance(a, Absent):
         return b
     if a is TRUE or isinstance(b, Absent):

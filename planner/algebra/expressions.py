@@ -1,8 +1,7 @@
-"""Typed expressions.
+"""The nodes of a typed expression, and functions that walk and rewrite them.
 
-A node that can be absent has a `fill`, which is its value wherever it is. It `vanishes` if it is
-absent wherever all its sparse operands are. Equal nodes are one object, so they compare by
-identity and a repeated subexpression is computed once.
+A node that can be absent has a `fill`, which is its value wherever it is absent. Equal nodes are
+one object, so they compare by identity and a repeated subexpression is computed once.
 """
 
 import os
@@ -31,6 +30,8 @@ if hasattr(os, "register_at_fork"):
 
 
 class _Interned(type):
+    """Makes a constructor return the existing node, if one with equal fields is alive."""
+
     def __call__(cls, *fields: Any) -> Any:
         key = (cls, *fields)
         if (node := _LIVE.get(key)) is None:
@@ -50,11 +51,12 @@ class Node(metaclass=_Interned):
 
     @cached_property
     def indices(self) -> frozenset[str]:
-        """The free ones."""
+        """The indices that it depends on, without those that a reduction inside it binds."""
         return frozenset().union(*[child.indices for child in self.children])
 
     @cached_property
     def vanishes(self) -> bool:
+        """Whether it is absent where all sparse operands are: `A * x` is, but `A + x` is not."""
         return self.fill is not None and all(
             child.vanishes for child in self.children if not isinstance(child, Scalar)
         )
@@ -65,7 +67,7 @@ class Node(metaclass=_Interned):
         return isinstance(self, Between) or any(child.has_relation for child in self.children)
 
     def over(self, children: tuple["Node", ...]) -> "Node":
-        """The same operation on children that have the same values."""
+        """Gives the same operation on other children, which must have the same values."""
         if children == self.children:
             return self
         rest = [getattr(self, name) for name in list(self.__dataclass_fields__)[3:]]
@@ -74,16 +76,20 @@ class Node(metaclass=_Interned):
 
 @record
 class Scalar(Node):
+    """One value, present everywhere."""
+
     value: Constant
 
 
 @record
 class Absent(Node):
-    pass
+    """No entry anywhere: it equals its fill."""
 
 
 @record
 class Coordinate(Node):
+    """An index used as a value, like the `i` in `i * x[i]`."""
+
     index: str
 
     @cached_property
@@ -93,6 +99,8 @@ class Coordinate(Node):
 
 @record
 class Read(Node):
+    """An access to an operand, a copy or a temporary, such as `A[i,j]`."""
+
     source: TensorInfo
     subscripts: tuple[Subscript | Indirect[Node], ...]  # one a stored dimension
     text: str
@@ -107,6 +115,7 @@ class Read(Node):
 
     @cached_property
     def by_level(self) -> tuple[Subscript | Indirect[Node], ...]:
+        """The subscripts in the order of the source's levels."""
         return tuple(self.subscripts[level.dimension] for level in self.source.layout)
 
     @cached_property
@@ -119,7 +128,7 @@ class Read(Node):
 
     @property
     def structure(self) -> "Read":
-        """A read with the same presence, less the subscripts that have no bearing on it."""
+        """A read with the same pattern, in which the subscripts of trailing dense levels are 0."""
         source, subscripts = self.source, list(self.subscripts)
         for level in source.layout[source.n_carrying :] if source.walkable else ():
             if not source.views[level.dimension].kind.padded:
@@ -127,6 +136,7 @@ class Read(Node):
         return Read(self.dtype, self.fill, (), source, tuple(subscripts), self.text)
 
     def of(self, source: TensorInfo) -> "Read":
+        """Gives the same access to another tensor, such as a sorted copy."""
         return Read(self.dtype, self.fill, (), source, self.subscripts, self.text)
 
 
@@ -149,7 +159,11 @@ class Between(Node):
 
 @record
 class Map(Node):
-    """A ufunc. It is absent where a decider is, or with none, where all but the scalars are."""
+    """An elementwise ufunc.
+
+    A *decider* is an argument whose absence makes the result absent, as in a product. A map with
+    no deciders is absent where all its arguments but the scalars are, as a sum is.
+    """
 
     ufunc: np.ufunc
     deciders: tuple[int, ...]
@@ -162,7 +176,7 @@ class Map(Node):
 
     @property
     def carriers(self) -> list[Node]:
-        """The children that its presence follows from."""
+        """The children that decide where it is present: its deciders, or else all but scalars."""
         if self.deciders:
             return [self.children[n] for n in self.deciders]
         return [child for child in self.children if not isinstance(child, Scalar)]
@@ -180,6 +194,8 @@ class OpenQuotient(Map):
 
 @record
 class Cast(Node):
+    """Its child in another dtype; of a complex child, the real or the `imaginary` part."""
+
     imaginary: bool
 
 
@@ -208,17 +224,17 @@ class Present(Node):
 
 @record
 class Finite(Present):
-    """The root of a step whose values are assumed to be finite, which the call then confirms."""
+    """The root of a step whose values are assumed to be finite, which each call then confirms."""
 
 
 @record
 class Pruned(Node):
-    """A bool, absent wherever it equals its fill."""
+    """Its bool child, made absent wherever that equals the fill."""
 
 
 @record
 class Fold(Node):
-    """A reduction of the present values of its child alone."""
+    """A reduction over the indices `bound`, which skips the absent values of its body."""
 
     ufunc: np.ufunc
     bound: tuple[str, ...]
@@ -231,7 +247,7 @@ class Fold(Node):
 
     @cached_property
     def vanishes(self) -> bool:
-        """With no free index it is one number, which leaves no fill in what it is added to."""
+        """False for a fold to one number, since adding that to a sparse operand fills it in."""
         return bool(self.indices) and super().vanishes
 
     @property
@@ -240,17 +256,21 @@ class Fold(Node):
 
     @property
     def skips_identities(self) -> bool:
-        """Whether the absent lanes are known to hold nothing that would change its value."""
+        """Whether the absent values that it skips equal its identity, so that none is missed."""
         return self.has_identity and self.body.fill in (None, self.identity)
 
     def like(self, bound: tuple[str, ...], body: Node) -> "Fold":
+        """Gives a fold with the same ufunc and dtype, of another body over other indices."""
         fill = None if body.fill is None else self.identity
         return Fold(self.dtype, fill, (body,), self.ufunc, bound, self.identity, self.has_identity)
 
 
 @record
 class Complete(Node):
-    """A whole reduction, from a Fold of some lanes, their count, and the value of all others."""
+    """A reduction that counts absent values too, as `prod(j, A[i,j] + 1)` must.
+
+    Its children are a Fold of the visited lanes, their count, and the value of every other lane.
+    """
 
     fold: Fold  # as first written, for its ufunc and indices
     idempotent: bool
@@ -285,7 +305,7 @@ def is_masked(node: Node) -> TypeGuard[Select]:
 
 
 def parts(root: Node) -> list[Node]:
-    """Each distinct node once, parents before their children."""
+    """Lists each distinct node of an expression once, parents before their children."""
     seen: dict[Node, None] = {}
 
     def visit(node: Node) -> None:
@@ -306,7 +326,7 @@ def reads_in(root: Node) -> list[Read]:
 
 
 def rewrite(root: Node, rule: Callable[[Node], Node]) -> Node:
-    """Apply `rule` from the leaves up."""
+    """Replaces each node by what `rule` gives for it, from the leaves up."""
     done: dict[Node, Node] = {}
 
     def visit(node: Node) -> Node:
@@ -318,10 +338,12 @@ def rewrite(root: Node, rule: Callable[[Node], Node]) -> Node:
 
 
 def outermost_separate(root: Node) -> Separate | None:
+    """Finds a `Separate` that lies inside no other, if there is any."""
     return next((part for part in parts(root) if isinstance(part, Separate)), None)
 
 
 def substitute(root: Node, replacements: Mapping[Any, Node]) -> Node:
+    """Replaces the given nodes wherever they occur. It does not look inside a replacement."""
     done: dict[Node, Node] = dict(replacements)
 
     def visit(node: Node) -> Node:

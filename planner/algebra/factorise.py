@@ -14,12 +14,16 @@ Ranks: TypeAlias = Mapping[str, int]
 
 
 def late_indices(fold: Fold, ranks: Ranks) -> list[str]:
-    """The free indices whose loops lie inside the fold's: none for a dot, some for a workspace."""
+    """Lists a fold's free indices whose loops lie inside its own, and so index its workspace.
+
+    For `sum(k, A[i,k] * B[k,j])` that is `j` in the order i, k, j, and none in the order i, j, k.
+    """
     first = ranks[fold.bound[0]]
     return sorted([index for index in fold.indices if ranks[index] > first], key=ranks.__getitem__)
 
 
 def workspace_loops(fold: Fold, ranks: Ranks) -> tuple[str, ...]:
+    """Lists the loops that fill a fold's workspace, outermost first."""
     return tuple(sorted([*fold.bound, *late_indices(fold, ranks)], key=ranks.__getitem__))
 
 
@@ -79,7 +83,7 @@ def _nest_fold(fold: Fold, ranks: Ranks) -> Node:
         outside = [factor for factor in factors if factor not in inside]
         if not _worth_hoisting(outside, inside, ranks[index], ranks, index == indices[0]):
             inside, outside = factors, []
-        if inner is not None and inside == [inner] and _adjacent(index, inner, ranks):
+        if inner is not None and inside == [inner] and _can_merge(index, inner, ranks):
             inner = fold.like((index, *inner.bound), inner.body)
         else:
             # The factors of outer loops come first, so that their product is hoisted.
@@ -89,8 +93,8 @@ def _nest_fold(fold: Fold, ranks: Ranks) -> Node:
     return product_of(factors)
 
 
-def _adjacent(index: str, inner: Fold, ranks: Ranks) -> bool:
-    """Whether `inner` has nothing to gain from being finished before the loop over `index` is."""
+def _can_merge(index: str, inner: Fold, ranks: Ranks) -> bool:
+    """Tells whether the fold over `index` and the fold `inner` can be one, at no more work."""
     between = any(ranks[index] < ranks[k] < ranks[inner.bound[0]] for k in inner.indices)
     return not between or bool(late_indices(inner, ranks))
 
@@ -98,7 +102,10 @@ def _adjacent(index: str, inner: Fold, ranks: Ranks) -> bool:
 def _worth_hoisting(
     outside: list[Node], inside: list[Node], rank: int, ranks: Ranks, outermost: bool
 ) -> bool:
-    """Dense factors stay inside a scatter, which can then write straight into the result."""
+    """Tells whether to move the factors `outside` out of the sum whose loop has this `rank`.
+
+    Dense factors stay inside a scatter, which can then write straight into the result.
+    """
     used = frozenset[str]().union(*[factor.indices for factor in inside])
     n_late = sum(ranks[index] > rank for index in used)
     if n_late == 0 or (n_late == 1 and not outermost):

@@ -22,15 +22,17 @@ from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import extent_symbol
 
 
-def _count(dtype: DType, *extents: int) -> Any:
+def _product_of_extents(dtype: DType, *extents: int) -> Any:
     return dtype.type(math.prod(map(float, extents)))
 
 
 def mean(facts: Facts, indices: tuple[str, ...], body: Node) -> Node:
-    """Sums integers as float64, and float16 as float32, as `np.mean` does."""
+    """Builds a sum over its count. Like NumPy, it adds integers as float64, halves as float32."""
     dtype = body.dtype if body.dtype.kind in "fc" else np.dtype(float)
     working = np.promote_types(dtype, np.float32)
-    count = derived(_count, literal(working), *[argument(extent_symbol(k)) for k in indices])
+    count = derived(
+        _product_of_extents, literal(working), *[argument(extent_symbol(k)) for k in indices]
+    )
     if facts.ask(is_zero, count):
         nan = literal(dtype.type(0) / dtype.type(0))
         if body.fill is None:
@@ -41,7 +43,10 @@ def mean(facts: Facts, indices: tuple[str, ...], body: Node) -> Node:
 
 
 def clip(facts: Facts, value: Value, low: Value, high: Value) -> Node:
-    """Ignores a Python integer bound that no value of the dtype can pass, as `np.clip` does."""
+    """Builds `minimum(maximum(value, low), high)`.
+
+    Like `np.clip`, it ignores a Python integer bound that no value of the dtype can pass.
+    """
     node = strong(value)
     kinds = [v.type(0) if isinstance(v, Weak) else v.dtype for v in (node, low, high)]
     integer, dtype = node.dtype, np.result_type(*kinds)
@@ -53,7 +58,7 @@ def clip(facts: Facts, value: Value, low: Value, high: Value) -> Node:
     return node
 
 
-def rounded(facts: Facts, value: Value) -> Node:
-    """Leaves integers as they are."""
+def round_to_integer(facts: Facts, value: Value) -> Node:
+    """Builds `round`: the nearest whole number, in the same dtype if that is an integer one."""
     node = strong(value)
     return node if node.dtype.kind in "iu" else apply(facts, np.rint, [node])

@@ -18,12 +18,15 @@ from coiterate.planner.language.syntax import Indirect, Subscript, dimension_ind
 from coiterate.planner.program.constants import Facts, zero_of
 
 
-def placed(
+def scatter_terms(
     facts: Facts, terms: Node, indices: Sequence[str], places: Sequence[Subscript | Indirect[Node]]
 ) -> Node:
-    """Sums the terms that land on each entry of a result whose dimensions have these indices."""
+    """Builds a result whose left side has the subscripts `places`, as a sum of what lands where.
+
+    M[g[i]] = x[i]  ->  M[m] = sum(i, where(m == g[i], x[i], 0))
+    """
     relations = [
-        _lands_on(index, place)
+        _index_equals(index, place)
         for index, place in zip(indices, places, strict=True)
         if place.bare != index
     ]
@@ -33,7 +36,7 @@ def placed(
 
 
 def join_index_arrays(read: Node) -> Node:
-    """Lets stored entries drive the index arrays that would else search each fiber throughout.
+    """Turns a gather from a sparse level into a join, which stored entries can then drive.
 
         X[i, c[k]]  ->  sum(j, where(j == c[k], X[i,j], 0))
 
@@ -52,7 +55,7 @@ def join_index_arrays(read: Node) -> Node:
         if not read.needs[n - 1].issuperset(item.indices):
             shown = sum(not view.kind.dropped for view in source.views[: level.dimension])
             index = dimension_index(source.label, shown)
-            relations[index] = _lands_on(index, item)
+            relations[index] = _index_equals(index, item)
             subscripts[level.dimension] = Subscript(((index, 1),))
     if not relations or read.fill is None:
         return read
@@ -65,7 +68,8 @@ def join_index_arrays(read: Node) -> Node:
     return found if read.fill == zero else only_where(has(found), present(found), read.fill)
 
 
-def _lands_on(index: str, place: Subscript | Indirect[Node]) -> Node:
+def _index_equals(index: str, place: Subscript | Indirect[Node]) -> Node:
+    """Builds the relation `index == place`."""
     if isinstance(place, Indirect):
         return equals(Subscript(((index, 1),)), place.value)
     terms = ((index, 1), *((k, -scale) for k, scale in place.terms))

@@ -36,13 +36,13 @@ def factors_of(node: Node) -> list[Node]:
         return [*factors_of(node.children[0]), reciprocal(node.children[1])]
     if not (isinstance(node, Map) and _is_flat(node)):
         return [node]
-    return [factor for child in _arguments(node) for factor in factors_of(child)]
+    return [factor for child in _two_factors(node) for factor in factors_of(child)]
 
 
 def product_of(factors: Sequence[Node]) -> Node:
     """Multiplies factors in their order. It divides by the divisor of each `reciprocal`."""
     first = next((n for n, factor in enumerate(factors) if _divisor_of(factor) is None), 0)
-    return reduce(_times, (*factors[:first], *factors[first + 1 :]), factors[first])
+    return reduce(_multiply, (*factors[:first], *factors[first + 1 :]), factors[first])
 
 
 def reciprocal(divisor: Node) -> Node:
@@ -54,7 +54,7 @@ def multiplied_in(dtype: DType, node: Node) -> Node:
     """Casts a node to a wider dtype. If it is a product, its factors are cast, and lose nothing."""
     is_product = isinstance(node, Map) and node.ufunc is np.multiply and node.dtype.kind in "fc"
     if isinstance(node, Map) and is_product and (node.fill is None or node.deciders):
-        factors = tuple(multiplied_in(dtype, factor) for factor in _arguments(node))
+        factors = tuple(multiplied_in(dtype, factor) for factor in _two_factors(node))
         return type(node)(dtype, node.fill and zero_of(dtype), factors, np.multiply, node.deciders)
     if len(factors_of(node)) > 1:
         return product_of([multiplied_in(dtype, factor) for factor in factors_of(node)])
@@ -77,14 +77,14 @@ def _is_flat(node: Map) -> bool:
     )
 
 
-def _arguments(node: Map) -> list[Node]:
+def _two_factors(node: Map) -> list[Node]:
     """Lists a product's two sides. One whose absence decides nothing counts as present."""
     return [
         child if n in node.deciders else present(child) for n, child in enumerate(node.children)
     ]
 
 
-def _times(a: Node, b: Node) -> Node:
+def _multiply(a: Node, b: Node) -> Node:
     """Multiplies two factors, each of which is never absent or absent as zeros."""
     divisor = _divisor_of(b)
     deciders = tuple(n for n, factor in enumerate((a, b)) if factor.fill is not None)

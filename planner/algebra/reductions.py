@@ -60,6 +60,7 @@ class Split(NamedTuple):
 
 @lru_cache(maxsize=256)
 def reduced_dtype(ufunc: np.ufunc, dtype: DType) -> DType:
+    """Gives the dtype of NumPy's reduction, and refuses a ufunc whose order of terms matters."""
     name = ufunc.__name__
     try:
         result: DType = ufunc.reduce(np.ones(1, dtype)).dtype
@@ -78,7 +79,7 @@ def reduced_dtype(ufunc: np.ufunc, dtype: DType) -> DType:
 
 
 def identity_of(ufunc: np.ufunc, dtype: DType) -> Any:
-    """None if there is none."""
+    """Gives the value that changes nothing under a ufunc, such as inf for `minimum`, or None."""
     if ufunc.identity is not None:
         return constants.cast_value(ufunc.identity, dtype)
     if ufunc not in (np.minimum, np.maximum, np.fmin, np.fmax) or dtype.kind == "c":
@@ -91,8 +92,8 @@ def identity_of(ufunc: np.ufunc, dtype: DType) -> Any:
     return dtype.type(np.iinfo(dtype).max if least else np.iinfo(dtype).min)
 
 
-def repeated(ufunc: np.ufunc, value: Any, *extents: int) -> Any:
-    """The reduction of copies of one value, by doubling."""
+def reduce_copies(ufunc: np.ufunc, value: Any, *extents: int) -> Any:
+    """Reduces as many copies of one value as the product of the extents, by repeated doubling."""
     count, total = math.prod(extents), identity_of(ufunc, value.dtype)
     while count:
         if count & 1:
@@ -101,7 +102,8 @@ def repeated(ufunc: np.ufunc, value: Any, *extents: int) -> Any:
     return total
 
 
-def _count_class(*extents: int) -> int:
+def _classify_count(*extents: int) -> int:
+    """Gives 0 if the product of the extents is 0, 2 if it is above `MAX_COUNT`, and else 1."""
     count = math.prod(extents)
     return (count > 0) + (count > MAX_COUNT)
 
@@ -111,8 +113,9 @@ def _extents(indices: tuple[str, ...]) -> list[Constant]:
 
 
 def reduction(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node) -> Node:
+    """Builds a reduction over every coordinate of `indices`, with NumPy's dtype and empty case."""
     dtype = reduced_dtype(ufunc, body.dtype)
-    if not facts.ask(_count_class, *_extents(indices)):
+    if not facts.ask(_classify_count, *_extents(indices)):
         if ufunc.identity is None:
             names = " or ".join(map(written, indices))
             raise ShapeError(f"{ufunc.__name__} of no values has no result: {names} has extent 0")
@@ -126,15 +129,16 @@ def reduction(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Nod
     terms = cast(body, dtype)
     # NumPy too multiplies halves in single precision when it sums their products.
     terms = multiplied_in(working, terms) if narrow and ufunc is np.add else cast(terms, working)
-    return cast(_folded(facts, ufunc, indices, terms), dtype)
+    return cast(_build_fold(facts, ufunc, indices, terms), dtype)
 
 
-def _folded(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node) -> Node:
+def _build_fold(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node) -> Node:
+    """Builds a reduction that visits only the entries of `body`, yet counts its absent values."""
     dtype, identity = body.dtype, identity_of(ufunc, body.dtype)
     start = zero_of(dtype) if identity is None else literal(identity)
     fill = None if body.fill is None else start
     fold = Fold(dtype, fill, (body,), ufunc, indices, start, identity is not None)
-    if ufunc in IDEMPOTENT and (grouped := _over_groups(facts, fold)):
+    if ufunc in IDEMPOTENT and (grouped := _fold_groups(facts, fold)):
         return grouped
     split = split_on(body, indices)
     plain = split is None or isinstance(split.rest, Absent)
@@ -142,21 +146,23 @@ def _folded(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node)
         for index in indices:
             alone = split_on(body, (index,))
             if alone is not None and not isinstance(alone.rest, Absent):
-                return _one_first(facts, ufunc, index, indices, body)
+                return _fold_one_index_first(facts, ufunc, index, indices, body)
     if split is None or split.visited is TRUE:
         return fold.like(indices, present(body))
     if plain and identity is not None and body.fill is not None:
         if facts.ask(constants.same, body.fill, start):
             return fold
-        if _outdoes_fill(facts, ufunc, body):  # so it does not matter whether any lane is absent
+        if _entries_beat_fill(
+            facts, ufunc, body
+        ):  # so it does not matter whether any lane is absent
             return apply(facts, ufunc, [fold, scalar(body.fill, dtype)])
-    if len(indices) > 1 and facts.ask(_count_class, *_extents(indices)) > 1:
-        return _one_first(facts, ufunc, indices[-1], indices, body)
-    return _completed(facts, fold, split)
+    if len(indices) > 1 and facts.ask(_classify_count, *_extents(indices)) > 1:
+        return _fold_one_index_first(facts, ufunc, indices[-1], indices, body)
+    return _fold_with_absent_values(facts, fold, split)
 
 
-def _outdoes_fill(facts: Facts, ufunc: np.ufunc, body: Node) -> bool:
-    """Tells whether a minimum or maximum of any present value and the fill is that value."""
+def _entries_beat_fill(facts: Facts, ufunc: np.ufunc, body: Node) -> bool:
+    """Tells whether every present value wins against the fill, as in `max(j, abs(A[i,j]))`."""
     values = body
     while is_masked(values):
         values = values.children[1]
@@ -165,13 +171,13 @@ def _outdoes_fill(facts: Facts, ufunc: np.ufunc, body: Node) -> bool:
     if body.fill is None or body.dtype.kind not in "iuf":
         return False
     if ufunc is np.minimum and isinstance(values, Coordinate):
-        return bool(facts.ask(_reaches_last, body.fill, *_extents((values.index,))))
+        return bool(facts.ask(_is_at_least_last_coordinate, body.fill, *_extents((values.index,))))
     is_size = isinstance(values, Map) and values.ufunc in (np.absolute, np.square)
     kinds = "uf" if is_size else "iu" if isinstance(values, Coordinate) else "u"
     return ufunc is np.maximum and body.dtype.kind in kinds and facts.ask(_at_most_zero, body.fill)
 
 
-def _reaches_last(fill: Any, extent: int) -> bool:
+def _is_at_least_last_coordinate(fill: Any, extent: int) -> bool:
     return int(fill) >= extent - 1
 
 
@@ -179,10 +185,10 @@ def _at_most_zero(fill: Any) -> bool:
     return bool(fill <= 0)
 
 
-def _over_groups(facts: Facts, fold: Fold) -> Node | None:
-    """Folds `where(comparison, sparse, identity)` over the entries alone.
+def _fold_groups(facts: Facts, fold: Fold) -> Node | None:
+    """Builds a fold by label, such as `max(i, where(g[i] == c, X[i,j], -inf))`, over entries alone.
 
-    The sparse fill then joins each result that has more lanes chosen than entries.
+    The fill of `X` then joins each group that has more members than entries. Other folds give None.
     """
     body, dtype, indices = fold.body, fold.dtype, fold.bound
     if not (isinstance(body, Select) and body.default == 2 and body.fill and fold.has_identity):
@@ -205,26 +211,28 @@ def _over_groups(facts: Facts, fold: Fold) -> Node | None:
     entries = present(
         fold.like(indices, Select(dtype, fold.identity, (stored, branch, nothing), 2))
     )
-    n_chosen = _count(chosen, indices)
-    gaps = apply(facts, np.less, [present(_count(stored, indices)), present(n_chosen)])
+    n_chosen = _count_present(chosen, indices)
+    gaps = apply(facts, np.less, [present(_count_present(stored, indices)), present(n_chosen)])
     with_fill = apply(facts, fold.ufunc, [entries, scalar(sparse.fill, dtype)])
     value = Select(dtype, None, (gaps, with_fill, entries), 0)
     return Select(dtype, fold.identity, (has(n_chosen), value, nothing), 2)
 
 
-def _count(flags: Node, indices: tuple[str, ...]) -> Fold:
+def _count_present(flags: Node, indices: tuple[str, ...]) -> Fold:
     zero = zero_of(INT64)
     return Fold(INT64, zero, (cast(flags, INT64),), np.add, indices, zero, True)
 
 
-def _one_first(
+def _fold_one_index_first(
     facts: Facts, ufunc: np.ufunc, index: str, indices: tuple[str, ...], body: Node
 ) -> Node:
+    """Builds `f(i, j, body)` as `f(i, f(j, body))`, where `j` is `index`."""
     others = tuple(other for other in indices if other != index)
-    return _folded(facts, ufunc, others, _folded(facts, ufunc, (index,), body))
+    return _build_fold(facts, ufunc, others, _build_fold(facts, ufunc, (index,), body))
 
 
-def _completed(facts: Facts, fold: Fold, split: Split) -> Node:
+def _fold_with_absent_values(facts: Facts, fold: Fold, split: Split) -> Node:
+    """Builds a `Complete`: the fold of the visited lanes, with `split.rest` for each other lane."""
     body, ufunc, indices = fold.body, fold.ufunc, fold.bound
     if isinstance(split.rest, Absent):
         visited, partial = has(body), fold
@@ -232,22 +240,27 @@ def _completed(facts: Facts, fold: Fold, split: Split) -> Node:
         visited = both(split.visited, either(has(body), has(split.rest)))
         branches = present(body), absent(fold.identity, fold.dtype)
         partial = fold.like(indices, Select(fold.dtype, fold.identity, (visited, *branches), 2))
-    count = _count(visited, indices)
+    count = _count_present(visited, indices)
     fill, annihilates = body.fill, False
     if fill is not None:
         annihilates = ufunc is np.multiply and facts.ask(constants.is_zero, fill)
         extents = [literal(1)] if ufunc in IDEMPOTENT or annihilates else _extents(indices)
-        fill = derived(repeated, literal(ufunc), fill, *extents)
+        fill = derived(reduce_copies, literal(ufunc), fill, *extents)
     children = partial, count, split.rest
     return Complete(fold.dtype, fill, children, fold, ufunc in IDEMPOTENT, annihilates)
 
 
 def split_on(node: Node, indices: tuple[str, ...]) -> Split | None:
-    """None if the node depends on the indices even where it has no entry."""
+    """Splits a node into the lanes that a reduction over `indices` must visit, and all the rest.
+
+    Over `j`, `A[i,j] + x[i]` is visited at the entries of `A`, and is `x[i]` elsewhere. Gives None
+    if the node varies with the indices even where it has no entry, as `A[i,j] + x[j]` does.
+    """
     return _split(node, frozenset(indices), {})
 
 
 def _split(node: Node, indices: frozenset[str], done: dict[Node, Split | None]) -> Split | None:
+    """Does the work of `split_on`, and keeps each part's answer in `done`."""
     if not node.indices & indices:
         return Split(NO_ENTRIES, node)
     if node not in done:
@@ -265,7 +278,7 @@ def _split(node: Node, indices: frozenset[str], done: dict[Node, Split | None]) 
 
 
 def _split_by_condition(node: Select, test: Split | None, *branches: Split | None) -> Split | None:
-    """Splits a `where` by one of its branches, and visits all that choose the other."""
+    """Splits a `where` of which only one branch splits, by visiting all that choose the other."""
     usual = 1 if branches[0] is None else 0
     if test is None or (branch := branches[usual]) is None:
         return None

@@ -62,7 +62,7 @@ def relation(facts: Facts, ufunc: np.ufunc, a: Value, b: Value) -> Node | None:
         return equal and elementwise.apply(facts, np.logical_not, [equal])
     if ufunc not in MIRRORED:
         return None
-    found = _bounded(facts, ufunc, a, b) or _bounded(facts, MIRRORED[ufunc], b, a)
+    found = _bound_on_indices(facts, ufunc, a, b) or _bound_on_indices(facts, MIRRORED[ufunc], b, a)
     return found or (_same_block(facts, b, a) if ufunc is np.equal else None)
 
 
@@ -96,24 +96,26 @@ def drop_where_false(facts: Facts, product: Value) -> Value:
     return product
 
 
-def _bounded(facts: Facts, ufunc: np.ufunc, side: Value, bound: Value) -> Between | None:
-    """Builds `side <ufunc> bound`, if `side` is affine in some index or the size of such a form."""
+def _bound_on_indices(facts: Facts, ufunc: np.ufunc, side: Value, bound: Value) -> Between | None:
+    """Builds `side <ufunc> bound`, if `side` is affine in some index, or `abs` of such a form."""
     left, right = _small_affine(facts, side), _small_affine(facts, bound)
     if left and right:
         left = left.plus(right.times(-1))
         limit = derived(operator.neg, left.offset)
-        return _compared(ufunc, left.scales, 0, _int64(limit), _rough(facts, ufunc, limit))
+        return _compare_form(
+            ufunc, left.scales, 0, _int64(limit), _guess_bound(facts, ufunc, limit)
+        )
     if left and left.offset.known and isinstance(bound, Node) and _is_index_like(bound):
         if bound.indices.issuperset(left.scales):
             return None
         guess = 0.0 if ufunc is np.equal else math.nan
-        return _compared(ufunc, left.scales, left.offset.value, cast(bound, INT64), guess)
+        return _compare_form(ufunc, left.scales, left.offset.value, cast(bound, INT64), guess)
     is_size = isinstance(side, Map) and side.ufunc is np.absolute
     if is_size and right and not right.scales and ufunc in (np.less, np.less_equal):
         assert isinstance(side, Map)
         inner = _small_affine(facts, side.children[0])
         radius = derived(operator.sub, right.offset, literal(int(ufunc is np.less)))
-        return _near_zero(facts, inner, radius) if inner and inner.scales else None
+        return _within_radius(facts, inner, radius) if inner and inner.scales else None
     return None
 
 
@@ -133,7 +135,7 @@ def _same_block(facts: Facts, side: Value, bound: Value) -> Between | None:
     low = elementwise.apply(facts, np.multiply, [bound, _int64(size)])
     high = elementwise.apply(facts, np.add, [low, _int64(last)])
     subscript = Subscript(tuple(form.scales.items()), form.offset.value)
-    return Between(BOOL, FALSE, (low, high), subscript, 0.0, _rough(facts, np.less, last))
+    return Between(BOOL, FALSE, (low, high), subscript, 0.0, _guess_bound(facts, np.less, last))
 
 
 def _quotient(facts: Facts, value: Value) -> tuple[Affine, Constant] | None:
@@ -147,12 +149,14 @@ def _quotient(facts: Facts, value: Value) -> tuple[Affine, Constant] | None:
 
 
 def _is_small_times(factor: int, offset: int, scales: tuple[int, ...], *extents: int) -> bool:
+    """Tells whether an affine form stays below `LARGEST` even when multiplied by `factor`."""
     return _is_small(factor * (abs(offset) + 1), tuple(factor * n for n in scales), *extents)
 
 
-def _compared(
+def _compare_form(
     ufunc: np.ufunc, scales: dict[str, int], offset: int, bound: Node, guess: float
 ) -> Between | None:
+    """Builds `scales * indices + offset <ufunc> bound`. `guess` is a rough value of the bound."""
     if not scales:
         return None
     form = Subscript(tuple(scales.items()), offset + (ufunc is np.less) - (ufunc is np.greater))
@@ -164,10 +168,11 @@ def _compared(
     return Between(BOOL, FALSE, (bound, NO_HIGH), form, guess, math.inf)
 
 
-def _near_zero(facts: Facts, inner: Affine, radius: Constant) -> Between:
+def _within_radius(facts: Facts, inner: Affine, radius: Constant) -> Between:
+    """Builds the relation `abs(inner) <= radius`."""
     high = derived(operator.sub, radius, inner.offset)
     low = derived(operator.sub, derived(operator.neg, radius), inner.offset)
-    guess, form = _rough(facts, np.less, radius), Subscript(tuple(inner.scales.items()))
+    guess, form = _guess_bound(facts, np.less, radius), Subscript(tuple(inner.scales.items()))
     return Between(BOOL, FALSE, (_int64(low), _int64(high)), form, -guess, guess)
 
 
@@ -175,7 +180,7 @@ def _int64(number: Constant) -> Node:
     return scalar(derived(INT64.type, number), INT64)
 
 
-def _rough(facts: Facts, ufunc: np.ufunc, number: Constant) -> float:
+def _guess_bound(facts: Facts, ufunc: np.ufunc, number: Constant) -> float:
     """Guesses a bound, so coarsely that a scalar seldom calls for another plan when it changes."""
     if number.known:
         return float(number.value)
@@ -187,6 +192,7 @@ def _power_of_sixteen(number: int) -> float:
 
 
 def _is_index_like(node: Node) -> bool:
+    """Tells whether a node is an integer that is never absent and fits an int64."""
     return node.fill is None and node.dtype.kind in "iu" and np.can_cast(node.dtype, INT64)
 
 
@@ -200,11 +206,13 @@ def _small_affine(facts: Facts, value: Value) -> Affine | None:
 
 
 def _is_small(offset: int, scales: tuple[int, ...], *extents: int) -> bool:
+    """Tells whether an affine form stays below `LARGEST` in magnitude over these extents."""
     reach = sum(abs(scale) * max(n, 1) for scale, n in zip(scales, extents, strict=True))
     return abs(offset) + reach < LARGEST
 
 
 def _affine(value: Value) -> Affine | None:
+    """Gives an integer value as an affine form of indices, or None if it is not one."""
     if isinstance(value, Weak):
         return Affine({}, value.value) if value.type is int else None
     if not _is_index_like(value):

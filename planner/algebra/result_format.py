@@ -1,4 +1,4 @@
-"""The kind of a result whose format is not given, and the fill of a sparse one."""
+"""Chooses a result's format where none is given, and which entries a sparse result stores."""
 
 from collections.abc import Sequence
 
@@ -40,12 +40,19 @@ UNUSUAL_DEFAULTS = 1e-6
 
 
 def default_layout(assignment: Assignment, root: Node, reads: Sequence[Read]) -> Layout:
+    """Gives the layout of a result whose format is not given.
+
+    It is sparse along the indices that sparse operands store, if it is absent wherever they are.
+    A matrix that is reduced to a vector gives an array.
+    """
     indices = assignment.indices
-    shown = [(read, _shown_layout(read)) for read in reads_for_kind(root, reads)]
+    shown = [(read, _visible_layout(read)) for read in reads_for_kind(root, reads)]
     sparse = [(read, layout) for read, layout in shown if not all(item.dense for item in layout)]
     if assignment.places:
-        return _placed_layout(assignment, bool(sparse))
-    carried = {index for read, layout in sparse for index in _carried(read, layout)} & set(indices)
+        return _layout_for_subscripts(assignment, bool(sparse))
+    carried = {index for read, layout in sparse for index in _sparse_indices(read, layout)} & set(
+        indices
+    )
     has_vector = any(len({level.dimension for level in layout}) == 1 for _, layout in sparse)
     reduces = bool(assignment.reduced or assignment.summed)
     if not (carried and root.vanishes) or (reduces and len(carried) == 1 and not has_vector):
@@ -61,7 +68,7 @@ def default_layout(assignment: Assignment, root: Node, reads: Sequence[Read]) ->
     return tuple(sorted(levels, key=lambda level: level.dense))
 
 
-def _placed_layout(assignment: Assignment, has_sparse_operand: bool) -> Layout:
+def _layout_for_subscripts(assignment: Assignment, has_sparse_operand: bool) -> Layout:
     """Gives the layout for a left side that is not distinct bare indices."""
     places = assignment.places
     used = [index for place in places for index in place.indices]
@@ -70,7 +77,8 @@ def _placed_layout(assignment: Assignment, has_sparse_operand: bool) -> Layout:
     return layout_of("dense" if dense else "csr" if len(places) == 2 else "csf", len(places))
 
 
-def _shown_layout(read: Read) -> Layout:
+def _visible_layout(read: Read) -> Layout:
+    """Gives an operand's layout as its user sees it: with its blocks, less dropped dimensions."""
     kinds = [view.kind for view in read.source.views]
     layout = read.source.tiled_layout or read.source.layout
     if not any(kind.dropped for kind in kinds):
@@ -79,7 +87,8 @@ def _shown_layout(read: Read) -> Layout:
     return view_layout(layout, axes)
 
 
-def _carried(read: Read, layout: Layout) -> list[str]:
+def _sparse_indices(read: Read, layout: Layout) -> list[str]:
+    """Lists the indices of a read's levels, down to the last sparse one."""
     pairs = zip(read.subscripts, read.source.views, strict=True)
     subscripts = [subscript for subscript, view in pairs if not view.kind.dropped]
     last = max(n for n, level in enumerate(layout) if not level.dense)
@@ -87,7 +96,7 @@ def _carried(read: Read, layout: Layout) -> list[str]:
 
 
 def with_zero_fill(root: Node, facts: Facts) -> Node:
-    """The same values, absent only where they are 0."""
+    """Gives the same values, absent only where they are 0."""
     return root if root.fill is None or facts.ask(constants.is_zero, root.fill) else present(root)
 
 
@@ -106,7 +115,7 @@ def as_stored(root: Node, indices: tuple[str, ...], facts: Facts) -> Node:
     if not (root.vanishes or only_padded):
         root = with_zero_fill(root, facts)
     fill = root.fill or zero_of(root.dtype)
-    entries, default = default_of(root, frozenset(indices), lambda part: is_bool or _reduces(part))
+    entries, default = default_of(root, frozenset(indices), lambda part: is_bool or _has_fold(part))
     is_implied = is_bool and (entries is NO_ENTRIES or default.indices >= set(indices))
     if not (isinstance(default, Absent) or only_padded or is_implied):
         wanted = either(entries, _differs_from(fill, default, indices, facts))
@@ -114,7 +123,7 @@ def as_stored(root: Node, indices: tuple[str, ...], facts: Facts) -> Node:
     return Pruned(BOOL, fill, (root,)) if is_bool else root
 
 
-def _reduces(node: Node) -> bool:
+def _has_fold(node: Node) -> bool:
     return any(isinstance(part, Fold) for part in parts(node))
 
 

@@ -51,7 +51,7 @@ from coiterate.planner.records import record
 
 @record
 class Ranked(Node):
-    """The root of a step: its first child, where that is among the greatest along `index`.
+    """The root of a step that keeps the `count` greatest entries of its first child along `index`.
 
     A second child is the value where the first is absent. The lowest such coordinate then competes
     too, in the fibers that have any entry.
@@ -73,6 +73,7 @@ class Ranked(Node):
 
     @cached_property
     def dimensions(self) -> tuple[str, ...]:
+        """The indices of the step's result, with the one that it selects along last."""
         return (*sorted(self.indices - {self.index}), self.index)
 
     @cached_property
@@ -99,22 +100,22 @@ def best_entries(
     """Gives `topk` or `bottomk` along `index`, read at the subscript `at`."""
     if body.dtype.kind == "c":
         raise TypeError(f"{name} cannot order complex values; select by abs(...) or real(...)")
-    n = _count_of(facts, name, count)
+    n = _check_count(facts, name, count)
     fill = body.fill or zero_of(body.dtype)
     least = name == "bottomk"
-    keys = _keys(facts, body, least)
-    key_fill = _keys(facts, absent(fill, body.dtype), least).fill
-    rough = facts.ask(_rough, n)
+    keys = _sort_keys(facts, body, least)
+    key_fill = _sort_keys(facts, absent(fill, body.dtype), least).fill
+    rough = facts.ask(_next_power_of_two, n)
     ranked = Ranked(keys.dtype, keys.fill, (keys,), index, n, rough, False, not least)
-    kept = _read(ranked, name, key_fill, at)
-    return cast(_reversed(facts, kept) if least else kept, body.dtype)
+    kept = _read_result(ranked, name, key_fill, at)
+    return cast(_reverse_order(facts, kept) if least else kept, body.dtype)
 
 
 def place_of_extreme(facts: Facts, name: str, index: str, body: Node) -> Node:
     """Gives `argmax` or `argmin` along `index`."""
     if facts.ask(is_zero, argument(extent_symbol(index))):
         raise ShapeError(f"{name} of no values has no result: {written(index)} has extent 0")
-    keys = _keys(facts, body, name == "argmin")
+    keys = _sort_keys(facts, body, name == "argmin")
     split = split_on(keys, (index,))
     if split is None or split.visited is TRUE:
         children: tuple[Node, ...] = (present(keys),)
@@ -126,14 +127,14 @@ def place_of_extreme(facts: Facts, name: str, index: str, body: Node) -> Node:
         children = Select(keys.dtype, zero, (split.visited, *branches), 2), split.rest
     one = literal(np.int64(1))
     ranked = Ranked(keys.dtype, children[0].fill, children, index, one, 1, True, True)
-    winner = has(_read(ranked, name, zero_of(keys.dtype), Subscript(((index, 1),))))
+    winner = has(_read_result(ranked, name, zero_of(keys.dtype), Subscript(((index, 1),))))
     coordinate = apply(facts, np.multiply, [winner, Coordinate(INT64, None, (), index)])
     place = reduction(facts, np.add, (index,), coordinate)
     return present(place) if body.fill is None else place
 
 
 def reads_for_kind(root: Node, reads: Sequence[Read]) -> Sequence[Read]:
-    """Gives the reads that decide a result's kind: `topk` counts as one, and hides its own."""
+    """Lists the reads that decide a result's format. A `topk` is one, and hides its body's."""
     if not any(isinstance(read.source, Unscheduled) for read in _reads(root)):
         return reads
     found: list[Read] = []
@@ -158,16 +159,19 @@ def _is_hypersparse_matrix(read: Read) -> bool:
     return is_matrix and not any(level.dense for level in levels)
 
 
-def _read(ranked: Ranked, name: str, fill: Constant | None, at: Subscript | Indirect[Node]) -> Read:
+def _read_result(
+    ranked: Ranked, name: str, fill: Constant | None, at: Subscript | Indirect[Node]
+) -> Read:
+    """Builds a read of what a selection keeps, at the subscript `at` along its index."""
     subscripts = (*[Subscript(((k, 1),)) for k in ranked.dimensions[:-1]], at)
     text = f"{name}[{','.join(map(str, subscripts))}]"
     return Read(ranked.dtype, fill, (), ranked.result, subscripts, text)
 
 
-def _keys(facts: Facts, body: Node, least: bool) -> Node:
-    """Gives values that order as wanted, in one of the few dtypes that the kernel takes."""
+def _sort_keys(facts: Facts, body: Node, least: bool) -> Node:
+    """Gives values whose greatest are the wanted ones, in a dtype that the kernel takes."""
     keys = cast(body, _key_dtype(body.dtype))
-    return _reversed(facts, keys) if least else keys
+    return _reverse_order(facts, keys) if least else keys
 
 
 def _key_dtype(dtype: DType) -> DType:
@@ -176,12 +180,13 @@ def _key_dtype(dtype: DType) -> DType:
     return dtype if dtype == np.uint64 else np.promote_types(dtype, np.int32)
 
 
-def _reversed(facts: Facts, keys: Node) -> Node:
+def _reverse_order(facts: Facts, keys: Node) -> Node:
     """Reverses the order of values; doing so twice gives the same bits back."""
     return apply(facts, np.negative if keys.dtype.kind in "fc" else np.invert, [keys])
 
 
-def _count_of(facts: Facts, name: str, count: Value) -> Constant:
+def _check_count(facts: Facts, name: str, count: Value) -> Constant:
+    """Gives the count of a `topk` as an int64, and refuses all but a non-negative integer."""
     if not isinstance(count, Weak | Scalar):
         raise ExpressionError(f"the count of {name} is an integer literal or a scalar operand")
     dtype = np.dtype(count.type) if isinstance(count, Weak) else count.dtype
@@ -200,5 +205,5 @@ def _as_int64(count: Any) -> np.int64:
     return np.int64(min(int(count), MAX_COUNT))
 
 
-def _rough(count: Any) -> int:
+def _next_power_of_two(count: Any) -> int:
     return 1 << int(count).bit_length()

@@ -1,4 +1,4 @@
-"""From an assignment as written to typed nodes."""
+"""Turns the syntax tree of an assignment into typed nodes, given the kinds of its operands."""
 
 import copy
 from collections import defaultdict
@@ -43,6 +43,8 @@ class Lookup(NamedTuple):
 
 
 class Typed(NamedTuple):
+    """A typed right side, and what later passes need to know of how it was written."""
+
     root: Node
     reads: list[Read]
     bodies: Mapping[str, list[Node]]  # what each index's loops compute, as written
@@ -57,19 +59,22 @@ def elaborate(
     facts: Facts,
     into: DType | None,
 ) -> Typed:
-    """`into` is the dtype of an array that takes the result."""
+    """Gives every part of an assignment its dtype and fill, and refuses what NumPy would.
+
+    `into` is the dtype of an array that takes the result, if there is one.
+    """
     elaborator = _Elaborator(kinds, hints, functions, facts)
     left = (*assignment.indices, *(k for place in assignment.places for k in place.indices))
     names = {index: index for index in left}
-    value = elaborator.value(assignment.body, names)
+    value = elaborator.type_expression(assignment.body, names)
     if isinstance(value, Weak) and into is not None:
         value = cast(value, np.result_type(into, value.type(0)))
     root = strong(value)
     for index in names:
         elaborator.bodies[index].append(root)
     if assignment.places:
-        places = [elaborator.subscript(place, names) for place in assignment.places]
-        root = placement.placed(facts, root, assignment.indices, places)
+        places = [elaborator.type_subscript(place, names) for place in assignment.places]
+        root = placement.scatter_terms(facts, root, assignment.indices, places)
     return Typed(root, elaborator.reads, elaborator.bodies, elaborator.lookups)
 
 
@@ -84,7 +89,7 @@ def check_index_array(name: str, kind: Kind | ScalarKind) -> None:
         )
 
 
-def _as_named(value: Value) -> Value:
+def _mark_named_product(value: Value) -> Value:
     """Marks a product of floats as one that a definition names, so that it is not flat."""
     if isinstance(value, Map) and value.ufunc is np.multiply and value.dtype.kind in "fc":
         return NamedProduct(value.dtype, value.fill, value.children, value.ufunc, value.deciders)
@@ -92,6 +97,8 @@ def _as_named(value: Value) -> Value:
 
 
 class _Elaborator:
+    """Types the parts of one assignment, and collects its reads, loop bodies and lookups."""
+
     def __init__(
         self,
         kinds: Mapping[str, Kind | ScalarKind],
@@ -109,35 +116,37 @@ class _Elaborator:
         self.bodies: dict[str, list[Node]] = defaultdict(list)
         self.lookups: dict[Node, Lookup] = {}
 
-    def value(self, expression: syntax.Expression, names: dict[str, str]) -> Value:
-        """`names` gives the name of each index in scope, primed if it hides another."""
+    def type_expression(self, expression: syntax.Expression, names: dict[str, str]) -> Value:
+        """Types any part. `names` has each index in scope, primed if it hides another."""
         match expression:
             case syntax.Number(value=number):
                 return Weak(literal(number), type(number))
             case syntax.IndexValue(index=index):
                 return Coordinate(INT64, None, (), names[index])
             case syntax.Access():
-                return self.access(expression, names)
+                return self.type_access(expression, names)
             case syntax.Operator(ufunc=name, arguments=arguments):
-                values = [self.value(item, names) for item in arguments]
-                value = self.applied(elementwise.operate, getattr(np, name), values)
-                return _as_named(value) if expression.is_named else value
+                values = [self.type_expression(item, names) for item in arguments]
+                value = self.apply_or_relate(elementwise.apply_operator, getattr(np, name), values)
+                return _mark_named_product(value) if expression.is_named else value
             case syntax.Call(function=name, arguments=arguments):
-                value = self.call(name, [self.value(item, names) for item in arguments])
-                return _as_named(value) if expression.is_named else value
+                value = self.type_call(
+                    name, [self.type_expression(item, names) for item in arguments]
+                )
+                return _mark_named_product(value) if expression.is_named else value
             case syntax.Selection():
-                return self.selection(expression, names)
-        node = self.reduction(expression, names)
+                return self.type_selection(expression, names)
+        node = self.type_reduction(expression, names)
         if expression.lookup is not None:
-            self.lookups[node] = self.lookup(expression.lookup, names)
+            self.lookups[node] = self.type_lookup(expression.lookup, names)
         return node
 
-    def lookup(self, written: syntax.Lookup, names: dict[str, str]) -> Lookup:
+    def type_lookup(self, written: syntax.Lookup, names: dict[str, str]) -> Lookup:
         """Types a lookup. It is only an alternative, so its reads decide nothing of the result."""
         aside = copy.copy(self)
         aside.reads, aside.bodies = [], defaultdict(list)
-        table = aside.reduction(written.table, {index: index for index in written.subscripts})
-        subscripts = {k: aside.subscript(s, names) for k, s in written.subscripts.items()}
+        table = aside.type_reduction(written.table, {index: index for index in written.subscripts})
+        subscripts = {k: aside.type_subscript(s, names) for k, s in written.subscripts.items()}
         rounds = any(
             isinstance(part, Fold) and part.dtype.kind in "fc" and part.ufunc not in IDEMPOTENT
             for part in parts(table)
@@ -145,29 +154,32 @@ class _Elaborator:
         is_required = written.is_compared and rounds and bool(table.indices)
         return Lookup(table, subscripts, is_required)
 
-    def reduction(self, expression: syntax.Reduction, names: dict[str, str]) -> Node:
+    def type_reduction(self, expression: syntax.Reduction, names: dict[str, str]) -> Node:
         inner = names | {k: f"{names[k]}'" if k in names else k for k in expression.indices}
-        body = strong(self.value(expression.body, inner))
+        body = strong(self.type_expression(expression.body, inner))
         indices = tuple(inner[index] for index in expression.indices)
         for index in indices:
             self.bodies[index].append(body)
         name = expression.ufunc
         if expression.named:
-            return reduction(self.facts, self.ufunc(name, 2), indices, body)
+            return reduction(self.facts, self.find_ufunc(name, 2), indices, body)
         if name == "mean":
             return functions.mean(self.facts, indices, body)
         if name in ("argmax", "argmin"):
             return selections.place_of_extreme(self.facts, name, indices[0], body)
         return reduction(self.facts, getattr(np, name), indices, body)
 
-    def selection(self, written: syntax.Selection, names: dict[str, str]) -> Node:
+    def type_selection(self, written: syntax.Selection, names: dict[str, str]) -> Node:
         index = f"{names[written.index]}'" if written.index in names else written.index
-        body = strong(self.value(written.body, names | {written.index: index}))
+        body = strong(self.type_expression(written.body, names | {written.index: index}))
         self.bodies[index].append(body)
-        count, at = self.value(written.count, names), self.subscript(written.at, names)
+        count, at = (
+            self.type_expression(written.count, names),
+            self.type_subscript(written.at, names),
+        )
         return selections.best_entries(self.facts, written.function, index, count, body, at)
 
-    def access(self, access: syntax.Access, names: dict[str, str]) -> Value:
+    def type_access(self, access: syntax.Access, names: dict[str, str]) -> Value:
         kind = self.kinds.get(access.name)
         if kind is None:  # inf or nan
             return Weak(literal(float(access.name)), float)
@@ -177,22 +189,24 @@ class _Elaborator:
                 return elementwise.scalar(value, np.dtype(kind.type))
             return Weak(value, kind.type)
         source = self.sources[access.name]
-        given = (self.subscript(item, names) for item in access.subscripts)
+        given = (self.type_subscript(item, names) for item in access.subscripts)
         subscripts = tuple(Subscript(()) if v.kind.dropped else next(given) for v in source.views)
         gaps = source.n_carrying or any(view.kind.padded for view in source.views)
         read = Read(kind.dtype, kind.fill if gaps else None, (), source, subscripts, access.text)
         self.reads.append(read)
         return read
 
-    def subscript(self, item: AnySubscript, names: dict[str, str]) -> Subscript | Indirect[Node]:
+    def type_subscript(
+        self, item: AnySubscript, names: dict[str, str]
+    ) -> Subscript | Indirect[Node]:
         if isinstance(item, Subscript):
             return Subscript(tuple((names[k], scale) for k, scale in item.terms), item.constant)
         for array in accesses_in(item.value):
             check_index_array(array.name, self.kinds[array.name])
-        value = elementwise.present(cast(self.value(item.value, names), INT64))
+        value = elementwise.present(cast(self.type_expression(item.value, names), INT64))
         return Indirect(value, tuple(names[index] for index in item.indices), item.text)
 
-    def call(self, name: str, values: list[Value]) -> Value:
+    def type_call(self, name: str, values: list[Value]) -> Value:
         if name not in self.functions:
             if name == "where":
                 return elementwise.where(self.facts, *values)
@@ -207,14 +221,14 @@ class _Elaborator:
             if (casts or name in ("real", "imag", "round")) and len(values) != 1:
                 raise ExpressionError(f"{name} takes one argument, not {len(values)}")
             if name in ("real", "imag"):
-                return self.part(values[0], name == "imag")
+                return self.complex_part(values[0], name == "imag")
             if name == "round":
-                return functions.rounded(self.facts, values[0])
+                return functions.round_to_integer(self.facts, values[0])
             if casts:
-                return self.converted(values[0], np.dtype(kind))
-        return self.applied(elementwise.apply, self.ufunc(name, len(values)), values)
+                return self.convert(values[0], np.dtype(kind))
+        return self.apply_or_relate(elementwise.apply, self.find_ufunc(name, len(values)), values)
 
-    def applied(
+    def apply_or_relate(
         self,
         apply: Callable[[Facts, np.ufunc, list[Value]], Value],
         ufunc: np.ufunc,
@@ -226,12 +240,14 @@ class _Elaborator:
             found = relations.relation(self.facts, ufunc, *values)
         return found or relations.drop_where_false(self.facts, apply(self.facts, ufunc, values))
 
-    def converted(self, value: Value, dtype: DType) -> Node:
+    def convert(self, value: Value, dtype: DType) -> Node:
+        """Types a cast such as `float32(x)`."""
         if isinstance(value, Weak) and dtype.kind in "fc" and value.type is int:
             return cast(value, dtype)  # it may not fit any integer dtype
         return cast(strong(value), dtype)
 
-    def part(self, value: Value, imaginary: bool) -> Value:
+    def complex_part(self, value: Value, imaginary: bool) -> Value:
+        """Types `real(value)` or `imag(value)`."""
         if isinstance(value, Weak):
             result = derived(np.imag if imaginary else np.real, value.value)
             return Weak(result, self.facts.ask(type, result))
@@ -243,7 +259,8 @@ class _Elaborator:
         flags = cast(value, elementwise.BOOL)
         return cast(elementwise.apply(self.facts, np.logical_xor, [flags, flags]), value.dtype)
 
-    def ufunc(self, name: str, n_arguments: int) -> np.ufunc:
+    def find_ufunc(self, name: str, n_arguments: int) -> np.ufunc:
+        """Finds the ufunc that a keyword or NumPy gives this name, and checks its arguments."""
         ufunc = self.functions.get(name) or getattr(np, name, None)
         if not isinstance(ufunc, np.ufunc):
             raise ExpressionError(

@@ -57,7 +57,7 @@ class Sharing(NamedTuple):
 
 @record
 class Update(Node):
-    """The root of a step: where its first child is present, its second goes to `place`."""
+    """The root of a step that writes its second child to `place`, where its first is present."""
 
     place: Read
     aligned: tuple[str, ...]  # the operands whose positions are those of `place`
@@ -89,25 +89,28 @@ class Updates:
         self.facts, self.place, self.sharing = facts, place, sharing
 
     def of_array(self, root: Node) -> list[Update]:
-        """Gives none unless a sparse part of the expression says which items may change."""
-        changes = self.changes(root, True)
-        return [] if changes is None else [self.update(changes, root)]
+        """Lists an array's updates: one if a sparse part says which items change, else none."""
+        changes = self.changed_entries(root, True)
+        return [] if changes is None else [self.build_update(changes, root)]
 
     def of_tensor(self, root: Node, accumulates: bool) -> list[Update]:
-        """`root` is present exactly where a new sparse result would have an entry."""
+        """Lists the ways to write `root` to a sparse tensor, or to add it if `accumulates`.
+
+        `root` must be present exactly where a new sparse result would have an entry.
+        """
         place = self.place
         self.check_fill(root, accumulates)
         value = apply(self.facts, np.add, [present(place), root]) if accumulates else root
         if self.stays_inside(root):
-            return [self.update(has(place), value, is_inside=True)]
+            return [self.build_update(has(place), value, is_inside=True)]
         if not accumulates:
-            changes = None if root.dtype == BOOL else self.changes(root, False)
+            changes = None if root.dtype == BOOL else self.changed_entries(root, False)
             fill = place.fill if changes is None else None
-            return [self.update(changes or root, root, first_fill=fill)]
-        found = [self.update(root, value)]
+            return [self.build_update(changes or root, root, first_fill=fill)]
+        found = [self.build_update(root, value)]
         is_sum = isinstance(root, Fold) and root.ufunc is np.add and root.skips_identities
         if isinstance(root, Fold) and is_sum and root.dtype == place.dtype:
-            found.append(self.update(root.body, root.body, root.bound))
+            found.append(self.build_update(root.body, root.body, root.bound))
         return found
 
     def rereads(self, update: Update, reads: list[Read]) -> bool:
@@ -115,11 +118,14 @@ class Updates:
         only_own = not update.terms and update.first_fill is None
         return any(
             read.source.origin in self.sharing.overlapping
-            or (read.source.origin in self.sharing.same and not (only_own and self.is_old(read)))
+            or (
+                read.source.origin in self.sharing.same
+                and not (only_own and self.reads_old_value(read))
+            )
             for read in reads
         )
 
-    def update(
+    def build_update(
         self,
         wanted: Node,
         value: Node,
@@ -127,6 +133,7 @@ class Updates:
         first_fill: Constant | None = None,
         is_inside: bool = False,
     ) -> Update:
+        """Builds the node that writes `value` to the result wherever `wanted` is present."""
         place, aligned = self.place, self.sharing.same + self.sharing.aligned
         children = wanted, cast(value, place.dtype)
         return Update(
@@ -134,6 +141,7 @@ class Updates:
         )
 
     def check_fill(self, root: Node, accumulates: bool) -> None:
+        """Refuses an expression whose fill would change the entries that the result lacks."""
         dtype, name = self.place.dtype, self.place.source.label
         fill = root.fill or zero_of(root.dtype)
         wanted = zero_of(dtype) if accumulates or not self.place.fill else self.place.fill
@@ -146,7 +154,7 @@ class Updates:
                 f"entries, write where(stored({self.place.text}), ..., {needed})"
             )
 
-    def is_old(self, node: Node, names: tuple[str, ...] | None = None) -> bool:
+    def reads_old_value(self, node: Node, names: tuple[str, ...] | None = None) -> bool:
         """Tells whether the node reads the result, or one of `names`, at the result's indices."""
         return (
             isinstance(node, Read)
@@ -174,27 +182,30 @@ class Updates:
                 inside.add(node)
         return root in inside
 
-    def changes(self, node: Node, dense: bool) -> Node | None:
-        """Gives a node that is absent only where this one equals the old value, if there is one.
+    def changed_entries(self, node: Node, dense: bool) -> Node | None:
+        """Gives a node that is present wherever this one may differ from the old value, or None.
 
-        Unless the result is `dense`, it is also present only where this one is.
+        For `C[i,j] + A[i,j]` into `C` that is `A[i,j]`. Unless the result is `dense`, the node
+        is also absent wherever this one is.
         """
-        if self.is_old(node):
+        if self.reads_old_value(node):
             return absent(FALSE, BOOL)
         if isinstance(node, Cast):
             narrow = node.children[0].dtype
             exact = narrow.kind == node.dtype.kind and np.can_cast(narrow, node.dtype)
-            return self.changes(node.children[0], dense) if exact else None
+            return self.changed_entries(node.children[0], dense) if exact else None
         if isinstance(node, Select) and node.default and dense:
-            return _union(self.changes(node.children[node.default], dense), node.children[0])
+            return _union(
+                self.changed_entries(node.children[node.default], dense), node.children[0]
+            )
         if isinstance(node, Map) and (dense or not node.deciders):
             for old, other in self.neutral_pairs(node):
-                if (found := _union(self.changes(old, dense), other)) is not None:
+                if (found := _union(self.changed_entries(old, dense), other)) is not None:
                     return found
         return None
 
     def neutral_pairs(self, node: Map) -> list[tuple[Node, Node]]:
-        """Gives the arguments in each order in which an absent second changes nothing."""
+        """Lists the arguments as `(old, other)` wherever an absent `other` leaves `old` as is."""
         if node.ufunc not in COMMUTATIVE and node.ufunc is not np.subtract:
             return []
         a, b = node.children
@@ -208,6 +219,7 @@ class Updates:
 
 
 def _union(changes: Node | None, other: Node) -> Node | None:
+    """Builds a node that is present where either is. Unknown `changes` (None) stay unknown."""
     if changes is None:
         return None
     return other if isinstance(changes, Absent) else either(has(changes), has(other))

@@ -36,13 +36,16 @@ Meanings = Mapping[str, AnySubscript]
 """What each index of a statement stands for in the last one's terms."""
 
 
-def inlined(written: Sequence[Assignment]) -> Assignment:
-    """The last assignment, with each use of an earlier one replaced by its right side."""
-    statements = _with_own_indices(written)
+def inline_definitions(written: Sequence[Assignment]) -> Assignment:
+    """Gives the last assignment, with each use of an earlier one replaced by its right side.
+
+    t[i] = A[i,j] * x[j]; y[k] = 2 * t[k]  ->  y[k] = 2 * sum(j, A[k,j] * x[j])
+    """
+    statements = _name_indices_apart(written)
     *definitions, last = statements
     final = last.assignment
     by_name = {item.assignment.result: item for item in definitions}
-    inliner = _Inliner(by_name, _compared_with_themselves(written))
+    inliner = _Inliner(by_name, _self_compared_definitions(written))
     indices = final.all_indices
     body = inliner.visit(
         final.body, last.names, dict(zip(indices, bare(indices), strict=True)), 0, 0
@@ -65,7 +68,7 @@ def inlined(written: Sequence[Assignment]) -> Assignment:
         statements=statements,
     )
     if len(whole.all_indices) > limits.MAX_INDICES:
-        raise _too_large(f"more than {limits.MAX_INDICES} indices")
+        raise _too_large_error(f"more than {limits.MAX_INDICES} indices")
     return whole
 
 
@@ -76,7 +79,7 @@ def substituted(expression: Expression, meanings: Meanings) -> Expression:
     return _Inliner({}).visit(expression, dict(zip(bound, bound, strict=True)), meanings, 0, 0)
 
 
-def _compared_with_themselves(written: Sequence[Assignment]) -> frozenset[str]:
+def _self_compared_definitions(written: Sequence[Assignment]) -> frozenset[str]:
     """Names the definitions whose own values meet in a comparison, as in `t[i] == max(k, t[k])`."""
     origins: dict[str, frozenset[str]] = {}  # by definition: those whose values it may be
     found: set[str] = set()
@@ -109,12 +112,14 @@ def _unread_index_arrays(statements: Sequence[Statement], read: Container[str]) 
         scope = dict(zip(names, bare(list(names.values())), strict=True))
         for item in statement.accesses:
             if item.name in statement.index_arrays and item.name not in read:
-                found.append(access(item.name, [_composed(s, scope) for s in item.subscripts]))
+                found.append(
+                    access(item.name, [_compose_subscript(s, scope) for s in item.subscripts])
+                )
     return found
 
 
-def _with_own_indices(written: Sequence[Assignment]) -> tuple[Statement, ...]:
-    """An index keeps its name unless a later statement has one like it."""
+def _name_indices_apart(written: Sequence[Assignment]) -> tuple[Statement, ...]:
+    """Gives each statement indices of its own. Where two clash, the earlier one is renamed."""
     used = {name for item in written for name in (item.result, *item.all_indices, *item.functions)}
     used.update(item.name for assignment in written for item in assignment.accesses)
     taken: set[str] = set()
@@ -131,21 +136,21 @@ def _with_own_indices(written: Sequence[Assignment]) -> tuple[Statement, ...]:
     return tuple(reversed(statements))
 
 
-def _too_large(fault: str) -> ExpressionError:
+def _too_large_error(fault: str) -> ExpressionError:
     return ExpressionError(
         f"with its definitions written out, the expression has {fault}; compute it in steps"
     )
 
 
-def _composed(subscript: AnySubscript, scope: Meanings) -> AnySubscript:
-    """Rewrites a subscript in terms of what its indices stand for."""
+def _compose_subscript(subscript: AnySubscript, scope: Meanings) -> AnySubscript:
+    """Replaces a subscript's indices by what they stand for: `2*i` at `i = k+1` is `2*k+2`."""
     if subscript.bare:
         return scope[subscript.bare]
     indices = tuple(dict.fromkeys(k for index in subscript.indices for k in scope[index].indices))
     if isinstance(subscript, Indirect):
         assert isinstance(subscript.value, Access)
         name, inside = subscript.value.name, subscript.value.subscripts
-        array = access(name, [_composed(item, scope) for item in inside])
+        array = access(name, [_compose_subscript(item, scope) for item in inside])
         return Indirect(array, indices, array.text)
     terms: dict[str, int] = {}
     constant = subscript.constant
@@ -158,7 +163,7 @@ def _composed(subscript: AnySubscript, scope: Meanings) -> AnySubscript:
         for inner, factor in meant.terms:
             terms[inner] = terms.get(inner, 0) + scale * factor
     if any(abs(n).bit_length() > limits.SUBSCRIPT_BITS for n in (constant, *terms.values())):
-        raise _too_large(f"a number of more than {limits.SUBSCRIPT_BITS} bits in a subscript")
+        raise _too_large_error(f"a number of more than {limits.SUBSCRIPT_BITS} bits in a subscript")
     return Subscript(tuple(term for term in terms.items() if term[1]), constant)
 
 
@@ -192,18 +197,18 @@ class _Inliner:
         """
         self.n_parts += 1
         if self.n_parts > limits.MAX_PARTS:
-            raise _too_large(f"more than {limits.MAX_PARTS:,} parts")
+            raise _too_large_error(f"more than {limits.MAX_PARTS:,} parts")
         if depth > limits.MAX_DEPTH + 1:
-            raise _too_large(f"operations nested more than {limits.MAX_DEPTH} deep")
+            raise _too_large_error(f"operations nested more than {limits.MAX_DEPTH} deep")
         if nesting > limits.MAX_REDUCTION_DEPTH:
-            raise _too_large(f"reductions nested more than {limits.MAX_REDUCTION_DEPTH} deep")
+            raise _too_large_error(f"reductions nested more than {limits.MAX_REDUCTION_DEPTH} deep")
         match part:
             case Number():
                 return part
             case IndexValue():
                 return _value_of(scope[part.index])
             case Access():
-                subscripts = [_composed(subscript, scope) for subscript in part.subscripts]
+                subscripts = [_compose_subscript(subscript, scope) for subscript in part.subscripts]
                 if (used := self.definitions.get(part.name)) is None:
                     return access(part.name, subscripts)
                 meant = dict(zip(used.assignment.indices, subscripts, strict=True))
@@ -219,19 +224,26 @@ class _Inliner:
                 body = self.visit(part.body, names, inner, depth + 1, nesting + 1)
                 self.is_compared = around
                 return replace(
-                    part, indices=tuple(own), body=body, lookup=self.lookup(part, names, scope)
+                    part,
+                    indices=tuple(own),
+                    body=body,
+                    lookup=self.build_lookup(part, names, scope),
                 )
             case Selection():
                 index = names[part.index]
                 inner = {**scope, part.index: bare([index])[0]}
                 body = self.visit(part.body, names, inner, depth + 1, nesting + 1)
                 count = self.visit(part.count, names, scope, depth + 1, nesting)
-                return Selection(part.function, index, count, body, _composed(part.at, scope))
+                return Selection(
+                    part.function, index, count, body, _compose_subscript(part.at, scope)
+                )
         arguments = [self.visit(item, names, scope, depth + 1, nesting) for item in part.arguments]
         return replace(part, arguments=tuple(arguments))
 
-    def lookup(self, part: Reduction, names: Mapping[str, str], scope: Meanings) -> Lookup | None:
-        """Copies a reduction with its definition's own indices, if it is gathered or compared."""
+    def build_lookup(
+        self, part: Reduction, names: Mapping[str, str], scope: Meanings
+    ) -> Lookup | None:
+        """Offers a definition's reduction as a table to look up, if it is gathered or compared."""
         free = free_indices(part)
         is_gathered = any(isinstance(scope[index], Indirect) for index in free)
         if not (self.definitions and free and (is_gathered or self.is_compared)):

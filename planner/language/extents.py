@@ -1,4 +1,4 @@
-"""The extent of each index, from the operands' shapes and the extents that the caller gave."""
+"""Infers each index's extent from the operands' shapes and the extents that the caller gave."""
 
 import operator
 from collections.abc import Container, Iterator, Mapping
@@ -31,12 +31,12 @@ class Use(NamedTuple):
 def infer_extents(
     assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
 ) -> dict[str, int]:
-    """Every index's extent. `shapes` holds the result's too, if an array is written into.
+    """Gives every index's extent. `shapes` holds the result's too, if an array is written into.
 
     The runtime reads without checks on the strength of this: a subscript whose indices all have
     non-zero extents is in bounds for all their values. A scalar may be left out of `shapes`.
     """
-    infer = infer_in_turn if assignment.statements else infer_alone
+    infer = _infer_each_statement if assignment.statements else _infer_statement
     if assignment.result in shapes:  # an array overrides the shape that a plan remembers
         given = {index: extent for index, extent in given.items() if index.isidentifier()}
     extents = infer(assignment, with_result_shape(assignment, shapes, given), given)
@@ -46,15 +46,17 @@ def infer_extents(
 def with_result_shape(
     assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
 ) -> dict[str, tuple[int, ...]]:
-    """Adds the result's shape, if each of its dimensions is given as an extent of its own."""
+    """Adds the result's shape to `shapes`, if `given` has an extent for each of its dimensions."""
     own = [dimension_index(assignment.result, n) for n in range(len(assignment.indices))]
     if own and all(index in given for index in own):
         return {assignment.result: tuple(given[index] for index in own), **shapes}
     return dict(shapes)
 
 
-def infer_alone(assignment: Assignment, shapes: Shapes, given: Mapping[str, int]) -> dict[str, int]:
-    """Sizes one statement. A dimension that an index array fills is 0 unless it is given."""
+def _infer_statement(
+    assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
+) -> dict[str, int]:
+    """Gives one statement's extents. A dimension that an index array fills is 0 unless given."""
     extents = {index: checked(index, extent) for index, extent in given.items()} if given else {}
     bounded = []
     for access in assignment.accesses:
@@ -68,12 +70,12 @@ def infer_alone(assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
             if index is None or index in given:
                 bounded.append(Use(subscript, size, access.name, dimension))
             elif extents.setdefault(index, size) != size:
-                raise disagreement(index, assignment, shapes)
+                raise _disagreement_error(index, assignment, shapes)
     if assignment.result in shapes:
-        fit_result(assignment, shapes, given, extents)
-        bounded += uses_on_left(assignment, shapes, extents)
+        _match_result_shape(assignment, shapes, given, extents)
+        bounded += _uses_on_left(assignment, shapes, extents)
     if bounded:
-        take_largest(bounded, extents)
+        _add_largest_extents(bounded, extents)
     for index in assignment.all_indices:
         if index not in extents and index.isidentifier():  # the others are a dimension's own
             remedy = "reduce over it and give" if index in assignment.summed else "give"
@@ -83,11 +85,11 @@ def infer_alone(assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
             )
     for dimension, place in enumerate(assignment.places):
         if (index := assignment.indices[dimension]) not in extents:
-            extents[index] = size_to_hold(place, assignment.result, dimension, extents)
+            extents[index] = _size_to_hold(place, assignment.result, dimension, extents)
     return extents
 
 
-def uses_on_left(assignment: Assignment, shapes: Shapes, extents: Mapping[str, int]) -> list[Use]:
+def _uses_on_left(assignment: Assignment, shapes: Shapes, extents: Mapping[str, int]) -> list[Use]:
     """Lists the affine subscripts that must stay inside a result of a given shape."""
     name, uses = assignment.result, []
     for dimension, place in enumerate(assignment.places):
@@ -101,7 +103,9 @@ def uses_on_left(assignment: Assignment, shapes: Shapes, extents: Mapping[str, i
     return uses
 
 
-def size_to_hold(place: AnySubscript, name: str, dimension: int, extents: Mapping[str, int]) -> int:
+def _size_to_hold(
+    place: AnySubscript, name: str, dimension: int, extents: Mapping[str, int]
+) -> int:
     """Gives the greatest value of an affine subscript on the left, plus one."""
     if isinstance(place, Indirect) or not all(extents[index] for index in place.indices):
         return 0
@@ -114,13 +118,13 @@ def size_to_hold(place: AnySubscript, name: str, dimension: int, extents: Mappin
     return high + 1
 
 
-def infer_in_turn(
+def _infer_each_statement(
     assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
 ) -> dict[str, int]:
-    """Sizes each definition by itself, so that its uses are checked like an operand's."""
+    """Infers extents one definition at a time, so that its uses are checked like an operand's."""
     known, extents = dict(shapes), {}
     for statement, names in assignment.statements:
-        own = infer_alone(statement, known, {k: given[k] for k in given if k in names})
+        own = _infer_statement(statement, known, {k: given[k] for k in given if k in names})
         known[statement.result] = tuple(own[index] for index in statement.indices)
         extents.update({name: own[index] for index, name in names.items()})
     return extents
@@ -129,7 +133,7 @@ def infer_in_turn(
 def known_extents(
     assignment: Assignment, shapes: Shapes, names: Container[str], given: Mapping[str, int]
 ) -> dict[str, int]:
-    """Gives the extents that are given, or that the operands in `names` fix by standing alone."""
+    """Gives the extents that are given, or that a bare subscript of an operand in `names` fixes."""
     known: dict[str, tuple[int | None, ...]] = {
         access.name: shapes.get(access.name, ())
         for access in assignment.accesses
@@ -149,7 +153,7 @@ def known_extents(
                     continue
                 use = Use(subscript, size, access.name, dimension)
                 if (first := first_uses.setdefault(subscript.bare, use)).size != size:
-                    raise unequal_sizes(first, use)
+                    raise _unequal_sizes_error(first, use)
         own = {**given, **{index: use.size for index, use in first_uses.items()}}
         extents |= {name: own[index] for index, name in renamed.items() if index in own}
         known.setdefault(statement.result, tuple(map(own.get, statement.indices)))
@@ -157,6 +161,7 @@ def known_extents(
 
 
 def checked(index: str, extent: int) -> int:
+    """Gives an extent from the caller as an int, and refuses a non-integer or one out of range."""
     if isinstance(extent, bool) or not hasattr(extent, "__index__"):
         kind = type(extent).__name__
         raise TypeError(f"the extent of index {index} must be an integer, not {kind}")
@@ -166,9 +171,10 @@ def checked(index: str, extent: int) -> int:
     return extent
 
 
-def fit_result(
+def _match_result_shape(
     assignment: Assignment, shapes: Shapes, given: Mapping[str, int], extents: dict[str, int]
 ) -> None:
+    """Adds the extents that the result's shape fixes to `extents`, and refuses any that differ."""
     name, indices = assignment.result, assignment.indices
     shape = shapes[name]
     if len(shape) != len(indices):
@@ -176,20 +182,20 @@ def fit_result(
     for dimension, index in enumerate(indices):
         if extents.setdefault(index, shape[dimension]) != shape[dimension]:
             if index not in given:
-                raise disagreement(index, assignment, shapes)
+                raise _disagreement_error(index, assignment, shapes)
             raise ShapeError(
                 f"index {index} is given extent {extents[index]}, but dimension {dimension} of "
                 f"the result {name} has size {shape[dimension]}; pass a slice of {name}"
             )
 
 
-def take_largest(uses: list[Use], extents: dict[str, int]) -> None:
-    """Give each index that has no extent yet the largest that keeps the uses in bounds."""
+def _add_largest_extents(uses: list[Use], extents: dict[str, int]) -> None:
+    """Gives each index that has no extent yet the largest that keeps the uses in bounds."""
     largest: dict[str, int] = {}
     for use in uses:
         low, high = reach(use.subscript, extents)
-        if escapes(use, low, high, extents):
-            raise out_of_bounds(use, low if low < 0 else high, extents)
+        if _is_out_of_bounds(use, low, high, extents):
+            raise _out_of_bounds_error(use, low if low < 0 else high, extents)
         for index, scale in use.subscript.terms:
             if index not in extents:
                 slack = use.size - 1 - high if scale > 0 else low
@@ -200,7 +206,7 @@ def take_largest(uses: list[Use], extents: dict[str, int]) -> None:
     extents.update(largest)
     # Each was found with the others at 0. Unless they also fit together, no choice is the largest.
     for use in uses:
-        if escapes(use, *reach(use.subscript, extents), extents):
+        if _is_out_of_bounds(use, *reach(use.subscript, extents), extents):
             rivals = [index for index in use.subscript.indices if index in largest]
             raise ShapeError(
                 f"the extents of {' and '.join(rivals)} are ambiguous: they share subscript "
@@ -210,7 +216,7 @@ def take_largest(uses: list[Use], extents: dict[str, int]) -> None:
 
 
 def reach(subscript: Subscript, extents: Mapping[str, int]) -> tuple[int, int]:
-    """A subscript's least and greatest value, while indices with no extent stay at 0."""
+    """Gives a subscript's least and greatest value, while indices with no extent stay at 0."""
     low = high = subscript.constant
     for index, scale in subscript.terms:
         last = scale * max(extents.get(index, 1) - 1, 0)
@@ -221,7 +227,8 @@ def reach(subscript: Subscript, extents: Mapping[str, int]) -> tuple[int, int]:
     return low, high
 
 
-def escapes(use: Use, low: int, high: int, extents: Mapping[str, int]) -> bool:
+def _is_out_of_bounds(use: Use, low: int, high: int, extents: Mapping[str, int]) -> bool:
+    """Tells whether a subscript from `low` to `high` leaves its dimension. An empty one cannot."""
     if low >= 0 and high < use.size:
         return False
     return all(extents.get(index, 1) for index in use.subscript.indices)
@@ -231,7 +238,8 @@ def rank_error(place: str, name: str, rank: int, shape: tuple[int, ...]) -> Shap
     return ShapeError(f"{place} needs {name} to have rank {rank}, but its shape is {shape}")
 
 
-def bare_uses(index: str, assignment: Assignment, shapes: Shapes) -> Iterator[Use]:
+def _bare_uses(index: str, assignment: Assignment, shapes: Shapes) -> Iterator[Use]:
+    """Yields each dimension that has the index alone as its subscript, the result's last."""
     alone = Subscript(((index, 1),))
     for access in assignment.accesses:
         for dimension, subscript in enumerate(access.subscripts):
@@ -241,18 +249,19 @@ def bare_uses(index: str, assignment: Assignment, shapes: Shapes) -> Iterator[Us
     yield Use(alone, shapes[assignment.result][dimension], assignment.result, dimension)
 
 
-def disagreement(index: str, assignment: Assignment, shapes: Shapes) -> ShapeError:
-    uses = bare_uses(index, assignment, shapes)
+def _disagreement_error(index: str, assignment: Assignment, shapes: Shapes) -> ShapeError:
+    """Builds the error for an index that runs over dimensions of different sizes."""
+    uses = _bare_uses(index, assignment, shapes)
     first = next(uses)
-    return unequal_sizes(first, next(use for use in uses if use.size != first.size))
+    return _unequal_sizes_error(first, next(use for use in uses if use.size != first.size))
 
 
-def unequal_sizes(first: Use, other: Use) -> ShapeError:
+def _unequal_sizes_error(first: Use, other: Use) -> ShapeError:
     index = first.subscript
     return ShapeError(f"index {index} runs over {first}, and over {other}; the sizes must agree")
 
 
-def out_of_bounds(use: Use, value: int, extents: Mapping[str, int]) -> ShapeError:
+def _out_of_bounds_error(use: Use, value: int, extents: Mapping[str, int]) -> ShapeError:
     subscript = use.subscript
     if not subscript.terms:
         hint = "; subscripts do not count from the end" if value < 0 else ""

@@ -1,4 +1,4 @@
-"""Which implicit sums have only one reading, and how to write out the others."""
+"""Refuses an implicit sum that could be read in two ways, and shows how to write it out."""
 
 import ast
 from collections.abc import Mapping
@@ -14,8 +14,8 @@ FreeIndices: TypeAlias = Mapping[ast.AST, frozenset[str]]
 """For each node, the indices under it that no reduction there binds."""
 
 
-def single_access(node: ast.expr) -> bool:
-    """An access or bare name, under at most one function or literal power."""
+def _is_single_access(node: ast.expr) -> bool:
+    """Tells whether a node is an access or bare name, under at most one function or power."""
     match node:
         case (
             ast.Call(args=[inner])
@@ -29,35 +29,39 @@ def single_access(node: ast.expr) -> bool:
     return isinstance(node, ast.Subscript | ast.Name)
 
 
-def obstacle(node: ast.expr, index: str, free: FreeIndices) -> ast.expr | None:
-    """The outermost operation that an implicit sum over the index may not pass through."""
-    if index not in free[node] or single_access(node):
+def _find_obstacle(node: ast.expr, index: str, free: FreeIndices) -> ast.expr | None:
+    """Finds the outermost operation that a sum over `index` could go either inside or outside."""
+    if index not in free[node] or _is_single_access(node):
         return None
     match node:
         case ast.UnaryOp(op=ast.USub()):
-            return obstacle(node.operand, index, free)
+            return _find_obstacle(node.operand, index, free)
         case ast.BinOp(op=ast.Mult()):
-            return obstacle(node.left, index, free) or obstacle(node.right, index, free)
-        case ast.BinOp(op=ast.Div()) if index not in free[node.right] or single_access(node.right):
-            return obstacle(node.left, index, free)
+            return _find_obstacle(node.left, index, free) or _find_obstacle(node.right, index, free)
+        case ast.BinOp(op=ast.Div()) if index not in free[node.right] or _is_single_access(
+            node.right
+        ):
+            return _find_obstacle(node.left, index, free)
         case ast.BinOp(op=ast.Add() | ast.Sub()) if index in free[node.left] & free[node.right]:
-            return obstacle(node.left, index, free) or obstacle(node.right, index, free)
+            return _find_obstacle(node.left, index, free) or _find_obstacle(node.right, index, free)
     return node
 
 
 def check_implicit_sum(
     term: ast.expr, indices: tuple[str, ...], free: FreeIndices, source: Text
 ) -> None:
+    """Refuses a term such as `A[i,j] * x[j] > b[i]`, whose sum over `j` has two readings."""
     for index in indices:
-        if found := obstacle(term, index, free):
-            raise ambiguity(term, found, index, free, source)
+        if found := _find_obstacle(term, index, free):
+            raise _ambiguity_error(term, found, index, free, source)
 
 
-def ambiguity(
+def _ambiguity_error(
     term: ast.expr, found: ast.expr, index: str, free: FreeIndices, source: Text
 ) -> ExpressionError:
+    """Builds the error for the obstacle `found`, with each reading of the term written out."""
     inner = term
-    while obstacle(inner, index, free):
+    while _find_obstacle(inner, index, free):
         users = [
             child
             for child in ast.iter_child_nodes(inner)
@@ -91,7 +95,7 @@ def ambiguity(
 
 
 def is_built_in(name: str) -> bool:
-    """Tell whether a function needs no keyword to bind it."""
+    """Tells whether a function needs no keyword to bind it."""
     found = getattr(np, name, None) if name in np.__dict__ else None
     others = ("where", "stored", "reduce", "real", "imag", "clip", "round")
     return isinstance(found, np.ufunc | type) or name in (*REDUCTIONS, *REBINDABLE, *others)

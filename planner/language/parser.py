@@ -4,7 +4,7 @@ import ast
 from collections.abc import Container, Mapping, Sequence
 
 from coiterate.planner import limits
-from coiterate.planner.language.definitions import inlined
+from coiterate.planner.language.definitions import inline_definitions
 from coiterate.planner.language.implicit_sums import check_implicit_sum
 from coiterate.planner.language.spellings import (
     ASSIGNMENT,
@@ -39,7 +39,7 @@ Sides = tuple[ast.expr, ast.expr, bool]
 
 
 def parse(text: str, rebound: Container[str] = ()) -> Assignment:
-    """The assignment that the text spells, or an `ExpressionError` that points at the fault.
+    """Gives the assignment that the text spells, or raises an error that points at the fault.
 
     `rebound` names the functions that keywords bind, which win over `mean`, `topk` and the like.
     """
@@ -52,7 +52,7 @@ def parse(text: str, rebound: Container[str] = ()) -> Assignment:
     for target, value, accumulates in statements:
         try:
             reader = Reader(source, target, value, defined, rebound)
-            body = reader.terms(value)
+            body = reader.read_terms(value)
         except RecursionError:  # within the limit, but the caller's own stack is deep
             raise source.error(value, "the expression is nested too deeply for the stack") from None
         # A keyword binds one thing, so a function that shares an operand's name is always NumPy's.
@@ -75,10 +75,11 @@ def parse(text: str, rebound: Container[str] = ()) -> Assignment:
     if len(written) == 1:
         return written[0]
     check_definitions(source, statements, readers)
-    return inlined(written)
+    return inline_definitions(written)
 
 
 def read_statements(source: Text) -> list[Sides]:
+    """Splits each statement into its sides, and refuses any that is not an assignment."""
     found: list[Sides] = []
     for statement in source.statements():
         match statement:
@@ -132,7 +133,7 @@ def subscripts_of(node: ast.Subscript) -> list[ast.expr]:
 
 
 class Reader:
-    """One reading of an assignment, and the names that it has met."""
+    """Reads one statement from Python's syntax tree, and records the names that it meets."""
 
     def __init__(
         self,
@@ -142,7 +143,7 @@ class Reader:
         defined: Mapping[str, int],
         rebound: Container[str],
     ) -> None:
-        """`defined` gives the rank of each earlier definition."""
+        """Reads the left side and finds all indices. `defined` has earlier definitions' ranks."""
         self.source, self.defined, self.rebound = source, defined, rebound
         self.indices: dict[str, None] = {}  # dicts serve as sets that keep the order of appearance
         self.reduced: dict[str, None] = {}
@@ -154,9 +155,9 @@ class Reader:
         self.scopes: list[tuple[str, ...]] = []  # the indices of each enclosing reduction
         self.deepest = 0  # how deep the reductions of the current term nest
         self.free: dict[ast.AST, frozenset[str]] = {}
-        self.result, items = self.target(target)
+        self.result, items = self.read_target(target)
         self.left = tuple(self.indices)
-        self.survey(value, limits.MAX_DEPTH, False)
+        self.find_indices(value, limits.MAX_DEPTH, False)
         self.places: tuple[AnySubscript, ...] = ()
         self.dimensions = self.left  # the index of each of the result's
         if len(items) != len(self.left) or not all(isinstance(item, ast.Name) for item in items):
@@ -164,13 +165,13 @@ class Reader:
         if self.result in self.indices:
             raise source.error(target, f"{self.result} is both the result and an index; rename one")
 
-    def target(self, node: ast.expr) -> tuple[str, list[ast.expr]]:
+    def read_target(self, node: ast.expr) -> tuple[str, list[ast.expr]]:
         """Gives the result's name and subscripts, and declares the indices in them."""
         match node:
             case ast.Name():
                 return node.id, []
             case ast.Subscript(value=ast.Name(id=result)):
-                self.survey(node, limits.MAX_DEPTH, False)
+                self.find_indices(node, limits.MAX_DEPTH, False)
                 return result, subscripts_of(node)
         raise self.source.error(node, "the left side is one name with its indices, as in `C[i,j]`")
 
@@ -178,7 +179,7 @@ class Reader:
         """Reads a left side that is not distinct bare indices."""
         if len(items) > limits.MAX_RANK:
             raise self.source.error(items[-1], f"the result has over {limits.MAX_RANK} subscripts")
-        self.places = tuple(self.subscript(item, ()) for item in items)
+        self.places = tuple(self.read_any_subscript(item, ()) for item in items)
         dimensions: list[str] = []
         for n, place in enumerate(self.places):
             alone = place.bare if place.bare not in dimensions else None
@@ -188,23 +189,26 @@ class Reader:
         if self.dimensions == self.left:  # they were bare after all, as `i + 0` is
             self.places = ()
 
-    def declare(self, node: ast.Name) -> None:
+    def declare_index(self, node: ast.Name) -> None:
         self.indices[node.id] = None
         if len(self.indices) > limits.MAX_INDICES:
             raise self.source.error(node, f"more than {limits.MAX_INDICES} indices")
 
-    def survey(self, node: ast.expr, room: int, in_subscript: bool) -> None:
-        """Find every index, since a bare name may come before the subscript that makes it one."""
+    def find_indices(self, node: ast.expr, room: int, in_subscript: bool) -> None:
+        """Declares each index under a node, which may nest `room` more operations.
+
+        This comes first, since a bare name may precede the subscript that makes it an index.
+        """
         match node:
             case ast.Name() if in_subscript:
-                self.declare(node)
+                self.declare_index(node)
                 return
             case ast.Subscript():
                 if in_subscript and room < limits.MAX_DEPTH - limits.MAX_ARRAY_DEPTH + 1:
                     fault = f"index arrays are nested more than {limits.MAX_ARRAY_DEPTH} deep"
                     raise self.source.error(node, fault)
                 for item in subscripts_of(node):
-                    self.survey(item, room - 1 if in_subscript else limits.MAX_DEPTH, True)
+                    self.find_indices(item, room - 1 if in_subscript else limits.MAX_DEPTH, True)
                 return
             case ast.BinOp():
                 children = [node.left, node.right]
@@ -221,22 +225,22 @@ class Reader:
         if isinstance(node, ast.Call) and not node.keywords and name not in self.rebound:
             if is_reduction(name):
                 for index in self.reduction_indices(node, name):
-                    self.declare(index)
+                    self.declare_index(index)
             elif name in SELECTIONS:
-                self.declare(self.selection_index(node, name))
+                self.declare_index(self.selection_index(node, name))
         for child in children:
-            self.survey(child, room - 1, in_subscript)
+            self.find_indices(child, room - 1, in_subscript)
 
-    def terms(self, node: ast.expr) -> Expression:
-        """The right side, with each top-level term summed over its own spare indices."""
+    def read_terms(self, node: ast.expr) -> Expression:
+        """Reads the right side, and sums each top-level term over its indices not on the left."""
         match node:
             case ast.BinOp(op=ast.Add() | ast.Sub()):
-                sides = (self.terms(node.left), self.terms(node.right))
+                sides = (self.read_terms(node.left), self.read_terms(node.right))
                 return Operator(OPERATORS[type(node.op)], sides)
             case ast.UnaryOp(op=ast.USub()):
-                return Operator("negative", (self.terms(node.operand),))
+                return Operator("negative", (self.read_terms(node.operand),))
         self.deepest = 0
-        term = self.expression(node)
+        term = self.read_expression(node)
         free = self.free[node]
         spare = tuple(index for index in self.indices if index in free and index not in self.left)
         if not spare:
@@ -246,45 +250,50 @@ class Reader:
         self.summed.update(dict.fromkeys(spare))
         return Reduction("add", spare, term)
 
-    def expression(self, node: ast.expr) -> Expression:
+    def read_expression(self, node: ast.expr) -> Expression:
+        """Reads any part of a term, and records its free indices."""
         match node:
             case ast.Subscript(value=ast.Name(id=name)):
-                return self.access(node, name, subscripts_of(node))
+                return self.read_access(node, name, subscripts_of(node))
             case ast.BinOp() if type(node.op) in OPERATORS:
-                arguments = self.arguments(node, [node.left, node.right])
+                arguments = self.read_arguments(node, [node.left, node.right])
                 return Operator(OPERATORS[type(node.op)], arguments)
             case ast.Name() if node.id in self.indices:
                 self.free[node] = frozenset((node.id,))
                 return IndexValue(node.id)
             case ast.Name():
-                return self.access(node, node.id, [])
+                return self.read_access(node, node.id, [])
             case ast.Constant(value=int() | float() | complex() as number):
                 if isinstance(number, int) and number.bit_length() > limits.INTEGER_BITS:
                     raise self.source.error(node, "the integer has too many digits")
                 self.free[node] = NO_INDICES
                 return Number(number)
             case ast.UnaryOp() if type(node.op) in OPERATORS:
-                return Operator(OPERATORS[type(node.op)], self.arguments(node, [node.operand]))
+                return Operator(OPERATORS[type(node.op)], self.read_arguments(node, [node.operand]))
             case ast.Compare(ops=[op], comparators=[right]) if type(op) in OPERATORS:
-                return Operator(OPERATORS[type(op)], self.arguments(node, [node.left, right]))
+                return Operator(OPERATORS[type(op)], self.read_arguments(node, [node.left, right]))
             case ast.Call(func=ast.Name(id=name), keywords=[]):
                 if name in self.rebound:
-                    return self.call(node, name)
+                    return self.read_call(node, name)
                 if name in SELECTIONS:
-                    return self.selection(node, name)
-                return self.reduction(node, name) if is_reduction(name) else self.call(node, name)
+                    return self.read_selection(node, name)
+                return (
+                    self.read_reduction(node, name)
+                    if is_reduction(name)
+                    else self.read_call(node, name)
+                )
         raise self.source.error(node, why_refused(node))
 
-    def arguments(self, parent: ast.expr, nodes: list[ast.expr]) -> tuple[Expression, ...]:
+    def read_arguments(self, parent: ast.expr, nodes: list[ast.expr]) -> tuple[Expression, ...]:
         arguments = []
         free = NO_INDICES
         for node in nodes:
-            arguments.append(self.expression(node))
+            arguments.append(self.read_expression(node))
             free |= self.free[node]
         self.free[parent] = free
         return tuple(arguments)
 
-    def access(self, node: ast.expr, name: str, items: list[ast.expr]) -> Access:
+    def read_access(self, node: ast.expr, name: str, items: list[ast.expr]) -> Access:
         error = self.source.error
         if (rank := self.defined.get(name, len(items))) != len(items):
             raise error(node, f"{name} has rank {len(items)} here, but is defined with rank {rank}")
@@ -297,17 +306,17 @@ class Reader:
         self.n_accesses += 1
         if self.n_accesses > limits.MAX_ACCESSES:
             raise error(node, f"more than {limits.MAX_ACCESSES} accesses; compute it in steps")
-        subscripts = [self.subscript(item, (self.left, *self.scopes)) for item in items]
+        subscripts = [self.read_any_subscript(item, (self.left, *self.scopes)) for item in items]
         self.free[node] = frozenset([index for item in subscripts for index in item.indices])
         text = "".join(self.source.spelling(node).split()) if items else name
         return self.accesses.setdefault(text, Access(name, tuple(subscripts), text))
 
-    def subscript(self, node: ast.expr, scopes: Sequence[Container[str]]) -> AnySubscript:
+    def read_any_subscript(self, node: ast.expr, scopes: Sequence[Container[str]]) -> AnySubscript:
         """Reads an affine form or an index array. Only the indices of `scopes` may cancel out."""
         if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
             if (name := node.value.id) in self.defined:
                 raise self.source.error(node, f"an index array is an operand; compute {name} first")
-            array = self.access(node, name, subscripts_of(node))
+            array = self.read_access(node, name, subscripts_of(node))
             indices = dict.fromkeys(k for item in array.subscripts for k in item.indices)
             return Indirect(array, tuple(indices), array.text)
         subscript, cancelled = read_subscript(node, self.source)
@@ -319,8 +328,8 @@ class Reader:
                 )
         return subscript
 
-    def call(self, node: ast.Call, name: str) -> Call:
-        arguments = self.arguments(node, node.args)
+    def read_call(self, node: ast.Call, name: str) -> Call:
+        arguments = self.read_arguments(node, node.args)
         if name == "stored":
             if len(arguments) != 1 or not isinstance(arguments[0], Access):
                 raise self.source.error(node, "`stored` takes one access, as in `stored(A[i,j])`")
@@ -336,6 +345,7 @@ class Reader:
         return Call(name, arguments)
 
     def reduction_indices(self, node: ast.Call, name: str) -> list[ast.Name]:
+        """Gives the indices that a call such as `sum(j, k, body)` binds, and checks its form."""
         usage = "reduce(f, j, body)" if name == "reduce" else f"{name}(j, body)"
         message = f"`{name}` takes bare names and then a body, as in `{usage}`"
         if len(node.args) < (3 if name == "reduce" else 2):
@@ -349,13 +359,13 @@ class Reader:
             names.append(item)
         return names[1:] if name == "reduce" else names
 
-    def reduction(self, node: ast.Call, name: str) -> Reduction:
+    def read_reduction(self, node: ast.Call, name: str) -> Reduction:
         items = self.reduction_indices(node, name)
         indices = tuple(item.id for item in items)
         self.reduced.update(dict.fromkeys(indices))
         self.scopes.append(indices)
         self.check_nesting(node, len(self.scopes))
-        body = self.expression(node.args[-1])
+        body = self.read_expression(node.args[-1])
         self.scopes.pop()
         free = self.free[node.args[-1]]
         for n, item in enumerate(items):
@@ -376,14 +386,15 @@ class Reader:
         return Reduction(function.id, indices, body, named=True)
 
     def selection_index(self, node: ast.Call, name: str) -> ast.Name:
+        """Gives the index of a call such as `topk(j, 10, body)`, and checks its form."""
         if len(node.args) != 3 or not isinstance(node.args[0], ast.Name):
             usage = f"`{name}` takes an index, a count and a body, as in `{name}(j, 10, body)`"
             raise self.source.error(node, usage)
         return node.args[0]
 
-    def selection(self, node: ast.Call, name: str) -> Selection:
+    def read_selection(self, node: ast.Call, name: str) -> Selection:
         index = self.selection_index(node, name).id
-        count, body = self.arguments(node, node.args[1:])
+        count, body = self.read_arguments(node, node.args[1:])
         written = node.args[1]
         if isinstance(written, ast.UnaryOp) and isinstance(written.op, ast.USub):
             raise self.source.error(written, f"the count of `{name}` cannot be negative")
@@ -396,6 +407,7 @@ class Reader:
         return Selection(name, index, count, body, Subscript(((index, 1),)))
 
     def check_nesting(self, node: ast.expr, depth: int) -> None:
+        """Records how deep reductions nest here, and refuses a depth past the limit."""
         self.deepest = max(self.deepest, depth)
         if depth > limits.MAX_REDUCTION_DEPTH:
             raise self.source.error(

@@ -39,6 +39,7 @@ ASSIGNMENT = "expected one assignment with `=` or `+=`, as in `y[i] = A[i,j] * x
 
 
 def why_refused(node: ast.expr) -> str:
+    """Says why a piece of Python is not in the language, and what to write instead."""
     match node:
         case ast.BoolOp(op=ast.And()):
             return "`and` is not elementwise; write `(a) & (b)` or `logical_and(a, b)`"
@@ -79,6 +80,7 @@ def is_reduction(name: str) -> bool:
 
 
 def result_on_the_right(name: str) -> str:
+    """Gives the message for a result that is read on the right but was not passed in."""
     return (
         f"the result {name} cannot appear on the right unless it has values to read; "
         f"pass an array or a Tensor as {name}=..., or rename the result"
@@ -86,6 +88,7 @@ def result_on_the_right(name: str) -> str:
 
 
 def elementwise_hint(reduction: str) -> str:
+    """Gives advice to append to an error, where `min` or `max` may have meant two values."""
     if reduction not in ("min", "max"):
         return ""
     return f"; to compare two values, write `{REDUCTIONS[reduction]}(a, b)`"

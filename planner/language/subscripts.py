@@ -11,16 +11,16 @@ AFFINE = "a subscript is a sum of indices times integer literals, as in `2*i + p
 
 
 def read_subscript(node: ast.expr, source: Text) -> tuple[Subscript, list[str]]:
-    """The subscript, and the indices that are written in it but cancel, as in `0*i`."""
+    """Gives the subscript, and the indices that are written in it but cancel, as in `0*i`."""
     if isinstance(node, ast.Name):
         return Subscript(((node.id, 1),)), []
-    scales, constant = affine(node, source)
+    scales, constant = _read_affine(node, source)
     terms = tuple((index, scale) for index, scale in scales.items() if scale)
     return Subscript(terms, constant), [index for index, scale in scales.items() if not scale]
 
 
-def affine(node: ast.expr, source: Text) -> tuple[dict[str, int], int]:
-    """Each index's coefficient, and the constant."""
+def _read_affine(node: ast.expr, source: Text) -> tuple[dict[str, int], int]:
+    """Gives each index's coefficient and the constant, and refuses what is not affine."""
     scales: dict[str, int]
     match node:
         case ast.Name():
@@ -28,23 +28,26 @@ def affine(node: ast.expr, source: Text) -> tuple[dict[str, int], int]:
         case ast.Constant(value=int(constant)) if not isinstance(constant, bool):
             scales = {}
         case ast.UnaryOp(op=ast.USub()):
-            scales, constant = affine(node.operand, source)
+            scales, constant = _read_affine(node.operand, source)
             scales, constant = {index: -scale for index, scale in scales.items()}, -constant
         case ast.BinOp(op=ast.Add() | ast.Sub()):
-            scales, constant = affine(node.left, source)
-            others, other = affine(node.right, source)
+            scales, constant = _read_affine(node.left, source)
+            others, other = _read_affine(node.right, source)
             sign = 1 if isinstance(node.op, ast.Add) else -1
             for index, scale in others.items():
                 scales[index] = scales.get(index, 0) + sign * scale
             constant += sign * other
         case ast.BinOp(op=ast.Mult()):
-            (left, m), (right, n) = affine(node.left, source), affine(node.right, source)
+            (left, m), (right, n) = (
+                _read_affine(node.left, source),
+                _read_affine(node.right, source),
+            )
             if any(left.values()) and any(right.values()):
                 raise source.error(node, f"a product of indices is not affine; {AFFINE}")
             scales = {k: left.get(k, 0) * n + right.get(k, 0) * m for k in left | right}
             constant = m * n
         case _:
-            raise source.error(node, why_not_affine(node))
+            raise source.error(node, _why_not_affine(node))
     if any(number.bit_length() > SUBSCRIPT_BITS for number in (constant, *scales.values())):
         raise source.error(
             node, f"a subscript's coefficients and constant must be below 2**{SUBSCRIPT_BITS}"
@@ -52,7 +55,7 @@ def affine(node: ast.expr, source: Text) -> tuple[dict[str, int], int]:
     return scales, constant
 
 
-def why_not_affine(node: ast.expr) -> str:
+def _why_not_affine(node: ast.expr) -> str:
     match node:
         case ast.Slice() | ast.Constant(value=EllipsisType()):
             return "a subscript cannot be a slice; name an index, or pass a sliced view"

@@ -22,7 +22,7 @@ class Subscript(NamedTuple):
 
     @property
     def bare(self) -> str | None:
-        """The index, if it stands alone."""
+        """The index if the subscript is nothing more, as `i` is but `i+1` is not; else None."""
         if len(self.terms) == 1 and self.terms[0][1] == 1 and self.constant == 0:
             return self.terms[0][0]
         return None
@@ -139,6 +139,8 @@ class Statement(NamedTuple):
 
 @value_record
 class Assignment:
+    """A parsed expression: `result[indices] = body`, with any definitions written out."""
+
     text: str
     result: str
     indices: tuple[str, ...]
@@ -156,7 +158,7 @@ class Assignment:
 
     @cached_property
     def gathered(self) -> dict[str, tuple[str, int]]:
-        """The operand and dimension of each index that an index array on the right stands for."""
+        """For each dimension read through an index array: its own index, operand and number."""
         return {
             dimension_index(item.name, n): (item.name, n)
             for item in self.accesses
@@ -191,4 +193,5 @@ class Assignment:
 
     @property
     def as_written(self) -> tuple["Assignment", ...]:
+        """Its definitions and then its last statement, before any was written out."""
         return tuple(item.assignment for item in self.statements) or (self,)

@@ -25,6 +25,8 @@ SUSPECT = re.compile(
 
 
 class Text:
+    """An expression's text, dedented, with the offset at which each line starts."""
+
     def __init__(self, text: str) -> None:
         if len(text) > MAX_LENGTH:
             raise ExpressionError(
@@ -36,6 +38,7 @@ class Text:
             self.starts.append(self.starts[-1] + len(line) + 1)
 
     def statements(self) -> list[ast.stmt]:
+        """Parses the text as Python, and turns any failure into an `ExpressionError`."""
         for found in SUSPECT.finditer(self.text):
             if found.lastgroup != "comment":
                 stray = f"the character {found[0]!r} is not in the language"
@@ -48,6 +51,7 @@ class Text:
             raise self.error_at(0, len(self.text), TOO_DEEP) from None
 
     def syntax_error(self, error: SyntaxError) -> ExpressionError:
+        """Restates an error of Python's parser in the language's terms."""
         line = min(max(error.lineno or 1, 1), len(self.starts) - 1)
         start = self.starts[line - 1] + max((error.offset or 1) - 1, 0)
         start = min(start, self.starts[line] - 1)
@@ -66,13 +70,14 @@ class Text:
         return self.text[offset : offset + 1] == "\n"
 
     def offset(self, line: int, n_bytes: int) -> int:
-        """The place in the text of one of `ast`'s positions, whose columns count UTF-8 bytes."""
+        """Converts one of `ast`'s positions, whose columns count UTF-8 bytes, to a text offset."""
         start = self.starts[line - 1]
         if self.text.isascii():
             return start + n_bytes
         return start + len(self.text[start : start + n_bytes].encode()[:n_bytes].decode())
 
     def span(self, node: ast.expr | ast.stmt) -> tuple[int, int]:
+        """Gives the offsets at which a node starts and ends."""
         assert node.end_lineno is not None and node.end_col_offset is not None
         return (
             self.offset(node.lineno, node.col_offset),
@@ -80,17 +85,18 @@ class Text:
         )
 
     def spelling(self, node: ast.expr) -> str:
-        """A node's text on one line."""
+        """Gives a node's text on one line."""
         if node.lineno != node.end_lineno:
             return ast.unparse(node)
         start, end = self.span(node)
         return self.text[start:end]
 
     def error(self, node: ast.expr | ast.stmt, message: str) -> ExpressionError:
+        """Builds an error that points at a node."""
         return self.error_at(*self.span(node), message)
 
     def error_at(self, start: int, end: int, message: str) -> ExpressionError:
-        """The message, then the line at fault with carets under `text[start:end]`."""
+        """Builds an error that shows the line at fault, with carets under `text[start:end]`."""
         line_start = self.text.rfind("\n", 0, start) + 1
         line_end = (self.text + "\n").index("\n", start)
         end = min(end, line_end, start + 2 * CONTEXT)
@@ -107,5 +113,5 @@ def printable(text: str) -> str:
 
 
 def width(text: str) -> int:
-    """Columns on a terminal."""
+    """Counts the columns that a text takes on a terminal."""
     return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)

@@ -24,11 +24,13 @@ SYMBOLS = {ufunc: kind() for kind, ufunc in OPERATORS.items()}
 
 
 def access(name: str, subscripts: Sequence[AnySubscript] = ()) -> Access:
+    """Builds an access, with the text that spells it."""
     listed = ",".join(map(str, subscripts))
     return Access(name, tuple(subscripts), f"{name}[{listed}]" if subscripts else name)
 
 
 def bare(indices: Sequence[str]) -> list[Subscript]:
+    """Gives each index as a subscript."""
     return [Subscript(((index, 1),)) for index in indices]
 
 
@@ -37,16 +39,17 @@ def call(function: str, *arguments: Expression) -> Call:
 
 
 def operate(ufunc: str, *arguments: Expression) -> Operator:
+    """Builds an operator from its ufunc's name, such as `a + b` from "add"."""
     return Operator(ufunc, arguments)
 
 
 def is_statistic(part: Reduction) -> bool:
-    """Whether it is `mean`, `argmax` or `argmin`, which name no ufunc."""
+    """Tells whether a reduction is `mean`, `argmax` or `argmin`, which name no ufunc."""
     return not part.named and part.ufunc in STATISTICS
 
 
 def descendants(expression: Expression) -> Iterator[Expression]:
-    """The expression itself, then all that is in it."""
+    """Yields the expression itself and then all its parts, index arrays included."""
     yield expression
     if isinstance(expression, Access):
         for subscript in expression.subscripts:
@@ -73,11 +76,12 @@ def bound_indices(expression: Expression) -> list[str]:
 
 
 def has_loops(expression: Expression) -> bool:
+    """Tells whether an expression holds a reduction or a selection."""
     return any(isinstance(e, Reduction | Selection) for e in descendants(expression))
 
 
 def free_indices(expression: Expression) -> tuple[str, ...]:
-    """In order of appearance. No reduction may hide an index by binding its name again."""
+    """Lists the unbound indices in order of appearance. No name may be both free and bound."""
     used = [k for item in accesses_in(expression) for s in item.subscripts for k in s.indices]
     used += [e.index for e in descendants(expression) if isinstance(e, IndexValue)]
     selections = [e for e in descendants(expression) if isinstance(e, Selection)]
@@ -89,6 +93,7 @@ def free_indices(expression: Expression) -> tuple[str, ...]:
 def with_leaves(
     expression: Expression, rule: Callable[[Access | IndexValue], Expression]
 ) -> Expression:
+    """Replaces each access, and each index that is used as a value, by what `rule` gives for it."""
     match expression:
         case Number():
             return expression
@@ -108,9 +113,9 @@ def renamed(
     functions: Mapping[str, str],
     new_index: Callable[[str], str],
 ) -> Expression:
-    """Each reduction and selection gets indices of its own from `new_index`."""
+    """Renames free indices, operands and functions. `new_index` names each bound index afresh."""
 
-    def moved(subscript: AnySubscript, scope: Mapping[str, str]) -> Subscript:
+    def rename_subscript(subscript: AnySubscript, scope: Mapping[str, str]) -> Subscript:
         if isinstance(subscript, Indirect):
             raise ExpressionError(f"the subscript {subscript} cannot be split over chunks here")
         return Subscript(tuple((scope[k], n) for k, n in subscript.terms), subscript.constant)
@@ -122,7 +127,7 @@ def renamed(
             case IndexValue():
                 return IndexValue(scope[part.index])
             case Access():
-                written = [moved(subscript, scope) for subscript in part.subscripts]
+                written = [rename_subscript(subscript, scope) for subscript in part.subscripts]
                 return access(operands.get(part.name, part.name), written)
             case Reduction():
                 own = {index: new_index(index) for index in part.indices}
@@ -132,7 +137,9 @@ def renamed(
             case Selection():
                 index, count = new_index(part.index), visit(part.count, scope)
                 body = visit(part.body, {**scope, part.index: index})
-                return Selection(part.function, index, count, body, moved(part.at, scope))
+                return Selection(
+                    part.function, index, count, body, rename_subscript(part.at, scope)
+                )
         arguments = tuple(visit(argument, scope) for argument in part.arguments)
         if isinstance(part, Operator):
             return Operator(part.ufunc, arguments)
@@ -142,11 +149,11 @@ def renamed(
 
 
 def spelled(result: str, indices: Sequence[str], body: Expression) -> str:
-    """Text that parses to this assignment."""
-    return f"{access(result, bare(indices)).text} = {ast.unparse(_tree(body))}"
+    """Gives text that parses to the assignment `result[indices] = body`."""
+    return f"{access(result, bare(indices)).text} = {ast.unparse(_python_tree(body))}"
 
 
-def _tree(expression: Expression) -> ast.expr:
+def _python_tree(expression: Expression) -> ast.expr:
     match expression:
         case Number():
             return ast.Constant(expression.value)
@@ -155,12 +162,16 @@ def _tree(expression: Expression) -> ast.expr:
         case Reduction():
             name, *names = map(ast.Name, (expression.ufunc, *expression.indices))
             if is_statistic(expression):
-                return ast.Call(name, [*names, _tree(expression.body)], [])
-            return ast.Call(ast.Name("reduce"), [name, *names, _tree(expression.body)], [])
+                return ast.Call(name, [*names, _python_tree(expression.body)], [])
+            return ast.Call(ast.Name("reduce"), [name, *names, _python_tree(expression.body)], [])
         case Selection():
-            parts = [ast.Name(expression.index), _tree(expression.count), _tree(expression.body)]
+            parts = [
+                ast.Name(expression.index),
+                _python_tree(expression.count),
+                _python_tree(expression.body),
+            ]
             return ast.Call(ast.Name(expression.function), parts, [])
-    arguments = [_tree(argument) for argument in expression.arguments]
+    arguments = [_python_tree(argument) for argument in expression.arguments]
     if isinstance(expression, Call):
         return ast.Call(ast.Name(expression.function), arguments, [])
     symbol = SYMBOLS[expression.ufunc]

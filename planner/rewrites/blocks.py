@@ -37,7 +37,13 @@ class InBlocks(NamedTuple):
 def in_blocks(
     root: Node, indices: Sequence[str], layout: Layout, extents: Mapping[str, float]
 ) -> InBlocks | None:
-    """Gives None unless the blocks of all sparse operands, and of a sparse result, line up."""
+    """Rewrites an expression over block numbers and offsets within blocks. With blocks of 4 by 4:
+
+        sum(j, A[i,j] * x[j])  ->  sum(J, q, A[I,J,p,q] * x[4*J + q])
+
+    The two are equal if the blocks of all sparse operands, and of a sparse result, line up. If they
+    do not, it gives None.
+    """
     nodes = parts(root)
     reads = [node for node in nodes if isinstance(node, Read)]
     blocked = [read for read in reads if read.source.tiled_layout]
@@ -45,7 +51,7 @@ def in_blocks(
         return None
     if not all(map(_can_split, reads)):
         return None
-    uses = [(read.source.tiled_layout or (), _bare(read)) for read in blocked]
+    uses = [(read.source.tiled_layout or (), _bare_indices(read)) for read in blocked]
     if not is_array(layout):
         if not _has_dense_tiles(layout):
             return None
@@ -67,79 +73,90 @@ def in_blocks(
     splitter.joins = len(within) == 1 and not (
         others or is_array(layout) or Fold in map(type, nodes)
     )
-    node = rewrite(root, splitter.renamed)
+    node = rewrite(root, splitter.split_node)
     if is_array(layout):
         own = tuple(part for index in indices for part in splitter.parts_of(index))
         return InBlocks(node, own, dense_levels(range(len(own))), splitter.extents)
     return InBlocks(node, *splitter.levels_of(layout, indices), splitter.extents)
 
 
-def _bare(read: Read) -> tuple[str, ...]:
+def _bare_indices(read: Read) -> tuple[str, ...]:
+    """Gives the index of each subscript, or "" for one that is more than an index."""
     return tuple(subscript.bare or "" for subscript in read.subscripts)
 
 
 def _has_dense_tiles(layout: Layout) -> bool:
+    """Tells whether a layout ends in blocks that store every value, as BSR does."""
     tiling = tiling_of(layout)
     return tiling is not None and not tiling.n_kept
 
 
 def _can_split(read: Read) -> bool:
+    """Tells whether a read can take split indices. A blocked one must be whole and sorted."""
     source = read.source
     if not all(isinstance(subscript, Subscript) for subscript in read.subscripts):
         return False
     if source.tiled_layout is None:
         return not any(view.kind.padded for view in source.views)
-    names = _bare(read)
+    names = _bare_indices(read)
     whole = not any(any(view.kind) for view in source.views) and len({*names} - {""}) == len(names)
     return whole and source.ordered and _has_dense_tiles(source.tiled_layout)
 
 
 class _Splitter:
+    """Splits each index in `sizes` at its block size, and records the new indices' extents."""
+
     def __init__(self, sizes: Mapping[str, int], extents: Mapping[str, float]) -> None:
         self.sizes, self.rough = sizes, extents
         self.joins = False  # whether one index runs over all of a block, since none is used apart
         self.extents: dict[str, float] = {}
         self.sources: dict[tuple[TensorInfo, tuple[str, ...]], TensorInfo] = {}
 
-    def named(self, index: str, mark: str, size: int, extent: float) -> str:
+    def new_index(self, index: str, mark: str, size: int, extent: float) -> str:
+        """Names a part of an index, such as `i/4` or `i%4`, and records its rough extent."""
         name = f"{written(index)}{mark}{size}"
         self.extents[name] = extent
         return name + index[len(written(index)) :]
 
     def parts_of(self, index: str) -> tuple[str, ...]:
+        """Gives an index's block number and offset, or the index alone if it is not split."""
         if (size := self.sizes.get(index)) is None:
             return (index,)
         n_blocks = max(self.rough[written(index)] // size, 1)
-        return self.named(index, "/", size, n_blocks), self.named(index, "%", size, size)
+        return self.new_index(index, "/", size, n_blocks), self.new_index(index, "%", size, size)
 
     def levels_of(self, layout: Layout, names: Sequence[str]) -> tuple[tuple[str, ...], Layout]:
-        """Gives an index and a dimension of its own to each level."""
+        """Gives the indices and plain layout of a blocked layout, with one dimension a level."""
         outer = [level for level in layout if not level.mod]
         inner = [names[level.dimension] for level in layout if (level.mod or 1) > 1]
         indices = [self.parts_of(names[level.dimension])[0] for level in outer]
         if self.joins and inner:
             area = math.prod(self.sizes[index] for index in inner)
-            indices.append(self.named(",".join(map(written, inner)), "%", area, area))
+            indices.append(self.new_index(",".join(map(written, inner)), "%", area, area))
         else:
             indices += [self.parts_of(index)[1] for index in inner]
         levels = [Level(n, level.type) for n, level in enumerate(outer)]
         return tuple(indices), (*levels, *dense_levels(range(len(outer), len(indices))))
 
-    def renamed(self, node: Node) -> Node:
+    def split_node(self, node: Node) -> Node:
+        """Gives a fold or a read over the split indices, and any other node as it is."""
         if isinstance(node, Fold):
             bound = tuple(part for index in node.bound for part in self.parts_of(index))
             fields = node.ufunc, bound, node.identity, node.has_identity
             return Fold(node.dtype, node.fill, node.children, *fields)
         if not isinstance(node, Read):
             return node
-        source, subscripts = node.source, tuple(map(self.subscript, node.subscripts))
+        source, subscripts = node.source, tuple(map(self.split_subscript, node.subscripts))
         if source.tiled_layout:
-            indices, layout = self.levels_of(source.tiled_layout, _bare(node))
-            source = self.sources.setdefault((source, indices), self.plain(source, indices, layout))
+            indices, layout = self.levels_of(source.tiled_layout, _bare_indices(node))
+            source = self.sources.setdefault(
+                (source, indices), self.plain_source(source, indices, layout)
+            )
             subscripts = tuple(Subscript(((index, 1),)) for index in indices)
         return Read(node.dtype, node.fill, (), source, subscripts, node.text)
 
-    def subscript(self, whole: object) -> Subscript:
+    def split_subscript(self, whole: object) -> Subscript:
+        """Replaces each split index by its parts: `i` becomes `4 * (i/4) + (i%4)`."""
         assert isinstance(whole, Subscript)
         terms = [
             (part, scale * factor)
@@ -150,7 +167,9 @@ class _Splitter:
         ]
         return Subscript(tuple(terms), whole.constant)
 
-    def plain(self, source: TensorInfo, indices: tuple[str, ...], layout: Layout) -> TensorInfo:
+    def plain_source(
+        self, source: TensorInfo, indices: tuple[str, ...], layout: Layout
+    ) -> TensorInfo:
         """Describes a blocked operand's own buffers as a tensor with these indices."""
         sizes = [int({**self.rough, **self.extents}[written(index)]) for index in indices]
         depth = next(n for n, level in enumerate(layout) if not level.dense)

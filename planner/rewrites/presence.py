@@ -23,6 +23,8 @@ KEEP_NAN = {
 
 
 class Need(IntEnum):
+    """How much it matters to a result that a part keeps its absent values absent."""
+
     NONE = 0
     UNLESS_FINITE = 1  # forgetting can only turn a value into NaN, which is checked for
     EXACT = 2
@@ -46,11 +48,12 @@ def presence_need(root: Node, target: Node, sparse_result: bool) -> Need:
         elif isinstance(node, Complete):
             shows_nan = shows_nan and node.fold.ufunc in KEEP_NAN
         for n, child in enumerate(node.children):
-            pending.append((child, _of_child(node, n, need, shows_nan), shows_nan))
+            pending.append((child, _need_of_child(node, n, need, shows_nan), shows_nan))
     return worst
 
 
-def _of_child(node: Node, n: int, need: Need, shows_nan: bool) -> Need:
+def _need_of_child(node: Node, n: int, need: Need, shows_nan: bool) -> Need:
+    """Says how much the absence of child `n` matters, given the `need` of the node itself."""
     match node:
         case Has():
             return Need.EXACT
@@ -65,11 +68,11 @@ def _of_child(node: Node, n: int, need: Need, shows_nan: bool) -> Need:
         case Map() if node.deciders:
             if n not in node.deciders:
                 return Need.NONE
-            if node.dtype.kind in "fc" and not _is_harmless(node.children[1 - n]):
+            if node.dtype.kind in "fc" and not _is_finite_nonzero_scalar(node.children[1 - n]):
                 return max(need, Need.UNLESS_FINITE if shows_nan else Need.EXACT)
     return need
 
 
-def _is_harmless(node: Node) -> bool:
+def _is_finite_nonzero_scalar(node: Node) -> bool:
     value = node.value.value if isinstance(node, Scalar) else None
     return value is not None and bool(np.isfinite(value) and value != 0)

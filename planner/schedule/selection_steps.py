@@ -18,20 +18,20 @@ def with_selection_steps(root: Node, chooser: Chooser) -> Node:
     """Gives the same expression, reading each selection from a temporary."""
     made: dict[Ranked, TensorInfo] = {}
 
-    def resolved(node: Node) -> Node:
+    def schedule_selections(node: Node) -> Node:
         reads = {}
         for read in parts(node):
             if isinstance(read, Read) and isinstance(read.source, Unscheduled):
                 if (ranked := read.source.ranked) not in made:
-                    made[ranked] = _temporary(ranked, resolved(ranked), chooser)
+                    made[ranked] = _schedule_selection(ranked, schedule_selections(ranked), chooser)
                 reads[read] = read.of(made[ranked])
         return substitute(node, reads)
 
-    return resolved(root)
+    return schedule_selections(root)
 
 
-def _temporary(ranked: Ranked, node: Node, chooser: Chooser) -> TensorInfo:
-    """Schedules the step, and sizes its result by what is kept, not by what is looked at."""
+def _schedule_selection(ranked: Ranked, node: Node, chooser: Chooser) -> TensorInfo:
+    """Schedules a selection's step, and describes its result, sized by the entries it keeps."""
     indices, volume = ranked.dimensions, chooser.scheduler.pricing.volume
     schedule = chooser.schedule(Goal(node, indices, False))
     n_entries = min(schedule.n_entries, ranked.rough_count * volume(indices[:-1]))

@@ -1,7 +1,7 @@
-"""Scatters, workspaces and panels add terms one by one, so long float32 ones work in double.
+"""Does long float32 sums in double precision where a kernel would add their terms one by one.
 
-Rough sizes show some sums to be short and some to be long. For the rest it depends on the pattern,
-as on the longest column. Those stay in single precision, and each call confirms a bound first.
+Scatters, workspaces and panels do so. Rough sizes show some sums to be short and some to be long.
+The rest depend on the pattern: those stay in single precision, and each call checks their length.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -53,14 +53,16 @@ class Widening:
         return rewrite(root, rule)
 
     def allows(self, update: Update) -> bool:
-        """Refuses an update that would add too many terms straight into single precision."""
+        """Tells whether an update adds few enough terms to go straight into single precision."""
         n_terms = self.terms_of_update(update)
         return n_terms is None or not self.is_long(n_terms, LONG_SUM)
 
     def is_long(self, n_terms: Count, limit: float) -> bool:
+        """Tells whether a sum passes the limit: typically, or at worst if no call will check it."""
         return (n_terms.typical if self.may_assume else n_terms.most) > limit
 
     def terms_of_update(self, node: Node) -> Count | None:
+        """Counts the terms that an update adds into each float32 entry. Other nodes give None."""
         if isinstance(node, Update) and node.terms and node.dtype.char in "fF":
             return self.lengths.of(node.children[0], frozenset(node.terms))
         return None
@@ -68,7 +70,7 @@ class Widening:
     def short_sums(
         self, root: Node, costs: Costs, dense_result: bool, slot: Callable[[TensorInfo], int]
     ) -> Iterator[ShortSum]:
-        """Yields what a call must confirm of the sums that a finished step has left narrow."""
+        """Yields a length for each call to check, for each float32 sum that might yet be long."""
         for node in parts(root) if self.may_assume else ():
             n_terms, limit = self.terms_of_update(node), float(LONG_SUM)
             if isinstance(node, Fold) and _adds_one_by_one(node, costs):
