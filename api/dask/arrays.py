@@ -30,7 +30,7 @@ from coiterate.planner.chunked.split import split
 from coiterate.planner.errors import ExpressionError, ShapeError
 from coiterate.planner.language.extents import infer_extents
 from coiterate.planner.language.syntax import Access, Expression, Subscript
-from coiterate.planner.language.unparse import access, renamed, with_leaves
+from coiterate.planner.language.unparse import access, rename_all, replace_leaves
 from coiterate.planner.program.constants import literal
 from coiterate.storage.tensor_data import TensorData
 
@@ -65,7 +65,7 @@ def compute(expression: str, /, **names: Any) -> da.Array:
     functions = {name: scope.function(ufunc) for name, ufunc in written.functions.items()}
     left = {index: scope.index(written.extents[index]) for index in assignment.indices}
     values = tensors | {name: scope.scalar(value) for name, value in written.scalars.items()}
-    body = renamed(body, left, values, functions, lambda k: scope.index(written.extents[k]))
+    body = rename_all(body, left, values, functions, lambda k: scope.index(written.extents[k]))
     edges = {tensors[name]: operand.edges for name, operand in operands.items()}
     stages = split(scope, tuple(left.values()), body, layout, edges)
 
@@ -167,7 +167,7 @@ def _one_chunk(value: Any) -> Any:
 
 
 def _with_scalars(body: Expression, replacements: Mapping[str, Access]) -> Expression:
-    return with_leaves(
+    return replace_leaves(
         body, lambda leaf: replacements.get(leaf.name, leaf) if isinstance(leaf, Access) else leaf
     )
 

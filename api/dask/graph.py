@@ -18,7 +18,7 @@ from coiterate.planner.chunked.result_info import Names, is_sparse
 from coiterate.planner.chunked.split import Stage, merge_regions
 from coiterate.planner.formats.names import format_of
 from coiterate.planner.language.syntax import Access, Call, Expression, Reduction
-from coiterate.planner.language.unparse import accesses_in, descendants, spelled
+from coiterate.planner.language.unparse import accesses_in, assignment_text, descendants
 
 FAN_IN = 4  # results that one merge holds at once,
 WIDE_FAN_IN = 16  # or if together they have no more than so many items:
@@ -178,7 +178,7 @@ class Graph:
         """Gives the job that merges one stage's result from each of a task's inputs."""
         partials = {f"partial{n}": Partial(n, result) for n in range(n_inputs)}
         body = merge_regions(stage, self.scope, list(partials))
-        text = spelled(RESULT, stage.indices, body)
+        text = assignment_text(RESULT, stage.indices, body)
         return _job(stage, text, self.keywords(body), partials, is_last)
 
 

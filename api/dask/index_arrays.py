@@ -30,11 +30,11 @@ from coiterate.planner.language.syntax import (
 from coiterate.planner.language.unparse import (
     access,
     accesses_in,
+    assignment_text,
     bare,
     call,
     operate,
-    spelled,
-    with_leaves,
+    replace_leaves,
 )
 from coiterate.plans import compute
 
@@ -91,10 +91,10 @@ def without_gathers(
                 return leaf
             return access(leaf.name, [as_array(inner) for inner in leaf.subscripts])
 
-        value = with_leaves(subscript.value, flattened)
+        value = replace_leaves(subscript.value, flattened)
         keywords = {item.name: arrays[item.name] for item in accesses_in(value)}
         extents = {index: scope.extents[index] for index in indices}
-        text = spelled("_".join(["at", *arrays, *indices]), indices, value)
+        text = assignment_text("_".join(["at", *arrays, *indices]), indices, value)
         return compute(text, **keywords, **extents)
 
     def row_major(subscript: AnySubscript) -> Subscript:
@@ -118,7 +118,7 @@ def without_gathers(
             scope.kinds[leaf.text] = scope.kinds[leaf.name]
         return access(leaf.text, [row_major(subscript) for subscript in leaf.subscripts])
 
-    return with_leaves(body, taken)
+    return replace_leaves(body, taken)
 
 
 def _take(array: Any, coordinates: Any, dimension: int) -> Any:

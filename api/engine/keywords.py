@@ -12,7 +12,7 @@ from coiterate.engine.recipe import Recipe
 from coiterate.planner.errors import ExpressionError, FormatError
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import Format, layout_of
-from coiterate.planner.language.extents import checked, rank_error
+from coiterate.planner.language.extents import check_extent, rank_error
 from coiterate.planner.language.parser import parse
 from coiterate.planner.language.spellings import REBINDABLE, result_on_the_right
 from coiterate.planner.language.syntax import Assignment, dimension_index
@@ -121,7 +121,7 @@ def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
                 f"write sum({name}, ...) to give its extent, or put the number in the subscript"
             )
         elif any(name in item.all_indices for item in written):
-            extents = dict(choices.extents) | {name: checked(name, value)}
+            extents = dict(choices.extents) | {name: check_extent(name, value)}
             choices = choices._replace(extents=tuple(sorted(extents.items())))
         elif name in assignment.functions:
             choices = _with_function(choices, name, value)

@@ -99,7 +99,7 @@ def _fill_or_value(node: Node) -> Constant | None:
     return node.value if isinstance(node, Scalar) else node.fill
 
 
-def strong(value: Value) -> Node:
+def as_node(value: Value) -> Node:
     """Gives a Python number NumPy's default dtype for it. A node is returned as it is."""
     return cast(value, np.dtype(value.type)) if isinstance(value, Weak) else value
 
@@ -169,9 +169,9 @@ def overflow_side(value: int, dtype: DType) -> int:
 
 def apply(facts: Facts, ufunc: np.ufunc, arguments: Sequence[Value]) -> Node:
     """Builds the node for a ufunc, with its arguments promoted as NumPy promotes them."""
-    values = [strong(v) if isinstance(v, Weak) and v.type is bool else v for v in arguments]
+    values = [as_node(v) if isinstance(v, Weak) and v.type is bool else v for v in arguments]
     if all(isinstance(value, Weak) for value in values):
-        values = [strong(value) for value in values]
+        values = [as_node(value) for value in values]
     if ufunc in COMPARISONS:  # an integer compares rightly with a dtype that cannot hold it
         for n, (value, other) in enumerate(zip(values, values[::-1], strict=True)):
             if isinstance(value, Weak) and value.type is int and isinstance(other, Node):

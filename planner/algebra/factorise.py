@@ -13,7 +13,7 @@ Ranks: TypeAlias = Mapping[str, int]
 """Each index's place in the loop order."""
 
 
-def late_indices(fold: Fold, ranks: Ranks) -> list[str]:
+def workspace_indices(fold: Fold, ranks: Ranks) -> list[str]:
     """Lists a fold's free indices whose loops lie inside its own, and so index its workspace.
 
     For `sum(k, A[i,k] * B[k,j])` that is `j` in the order i, k, j, and none in the order i, j, k.
@@ -24,10 +24,10 @@ def late_indices(fold: Fold, ranks: Ranks) -> list[str]:
 
 def workspace_loops(fold: Fold, ranks: Ranks) -> tuple[str, ...]:
     """Lists the loops that fill a fold's workspace, outermost first."""
-    return tuple(sorted([*fold.bound, *late_indices(fold, ranks)], key=ranks.__getitem__))
+    return tuple(sorted([*fold.bound, *workspace_indices(fold, ranks)], key=ranks.__getitem__))
 
 
-def nested(root: Node, ranks: Ranks) -> Node:
+def nest_reductions(root: Node, ranks: Ranks) -> Node:
     """Shapes each reduction to a loop order, with every factor as far out as it can go.
 
         sum(j, k, A[i,j] * B[j,k] * x[k])  ->  sum(j, A[i,j] * sum(k, B[j,k] * x[k]))
@@ -53,7 +53,7 @@ def _push_masks(node: Node, ranks: Ranks, is_flat: bool) -> Node:
     factors = factors_of(node)
     for fold in factors if len(factors) > 1 else ():
         if isinstance(fold, Fold) and fold.ufunc is np.add and fold.fill and fold.skips_identities:
-            late = late_indices(fold, ranks)
+            late = workspace_indices(fold, ranks)
             masks = [
                 factor
                 for factor in factors
@@ -96,7 +96,7 @@ def _nest_fold(fold: Fold, ranks: Ranks) -> Node:
 def _can_merge(index: str, inner: Fold, ranks: Ranks) -> bool:
     """Tells whether the fold over `index` and the fold `inner` can be one, at no more work."""
     between = any(ranks[index] < ranks[k] < ranks[inner.bound[0]] for k in inner.indices)
-    return not between or bool(late_indices(inner, ranks))
+    return not between or bool(workspace_indices(inner, ranks))
 
 
 def _worth_hoisting(

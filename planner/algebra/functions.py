@@ -10,10 +10,10 @@ from coiterate.planner.algebra.elementwise import (
     Weak,
     absent,
     apply,
+    as_node,
     cast,
     overflow_side,
     scalar,
-    strong,
 )
 from coiterate.planner.algebra.expressions import Node, Present
 from coiterate.planner.algebra.reductions import reduction
@@ -47,7 +47,7 @@ def clip(facts: Facts, value: Value, low: Value, high: Value) -> Node:
 
     Like `np.clip`, it ignores a Python integer bound that no value of the dtype can pass.
     """
-    node = strong(value)
+    node = as_node(value)
     kinds = [v.type(0) if isinstance(v, Weak) else v.dtype for v in (node, low, high)]
     integer, dtype = node.dtype, np.result_type(*kinds)
     node = cast(node, dtype)
@@ -60,5 +60,5 @@ def clip(facts: Facts, value: Value, low: Value, high: Value) -> Node:
 
 def round_to_integer(facts: Facts, value: Value) -> Node:
     """Builds `round`: the nearest whole number, in the same dtype if that is an integer one."""
-    node = strong(value)
+    node = as_node(value)
     return node if node.dtype.kind in "iu" else apply(facts, np.rint, [node])

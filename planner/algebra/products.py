@@ -50,14 +50,14 @@ def reciprocal(divisor: Node) -> Node:
     return OpenQuotient(divisor.dtype, None, (_one(divisor.dtype), present(divisor)), np.divide, ())
 
 
-def multiplied_in(dtype: DType, node: Node) -> Node:
+def widen_product(dtype: DType, node: Node) -> Node:
     """Casts a node to a wider dtype. If it is a product, its factors are cast, and lose nothing."""
     is_product = isinstance(node, Map) and node.ufunc is np.multiply and node.dtype.kind in "fc"
     if isinstance(node, Map) and is_product and (node.fill is None or node.deciders):
-        factors = tuple(multiplied_in(dtype, factor) for factor in _two_factors(node))
+        factors = tuple(widen_product(dtype, factor) for factor in _two_factors(node))
         return type(node)(dtype, node.fill and zero_of(dtype), factors, np.multiply, node.deciders)
     if len(factors_of(node)) > 1:
-        return product_of([multiplied_in(dtype, factor) for factor in factors_of(node)])
+        return product_of([widen_product(dtype, factor) for factor in factors_of(node)])
     if (divisor := _divisor_of(node)) is not None:
         return reciprocal(cast(divisor, dtype))
     return cast(node, dtype)

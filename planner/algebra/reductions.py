@@ -36,12 +36,12 @@ from coiterate.planner.algebra.expressions import (
     Select,
     is_masked,
 )
-from coiterate.planner.algebra.products import multiplied_in
+from coiterate.planner.algebra.products import widen_product
 from coiterate.planner.errors import ExpressionError, ShapeError
 from coiterate.planner.program import constants
 from coiterate.planner.program.constants import Constant, Facts, argument, derived, literal, zero_of
 from coiterate.planner.program.loops import DType
-from coiterate.planner.program.sizes import extent_symbol, written
+from coiterate.planner.program.sizes import base_name, extent_symbol
 
 INT64 = np.dtype(np.int64)
 MAX_COUNT = 2**62
@@ -117,7 +117,7 @@ def reduction(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Nod
     dtype = reduced_dtype(ufunc, body.dtype)
     if not facts.ask(_classify_count, *_extents(indices)):
         if ufunc.identity is None:
-            names = " or ".join(map(written, indices))
+            names = " or ".join(map(base_name, indices))
             raise ShapeError(f"{ufunc.__name__} of no values has no result: {names} has extent 0")
         empty = literal(identity_of(ufunc, dtype))
         if body.fill is None:
@@ -128,7 +128,7 @@ def reduction(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Nod
     working = np.dtype(np.float32) if narrow else dtype
     terms = cast(body, dtype)
     # NumPy too multiplies halves in single precision when it sums their products.
-    terms = multiplied_in(working, terms) if narrow and ufunc is np.add else cast(terms, working)
+    terms = widen_product(working, terms) if narrow and ufunc is np.add else cast(terms, working)
     return cast(_build_fold(facts, ufunc, indices, terms), dtype)
 
 

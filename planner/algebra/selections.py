@@ -45,7 +45,7 @@ from coiterate.planner.program.constants import (
     zero_of,
 )
 from coiterate.planner.program.loops import DType
-from coiterate.planner.program.sizes import extent_of, extent_symbol, written
+from coiterate.planner.program.sizes import base_name, extent_of, extent_symbol
 from coiterate.planner.records import record
 
 
@@ -114,7 +114,7 @@ def best_entries(
 def place_of_extreme(facts: Facts, name: str, index: str, body: Node) -> Node:
     """Gives `argmax` or `argmin` along `index`."""
     if facts.ask(is_zero, argument(extent_symbol(index))):
-        raise ShapeError(f"{name} of no values has no result: {written(index)} has extent 0")
+        raise ShapeError(f"{name} of no values has no result: {base_name(index)} has extent 0")
     keys = _sort_keys(facts, body, name == "argmin")
     split = split_on(keys, (index,))
     if split is None or split.visited is TRUE:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coiterate.planner.algebra import elementwise, functions, placement, relations, selections
-from coiterate.planner.algebra.elementwise import Value, Weak, cast, strong
+from coiterate.planner.algebra.elementwise import Value, Weak, as_node, cast
 from coiterate.planner.algebra.expressions import (
     Coordinate,
     Fold,
@@ -69,7 +69,7 @@ def elaborate(
     value = elaborator.type_expression(assignment.body, names)
     if isinstance(value, Weak) and into is not None:
         value = cast(value, np.result_type(into, value.type(0)))
-    root = strong(value)
+    root = as_node(value)
     for index in names:
         elaborator.bodies[index].append(root)
     if assignment.places:
@@ -156,7 +156,7 @@ class _Elaborator:
 
     def type_reduction(self, expression: syntax.Reduction, names: dict[str, str]) -> Node:
         inner = names | {k: f"{names[k]}'" if k in names else k for k in expression.indices}
-        body = strong(self.type_expression(expression.body, inner))
+        body = as_node(self.type_expression(expression.body, inner))
         indices = tuple(inner[index] for index in expression.indices)
         for index in indices:
             self.bodies[index].append(body)
@@ -171,7 +171,7 @@ class _Elaborator:
 
     def type_selection(self, written: syntax.Selection, names: dict[str, str]) -> Node:
         index = f"{names[written.index]}'" if written.index in names else written.index
-        body = strong(self.type_expression(written.body, names | {written.index: index}))
+        body = as_node(self.type_expression(written.body, names | {written.index: index}))
         self.bodies[index].append(body)
         count, at = (
             self.type_expression(written.count, names),
@@ -211,7 +211,7 @@ class _Elaborator:
             if name == "where":
                 return elementwise.where(self.facts, *values)
             if name == "stored":
-                return elementwise.has(strong(values[0]))
+                return elementwise.has(as_node(values[0]))
             kind = getattr(np, name, None)
             casts = isinstance(kind, type) and kind in NUMBER_TYPES
             if name == "clip":
@@ -244,7 +244,7 @@ class _Elaborator:
         """Types a cast such as `float32(x)`."""
         if isinstance(value, Weak) and dtype.kind in "fc" and value.type is int:
             return cast(value, dtype)  # it may not fit any integer dtype
-        return cast(strong(value), dtype)
+        return cast(as_node(value), dtype)
 
     def complex_part(self, value: Value, imaginary: bool) -> Value:
         """Types `real(value)` or `imag(value)`."""

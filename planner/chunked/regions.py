@@ -6,7 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
 from coiterate.planner.language.syntax import Access, Expression, IndexValue, Subscript
-from coiterate.planner.language.unparse import access, accesses_in, operate, spelled, with_leaves
+from coiterate.planner.language.unparse import (
+    access,
+    accesses_in,
+    assignment_text,
+    operate,
+    replace_leaves,
+)
 
 Cuts: TypeAlias = tuple[int, ...]
 """Where each chunk or region starts, then where the last one ends."""
@@ -114,4 +120,6 @@ def localise(indices: Sequence[str], body: Expression, region: Region) -> Local:
                 extents.pop(subscript.bare, None)
         return accesses.get(leaf, leaf)
 
-    return Local(spelled(RESULT, indices, with_leaves(body, local)), windows, extents, origins)
+    return Local(
+        assignment_text(RESULT, indices, replace_leaves(body, local)), windows, extents, origins
+    )

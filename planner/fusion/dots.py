@@ -10,7 +10,7 @@ import numpy as np
 
 from coiterate.planner.algebra.elementwise import DECISIVE
 from coiterate.planner.algebra.expressions import Cast, Fold, Has, Node, Read, parts
-from coiterate.planner.algebra.factorise import late_indices
+from coiterate.planner.algebra.factorise import workspace_indices
 from coiterate.planner.algebra.products import CONJUNCTIONS
 from coiterate.planner.fusion.row_products import RowProduct, is_stored_row, row_product
 from coiterate.planner.fusion.rows import lower_term, term_cost
@@ -210,7 +210,7 @@ class StoppingFold(PlainFold):
         # A loop that is left halfway would leave its workspaces full. Folds fill them, and so
         # do sorts and windows.
         for part in parts(node.body):
-            if isinstance(part, Fold) and late_indices(part, costs.ranks):
+            if isinstance(part, Fold) and workspace_indices(part, costs.ranks):
                 return None
             if isinstance(part, Read) and not (
                 part.source.ordered and all(s.bare or not s.indices for s in part.subscripts)

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from coiterate.planner.algebra.expressions import Fold, Has, Node, Read, is_masked
-from coiterate.planner.algebra.factorise import late_indices
+from coiterate.planner.algebra.factorise import workspace_indices
 from coiterate.planner.algebra.products import factors_of, product_of
 from coiterate.planner.fusion.row_products import (
     RowProduct,
@@ -313,4 +313,4 @@ def lower_term(
 
 def _is_folded_around(node: Node, index: str, costs: Costs) -> bool:
     """Tells whether the node is a fold whose loops have `index`, and no other free one, inside."""
-    return isinstance(node, Fold) and late_indices(node, costs.ranks) == [index]
+    return isinstance(node, Fold) and workspace_indices(node, costs.ranks) == [index]

@@ -14,7 +14,7 @@ import numpy as np
 
 from coiterate.planner.language.parser import parse
 from coiterate.planner.language.syntax import Access, Call, Expression, Operator, Reduction
-from coiterate.planner.language.unparse import with_leaves
+from coiterate.planner.language.unparse import replace_leaves
 
 Rules = tuple[str | None, ...]  # one for each argument; None where nothing is passed back
 
@@ -135,7 +135,7 @@ def rules_of_name(name: str) -> Rules | None:
 
 def apply_rule(rule: str, values: Mapping[str, Expression]) -> Expression:
     """Gives a rule with these expressions in place of its letters."""
-    return with_leaves(
+    return replace_leaves(
         _parsed(rule), lambda leaf: values[leaf.name if isinstance(leaf, Access) else ""]
     )
 

@@ -19,7 +19,7 @@ from coiterate.planner.language.syntax import (
     Reduction,
     Subscript,
 )
-from coiterate.planner.language.unparse import access, bare, descendants, with_leaves
+from coiterate.planner.language.unparse import access, bare, descendants, replace_leaves
 
 
 class Padding(NamedTuple):
@@ -78,7 +78,7 @@ def scatter_as_gather(
     views: dict[str, Padding] = {}
     sizes = {**extents, **sizes}
     adjoint = rename_shadowing(adjoint, frozenset(used), sizes)
-    body = with_leaves(
+    body = replace_leaves(
         with_subscripts(adjoint, meanings),
         lambda leaf: _pad_to_fit(leaf, shapes, sizes, views),
     )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
-from coiterate.planner.language.definitions import substituted
+from coiterate.planner.language.definitions import substitute_indices
 from coiterate.planner.language.syntax import (
     Access,
     AnySubscript,
@@ -49,7 +49,7 @@ def height_of(part: Expression) -> int:
 def with_subscripts(part: Expression, meanings: Mapping[str, AnySubscript]) -> Expression:
     """Puts subscripts in place of some of a part's free indices."""
     own = dict(zip(free_in(part), bare(free_in(part)), strict=True))
-    return part if own | dict(meanings) == own else substituted(part, own | dict(meanings))
+    return part if own | dict(meanings) == own else substitute_indices(part, own | dict(meanings))
 
 
 def rename_shadowing(

@@ -72,7 +72,7 @@ def inline_definitions(written: Sequence[Assignment]) -> Assignment:
     return whole
 
 
-def substituted(expression: Expression, meanings: Meanings) -> Expression:
+def substitute_indices(expression: Expression, meanings: Meanings) -> Expression:
     """Puts subscripts in place of all of an expression's free indices."""
     bound = bound_indices(expression)
     bound += [part.index for part in descendants(expression) if isinstance(part, Selection)]

@@ -57,7 +57,9 @@ def _infer_statement(
     assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
 ) -> dict[str, int]:
     """Gives one statement's extents. A dimension that an index array fills is 0 unless given."""
-    extents = {index: checked(index, extent) for index, extent in given.items()} if given else {}
+    extents = (
+        {index: check_extent(index, extent) for index, extent in given.items()} if given else {}
+    )
     bounded = []
     for access in assignment.accesses:
         shape = shapes.get(access.name, ())
@@ -160,7 +162,7 @@ def known_extents(
     return extents
 
 
-def checked(index: str, extent: int) -> int:
+def check_extent(index: str, extent: int) -> int:
     """Gives an extent from the caller as an int, and refuses a non-integer or one out of range."""
     if isinstance(extent, bool) or not hasattr(extent, "__index__"):
         kind = type(extent).__name__

@@ -90,7 +90,7 @@ def free_indices(expression: Expression) -> tuple[str, ...]:
     return tuple(index for index in dict.fromkeys(used) if index not in bound)
 
 
-def with_leaves(
+def replace_leaves(
     expression: Expression, rule: Callable[[Access | IndexValue], Expression]
 ) -> Expression:
     """Replaces each access, and each index that is used as a value, by what `rule` gives for it."""
@@ -100,13 +100,17 @@ def with_leaves(
         case Access() | IndexValue():
             return rule(expression)
         case Reduction():
-            return replace(expression, body=with_leaves(expression.body, rule))
+            return replace(expression, body=replace_leaves(expression.body, rule))
         case Selection(count=count, body=body):
-            return replace(expression, count=with_leaves(count, rule), body=with_leaves(body, rule))
-    return replace(expression, arguments=tuple(with_leaves(e, rule) for e in expression.arguments))
+            return replace(
+                expression, count=replace_leaves(count, rule), body=replace_leaves(body, rule)
+            )
+    return replace(
+        expression, arguments=tuple(replace_leaves(e, rule) for e in expression.arguments)
+    )
 
 
-def renamed(
+def rename_all(
     expression: Expression,
     indices: Mapping[str, str],
     operands: Mapping[str, str],
@@ -148,7 +152,7 @@ def renamed(
     return visit(expression, indices)
 
 
-def spelled(result: str, indices: Sequence[str], body: Expression) -> str:
+def assignment_text(result: str, indices: Sequence[str], body: Expression) -> str:
     """Gives text that parses to the assignment `result[indices] = body`."""
     return f"{access(result, bare(indices)).text} = {ast.unparse(_python_tree(body))}"
 

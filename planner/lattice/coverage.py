@@ -9,7 +9,7 @@ from collections.abc import Collection
 from coiterate.planner.algebra.expressions import Read
 from coiterate.planner.language.syntax import Assignment
 from coiterate.planner.program.constants import Facts, argument, literal
-from coiterate.planner.program.sizes import ZERO, Size, extent_of, written
+from coiterate.planner.program.sizes import ZERO, Size, base_name, extent_of
 
 
 class Coverage:
@@ -36,7 +36,7 @@ class Coverage:
                 self.is_positive(view.before + view.length - extent_of(index))
                 for dimension, (subscript, view) in enumerate(shown)
                 if subscript.bare == index
-                if (read.source.label, dimension, written(index)) not in self.inferred
+                if (read.source.label, dimension, base_name(index)) not in self.inferred
             )
         return self.answers[read, index]
 

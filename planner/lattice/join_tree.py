@@ -15,7 +15,7 @@ from coiterate.planner.algebra.expressions import (
     Read,
     parts,
 )
-from coiterate.planner.algebra.factorise import Ranks, late_indices
+from coiterate.planner.algebra.factorise import Ranks, workspace_indices
 from coiterate.planner.formats.levels import LevelType
 from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.lattice.cost_constants import (
@@ -59,7 +59,7 @@ from coiterate.planner.lattice.sources import (
     includes,
     ungated,
 )
-from coiterate.planner.program.sizes import written
+from coiterate.planner.program.sizes import base_name
 
 
 class JoinTrees:
@@ -88,7 +88,7 @@ class JoinTrees:
 
     def extent(self, index: str) -> float:
         """Gives an index's rough extent."""
-        return self.extents[written(index)]
+        return self.extents[base_name(index)]
 
     def everything(self, index: str) -> LaneSource:
         """Gives the source of every coordinate."""
@@ -118,7 +118,7 @@ class JoinTrees:
             source = Gate(0, 0, (), node, self.everything(index))
         elif node.indices.issubset(bound):
             source = _gated(node, self.everything(index))
-        elif isinstance(node, Fold) and index in late_indices(node, self.ranks):
+        elif isinstance(node, Fold) and index in workspace_indices(node, self.ranks):
             source = self.of_workspace(node, index, bound)
         else:
             owner = node if isinstance(node, Map) and _can_carry(node, index, bound) else None
@@ -161,7 +161,7 @@ class JoinTrees:
 
     def of_workspace(self, fold: Fold, index: str, bound: OuterIndices) -> LaneSource:
         """Gives the lanes of a fold that has `index` inside its own loops."""
-        is_first = index == late_indices(fold, self.ranks)[0]
+        is_first = index == workspace_indices(fold, self.ranks)[0]
         if (filling := self.workspace(fold, index, bound if is_first else bound[:-1])) is None:
             return self.everything(index)
         work, n_terms = filling

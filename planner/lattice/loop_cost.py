@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self
 
 from coiterate.planner.algebra.expressions import Cast, Fold, Node, Read, parts
-from coiterate.planner.algebra.factorise import Ranks, late_indices, workspace_loops
+from coiterate.planner.algebra.factorise import Ranks, workspace_indices, workspace_loops
 from coiterate.planner.lattice.cost_constants import (
     CACHED_SLOTS,
     GATHER,
@@ -123,7 +123,7 @@ class Costs:
 
     def panel_kernel(self, node: Node, index: str) -> Kernel | None:
         """Gives the kernel that folds whole rows along `index`, where that spares a workspace."""
-        if not (isinstance(node, Fold) and late_indices(node, self.ranks) == [index]):
+        if not (isinstance(node, Fold) and workspace_indices(node, self.ranks) == [index]):
             return None
         kernel = self.row_kernel(node, index)
         return kernel if kernel.fusion else None
@@ -195,7 +195,7 @@ class Costs:
                 cost += GATHERED_CAST if node.fill is None else OPERATION
             elif not isinstance(node, Fold):
                 cost += OPERATION
-            elif not late_indices(node, self.ranks):
+            elif not workspace_indices(node, self.ranks):
                 share = self.share_used(node, root, bound, source) if self.uses else 1
                 cost += share * self.dot_kernel(node).cost(self, bound)
             else:  # its row or workspace is filled once, for all the lanes of this loop
@@ -257,7 +257,7 @@ class Costs:
     def of_workspace(self, fold: Fold, bound: OuterIndices) -> Estimate:
         """Prices the scatter of a fold's terms into a workspace, and counts those terms."""
         cost, lanes = self.of_nest(Nest(fold.body, workspace_loops(fold, self.ranks), fold), bound)
-        late = late_indices(fold, self.ranks)
+        late = workspace_indices(fold, self.ranks)
         n_slots = min(lanes, math.prod(map(self.extent, late)))
         each = WORKSPACE + UNCACHED * (len(late) > 1 and n_slots > CACHED_SLOTS)
         return Estimate(cost + each * lanes, lanes)

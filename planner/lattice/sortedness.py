@@ -8,7 +8,7 @@ lie, or a `Sorted` walk, which sorts a block of fibers at a time. Any other use 
 from collections.abc import Iterator
 
 from coiterate.planner.algebra.expressions import Fold, Has, Node, Read, parts
-from coiterate.planner.algebra.factorise import late_indices, workspace_loops
+from coiterate.planner.algebra.factorise import workspace_indices, workspace_loops
 from coiterate.planner.algebra.updates import Update
 from coiterate.planner.lattice.loop_cost import Costs
 from coiterate.planner.lattice.sources import (
@@ -50,7 +50,7 @@ def reads_to_sort(nest: Nest, costs: Costs) -> set[Read]:
 
 def _loops_of(fold: Fold, bound: OuterIndices, costs: Costs) -> tuple[Nest, OuterIndices]:
     """Gives the loops of a fold whose value is needed under `bound`, and the loops around them."""
-    late = late_indices(fold, costs.ranks)
+    late = workspace_indices(fold, costs.ranks)
     around = tuple(index for index in bound if index not in late)
     return Nest(fold.body, workspace_loops(fold, costs.ranks), fold), around
 

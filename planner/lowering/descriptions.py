@@ -18,7 +18,7 @@ from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.lattice.sources import AllCoordinates, LaneSource, ungated
 from coiterate.planner.program.explain import SYMBOLS
 from coiterate.planner.program.loops import Sink, Universal
-from coiterate.planner.program.sizes import written
+from coiterate.planner.program.sizes import base_name
 
 DEEPEST = 5  # operations that a message spells out, one inside another
 REDUCTIONS = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
@@ -64,15 +64,15 @@ def text_of(node: Node, depth: int = DEEPEST) -> str:
         case Read():
             return node.text if node.source.label else "a temporary"
         case Coordinate():
-            return written(node.index)
+            return base_name(node.index)
         case Scalar():
             return str(node.value.value) if node.value.known else "a scalar"
         case Between():
-            return f"a comparison of {', '.join(sorted(map(written, node.indices)))}"
+            return f"a comparison of {', '.join(sorted(map(base_name, node.indices)))}"
     if not node.children:
         return "0"
     if isinstance(node, Ranked):
-        return f"the selection along {written(node.index)} of {text_of(node.children[0], depth)}"
+        return f"the selection along {base_name(node.index)} of {text_of(node.children[0], depth)}"
     if isinstance(node, Complete):
         return text_of(node.fold, depth)
     if len(node.children) == 1 and not isinstance(node, Map | Fold):
@@ -82,7 +82,9 @@ def text_of(node: Node, depth: int = DEEPEST) -> str:
     arguments = [text_of(child, depth - 1) for child in node.children]
     name = node.ufunc.__name__ if isinstance(node, Map | Fold) else "where"
     if isinstance(node, Fold):
-        return f"{REDUCTIONS.get(name, name)}({', '.join([*map(written, node.bound), *arguments])})"
+        return (
+            f"{REDUCTIONS.get(name, name)}({', '.join([*map(base_name, node.bound), *arguments])})"
+        )
     if name in SYMBOLS:
         return f"({f' {SYMBOLS[name]} '.join(arguments)})"
     return f"{name}({', '.join(arguments)})"

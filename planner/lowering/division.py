@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
-from coiterate.planner.algebra.factorise import late_indices
+from coiterate.planner.algebra.factorise import workspace_indices
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.lattice.cost_constants import TILE_LANES
 from coiterate.planner.lowering.lower import Lowering
@@ -89,7 +89,7 @@ def _is_passed_over(
     if fold and inner in fold.bound and around[-1] not in fold.bound and extent(around[-1]) > 1:
         return False  # the tasks would need results of their own
     return not any(
-        part.indices.difference(late_indices(part, lowering.costs.ranks)).issubset(around)
+        part.indices.difference(workspace_indices(part, lowering.costs.ranks)).issubset(around)
         for part in parts(node)
         if isinstance(part, Fold) and part is not fold
     )

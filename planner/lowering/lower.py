@@ -22,7 +22,7 @@ from coiterate.planner.algebra.expressions import (
     Scalar,
     Select,
 )
-from coiterate.planner.algebra.factorise import late_indices, workspace_loops
+from coiterate.planner.algebra.factorise import workspace_indices, workspace_loops
 from coiterate.planner.algebra.products import factors_of, is_plain_product, product_of
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.lattice import sources
@@ -135,7 +135,7 @@ class Lowering:
                 for side, walked in enumerate((source.inner, source.table)):
                     key = position_key(walked.read, walked.level)
                     known[key] = program.Position(loop, POSITION, side)
-            case sources.Drain(fold=fold) if index == late_indices(fold, self.costs.ranks)[-1]:
+            case sources.Drain(fold=fold) if index == workspace_indices(fold, self.costs.ranks)[-1]:
                 known[fold] = program.Payload(loop, fold.dtype, 0)
             case sources.Merge(node=Map() as node):
                 sides = (program.Payload(loop, c.dtype, n) for n, c in enumerate(node.children))
@@ -221,7 +221,7 @@ class Lowering:
     def drain(self, fold: Fold, index: str, scope: Scope, carries: bool) -> program.Stream:
         """Builds the stream of what a fold has scattered, along one index of its workspace."""
         ranks = self.costs.ranks
-        keys = tuple(late_indices(fold, ranks))
+        keys = tuple(workspace_indices(fold, ranks))
         if index != keys[0]:
             return program.DrainedColumns()
         nest = Nest(fold.body, workspace_loops(fold, ranks), fold)
@@ -398,7 +398,7 @@ class Lowering:
                 return program.Load(
                     loop, dtype, slots.label(node), slots.tensor(tensor), position, fill
                 )
-            case Fold() if late_indices(node, self.costs.ranks):
+            case Fold() if workspace_indices(node, self.costs.ranks):
                 return self.item_of_row(node, scope)
             case Fold():
                 return self.reduce_where_used(node, scope)

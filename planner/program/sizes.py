@@ -77,14 +77,14 @@ def symbol(meaning: str, owner: str, dimension: int = 0) -> Size:
     return Size({((meaning, owner, dimension),): 1})
 
 
-def written(index: str) -> str:
+def base_name(index: str) -> str:
     """An index that hides another of its name is primed; this is the name without primes."""
     return index.rstrip("'")
 
 
 def extent_symbol(index: str) -> Symbol:
     """Names an index's extent. `i/4` counts the blocks of 4 along `i`; `i%4` runs within one."""
-    name = written(index)
+    name = base_name(index)
     if "%" in name:
         return ("block", "", int(name.rpartition("%")[2]))
     whole, _, size = name.partition("/")
@@ -93,7 +93,7 @@ def extent_symbol(index: str) -> Symbol:
 
 def sample_of(index: str) -> str:
     """Names an index that runs over only the first of every `SAMPLED` parts of another's extent."""
-    return f"{written(index)}/{SAMPLED}{index[len(written(index)) :]}"
+    return f"{base_name(index)}/{SAMPLED}{index[len(base_name(index)) :]}"
 
 
 def block_symbols(extents: Mapping[str, int], block: Sequence[int]) -> dict[Symbol, int]:

@@ -16,7 +16,7 @@ from coiterate.planner.formats.layouts import dense_levels, is_array
 from coiterate.planner.formats.levels import Layout, Level
 from coiterate.planner.formats.tilings import tiling_of
 from coiterate.planner.language.syntax import Subscript
-from coiterate.planner.program.sizes import extent_of, written
+from coiterate.planner.program.sizes import base_name, extent_of
 
 # The nodes that mean the same whatever their indices are called.
 RENAMABLE = (
@@ -34,7 +34,7 @@ class InBlocks(NamedTuple):
     extents: dict[str, float]  # rough ones, of the new indices
 
 
-def in_blocks(
+def split_at_blocks(
     root: Node, indices: Sequence[str], layout: Layout, extents: Mapping[str, float]
 ) -> InBlocks | None:
     """Rewrites an expression over block numbers and offsets within blocks. With blocks of 4 by 4:
@@ -114,15 +114,15 @@ class _Splitter:
 
     def new_index(self, index: str, mark: str, size: int, extent: float) -> str:
         """Names a part of an index, such as `i/4` or `i%4`, and records its rough extent."""
-        name = f"{written(index)}{mark}{size}"
+        name = f"{base_name(index)}{mark}{size}"
         self.extents[name] = extent
-        return name + index[len(written(index)) :]
+        return name + index[len(base_name(index)) :]
 
     def parts_of(self, index: str) -> tuple[str, ...]:
         """Gives an index's block number and offset, or the index alone if it is not split."""
         if (size := self.sizes.get(index)) is None:
             return (index,)
-        n_blocks = max(self.rough[written(index)] // size, 1)
+        n_blocks = max(self.rough[base_name(index)] // size, 1)
         return self.new_index(index, "/", size, n_blocks), self.new_index(index, "%", size, size)
 
     def levels_of(self, layout: Layout, names: Sequence[str]) -> tuple[tuple[str, ...], Layout]:
@@ -132,7 +132,7 @@ class _Splitter:
         indices = [self.parts_of(names[level.dimension])[0] for level in outer]
         if self.joins and inner:
             area = math.prod(self.sizes[index] for index in inner)
-            indices.append(self.new_index(",".join(map(written, inner)), "%", area, area))
+            indices.append(self.new_index(",".join(map(base_name, inner)), "%", area, area))
         else:
             indices += [self.parts_of(index)[1] for index in inner]
         levels = [Level(n, level.type) for n, level in enumerate(outer)]
@@ -171,7 +171,7 @@ class _Splitter:
         self, source: TensorInfo, indices: tuple[str, ...], layout: Layout
     ) -> TensorInfo:
         """Describes a blocked operand's own buffers as a tensor with these indices."""
-        sizes = [int({**self.rough, **self.extents}[written(index)]) for index in indices]
+        sizes = [int({**self.rough, **self.extents}[base_name(index)]) for index in indices]
         depth = next(n for n, level in enumerate(layout) if not level.dense)
         counts: list[float] = [math.prod(sizes[: n + 1]) for n in range(depth)]
         counts += [source.n_entries / math.prod(sizes[n + 1 :]) for n in range(depth, len(sizes))]

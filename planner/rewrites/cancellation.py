@@ -40,7 +40,7 @@ from coiterate.planner.algebra.products import factors_of, product_of
 from coiterate.planner.program.checks import Check
 from coiterate.planner.program.constants import argument, literal
 from coiterate.planner.program.loops import DType
-from coiterate.planner.program.sizes import SAMPLED, extent_symbol, sample_of, written
+from coiterate.planner.program.sizes import SAMPLED, base_name, extent_symbol, sample_of
 from coiterate.planner.rewrites import ranges
 from coiterate.planner.rewrites.renaming import rename
 from coiterate.planner.rewrites.semirings import SUMS
@@ -147,7 +147,7 @@ class _Magnitudes:
         context, bound = self.expansion.context, self.expansion.bound
         reads = [part for part in parts(self.entries) if isinstance(part, Read) and part.vanishes]
         stored = (item.bare for read in reads for item in read.by_level)
-        index = next((k for k in stored if k in bound and written(k).isidentifier()), None)
+        index = next((k for k in stored if k in bound and base_name(k).isidentifier()), None)
         if index is None or not context.may_add_indices:
             return None
         inside = [part for term in self.terms for factor in term.factors for part in parts(factor)]
@@ -156,7 +156,9 @@ class _Magnitudes:
         if not self.facts.ask(operator.ge, argument(extent_symbol(index)), literal(SAMPLED)):
             return None
         names = {index: sample_of(index)}
-        context.extents[written(names[index])] = max(context.extents[written(index)] // SAMPLED, 1)
+        context.extents[base_name(names[index])] = max(
+            context.extents[base_name(index)] // SAMPLED, 1
+        )
         terms = [
             term._replace(
                 factors=tuple(rename(factor, names) for factor in term.factors),

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from coiterate.planner.algebra.expressions import Map, Node, Read, is_masked, separate
-from coiterate.planner.program.sizes import written
+from coiterate.planner.program.sizes import base_name
 from coiterate.planner.rewrites.contractions import Contraction
 
 BEAM = 64  # the partial orders that are kept, times the indices to eliminate
@@ -83,7 +83,7 @@ def _cheapest_order(start: PartialOrder, extents: Mapping[str, float]) -> Partia
 
     @cache
     def volume(indices: frozenset[str]) -> float:
-        sizes = sorted(float(extents[written(index)]) for index in indices)
+        sizes = sorted(float(extents[base_name(index)]) for index in indices)
         return max(min(math.prod(sizes), LARGEST), 1.0)
 
     width = max(BEAM // len(start.bound), 2)

@@ -25,7 +25,7 @@ from coiterate.planner.algebra.updates import Update
 from coiterate.planner.lattice.cost_constants import COPY, SCAN, STEP_OVERHEAD
 from coiterate.planner.program.checks import IN_RANGE
 from coiterate.planner.rewrites.alternatives import Alternative, Context, Premises
-from coiterate.planner.rewrites.blocks import in_blocks
+from coiterate.planner.rewrites.blocks import split_at_blocks
 from coiterate.planner.rewrites.regroup import regroup_reduction
 from coiterate.planner.schedule.search import HOPELESS, Scheduler
 from coiterate.planner.schedule.step import Goal, Schedule
@@ -181,7 +181,9 @@ class Chooser:
         """Gives a plan whose loops take whole blocks, if that beats one that walks their rows."""
         scheduler = self.scheduler
         assert goal.layout is not None
-        if (split := in_blocks(goal.node, goal.indices, goal.layout, scheduler.extents)) is None:
+        if (
+            split := split_at_blocks(goal.node, goal.indices, goal.layout, scheduler.extents)
+        ) is None:
             return None
         scheduler.extents.update(split.extents)
         own = goal._replace(node=split.node, indices=split.indices, layout=split.layout)

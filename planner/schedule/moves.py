@@ -21,7 +21,7 @@ from coiterate.planner.algebra.expressions import (
     is_equality,
     parts,
 )
-from coiterate.planner.algebra.factorise import Ranks, late_indices
+from coiterate.planner.algebra.factorise import Ranks, workspace_indices
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.formats.layouts import compressed_levels, dense_levels
 from coiterate.planner.lattice.cost_constants import DENSE_ITEM, LEAST_MARKED, MARKED_ITEM, STRIDED
@@ -199,7 +199,7 @@ def marked_arrays(draft: Draft, pricing: Pricing) -> Iterator[Materialise]:
 def _fills_outermost_workspace(fold: Fold, draft: Draft) -> bool:
     """Tells whether a fold scatters into a vector that is not simply the step's dense result."""
     costs = draft.schedule.costs
-    late = late_indices(fold, costs.ranks)
+    late = workspace_indices(fold, costs.ranks)
     return (
         len(late) == len(fold.indices) == 1
         and fold.has_identity

@@ -12,7 +12,7 @@ from coiterate.planner.program.checks import IN_RANGE, Check, Premise
 from coiterate.planner.program.constants import Constant, Facts
 from coiterate.planner.program.estimates import stored_bytes
 from coiterate.planner.program.loops import DType
-from coiterate.planner.program.sizes import written
+from coiterate.planner.program.sizes import base_name
 from coiterate.planner.program.steps import Copy, Program, Run
 from coiterate.planner.schedule.choose import overwrites
 from coiterate.planner.schedule.lower_step import lower_step
@@ -26,7 +26,7 @@ def _loop_order(schedule: Schedule, wanted: set[str], temporaries: Sequence[Sche
     """Lists a step's own loops, then those of its temporaries until all of `wanted` are listed."""
     own = set(schedule.goal.indices)
     own.update(k for part in parts(schedule.node) if isinstance(part, Fold) for k in part.bound)
-    order = [written(index) for index in schedule.order if index in own]
+    order = [base_name(index) for index in schedule.order if index in own]
     for read in reads_in(schedule.node):
         origin = read.source.origin
         origin = origin.origin if isinstance(origin, TensorInfo) else origin

@@ -18,14 +18,14 @@ from coiterate.planner.algebra.expressions import (
     parts,
     substitute,
 )
-from coiterate.planner.algebra.factorise import Ranks, late_indices, nested
+from coiterate.planner.algebra.factorise import Ranks, nest_reductions, workspace_indices
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.lattice.cost_constants import DENSE_ITEM, NEGLIGIBLE
 from coiterate.planner.lattice.coverage import Coverage
 from coiterate.planner.lattice.loop_cost import Costs
 from coiterate.planner.program.checks import NO_CHECKS, Checks
 from coiterate.planner.program.constants import Facts
-from coiterate.planner.program.sizes import written
+from coiterate.planner.program.sizes import base_name
 from coiterate.planner.schedule import moves
 from coiterate.planner.schedule.moves import Draft, Generator, Materialise, Stored
 from coiterate.planner.schedule.orders import (
@@ -152,9 +152,9 @@ class Scheduler:
         if (given := self.options.order) is None or is_equality(goal.node):
             return None  # an index array's pairs are stored just because that order scans them
         indices = goal.indices + reduced_indices(goal.node)
-        if not set(given).issuperset(map(written, indices)):  # a stored definition's own
+        if not set(given).issuperset(map(base_name, indices)):  # a stored definition's own
             return None
-        return tuple(sorted(indices, key=lambda k: (given.index(written(k)), k)))
+        return tuple(sorted(indices, key=lambda k: (given.index(base_name(k)), k)))
 
     def promising_neighbours(self, best: Schedule, limit: float) -> list[Order]:
         """Lists the orders near a schedule's that could be cheaper, the most promising first."""
@@ -191,7 +191,7 @@ class Scheduler:
         """Shapes a goal's reductions to an order, or gives None if the step cannot run in it."""
         if (goal, order) not in self.nests:
             costs = self.pricing.costs_for(order)
-            node = self.widening.widen(nested(goal.node, costs.ranks), costs, goal.dense)
+            node = self.widening.widen(nest_reductions(goal.node, costs.ranks), costs, goal.dense)
             self.nests[goal, order] = (
                 (node, costs) if self.can_run(node, goal, costs.ranks) else None
             )
@@ -213,7 +213,7 @@ class Scheduler:
             and node.fill is not None
             and bool(outer)
             and not (goal.dense or (goal.layout and goal.layout[-1].dense))
-            and late_indices(node, ranks) == [row, column]
+            and workspace_indices(node, ranks) == [row, column]
             and self.pricing.volume((row, column)) <= LARGEST_PLANE
         )
 
@@ -277,7 +277,7 @@ class Scheduler:
                 goal = goal._replace(node=substitute(goal.node, {part: part.children[0]}))
         if (given := self.given_order(goal)) and not self.nest(goal, given):
             # No workspace suits the user's order: store the terms in it, and then reduce them.
-            fold = nested(goal.node, ranks_of(given))
+            fold = nest_reductions(goal.node, ranks_of(given))
             if isinstance(fold, Fold) and not isinstance(fold.body, Read):
                 indices = tuple(sorted(fold.body.indices))
                 terms = self.best(Goal(fold.body, indices, dense=fold.fill is None))
@@ -341,7 +341,7 @@ def _cheapest(drafts: Iterable[Draft]) -> Draft:
 
 def _is_too_wide(node: Node, ranks: Ranks) -> bool:
     """Tells whether a node is a reduction that would need a workspace of several dimensions."""
-    return isinstance(node, Fold) and len(late_indices(node, ranks)) > 1
+    return isinstance(node, Fold) and len(workspace_indices(node, ranks)) > 1
 
 
 def _first_too_wide(root: Node, ranks: Ranks) -> Node | None:

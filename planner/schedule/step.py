@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coiterate.planner.algebra.expressions import Fold, Node
-from coiterate.planner.algebra.factorise import Ranks, late_indices
+from coiterate.planner.algebra.factorise import Ranks, workspace_indices
 from coiterate.planner.algebra.tensor_info import sparse_layout
 from coiterate.planner.formats.layouts import compressed_levels, dense_levels
 from coiterate.planner.formats.levels import Layout
@@ -105,7 +105,7 @@ def scattered_fold(node: Node, goal: Goal, ranks: Ranks) -> Fold | None:
     """Gives the step's reduction, if this order folds it straight into a dense result."""
     if goal.dense and isinstance(node, Fold) and node.has_identity:
         first = ranks[node.bound[0]]
-        if late_indices(node, ranks) and all(
+        if workspace_indices(node, ranks) and all(
             k in node.indices or ranks[k] < first for k in goal.indices
         ):
             return node

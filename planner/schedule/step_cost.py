@@ -20,7 +20,7 @@ from coiterate.planner.lattice.cost_constants import (
 from coiterate.planner.lattice.coverage import Coverage
 from coiterate.planner.lattice.loop_cost import Costs, KernelTables
 from coiterate.planner.lattice.sortedness import reads_to_sort
-from coiterate.planner.program.sizes import written
+from coiterate.planner.program.sizes import base_name
 from coiterate.planner.schedule.orders import Order, ranks_of
 from coiterate.planner.schedule.step import Goal, Options, Schedule, sink_kernel, written_layout
 from coiterate.planner.schedule.temporaries import Temporaries
@@ -46,7 +46,7 @@ class Pricing:
 
     def volume(self, indices: Order) -> float:
         """Multiplies the rough extents of some indices."""
-        return min(math.prod(self.extents[written(index)] for index in indices), 1e100)
+        return min(math.prod(self.extents[base_name(index)] for index in indices), 1e100)
 
     def costs_for(self, order: Order) -> Costs:
         """Gives the cost model for one loop order."""

@@ -26,7 +26,7 @@ from coiterate.planner.language.syntax import Indirect, Subscript
 from coiterate.planner.lattice.intervals import is_nothing
 from coiterate.planner.lattice.lattice import Intersection, Lattice, Union, lattice_of
 from coiterate.planner.program.constants import Constant, Facts, argument, derived, literal
-from coiterate.planner.program.sizes import Symbol, extent_symbol, written
+from coiterate.planner.program.sizes import Symbol, base_name, extent_symbol
 
 Indices: TypeAlias = frozenset[str]
 
@@ -105,7 +105,7 @@ class SumLengths:
 
     def fewest_choices(self, factors: Sequence[Node | Union], indices: Indices) -> Choices:
         """Takes the factors that narrow some indices most, or else all of the shortest index."""
-        shortest = frozenset([min(sorted(indices), key=lambda k: self.extents[written(k)])])
+        shortest = frozenset([min(sorted(indices), key=lambda k: self.extents[base_name(k)])])
         counts: dict[Indices, Count] = {}
         for factor in factors:
             if found := self.choices(factor, indices):
@@ -119,7 +119,7 @@ class SumLengths:
     def volume(self, indices: Indices) -> Count:
         total = _known(1)
         for index in sorted(indices):
-            rough = self.extents[written(index)]
+            rough = self.extents[base_name(index)]
             extent = Count(argument(extent_symbol(index)), typical=rough, most=_at_most(rough))
             total = _combined(_times, total, extent)
         return total

@@ -11,7 +11,7 @@ from coiterate.planner.language.syntax import Subscript
 from coiterate.planner.lattice.cost_constants import COPY, COPY_OVERHEAD, SEGMENT, SORT
 from coiterate.planner.program.constants import Facts, argument, derived, literal
 from coiterate.planner.program.estimates import COORDINATE_BYTES
-from coiterate.planner.program.sizes import extent_of, extent_symbol, written
+from coiterate.planner.program.sizes import base_name, extent_of, extent_symbol
 from coiterate.planner.schedule.step import Goal, Options, Schedule, dense_strides
 
 # A plan past max_bytes is chosen only if every plan is. One whose entries are a guess may yet fit.
@@ -34,7 +34,7 @@ class Temporaries:
         if schedule not in self.reads:
             node, indices = schedule.goal.node, schedule.goal.indices
             shape = tuple(map(extent_of, indices))
-            sizes = tuple(int(self.extents[written(index)]) for index in indices)
+            sizes = tuple(int(self.extents[base_name(index)]) for index in indices)
             source = TensorInfo(
                 "",
                 schedule.layout,
@@ -108,7 +108,7 @@ class Temporaries:
 
     def rough_bytes(self, array: Goal) -> float:
         """Estimates a dense array's memory from the rough extents."""
-        sizes = [float(self.extents[written(index)]) for index in array.indices]
+        sizes = [float(self.extents[base_name(index)]) for index in array.indices]
         return array.node.dtype.itemsize * math.prod(sizes)
 
     def fit(self, arrays: list[Goal]) -> bool:

@@ -10,8 +10,8 @@ import numpy as np
 
 from coiterate.planner.algebra.elementwise import cast
 from coiterate.planner.algebra.expressions import Fold, Node, parts, rewrite
-from coiterate.planner.algebra.factorise import late_indices
-from coiterate.planner.algebra.products import multiplied_in
+from coiterate.planner.algebra.factorise import workspace_indices
+from coiterate.planner.algebra.products import widen_product
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.algebra.updates import Update
 from coiterate.planner.fusion.rows import MatrixRows, RowPanel
@@ -46,7 +46,7 @@ class Widening:
             if not self.is_long(n_terms, LONG_SUM * _terms_at_once(node, costs, dense_result)):
                 return node
             dtype = np.promote_types(node.dtype, np.float64)
-            body, zero = multiplied_in(dtype, node.body), zero_of(dtype)
+            body, zero = widen_product(dtype, node.body), zero_of(dtype)
             wide = Fold(dtype, node.fill and zero, (body,), np.add, node.bound, zero, True)
             return cast(wide, node.dtype)
 
@@ -88,12 +88,14 @@ def _adds_one_by_one(fold: Fold, costs: Costs) -> bool:
     if fold.ufunc is not np.add or fold.dtype.char not in "fF":
         return False
     # The rows of unsorted COO come back again and again, so a dot over each is scattered too.
-    return bool(late_indices(fold, costs.ranks)) or repeats_coordinates(fold, tuple(fold.indices))
+    return bool(workspace_indices(fold, costs.ranks)) or repeats_coordinates(
+        fold, tuple(fold.indices)
+    )
 
 
 def _terms_at_once(fold: Fold, costs: Costs, dense_result: bool) -> float:
     """Says how many terms BLAS sums before it adds them to the running total."""
-    if not (late := late_indices(fold, costs.ranks)):
+    if not (late := workspace_indices(fold, costs.ranks)):
         return 1
     *others, index = late
     if others:
