@@ -25,8 +25,8 @@ from coiterate.storage.walk import count_entries
 Operands = Sequence[BoundOperand | Number]
 _FREE_OF_DUPLICATES: WeakSet[Storage] = WeakSet()  # unsorted ones that have been checked
 SMALL_BYTES = 1 << 16  # a result of this size is saved in less time than a step takes to start
-SAVED_BYTE = 0.4  # nanoseconds to save a byte of a larger one
-SAVED_SHARE = 4  # which may take one part in this many of what `max_bytes` leaves
+SAVED_BYTE = 0.04  # nanoseconds of a step's estimate, which leaves out searches, for a saved byte
+SAVED_SHARE = 4  # saved values may take one part in this many of what `max_bytes` leaves
 
 _rehearsal_of = lru_cache(maxsize=1024)(rehearsal_of)
 

@@ -127,24 +127,26 @@ class Guard:
         self.matrices = [*living, weakref.ref(matrix, partial(_retire, self.watches, watch))]
 
     def is_intact(self) -> bool:
-        """Tells whether the changes have surely left each value at its coordinate."""
-        has_same_sum = sum_entries(self.arrays, self.entry_size, self.step) == self.entries_sum
-        if has_same_sum and self.step == 1:
-            return True
-        # The values may just have been written to, but only the matrices can bear that out.
+        """Tells whether the changes have left each value at its coordinate."""
         own, *others = self.watches
         changed = [watch for watch in others if watch.has_changed()]
-        if own.has_changed() or sum_positions(self.arrays[0]) != self.positions_sum:
-            return bool(changed) and all(
-                self._is_within(_present_arrays(watch)) and not watch.is_resized()
-                for watch in changed
-            )
-        # Our pattern has not moved, but a matrix with another one may have moved our values.
-        return all(
-            self._has_our_pattern(arrays)
-            or self._is_within(arrays)
-            or (has_same_sum and not any(map(_may_share_memory, self.arrays[1:], arrays[1:])))
+        diverged = [
+            arrays
             for arrays in map(_present_arrays, changed)
+            if not (self._has_our_pattern(arrays) or self._is_within(arrays))
+        ]
+        # A matrix with other entries in our coordinates or values has moved them, or is about to.
+        if any(any(map(_may_share_memory, self.arrays[1:], arrays[1:])) for arrays in diverged):
+            return False
+        has_same_sum = sum_entries(self.arrays, self.entry_size, self.step) == self.entries_sum
+        if not own.has_changed() and sum_positions(self.arrays[0]) == self.positions_sum:
+            # The pattern has stayed. A matrix that has left it may have moved the values first.
+            return has_same_sum or not diverged
+        if has_same_sum and self.step == 1:
+            return True
+        # The values may have been written to as well as moved. Only a matrix can bear that out.
+        return bool(changed) and all(
+            self._is_within(_present_arrays(watch)) and not watch.is_resized() for watch in changed
         )
 
     def renewed(self, storage: Storage) -> "Guard | None":

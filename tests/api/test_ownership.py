@@ -174,6 +174,16 @@ def test_a_sort_through_a_matrix_that_the_tensor_never_saw(n, adopt):
         scrambled.toarray()
 
 
+def test_a_sort_that_moves_only_equal_values_is_noticed_before_they_are_written():
+    matrix = banded(8, is_sorted=False)
+    matrix.data[:] = 1
+    tensor = co.astensor(matrix)
+    wide_indices(matrix)
+    matrix.sort_indices()
+    with pytest.raises(co.FormatError):
+        tensor.sum()
+
+
 @pytest.mark.parametrize("n", SIZES)
 def test_coordinates_that_are_renumbered_in_place_are_checked_again(n):
     matrix = banded(n)

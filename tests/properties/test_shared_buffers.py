@@ -78,7 +78,6 @@ class Case:
     def __init__(self, seed, torch):
         self.random, self.rng, self.torch = random.Random(seed), np.random.default_rng(seed), torch
         self.items, self.log = [], [f"seed {seed}"]
-        self.n_refusals = 0
 
     def numbers(self, shape):
         """Whole numbers, so that sums are exact; seldom equal, but for the zeros."""
@@ -155,7 +154,6 @@ class Case:
             found = item.value()
         except co.FormatError:
             assert family.has_parted, self.log
-            self.n_refusals += 1
             self.items.remove(item)
             return False
         if np.array_equal(found, item.expected):
