@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 
+from coiterate.planner.algebra.defaults import NO_ENTRIES, default_of
 from coiterate.planner.algebra.elementwise import (
     BOOL,
     DECISIVE,
@@ -15,6 +16,7 @@ from coiterate.planner.algebra.elementwise import (
     scalar,
 )
 from coiterate.planner.algebra.expressions import (
+    Absent,
     Cast,
     Fold,
     Node,
@@ -188,7 +190,8 @@ def _by_counting(reduction: Reduction, context: Context) -> Iterator[Alternative
     any(j, (A[i,j] == 0) & b[j])  ->  sum(j, (A[i,j] == 0) & b[j]) > 0
     """
     facts, decisive, body = context.facts, DECISIVE[reduction.ufunc], reduction.body
-    if body.fill is not None or not any(part.vanishes for part in parts(body)):
+    entries, default = default_of(body, frozenset(reduction.bound))
+    if entries is NO_ENTRIES or isinstance(default, Absent):
         return
     flags = body if decisive else apply(facts, np.logical_not, [body])
     counting = Reduction(np.add, reduction.bound, cast(flags, INT64))

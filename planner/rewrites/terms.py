@@ -122,7 +122,7 @@ class Expansion:
         node, terms = factor.children[0] if is_hidden else factor, []
         if not node.indices.isdisjoint(self.bound):
             terms = self.terms_of_operation(node)
-            if self.splits_defaults and not (is_expanded(terms) or self.is_sparse(node)):
+            if self.splits_defaults and not is_expanded(terms):
                 terms = self.default_and_correction(node)
         return terms if is_expanded(terms) else [Term((factor,))]
 
@@ -185,7 +185,7 @@ class Expansion:
     def default_and_correction(self, node: Node) -> list[Term]:
         """`exp(A[i,j])` is `exp(0)` everywhere, plus `exp(A[i,j]) - exp(0)` at the entries."""
         entries, default = default_of(node, frozenset(self.bound))
-        if entries is NO_ENTRIES:
+        if entries is NO_ENTRIES or (self.is_sparse(node) and isinstance(default, Absent)):
             return []
         if isinstance(default, Absent) and default.fill is not None:
             default = scalar(default.fill, node.dtype)

@@ -388,7 +388,9 @@ class Case:
                     right |= abs(found - expected) <= allowed
             assert right.all(), f"{found[~right][:3]}, not {expected[~right][:3]}, from {text}"
             counts.append(lanes)
-        ratio = SIGNED_LANE_RATIO if self.signed else LANE_RATIO
+        # A vector that is subtracted along a path is a negative addend, which others can cancel.
+        is_signed = self.signed or any(factor.subtracted for factor in self.contraction.factors)
+        ratio = SIGNED_LANE_RATIO if is_signed else LANE_RATIO
         assert max(counts) <= ratio * min(counts), f"lanes {counts} differ over {ratio} times"
         if not self.contraction.masked:  # any other can be contracted in linear time
             patterns, factors = self.contraction.patterns, self.contraction.factors
