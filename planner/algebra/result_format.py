@@ -10,6 +10,7 @@ from coiterate.planner.algebra.elementwise import (
     FALSE,
     absent,
     apply,
+    both,
     either,
     has,
     present,
@@ -25,6 +26,7 @@ from coiterate.planner.algebra.expressions import (
     Select,
     parts,
     separate,
+    substitute,
 )
 from coiterate.planner.algebra.selections import reads_for_kind
 from coiterate.planner.formats.layouts import view_layout
@@ -128,10 +130,22 @@ def _has_fold(node: Node) -> bool:
 
 
 def _differs_from(fill: Constant, default: Node, indices: tuple[str, ...], facts: Facts) -> Node:
-    """Builds a bool that is present only where the default is not the fill."""
+    """Builds a bool that is present only where the default is not the fill.
+
+    Testing every coordinate of the result would be quadratic. So where it can, this stores the few
+    at which a default with fewer indices differs, and a loop then walks those.
+    """
     differs = apply(facts, np.not_equal, [default, scalar(fill, default.dtype)])
-    flags: Node = Pruned(BOOL, FALSE, (differs,))
-    if default.indices and default.indices < set(indices):
-        # Once they are stored, a loop can walk these few and need not test every coordinate.
-        flags = separate(flags, dense=False, share=UNUSUAL_DEFAULTS)
+    flags = Pruned(BOOL, FALSE, (differs,))
+    if default.indices < set(indices):
+        return has(separate(flags, dense=False, share=UNUSUAL_DEFAULTS) if flags.indices else flags)
+    # `minimum(0, c[j]) * w[i]` differs only where `minimum(0, c[j])` or `0 * w[i]` does.
+    for part in parts(default)[1:]:
+        if part.indices and part.indices < default.indices and Absent in map(type, part.children):
+            zero = zero_of(part.dtype)
+            rest = substitute(default, {part: scalar(zero, part.dtype)})
+            if rest.indices < default.indices:
+                sides = (zero, part), (fill, rest)
+                a, b = (both(_differs_from(*side, indices, facts), has(flags)) for side in sides)
+                return either(a, b)
     return has(flags)

@@ -57,6 +57,7 @@ from coiterate.planner.rewrites.renaming import fresh_names, rename
 from coiterate.planner.rewrites.semirings import SEMIRINGS, Semiring
 
 OPPOSITE: dict[np.ufunc, np.ufunc] = {np.minimum: np.maximum, np.maximum: np.minimum}
+DUAL = OPPOSITE | {np.logical_or: np.logical_and, np.logical_and: np.logical_or}
 WAIVABLY_IN_RANGE = tuple(Premise(check, is_waivable=True) for check in IN_RANGE)
 STRICTLY_IN_RANGE = tuple(Premise(check) for check in IN_RANGE)
 
@@ -200,8 +201,8 @@ def _premises_of_semiring(
 class Flattener:
     """Takes an expression apart into factors of one dtype. Each rule has a method of its own.
 
-    A rule gives None where it does not apply. With `negated`, which arises only where the product
-    is a `+`, it takes the node's negative apart.
+    A rule gives None where it does not apply. With `negated` it takes the node's negative apart,
+    or the negation of a bool; where the product is a `*`, a sign is a factor instead.
     """
 
     def __init__(
@@ -221,22 +222,30 @@ class Flattener:
         )
         self.keeps_presence, self.kept_bytes = keeps_presence, kept_bytes
         self.taken = None if taken is None else set(taken)
+        self.negation = np.logical_not if dtype == BOOL else np.negative
         # Floats need premises, unless the product only picks one of its factors.
         self.rounds = dtype.kind in "fc" and semiring.times not in OPPOSITE
 
     def flatten(self, node: Node, negated: bool = False) -> Product:
         """Gives a node's factors, or the node as one factor if they would be of no use."""
         multiplies = self.semiring.times in (np.multiply, np.logical_and)
-        if multiplies and node.dtype == self.dtype and len(flat := factors_of(node)) > 1:
+        is_plain = multiplies and node.dtype == self.dtype and not negated
+        if is_plain and len(flat := factors_of(node)) > 1:
             return reduce(Product.times, map(self.flatten, flat))  # which needs no premise
         found = None
         match node:
-            case Map() if self.is_times(node):
+            case Map() if self.is_times(node, negated):
                 found = self.split_product(node, negated)
             case Map(ufunc=np.divide) if self.semiring.times is np.multiply:
                 found = self.split_quotient(node)
             case Map(ufunc=np.negative):
                 found = self.move_sign(node, negated)
+            case Map(ufunc=np.logical_not | np.invert) if (
+                self.dtype == node.children[0].dtype == BOOL
+            ):
+                found = self.flatten(node.children[0], not negated)
+            case Map(ufunc=np.conjugate | np.absolute | np.square):
+                found = self.move_function(node)
             case Cast():
                 found = self.move_cast(node, negated)
             case Select():
@@ -256,7 +265,7 @@ class Flattener:
         if not self.keeps_presence:
             node = self.with_cheaper_presence(node)
         node = cast(node, self.dtype)
-        node = apply(self.facts, np.negative, [node]) if negated else node
+        node = apply(self.facts, self.negation, [node]) if negated else node
         return node if node.fill is None or self.is_zero(node.fill) else present(node)
 
     def with_cheaper_presence(self, node: Node) -> Node:
@@ -281,15 +290,17 @@ class Flattener:
 
     def is_zero(self, value: Constant, negated: bool = False) -> bool:
         """Tells whether a value, or its negative, is the semiring's zero."""
-        value = derived(np.negative, value) if negated else value
+        value = derived(self.negation, value) if negated else value
         return bool(self.facts.ask(same, value, self.semiring.zero(self.dtype)))
 
-    def is_times(self, node: Node) -> bool:
+    def is_times(self, node: Node, negated: bool) -> bool:
         """Tells whether a node is the semiring's product, or one that amounts to it."""
         if not isinstance(node, Map):
             return False
         if node.dtype == BOOL and node.children[0].dtype != BOOL:
             return False
+        if negated and self.dtype == BOOL:
+            return node.ufunc is self.semiring.add  # by De Morgan's laws
         also = {np.add: np.subtract, np.multiply: np.logical_and}.get(self.semiring.times)
         return node.ufunc in (self.semiring.times, also)
 
@@ -335,6 +346,18 @@ class Flattener:
             return None
         sign = scalar(literal(cast_value(-1, self.dtype)), self.dtype)
         return Product(factors=(sign,), premises=self.exactness(node)).times(inner)
+
+    def move_function(self, node: Map) -> Product | None:
+        """`conj(a * b)` has the factors `conj(a)` and `conj(b)`, and so for `abs` and squares."""
+        argument = node.children[0]
+        is_float = argument.dtype == node.dtype and node.dtype.kind in "fc"
+        if not (self.semiring.times is np.multiply and is_float):
+            return None
+        inner = self.flatten(argument)
+        if inner.bound and node.ufunc is not np.conjugate:
+            return None
+        factors = [apply(self.facts, node.ufunc, [factor]) for factor in inner.factors]
+        return inner._replace(factors=tuple(cast(factor, self.dtype) for factor in factors))
 
     def move_cast(self, node: Cast, negated: bool) -> Product | None:
         """`float64(a * b)` has the factors `float64(a)` and `float64(b)`."""
@@ -402,7 +425,7 @@ class Flattener:
         inner, add = reduction_of(node, self.context), self.semiring.add
         if inner is None or self.taken is None:
             return None
-        if inner.ufunc is not (OPPOSITE.get(add) if negated else add):
+        if inner.ufunc is not (DUAL[add] if negated else add):
             return None
         if self.keeps_presence and node.fill is not None:
             is_sparse = inner.body.fill is not None and self.is_zero(inner.body.fill, negated)

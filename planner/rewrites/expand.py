@@ -6,6 +6,7 @@ import numpy as np
 
 from coiterate.planner.algebra.elementwise import (
     BOOL,
+    TRUE,
     apply,
     cast,
     has,
@@ -85,26 +86,38 @@ def _holds_only_entries(factor: Node) -> bool:
 
 
 def _checked_total(expansion: Expansion, fold: Fold, terms: list[Term]) -> Alternative | None:
-    """Adds up the sums of the terms, unless it matters that the total is present everywhere.
+    """Adds up the sums of the terms, and makes the total absent where the sum was, if need be.
 
     For floats, each result whose terms may have cancelled is computed again as written. That would
     be every result that a NaN reaches, so the total is first assumed to be finite, and a call in
     which it is not runs `_with_nonfinite_values`.
     """
     context, total = expansion.context, expansion.total(terms)
-    if context.needs_presence(fold) or total.indices != fold.indices:
+    has_terms = _count_terms(expansion, fold) if context.needs_presence(fold) else TRUE
+    if has_terms is None or total.indices != fold.indices:
         return None
     if fold.dtype.kind in "iu":
-        return Alternative(present(total), tuple(expansion.premises))
-    if not expansion.splits_defaults:  # a redo then costs only the entries
+        total = present(total)
+    elif not expansion.splits_defaults:  # a redo then costs only the entries
         total = redo_doubtful(expansion, fold, terms, total)
     elif Check.FINITE in context.distrusted:
         total = _with_nonfinite_values(expansion, fold, terms)
     else:
         expansion.premises.append(Premise(Check.FINITE))
         total = redo_doubtful(expansion, fold, terms, Finite(fold.dtype, None, (total,)))
-    # As a step of its own, it is a plain array to any sum around it.
-    return Alternative(separate(total, dense=True), tuple(expansion.premises))
+    total = separate(total, dense=True)  # to any sum around it, it is then a plain array
+    if has_terms is not TRUE:
+        total = Select(fold.dtype, fold.fill, (has_terms, total, SUMS.absent_zero(fold.dtype)), 0)
+    return Alternative(total, tuple(expansion.premises))
+
+
+def _count_terms(expansion: Expansion, fold: Fold) -> Node | None:
+    """Gives a bool that is true where a sum with defaults is present, if that is cheap to tell."""
+    counting = Expansion(expansion.context, fold.bound, splits_defaults=True)
+    terms = counting.terms(cast(has(fold.body), INT64))
+    if not (expansion.splits_defaults and _defaults_are_cheap(fold, terms)):
+        return None
+    return cast(separate(present(counting.total(terms)), dense=True), BOOL)
 
 
 def _defaults_are_cheap(fold: Fold, terms: list[Term]) -> bool:

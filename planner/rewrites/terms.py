@@ -19,7 +19,9 @@ from coiterate.planner.algebra.expressions import (
     Map,
     Node,
     Present,
+    Select,
     parts,
+    reads_in,
     separate,
 )
 from coiterate.planner.algebra.products import product_of
@@ -127,7 +129,7 @@ class Expansion:
         return terms if is_expanded(terms) else [Term((factor,))]
 
     def terms_of_operation(self, node: Node) -> list[Term]:
-        """Expands a sum, difference, negative, square or widening cast; gives none for the rest."""
+        """Expands a sum, difference, sign, square, choice or cast; gives none for the rest."""
         match node:
             case Cast(children=(narrow,)) if narrow.dtype.char in "fdFD":
                 terms = self.terms(narrow) if np.can_cast(narrow.dtype, node.dtype) else []
@@ -137,6 +139,9 @@ class Expansion:
                 ]
             case Fold(ufunc=np.add, fill=None) if self.splits_defaults:
                 return self.terms_of_low_rank(node)
+            case Select(children=(_, a, b)) if not self.splits_defaults:
+                is_split = all(self.is_sparse(x) and _has_chain(x) for x in (a, b))
+                return self.terms_of_choice(node) if is_split else []
             case Map(ufunc=np.negative):
                 return _negatives(self.terms(node.children[0]))
             case Map(ufunc=np.square, children=(base,)) if self.splits_defaults:
@@ -144,12 +149,20 @@ class Expansion:
                     base = base.children[0] if base.children[0].dtype == base.dtype else base
                 return _terms_of_square(self.terms(base))
             case Map(ufunc=np.add | np.subtract) if self.may_split(node):
-                a, b = map(self.terms_of_addend, node.children)
+                a, b = (
+                    self.terms_of_addend(*pair) for pair in (node.children, node.children[::-1])
+                )
                 b = _negatives(b) if node.ufunc is np.subtract else b
                 # Either side bounds the other's size, so the cheaper one is measured.
                 a, b = sorted((a, b), key=_most_indices, reverse=True)
                 return a + [term._replace(bounds_error=True) for term in b]
         return []
+
+    def terms_of_choice(self, node: Select) -> list[Term]:
+        """`where(c, a, b)` is `where(c, a, 0) + where(c, 0, b)`, and those never cancel."""
+        (condition, a, b), nothing = node.children, SUMS.absent_zero(node.dtype)
+        halves = (condition, a, nothing), (condition, nothing, b)
+        return [term for half in halves for term in self.terms(node.over(half))]
 
     def terms_of_low_rank(self, fold: Fold) -> list[Term]:
         """Opens a dense sum such as `sum(k, U[i,k] * V[j,k])`, so that `i` or `j` can go first."""
@@ -176,9 +189,11 @@ class Expansion:
             all(factor.indices < node.indices for factor in self.factors(side)) for side in widest
         )
 
-    def terms_of_addend(self, node: Node) -> list[Term]:
+    def terms_of_addend(self, node: Node, other: Node) -> list[Term]:
+        """Expands one side of a `+` or `-`. A sparse one is a default if it lacks an index."""
         terms = self.terms(node)
-        if len(terms) == 1 and self.is_sparse(node) and not node.indices.isdisjoint(self.bound):
+        spreads = node.indices.isdisjoint(self.bound) or node.indices < other.indices
+        if len(terms) == 1 and self.is_sparse(node) and not spreads:
             return [terms[0]._replace(entries=has(node))]
         return terms
 
@@ -243,6 +258,11 @@ def _extent_as(index: str, like: Node) -> Node:
 
 def _has_inner_sum(node: Node) -> bool:
     return any(isinstance(part, Fold) and len(part.indices) > 1 for part in parts(node))
+
+
+def _has_chain(node: Node) -> bool:
+    """Tells whether a node has more indices than any one of its operands."""
+    return all(len(read.indices) < len(_all_indices([node])) for read in reads_in(node))
 
 
 def _all_indices(nodes: Iterable[Node]) -> set[str]:
