@@ -70,7 +70,12 @@ def recipe_for(choices: Choices) -> Recipe:
 
 
 def weighs_skew(assignment: Assignment) -> bool:
-    """Tells whether long fibers could change the best plan, as in a product of matrices."""
+    """Tells whether long fibers could change the best plan, as in a product of matrices.
+
+    They also decide whether to store a definition that an index array reads.
+    """
+    if assignment.statements and assignment.is_indirect:
+        return True
     n_matrices = sum(len(access.subscripts) > 1 for access in assignment.accesses)
     return len(assignment.all_indices) > 2 and n_matrices > 1
 

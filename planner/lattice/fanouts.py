@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from coiterate.planner.algebra.expressions import Read
+from coiterate.planner.language.syntax import Indirect
 from coiterate.planner.lattice.cost_constants import FEW_FIBERS, OVERLAP
 from coiterate.planner.lattice.sources import (
     Iterate,
@@ -43,14 +44,17 @@ def fiber_length(
         # in their length can win, and the estimate is still small if they are short.
         size = hints.shape[tensor.layout[level].dimension]
         return max(length, math.sqrt(length * min(size, hints.counts[level] / max(n_fibers, 1))))
+    n_sharing = min(hints.skew[outer.dimension] for outer in tensor.layout[:level])
+    by_entries = max(length, n_sharing * hints.counts[level] / max(tensor.n_entries, 1))
     # Entries of another read come to each fiber about as often as that fiber is long.
     for depth in range(max(map(bound.index, above), default=len(bound)), len(bound)):
         source = sparse_loops.get(loops := bound[: depth + 1])
         is_repeated = source and not above.issuperset(loops)
         if source and is_repeated and not walks_level(ungated(source), read, level - 1):
-            n_sharing = min(hints.skew[outer.dimension] for outer in tensor.layout[:level])
-            return max(length, n_sharing * hints.counts[level] / max(tensor.n_entries, 1))
-    return length
+            return by_entries
+    # So does an index array if it lists edges, though not if it is a permutation. Go halfway.
+    is_gathered = any(isinstance(item, Indirect) for item in read.by_level[:level])
+    return math.sqrt(length * by_entries) if is_gathered else length
 
 
 def common_lanes(a: LaneSource, b: LaneSource, extent: float) -> float:

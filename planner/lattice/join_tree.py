@@ -295,7 +295,13 @@ class JoinTrees:
 def _gated(node: Node, inner: LaneSource) -> LaneSource:
     """Keeps a source to the parents where a node is present."""
     # Rewrites guard their slow ways with a test of values, which most parents pass.
-    share = RARE if isinstance(node, Has) and isinstance(node.children[0], Pruned) else 1
+    test, share = node.children[0] if isinstance(node, Has) else None, 1.0
+    if isinstance(test, Pruned):
+        share = RARE
+    elif isinstance(test, Read) and len(test.subscripts) == 1 and not test.source.label:
+        # A temporary may list the few parents that fail such a test.
+        listed = test.source.n_entries / max(test.source.hints.shape[0], 1)
+        share = listed if listed < RARE else 1
     return Gate(share * inner.fanout, share * inner.work, inner.carried, node, inner)
 
 

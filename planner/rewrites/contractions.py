@@ -111,7 +111,8 @@ def reduction_of(node: Node, context: Context) -> Reduction | None:
     if isinstance(node, Complete) and isinstance(visited := node.children[0], Fold):
         body = visited.body
         if not isinstance(node.children[2], Absent) and is_masked(body):
-            body = body.children[1]
+            shown = body.children[1]
+            body = shown.children[0] if isinstance(shown, Present) else shown
         return Reduction(visited.ufunc, visited.bound, body)
     if isinstance(node, Fold) and node.has_identity:
         fill = node.body.fill
