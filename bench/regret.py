@@ -14,7 +14,7 @@ import coiterate as co
 from bench import options
 from bench.measure import least_times, show
 
-MEAN_GOAL, WORST_GOAL = 1.2, 2.5
+GOALS, FIELD_GOALS = (1.2, 2.5), (1.05, 2.0)  # of the mean and the worst
 HOPELESS = 12  # an order that is estimated to be so many times slower is not run
 N_ENTRIES, N_RANDOM = 100_000, 24
 # The result's indices, then those of each factor. A capital marks a sparse factor.
@@ -100,18 +100,23 @@ def field_cases(patterns: list[str], data: Path | None) -> Iterator[Contraction]
             yield Contraction(name, ours.expression, ours.names)
 
 
-def estimate(plan: co.Plan) -> float:
-    return sum(getattr(step, "cost", 0.0) for step in plan._program.steps)
-
-
 def rivals(chosen: co.Plan) -> list[co.Plan]:
     """Lists the distinct programs that other loop orders give."""
     plans = {chosen.explain(): chosen}
     for order in itertools.permutations(chosen.order):
         plan = chosen.with_order(*order)
-        if estimate(plan) < HOPELESS * estimate(chosen):
+        if plan._program.cost < HOPELESS * chosen._program.cost:
             plans.setdefault(plan.explain(), plan)
     return list(plans.values())[1:]
+
+
+def fits(plan: co.Plan, names: dict[str, Any]) -> bool:
+    """Runs a plan once, and tells whether there was memory enough for it."""
+    try:
+        plan(**names)
+    except MemoryError:
+        return False
+    return True
 
 
 def regret(plans: list[co.Plan], names: dict[str, Any], seconds: float) -> tuple[float, co.Plan]:
@@ -131,12 +136,14 @@ def main() -> None:
     with co.config(threads=1):
         for case in field_cases(arguments.names, arguments.data) if arguments.field else cases:
             chosen = co.plan(case.expression, **case.operands)
-            ratio, best = regret([chosen, *rivals(chosen)], case.operands, arguments.seconds)
+            others = [plan for plan in rivals(chosen) if fits(plan, case.operands)]
+            ratio, best = regret([chosen, *others], case.operands, arguments.seconds)
             orders = f"{''.join(chosen.order):5} {''.join(best.order):5}"
             print(f"{ratio:5.2f}  {case.name:20} {orders}  {case.expression}", flush=True)
             regrets.append(ratio)
-    show("mean regret", statistics.mean(regrets), "", MEAN_GOAL)
-    show("worst regret", max(regrets), "", WORST_GOAL)
+    mean_goal, worst_goal = FIELD_GOALS if arguments.field else GOALS
+    show("mean regret", statistics.mean(regrets), "", mean_goal)
+    show("worst regret", max(regrets), "", worst_goal)
 
 
 if __name__ == "__main__":
