@@ -12,9 +12,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from coiterate.array_ops.rebuild import has_gaps
 from coiterate.construct import astensor
+from coiterate.dask.chunks import joined
 from coiterate.dask.graph import Chunked, chunked
-from coiterate.planner.chunked.result_info import Names
+from coiterate.planner.chunked.result_info import Names, is_sparse
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language.syntax import (
     Access,
@@ -37,6 +39,7 @@ from coiterate.planner.language.unparse import (
     replace_leaves,
 )
 from coiterate.plans import compute
+from coiterate.tensor import Tensor
 
 
 def check_in_memory(assignment: Assignment, names: Mapping[str, Any]) -> None:
@@ -82,6 +85,8 @@ def without_gathers(
             """Computes an inner subscript first, since a definition can put arithmetic in it."""
             if isinstance(inner, Subscript):
                 return inner
+            if not inner.indices:
+                return Subscript((), int(entries(inner)))
             arrays[name := "_".join(["inner", *arrays])] = entries(inner)
             array = access(name, bare(list(dict.fromkeys(inner.indices))))
             return Indirect(array, inner.indices, array.text)
@@ -110,7 +115,7 @@ def without_gathers(
         if leaf.text not in operands:
             array, _, promise = operands[leaf.name]
             if promise.sparse:  # SciPy's chunks would lose their format, or not be taken at all
-                array = array.map_blocks(astensor, meta=astensor(array._meta))
+                array = array.map_blocks(_as_sparse, meta=_as_sparse(array._meta))
             for dimension, subscript in enumerate(leaf.subscripts):
                 if isinstance(subscript, Indirect):
                     array = _take(array, np.ravel(entries(subscript)), dimension)
@@ -121,10 +126,20 @@ def without_gathers(
     return replace_leaves(body, taken)
 
 
+def _as_sparse(chunk: Any) -> Tensor:
+    """Gives a Tensor whose absent entries stay so when it is indexed, as padding would not."""
+    tensor = astensor(chunk)
+    if is_sparse(tensor._layout()) or not has_gaps(tensor):
+        return tensor
+    return joined([tensor], [(0,) * tensor.ndim], tensor.shape)
+
+
 def _take(array: Any, coordinates: Any, dimension: int) -> Any:
-    """Drops empty chunks first: Dask fails where its mean chunk is shorter than one coordinate."""
+    """Does as `da.take`, but keeps a vector sparse, and copes with empty chunks."""
+    if array.ndim == 1 and isinstance(array._meta, Tensor):  # `t[rows]` alone would be dense
+        return _take(array[:, None], coordinates, dimension)[:, 0]
     sizes = array.chunks[dimension]
-    if 0 in sizes and any(sizes):
+    if 0 in sizes and any(sizes):  # Dask fails where the mean chunk is shorter than one coordinate
         kept = [number for number, size in enumerate(sizes) if size]
         array = array.blocks[(*[slice(None)] * dimension, kept)]
     return da.take(array, coordinates.astype(np.intp), axis=dimension)

@@ -1,8 +1,9 @@
 """Walks and renames expressions as written, and turns them back into text."""
 
 import ast
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language.spellings import OPERATORS, STATISTICS
@@ -136,11 +137,11 @@ def rename_all(
             case Reduction():
                 own = {index: new_index(index) for index in part.indices}
                 ufunc = functions.get(part.ufunc, part.ufunc) if part.named else part.ufunc
-                body = visit(part.body, {**scope, **own})
+                body = _using(own.values(), visit(part.body, {**scope, **own}))
                 return Reduction(ufunc, tuple(own.values()), body, named=not is_statistic(part))
             case Selection():
                 index, count = new_index(part.index), visit(part.count, scope)
-                body = visit(part.body, {**scope, part.index: index})
+                body = _using([index], visit(part.body, {**scope, part.index: index}))
                 return Selection(
                     part.function, index, count, body, rename_subscript(part.at, scope)
                 )
@@ -150,6 +151,19 @@ def rename_all(
         return Call(functions.get(part.function, part.function), arguments)
 
     return visit(expression, indices)
+
+
+def _using(indices: Iterable[str], body: Expression) -> Expression:
+    """Gives the same values by an expression that uses each index, as the parser demands.
+
+    Writing a definition out can lose one: `t[i,k] = x[i]; y[i] = sum(k, t[i,k])`.
+    """
+    used = free_indices(body)
+    unused: list[Expression] = [IndexValue(index) for index in indices if index not in used]
+    if not unused:
+        return body
+    total = reduce(partial(operate, "add"), unused[1:], unused[0])
+    return call("where", operate("equal", total, total), body, body)
 
 
 def assignment_text(result: str, indices: Sequence[str], body: Expression) -> str:

@@ -79,6 +79,21 @@ def test_random_chunkings_agree_with_the_local_call():
     assert sum(size > 10 for size in sizes) > N_CASES // 4
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("y[i] = x[c[i]]", [3, 0, 3, 1]),
+        ("y[i] = x[c[c[0]]] * x[i]", [3, 0, 9, 12]),
+        ("t[i,k] = x[i]; y[i] = sum(k, t[i,k] * t[0,k])", [2, 0, 6, 8]),
+    ],
+)
+def test_a_sparse_vector_is_read_through_index_arrays_and_definitions(text, expected):
+    x = from_chunks(co.astensor([1, 0, 3, 4], "compressed"), ((2, 0, 2),), lambda view: view)
+    others = {"c": np.array([2, 1, 2, 0])} if "c[" in text else {"k": 2}
+    result = compute(text, x=x, y="dense", **others)
+    assert result.compute(scheduler="sync").tolist() == expected
+
+
 @pytest.mark.parametrize("chunks", [2, 5])
 @pytest.mark.parametrize(
     "expression",

@@ -1,4 +1,4 @@
-"""The property test on random chunkings: python tests/support/chunked_cases.py START COUNT."""
+"""The property test through Dask: python tests/support/chunked_cases.py START COUNT [TIER]."""
 
 import itertools
 import math
@@ -93,7 +93,7 @@ def run(seed):
 
 if __name__ == "__main__":
     n_run = n_failed = 0
-    for seed in random_cases.seeds(*map(int, sys.argv[1:3])):
+    for seed in random_cases.seeds(*map(int, sys.argv[1:3]), *sys.argv[3:]):
         try:
             n_run += run(seed) > 0
         except Exception as error:
