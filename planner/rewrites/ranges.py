@@ -93,7 +93,7 @@ class _Ranges:
 
     def of_all(self, node: Node) -> Constant:
         """Gives the range of a node's values, its fill included."""
-        if node.fill is None:
+        if node.fill is None or node.dtype.kind == "c":
             return self.of_present(node)
         fill = derived(_point, node.fill)
         return fill if isinstance(node, Absent) else derived(_hull, self.of_present(node), fill)

@@ -166,7 +166,7 @@ def _with_hidden_nan(regrouped: Node, form: Contraction, context: Context) -> No
 def _in_wider_floats(
     reduction: Reduction, context: Context, keeps_presence: bool
 ) -> Iterator[Alternative]:
-    """Regroups across divisions in a dtype of far greater range, once this one's has been passed.
+    """Regroups in a dtype of far greater range, once this one's has been passed.
 
     That is slow, so it is offered only as a regrouping that needs a large gain.
     """

@@ -29,7 +29,12 @@ from coiterate.planner.program.checks import Premise
 from coiterate.planner.program.constants import argument, cast_value, derived, is_zero, literal
 from coiterate.planner.program.sizes import extent_symbol
 from coiterate.planner.rewrites.alternatives import Context
-from coiterate.planner.rewrites.contractions import Flattener, Reduction, contraction_of
+from coiterate.planner.rewrites.contractions import (
+    STRICTLY_IN_RANGE,
+    Flattener,
+    Reduction,
+    contraction_of,
+)
 from coiterate.planner.rewrites.eliminate import eliminate_indices
 from coiterate.planner.rewrites.renaming import fresh_names, rename
 from coiterate.planner.rewrites.semirings import SUMS
@@ -170,8 +175,14 @@ class Expansion:
         is_dense = not any(part.vanishes for part in parts(fold))
         is_split = not any(factor.indices >= fold.indices for factor in factors)
         if is_dense and is_split and fold.body.indices.issuperset(fold.bound):
-            return [Term(factors, bounds_error=True, sums=(fold.bound,))]
+            return self.note_regrouping([Term(factors, bounds_error=True, sums=(fold.bound,))])
         return []
+
+    def note_regrouping(self, terms: list[Term]) -> list[Term]:
+        """Adds the premise for terms whose own factors are about to mix with those around them."""
+        if any(len(term.factors) > 1 and term.factors[0].dtype.kind in "fc" for term in terms):
+            self.premises += STRICTLY_IN_RANGE
+        return terms
 
     def may_split(self, node: Map) -> bool:
         """Tells whether to sum the two sides of a `+` or `-` apart."""
@@ -191,7 +202,7 @@ class Expansion:
 
     def terms_of_addend(self, node: Node, other: Node) -> list[Term]:
         """Expands one side of a `+` or `-`. A sparse one is a default if it lacks an index."""
-        terms = self.terms(node)
+        terms = self.note_regrouping(self.terms(node))
         spreads = node.indices.isdisjoint(self.bound) or node.indices < other.indices
         if len(terms) == 1 and self.is_sparse(node) and not spreads:
             return [terms[0]._replace(entries=has(node))]
@@ -208,6 +219,7 @@ class Expansion:
         correction = Term((only_where(entries, difference),), entries=entries, is_correction=True)
         has_sums = any(isinstance(part, Fold) for part in parts(default))
         defaults = self.terms(default) if has_sums else [Term(self.factors(default))]
+        self.note_regrouping(defaults)
         return [correction, *(term._replace(bounds_error=True) for term in defaults)]
 
     def sum_of(self, term: Term, factors: Sequence[Node]) -> Node:
