@@ -35,10 +35,7 @@ cdef dict TYPES = {
 }
 cdef dict COMPLEX_FOLDS = {np.add: ADD}
 cdef dict REAL_FOLDS = {np.add: ADD, np.minimum: MINIMUM, np.maximum: MAXIMUM}
-cdef dict BOOL_FOLDS = {
-    **dict.fromkeys([np.logical_and, np.bitwise_and, np.multiply, np.minimum], MINIMUM),
-    **dict.fromkeys([np.logical_or, np.bitwise_or, np.add, np.maximum], MAXIMUM),
-}
+cdef dict BOOL_FOLDS = {np.logical_and: MINIMUM, np.logical_or: MAXIMUM, np.add: MAXIMUM}
 cdef dict PAIRINGS = {np.add: ADD, np.multiply: MULTIPLY}
 
 

@@ -33,10 +33,9 @@ cdef dict number_kernels():
         numbers[np.add, dtype, False] = places.get(f"add_{wrapping}")
         numbers[np.minimum, dtype, False] = places.get(f"min_{code}")
         numbers[np.maximum, dtype, False] = places.get(f"max_{code}")
-    for ufunc in (np.logical_or, np.bitwise_or, np.add, np.maximum):
+    for ufunc in (np.logical_or, np.add):  # duplicates are added, and so is the right side of `+=`
         numbers[ufunc, np.dtype(bool), False] = places["or_b1"]
-    for ufunc in (np.logical_and, np.bitwise_and, np.multiply, np.minimum):
-        numbers[ufunc, np.dtype(bool), False] = places["and_b1"]
+    numbers[np.logical_and, np.dtype(bool), False] = places["and_b1"]
     return numbers
 
 

@@ -14,13 +14,11 @@ from coiterate.planner.algebra.expressions import Map, NamedProduct, Node, OpenQ
 from coiterate.planner.program.constants import literal, zero_of
 from coiterate.planner.program.loops import DType
 
-CONJUNCTIONS = (np.multiply, np.logical_and)
-
 
 def is_plain_product(node: Map) -> bool:
     """Tells whether a product with a present 1 is just its other factor, absence included."""
     return (
-        node.ufunc in (CONJUNCTIONS if node.dtype == BOOL else (np.multiply,))
+        node.ufunc is (np.logical_and if node.dtype == BOOL else np.multiply)
         and node.dtype.kind != "c"  # 1 times an infinite complex number has a NaN in it
         and all(child.dtype == node.dtype for child in node.children)
         and all(child.fill is None or n in node.deciders for n, child in enumerate(node.children))

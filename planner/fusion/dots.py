@@ -11,7 +11,6 @@ import numpy as np
 from coiterate.planner.algebra.elementwise import DECISIVE
 from coiterate.planner.algebra.expressions import Cast, Fold, Has, Node, Read, parts
 from coiterate.planner.algebra.factorise import workspace_indices
-from coiterate.planner.algebra.products import CONJUNCTIONS
 from coiterate.planner.fusion.row_products import RowProduct, is_stored_row, row_product
 from coiterate.planner.fusion.rows import lower_term, term_cost
 from coiterate.planner.fusion.tile_products import tiled_factors
@@ -295,7 +294,7 @@ def _gather_dot(fold: Fold, terms: Column, fused: frozenset[Fusion]) -> program.
 
 def _short_circuit_pair(terms: Column) -> program.GatherDot | None:
     """Gives the sides of an `&`, if the second is a load that can wait until the first is true."""
-    if not (isinstance(terms, program.Apply) and terms.ufunc in CONJUNCTIONS):
+    if not (isinstance(terms, program.Apply) and terms.ufunc is np.logical_and):
         return None
     first, second = sorted(
         terms.arguments,

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.algebra.elementwise import ON_BOOLS
 from coiterate.planner.algebra.expressions import (
     Cast,
     Complete,
@@ -102,7 +101,7 @@ def folded_rows(fold: Fold, index: str) -> RowProduct | None:
 def _integer_row(fold: Fold, index: str) -> RowProduct | None:
     """Gives the body of a sum of integers or bools, or of an any, as a scale times one row."""
     term = fold.body
-    if fold.dtype.kind == "b" and ON_BOOLS.get(fold.ufunc, fold.ufunc) is np.logical_or:
+    if fold.dtype.kind == "b" and fold.ufunc in (np.logical_or, np.add):
         ufunc: np.ufunc = np.maximum
     elif fold.ufunc is np.add and fold.dtype.itemsize == 8:
         ufunc = np.add

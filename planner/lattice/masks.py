@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
-from coiterate.planner.algebra.elementwise import BOOL, COMPARISONS, DECISIVE, FALSE, ON_BOOLS
+from coiterate.planner.algebra.elementwise import BOOL, COMPARISONS, DECISIVE, FALSE
 from coiterate.planner.algebra.expressions import Absent, Cast, Fold, Map, Node, Select, parts
 from coiterate.planner.rewrites.presence import Need, presence_need
 
@@ -94,10 +94,7 @@ def masks_of_use(root: Node, sparse_result: bool) -> dict[Fold, Masks]:
 
 def _undecided_value(node: Node) -> bool | None:
     """For an `&` or `|`, gives the value of one side at which the other still matters."""
-    if not isinstance(node, Map):
-        return None
-    decisive = DECISIVE.get(ON_BOOLS.get(node.ufunc, node.ufunc))
-    return None if decisive is None else not decisive
+    return not DECISIVE[node.ufunc] if isinstance(node, Map) and node.ufunc in DECISIVE else None
 
 
 def _with_outer_sides(mask: Mask) -> Masks:
