@@ -32,6 +32,7 @@ def default_of(
     """
 
     def spreads(node: Node, part: Default, widest: frozenset[str]) -> bool:
+        """Tells whether a part lacks an index of a wider one, and may stay in the default."""
         return part.entries is not NO_ENTRIES and part.entries.indices < widest and may_spread(node)
 
     @cache

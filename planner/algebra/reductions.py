@@ -108,14 +108,14 @@ def _classify_count(*extents: int) -> int:
     return (count > 0) + (count > MAX_COUNT)
 
 
-def _extents(indices: tuple[str, ...]) -> list[Constant]:
+def _extent_constants(indices: tuple[str, ...]) -> list[Constant]:
     return [argument(extent_symbol(index)) for index in indices]
 
 
 def reduction(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node) -> Node:
     """Builds a reduction over every coordinate of `indices`, with NumPy's dtype and empty case."""
     dtype = reduced_dtype(ufunc, body.dtype)
-    if not facts.ask(_classify_count, *_extents(indices)):
+    if not facts.ask(_classify_count, *_extent_constants(indices)):
         if ufunc.identity is None:
             names = " or ".join(map(base_name, indices))
             raise ShapeError(f"{ufunc.__name__} of no values has no result: {names} has extent 0")
@@ -156,7 +156,7 @@ def _build_fold(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: N
             facts, ufunc, body
         ):  # so it does not matter whether any lane is absent
             return apply(facts, ufunc, [fold, scalar(body.fill, dtype)])
-    if len(indices) > 1 and facts.ask(_classify_count, *_extents(indices)) > 1:
+    if len(indices) > 1 and facts.ask(_classify_count, *_extent_constants(indices)) > 1:
         return _fold_one_index_first(facts, ufunc, indices[-1], indices, body)
     return _fold_with_absent_values(facts, fold, split)
 
@@ -171,7 +171,9 @@ def _entries_beat_fill(facts: Facts, ufunc: np.ufunc, body: Node) -> bool:
     if body.fill is None or body.dtype.kind not in "iuf":
         return False
     if ufunc is np.minimum and isinstance(values, Coordinate):
-        return bool(facts.ask(_is_at_least_last_coordinate, body.fill, *_extents((values.index,))))
+        return bool(
+            facts.ask(_is_at_least_last_coordinate, body.fill, *_extent_constants((values.index,)))
+        )
     is_size = isinstance(values, Map) and values.ufunc in (np.absolute, np.square)
     kinds = "uf" if is_size else "iu" if isinstance(values, Coordinate) else "u"
     return ufunc is np.maximum and body.dtype.kind in kinds and facts.ask(_at_most_zero, body.fill)
@@ -244,7 +246,7 @@ def _fold_with_absent_values(facts: Facts, fold: Fold, split: Split) -> Node:
     fill, annihilates = body.fill, False
     if fill is not None:
         annihilates = ufunc is np.multiply and facts.ask(constants.is_zero, fill)
-        extents = [literal(1)] if ufunc in IDEMPOTENT or annihilates else _extents(indices)
+        extents = [literal(1)] if ufunc in IDEMPOTENT or annihilates else _extent_constants(indices)
         fill = derived(reduce_copies, literal(ufunc), fill, *extents)
     children = partial, count, split.rest
     return Complete(fold.dtype, fill, children, fold, ufunc in IDEMPOTENT, annihilates)

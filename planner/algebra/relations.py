@@ -184,10 +184,10 @@ def _guess_bound(facts: Facts, ufunc: np.ufunc, number: Constant) -> float:
     """Guesses a bound, so coarsely that a scalar seldom calls for another plan when it changes."""
     if number.known:
         return float(number.value)
-    return 0.0 if ufunc is np.equal else float(facts.ask(_power_of_sixteen, number))
+    return 0.0 if ufunc is np.equal else float(facts.ask(_nearest_power_of_sixteen, number))
 
 
-def _power_of_sixteen(number: int) -> float:
+def _nearest_power_of_sixteen(number: int) -> float:
     return math.copysign(16 ** round(math.log(abs(number), 16)), number) if number else 0.0
 
 

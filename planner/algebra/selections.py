@@ -80,7 +80,7 @@ class Ranked(Node):
     def result(self) -> "Unscheduled":
         """Describes what is kept, in the format that it has as a result."""
         rank = len(self.dimensions)
-        dense_rows = rank == 2 and not any(map(_is_hypersparse_matrix, _reads(self)))
+        dense_rows = rank == 2 and not any(map(_is_hypersparse_matrix, _own_reads(self)))
         layout = layout_of("csr" if dense_rows else "csf", rank)
         shape = tuple(map(extent_of, self.dimensions))
         views, hints = tuple(map(plain_view, shape)), spread_hints(layout, (1,) * rank, 1)
@@ -135,18 +135,19 @@ def place_of_extreme(facts: Facts, name: str, index: str, body: Node) -> Node:
 
 def reads_for_kind(root: Node, reads: Sequence[Read]) -> Sequence[Read]:
     """Lists the reads that decide a result's format. A `topk` is one, and hides its body's."""
-    if not any(isinstance(read.source, Unscheduled) for read in _reads(root)):
+    if not any(isinstance(read.source, Unscheduled) for read in _own_reads(root)):
         return reads
     found: list[Read] = []
-    for read in _reads(root):
+    for read in _own_reads(root):
         if isinstance(read.source, Unscheduled) and (ranked := read.source.ranked).finds_place:
-            found += reads_for_kind(ranked, _reads(ranked))
+            found += reads_for_kind(ranked, _own_reads(ranked))
         else:
             found.append(read)
     return found
 
 
-def _reads(root: Node) -> list[Read]:
+def _own_reads(root: Node) -> list[Read]:
+    """Lists an expression's reads, without those of its index arrays."""
     return [part for part in parts(root) if isinstance(part, Read)]
 
 

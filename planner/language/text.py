@@ -101,14 +101,14 @@ class Text:
         line_end = (self.text + "\n").index("\n", start)
         end = min(end, line_end, start + 2 * CONTEXT)
         left, right = max(line_start, start - CONTEXT), min(line_end, end + CONTEXT)
-        before = "..." * (left > line_start) + printable(self.text[left:start])
-        fault = printable(self.text[start:end])
-        after = printable(self.text[end:right]) + "..." * (right < line_end)
+        before = "..." * (left > line_start) + _replace_unprintable(self.text[left:start])
+        fault = _replace_unprintable(self.text[start:end])
+        after = _replace_unprintable(self.text[end:right]) + "..." * (right < line_end)
         carets = " " * width(before) + "^" * max(width(fault), 1)
         return ExpressionError(f"{message}\n    {before}{fault}{after}\n    {carets}")
 
 
-def printable(text: str) -> str:
+def _replace_unprintable(text: str) -> str:
     return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in text)
 
 
