@@ -109,9 +109,9 @@ def _is_dia(kind: type) -> bool:
 
 def _of_diagonals(storage: Diagonals) -> BoundOperand:
     dtype, shape = storage.values.dtype, storage.shape
-    counts = rough(shape[0]), rough(storage.values.size)
-    fields = storage.layout, dtype, zero_of(dtype), True, shape, None, None, counts, (0, 0)
-    return BoundOperand(_described(*fields, None, False, True), buffers_of(storage), storage)
+    hints = Hints(tuple(map(rough, shape)), (rough(shape[0]), rough(storage.values.size)), (0, 0))
+    fields = storage.layout, dtype, zero_of(dtype), True, shape, None, None, hints
+    return BoundOperand(_described(*fields, False, True), buffers_of(storage), storage)
 
 
 def _tensor(name: str, operand: Any) -> TensorData:
@@ -137,7 +137,7 @@ def _of_array(
         return None
     steps = tuple(stride // size for stride in strides)
     return _described(
-        _array_layout(steps), dtype, zero_of(dtype), True, shape, steps, None, (), (), None, False
+        _array_layout(steps), dtype, zero_of(dtype), True, shape, steps, None, None, False
     )
 
 
@@ -149,27 +149,37 @@ def _array_layout(steps: tuple[int, ...]) -> Layout:
 def _of_tensor(tensor: TensorData, weighs_skew: bool) -> BoundOperand:
     storage, steps = tensor._storage, None
     layout, values = storage.layout, storage.values
-    counts: list[int] = []
-    crowded = (0,) * len(storage.shape)
+    hints = None
     if is_array(layout):
         steps = tuple(stride // values.itemsize for stride in values.strides)
         layout = _array_layout(steps)
     else:
-        count, sizes = 1, level_sizes(layout, storage.shape)
-        for level, size, (_, column) in zip(layout, sizes, storage.levels, strict=True):
-            count = count * size if column is None else len(column)
-            if not level.unique:  # it has fewer distinct coordinates than positions
-                count = min(count, size * (counts[-1] if counts else 1))
-            counts.append(rough(count))
-        if weighs_skew:
-            crowded = tuple(map(rough, skew_of(storage)))
+        hints = _hints_of(storage, tensor._axes, weighs_skew)
     description = _described(
         *(layout, values.dtype, literal(tensor._fill), storage.canonical),
-        *(storage.shape, steps, tensor._axes, tuple(counts), crowded),
-        _count_shown(storage, tensor._axes) if weighs_skew else None,
+        *(storage.shape, steps, tensor._axes, hints),
         any(column is not None and column.itemsize == 8 for _, column in storage.levels),
     )
     return BoundOperand(description, buffers_of(storage), storage)
+
+
+def _hints_of(storage: Storage, axes: tuple[Axis, ...] | None, weighs_skew: bool) -> Hints:
+    """Gives the rough sizes of a sparse tensor, and how uneven it is if that may matter."""
+    counts: list[int] = []
+    count, sizes = 1, level_sizes(storage.layout, storage.shape)
+    for level, size, (_, column) in zip(storage.layout, sizes, storage.levels, strict=True):
+        count = count * size if column is None else len(column)
+        if not level.unique:  # it has fewer distinct coordinates than positions
+            count = min(count, size * (counts[-1] if counts else 1))
+        counts.append(rough(count))
+    skew = skew_of(storage) if weighs_skew else {}
+    return Hints(
+        shape=tuple(map(rough, storage.shape)),
+        counts=tuple(counts),
+        skew=tuple([rough(skew.get((n,), 0)) for n in range(len(storage.shape))]),
+        n_shown=_count_shown(storage, axes) if weighs_skew else None,
+        joint_skew=tuple([(key, rough(value)) for key, value in skew.items() if len(key) > 1]),
+    )
 
 
 def _count_shown(storage: Storage, axes: tuple[Axis, ...] | None) -> int | None:
@@ -187,12 +197,9 @@ def _count_shown(storage: Storage, axes: tuple[Axis, ...] | None) -> int | None:
 
 @lru_cache(maxsize=1024)
 def _described(*fields: Any) -> Description:
-    layout, dtype, fill, canonical, shape, steps, axes, counts, skew, n_shown, wide, *diagonals = (
-        fields
-    )
+    layout, dtype, fill, canonical, shape, steps, axes, hints, wide, *diagonals = fields
     kinds = axes and tuple(map(_axis_kind, axes, shape))
-    sizes = tuple(map(rough, shape))
-    hints = Hints(sizes, counts, skew, n_shown) if counts else spread_hints(layout, sizes, math.inf)
+    hints = hints or spread_hints(layout, tuple(map(rough, shape)), math.inf)
     kind = Kind(layout, dtype, fill, canonical, kinds, *diagonals)
     return Description(kind, shape, steps, axes, hints, wide)
 

@@ -3,7 +3,10 @@
 A sample is enough to choose a plan. The accuracy of a sum needs a bound, which takes a full count.
 """
 
+import itertools
 import math
+from functools import reduce
+from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,7 +26,11 @@ CHANCE_PAIRS = 8  # this many equal pairs in a sample prove nothing
 # Steps of the golden ratio are the same in every process, and never fall in with a pattern.
 SHARES = np.arange(MOST_SAMPLES) * (5**0.5 - 1) / 2 % 1
 
-_KNOWN: WeakKeyDictionary[Storage, list[float]] = WeakKeyDictionary()  # views share a storage
+MOST_JOINT = 5  # dimensions, past which there are too many sets of them to look at
+MIXER = np.uint64(0x9E3779B97F4A7C15)  # makes one key of several coordinates
+
+Skew: TypeAlias = dict[tuple[int, ...], float]
+_KNOWN: WeakKeyDictionary[Storage, Skew] = WeakKeyDictionary()  # views share a storage
 
 # Keys share buckets, so that their counts stay in the nearest cache. Evenly spread keys raise a
 # bound by at most this many.
@@ -32,31 +39,41 @@ STRETCH = 1 << 15  # items that are converted or subtracted at a time
 _COUNTED: WeakKeyDictionary[Storage, dict[tuple[int, ...], int]] = WeakKeyDictionary()
 
 
-def skew_of(storage: Storage) -> list[float]:
-    """For each dimension, how many entries share a typical entry's coordinate; 0 if few do."""
+def skew_of(storage: Storage) -> Skew:
+    """Says how many entries share a typical one's coordinates in each set of dimensions.
+
+    A set is left out if few do.
+    """
     if (found := _KNOWN.get(storage)) is None:
         found = _KNOWN[storage] = _sampled_skew(storage)
     return found
 
 
-def _sampled_skew(storage: Storage) -> list[float]:
-    found, n_entries = [0.0] * len(storage.shape), len(storage.values)
+def _sampled_skew(storage: Storage) -> Skew:
+    """Estimates the skew from how many pairs of entries in a sample have the same coordinates."""
+    n_entries, rank = len(storage.values), len(storage.shape)
     if n_entries < LEAST_ENTRIES or any(level.blocked for level in storage.layout):
-        return found
+        return {}
     n_samples = min(MOST_SAMPLES, n_entries // 4)  # few enough that none is drawn twice
     places = np.sort(SHARES[:n_samples] * n_entries).astype(np.int64)
+    sample = {}
     for level, (positions, column) in zip(storage.layout[::-1], storage.levels[::-1], strict=True):
         if column is None:
             places, coordinates = np.divmod(places, storage.shape[level.dimension])
         else:
             coordinates = column.take(places, mode="clip")
-        counts = np.unique(coordinates, return_counts=True)[1]
-        n_pairs = max(int(counts @ (counts - 1)) // 2 - CHANCE_PAIRS, 0)
-        found[level.dimension] = n_entries * 2 * n_pairs / n_samples**2
+        sample[level.dimension] = coordinates.astype(np.uint64)
         if level.loose:
             break
         if positions is not None:
             places = positions.searchsorted(places.astype(positions.dtype), "right") - 1
+    found = {}
+    for n_dimensions in range(1, max(rank, 2) if rank <= MOST_JOINT else 2):
+        for dimensions in itertools.combinations(sorted(sample), n_dimensions):
+            keys = reduce(lambda a, b: a * MIXER + b, [sample[n] for n in dimensions])
+            counts = np.unique(keys, return_counts=True)[1]
+            if (n_pairs := int(counts @ (counts - 1)) // 2 - CHANCE_PAIRS) > 0:
+                found[dimensions] = n_entries * 2 * n_pairs / n_samples**2
     return found
 
 

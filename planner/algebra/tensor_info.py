@@ -1,6 +1,7 @@
 """What the planner knows of the tensors that a step reads: operands, copies and temporaries."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -40,6 +41,13 @@ class Hints(NamedTuple):
     counts: tuple[float, ...]  # of each level's positions
     skew: tuple[float, ...]  # by dimension: the entries that share a typical one's coordinate
     n_shown: float | None = None  # of the second level's positions, under a slice of the first
+    joint_skew: tuple[tuple[tuple[int, ...], float], ...] = ()  # for several dimensions, unless 0
+
+    def skew_along(self, dimensions: Sequence[int]) -> float:
+        """Says how many entries share a typical one's coordinates in all of these dimensions."""
+        if len(dimensions) == 1:
+            return self.skew[dimensions[0]]
+        return dict(self.joint_skew).get(tuple(sorted(dimensions)), 0)
 
 
 class View(NamedTuple):
@@ -160,6 +168,6 @@ def copy_of(source: TensorInfo, dimensions: tuple[int, ...], share: float = 1) -
     first_size = math.inf if source.views[dimensions[0]].kind.padded else shape[dimensions[0]]
     layout = sparse_layout(dimensions, first_size, n_entries * share)
     hints = spread_hints(layout, shape, n_entries)
-    hints = hints._replace(skew=source.hints.skew)
+    hints = hints._replace(skew=source.hints.skew, joint_skew=source.hints.joint_skew)
     plain = replace(source, walkable=True, ordered=True, tiling=None, tiled_layout=None)
     return replace(plain, layout=layout, hints=hints, origin=source)

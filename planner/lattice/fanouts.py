@@ -6,18 +6,28 @@ loop order, and no order wins by overlooking the long fibers.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from typing import TypeAlias
 
 from coiterate.planner.algebra.expressions import Read
 from coiterate.planner.language.syntax import Indirect
 from coiterate.planner.lattice.cost_constants import FEW_FIBERS, OVERLAP
 from coiterate.planner.lattice.sources import (
+    AllCoordinates,
     Iterate,
     LaneSource,
     OuterIndices,
     ungated,
-    walks_level,
 )
+
+Leader: TypeAlias = Read | bool
+"""What leads a loop: the one read that it walks, or else whether it skips any coordinates."""
+
+
+def leader_of(source: LaneSource) -> Leader:
+    """Sums up a source, by all that the estimates for the loops inside depend on."""
+    walk = ungated(source)
+    return walk.read if isinstance(walk, Iterate) else not isinstance(walk, AllCoordinates)
 
 
 def fiber_length(
@@ -25,11 +35,11 @@ def fiber_length(
     level: int,
     bound: OuterIndices,
     extent: Callable[[str], float],
-    sparse_loops: Mapping[OuterIndices, LaneSource],
+    leaders: tuple[Leader, ...],
 ) -> float:
     """Estimates the mean length of those fibers of a level that the loops over `bound` come to.
 
-    `sparse_loops` has the source of each loop that skips coordinates, under its indices.
+    `leaders` says what leads each of those loops.
     """
     tensor, hints = read.source, read.source.hints
     length = tensor.fanout(level)
@@ -44,17 +54,33 @@ def fiber_length(
         # in their length can win, and the estimate is still small if they are short.
         size = hints.shape[tensor.layout[level].dimension]
         return max(length, math.sqrt(length * min(size, hints.counts[level] / max(n_fibers, 1))))
-    n_sharing = min(hints.skew[outer.dimension] for outer in tensor.layout[:level])
-    by_entries = max(length, n_sharing * hints.counts[level] / max(tensor.n_entries, 1))
+    n_sharing = hints.skew_along([outer.dimension for outer in tensor.layout[:level]])
+    by_entries = n_sharing * hints.counts[level] / max(tensor.n_entries, 1)
+    if by_entries <= length:
+        return length
     # Entries of another read come to each fiber about as often as that fiber is long.
-    for depth in range(max(map(bound.index, above), default=len(bound)), len(bound)):
-        source = sparse_loops.get(loops := bound[: depth + 1])
-        is_repeated = source and not above.issuperset(loops)
-        if source and is_repeated and not walks_level(ungated(source), read, level - 1):
-            return by_entries
+    if _is_reached_by_entries(read, level, bound, leaders):
+        return by_entries
     # So does an index array if it lists edges, though not if it is a permutation. Go halfway.
     is_gathered = any(isinstance(item, Indirect) for item in read.by_level[:level])
     return math.sqrt(length * by_entries) if is_gathered else length
+
+
+def _is_reached_by_entries(
+    read: Read, level: int, bound: OuterIndices, leaders: tuple[Leader, ...]
+) -> bool:
+    """Tells whether the entries of something else lead to a level's fibers, again and again."""
+    above = read.needs[level - 1]
+    for depth in range(max(map(bound.index, above), default=len(bound)), len(leaders)):
+        is_own = (
+            isinstance(leader := leaders[depth], Read)
+            and leader.source is read.source
+            and leader.by_level[:level] == read.by_level[:level]
+            and bound[depth] in above
+        )
+        if leader and not (is_own or above.issuperset(bound[: depth + 1])):
+            return True
+    return False
 
 
 def common_lanes(a: LaneSource, b: LaneSource, extent: float) -> float:

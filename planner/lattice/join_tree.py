@@ -1,6 +1,7 @@
 """Chooses each loop's source of lanes, by joining the parts of its lattice two at a time."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import reduce
 
@@ -39,7 +40,7 @@ from coiterate.planner.lattice.cost_constants import (
     WINDOW,
 )
 from coiterate.planner.lattice.duplicates import may_walk_as_stored
-from coiterate.planner.lattice.fanouts import common_lanes, fiber_length
+from coiterate.planner.lattice.fanouts import Leader, common_lanes, fiber_length, leader_of
 from coiterate.planner.lattice.intervals import can_bound, count_allowed, implied_relations
 from coiterate.planner.lattice.lattice import Everything, Intersection, Lattice, Stored, lattice_of
 from coiterate.planner.lattice.sources import (
@@ -81,10 +82,10 @@ class JoinTrees:
         """
         self.ranks, self.extents = ranks, extents
         self.may_look_up, self.workspace = may_look_up, workspace
-        self.found: dict[tuple[Node, str, OuterIndices], LaneSource] = {}
+        self.found: dict[tuple[Node, str, OuterIndices, tuple[Leader, ...]], LaneSource] = {}
         self.universal: dict[str, LaneSource] = {}
-        # The loops so far that skip coordinates, each under its own index and those around it.
-        self.sparse_loops: dict[OuterIndices, LaneSource] = {}
+        # For the loops that were last opened over some indices, what leads each of them.
+        self.leaders: defaultdict[OuterIndices, tuple[Leader, ...]] = defaultdict(tuple)
 
     def extent(self, index: str) -> float:
         """Gives an index's rough extent."""
@@ -98,10 +99,9 @@ class JoinTrees:
         return self.universal[index]
 
     def of_loop(self, nest: Nest, index: str, bound: OuterIndices) -> LaneSource:
-        """Gives the source of one of a nest's loops, with no sort if the nest needs no order."""
+        """Gives the source of a nest's next loop, with no sort if the nest needs no order."""
         source = self.of(nest.body, index, bound)
-        if not isinstance(source, AllCoordinates):
-            self.sparse_loops[(*bound, index)] = source
+        self.leaders[(*bound, index)] = *self.leaders[bound], leader_of(source)
         walk = ungated(source)
         if isinstance(walk, Sorted) and may_walk_as_stored(walk.read, walk.level, nest):
             return _without_sort(source)
@@ -111,7 +111,7 @@ class JoinTrees:
         """Gives the cheapest source of at least the lanes where a node is present."""
         if node.fill is None:
             return self.everything(index)
-        if (key := (node, index, bound)) in self.found:
+        if (key := (node, index, bound, self.leaders[bound])) in self.found:
             return self.found[key]
         source: LaneSource
         if isinstance(node, Absent):
@@ -201,7 +201,7 @@ class JoinTrees:
         tensor, subscript = read.source, read.by_level[level]
         assert isinstance(subscript, Subscript)
         window = tuple(k for k in subscript.indices if k != index and k not in bound)
-        length = fiber_length(read, level, bound, self.extent, self.sparse_loops)
+        length = fiber_length(read, level, bound, self.extent, self.leaders[bound])
         density = length / max(tensor.hints.shape[tensor.layout[level].dimension], 1)
         reach = sum(abs(n) * self.extent(k) for k, n in subscript.terms if k not in bound)
         scanned = min(length, density * reach) if tensor.ordered else length

@@ -25,6 +25,7 @@ from coiterate.planner.lattice.cost_constants import (
     WORKSPACE,
 )
 from coiterate.planner.lattice.coverage import Coverage
+from coiterate.planner.lattice.fanouts import Leader
 from coiterate.planner.lattice.join_tree import JoinTrees
 from coiterate.planner.lattice.masks import (
     NO_MASKS,
@@ -92,7 +93,7 @@ class Costs:
         self.kernels: dict[tuple[Node, str], Kernel] = {}
         self.parts: dict[Node, list[Node]] = {}
         self.masks: dict[Node, Masks] = {}
-        self.estimates: dict[tuple[Nest, OuterIndices], Estimate] = {}
+        self.estimates: dict[tuple[Nest, OuterIndices, tuple[Leader, ...]], Estimate] = {}
         self.n_visits = 0  # of nodes, which is how the search measures its own effort
 
     def for_step(self, root: Node, sparse_result: bool) -> "Costs":
@@ -154,7 +155,7 @@ class Costs:
 
     def of_nest(self, nest: Nest, bound: OuterIndices = ()) -> Estimate:
         """Prices a nest's loops, and every part of its body whose last index one of them binds."""
-        key = nest, bound
+        key = nest, bound, self.join_trees.leaders[bound]
         if key not in self.estimates:
             cost, lanes, undecided = 0.0, 1.0, self.masks_of(nest.body)
             for index in nest.indices:
@@ -169,6 +170,9 @@ class Costs:
                 lanes, bound = lanes * source.fanout, (*bound, index)
                 cost += lanes * self.of_lane(nest.body, bound, source)
             self.estimates[key] = Estimate(cost, lanes)
+        else:  # the caller may go on to price something inside these loops
+            for depth, index in enumerate(nest.indices):
+                self.join_trees.of_loop(nest, index, bound + nest.indices[:depth])
         return self.estimates[key]
 
     def of_scalar_folds(self, root: Node) -> float:

@@ -42,6 +42,7 @@ class Pricing:
         self.extents, self.options = extents, options
         self.temporaries, self.coverage = temporaries, coverage
         self.copies: dict[tuple[TensorInfo, tuple[int, ...]], TensorInfo] = {}
+        self.costs: dict[Order, Costs] = {}
         self.effort = 0  # the nodes that have been priced
 
     def volume(self, indices: Order) -> float:
@@ -49,8 +50,11 @@ class Pricing:
         return min(math.prod(self.extents[base_name(index)] for index in indices), 1e100)
 
     def costs_for(self, order: Order) -> Costs:
-        """Gives the cost model for one loop order."""
-        return Costs(ranks_of(order), self.extents, self.options.fused, self.coverage, KERNELS)
+        """Gives the cost model for one loop order, which all the steps in that order share."""
+        if order not in self.costs:
+            fused = self.options.fused
+            self.costs[order] = Costs(ranks_of(order), self.extents, fused, self.coverage, KERNELS)
+        return self.costs[order]
 
     def with_copies(self, goal: Goal, node: Node, order: Order, costs: Costs) -> Schedule:
         """Prices a step with the cheapest choice of which operands to copy.
@@ -66,13 +70,17 @@ class Pricing:
             for read in unsuited
             if read.source.walkable and (read.source.ordered or not _needs_search(read, ranks))
         ]
-        choices: list[list[Read]] = [[], optional] if optional else [[]]
+        choices: list[list[Read]] = [optional, []] if optional else [[]]
         choices += [[read] for read in optional] if 1 < len(optional) <= MOST_TRIED_ALONE else []
-        variants = (
-            self.read_from_copies(node, [read for read in unsuited if read not in kept], ranks)
-            for kept in choices
-        )
-        return min((self.costed(goal, v, order, costs) for v in variants), key=lambda s: s.cost)
+        best = None
+        for kept in choices:
+            copied = [read for read in unsuited if read not in kept]
+            copying = self.temporaries.needed([self.copy_for(read, ranks) for read in copied])
+            if best is None or sum(copying.values()) < best.cost:
+                found = self.costed(goal, self.read_from_copies(node, copied, ranks), order, costs)
+                best = best if best and best.cost < found.cost else found
+        assert best is not None
+        return best
 
     def read_from_copies(self, node: Node, reads: Iterable[Read], ranks: Ranks) -> Node:
         """Gives the node with each of these reads made of a sorted copy, in the loops' order."""

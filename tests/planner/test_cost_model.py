@@ -55,7 +55,7 @@ def test_a_count_of_part_of_each_fiber_is_priced_as_the_loop_that_it_is():
     "text, fusion",
     [
         ("y[i] = where(m[i], sum(j, A[i,j] * x[j]), x[i])", Fusion.MASKED_LOOP),
-        ("y[i] = m[i] & any(j, A[i,j] > x[j])", Fusion.MASKED_LOOP),
+        ("y[i] = m[i] & any(j, A[i,j] * x[j] > 2)", Fusion.MASKED_LOOP),
         ("y[j] = sum(i, where(m[i], A[i,j], 0))", Fusion.MASKED_LOOP),
         ("y[i] = any(j, A[i,j] > 2)", Fusion.EARLY_STOP),
     ],
@@ -112,6 +112,14 @@ def test_one_long_fiber_is_summed_once(axis, summed, step):
     fibers = np.unique(np.delete(places, axis, 0), axis=1, return_inverse=True)[1].ravel()
     np.testing.assert_allclose(values, 1 / np.bincount(fibers)[fibers])
     assert len(values) == 2 * N and n_lanes < 30 * N
+
+
+def test_short_dimensions_are_not_taken_for_long_fibers():
+    coordinates = np.random.default_rng(0).integers(0, 64, (4, 50_000))
+    X = co.from_coords(coordinates, np.ones(50_000), (64,) * 4, "csf")
+    text = "C[a,i,b,j] = X[a,k,i,l] * X[k,b,l,j]"
+    n_terms = X.nnz**2 / 64**2
+    assert n_terms < estimate(text, X=X) < 200 * n_terms
 
 
 @pytest.mark.parametrize("size", [N, 10**6, 10**12])
