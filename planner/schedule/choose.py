@@ -56,6 +56,7 @@ class Chooser:
     def __init__(self, scheduler: Scheduler, lookups: Mapping[Node, Lookup]) -> None:
         self.scheduler, self.lookups = scheduler, lookups
         self.tables: dict[Goal, Schedule] = {}  # of the lookups
+        self.being_stored: set[Node] = set()  # a selection may use a table under its own indices
         self.options, self.is_forced = scheduler.options, scheduler.options.forces_rewrites
 
     def schedule(self, goal: Goal) -> Schedule:
@@ -95,7 +96,7 @@ class Chooser:
         reads = {
             part: next(self.look_up(lookup, keeps_presence=part.fill is not None)).node
             for part, lookup in lookups.items()
-            if lookup.is_required
+            if lookup.is_required and lookup.table not in self.being_stored
         }
         return substitute(root, reads)
 
@@ -140,7 +141,7 @@ class Chooser:
         if context.may_add_indices:
             if (joined := join_index_arrays(part)) is not part:
                 yield Alternative(joined)
-            if part in self.lookups:
+            if part in self.lookups and self.lookups[part].table not in self.being_stored:
                 yield from self.look_up(self.lookups[part], context.needs_presence(part))
 
     def look_up(self, lookup: Lookup, keeps_presence: bool) -> Iterator[Alternative]:
@@ -155,7 +156,9 @@ class Chooser:
         subscripts = tuple(lookup.subscripts[index] for index in indices)
         for dense in [False] * bool(table.fill and indices) + [True] * (not keeps_presence):
             if (goal := Goal(table, indices, dense)) not in self.tables:
+                self.being_stored.add(table)
                 self.tables[goal] = self.schedule(goal)
+                self.being_stored.remove(table)
             stored = self.scheduler.temporaries.read_of(self.tables[goal])
             text = f"[{','.join(map(str, subscripts))}]"
             yield Alternative(Read(table.dtype, table.fill, (), stored.source, subscripts, text))

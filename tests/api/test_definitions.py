@@ -85,6 +85,7 @@ def test_a_selection_from_a_hypersparse_matrix_costs_its_entries(format):
         "t[j] = sum(i, U[i,j]); y[j] = t[j] == max(k, t[k])",
         "t[j] = sqrt(sum(i, U[i,j]**2)); m = max(j, t[j]); y[j] = t[j] >= m",
         "s[j] = mean(i, U[i,j]); t[j] = 3 * s[j]; y[j] = abs(t[j]) <= min(k, abs(t[k]))",
+        "t[j] = topk(j, 2, sum(i, U[i,j])); y[j] = t[j] == max(k, t[k])",
         "t[j,k] = U[i,j] * U[i,k]; y[j] = sum(k, t[j,k] == max(l, m, t[l,m]))",
     ],
 )
