@@ -25,7 +25,7 @@ from random_results import draw_result
 from coiterate.planner.program.loops import Fusion
 
 TIERS = "abcd"
-FORCED_SHARE = float(os.environ.get("FORCED_SHARE", 0.5))  # of cases that take every rewrite
+FORCED_SHARE = os.environ.get("FORCED_SHARE")  # of the cases that take every rewrite
 HEADER = """\
 import random
 
@@ -206,7 +206,7 @@ def draw_settings(rng, tier):
         settings["narrow_limit"] = rng.choice([1, 3, 10])
     if rng.random() < (0.3 if tier == "d" else 0.6):  # this makes the planner search longer
         settings["overhead"] = rng.choice([0.1, 2, 5])
-    if rng.random() < FORCED_SHARE:
+    if rng.random() < float(FORCED_SHARE or (0.2 if tier == "d" else 0.5)):  # so does this
         settings["forces_rewrites"] = True
     if rng.random() < 0.3:
         settings["threads"] = rng.choice([1, 3])
