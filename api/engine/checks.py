@@ -19,6 +19,7 @@ from coiterate.planner.program.checks import (
     whole_range,
 )
 from coiterate.planner.program.sizes import Arguments
+from coiterate.planner.program.steps import Run
 from coiterate.storage.convert import repack
 from coiterate.storage.data import Array
 
@@ -59,12 +60,15 @@ def confirm_claims(
             raise FailedCheck(premise.check)
 
 
-def confirm_values(check: Check, values: Array) -> None:
-    """Raises `FailedCheck` if the values that a step gave refute an assumption."""
-    if check in (Check.PRESENCE, Check.FINITE):
-        with np.errstate(all="ignore"):
-            total = values.sum()
-        if np.isnan(total) or (check is Check.FINITE and np.isinf(total)):
+def confirm_values(step: Run, values: Array) -> None:
+    """Raises `FailedCheck` if the values that a step gave refute one of its assumptions."""
+    for check in step.checks:
+        if check in (Check.PRESENCE, Check.FINITE):
+            with np.errstate(all="ignore"):
+                total = values.sum()
+            if np.isnan(total) or (check is Check.FINITE and np.isinf(total)):
+                raise FailedCheck(check)
+        elif check in (Check.DIGITS, Check.WIDE_DIGITS) and values.sum() > step.most_doubts:
             raise FailedCheck(check)
 
 

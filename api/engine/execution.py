@@ -15,7 +15,7 @@ from coiterate.engine.skew import is_short
 from coiterate.interop.scipy import Diagonals, from_scipy
 from coiterate.planner.formats.layouts import relabel
 from coiterate.planner.formats.levels import Axis
-from coiterate.planner.program.checks import NO_CHECKS, Check, FailedCheck
+from coiterate.planner.program.checks import Check, FailedCheck
 from coiterate.planner.program.steps import Copy, Program, Run
 from coiterate.storage.convert import repack
 from coiterate.storage.cropping import convert_shown
@@ -42,7 +42,7 @@ def execute(
     made: Array | Storage
     for runner in prepared.runners:
         step = runner if isinstance(runner, Copy) else runner.step
-        target, checks = step.target, NO_CHECKS if isinstance(step, Copy) else step.checks
+        target = step.target
         for claim in () if isinstance(step, Copy) else step.short_sums:
             if not is_short(claim, state, prepared.arguments):
                 raise FailedCheck(Check.SHORT_SUMS)
@@ -59,8 +59,8 @@ def execute(
             if target < 0:
                 raise
             raise MemoryError(f"{_purpose(step, program)}: {error}") from None
-        for check in checks:
-            confirm_values(check, made.values if isinstance(made, Storage) else made)
+        if isinstance(step, Run) and step.checks:
+            confirm_values(step, made.values if isinstance(made, Storage) else made)
         if target >= 0:
             _keep(made, target, state)
     if not isinstance(made, Storage):

@@ -233,6 +233,13 @@ class Pruned(Node):
 
 
 @record
+class Doubts(Pruned):
+    """The root of a step that lists the results to redo. The plan assumes at most so many."""
+
+    most: float
+
+
+@record
 class Fold(Node):
     """A reduction over the indices `bound`, which skips the absent values of its body."""
 

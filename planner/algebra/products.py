@@ -43,6 +43,13 @@ def product_of(factors: Sequence[Node]) -> Node:
     return reduce(_multiply, (*factors[:first], *factors[first + 1 :]), factors[first])
 
 
+def as_named(node: Node) -> Node:
+    """Marks a product of floats as one factor to any product around it, as a definition does."""
+    if isinstance(node, Map) and node.ufunc is np.multiply and node.dtype.kind in "fc":
+        return NamedProduct(node.dtype, node.fill, node.children, node.ufunc, node.deciders)
+    return node
+
+
 def reciprocal(divisor: Node) -> Node:
     """Gives `1 / divisor` as a factor of a flat product."""
     return OpenQuotient(divisor.dtype, None, (_one(divisor.dtype), present(divisor)), np.divide, ())
@@ -59,6 +66,14 @@ def widen_product(dtype: DType, node: Node) -> Node:
     if (divisor := _divisor_of(node)) is not None:
         return reciprocal(cast(divisor, dtype))
     return cast(node, dtype)
+
+
+def wider_float(dtype: DType) -> DType | None:
+    """Gives the next dtype with more digits and more range, if this platform has one."""
+    if dtype.kind not in "fc":
+        return None
+    wider = np.promote_types(dtype, np.float64 if dtype.char in "fF" else np.longdouble)
+    return wider if np.finfo(wider).maxexp > np.finfo(dtype).maxexp else None
 
 
 def _is_flat(node: Map) -> bool:

@@ -12,12 +12,11 @@ from coiterate.planner.algebra.elementwise import Value, Weak, as_node, cast
 from coiterate.planner.algebra.expressions import (
     Coordinate,
     Fold,
-    Map,
-    NamedProduct,
     Node,
     Read,
     parts,
 )
+from coiterate.planner.algebra.products import as_named
 from coiterate.planner.algebra.reductions import IDEMPOTENT, INT64, reduction
 from coiterate.planner.algebra.tensor_info import Hints, Kind, operand_source
 from coiterate.planner.errors import ExpressionError
@@ -89,13 +88,6 @@ def check_index_array(name: str, kind: Kind | ScalarKind) -> None:
         )
 
 
-def _mark_named_product(value: Value) -> Value:
-    """Marks a product of floats as one that a definition names, so that it is not flat."""
-    if isinstance(value, Map) and value.ufunc is np.multiply and value.dtype.kind in "fc":
-        return NamedProduct(value.dtype, value.fill, value.children, value.ufunc, value.deciders)
-    return value
-
-
 class _Elaborator:
     """Types the parts of one assignment, and collects its reads, loop bodies and lookups."""
 
@@ -128,12 +120,12 @@ class _Elaborator:
             case syntax.Operator(ufunc=name, arguments=arguments):
                 values = [self.type_expression(item, names) for item in arguments]
                 value = self.apply_or_relate(elementwise.apply_operator, getattr(np, name), values)
-                return _mark_named_product(value) if expression.is_named else value
+                return as_named(value) if expression.is_named and isinstance(value, Node) else value
             case syntax.Call(function=name, arguments=arguments):
                 value = self.type_call(
                     name, [self.type_expression(item, names) for item in arguments]
                 )
-                return _mark_named_product(value) if expression.is_named else value
+                return as_named(value) if expression.is_named and isinstance(value, Node) else value
             case syntax.Selection():
                 return self.type_selection(expression, names)
         node = self.type_reduction(expression, names)

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from coiterate.planner.algebra.expressions import Fold, Node, Read
+from coiterate.planner.algebra.products import as_named
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.algebra.updates import Update
 from coiterate.planner.formats.levels import Layout, Level, LevelType
@@ -412,4 +413,6 @@ SPARSE_SINKS = UpdatedEntries, AssembledRows, AssembledEntries
 def _sum_of(node: Node, indices: OuterIndices) -> Fold:
     """Builds the sum of a node over some indices, or over none if it is only added to a result."""
     zero = zero_of(node.dtype)
+    # Under no real sum, a kernel must neither regroup a product nor fuse it with the addition.
+    node = node if indices else as_named(node)
     return Fold(node.dtype, zero, (node,), np.add, indices, zero, True)

@@ -25,6 +25,9 @@ class Check(Enum):
     UNDERFLOW = "that nothing underflows"
     SIGNS = "the signs of the values"
     FINITE = "that the values are finite"
+    # A sum by terms has few results to redo: in its own dtype, and failing that in a wider one.
+    DIGITS = "that few results have lost their digits"
+    WIDE_DIGITS = "that few results have lost their digits, in this wider dtype"
     NO_WRAP = "that no integer wraps around"
     # Counting entries before a step shows that single precision can add its terms one by one.
     SHORT_SUMS = "that no sum is long"

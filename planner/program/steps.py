@@ -74,6 +74,7 @@ class Run(NamedTuple):
     description: Description = Description()
     is_light: bool = False  # it fills so few buffers that longer blocks still fit the cache
     row_operands: tuple[int, ...] = ()  # the arrays whose rows its lanes come back to
+    most_doubts: float = 0  # if it lists results to redo, and `checks` asks for few
     walks: tuple[Walk, ...] = ()
     short_sums: tuple[ShortSum, ...] = ()  # to confirm before the step runs
 

@@ -7,8 +7,9 @@ first: the result itself, the defaults between the entries of a sample, and thos
 entries. The last is worked out only for the results that the other two leave in doubt.
 """
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -27,6 +28,7 @@ from coiterate.planner.algebra.elementwise import (
     scalar,
 )
 from coiterate.planner.algebra.expressions import (
+    Doubts,
     Finite,
     Fold,
     Node,
@@ -34,21 +36,23 @@ from coiterate.planner.algebra.expressions import (
     Read,
     Select,
     parts,
+    reads_in,
     separate,
 )
 from coiterate.planner.algebra.products import factors_of, product_of
 from coiterate.planner.program.checks import Check
 from coiterate.planner.program.constants import argument, literal
-from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import SAMPLED, base_name, extent_symbol, sample_of
 from coiterate.planner.rewrites import ranges
 from coiterate.planner.rewrites.renaming import rename
 from coiterate.planner.rewrites.semirings import SUMS
 from coiterate.planner.rewrites.terms import Expansion, Term
 
-# How many times larger the terms may be than the body. The manual promises an error of at most 100
-# roundings of the body's magnitudes, and each of a few terms is rounded.
-SLACK = 32
+# How many times larger the terms that bound the error may be than the body. The manual promises at
+# most 100 roundings of the body's magnitudes. All terms together are up to twice as large as those,
+# or four times for a square, and each is rounded a few times.
+SLACK, SLACK_OF_SQUARES = 32, 8
+MOST_REDONE = 30  # coordinates for each entry and result, past which a call had better start again
 # The shares of the results that are expected to need the last bound, and to be redone.
 IN_DOUBT, REDONE = 0.02, 1e-5
 SMALL_BY_CHANCE = 0.05  # the share of sums with mixed signs that only the result cannot vouch for
@@ -61,9 +65,11 @@ def redo_doubtful(
 
     With `only`, the results for which that is false are of no interest.
     """
-    facts, sizes = expansion.facts, _Magnitudes(expansion, terms, fold.dtype)
+    facts, sizes = expansion.facts, _Magnitudes(expansion, terms)
+    slack = SLACK_OF_SQUARES if any(term.is_square for term in terms) else SLACK
+    slack *= np.finfo(fold.dtype).eps / np.finfo(expansion.dtype).eps
     total = separate(present(total), dense=True)
-    least = sizes.least_trusted()
+    least = sizes.least_trusted(slack)
 
     def doubt_from(*lower_bounds: Node) -> Node:
         enough = [apply(facts, np.greater_equal, [size, least]) for size in lower_bounds]
@@ -84,28 +90,42 @@ def redo_doubtful(
     else:
         doubt = doubt_from(sizes.absolute(total))
         share = REDONE if sizes.defaults or terms[0].is_square else SMALL_BY_CHANCE
+    if Check.WIDE_DIGITS in expansion.context.distrusted:
+        share = 0.5  # many are known to be in doubt, and the estimate must show what they cost
+    else:
+        doubt = Doubts(BOOL, FALSE, (doubt,), _most_doubts(fold, expansion.context.extents))
     doubt = _stored(doubt, share)
     if fold.indices:
         redone = separate(only_where(doubt, present(fold)), dense=False)
         doubt = has(redone)
     else:
         redone = separate(fold.like(fold.bound, only_where(doubt, fold.body)), True, share)
-    return Select(fold.dtype, None, (doubt, present(redone), total), 2)
+    return Select(fold.dtype, None, (doubt, present(redone), cast(total, fold.dtype)), 2)
+
+
+def _most_doubts(fold: Fold, extents: Mapping[str, float]) -> float:
+    """Says how many results can be redone at a cost that is still in proportion to the entries."""
+
+    def volume(indices: Iterable[str]) -> float:
+        return math.prod(float(extents[base_name(index)]) for index in indices)
+
+    n_entries = sum(read.source.n_entries for read in reads_in(fold))
+    return MOST_REDONE * (n_entries + volume(fold.indices)) / max(volume(fold.bound), 1)
 
 
 def _stored(doubt: Node, share: float) -> Node:
     """Works the doubts out in a step of their own, so that they can drive or gate other loops."""
     if doubt.indices:
         return has(separate(doubt, dense=False, share=share))
-    return has(Pruned(BOOL, FALSE, (separate(present(doubt), dense=True),)))
+    return has(Pruned(BOOL, FALSE, (separate(doubt, dense=True),)))
 
 
 class _Magnitudes:
     """Builds the sums of magnitudes that bound the rounding errors of a sum by terms."""
 
-    def __init__(self, expansion: Expansion, terms: list[Term], dtype: DType) -> None:
+    def __init__(self, expansion: Expansion, terms: list[Term]) -> None:
         self.expansion, self.facts, self.terms = expansion, expansion.facts, terms
-        self.real = np.finfo(dtype).dtype
+        self.real = np.finfo(expansion.dtype).dtype
         self.defaults = [term for term in terms if term.is_default]
         self.entries = reduce(either, [term.entries for term in terms])
         # The factors that every default has once.
@@ -132,14 +152,14 @@ class _Magnitudes:
         may_be_negative = ranges.assume(self.facts, Check.SIGNS, ranges.none_is_negative, [factor])
         return self.absolute(factor) if may_be_negative else factor
 
-    def least_trusted(self) -> Node:
+    def least_trusted(self, slack: float) -> Node:
         """Gives the least that the body's magnitudes must add up to, for a result to be trusted."""
         sums = [
             (False, self.expansion.sum_of(term, self.of_factors(term.factors)))
             for term in self.terms
             if term.bounds_error
         ]
-        scale = scalar(literal(self.real.type(1 / SLACK)), self.real)
+        scale = scalar(literal(self.real.type(1 / slack)), self.real)
         return product_of([present(self.expansion.add_up(sums)), scale])
 
     def sample(self) -> "_Magnitudes | None":
@@ -166,9 +186,10 @@ class _Magnitudes:
             )
             for term in self.terms
         ]
-        expansion = Expansion(context, tuple(names.get(k, k) for k in bound), splits_defaults=True)
+        bound = tuple(names.get(k, k) for k in bound)
+        expansion = Expansion(context, bound, self.expansion.dtype, splits_defaults=True)
         expansion.premises = self.expansion.premises
-        return _Magnitudes(expansion, terms, self.real)
+        return _Magnitudes(expansion, terms)
 
     def between_entries(self, doubt: Node | None = None) -> Node:
         """Bounds from below the body's magnitudes where it is its default.

@@ -58,6 +58,7 @@ from coiterate.planner.rewrites.semirings import SEMIRINGS, Semiring
 
 OPPOSITE: dict[np.ufunc, np.ufunc] = {np.minimum: np.maximum, np.maximum: np.minimum}
 DUAL = OPPOSITE | {np.logical_or: np.logical_and, np.logical_and: np.logical_or}
+ALSO_TIMES: dict[np.ufunc, np.ufunc] = {np.add: np.subtract, np.multiply: np.logical_and}
 WAIVABLY_IN_RANGE = tuple(Premise(check, is_waivable=True) for check in IN_RANGE)
 STRICTLY_IN_RANGE = tuple(Premise(check) for check in IN_RANGE)
 
@@ -302,8 +303,7 @@ class Flattener:
             return False
         if negated and self.dtype == BOOL:
             return node.ufunc is self.semiring.add  # by De Morgan's laws
-        also = {np.add: np.subtract, np.multiply: np.logical_and}.get(self.semiring.times)
-        return node.ufunc in (self.semiring.times, also)
+        return node.ufunc in (self.semiring.times, ALSO_TIMES.get(self.semiring.times))
 
     def split_product(self, node: Map, negated: bool) -> Product | None:
         """`a * b` has the factors of both. Where the product is a `+`, `a - b` is `a + (-b)`."""

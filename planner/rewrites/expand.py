@@ -24,7 +24,7 @@ from coiterate.planner.algebra.expressions import (
     Select,
     separate,
 )
-from coiterate.planner.algebra.products import factors_of, product_of
+from coiterate.planner.algebra.products import factors_of, product_of, wider_float
 from coiterate.planner.algebra.reductions import INT64
 from coiterate.planner.program.checks import Check, Premise
 from coiterate.planner.program.constants import cast_value, literal
@@ -44,8 +44,8 @@ def sum_addends_apart(fold: Fold, context: Context) -> Alternative | None:
     The two are equal for integers, and as accurate for floats if the addends have one sign. That
     is assumed of a `+` of real numbers. Other results are checked, as `_checked_total` says.
     """
-    expansion = Expansion(context, fold.bound, splits_defaults=False)
-    if len(terms := expansion.terms(fold.body)) < 2:
+    expansion, terms = _expand(fold, context, splits_defaults=False)
+    if len(terms) < 2:
         return None
     premises = tuple(
         premise
@@ -56,7 +56,8 @@ def sum_addends_apart(fold: Fold, context: Context) -> Alternative | None:
     if fold.dtype.kind in "iu":
         return Alternative(expansion.total(terms), tuple(expansion.premises))
     if only_adds and context.allows(premises):
-        return Alternative(expansion.total(terms), (*expansion.premises, *premises))
+        total = cast(expansion.total(terms), fold.dtype)
+        return Alternative(total, (*expansion.premises, *premises))
     return _checked_total(expansion, fold, terms)
 
 
@@ -67,15 +68,24 @@ def sum_defaults_apart(fold: Fold, context: Context) -> Alternative | None:
 
     The two are equal for integers. Floats are checked, as `_checked_total` says.
     """
-    expansion, factors = Expansion(context, fold.bound, splits_defaults=True), factors_of(fold.body)
+    factors = factors_of(fold.body)
     widest = [factor for factor in factors if factor.indices == fold.body.indices]
     if len(factors) > 1 and any(map(_holds_only_entries, widest)):
         return None  # the sum visits only that factor's entries as it is
-    terms = expansion.terms(fold.body)
+    expansion, terms = _expand(fold, context, splits_defaults=True)
     is_one_sum = len(terms) < 2 and len(terms[0].sums) < 2  # the normal form has opened that
     if is_one_sum or not _defaults_are_cheap(fold, terms):
         return None
     return _checked_total(expansion, fold, terms)
+
+
+def _expand(fold: Fold, context: Context, splits_defaults: bool) -> tuple[Expansion, list[Term]]:
+    """Expands a sum's body, in a wider dtype if too many results lost their digits in its own."""
+    wider = wider_float(fold.dtype) if Check.DIGITS in context.distrusted else None
+    expansion = Expansion(
+        context, fold.bound, fold.dtype if wider is None else wider, splits_defaults
+    )
+    return expansion, expansion.terms(cast(fold.body, expansion.dtype))
 
 
 def _holds_only_entries(factor: Node) -> bool:
@@ -93,6 +103,8 @@ def _checked_total(expansion: Expansion, fold: Fold, terms: list[Term]) -> Alter
     which it is not runs `_with_nonfinite_values`.
     """
     context, total = expansion.context, expansion.total(terms)
+    if Check.WIDE_DIGITS in context.distrusted and not fold.indices:
+        return None  # its one result would be computed again
     has_terms = _count_terms(expansion, fold) if context.needs_presence(fold) else TRUE
     if has_terms is None or total.indices != fold.indices:
         return None
@@ -104,7 +116,7 @@ def _checked_total(expansion: Expansion, fold: Fold, terms: list[Term]) -> Alter
         total = _with_nonfinite_values(expansion, fold, terms)
     else:
         expansion.premises.append(Premise(Check.FINITE))
-        total = redo_doubtful(expansion, fold, terms, Finite(fold.dtype, None, (total,)))
+        total = redo_doubtful(expansion, fold, terms, Finite(total.dtype, None, (total,)))
     total = separate(total, dense=True)  # to any sum around it, it is then a plain array
     if has_terms is not TRUE:
         total = Select(fold.dtype, fold.fill, (has_terms, total, SUMS.absent_zero(fold.dtype)), 0)
@@ -113,7 +125,7 @@ def _checked_total(expansion: Expansion, fold: Fold, terms: list[Term]) -> Alter
 
 def _count_terms(expansion: Expansion, fold: Fold) -> Node | None:
     """Gives a bool that is true where a sum with defaults is present, if that is cheap to tell."""
-    counting = Expansion(expansion.context, fold.bound, splits_defaults=True)
+    counting = Expansion(expansion.context, fold.bound, INT64, splits_defaults=True)
     terms = counting.terms(cast(has(fold.body), INT64))
     if not (expansion.splits_defaults and _defaults_are_cheap(fold, terms)):
         return None
@@ -144,7 +156,7 @@ def _with_nonfinite_values(expansion: Expansion, fold: Fold, terms: list[Term]) 
     unmixed = separate(present(unmixed), dense=True)
     is_finite = apply(context.facts, np.isfinite, [unmixed])
     finite = redo_doubtful(expansion, fold, terms, total, only=is_finite)
-    return Select(fold.dtype, None, (is_finite, finite, unmixed), 0)
+    return Select(fold.dtype, None, (is_finite, finite, cast(unmixed, fold.dtype)), 0)
 
 
 def _as_positive(term: Term, context: Context) -> Term:
@@ -176,12 +188,15 @@ def _count_nonfinite(expansion: Expansion, fold: Fold) -> Node | None:
         products += [[test.sign for test in tests], [test.finite_sign for test in tests]]
     sums = []
     for factors in products:
-        own, body = Expansion(context, fold.bound, splits_defaults=True), product_of(factors)
-        if not _defaults_are_cheap(fold, terms := own.terms(body)):
+        part = SUMS.total(fold.bound, body := product_of(factors))
+        assert isinstance(part, Fold)
+        own, terms = _expand(part, context, splits_defaults=True)
+        if not _defaults_are_cheap(fold, terms):
             return None
         total = own.total(terms)
         if body.dtype == dtype and len(terms) > 1:
-            total = redo_doubtful(own, fold.like(fold.bound, body), terms, total)
+            total = redo_doubtful(own, part, terms, total)
+        total = cast(total, body.dtype)
         sums.append(separate(present(total), dense=True))
         expansion.premises += own.premises
     finite, n_present, n_finite, *signs = sums

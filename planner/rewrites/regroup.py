@@ -27,7 +27,7 @@ from coiterate.planner.algebra.expressions import (
     separate,
     substitute,
 )
-from coiterate.planner.algebra.products import factors_of
+from coiterate.planner.algebra.products import factors_of, wider_float
 from coiterate.planner.algebra.reductions import INT64
 from coiterate.planner.program.checks import IN_RANGE, Premise
 from coiterate.planner.program.constants import literal, zero_of
@@ -170,11 +170,8 @@ def _in_wider_floats(
 
     That is slow, so it is offered only as a regrouping that needs a large gain.
     """
-    dtype = reduction.body.dtype
-    if dtype.kind not in "fc" or reduction.ufunc not in (np.add, np.maximum):
-        return
-    wider = np.promote_types(dtype, np.float64 if dtype.char in "fF" else np.longdouble)
-    if np.finfo(wider).maxexp <= np.finfo(dtype).maxexp:
+    wider = wider_float(reduction.body.dtype)
+    if wider is None or reduction.ufunc not in (np.add, np.maximum):
         return
     trusting = context._replace(distrusted=context.distrusted.difference(IN_RANGE))
     wide = reduction._replace(body=cast(reduction.body, wider))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coiterate.planner.algebra.defaults import NO_ENTRIES, default_of
-from coiterate.planner.algebra.elementwise import apply, cast, has, only_where, present, scalar
+from coiterate.planner.algebra.elementwise import apply, has, only_where, present, scalar
 from coiterate.planner.algebra.expressions import (
     Absent,
     Cast,
@@ -24,9 +24,10 @@ from coiterate.planner.algebra.expressions import (
     reads_in,
     separate,
 )
-from coiterate.planner.algebra.products import product_of
+from coiterate.planner.algebra.products import product_of, widen_product
 from coiterate.planner.program.checks import Premise
 from coiterate.planner.program.constants import argument, cast_value, derived, is_zero, literal
+from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import extent_symbol
 from coiterate.planner.rewrites.alternatives import Context
 from coiterate.planner.rewrites.contractions import (
@@ -97,8 +98,10 @@ class Expansion:
     sparse addends apart from each other. Either way the terms may cancel.
     """
 
-    def __init__(self, context: Context, bound: tuple[str, ...], splits_defaults: bool) -> None:
-        self.context, self.facts, self.bound = context, context.facts, bound
+    def __init__(
+        self, context: Context, bound: tuple[str, ...], dtype: DType, splits_defaults: bool
+    ) -> None:
+        self.context, self.facts, self.bound, self.dtype = context, context.facts, bound, dtype
         self.splits_defaults = splits_defaults
         self.premises: list[Premise] = []
         self.split_sums: list[Map] = []  # each `+` or `-` of sparse addends that is taken apart
@@ -139,13 +142,13 @@ class Expansion:
             case Cast(children=(narrow,)) if narrow.dtype.char in "fdFD":
                 terms = self.terms(narrow) if np.can_cast(narrow.dtype, node.dtype) else []
                 return [
-                    term._replace(factors=tuple(cast(f, node.dtype) for f in term.factors))
+                    term._replace(factors=tuple(widen_product(self.dtype, f) for f in term.factors))
                     for term in terms
                 ]
             case Fold(ufunc=np.add, fill=None) if self.splits_defaults:
                 return self.terms_of_low_rank(node)
-            case Select(children=(_, a, b)) if not self.splits_defaults:
-                is_split = all(self.is_sparse(x) and _has_chain(x) for x in (a, b))
+            case Select(children=(_, *branches)) if not self.splits_defaults:
+                is_split = all(self.is_sparse(side) and _has_chain(side) for side in branches)
                 return self.terms_of_choice(node) if is_split else []
             case Map(ufunc=np.negative):
                 return _negatives(self.terms(node.children[0]))
@@ -215,7 +218,8 @@ class Expansion:
             return []
         if isinstance(default, Absent) and default.fill is not None:
             default = scalar(default.fill, node.dtype)
-        difference = apply(self.facts, np.subtract, [present(node), present(default)])
+        sides = [present(widen_product(self.dtype, side)) for side in (node, default)]
+        difference = apply(self.facts, np.subtract, sides)
         correction = Term((only_where(entries, difference),), entries=entries, is_correction=True)
         has_sums = any(isinstance(part, Fold) for part in parts(default))
         defaults = self.terms(default) if has_sums else [Term(self.factors(default))]
@@ -274,7 +278,8 @@ def _has_inner_sum(node: Node) -> bool:
 
 def _has_chain(node: Node) -> bool:
     """Tells whether a node has more indices than any one of its operands."""
-    return all(len(read.indices) < len(_all_indices([node])) for read in reads_in(node))
+    widest = max((len(read.indices) for read in reads_in(node)), default=0)
+    return widest < len(_all_indices([node]))
 
 
 def _all_indices(nodes: Iterable[Node]) -> set[str]:

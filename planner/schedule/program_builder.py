@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from coiterate.planner.algebra.expressions import Finite, Fold, Read, parts, reads_in
+from coiterate.planner.algebra.expressions import Doubts, Finite, Fold, Read, parts, reads_in
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.language.syntax import Assignment
@@ -108,11 +108,19 @@ class ProgramBuilder:
             checks |= {premise.check for premise in self.premises if premise.check in IN_RANGE}
         if isinstance(schedule.goal.node, Finite):
             checks.add(Check.FINITE)
+        if isinstance(doubts := schedule.goal.node, Doubts):
+            is_wide = Check.DIGITS in self.temporaries.options.distrusted
+            checks.add(Check.WIDE_DIGITS if is_wide else Check.DIGITS)
         checked = replace(schedule, checks=frozenset(checks))
         step = lower_step(checked, target, self.slots, marks)
         costs, dense = schedule.costs, schedule.goal.dense
         short_sums = self.widening.short_sums(schedule.node, costs, dense, self.slots.tensor)
-        self.steps.append(step._replace(short_sums=tuple(short_sums)))
+        self.steps.append(
+            step._replace(
+                short_sums=tuple(short_sums),
+                most_doubts=doubts.most if isinstance(doubts, Doubts) else 0,
+            )
+        )
 
     def finish(
         self, last: Schedule, layout: Layout, fill: Constant, dtype: DType, accumulates: bool

@@ -1,6 +1,7 @@
 """Ordinary spellings cost their entries, and what their plans assume is confirmed by each call."""
 
 import re
+import warnings
 
 import numpy as np
 import oracle
@@ -179,3 +180,35 @@ def test_a_chain_across_a_division_keeps_its_range_and_its_cost(dtype, threads, 
         co.compute(f"{left} sum(j, k, H[i,j] * H[j,k] * v[k] / d[k])", H=H, v=v, d=d, y=y)
     np.testing.assert_allclose(y, STAR @ (STAR @ w) * float(large), rtol=1e-5)
     assert lanes_visited() - before < 10 * STAR.nnz
+
+
+def close_fit(dtype, noise):
+    """Gives a matrix of blocks that is within `noise` of a product of two thin factors."""
+    members = np.eye(10)[np.arange(LONG) % 10] * (np.arange(LONG) < 200)[:, None]
+    blocks = sp.csr_array(members) @ sp.csr_array(members.T)
+    blocks.data += noise
+    return blocks.astype(dtype), members.astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("left", ["t = sum(i, j,", "y[i] = sum(j,"])
+def test_the_error_of_a_close_fit_is_found_in_a_wider_dtype(dtype, left):
+    if dtype is np.float64 and np.finfo(np.longdouble).eps == np.finfo(float).eps:
+        pytest.skip("no float has more digits")
+    X, U = close_fit(dtype, 2**-5)
+    result, n_lanes = counted(f"{left} (X[i,j] - sum(k, U[i,k] * U[j,k]))**2)", X=X, U=U)
+    assert result.dtype == dtype and result.sum() == pytest.approx(X.nnz * 2.0**-10, rel=1e-6)
+    assert n_lanes < LONG * LONG / 4
+
+
+@pytest.mark.parametrize("left", ["t = sum(i, j,", "y[i] = sum(j,"])
+def test_a_redo_that_must_be_quadratic_warns_first(left):
+    n = 200_000
+    X, U = (
+        sp.csr_array((np.ones(n), (np.arange(n), np.zeros(n, int))), shape=(n, n)),
+        np.ones((n, 1)),
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", co.DenseCostWarning)
+        with pytest.raises(co.DenseCostWarning):
+            co.compute(f"{left} (X[i,j] - sum(k, U[i,k] * V[j,k]))**2)", X=X, U=U, V=np.eye(n, 1))
