@@ -30,6 +30,7 @@ class Family:
     """The objects that the manual says share one array of values."""
 
     has_parted: bool = False  # a matrix among them has replaced an array, so Tensors may refuse
+    n_adoptions: int = 0  # one Tensor does not see the exports of another, and may refuse too
     matrix_values: list = field(default_factory=list)  # what its matrices have held since
 
 
@@ -147,13 +148,15 @@ class Case:
     def check(self, item):
         """Gives whether the object is still of use."""
         family = item.family
+        if item not in self.items:
+            return False
         if item.kind == "torch" and not item.held.is_sparse and has_a_tail(item.held):
             self.items.remove(item)
             return False
         try:
             found = item.value()
         except co.FormatError:
-            assert family.has_parted, self.log
+            assert family.has_parted or family.n_adoptions > 1, self.log
             self.items.remove(item)
             return False
         if np.array_equal(found, item.expected):
@@ -162,7 +165,13 @@ class Case:
         self.items.remove(item)
         if item.kind == "tensor":  # it may have followed its matrix
             assert any(np.array_equal(found, value) for value in family.matrix_values), self.log
-        return False  # matrices over the same arrays are as `A` and `A.T` are in SciPy
+            return False
+        # Two matrices over the same arrays can spoil each other, as `A` and `A.T` can in SciPy.
+        # A Tensor that was made from the spoilt one is then no better.
+        for other in [o for o in self.items if o.family is family and o.kind == "tensor"]:
+            if self.check(other):
+                self.items.remove(other)
+        return False
 
 
 def has_a_tail(tensor):
@@ -250,6 +259,7 @@ def replace_indices(case, item):
 
 
 def adopt(case, item):
+    item.family.n_adoptions += 1
     case.add(co.astensor(item.held), item)
 
 
