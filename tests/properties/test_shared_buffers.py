@@ -30,8 +30,14 @@ class Family:
     """The objects that the manual says share one array of values."""
 
     has_parted: bool = False  # a matrix among them has replaced an array, so Tensors may refuse
-    n_adoptions: int = 0  # one Tensor does not see the exports of another, and may refuse too
+    n_adoptions: int = 0
+    n_exports: int = 0
     matrix_values: list = field(default_factory=list)  # what its matrices have held since
+
+    @property
+    def has_unseen_matrix(self):
+        """A Tensor does not see the exports of one that was made apart from it."""
+        return self.n_adoptions > 1 and self.n_exports > 0
 
 
 @dataclass(eq=False)
@@ -142,6 +148,7 @@ class Case:
         if item.kind == "matrix":
             kept = all(map(is_same_memory, arrays, arrays_of(item.held)))
             item.family.has_parted |= action is resize or not kept
+        item.family.n_exports += action in (to_scipy, to_torch)
         if item.family.has_parted:
             item.family.matrix_values += [o.value() for o in relatives if o.kind != "tensor"]
 
@@ -156,7 +163,7 @@ class Case:
         try:
             found = item.value()
         except co.FormatError:
-            assert family.has_parted or family.n_adoptions > 1, self.log
+            assert family.has_parted or family.has_unseen_matrix, self.log
             self.items.remove(item)
             return False
         if np.array_equal(found, item.expected):
@@ -164,7 +171,8 @@ class Case:
         assert family.has_parted, self.log
         self.items.remove(item)
         if item.kind == "tensor":  # it may have followed its matrix
-            assert any(np.array_equal(found, value) for value in family.matrix_values), self.log
+            followed = any(np.array_equal(found, value) for value in family.matrix_values)
+            assert followed or family.has_unseen_matrix, self.log
             return False
         # Two matrices over the same arrays can spoil each other, as `A` and `A.T` can in SciPy.
         # A Tensor that was made from the spoilt one is then no better.
