@@ -5,11 +5,11 @@ varies, but costs only the columns to compute.
 """
 
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import reduce
 from typing import NamedTuple
 
 from coiterate.planner.algebra.elementwise import BOOL, FALSE, absent, either, has
-from coiterate.planner.algebra.expressions import Absent, Cast, Map, Node, Present, Select
+from coiterate.planner.algebra.expressions import Absent, Cast, Map, Node, Present, Select, parts
 
 NO_ENTRIES = absent(FALSE, BOOL)
 
@@ -35,7 +35,6 @@ def default_of(
         """Tells whether a part lacks an index of a wider one, and may stay in the default."""
         return part.entries is not NO_ENTRIES and part.entries.indices < widest and may_spread(node)
 
-    @cache
     def split(node: Node) -> Default:
         if not node.indices & along:
             return Default(NO_ENTRIES, node)
@@ -44,7 +43,7 @@ def default_of(
             own = Default(has(node), absent(node.fill, node.dtype))
         if not isinstance(node, Map | Cast | Select | Present):
             return own
-        found = [split(child) for child in node.children]
+        found = [done[child] for child in node.children]
         widest = max((part.entries.indices for part in found), key=len)
         # Where a decider is absent, so is the node: the entries of the others cannot spread it.
         if isinstance(node, Map) and any(isinstance(found[n].value, Absent) for n in node.deciders):
@@ -61,7 +60,10 @@ def default_of(
             return own
         return Default(reduce(either, [part.entries for part in arguments]), value)
 
-    return split(root)
+    done: dict[Node, Default] = {}
+    for node in reversed(parts(root)):  # from the leaves up, since recursion could go too deep
+        done[node] = split(node)
+    return done[root]
 
 
 def _is_absent(node: Node) -> bool:

@@ -54,7 +54,7 @@ from coiterate.planner.program.loops import DType
 from coiterate.planner.rewrites import ranges
 from coiterate.planner.rewrites.alternatives import Context, Premises
 from coiterate.planner.rewrites.renaming import fresh_names, rename
-from coiterate.planner.rewrites.semirings import SEMIRINGS, Semiring
+from coiterate.planner.rewrites.semirings import SEMIRINGS, SUMS, Semiring
 
 OPPOSITE: dict[np.ufunc, np.ufunc] = {np.minimum: np.maximum, np.maximum: np.minimum}
 DUAL = OPPOSITE | {np.logical_or: np.logical_and, np.logical_and: np.logical_or}
@@ -135,11 +135,13 @@ def contraction_of(
         for semiring in SEMIRINGS
         if semiring.add is reduction.ufunc and reduction.body.dtype.char in semiring.dtypes
         if (form := _in_semiring(semiring, reduction, context, keeps_presence, kept_bytes))
+        if semiring is SUMS or len(form.masks + form.factors) > 1  # a lone factor may yet expand
     ]
     return max(forms, key=_how_well_split, default=None)
 
 
 def _how_well_split(form: Contraction) -> tuple[int, int]:
+    """Ranks a form by how many sparse factors it has, and then by how many in all."""
     factors = form.masks + form.factors
     return sum(factor.vanishes for factor in factors), len(factors)
 

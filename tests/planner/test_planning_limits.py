@@ -69,13 +69,17 @@ WORST = {
     "a long subscript": "s = x[{}] * {}".format(
         indices(32).replace(",", "+"), indices(31, "k[i{}]").replace(",", "*")
     ),
+    "a long outer sum": outer("max", " + ", "x[i{}]", 32),
+    "outer squares": outer("sum", " - ", "(x{0}[i{0}] + 1)**2", 32),
+    "a long path": outer("min", " + ", "A{0}[i{0},i{1}]", 31).replace("min(", "min(i31,"),
 }
 
 
+# No semiring takes these apart.
 TOO_INTRICATE = [
-    outer("max", " + ", "x[i{}]", 32),
-    outer("sum", " - ", "(x{0}[i{0}] + 1)**2", 32),
-    outer("min", " + ", "A{0}[i{0},i{1}]", 31).replace("min(", "min(i31,"),
+    outer("max", " % ", "x[i{}]", 32),
+    outer("prod", " + ", "(x{0}[i{0}] + 1)", 32),
+    outer("min", " // ", "(A{0}[i{0},i{1}] + 1)", 31).replace("min(", "min(i31,"),
 ]
 
 
