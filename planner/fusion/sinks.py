@@ -4,6 +4,8 @@ Each has the three methods of `SinkKernel`: when it applies, what it costs, and 
 """
 
 import itertools
+import math
+from itertools import dropwhile
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +24,7 @@ from coiterate.planner.fusion.tile_products import (
 )
 from coiterate.planner.lattice.cost_constants import (
     ASSEMBLE,
+    CACHED_ITEMS,
     CACHED_SLOTS,
     DENSE_ITEM,
     GATHER,
@@ -33,6 +36,7 @@ from coiterate.planner.lattice.cost_constants import (
     TILE_ITEM,
     TILE_LANES,
     TRANSPOSE,
+    UNCACHED_SCATTER,
 )
 from coiterate.planner.lattice.loop_cost import Costs, Estimate
 from coiterate.planner.lattice.sources import Nest, OuterIndices
@@ -251,7 +255,11 @@ class ScatteredItems(SinkKernel):
         return cls(writes, Nest(fold.body, writes.loops, fold)) if fold else None
 
     def lane_cost(self, costs: Costs) -> float:
-        return SCATTER
+        # A reduced loop comes back to all the items that the result's loops inside it reach.
+        loops, result = self.writes.loops, self.writes.result
+        revisited = [k for k in dropwhile(result.__contains__, loops) if k in result]
+        misses = len(revisited) > 1 and math.prod(map(costs.extent, revisited)) > CACHED_ITEMS
+        return SCATTER + UNCACHED_SCATTER * misses
 
     def lower(self, lowering: Lowering, layout: Layout) -> LoweredSink:
         (loops, scope), item, fold = self.enter(lowering), self.item(layout), self.nest.fold

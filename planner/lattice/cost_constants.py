@@ -29,6 +29,7 @@ SCAN = 0.25  # to find the least or greatest of an operand's values
 
 # Nanoseconds to write, for one entry.
 SCATTER = 1.5  # a fold into a dense result
+UNCACHED_SCATTER = 1.5  # more, if the loops jump about a matrix of over CACHED_ITEMS items
 ASSEMBLE = 1.5  # each level of a sparse result
 DENSE_ITEM = 1.0  # to allocate and clear a dense result
 MARKED_ITEM = 4.0  # of scattering, that make one more item of a marked array worthwhile
@@ -61,5 +62,6 @@ TILE_LANES = 64  # about the most lanes that go to BLAS at once
 PACKED_ITEMS, LEAST_PACKED_LANES = 2**14, 8  # of the strided rows that a block puts side by side
 LEAST_STOPPED = 16  # lanes of a fiber, below which stopping early saves nothing
 LEAST_ROW = 8  # items, below which a row takes no less time
+CACHED_ITEMS = 2**19  # of a dense result that stays in the cache
 CACHED_SLOTS = 2**17  # of a workspace that stays in the cache
 MAX_TABLE = 2**26  # slots of a lookup table

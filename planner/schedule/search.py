@@ -117,7 +117,7 @@ class Scheduler:
             while (best := _cheapest(drafts)) is not centre:
                 centre = best
                 for order in self.promising_neighbours(best.schedule, limit):
-                    if self.is_worth_reordering(least := min(_cheapest(drafts).cost, limit)):
+                    if self.is_worth_reordering(least := _cheapest(drafts).cost):
                         drafts += self.drafts_in_order(goal, order, least, splits=True)
             if (found := self.finish(drafts)).cost > limit:
                 return None
@@ -158,13 +158,13 @@ class Scheduler:
 
     def promising_neighbours(self, best: Schedule, limit: float) -> list[Order]:
         """Lists the orders near a schedule's that could be cheaper, the most promising first."""
-        if not self.is_worth_reordering(limit := min(limit, best.cost)):
+        if best.cost > limit or not self.is_worth_reordering(best.cost):
             return []
         reads = [node for node in parts(best.goal.node) if isinstance(node, Read)]
         extent = best.costs.join_trees.extent
         least = {order: least_cost(order, reads, extent) for order in neighbours(best.order)}
         self.pricing.effort += len(least) * len(reads) // 2
-        return sorted((order for order in least if least[order] < limit), key=least.__getitem__)
+        return sorted((order for order in least if least[order] < best.cost), key=least.__getitem__)
 
     def drafts_in_order(self, goal: Goal, order: Order, limit: float, splits: bool) -> list[Draft]:
         """Drafts a goal in one order, with the moves that can change its cost many times over.
@@ -293,13 +293,14 @@ class Scheduler:
         """
         goals, best, checks = move.goals(root, reader, ranks, self.options), None, NO_CHECKS
         self.pricing.effort += 1  # so that attempts which price nothing also come to an end
+        has_tried_dense = False
         for goal, needed in goals.items():
             clearing = DENSE_ITEM * self.pricing.volume(goal.indices)
-            if goal.dense and (
-                clearing > limit or (len(goals) > 1 and not self.temporaries.fit([goal]))
-            ):
-                continue
-            if best and 4 * clearing < best.cost < TOO_LARGE:
+            if goal.dense:
+                if clearing > limit or (len(goals) > 1 and not self.temporaries.fit([goal])):
+                    continue
+                has_tried_dense = True
+            elif has_tried_dense and 4 * clearing < limit < TOO_LARGE:
                 break  # a sparse one could save only the clearing, which is a small part
             if move.order is None:
                 found = self.temporary_under(goal, limit)
