@@ -11,7 +11,7 @@ enum {
 };
 
 /* Runs a panel on a few lanes at a time. Wide rows are then read from end to end, as the processor
- * foresees, and not a strip of each at a time. The order of the additions is the same. */
+ * foresees, and not a strip of each at a time. */
 CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_sums *sums,
                                   ptrdiff_t from, ptrdiff_t width) {
     term.first_scattered = term.second_scattered = 0;
@@ -51,14 +51,7 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
             char *out = CO_ROW(sums.outs, s) + from; \
             NAME totals[CO_TILE]; \
             CO_UNROLLED(v, N) totals[v] = (NAME){0}; \
-            if (s < sums.n_added) { \
-                co_prefetch_row(sums.outs, s, from, width, n_lines); \
-                CO_UNROLLED(v, N) { \
-                    NAME held; \
-                    NAME##_read(&held, out, width, v, N, peeled); \
-                    totals[v] = held; \
-                } \
-            } \
+            if (s < sums.n_added) co_prefetch_row(sums.outs, s, from, width, n_lines); \
             for (ptrdiff_t end = sums.offsets[s + 1]; lane < end; lane++) { \
                 const char *a = CO_ROW(term.first, lane) + from; \
                 const char *b = paired ? CO_ROW(term.second, lane) + from : NULL; \
@@ -75,6 +68,12 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
                     if (PARTS == 1 || scale_step) NAME##_multiply(&product, &scale); \
                     totals[v] += product; \
                 } \
+            } \
+            /* What the row holds comes last, so that a long sum is a sum of partial sums. */ \
+            if (s < sums.n_added) CO_UNROLLED(v, N) { \
+                NAME held; \
+                NAME##_read(&held, out, width, v, N, peeled); \
+                totals[v] += held; \
             } \
             CO_UNROLLED(v, N) { \
                 NAME total = totals[v]; \

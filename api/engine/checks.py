@@ -1,6 +1,5 @@
 """Confirms what a program assumes of its operands' values."""
 
-from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
@@ -50,7 +49,8 @@ def confirm_claims(
 
     def holds(premise: Premise, range_of: Callable[[str], Range]) -> bool:
         ranges = {range_symbol(name): range_of(name) for name, _ in premise.scanned}
-        return premise.claim is None or bool(premise.claim.at(ChainMap(ranges, dict(arguments))))
+        with np.errstate(all="ignore"):
+            return premise.claim is None or bool(premise.claim.at({**arguments, **ranges}))
 
     for premise in premises:
         if not holds(premise, at_a_glance):

@@ -115,7 +115,14 @@ def merge_regions(stage: Stage, scope: Names, names: Sequence[str]) -> Expressio
 
     def pair(a: Expression, b: Expression) -> Expression:
         if scope.ufunc(name) is np.add and np.isinf(stage.fill):
-            return operate("subtract", a, operate("negative", b))
+            # An absent infinity decides a sum of real numbers, but not one of complex numbers.
+            both = np.promote_types(stage.dtype, np.complex64).type.__name__
+            total = operate("add", call(both, a), call(both, b))
+            return (
+                total
+                if stage.dtype.kind == "c"
+                else call(stage.dtype.type.__name__, call("real", total))
+            )
         if scope.ufunc(name) is np.bitwise_and:
             return call("invert", call("bitwise_or", call("invert", a), call("invert", b)))
         return call(name, a, b)
@@ -217,7 +224,7 @@ class _Splitter:
             test = self.scope.describe(call("not_equal", parent.arguments[0], Number(0)))
             if test.fill is not None and bool(test.fill) == (n == 2):
                 masks += test.masks
-        elif ufunc is np.add:
+        elif ufunc in (np.add, np.subtract):
             fill = self.scope.describe(parent.arguments[n]).fill
             sees_absence |= fill is not None and bool(np.isinf(fill))
         elif ufunc in ZERO_DECIDES:

@@ -27,6 +27,7 @@ from coiterate.planner.schedule.sum_lengths import Count, SumLengths
 
 # So many equal terms lose about one part in 10,000. Any size that rounds to 4,096 is below it.
 LONG_SUM = 6000
+PANEL_TERMS = 8  # a panel sums a block of lanes at once, or so many if its rows are very long
 
 
 class Widening:
@@ -94,7 +95,7 @@ def _adds_one_by_one(fold: Fold, costs: Costs) -> bool:
 
 
 def _terms_at_once(fold: Fold, costs: Costs, dense_result: bool) -> float:
-    """Says how many terms BLAS sums before it adds them to the running total."""
+    """Says how many terms BLAS or a panel sums before it adds them to the running total."""
     if not (late := workspace_indices(fold, costs.ranks)):
         return 1
     *others, index = late
@@ -106,4 +107,6 @@ def _terms_at_once(fold: Fold, costs: Costs, dense_result: bool) -> float:
     uses_blas = isinstance(panel, MatrixRows) or (
         isinstance(panel, RowPanel) and panel.product.depth
     )
-    return min(costs.extent(fold.bound[-1]), TILE_LANES) if uses_blas else 1
+    if uses_blas:
+        return min(costs.extent(fold.bound[-1]), TILE_LANES)
+    return PANEL_TERMS if isinstance(panel, RowPanel) else 1

@@ -85,6 +85,7 @@ def test_stored_coordinates_are_those_that_some_case_admits(loop):
             holds = np.ones(result.shape, bool)
             if not case:  # where no sparse operand has an entry, only a 0 is left out
                 holds = result.toarray() != 0
+                holds |= holds.any(-1, keepdims=True) & (loop == "rows")
             for access in case:
                 holds &= present[access]
             admitted |= holds
