@@ -48,7 +48,7 @@ def compute(expression: str, /, **names: Any) -> da.Array:
     body = _with_scalars(assignment.body, {s: access(s, [Subscript(())]) for s in lazy_scalars})
     layout = recipe.layout
     if assignment.places:
-        layout = written.placed_layout(replace(assignment, body=body), layout)
+        layout = written.check_result_layout(replace(assignment, body=body), layout)
     body = summed_by_label(assignment, body)
     # Under the caller's names, for the errors that a local call would raise.
     vanishes = written.describe(body, assignment.indices).vanishes

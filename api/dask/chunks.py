@@ -13,7 +13,7 @@ from dask.tokenize import normalize_token
 from coiterate.array_ops import concatenation
 from coiterate.array_ops.rebuild import has_gaps
 from coiterate.construct import astensor, from_coords
-from coiterate.planner.chunked.result_info import exact_layout
+from coiterate.planner.chunked.result_info import unpadded_layout
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import format_of
 from coiterate.planner.program.constants import same
@@ -47,7 +47,7 @@ def joined(
         for row, column, offset in zip(coords, entries.coords, corner, strict=True):
             np.add(column, offset, out=row[start:end], dtype=coords.dtype)
         start = end
-    layout = layout or exact_layout(pieces[0]._layout(), len(shape))
+    layout = layout or unpadded_layout(pieces[0]._layout(), len(shape))
     return from_coords(coords, values, shape, format_of(layout), fill_value=fills[0])
 
 

@@ -119,7 +119,10 @@ def cast(value: Value, dtype: DType, imaginary: bool = False) -> Node:
 
 
 def python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
-    """Applies a ufunc to Python numbers. Integers stay exact, up to `INTEGER_BITS` bits."""
+    """Applies a ufunc to Python numbers. Integers are never rounded, and never wrap around.
+
+    Raises TypeError past `INTEGER_BITS` bits, or if NumPy has no dtype for the numbers.
+    """
     if ufunc in EXACT_ON_INTEGERS and all(type(number) is int for number in numbers):
         a, b = numbers[0], numbers[-1]
         bits = (a.bit_length() - 1) * b if ufunc is np.power else b * (ufunc is np.left_shift)
@@ -151,6 +154,7 @@ def loop_dtypes(ufunc: np.ufunc, given: tuple[Any, ...], _types: object) -> tupl
     """Gives the input and output dtypes of the loop that NumPy picks for these argument types.
 
     `_types` only keys the cache, where `float` would otherwise equal `dtype("float64")`.
+    Raises TypeError if NumPy has no loop on numbers for them.
     """
     try:
         dtypes = ufunc.resolve_dtypes((*given, None))

@@ -312,7 +312,7 @@ def is_masked(node: Node) -> TypeGuard[Select]:
 
 
 def parts(root: Node) -> list[Node]:
-    """Lists each distinct node of an expression once, parents before their children."""
+    """Lists each distinct node once, parents before children. It does not enter index arrays."""
     seen: dict[Node, None] = {}
 
     def visit(node: Node) -> None:
@@ -333,7 +333,7 @@ def reads_in(root: Node) -> list[Read]:
 
 
 def rewrite(root: Node, rule: Callable[[Node], Node]) -> Node:
-    """Replaces each node by what `rule` gives for it, from the leaves up."""
+    """Replaces each node outside index arrays by what `rule` gives for it, from the leaves up."""
     done: dict[Node, Node] = {}
 
     def visit(node: Node) -> Node:
@@ -350,7 +350,7 @@ def outermost_separate(root: Node) -> Separate | None:
 
 
 def substitute(root: Node, replacements: Mapping[Any, Node]) -> Node:
-    """Replaces the given nodes wherever they occur. It does not look inside a replacement."""
+    """Replaces the given nodes wherever they occur, except inside index arrays or a replacement."""
     done: dict[Node, Node] = dict(replacements)
 
     def visit(node: Node) -> Node:

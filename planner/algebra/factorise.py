@@ -94,7 +94,10 @@ def _nest_fold(fold: Fold, ranks: Ranks) -> Node:
 
 
 def _can_merge(index: str, inner: Fold, ranks: Ranks) -> bool:
-    """Tells whether the fold over `index` and the fold `inner` can be one, at no more work."""
+    """Tells whether the fold over `index` and the fold `inner` can be one, at no more work.
+
+    They can if no free index of `inner` has its loop between theirs, or it has a workspace anyway.
+    """
     between = any(ranks[index] < ranks[k] < ranks[inner.bound[0]] for k in inner.indices)
     return not between or bool(workspace_indices(inner, ranks))
 

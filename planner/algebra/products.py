@@ -15,8 +15,12 @@ from coiterate.planner.program.constants import literal, zero_of
 from coiterate.planner.program.loops import DType
 
 
-def is_plain_product(node: Map) -> bool:
-    """Tells whether a product with a present 1 is just its other factor, absence included."""
+def can_drop_factor_of_one(node: Map) -> bool:
+    """Tells whether, if one factor were a present 1, the product would be just the other factor.
+
+    It must be a non-complex `*`, or an `and` of bools, whose factors have its dtype and are each
+    a decider or never absent.
+    """
     return (
         node.ufunc is (np.logical_and if node.dtype == BOOL else np.multiply)
         and node.dtype.kind != "c"  # 1 times an infinite complex number has a NaN in it
@@ -69,7 +73,10 @@ def widen_product(dtype: DType, node: Node) -> Node:
 
 
 def wider_float(dtype: DType) -> DType | None:
-    """Gives the next dtype with more digits and more range, if this platform has one."""
+    """Gives double for single precision, and long double for other floats, real or complex.
+
+    Gives None for integers and bools, and where that adds no range on this platform.
+    """
     if dtype.kind not in "fc":
         return None
     wider = np.promote_types(dtype, np.float64 if dtype.char in "fF" else np.longdouble)
@@ -77,9 +84,11 @@ def wider_float(dtype: DType) -> DType | None:
 
 
 def _is_flat(node: Map) -> bool:
-    """Tells whether a node multiplies in a dtype that sums keep, and so can distribute over.
+    """Tells whether a node is a product whose factors may be regrouped under a sum.
 
-    Halves and narrow integers round or wrap around before a sum widens them.
+    No definition may name it, and if it can be absent it must have a decider. It is an `and` of
+    bools, or a `*` in a dtype that sums keep: halves and narrow integers round or wrap around
+    before a sum widens them.
     """
     if isinstance(node, NamedProduct) or (node.fill is not None and not node.deciders):
         return False

@@ -113,7 +113,10 @@ def _extent_constants(indices: tuple[str, ...]) -> list[Constant]:
 
 
 def reduction(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node) -> Node:
-    """Builds a reduction over every coordinate of `indices`, with NumPy's dtype and empty case."""
+    """Builds a reduction over every coordinate of `indices`, with NumPy's dtype and empty case.
+
+    Raises ShapeError if an extent is 0 and the ufunc has no identity.
+    """
     dtype = reduced_dtype(ufunc, body.dtype)
     if not facts.ask(_classify_count, *_extent_constants(indices)):
         if ufunc.identity is None:

@@ -97,7 +97,7 @@ class Unscheduled(TensorInfo):
 def best_entries(
     facts: Facts, name: str, index: str, count: Value, body: Node, at: Subscript | Indirect[Node]
 ) -> Node:
-    """Gives `topk` or `bottomk` along `index`, read at the subscript `at`."""
+    """Gives `topk` or `bottomk` along `index`, read at `at`. Refuses a complex `body`."""
     if body.dtype.kind == "c":
         raise TypeError(f"{name} cannot order complex values; select by abs(...) or real(...)")
     n = _check_count(facts, name, count)
@@ -112,7 +112,7 @@ def best_entries(
 
 
 def place_of_extreme(facts: Facts, name: str, index: str, body: Node) -> Node:
-    """Gives `argmax` or `argmin` along `index`."""
+    """Gives `argmax` or `argmin` along `index`. Raises ShapeError if its extent is 0."""
     if facts.ask(is_zero, argument(extent_symbol(index))):
         raise ShapeError(f"{name} of no values has no result: {base_name(index)} has extent 0")
     keys = _sort_keys(facts, body, name == "argmin")

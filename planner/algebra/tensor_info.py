@@ -115,7 +115,7 @@ def plain_view(size: Size) -> View:
 
 
 def operand_source(name: str, kind: Kind, hints: Hints) -> TensorInfo:
-    """Describes an operand. One with blocks that iterators can walk is described as plain rows."""
+    """Describes an operand. One with blocks that iterators can walk is described as unblocked."""
     dimensions = range(len(hints.shape))
     shape = tuple(symbol("size", name, n) for n in dimensions)
     views = [plain_view(size) for size in shape]

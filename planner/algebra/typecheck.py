@@ -199,6 +199,7 @@ class _Elaborator:
         return Indirect(value, tuple(names[index] for index in item.indices), item.text)
 
     def type_call(self, name: str, values: list[Value]) -> Value:
+        """Types a call. Raises ExpressionError for an unknown name or a wrong argument count."""
         if name not in self.functions:
             if name == "where":
                 return elementwise.where(self.facts, *values)

@@ -13,7 +13,7 @@ from coiterate.planner.errors import ExpressionError
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.language.syntax import Access, Assignment, Expression
-from coiterate.planner.language.unparse import accesses_in, bound_indices, free_indices
+from coiterate.planner.language.unparse import accesses_in, free_indices, reduced_indices
 from coiterate.planner.program.constants import Facts, literal
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import Symbol, extent_symbol
@@ -67,12 +67,15 @@ class Names:
     def describe(self, body: Expression, indices: Sequence[str] | None = None) -> ResultInfo:
         """Describes `result[indices] = body`. By default the indices are the body's free ones."""
         left = free_indices(body) if indices is None else tuple(indices)
-        accesses, reduced = tuple(accesses_in(body)), tuple(bound_indices(body))
+        accesses, reduced = tuple(accesses_in(body)), tuple(reduced_indices(body))
         assignment = Assignment("", "", left, body, False, accesses, frozenset(), reduced, ())
         return self.result_of(assignment)
 
-    def placed_layout(self, assignment: Assignment, given: Layout | None) -> Layout:
-        """Gives the layout of a result whose left side has index arrays, if it can be split."""
+    def check_result_layout(self, assignment: Assignment, given: Layout | None) -> Layout:
+        """Gives `given`, or the default layout, for a left side with subscripts such as `y[c[i]]`.
+
+        Raises ExpressionError if that layout is sparse and the terms' fill is not 0.
+        """
         layout = self.result_of(assignment).layout if given is None else given
         left = [*assignment.indices, *(k for place in assignment.places for k in place.indices)]
         if is_sparse(layout) and self.describe(assignment.body, left).stored_fill != 0:
@@ -111,8 +114,11 @@ class Names:
             )
 
 
-def exact_layout(like: Layout, ndim: int) -> Layout:
-    """Gives a layout near `like` that stores any set of entries, and adds no padding to them."""
+def unpadded_layout(like: Layout, ndim: int) -> Layout:
+    """Keeps CSR and CSC, and gives for any other layout CSF in the same order of dimensions.
+
+    These store any set of entries, and add no padding to them.
+    """
     if ndim == 2 and like in (layout_of("csr", 2), layout_of("csc", 2)):
         return like
     order = dict.fromkeys(level.dimension for level in like)

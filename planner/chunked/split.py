@@ -15,7 +15,7 @@ import numpy as np
 
 from coiterate.planner.algebra.elementwise import ZERO_DECIDES
 from coiterate.planner.chunked.regions import Cuts, align_cuts, cuts_of
-from coiterate.planner.chunked.result_info import Names, ResultInfo, exact_layout, is_sparse
+from coiterate.planner.chunked.result_info import Names, ResultInfo, is_sparse, unpadded_layout
 from coiterate.planner.formats.layouts import level_sizes
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
@@ -33,12 +33,12 @@ from coiterate.planner.language.syntax import (
 from coiterate.planner.language.unparse import (
     access,
     bare,
-    bound_indices,
     call,
     free_indices,
     has_loops,
     is_statistic,
     operate,
+    reduced_indices,
 )
 from coiterate.planner.program.loops import DType
 
@@ -71,7 +71,7 @@ class Stage(NamedTuple):
     def partial_layout(self) -> Layout:
         """The layout of each region's result, if those are yet to be merged."""
         if is_sparse(self.layout):
-            return exact_layout(self.layout, len(self.indices))
+            return unpadded_layout(self.layout, len(self.indices))
         return layout_of("dense", len(self.indices))
 
 
@@ -210,7 +210,7 @@ class _Splitter:
         for _ in range(1 + crosses):
             kept = replace(part, body=body, at=bare([index])[0])
             info = self.scope.describe(kept, indices)
-            name = self.add_stage(indices, kept, exact_layout(info.layout, len(indices)), info)
+            name = self.add_stage(indices, kept, unpadded_layout(info.layout, len(indices)), info)
             self.chunks[name] = [*self.chunks[name][:-1], (0, self.scope.extents[index])]
             body = access(name, bare(indices))
         body = access(name, [*bare(indices[:-1]), part.at])
@@ -286,7 +286,7 @@ class _Splitter:
         layout, cuts = info.layout, cuts_of(part, self.chunks, self.scope.extents)
         volume = math.prod(max(b - a for a, b in itertools.pairwise(cuts[k])) for k in indices)
         if info.fill is not None and (sees_absence or volume > LARGEST_DENSE_CHUNK):
-            layout = exact_layout(layout, len(indices))
+            layout = unpadded_layout(layout, len(indices))
         return access(self.add_stage(indices, part, layout, info), bare(free) or [Subscript(())])
 
     def add_stage(
@@ -298,7 +298,7 @@ class _Splitter:
         by_region: str | None = None,
     ) -> str:
         """Cuts an assignment into regions and lists it as a stage. Gives its result's name."""
-        extents = {index: self.scope.extents[index] for index in (*indices, *bound_indices(body))}
+        extents = {index: self.scope.extents[index] for index in (*indices, *reduced_indices(body))}
         cuts = cuts_of(body, self.chunks, extents)
         if by_region:
             cuts[indices[-1]] = tuple(range(len(cuts[by_region])))

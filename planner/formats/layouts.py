@@ -10,7 +10,7 @@ from coiterate.planner.formats.names import format_of
 
 @lru_cache(maxsize=256)
 def is_array(layout: Layout) -> bool:
-    """Tells whether a layout's values are a plain array of the tensor's shape."""
+    """Tells whether every level is dense and unblocked, so that the values are one NumPy array."""
     return all(level.dense and not level.blocked for level in layout)
 
 

@@ -120,7 +120,7 @@ def _format_with(levels: Layout | str) -> Format:
 
 
 def _levels_of(format: Format | str) -> Layout | str:
-    """Gives a format's levels, or its name if it fits any rank."""
+    """Gives a format's levels, or its name if it fits any rank. Refuses what is not a format."""
     if isinstance(format, str):
         return _parse_format(format)
     if isinstance(format, Format):
@@ -137,7 +137,7 @@ def _parse_format(text: str) -> Layout | str:
 
 @lru_cache(maxsize=128)
 def _named_layout(name: str, ndim: int) -> Layout:
-    """Gives the levels of `dense`, `csf` or `coo` at a rank."""
+    """Gives the levels of `dense`, `csf` or `coo` at a rank. Raises FormatError past `MAX_RANK`."""
     if ndim > MAX_RANK:
         raise FormatError(f"a tensor has at most {MAX_RANK} dimensions, not {ndim}")
     if name == "coo":

@@ -1,4 +1,4 @@
-"""Describes a blocked or structured layout as plain rows, which is how the planner sees it."""
+"""Describes a blocked or structured layout as unblocked rows, which is how the planner sees it."""
 
 from typing import NamedTuple
 

@@ -253,7 +253,10 @@ def _counted_flags(fold: Fold) -> Node | None:
 
 
 def _can_pool(fold: Fold) -> bool:
-    """Tells whether a fold to one number has a kernel that ignores where inner fibers end."""
+    """Tells whether a fold to one number has a kernel that ignores where inner fibers end.
+
+    It needs an identity, and is `any` or `all`, or in `_POOLED_TYPES` a sum or a real extreme.
+    """
     if fold.indices or not fold.has_identity:
         return False
     if fold.dtype.kind == "b":

@@ -15,7 +15,7 @@ from coiterate.planner.algebra.expressions import (
     Select,
     is_masked,
 )
-from coiterate.planner.algebra.products import factors_of, is_plain_product, product_of
+from coiterate.planner.algebra.products import can_drop_factor_of_one, factors_of, product_of
 from coiterate.planner.language.syntax import Subscript
 
 ROW_TYPES = "fdFD"
@@ -111,7 +111,7 @@ def _integer_row(fold: Fold, index: str) -> RowProduct | None:
         return None
     if not (fold.skips_identities and index in term.indices and is_row(term, index)):
         return None
-    if isinstance(term, Map) and is_plain_product(term):
+    if isinstance(term, Map) and can_drop_factor_of_one(term):
         for scale, row in (term.children, term.children[::-1]):
             if index not in scale.indices:
                 return RowProduct(scale, (row,), ufunc)

@@ -184,7 +184,10 @@ class _Reverse:
         return ufunc
 
     def through_function(self, part: Call | Operator, adjoint: Expression) -> None:
-        """Passes an elementwise function's adjoint to each of its arguments that varies."""
+        """Passes an elementwise function's adjoint to each of its arguments that varies.
+
+        Raises ExpressionError if the function has no known derivative.
+        """
         name, arguments = part.function if isinstance(part, Call) else part.ufunc, part.arguments
         if isinstance(part, Operator) and name == "multiply":
             return self.through_product(part, adjoint)
@@ -211,7 +214,7 @@ class _Reverse:
                 self.pass_back(product, free_in(part), factor)
 
     def through_reduction(self, part: Reduction, adjoint: Expression) -> None:
-        """Passes a reduction's adjoint to its terms."""
+        """Passes a reduction's adjoint to its terms, or raises if it has no known derivative."""
         if not isinstance(adjoint, Access) and self.is_small(free_in(adjoint)):
             adjoint = self.stage(adjoint)
         if is_statistic(part):
@@ -263,7 +266,7 @@ class _Reverse:
         return part
 
     def is_small(self, indices: Collection[str]) -> bool:
-        """Tells whether an array over these indices may be a dense stage."""
+        """Tells whether an array over these indices has 1 to `most_items` items."""
         return 0 < math.prod(self.extents[index] for index in indices) <= self.most_items
 
     def stage(self, part: Expression, dense: bool = True) -> Expression:
@@ -286,7 +289,10 @@ def _factors(part: Expression) -> list[Expression]:
 
 
 def _is_reproducible(body: Expression) -> bool:
-    """Tells whether every plan rounds an expression to the same bits."""
+    """Tells whether every plan rounds an expression to the same bits.
+
+    It must have no reduction or selection, and only `REPRODUCIBLE` functions but for one product.
+    """
     names = [
         part.function if isinstance(part, Call) else part.ufunc
         for part in descendants(body)

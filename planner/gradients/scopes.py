@@ -55,9 +55,10 @@ def with_subscripts(part: Expression, meanings: Mapping[str, AnySubscript]) -> E
 def rename_shadowing(
     part: Expression, outer: frozenset[str], extents: dict[str, int]
 ) -> Expression:
-    """Renames each reduced index that has the name of one in `outer`, and adds it to `extents`.
+    """Renames each bound index that has the name of one in `outer`, and adds it to `extents`.
 
     x[i] * sum(i, y[i])  ->  x[i] * sum(i_, y[i_])
+    A selection that is read at its own index keeps it. Subscripts are not searched.
     """
     if isinstance(part, Call | Operator):
         return replace(

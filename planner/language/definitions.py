@@ -26,9 +26,9 @@ from coiterate.planner.language.unparse import (
     access,
     accesses_in,
     bare,
-    bound_indices,
     descendants,
     free_indices,
+    reduced_indices,
 )
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -40,6 +40,8 @@ def inline_definitions(written: Sequence[Assignment]) -> Assignment:
     """Gives the last assignment, with each use of an earlier one replaced by its right side.
 
     t[i] = A[i,j] * x[j]; y[k] = 2 * t[k]  ->  y[k] = 2 * sum(j, A[k,j] * x[j])
+
+    Raises ExpressionError if the result passes a limit on size, depth or indices.
     """
     statements = _name_indices_apart(written)
     *definitions, last = statements
@@ -73,8 +75,8 @@ def inline_definitions(written: Sequence[Assignment]) -> Assignment:
 
 
 def substitute_indices(expression: Expression, meanings: Meanings) -> Expression:
-    """Puts subscripts in place of all of an expression's free indices."""
-    bound = bound_indices(expression)
+    """Puts subscripts in place of all of an expression's free indices, in index arrays too."""
+    bound = reduced_indices(expression)
     bound += [part.index for part in descendants(expression) if isinstance(part, Selection)]
     return _Inliner({}).visit(expression, dict(zip(bound, bound, strict=True)), meanings, 0, 0)
 
@@ -143,7 +145,10 @@ def _too_large_error(fault: str) -> ExpressionError:
 
 
 def _compose_subscript(subscript: AnySubscript, scope: Meanings) -> AnySubscript:
-    """Replaces a subscript's indices by what they stand for: `2*i` at `i = k+1` is `2*k+2`."""
+    """Replaces a subscript's indices by what they stand for: `2*i` at `i = k+1` is `2*k+2`.
+
+    Raises ExpressionError if a coefficient or the constant passes `SUBSCRIPT_BITS` bits.
+    """
     if subscript.bare:
         return scope[subscript.bare]
     indices = tuple(dict.fromkeys(k for index in subscript.indices for k in scope[index].indices))
@@ -194,6 +199,7 @@ class _Inliner:
         """Copies a part, whose reductions and selections take their indices from `names`.
 
         `depth` counts the operations around the part, and `nesting` the reductions.
+        Raises ExpressionError if either, or the count of parts, passes its limit.
         """
         self.n_parts += 1
         if self.n_parts > limits.MAX_PARTS:

@@ -56,7 +56,11 @@ def with_result_shape(
 def _infer_statement(
     assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
 ) -> dict[str, int]:
-    """Gives one statement's extents. A dimension that an index array fills is 0 unless given."""
+    """Gives one statement's extents. A dimension that an index array fills is 0 unless given.
+
+    Raises ShapeError if ranks or sizes disagree, a subscript is out of bounds, or nothing fixes
+    an index's extent.
+    """
     extents = (
         {index: check_extent(index, extent) for index, extent in given.items()} if given else {}
     )
@@ -92,7 +96,10 @@ def _infer_statement(
 
 
 def _uses_on_left(assignment: Assignment, shapes: Shapes, extents: Mapping[str, int]) -> list[Use]:
-    """Lists the affine subscripts that must stay inside a result of a given shape."""
+    """Lists the affine subscripts that must stay inside a result of a given shape.
+
+    Raises ShapeError if a bare one's extent is not the size of its dimension.
+    """
     name, uses = assignment.result, []
     for dimension, place in enumerate(assignment.places):
         if isinstance(place, Subscript):
@@ -108,7 +115,10 @@ def _uses_on_left(assignment: Assignment, shapes: Shapes, extents: Mapping[str, 
 def _size_to_hold(
     place: AnySubscript, name: str, dimension: int, extents: Mapping[str, int]
 ) -> int:
-    """Gives the greatest value of an affine subscript on the left, plus one."""
+    """Gives an affine subscript's greatest value plus one; 0 if it is empty or an index array.
+
+    Raises ShapeError if it can be negative, or the size does not fit an int64.
+    """
     if isinstance(place, Indirect) or not all(extents[index] for index in place.indices):
         return 0
     low, high = reach(place, extents)
@@ -135,7 +145,10 @@ def _infer_each_statement(
 def known_extents(
     assignment: Assignment, shapes: Shapes, names: Container[str], given: Mapping[str, int]
 ) -> dict[str, int]:
-    """Gives the extents that are given, or that a bare subscript of an operand in `names` fixes."""
+    """Gives the extents that are given, or that a bare subscript of an operand in `names` fixes.
+
+    Refuses an access of the wrong rank, and two sizes for one index.
+    """
     known: dict[str, tuple[int | None, ...]] = {
         access.name: shapes.get(access.name, ())
         for access in assignment.accesses
@@ -192,7 +205,10 @@ def _match_result_shape(
 
 
 def _add_largest_extents(uses: list[Use], extents: dict[str, int]) -> None:
-    """Gives each index that has no extent yet the largest that keeps the uses in bounds."""
+    """Gives each index that has no extent yet the largest that keeps the uses in bounds.
+
+    Raises ShapeError if a use is out of bounds already, or no one choice is the largest.
+    """
     largest: dict[str, int] = {}
     for use in uses:
         low, high = reach(use.subscript, extents)

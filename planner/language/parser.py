@@ -133,7 +133,11 @@ def subscripts_of(node: ast.Subscript) -> list[ast.expr]:
 
 
 class Reader:
-    """Reads one statement from Python's syntax tree, and records the names that it meets."""
+    """Reads one statement from Python's syntax tree, and records the names that it meets.
+
+    Its methods raise ExpressionError, which points into the text, for whatever the language does
+    not allow or is past one of the `limits`.
+    """
 
     def __init__(
         self,

@@ -69,10 +69,12 @@ def descendants(expression: Expression) -> Iterator[Expression]:
 
 
 def accesses_in(expression: Expression) -> list[Access]:
+    """Lists each distinct access in order of appearance, those of index arrays too."""
     return list(dict.fromkeys(e for e in descendants(expression) if isinstance(e, Access)))
 
 
-def bound_indices(expression: Expression) -> list[str]:
+def reduced_indices(expression: Expression) -> list[str]:
+    """Lists the indices that each reduction binds, but not those of selections."""
     return [k for e in descendants(expression) if isinstance(e, Reduction) for k in e.indices]
 
 
@@ -82,19 +84,25 @@ def has_loops(expression: Expression) -> bool:
 
 
 def free_indices(expression: Expression) -> tuple[str, ...]:
-    """Lists the unbound indices in order of appearance. No name may be both free and bound."""
+    """Lists the unbound indices in order of appearance, those in index arrays too.
+
+    A selection's index is free if it is read at that same index. No name may be free and bound.
+    """
     used = [k for item in accesses_in(expression) for s in item.subscripts for k in s.indices]
     used += [e.index for e in descendants(expression) if isinstance(e, IndexValue)]
     selections = [e for e in descendants(expression) if isinstance(e, Selection)]
     used += [index for item in selections for index in item.at.indices]
-    bound = bound_indices(expression) + [e.index for e in selections if e.at.bare != e.index]
+    bound = reduced_indices(expression) + [e.index for e in selections if e.at.bare != e.index]
     return tuple(index for index in dict.fromkeys(used) if index not in bound)
 
 
 def replace_leaves(
     expression: Expression, rule: Callable[[Access | IndexValue], Expression]
 ) -> Expression:
-    """Replaces each access, and each index that is used as a value, by what `rule` gives for it."""
+    """Replaces each access, and each index that is used as a value, by what `rule` gives for it.
+
+    It does not enter subscripts: `rule` is given `x[c[i]]` whole, and never `c[i]`.
+    """
     match expression:
         case Number():
             return expression
@@ -118,7 +126,11 @@ def rename_all(
     functions: Mapping[str, str],
     new_index: Callable[[str], str],
 ) -> Expression:
-    """Renames free indices, operands and functions. `new_index` names each bound index afresh."""
+    """Renames free indices, operands and functions. `new_index` names each bound index afresh.
+
+    A body that does not use its bound index is wrapped in a `where` that does, so that it parses.
+    Raises ExpressionError if a subscript is an index array.
+    """
 
     def rename_subscript(subscript: AnySubscript, scope: Mapping[str, str]) -> Subscript:
         if isinstance(subscript, Indirect):

@@ -25,7 +25,7 @@ def implied_relations(part: Lattice | Node) -> list[Between]:
 
 
 def is_nothing(part: Lattice | Node) -> bool:
-    """Tells whether a part is plainly absent everywhere."""
+    """Tells whether a part is `Absent`, or an intersection that has such a part."""
     if isinstance(part, Intersection):
         return any(map(is_nothing, part.parts))
     return isinstance(part, Absent)

@@ -352,7 +352,10 @@ def _is_worth_merging(unsorted: LaneSource, other: LaneSource, product: Map | No
 
 
 def _can_carry(node: Map, index: str, bound: OuterIndices) -> bool:
-    """Tells whether a merge of the node's two arguments in this loop can carry their values."""
+    """Tells whether a merge of the node's two arguments in this loop can carry their values.
+
+    Both must be carriers that use `index`, and no index whose loop lies further in.
+    """
     return (
         len(node.carriers) == len(node.children) == 2
         and node.indices <= {*bound, index}
@@ -361,7 +364,10 @@ def _can_carry(node: Map, index: str, bound: OuterIndices) -> bool:
 
 
 def _is_mostly_empty(read: Read, index: str) -> bool:
-    """Tells whether the index runs over a dense first level with few entries under it."""
+    """Tells whether the index runs over a whole dense first level with few entries under it.
+
+    The second level must be compressed, with under `FEW_FIBERS` entries a fiber on average.
+    """
     tensor = read.source
     return (
         tensor.n_carrying > 1

@@ -138,7 +138,11 @@ class Costs:
         return self.kernels[node, index]
 
     def can_patch(self, read: Read, index: str) -> bool:
-        """Tells whether a loop over every coordinate can copy a read's fiber in, with no search."""
+        """Tells whether a loop over every coordinate can copy a read's fiber in, with no search.
+
+        The tensor must be sorted and untiled. Its last level must be sparse, unique and no view,
+        with `index` as its bare subscript and in no other.
+        """
         tensor = read.source
         return (
             Fusion.PATCHED_LOAD in self.fused

@@ -108,5 +108,5 @@ def _with_outer_sides(mask: Mask) -> Masks:
 
 
 def _has_own_values(condition: Node) -> bool:
-    """Tells whether a bool is likely to be false, as well as true, where it is present."""
+    """Tells whether a bool is a comparison or never absent, so may well be false where present."""
     return condition.fill is None or (isinstance(condition, Map) and condition.ufunc in COMPARISONS)

@@ -81,7 +81,11 @@ def _is_last_use(root: Node, bound: OuterIndices) -> bool:
 
 
 def _can_walk(walk: Iterate, bound: OuterIndices, costs: Costs) -> bool:
-    """Tells whether a walk of an unsorted level is possible, and reads no fiber in vain twice."""
+    """Tells whether an unsorted level may be walked, as it lies or sorted a block at a time.
+
+    Not in a window, nor if outer loops would sort or filter one fiber again. To be sorted, it must
+    be the tensor's only sparse level.
+    """
     read, level, tensor = walk.read, walk.level, walk.read.source
     *around, index = bound
     sorts = isinstance(walk, Sorted)

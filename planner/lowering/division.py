@@ -76,7 +76,11 @@ def _tiles_an_outermost_loop(part: Any) -> bool:
 def _is_passed_over(
     lowering: Lowering, node: Node, fold: Fold | None, sink: program.Sink, depth: int
 ) -> bool:
-    """Tells whether a loop is too short to divide, and tasks would repeat little by running it."""
+    """Tells whether a loop is too short to divide, and tasks would repeat little by running it.
+
+    It must be a dense loop of at most `FEW_COORDINATES`, around a longer one that tasks can divide
+    with no new need for results of their own. No other fold may lie outside that longer loop.
+    """
     sources = [loop.source for loop in sink.loops[depth : depth + 2]]
     if not (len(sources) == 2 and isinstance(sources[0], program.Universal)):
         return False

@@ -23,7 +23,7 @@ from coiterate.planner.algebra.expressions import (
     Select,
 )
 from coiterate.planner.algebra.factorise import workspace_indices, workspace_loops
-from coiterate.planner.algebra.products import factors_of, is_plain_product, product_of
+from coiterate.planner.algebra.products import can_drop_factor_of_one, factors_of, product_of
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.lattice import sources
 from coiterate.planner.lattice.cases import first_cases
@@ -332,7 +332,7 @@ class Lowering:
         """Takes off each outer `where` and each factor whose condition the loops have made true."""
         if isinstance(node, Select) and self.is_certain(node.children[0], scope):
             return self.drop_true_conditions(node.children[1], scope)
-        if isinstance(node, Map) and is_plain_product(node):
+        if isinstance(node, Map) and can_drop_factor_of_one(node):
             for flag, other in (node.children, node.children[::-1]):
                 while isinstance(flag, Cast) and not flag.imaginary:
                     flag = flag.children[0]

@@ -123,7 +123,7 @@ def same(a: Any, b: Any) -> bool:
 
 
 def cast_value(value: Any, dtype: DType) -> Any:
-    """Casts one value as `astype` does."""
+    """Casts one value as `astype` does. Raises TypeError if a Python integer overflows that."""
     array = np.asarray(value)
     if array.dtype.kind == "c" and dtype.kind not in "bc":
         array = array.real
@@ -134,7 +134,7 @@ def cast_value(value: Any, dtype: DType) -> Any:
 
 
 def adopt_value(value: Any, dtype: DType) -> Any:
-    """Converts a Python number to the dtype that it is used with, if it fits."""
+    """Converts a Python number to the dtype that it is used with. Raises TypeError on overflow."""
     try:
         return dtype.type(value)
     except OverflowError:

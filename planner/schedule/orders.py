@@ -68,7 +68,7 @@ def _nearest_first(reduced: Order, result: Order, reads: Sequence[Read]) -> Orde
 
 
 def _follow_levels(preferred: Order, reads: Sequence[Read]) -> Order:
-    """Gives the order nearest to `preferred` that walks each sparse operand's levels in turn.
+    """Orders the indices to walk each sparse operand's levels in turn, and else as `preferred`.
 
     Where two operands disagree, the larger has its way.
     """

@@ -2,7 +2,8 @@
 
 The search drafts the step in a few likely orders, and improves each draft by moves that store a
 part in a temporary. A temporary is a step too, and is scheduled by the same search. If the step
-is slow enough to repay it, the orders near the best one are drafted as well.
+is slow enough to repay it, it also drafts all orders of up to four indices, or of more, those that
+move one index of the best.
 """
 
 import math
@@ -157,7 +158,7 @@ class Scheduler:
         return tuple(sorted(indices, key=lambda k: (given.index(base_name(k)), k)))
 
     def promising_neighbours(self, best: Schedule, limit: float) -> list[Order]:
-        """Lists the orders near a schedule's that could be cheaper, the most promising first."""
+        """Lists the `neighbours` of the best order that could be cheaper, by `least_cost`."""
         if best.cost > limit or not self.is_worth_reordering(best.cost):
             return []
         reads = [node for node in parts(best.goal.node) if isinstance(node, Read)]
