@@ -8,6 +8,7 @@ enum {
     CO_TILE = 8,        /* vectors summed at once: half of x86's registers */
     CO_WIDE_ROW = 2048, /* bytes */
     CO_FEW_ROWS = 8,
+    CO_MOST_TERMS = 512, /* of one partial sum in single precision */
 };
 
 /* Runs a panel on a few lanes at a time. Wide rows are then read from end to end, as the processor
@@ -47,12 +48,16 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
         const ptrdiff_t scale_step = term.scale ? PARTS * sizeof(REAL) : 0; \
         const int n_lines = (N * BYTES + 63) / 64; \
         ptrdiff_t lane = sums.offsets[0]; \
-        CO_EACH(s, sums.n_segments) { \
+        int resumes = 0; \
+        for (ptrdiff_t s = 0; s < sums.n_segments; s += !resumes) { \
             char *out = CO_ROW(sums.outs, s) + from; \
+            const int adds = resumes || s < sums.n_added; \
+            resumes = sizeof(REAL) == 4 && sums.offsets[s + 1] - lane > CO_MOST_TERMS; \
+            const ptrdiff_t end = resumes ? lane + CO_MOST_TERMS : sums.offsets[s + 1]; \
             NAME totals[CO_TILE]; \
             CO_UNROLLED(v, N) totals[v] = (NAME){0}; \
-            if (s < sums.n_added) co_prefetch_row(sums.outs, s, from, width, n_lines); \
-            for (ptrdiff_t end = sums.offsets[s + 1]; lane < end; lane++) { \
+            if (adds) co_prefetch_row(sums.outs, s, from, width, n_lines); \
+            for (; lane < end; lane++) { \
                 const char *a = CO_ROW(term.first, lane) + from; \
                 const char *b = paired ? CO_ROW(term.second, lane) + from : NULL; \
                 REAL parts[PARTS]; \
@@ -70,7 +75,7 @@ CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_
                 } \
             } \
             /* What the row holds comes last, so that a long sum is a sum of partial sums. */ \
-            if (s < sums.n_added) CO_UNROLLED(v, N) { \
+            if (adds) CO_UNROLLED(v, N) { \
                 NAME held; \
                 NAME##_read(&held, out, width, v, N, peeled); \
                 totals[v] += held; \

@@ -27,7 +27,7 @@ from coiterate.planner.schedule.sum_lengths import Count, SumLengths
 
 # So many equal terms lose about one part in 10,000. Any size that rounds to 4,096 is below it.
 LONG_SUM = 6000
-PANEL_TERMS = 8  # a panel sums a block of lanes at once, or so many if its rows are very long
+PANEL_TERMS = 8  # a panel takes partial sums of hundreds, or of so many if its rows are very long
 
 
 class Widening:
