@@ -109,4 +109,5 @@ def _terms_at_once(fold: Fold, costs: Costs, dense_result: bool) -> float:
     )
     if uses_blas:
         return min(costs.extent(fold.bound[-1]), TILE_LANES)
-    return PANEL_TERMS if isinstance(panel, RowPanel) else 1
+    is_scattered = repeats_coordinates(fold, tuple(fold.indices))
+    return PANEL_TERMS if isinstance(panel, RowPanel) and not is_scattered else 1
