@@ -380,6 +380,9 @@ class Flattener:
     def split_choice(self, node: Select, negated: bool) -> Product | None:
         """`where(c, a, 0)` and `where(~c, 0, a)` have the factors of `a`, and the condition `c`."""
         condition, chosen, other = node.children
+        is_whole = condition.indices == node.indices and not self.keeps_presence
+        if is_whole and self.with_cheaper_presence(node) is not node:
+            return None  # no index could be summed before the condition is known
         if self.is_zero_branch(chosen, negated):
             conditions, chosen = self.conjuncts(condition, False), other
         elif self.is_zero_branch(other, negated):

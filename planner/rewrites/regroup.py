@@ -80,8 +80,9 @@ def _regroup(
     steps = None
     if not is_searched or (len(form.bound) > 1 and len(flat.indices) + len(form.bound) > 2):
         steps = eliminate_indices(form, context.extents)
-    # With a lone factor, the conditions do better in the `where` that they were written in.
-    may_gain = form.bound != reduction.bound or len(form.factors) > 1 or not form.masks
+    # With a lone factor that has not changed, conditions do better in their own `where`.
+    is_lone = len(form.factors) == 1 and form.factors[0] in parts(reduction.body)
+    may_gain = form.bound != reduction.bound or not (is_lone and form.masks)
     is_as_written = is_searched and [*form.masks, *form.factors] == factors_of(reduction.body)
     if may_gain and not is_as_written:
         yield Alternative(_with_hidden_nan(flat, form, context), form.premises)

@@ -162,7 +162,7 @@ class Expansion:
                 )
                 b = _negatives(b) if node.ufunc is np.subtract else b
                 # Either side bounds the other's size, so the cheaper one is measured.
-                a, b = sorted((a, b), key=_most_indices, reverse=True)
+                a, b = sorted((a, b), key=self.effort_to_sum, reverse=True)
                 return a + [term._replace(bounds_error=True) for term in b]
         return []
 
@@ -180,6 +180,13 @@ class Expansion:
         if is_dense and is_split and fold.body.indices.issuperset(fold.bound):
             return self.note_regrouping([Term(factors, bounds_error=True, sums=(fold.bound,))])
         return []
+
+    def effort_to_sum(self, terms: list[Term]) -> tuple[int, int]:
+        """Ranks terms by their widest factor, and then by the operands that they sum across."""
+        factors = [factor for term in terms for factor in term.factors]
+        sparse = [read for factor in factors for read in reads_in(factor) if read.vanishes]
+        n_across = sum(read.by_level[0].bare in self.bound for read in sparse)
+        return max(len(_all_indices([factor])) for factor in factors), n_across
 
     def note_regrouping(self, terms: list[Term]) -> list[Term]:
         """Adds the premise for terms whose own factors are about to mix with those around them."""
@@ -303,8 +310,3 @@ def _terms_of_square(terms: list[Term]) -> list[Term]:
     mixed = [two.times(a).times(b) for n, a in enumerate(terms) for b in terms[n + 1 :]]
     squares = [a.times(a)._replace(is_square=True) for a in terms]
     return squares + [term._replace(bounds_error=False) for term in mixed]
-
-
-def _most_indices(terms: list[Term]) -> int:
-    """Counts the indices of the widest factor, as a guide to what summing the terms costs."""
-    return max(len(_all_indices([factor])) for term in terms for factor in term.factors)

@@ -113,8 +113,8 @@ class ProgramBuilder:
             checks.add(Check.WIDE_DIGITS if is_wide else Check.DIGITS)
         checked = replace(schedule, checks=frozenset(checks))
         step = lower_step(checked, target, self.slots, marks)
-        costs, dense = schedule.costs, schedule.goal.dense
-        short_sums = self.widening.short_sums(schedule.node, costs, dense, self.slots.tensor)
+        costs, goal = schedule.costs, schedule.goal
+        short_sums = self.widening.short_sums(schedule.node, costs, goal, self.slots.tensor)
         self.steps.append(
             step._replace(
                 short_sums=tuple(short_sums),

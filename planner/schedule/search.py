@@ -192,7 +192,7 @@ class Scheduler:
         """Shapes a goal's reductions to an order, or gives None if the step cannot run in it."""
         if (goal, order) not in self.nests:
             costs = self.pricing.costs_for(order)
-            node = self.widening.widen(nest_reductions(goal.node, costs.ranks), costs, goal.dense)
+            node = self.widening.widen(nest_reductions(goal.node, costs.ranks), costs, goal)
             self.nests[goal, order] = (
                 (node, costs) if self.can_run(node, goal, costs.ranks) else None
             )

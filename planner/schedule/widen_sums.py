@@ -15,6 +15,7 @@ from coiterate.planner.algebra.products import widen_product
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.algebra.updates import Update
 from coiterate.planner.fusion.rows import MatrixRows, RowPanel
+from coiterate.planner.fusion.sinks import StoredPanels
 from coiterate.planner.fusion.tile_products import outer_product
 from coiterate.planner.lattice.cost_constants import TILE_LANES
 from coiterate.planner.lattice.duplicates import repeats_coordinates
@@ -23,6 +24,7 @@ from coiterate.planner.program.checks import Check, Checks
 from coiterate.planner.program.constants import Facts, zero_of
 from coiterate.planner.program.loops import Fusion
 from coiterate.planner.program.steps import ShortSum
+from coiterate.planner.schedule.step import Goal, sink_kernel
 from coiterate.planner.schedule.sum_lengths import Count, SumLengths
 
 # So many equal terms lose about one part in 10,000. Any size that rounds to 4,096 is below it.
@@ -37,14 +39,16 @@ class Widening:
         self.lengths = SumLengths(extents, facts)
         self.may_assume = Check.SHORT_SUMS not in distrusted
 
-    def widen(self, root: Node, costs: Costs, dense_result: bool) -> Node:
+    def widen(self, root: Node, costs: Costs, goal: Goal) -> Node:
         """Gives the same expression, with its long sums of single precision done in double."""
 
         def rule(node: Node) -> Node:
             if not (isinstance(node, Fold) and _adds_one_by_one(node, costs)):
                 return node
             n_terms = self.lengths.of(node.body, frozenset(node.bound))
-            if not self.is_long(n_terms, LONG_SUM * _terms_at_once(node, costs, dense_result)):
+            if not self.is_long(
+                n_terms, LONG_SUM * _terms_at_once(node, costs, goal, node is root)
+            ):
                 return node
             dtype = np.promote_types(node.dtype, np.float64)
             body, zero = widen_product(dtype, node.body), zero_of(dtype)
@@ -69,14 +73,14 @@ class Widening:
         return None
 
     def short_sums(
-        self, root: Node, costs: Costs, dense_result: bool, slot: Callable[[TensorInfo], int]
+        self, root: Node, costs: Costs, goal: Goal, slot: Callable[[TensorInfo], int]
     ) -> Iterator[ShortSum]:
         """Yields a length for each call to check, for each float32 sum that might yet be long."""
         for node in parts(root) if self.may_assume else ():
             n_terms, limit = self.terms_of_update(node), float(LONG_SUM)
             if isinstance(node, Fold) and _adds_one_by_one(node, costs):
                 n_terms = self.lengths.of(node.body, frozenset(node.bound))
-                limit *= _terms_at_once(node, costs, dense_result)
+                limit *= _terms_at_once(node, costs, goal, node is root)
             if n_terms and n_terms.most > limit:
                 # The upper levels come first, since they are the quickest to count.
                 crowds = sorted(n_terms.crowds, key=lambda crowd: crowd.levels)
@@ -94,13 +98,13 @@ def _adds_one_by_one(fold: Fold, costs: Costs) -> bool:
     )
 
 
-def _terms_at_once(fold: Fold, costs: Costs, dense_result: bool) -> float:
+def _terms_at_once(fold: Fold, costs: Costs, goal: Goal, is_root: bool) -> float:
     """Says how many terms BLAS or a panel sums before it adds them to the running total."""
     if not (late := workspace_indices(fold, costs.ranks)):
         return 1
     *others, index = late
     if others:
-        may_use_blas = dense_result and Fusion.OUTER_PRODUCTS in costs.fused
+        may_use_blas = goal.dense and Fusion.OUTER_PRODUCTS in costs.fused
         product = outer_product(fold, costs) if may_use_blas else None
         return min(product.n_sharing, TILE_LANES) if product else 1
     panel = costs.panel_kernel(fold, index)
@@ -109,5 +113,7 @@ def _terms_at_once(fold: Fold, costs: Costs, dense_result: bool) -> float:
     )
     if uses_blas:
         return min(costs.extent(fold.bound[-1]), TILE_LANES)
-    is_scattered = repeats_coordinates(fold, tuple(fold.indices))
+    is_scattered = repeats_coordinates(fold, tuple(fold.indices)) or (
+        is_root and goal.dense and not isinstance(sink_kernel(goal, fold, costs), StoredPanels)
+    )
     return PANEL_TERMS if isinstance(panel, RowPanel) and not is_scattered else 1

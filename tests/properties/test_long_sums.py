@@ -72,6 +72,12 @@ def test_one_long_row_or_column(text, format):
     assert_accurate(text, {k: v for k, v in operands.items() if f"{k}[" in text})
 
 
+def test_a_long_sum_of_rows_that_is_added_to_an_array():
+    total = np.zeros((N, 8), np.float32)
+    co.compute("y[i,k] += A[i,j] * X[j,k]", A=with_hub("csr"), X=np.ones_like(total), y=total)
+    np.testing.assert_allclose(total[1], (HUB - 2) * float(TENTH), rtol=2e-5)
+
+
 @pytest.mark.parametrize("format", ["csr", "coo", "bsr(2,2)"])
 @pytest.mark.parametrize("dtype", [np.complex64, np.float16])
 def test_other_narrow_dtypes(dtype, format):
