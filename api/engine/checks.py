@@ -68,7 +68,10 @@ def confirm_values(step: Run, values: Array) -> None:
                 total = values.sum()
             if np.isnan(total) or (check is Check.FINITE and np.isinf(total)):
                 raise FailedCheck(check)
-        elif check in (Check.DIGITS, Check.WIDE_DIGITS) and values.sum() > step.most_doubts:
+        elif (
+            check in (Check.NO_DOUBT, Check.DIGITS, Check.WIDE_DIGITS)
+            and values.sum() > step.most_doubts
+        ):
             raise FailedCheck(check)
 
 

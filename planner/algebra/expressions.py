@@ -6,7 +6,7 @@ one object, so they compare by identity and a repeated subexpression is computed
 
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeGuard
 from weakref import WeakValueDictionary
@@ -15,6 +15,7 @@ import numpy as np
 
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Indirect, Subscript
+from coiterate.planner.program.checks import Check
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.loops import DType
 from coiterate.planner.records import record
@@ -236,6 +237,7 @@ class Pruned(Node):
 class Doubts(Pruned):
     """The root of a step that lists the results to redo. The plan assumes at most so many."""
 
+    check: Check  # which fails if there are more
     most: float
 
 
@@ -342,6 +344,12 @@ def rewrite(root: Node, rule: Callable[[Node], Node]) -> Node:
         return done[node]
 
     return visit(root)
+
+
+def walked_first(indices: Iterable[str], root: Node) -> tuple[str, ...]:
+    """Sorts indices by name, but puts last those that no sparse read has, as the items of a row."""
+    walked = {index for read in reads_in(root) if read.vanishes for index in read.indices}
+    return tuple(sorted(indices, key=lambda index: (index not in walked, index)))
 
 
 def outermost_separate(root: Node) -> Separate | None:

@@ -25,7 +25,8 @@ class Check(Enum):
     UNDERFLOW = "that nothing underflows"
     SIGNS = "the signs of the values"
     FINITE = "that the values are finite"
-    # A sum by terms has few results to redo: in its own dtype, and failing that in a wider one.
+    # A sum by terms has no result to redo; or else few, in its own dtype or in a wider one.
+    NO_DOUBT = "that no result has lost its digits"
     DIGITS = "that few results have lost their digits"
     WIDE_DIGITS = "that few results have lost their digits, in this wider dtype"
     NO_WRAP = "that no integer wraps around"

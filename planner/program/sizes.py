@@ -11,7 +11,7 @@ Arguments: TypeAlias = Mapping[Symbol, Any]
 Monomial: TypeAlias = tuple[Symbol, ...]
 
 
-SAMPLED = 8  # enough to vouch for a sum by terms, unless three quarters of it are entries
+SAMPLED = 8  # a sum by terms is vouched for by one coordinate in so many
 
 
 class Size:

@@ -3,8 +3,8 @@
 Either way, the rounding error is in proportion to the magnitudes of what is added up: the terms, or
 the values of the body. A result is trusted if the first are not far larger than the second. The
 body's magnitudes cost every coordinate to sum, so three lower bounds stand in for them, cheapest
-first: the result itself, the defaults between the entries of a sample, and those between all
-entries. The last is worked out only for the results that the other two leave in doubt.
+first: the result itself, a bound from a sample of the coordinates, and the same from all of them.
+The first two nearly always suffice, so a plan assumes that they do until a call finds otherwise.
 """
 
 import math
@@ -38,8 +38,9 @@ from coiterate.planner.algebra.expressions import (
     parts,
     reads_in,
     separate,
+    walked_first,
 )
-from coiterate.planner.algebra.products import factors_of, product_of
+from coiterate.planner.algebra.products import factors_of, product_of, widen_product
 from coiterate.planner.program.checks import Check
 from coiterate.planner.program.constants import argument, literal
 from coiterate.planner.program.sizes import SAMPLED, base_name, extent_symbol, sample_of
@@ -65,7 +66,8 @@ def redo_doubtful(
 
     With `only`, the results for which that is false are of no interest.
     """
-    facts, sizes = expansion.facts, _Magnitudes(expansion, terms)
+    facts, sizes = expansion.facts, _Magnitudes(expansion, terms, factors_of(fold.body))
+    distrusted = expansion.context.distrusted
     slack = SLACK_OF_SQUARES if any(term.is_square for term in terms) else SLACK
     slack *= np.finfo(fold.dtype).eps / np.finfo(expansion.dtype).eps
     total = separate(present(total), dense=True)
@@ -84,16 +86,20 @@ def redo_doubtful(
     if not ranges.assume(facts, Check.SIGNS, ranges.none_is_negative, [fold.body]):
         doubt, share = doubt_from(sizes.absolute(total)), REDONE
     elif sizes.defaults and (sizes.entries is not NO_ENTRIES or sizes.shared):
-        sampled = [sample.between_entries()] if (sample := sizes.sample()) else []
-        doubt = _stored(doubt_from(sizes.absolute(total), *sampled), IN_DOUBT)
-        doubt, share = both(doubt, doubt_from(sizes.between_entries(doubt))), REDONE
+        sampled = [sample.of_body()] if (sample := sizes.sample()) else []
+        doubt = doubt_from(sizes.absolute(total), *sampled)
+        if sampled and Check.NO_DOUBT not in distrusted:
+            return _unless_in_doubt(cast(total, fold.dtype), doubt)
+        doubt = _stored(doubt, IN_DOUBT)
+        doubt, share = both(doubt, doubt_from(sizes.of_body(doubt))), REDONE
     else:
         doubt = doubt_from(sizes.absolute(total))
         share = REDONE if sizes.defaults or terms[0].is_square else SMALL_BY_CHANCE
-    if Check.WIDE_DIGITS in expansion.context.distrusted:
+    if Check.WIDE_DIGITS in distrusted:
         share = 0.5  # many are known to be in doubt, and the estimate must show what they cost
     else:
-        doubt = Doubts(BOOL, FALSE, (doubt,), _most_doubts(fold, expansion.context.extents))
+        check = Check.WIDE_DIGITS if Check.DIGITS in distrusted else Check.DIGITS
+        doubt = Doubts(BOOL, FALSE, (doubt,), check, _most_doubts(fold, expansion.context.extents))
     doubt = _stored(doubt, share)
     if fold.indices:
         redone = separate(only_where(doubt, present(fold)), dense=False)
@@ -101,6 +107,16 @@ def redo_doubtful(
     else:
         redone = separate(fold.like(fold.bound, only_where(doubt, fold.body)), True, share)
     return Select(fold.dtype, None, (doubt, present(redone), cast(total, fold.dtype)), 2)
+
+
+def _unless_in_doubt(total: Node, doubt: Node) -> Node:
+    """Gives the total, after a step that stops the call if any of its results is in doubt."""
+    if doubt.indices:
+        flags, bound = (present(doubt),), walked_first(doubt.indices, total)
+        doubt = Fold(BOOL, None, flags, np.logical_or, bound, FALSE, True)
+    stop = separate(Doubts(BOOL, FALSE, (doubt,), Check.NO_DOUBT, 0), dense=True)
+    never = scalar(literal(total.dtype.type(np.nan)), total.dtype)
+    return Select(total.dtype, None, (present(stop), never, total), 0)
 
 
 def _most_doubts(fold: Fold, extents: Mapping[str, float]) -> float:
@@ -123,7 +139,8 @@ def _stored(doubt: Node, share: float) -> Node:
 class _Magnitudes:
     """Builds the sums of magnitudes that bound the rounding errors of a sum by terms."""
 
-    def __init__(self, expansion: Expansion, terms: list[Term]) -> None:
+    def __init__(self, expansion: Expansion, terms: list[Term], body: list[Node]) -> None:
+        self.body = [widen_product(expansion.dtype, factor) for factor in body]  # its factors
         self.expansion, self.facts, self.terms = expansion, expansion.facts, terms
         self.real = np.finfo(expansion.dtype).dtype
         self.defaults = [term for term in terms if term.is_default]
@@ -189,34 +206,40 @@ class _Magnitudes:
         bound = tuple(names.get(k, k) for k in bound)
         expansion = Expansion(context, bound, self.expansion.dtype, splits_defaults=True)
         expansion.premises = self.expansion.premises
-        return _Magnitudes(expansion, terms)
+        return _Magnitudes(expansion, terms, [rename(factor, names) for factor in self.body])
 
-    def between_entries(self, doubt: Node | None = None) -> Node:
-        """Bounds from below the body's magnitudes where it is its default.
+    def of_body(self, doubt: Node | None = None) -> Node:
+        """Bounds the body's magnitudes from below: the default's, corrected at the entries.
 
         With `doubt`, only the results for which that is true are needed.
         """
-        expansion, sums = self.expansion, []
-        for term in self.defaults:
-            factors = self.without_shared_signs(term)
-            sums.append((term.negated, expansion.sum_of(term, factors)))
+        expansion = self.expansion
+        sums = [
+            (t.negated, expansion.sum_of(t, self.without_shared_signs(t))) for t in self.defaults
+        ]
         everywhere = self.absolute(present(expansion.add_up(sums)))
         if self.entries is NO_ENTRIES:
             return everywhere
-        if len(self.defaults) == 1 and not self.defaults[0].sums:
-            default = self.of_factors(self.defaults[0].factors)
-        else:
-            values = [
-                (t.negated, SUMS.total(t.inner, product_of(t.factors))) for t in self.defaults
-            ]
-            default = [self.absolute(expansion.add_up(values))]
-        factors = [cast(self.entries, self.real), *default]
+        factors = [cast(self.entries, self.real), *self.excess_of_default()]
         if doubt is None or doubt.indices:
-            at_entries = expansion.sum_of(Term(()), factors)
+            excess = expansion.sum_of(Term(()), factors)
         else:
             gated = expansion.sum_of(Term(()), [only_where(doubt, product_of(factors))])
-            at_entries = separate(gated, dense=True, share=IN_DOUBT)
-        return apply(self.facts, np.subtract, [everywhere, present(at_entries)])
+            excess = separate(gated, dense=True, share=IN_DOUBT)
+        return apply(self.facts, np.subtract, [everywhere, present(excess)])
+
+    def excess_of_default(self) -> list[Node]:
+        """Gives the factors of `abs(default) - abs(body)`, with those of both set apart."""
+        common = [f for f in self.body if f in self.shared and self.body.count(f) == 1]
+
+        def others(factors: Sequence[Node]) -> Node:
+            rest = [factor for factor in factors if factor not in common]
+            return product_of(rest or [SUMS.one(self.expansion.dtype)])
+
+        defaults = [(t.negated, SUMS.total(t.inner, others(t.factors))) for t in self.defaults]
+        sides = self.expansion.add_up(defaults), others(self.body)
+        excess = apply(self.facts, np.subtract, [present(self.absolute(side)) for side in sides])
+        return [excess, *map(self.of_factor, common)]
 
     def without_shared_signs(self, term: Term) -> list[Node]:
         """Gives a default's factors less the signs that all have, so that fewer of them cancel."""

@@ -20,6 +20,7 @@ from coiterate.planner.algebra.expressions import (
     Separate,
     is_equality,
     parts,
+    walked_first,
 )
 from coiterate.planner.algebra.factorise import Ranks, workspace_indices
 from coiterate.planner.algebra.selections import Ranked
@@ -61,7 +62,9 @@ class Materialise(NamedTuple):
         With `ranks`, the temporary's levels follow the loops that will read it.
         """
         node = self.part.children[0] if isinstance(self.part, Separate) else self.part
-        indices = tuple(k for k in self.order or sorted(node.indices) if k in node.indices)
+        indices = tuple(
+            k for k in self.order or walked_first(node.indices, node) if k in node.indices
+        )
         levels = sorted(range(len(indices)), key=lambda n: ranks[indices[n]]) if ranks else []
         goals, need = {}, Need.NONE
         if self.layout is Stored.EITHER:

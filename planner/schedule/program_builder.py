@@ -109,8 +109,7 @@ class ProgramBuilder:
         if isinstance(schedule.goal.node, Finite):
             checks.add(Check.FINITE)
         if isinstance(doubts := schedule.goal.node, Doubts):
-            is_wide = Check.DIGITS in self.temporaries.options.distrusted
-            checks.add(Check.WIDE_DIGITS if is_wide else Check.DIGITS)
+            checks.add(doubts.check)
         checked = replace(schedule, checks=frozenset(checks))
         step = lower_step(checked, target, self.slots, marks)
         costs, goal = schedule.costs, schedule.goal
