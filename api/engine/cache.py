@@ -77,6 +77,7 @@ def _with_new_scalars(
     if not guards_hold(program, arguments):
         return None
     return prepared._replace(
+        arguments=arguments,
         scalars=list(scalars.values()),
         constants=constants_of(program, arguments),
         fill=program.fill.at(arguments),

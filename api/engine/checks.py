@@ -20,7 +20,7 @@ from coiterate.planner.program.checks import (
 from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import Run
 from coiterate.storage.convert import repack
-from coiterate.storage.data import Array
+from coiterate.storage.data import Array, Storage
 
 GLANCE = 1024  # values, which are enough to refute most false claims
 
@@ -33,19 +33,26 @@ def confirm_claims(
     A claim that holds for a range holds for any within it. So the first few values can refute it,
     and the least values alone, which take one pass of the two, can confirm it.
     """
-    values = cache(lambda name: _stored_values(operands[name]))
-    least = cache(lambda name: _extreme(np.fmin, values(name)))
+    least = cache(lambda name: _extreme(np.fmin, _stored_values(operands[name])))
 
     def at_a_glance(name: str) -> Range:
-        first = values(name).flat[:GLANCE]
+        first = _stored_values(operands[name]).flat[:GLANCE]
         return _extreme(np.fmin, first), _extreme(np.fmax, first)
 
     def from_below(name: str) -> Range:
-        return least(name), whole_range(values(name).dtype)[1]
+        dtype = _stored_values(operands[name]).dtype
+        # Duplicates add up, which takes no float lower unless it is negative, but wraps integers.
+        if _may_repeat(operands[name]) and (dtype.kind != "f" or least(name) < 0):
+            return whole_range(dtype)
+        return least(name), whole_range(dtype)[1]
 
     @cache
     def in_full(name: str) -> Range:
-        return least(name), _extreme(np.fmax, values(name))
+        if not (storage := _may_repeat(operands[name])):
+            return least(name), _extreme(np.fmax, _stored_values(operands[name]))
+        zero = storage.values.dtype.type(0)
+        values = repack(storage, layout_of("csf", len(storage.shape)), zero).values
+        return _extreme(np.fmin, values), _extreme(np.fmax, values)
 
     def holds(premise: Premise, range_of: Callable[[str], Range]) -> bool:
         ranges = {range_symbol(name): range_of(name) for name, _ in premise.scanned}
@@ -76,19 +83,18 @@ def confirm_values(step: Run, values: Array) -> None:
 
 
 def _stored_values(operand: BoundOperand) -> Array:
-    """Gives values whose range covers an operand's entries, though it may be a view of them."""
+    """Gives all the values in an operand's buffers, though it may be a view of only some."""
+    values = operand.buffers if operand.storage is None else operand.storage.values
+    assert isinstance(values, np.ndarray)
+    return values
+
+
+def _may_repeat(operand: BoundOperand) -> Storage | None:
+    """Gives an operand's storage if that may hold duplicates."""
     storage = operand.storage
-    if storage is None:
-        assert isinstance(operand.buffers, np.ndarray)
-        return operand.buffers
-    may_repeat = not (
-        storage.canonical or is_array(storage.layout) or isinstance(storage, Diagonals)
-    )
-    if may_repeat and storage.values.dtype.kind in "iu":
-        # Duplicates add up. That keeps the sign of floats, but can make an integer of any size.
-        zero = storage.values.dtype.type(0)
-        return repack(storage, layout_of("csf", len(storage.shape)), zero).values
-    return storage.values
+    if storage is None or storage.canonical or is_array(storage.layout):
+        return None
+    return None if isinstance(storage, Diagonals) else storage
 
 
 def _extreme(ufunc: np.ufunc, values: Array) -> float:

@@ -207,13 +207,17 @@ def _has_absent_infinity(facts: Facts, arguments: tuple[Node, ...]) -> bool:
     return any(node.fill and facts.ask(constants.is_infinite, node.fill) for node in arguments)
 
 
+def deciding_places(ufunc: np.ufunc) -> tuple[int, ...]:
+    """Lists the arguments of a ufunc in which an absent zero makes the result an absent zero."""
+    return (0,) if ufunc.__name__ in SCALED_BY_FIRST else ZERO_DECIDES.get(ufunc, ())
+
+
 def _build_map(facts: Facts, ufunc: np.ufunc, children: tuple[Node, ...], dtype: DType) -> Node:
     """Builds a ufunc of arguments that are cast already, and finds its fill and its deciders."""
     fills = {n: child.fill for n, child in enumerate(children) if child.fill is not None}
     deciders: list[int] = []
-    if ufunc in ZERO_DECIDES:
+    if places := deciding_places(ufunc):
         fill = zero_of(dtype)
-        places = ZERO_DECIDES[ufunc]
         deciders = [n for n in places if n in fills and facts.ask(constants.is_zero, fills[n])]
     elif ufunc is np.logical_or or (ufunc is np.bitwise_or and dtype == BOOL):
         fill = TRUE.value

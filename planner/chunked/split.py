@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coiterate.planner.algebra.elementwise import ZERO_DECIDES
+from coiterate.planner.algebra.elementwise import deciding_places
 from coiterate.planner.chunked.regions import Cuts, align_cuts, cuts_of
 from coiterate.planner.chunked.result_info import Names, ResultInfo, is_sparse, unpadded_layout
 from coiterate.planner.formats.layouts import level_sizes
@@ -227,12 +227,12 @@ class _Splitter:
         elif ufunc in (np.add, np.subtract):
             fill = self.scope.describe(parent.arguments[n]).fill
             sees_absence |= fill is not None and bool(np.isinf(fill))
-        elif ufunc in ZERO_DECIDES:
+        elif isinstance(ufunc, np.ufunc) and (places := deciding_places(ufunc)):
             # As a float, since a Python integer may fit no dtype.
             other = self.scope.describe(operate("multiply", parent.arguments[1 - n], Number(1.0)))
             harmless = other.constant is not None and other.constant and np.isfinite(other.constant)
-            sees_absence |= n in ZERO_DECIDES[ufunc] and not harmless
-            if 1 - n in ZERO_DECIDES[ufunc] and other.fill == 0:
+            sees_absence |= n in places and not harmless
+            if 1 - n in places and other.fill == 0:
                 masks += other.masks
         return Context(sees_absence, masks)
 

@@ -25,7 +25,6 @@ import numpy as np
 
 from coiterate.planner.algebra.elementwise import (
     BOOL,
-    SCALED_BY_FIRST,
     apply,
     cast,
     default_branch,
@@ -267,30 +266,24 @@ class Flattener:
     def as_factor(self, node: Node, negated: bool) -> Node:
         """Gives a node as one factor, which is absent only as the semiring's zero."""
         if not self.keeps_presence:
-            node = self.with_cheaper_presence(node)
+            node = self.with_zeros_present(node)
         node = cast(node, self.dtype)
         node = apply(self.facts, self.negation, [node]) if negated else node
         return node if node.fill is None or self.is_zero(node.fill) else present(node)
 
-    def with_cheaper_presence(self, node: Node) -> Node:
-        """Gives the same values, absent wherever that saves work and present where it would not.
+    def with_zeros_present(self, node: Node) -> Node:
+        """Lets a sum add the zeros of a dense `where`, so that kernels can take its rows whole.
 
-        xlogy(R[i,j], y[j])           is absent where R is
-        where(X[j,f] > 0, X[j,f], 0)  is never absent, so that kernels can take its rows whole
+        That is `where(X[j,f] > 0, X[j,f], 0)`, for one. Any other node is returned as it is.
         """
-        if self.semiring.add is not np.add:
-            return node
-        zero = self.semiring.zero(node.dtype)
-        if isinstance(node, Map) and node.ufunc.__name__ in SCALED_BY_FIRST and node.fill is None:
-            fill = node.children[0].fill
-            is_scaled = fill is not None and self.is_zero(fill)
-            return Map(node.dtype, zero, node.children, node.ufunc, (0,)) if is_scaled else node
         is_dense = all(child.fill is None or isinstance(child, Absent) for child in node.children)
-        if isinstance(node, Select) and is_dense and node.fill and self.is_zero(node.fill):
-            condition, *branches = node.children
-            shown = [scalar(zero, node.dtype) if branch.fill else branch for branch in branches]
-            return Select(node.dtype, None, (condition, *shown), 0)
-        return node
+        if not (self.semiring.add is np.add and isinstance(node, Select) and is_dense):
+            return node
+        if node.fill is None or not self.is_zero(node.fill):
+            return node
+        condition, *branches = node.children
+        shown = [scalar(node.fill, node.dtype) if branch.fill else branch for branch in branches]
+        return Select(node.dtype, None, (condition, *shown), 0)
 
     def is_zero(self, value: Constant, negated: bool = False) -> bool:
         """Tells whether a value, or its negative, is the semiring's zero."""
@@ -381,7 +374,7 @@ class Flattener:
         """`where(c, a, 0)` and `where(~c, 0, a)` have the factors of `a`, and the condition `c`."""
         condition, chosen, other = node.children
         is_whole = condition.indices == node.indices and not self.keeps_presence
-        if is_whole and self.with_cheaper_presence(node) is not node:
+        if is_whole and self.with_zeros_present(node) is not node:
             return None  # no index could be summed before the condition is known
         if self.is_zero_branch(chosen, negated):
             conditions, chosen = self.conjuncts(condition, False), other

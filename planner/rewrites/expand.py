@@ -245,10 +245,9 @@ class _FactorTests:
 
 
 def _is_mask(factor: Node) -> bool:
-    """Tells whether a factor is 0 or 1, as a condition is."""
-    if isinstance(factor, Select):
-        return factor.children[1:] == (SUMS.one(factor.dtype), SUMS.absent_zero(factor.dtype))
-    return isinstance(factor, Cast) and factor.children[0].dtype == BOOL
+    """Tells whether a factor stands for a condition: it is 1 where that holds, and else absent."""
+    choices = SUMS.one(factor.dtype), SUMS.absent_zero(factor.dtype)
+    return isinstance(factor, Select) and factor.children[1:] == choices
 
 
 def _number(value: float, dtype: DType) -> Node:

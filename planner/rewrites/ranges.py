@@ -110,7 +110,7 @@ class _Ranges:
                 return derived(_up_to, argument(extent_symbol(node.index)))
             case Read(source=source) if self.scans and isinstance(source.origin, str):
                 self.scanned[source.origin] = source.n_entries
-                return argument(range_symbol(source.origin))
+                return derived(_within, dtype, argument(range_symbol(source.origin)))
             case Present():
                 return self.of_all(node.children[0])
             case Separate() | Fold(ufunc=np.minimum | np.maximum):
@@ -123,7 +123,7 @@ class _Ranges:
             case Fold(ufunc=np.add):
                 extents = [argument(extent_symbol(index)) for index in node.bound]
                 return derived(_of_sum, dtype, self.of_present(node.body), *extents)
-            case Map():
+            case Map() if len(node.children) <= 2:
                 arguments = [
                     self.of_present(child) if n in node.deciders else self.of_all(child)
                     for n, child in enumerate(node.children)
@@ -148,8 +148,10 @@ def _within(dtype: DType, exact: Range) -> Range:
     """Gives what becomes of exact results in a dtype, where they may wrap around or overflow."""
     (least, greatest), whole = exact, whole_range(dtype)
     if dtype.kind != "f":
-        # A float64 cannot tell the very ends of a 64-bit range from what lies just past them.
-        fits = max(whole[0], -(2.0**62)) <= least and greatest < min(whole[1], 2.0**62)
+        # Ranges are rounded, so they keep clear of the ends of 64 bits. Unsigned integers wrap at 0
+        # too, and a difference of large ones could be rounded to the wrong side of it.
+        most = 2.0**53 if dtype.kind == "u" else 2.0**62
+        fits = max(whole[0], -most) <= least and greatest < min(whole[1], most)
         return exact if fits else whole
     largest, smallest = float(np.finfo(dtype).max), float(np.finfo(dtype).tiny)
     least = -math.inf if least < -largest else 0.0 if 0 < least < smallest else least

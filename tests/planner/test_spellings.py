@@ -7,6 +7,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse as sp
+from scipy.special import betainc, xlogy
 
 import coiterate as co
 from coiterate._runtime.base.memory import lanes_visited
@@ -156,6 +157,39 @@ def test_one_plan_serves_operands_that_do_and_do_not_meet_its_premises():
         for matrix, vector in (HUB, x), (HUB, -x), (late, np.where(np.arange(N), x, -9)):
             expected = (matrix[:, :, None] * matrix * vector).max((1, 2))
             np.testing.assert_allclose(plan(H=as_csr(matrix, 0), x=vector), expected)
+
+
+def test_a_premise_is_confirmed_with_each_calls_own_scalars():
+    for c in 1.0, -1.0, 2.0:
+        result, _ = counted("y[i] = max(j, k, c * H[i,j] * H[j,k] * x[k])", c=c)
+        np.testing.assert_allclose(result, (c * HUB[:, :, None] * HUB * x).max((1, 2)))
+
+
+def test_duplicates_count_towards_the_range_of_a_float():
+    p = sp.coo_array((np.ones(3 * N), (np.tile(np.arange(N), 3),)))
+    result, _ = counted(
+        "y[i] = max(j, k, (1 - p[j]) * H[i,j] * H[j,k] * (1 - p[k]))", p=p, y="dense"
+    )
+    np.testing.assert_allclose(result, 4 * (HUB[:, :, None] * HUB).max((1, 2)))
+
+
+def test_a_function_of_three_arguments_may_have_any_sign():
+    result, _ = counted("y[i] = sum(j, (A[i,j] - m[j]) * f(2, 3, 1 / m[j]))", f=betainc)
+    np.testing.assert_allclose(result, (SPARSE - m) @ betainc(2, 3, 1 / m))
+
+
+def test_a_false_bool_operand_does_not_hide_a_nan():
+    spoilt, flags = SPARSE.copy(), np.arange(N) > 0
+    spoilt[0, 0] = np.nan
+    result, _ = counted("y[i] = sum(j, (A[i,j] - m[j]) * b[j])", A=as_csr(spoilt, 0), b=flags)
+    np.testing.assert_allclose(result, ((spoilt - m) * flags).sum(1))
+
+
+@pytest.mark.parametrize("n", [3, N])
+def test_an_absent_zero_decides_xlogy_at_every_size(n):
+    spoilt = np.where(np.arange(n) == 1, np.nan, np.e)
+    result, _ = counted("y[i] = sum(j, f(A[i,j], x[j]))", A=sp.eye_array(n), x=spoilt, f=xlogy)
+    np.testing.assert_allclose(result, np.log(spoilt))
 
 
 def test_duplicates_count_towards_the_size_of_an_integer():
