@@ -63,6 +63,7 @@ class Chooser:
         """Rewrites an expression part by part, from the root down, and then searches its orders."""
         goal = goal._replace(node=self.with_required_lookups(goal.node))
         written = best = Choice(goal, premises=(), cost=self.scheduler.first_guess(goal).cost)
+        effort_as_written = self.scheduler.pricing.effort
         rejected: set[Node] = set()
         finished: set[Node] = set()  # the parts that rewrites have made
         while self.is_forced or not self.scheduler.is_negligible(best.cost):
@@ -82,6 +83,8 @@ class Chooser:
             finished = {substitute(node, {part: new}) for node in finished}
             finished |= set(parts(new)).difference(parts(part)[1:])
             best = choice
+        # The orders of the winner get as much effort as if it had been written so.
+        self.scheduler.pricing.effort = effort_as_written
         # A first guess is rough, so the text as written is searched too unless it is far behind.
         is_close = written.cost < HOPELESS * best.cost and not self.is_forced
         finalists = [
