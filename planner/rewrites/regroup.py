@@ -32,15 +32,10 @@ from coiterate.planner.algebra.reductions import INT64
 from coiterate.planner.program.checks import IN_RANGE, Premise
 from coiterate.planner.program.constants import literal, zero_of
 from coiterate.planner.rewrites.alternatives import Alternative, Context
-from coiterate.planner.rewrites.contractions import (
-    WAIVABLY_IN_RANGE,
-    Contraction,
-    Reduction,
-    contraction_of,
-    reduction_of,
-)
+from coiterate.planner.rewrites.contractions import Contraction, contraction_of
 from coiterate.planner.rewrites.eliminate import eliminate_indices
 from coiterate.planner.rewrites.expand import sum_addends_apart, sum_defaults_apart
+from coiterate.planner.rewrites.flatten import WAIVABLY_IN_RANGE, Reduction, reduction_of
 from coiterate.planner.rewrites.semirings import SUMS
 
 

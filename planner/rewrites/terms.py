@@ -30,13 +30,9 @@ from coiterate.planner.program.constants import argument, cast_value, derived, i
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import extent_symbol
 from coiterate.planner.rewrites.alternatives import Context
-from coiterate.planner.rewrites.contractions import (
-    STRICTLY_IN_RANGE,
-    Flattener,
-    Reduction,
-    contraction_of,
-)
+from coiterate.planner.rewrites.contractions import contraction_of
 from coiterate.planner.rewrites.eliminate import eliminate_indices
+from coiterate.planner.rewrites.flatten import STRICTLY_IN_RANGE, Flattener, Reduction
 from coiterate.planner.rewrites.renaming import fresh_names, rename
 from coiterate.planner.rewrites.semirings import SUMS
 
