@@ -207,8 +207,9 @@ class CopiedRows(StoredPanels):
         if read.source.strides is None or any(view.kind.padded for view in read.source.views):
             return None
         *_, above, index = writes.loops
-        is_across = index not in read.by_level[-1].indices and is_stored_row(read, index)
-        suits = is_across and {above, index} <= read.indices and index == writes.contiguous
+        if not ({above, index} <= read.indices and index == writes.contiguous):
+            return None
+        suits = index not in read.by_level[-1].indices and is_stored_row(read, index)
         return cls(writes, Nest(read, writes.loops[:-1])) if suits else None
 
     def lane_cost(self, costs: Costs) -> float:

@@ -232,12 +232,16 @@ class _Magnitudes:
         """Gives the factors of `abs(default) - abs(body)`, with those of both set apart."""
         common = [f for f in self.body if f in self.shared and self.body.count(f) == 1]
 
-        def others(factors: Sequence[Node]) -> Node:
-            rest = [factor for factor in factors if factor not in common]
+        def others(factors: Sequence[Node], shown: Sequence[Node]) -> Node:
+            rest = [new for old, new in zip(factors, shown, strict=True) if old not in common]
             return product_of(rest or [SUMS.one(self.expansion.dtype)])
 
-        defaults = [(t.negated, SUMS.total(t.inner, others(t.factors))) for t in self.defaults]
-        sides = self.expansion.add_up(defaults), others(self.body)
+        # Each default must be measured here just as it was over all coordinates.
+        defaults = [
+            (t.negated, SUMS.total(t.inner, others(t.factors, self.without_shared_signs(t))))
+            for t in self.defaults
+        ]
+        sides = self.expansion.add_up(defaults), others(self.body, self.body)
         excess = apply(self.facts, np.subtract, [present(self.absolute(side)) for side in sides])
         return [excess, *map(self.of_factor, common)]
 

@@ -103,6 +103,12 @@ def test_a_definition_that_an_index_array_reads_is_computed_once():
     assert n_lanes < 5 * STAR.nnz
 
 
+def test_a_stored_definition_may_be_one_number():
+    text = "t[r,s] = sum(k, x[k] * x[k]); R[j,i] = t[i, g[j]]"
+    result, _ = counted(text, g=g % 4, r=3, s=4)
+    np.testing.assert_allclose(result, np.full((N, 3), x @ x))
+
+
 def test_a_large_gain_merges_an_inner_sum_that_might_cancel():
     Z = STAR * (1 + 2j)
     result, n_lanes = counted("y[i] = sum(k, conj(sum(j, Z[i,j] * Z[j,k])) * w[k])", Z=Z, w=w)

@@ -18,6 +18,11 @@ from coiterate.base.settings import override
 @pytest.mark.skipif(
     np.finfo(np.longdouble).eps >= np.finfo(float).eps, reason="long double is only a double"
 )
+@pytest.mark.parametrize("seed", [15660, 16505, 35110, 36667, 49300])
+def test_a_low_rank_default_does_not_vouch_for_the_entries_that_hide_it(seed):
+    Case(seed).check()
+
+
 def test_ill_conditioned_operands_keep_their_digits_and_range():
     check_seeds(Case, seeds_from_environment("ACCURACY", 800))
 

@@ -221,6 +221,8 @@ class Evaluation:
             with np.errstate(invalid="ignore"):
                 bound = MARGIN * abs(written - exact) + self.on_axes(expected.allowance, indices)
                 close = abs(found - exact) <= bound
+                # A value that is within the bound may yet be too large for the dtype.
+                close |= np.isinf(found) & (abs(exact) + bound > np.finfo(found.dtype).max)
             rule, right = "within", np.where(np.isfinite(written), close, ~np.isfinite(found))
         if not np.all(right | unspecified):
             at = tuple(map(int, np.argwhere(~(right | unspecified))[0]))
