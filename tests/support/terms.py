@@ -214,7 +214,9 @@ def arithmetic(text, function, value, a, b):
             if name in ("multiply", "divide"):
                 refuse(not term.sure and (made_nan & (term.data == 0)).any())
             elif not term.sure:
-                refuse((made_nan & np.isinf(term.data)).any())
+                # An absent inf wins over a NaN only if that is present, and loses if it is not.
+                other = b if term is a else a
+                refuse((made_nan & (np.isinf(term.data) | np.isinf(other.data))).any())
     linear, sure = a.linear and b.linear, a.sure and b.sure
     risky = a.risky or b.risky
     if name in ("add", "subtract"):
