@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import both, has, only_where, present
-from coiterate.planner.algebra.expressions import Fold, Node, Read
+from coiterate.planner.algebra.expressions import Fold, Node, Read, parts
 from coiterate.planner.algebra.reductions import reduction
 from coiterate.planner.algebra.relations import equals
 from coiterate.planner.algebra.result_format import with_zero_fill
@@ -35,12 +35,13 @@ def scatter_terms(
     return reduction(facts, np.add, tuple(summed), landed) if summed else landed
 
 
-def join_index_arrays(read: Node) -> Node:
+def join_index_arrays(read: Node, root: Node) -> Node:
     """Turns a gather from a sparse level into a join, which stored entries can then drive.
 
         X[i, c[k]]  ->  sum(j, where(j == c[k], X[i,j], 0))
 
     The two are always equal, since the sum has one term. Any other node is returned as it is.
+    The sum's index is one that `root`, the whole expression, does not use.
     """
     if not isinstance(read, Read):
         return read
@@ -55,6 +56,8 @@ def join_index_arrays(read: Node) -> Node:
         if not read.needs[n - 1].issuperset(item.indices):
             shown = sum(not view.kind.dropped for view in source.views[: level.dimension])
             index = dimension_index(source.label, shown)
+            while any(index in part.indices for part in parts(root)):
+                index += "'"
             relations[index] = _index_equals(index, item)
             subscripts[level.dimension] = Subscript(((index, 1),))
     if not relations or read.fill is None:

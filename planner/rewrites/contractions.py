@@ -22,6 +22,7 @@ from coiterate.planner.algebra.expressions import (
     parts,
 )
 from coiterate.planner.program.checks import Check
+from coiterate.planner.program.sizes import base_name
 from coiterate.planner.rewrites import ranges
 from coiterate.planner.rewrites.alternatives import Context, Premises
 from coiterate.planner.rewrites.flatten import OPPOSITE, WAIVABLY_IN_RANGE, Flattener, Reduction
@@ -72,6 +73,8 @@ def _in_semiring(
 ) -> Contraction | None:
     """Gives the normal form in one semiring, or None if its premises are known to fail."""
     body, dtype, taken = reduction.body, reduction.body.dtype, set(reduction.body.indices)
+    # A new name is primed, and must differ from those of the reductions around this one too.
+    taken |= {k for part in parts(context.root) for k in part.indices if k != base_name(k)}
     while True:
         flattener = Flattener(semiring, dtype, context, keeps_presence, kept_bytes, taken)
         product = flattener.flatten(body)

@@ -142,7 +142,7 @@ class Chooser:
         if not all(cautious.allows(alternative.premises) for alternative in found):
             yield from regroup_reduction(part, cautious)  # in case those gain too little
         if context.may_add_indices:
-            if (joined := join_index_arrays(part)) is not part:
+            if (joined := join_index_arrays(part, goal.node)) is not part:
                 yield Alternative(joined)
             if part in self.lookups and self.lookups[part].table not in self.being_stored:
                 yield from self.look_up(self.lookups[part], context.needs_presence(part))

@@ -252,3 +252,12 @@ def test_a_redo_that_must_be_quadratic_warns_first(left):
         warnings.simplefilter("error", co.DenseCostWarning)
         with pytest.raises(co.DenseCostWarning):
             co.compute(f"{left} (X[i,j] - sum(k, U[i,k] * V[j,k]))**2)", X=X, U=U, V=np.eye(n, 1))
+
+
+def test_two_gathers_from_one_dimension_keep_their_indices_apart():
+    rows, columns = g[:9], g[9:18]
+    text = "y[r] = sum(s, H[a[r], c[s]] * H[c[s], a[r]] * sum(k, H[k, c[s]] * H[k, a[r]]))"
+    with override(forces_rewrites=True):
+        result, _ = counted(text, a=rows, c=columns)
+    expected = (HUB * HUB.T * (HUB.T @ HUB))[rows][:, columns].sum(1)
+    np.testing.assert_allclose(result, expected)
