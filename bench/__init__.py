@@ -1,4 +1,4 @@
-"""Benchmarks. Run the suite with `python -m bench`, and the others with `python -m bench.NAME`."""
+"""Benchmarks. Run the suites with `python -m bench`, and the others with `python -m bench.NAME`."""
 
 import os
 

@@ -1,70 +1,68 @@
-"""Times the suite's workloads beside SciPy and whichever other peers are installed."""
+"""Times cases beside their peers, and prints coiterate's time ÷ the fastest peer's."""
 
 import argparse
 from pathlib import Path
 
-import coiterate as co
-from bench import inputs, options
-from bench.contest import Method, contest
-from bench.libraries import PEERS, load_peers, with_coiterate
-from bench.report import Report
-from bench.workloads import WORKLOADS
+from bench import core, field, harness, inputs, options, report
+from bench.libraries import PEERS, USUAL_PEERS, load_peers
+from bench.suites import SUITES, TAGS
 
 
 def parse() -> argparse.Namespace:
     parser = options.parser(__doc__)
     parser.prog = "python -m bench"
-    parser.epilog = f"Workloads: {', '.join(WORKLOADS)}."
+    parser.set_defaults(seconds=0.25, rounds=None)
+    options.add_data(parser)
     add = parser.add_argument
-    add("-d", "--data", type=Path, help="a folder with .mtx and .tns files to add as inputs")
-    add("-i", "--inputs", action="append", help="input names or patterns, with commas")
-    add("-p", "--peers", action="append", help=f"of {', '.join(PEERS)}; scipy always runs")
+    add("--tag", action="append", choices=[*SUITES | TAGS], help="a suite or a tag; may repeat")
     add("-t", "--threads", type=int, default=1, help="for every library that has threads")
-    add("-q", "--no-extras", action="store_true", help="skip the first call, raw call and memory")
-    add("--explain", action="store_true", help="print each plan instead of timing it")
+    add("--explain", action="store_true", help="print each planned call's plan")
+    add("--memory", action="store_true", help="print each call's peak memory (Linux only)")
     add("--json", type=Path, help="also write the figures to this file")
+    add = parser.add_argument_group("for the core suite only, as --scale is").add_argument
+    add("-i", "--inputs", action="append", help="input names or patterns, with commas")
+    add("-p", "--peers", action="append", help="beside scipy: graphblas,torch, or add pydata")
+    add("-q", "--quick", action="store_true", help="two rounds, with SciPy and the usual winners")
     arguments = parser.parse_args()
-    if arguments.data and not arguments.data.is_dir():
-        parser.error(f"{arguments.data} is not a folder")
+    if arguments.quick and arguments.threads > 1:
+        parser.error("--quick knows the winners on one thread only; choose with --peers")
+    if arguments.rounds is None:
+        arguments.rounds = 2 if arguments.quick else 3
     return arguments
+
+
+def core_cases(arguments: argparse.Namespace) -> list[harness.Case]:
+    named_files = bool(arguments.inputs) and "*" not in "".join(arguments.inputs)
+    sources = inputs.available(arguments.scale, arguments.data, every_file=named_files)
+    chosen = options.select(arguments.inputs, [source.name for source in sources])
+    peers = options.select(["scipy", *(arguments.peers or USUAL_PEERS)], PEERS)
+    sources = [source for source in sources if source.name in chosen]
+    return list(core.cases(sources, load_peers(peers, arguments.threads), arguments.quick))
+
+
+def chosen_cases(arguments: argparse.Namespace) -> list[harness.Case]:
+    asked = arguments.tag or SUITES
+    tags = {tag for name in asked for tag in (SUITES[name].tags if name in SUITES else [name])}
+    cases = core_cases(arguments) if "core" in tags else []
+    if tags != {"core"}:
+        cases += field.load_cases(arguments.data, arguments.threads)
+    by_name = {case.name: case for case in cases if case.tag in tags}
+    return [by_name[name] for name in options.select(arguments.names, by_name)]
 
 
 def main() -> int:
     arguments = parse()
-    named_files = bool(arguments.inputs) and "*" not in "".join(arguments.inputs)
-    sources = inputs.available(arguments.scale, arguments.data, every_file=named_files)
-    chosen = options.select(arguments.inputs, [source.name for source in sources])
-    schedule = {
-        workload: suited
-        for workload in map(WORKLOADS.get, options.select(arguments.names, WORKLOADS))
-        if (suited := [s for s in sources if s.name in chosen and s.kind == workload.kind])
-    }
-    if not schedule:
-        raise SystemExit("none of these workloads runs on these inputs")
-    if arguments.explain:
-        for workload, suited in schedule.items():
-            for source in suited if workload.name != "build" else []:
-                tensors = with_coiterate.convert(workload, workload.operands(source))
-                print(f"# {workload.name} on {source.name}")
-                print(with_coiterate.plan(workload, tensors).explain())
-        return 0
-
-    wanted = options.select(["scipy", *(arguments.peers or ["*"])], PEERS)
-    peers = load_peers(wanted, arguments.threads)
-    if missing := [name for name in wanted if name not in peers]:
-        print(f"skipping {', '.join(missing)}: pip install '.[bench]' adds them")
-    method = Method(arguments.threads, arguments.rounds, arguments.seconds, not arguments.no_extras)
-    report = Report(list(peers), method, arguments.scale)
-    report.print_header()
-    with co.config(threads=arguments.threads):
-        for workload, suited in schedule.items():
-            for source in suited:
-                report.add(contest(workload, source, peers, method))
-            report.print_workload(workload.name)
-    report.print_overall()
+    cases = chosen_cases(arguments)
+    method = harness.Method(**{name: getattr(arguments, name) for name in harness.Method._fields})
+    print(f"{report.processor()}; threads {method.threads}, scale {method.scale:g}")
+    records = []
+    for case in cases:
+        records.append(harness.run(case, method))
+        report.print_case(records[-1])
+    report.print_summary(records)
     if arguments.json:
-        report.write_json(arguments.json)
-    return any(outcome.failures for outcomes in report.outcomes.values() for outcome in outcomes)
+        report.write_json(arguments.json, records, {**method._asdict(), "quick": arguments.quick})
+    return any(record["outcome"] not in ("timed", "skipped") for record in records)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The suite's matrices, tensors and images: generated or read once, then kept under build/."""
+"""The core suite's matrices, tensors and images: generated or read once, then kept under build/."""
 
 import functools
 import os
@@ -26,6 +26,7 @@ IMAGES = {
     "3d-0.1%": (3, 200, 0.001),
 }
 GENERATED = {"matrix": ("laplacian", "uniform", "rmat"), "tensor": ("fibers",), "image": IMAGES}
+FOLDERS: list[Path] = []  # in which to look for public data
 USUAL_FILES = {"bcsstk16", "musae_github", "fb15k-237"}
 MAX_MULTIPLICATIONS = 30_000_000  # the square of a power-law graph would not fit in memory
 
@@ -56,6 +57,14 @@ def available(scale: float, folder: Path | None, every_file: bool = False) -> li
             files.append(Input(name, kind, scale, str(path), path.stat().st_mtime))
     usual = [file for file in files if file.name in USUAL_FILES]
     return generated + (files if every_file or not usual else usual)
+
+
+def public_file(name: str) -> Path:
+    """Finds a file that the project does not ship. A case that needs a missing one is skipped."""
+    for folder in FOLDERS:
+        for path in folder.rglob(name):
+            return path
+    raise FileNotFoundError(f"{name} is not in a folder given with --data")
 
 
 def cached(make: Callable[P, T]) -> Callable[P, T]:

@@ -3,18 +3,29 @@
 import argparse
 from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 import coiterate as co
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(description: str | None, scalable: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
     add("names", nargs="*", help="what to run, by name or shell pattern (default: everything)")
-    add("--scale", type=float, default=1.0, help="multiplies the generated inputs' entries")
+    if scalable:
+        add("--scale", type=float, default=1.0, help="multiplies the generated inputs' entries")
     add("--rounds", type=int, default=3, help="least number of turns for each contender")
     add("--seconds", type=float, default=0.5, help="least time spent timing each row")
     return parser
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    def folder(text: str) -> Path:
+        if not Path(text).is_dir():
+            raise argparse.ArgumentTypeError(f"{text} is not a folder")
+        return Path(text)
+
+    parser.add_argument("-d", "--data", type=folder, help="a folder of real .mtx and .tns inputs")
 
 
 def select(patterns: Collection[str] | None, names: Collection[str]) -> list[str]:

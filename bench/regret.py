@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import coiterate as co
-from bench import options
+from bench import field, options
+from bench.harness import Planned
 from bench.measure import least_times, show
+from bench.suites import SUITES
 
 GOALS, FIELD_GOALS = (1.2, 2.5), (1.05, 2.0)  # of the mean and the worst
 HOPELESS = 12  # an order that is estimated to be so many times slower is not run
@@ -87,16 +89,15 @@ def contractions(patterns: list[str], scale: float) -> Iterator[Contraction]:
 
 def field_cases(patterns: list[str], data: Path | None) -> Iterator[Contraction]:
     """Gives the field suite's single expressions of two to five indices."""
-    from bench.field import harness  # which needs the peers
-
-    harness.load_cases(data)
-    for name in options.select(patterns, harness.CASES):
+    tags = SUITES["field"].tags
+    cases = {case.name: case for case in field.load_cases(data) if case.tag in tags}
+    for name in options.select(patterns, cases):
         try:
-            ours = harness.CASES[name].build().ours
+            ours = cases[name].build().ours
         except FileNotFoundError as error:
             print(f"skipped {name}: {error}")
             continue
-        if isinstance(ours, harness.Planned) and 2 <= len(ours.plan.order) <= 5:
+        if isinstance(ours, Planned) and 2 <= len(ours.plan.order) <= 5:
             yield Contraction(name, ours.expression, ours.names)
 
 
@@ -130,7 +131,7 @@ def regret(plans: list[co.Plan], names: dict[str, Any], seconds: float) -> tuple
 def main() -> None:
     parser = options.parser(__doc__)
     parser.add_argument("--field", action="store_true", help="run the field suite's cases instead")
-    parser.add_argument("-d", "--data", type=Path, help="a folder of the field suite's real inputs")
+    options.add_data(parser)
     arguments, regrets = parser.parse_args(), []
     cases = contractions(arguments.names, arguments.scale)
     with co.config(threads=1):

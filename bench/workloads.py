@@ -1,4 +1,4 @@
-"""What the suite computes, on which operands, and the goals for it."""
+"""What the core suite computes, on which operands, and the goals for it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -10,18 +10,14 @@ from bench.inputs import Input, dense, matrix, moved
 
 Operands: TypeAlias = dict[str, Any]
 
-# Goals are for our time ÷ a peer's.
-SUITE_GOALS = {1: 0.55, 2: 0.55}  # by thread count: the mean against the fastest peer
-INPUT_GOAL = 1.2  # on every input, against the fastest peer
-
 
 class Workload(NamedTuple):
     name: str
     expression: str
     operands: Callable[[Input], Operands]
     kind: str = "matrix"
-    goal: float | None = None  # the mean against SciPy, on one thread
-    input_goal: float | None = None  # the same on every input
+    goal: float | None = None  # of the mean of our time ÷ SciPy's
+    leaders: tuple[str, ...] = ()  # who but SciPy is the fastest peer on some input, on one thread
 
 
 def _matrix_alone(source: Input) -> Operands:
@@ -86,28 +82,27 @@ def _convolution(source: Input) -> Operands:
     return {"I": I, "K": dense(*[3] * len(shape))}
 
 
+_GRAPHBLAS, _TORCH, _BOTH = ("graphblas",), ("torch",), ("graphblas", "torch")
 _ADD_FOUR = "C[i,j] = A[i,j] + B[i,j] + D[i,j] + E[i,j]"
 _SUITE = (
-    Workload("spmv", "y[i] = A[i,j]*x[j]", _with_vector(1), goal=0.95, input_goal=1.3),
+    Workload("spmv", "y[i] = A[i,j]*x[j]", _with_vector(1), goal=0.95, leaders=_TORCH),
     Workload("spmv_transposed", "y[j] = A[i,j]*x[i]", _with_vector(0), goal=0.95),
-    Workload("spmm", "Y[i,k] = A[i,j]*U[j,k]", _spmm, goal=0.4, input_goal=1.3),
-    Workload("sddmm", "S[i,j] = A[i,j]*U[i,k]*V[j,k]", _sddmm, goal=0.3, input_goal=1.3),
-    Workload("add", "C[i,j] = A[i,j] + B[i,j]", _terms("AB"), goal=0.85, input_goal=1.3),
-    Workload("multiply", "C[i,j] = A[i,j]*B[i,j]", _terms("AB"), goal=0.7, input_goal=1.3),
-    Workload("skewed_multiply", "C[i,j] = A[i,j]*B[i,j]", _skewed),
-    Workload(
-        "multiply_add", "C[i,j] = A[i,j]*B[i,j] + D[i,j]", _terms("ABD"), goal=0.7, input_goal=1.3
-    ),
-    Workload("add_four", _ADD_FOUR, _terms("ABDE"), goal=0.8, input_goal=1.3),
-    Workload("row_sums", "y[i] = A[i,j]", _matrix_alone),
-    Workload("spgemm", "C[i,j] = A[i,k]*B[k,j]", _spgemm, goal=0.55, input_goal=1.3),
-    Workload("triangles", "t = L[i,j]*L[i,k]*L[k,j]", _triangles),
-    Workload("min_plus", "y[i] = min(j, A[i,j] + x[j])", _with_vector(1)),
-    Workload("transpose", "C[i,j] = A[j,i]", _matrix_alone),
+    Workload("spmm", "Y[i,k] = A[i,j]*U[j,k]", _spmm, goal=0.4, leaders=_BOTH),
+    Workload("sddmm", "S[i,j] = A[i,j]*U[i,k]*V[j,k]", _sddmm, goal=0.3, leaders=_BOTH),
+    Workload("add", "C[i,j] = A[i,j] + B[i,j]", _terms("AB"), goal=0.85),
+    Workload("multiply", "C[i,j] = A[i,j]*B[i,j]", _terms("AB"), goal=0.7),
+    Workload("skewed_multiply", "C[i,j] = A[i,j]*B[i,j]", _skewed, leaders=_GRAPHBLAS),
+    Workload("multiply_add", "C[i,j] = A[i,j]*B[i,j] + D[i,j]", _terms("ABD"), goal=0.7),
+    Workload("add_four", _ADD_FOUR, _terms("ABDE"), goal=0.8),
+    Workload("row_sums", "y[i] = A[i,j]", _matrix_alone, leaders=_BOTH),
+    Workload("spgemm", "C[i,j] = A[i,k]*B[k,j]", _spgemm, goal=0.55, leaders=_GRAPHBLAS),
+    Workload("triangles", "t = L[i,j]*L[i,k]*L[k,j]", _triangles, leaders=_GRAPHBLAS),
+    Workload("min_plus", "y[i] = min(j, A[i,j] + x[j])", _with_vector(1), leaders=_GRAPHBLAS),
+    Workload("transpose", "C[i,j] = A[j,i]", _matrix_alone, leaders=_GRAPHBLAS),
     Workload("build", "from_coords(coords, values, shape, 'csr')", _build),
-    Workload("sliced_spmv", "y[i] = A[i,j]*x[j]", _sliced, goal=0.5, input_goal=1.0),
+    Workload("sliced_spmv", "y[i] = A[i,j]*x[j]", _sliced, goal=0.5),
     Workload("ttv", "Y[i,j] = X[i,j,k]*c[k]", _ttv, "tensor"),
-    Workload("mttkrp", "M[i,r] = X[i,j,k]*B[j,r]*C[k,r]", _mttkrp, "tensor"),
-    Workload("convolution", "O[i,j] = I[i+p,j+q]*K[p,q]", _convolution, "image", 0.33, 1.0),
+    Workload("mttkrp", "M[i,r] = X[i,j,k]*B[j,r]*C[k,r]", _mttkrp, "tensor", leaders=_TORCH),
+    Workload("convolution", "O[i,j] = I[i+p,j+q]*K[p,q]", _convolution, "image", goal=0.33),
 )
 WORKLOADS = {workload.name: workload for workload in _SUITE}

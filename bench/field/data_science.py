@@ -7,7 +7,6 @@ from scipy.special import xlogy
 
 import coiterate as co
 from bench.field import samples
-from bench.field.harness import Planned, Race, case
 from bench.field.samples import (
     cell_counts,
     in_order,
@@ -16,6 +15,7 @@ from bench.field.samples import (
     variable_genes,
     with_values,
 )
+from bench.harness import Planned, Race, case
 
 
 def documents():

@@ -9,7 +9,6 @@ from scipy.sparse import csgraph
 
 import coiterate as co
 from bench.field import samples
-from bench.field.harness import Planned, Race, case
 from bench.field.samples import (
     clustered_graph,
     github,
@@ -20,6 +19,7 @@ from bench.field.samples import (
     uniform,
     weighted,
 )
+from bench.harness import Planned, Race, case
 
 
 def grid():

@@ -14,19 +14,10 @@ import scipy.sparse as sp
 import torch
 
 import coiterate as co
-from bench.inputs import ROOT
+from bench.inputs import ROOT, public_file
 
-FOLDERS = []  # in which to look for public data
 CACHE = ROOT / "build" / "field"
 VOXELS = "compressed,compressed,compressed,dense"
-
-
-def public_file(name):
-    """Finds a file that the project does not ship. A case that needs a missing one is skipped."""
-    for folder in FOLDERS:
-        for path in folder.rglob(name):
-            return path
-    raise FileNotFoundError(f"{name} is not in a folder given with --data")
 
 
 def cached(generate):

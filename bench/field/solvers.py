@@ -7,7 +7,6 @@ from scipy.sparse.linalg import cg
 
 import coiterate as co
 from bench.field import samples
-from bench.field.harness import Planned, Race, case
 from bench.field.samples import (
     box_stencil,
     in_order,
@@ -17,6 +16,7 @@ from bench.field.samples import (
     uniform,
     weighted,
 )
+from bench.harness import Planned, Race, case
 
 MATRIX_VECTOR = "y[i] = A[i,j] * x[j]"
 MATRIX_MATRIX = "Y[i,k] = A[i,j] * X[j,k]"

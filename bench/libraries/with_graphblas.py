@@ -1,4 +1,4 @@
-"""The best routes that we know through SuiteSparse:GraphBLAS. Every result is waited for."""
+"""The best routes that we know through SuiteSparse:GraphBLAS. The harness waits for each result."""
 
 from typing import Any
 
@@ -19,34 +19,25 @@ def set_threads(threads: int) -> None:
 def convert(operand: Any) -> Any:
     if issparse(operand):
         entries, (n_rows, n_columns) = operand.tocoo(), operand.shape
-        return Matrix.from_coo(*entries.coords, entries.data, nrows=n_rows, ncols=n_columns).wait()
+        return Matrix.from_coo(*entries.coords, entries.data, nrows=n_rows, ncols=n_columns)
     if isinstance(operand, np.ndarray) and operand.ndim <= 2:
-        return (Vector if operand.ndim == 1 else Matrix).from_dense(operand).wait()
+        return (Vector if operand.ndim == 1 else Matrix).from_dense(operand)
     return operand
-
-
-def read(result: Any) -> Any:
-    if isinstance(result, Vector):
-        return result.to_dense(np.inf if result.name == "distances" else 0.0)
-    if isinstance(result, Matrix):
-        positions, columns, values = result.to_csr()
-        return csr_array((values, columns.astype(int), positions.astype(int)), shape=result.shape)
-    return result
 
 
 def _accumulated(product: Any) -> Any:
     """Adding into a full result takes GraphBLAS's fastest kernels."""
     result = (Vector if product.ndim == 1 else Matrix).from_scalar(0.0, *product.shape)
     result(binary.plus) << product
-    return result.wait()
+    return result
 
 
 def spmv(A: Matrix, x: Vector) -> Routes:
-    return {"mxv": lambda: A.mxv(x).new().wait(), "accumulated": lambda: _accumulated(A.mxv(x))}
+    return {"mxv": lambda: A.mxv(x).new(), "accumulated": lambda: _accumulated(A.mxv(x))}
 
 
 def spmv_transposed(A: Matrix, x: Vector) -> Routes:
-    return {"vxm": lambda: x.vxm(A).new().wait(), "accumulated": lambda: _accumulated(x.vxm(A))}
+    return {"vxm": lambda: x.vxm(A).new(), "accumulated": lambda: _accumulated(x.vxm(A))}
 
 
 def spmm(A: Matrix, U: Matrix) -> Routes:
@@ -54,40 +45,40 @@ def spmm(A: Matrix, U: Matrix) -> Routes:
 
 
 def sddmm(A: Matrix, U: Matrix, V: Matrix) -> Routes:
-    return {"masked": lambda: U.mxm(V.T).new(mask=A.S).ewise_mult(A).new().wait()}
+    return {"masked": lambda: U.mxm(V.T).new(mask=A.S).ewise_mult(A).new()}
 
 
 def add(A: Matrix, B: Matrix) -> Routes:
-    return {"ewise_add": lambda: A.ewise_add(B).new().wait()}
+    return {"ewise_add": lambda: A.ewise_add(B).new()}
 
 
 def multiply(A: Matrix, B: Matrix) -> Routes:
-    return {"ewise_mult": lambda: A.ewise_mult(B).new().wait()}
+    return {"ewise_mult": lambda: A.ewise_mult(B).new()}
 
 
 skewed_multiply = multiply
 
 
 def multiply_add(A: Matrix, B: Matrix, D: Matrix) -> Routes:
-    return {"in turn": lambda: A.ewise_mult(B).new().ewise_add(D).new().wait()}
+    return {"in turn": lambda: A.ewise_mult(B).new().ewise_add(D).new()}
 
 
 def add_four(A: Matrix, B: Matrix, D: Matrix, E: Matrix) -> Routes:
-    return {"in pairs": lambda: A.ewise_add(B).new().ewise_add(D.ewise_add(E).new()).new().wait()}
+    return {"in pairs": lambda: A.ewise_add(B).new().ewise_add(D.ewise_add(E).new()).new()}
 
 
 def row_sums(A: Matrix) -> Routes:
     ones = Vector.from_scalar(1.0, A.ncols)
     return {
-        "reduce": lambda: A.reduce_rowwise(monoid.plus).new().wait(),
+        "reduce": lambda: A.reduce_rowwise(monoid.plus).new(),
         "accumulated": lambda: _accumulated(A.mxv(ones, semiring.plus_first)),
     }
 
 
 def spgemm(A: Matrix, B: Matrix) -> Routes:
     return {
-        "mxm": lambda: A.mxm(B).new().wait(),
-        "sorting mxm": lambda: A.mxm(B).new(sort=True).wait(),
+        "mxm": lambda: A.mxm(B).new(),
+        "sorting mxm": lambda: A.mxm(B).new(sort=True),
     }
 
 
@@ -103,26 +94,26 @@ def min_plus(A: Matrix, x: Vector) -> Routes:
     def accumulated() -> Vector:
         y = Vector.from_scalar(np.inf, A.nrows)
         y(binary.min) << A.mxv(x, semiring.min_plus)
-        return y.wait()
+        return y
 
     return {
-        "mxv": lambda: A.mxv(x, semiring.min_plus).new(name="distances").wait(),
+        "mxv": lambda: A.mxv(x, semiring.min_plus).new(),
         "accumulated": accumulated,
     }
 
 
 def transpose(A: Matrix) -> Routes:
-    return {"transpose": lambda: A.T.new().wait()}
+    return {"transpose": lambda: A.T.new()}
 
 
 def build(entries: Entries) -> Routes:
     rows, columns = entries.coords.astype(np.uint64)
     options = {"nrows": entries.shape[0], "ncols": entries.shape[1], "dup_op": binary.plus}
-    return {"from_coo": lambda: Matrix.from_coo(rows, columns, entries.values, **options).wait()}
+    return {"from_coo": lambda: Matrix.from_coo(rows, columns, entries.values, **options)}
 
 
 def sliced_spmv(A: Matrix, x: Vector) -> Routes:
-    return {"extract": lambda: A[::2, 1::3].new().mxv(x).new().wait()}
+    return {"extract": lambda: A[::2, 1::3].new().mxv(x).new()}
 
 
 def ttv(X: Entries, c: Vector) -> Routes:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import sparse
 from scipy.sparse import issparse
 from sparse import COO, GCXS
 
@@ -19,12 +18,6 @@ def set_threads(threads: int) -> None:
 
 def convert(operand: Any) -> Any:
     return GCXS.from_scipy_sparse(operand.copy()) if issparse(operand) else operand
-
-
-def read(result: Any) -> Any:
-    if not isinstance(result, sparse.SparseArray):
-        return result
-    return result.to_scipy_sparse().tocsr() if result.ndim == 2 else result.todense()
 
 
 def spmv(A: GCXS, x: Array) -> Routes:
@@ -67,7 +60,7 @@ def row_sums(A: GCXS) -> Routes:
 
 
 def spgemm(A: GCXS, B: GCXS) -> Routes:
-    return {"sorted by SciPy": lambda: in_order(read(A @ B))}
+    return {"sorted by SciPy": lambda: in_order((A @ B).to_scipy_sparse().tocsr())}
 
 
 def transpose(A: GCXS) -> Routes:

@@ -22,9 +22,6 @@ def convert(operand: Any) -> Any:
     return operand
 
 
-read = convert
-
-
 def in_order(C: csr_array) -> csr_array:
     C.sort_indices()
     return C

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import issparse
 from torch import Tensor
 
 from bench.inputs import Entries
@@ -27,15 +27,6 @@ def convert(operand: Any) -> Any:
         return torch.sparse_csr_tensor(*map(convert, buffers), size=operand.shape)
     # A copy, so that no contender finds its operands in cache from the turn before.
     return torch.from_numpy(operand.copy()) if isinstance(operand, np.ndarray) else operand
-
-
-def read(result: Any) -> Any:
-    if not isinstance(result, Tensor):
-        return result
-    if result.layout == torch.strided:
-        return result.numpy()
-    buffers = result.values(), result.col_indices(), result.crow_indices()
-    return csr_array(tuple(buffer.numpy() for buffer in buffers), shape=tuple(result.shape))
 
 
 def _times_dense(A: Tensor, U: Tensor) -> Tensor:
