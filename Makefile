@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: build test wheel test-wheel test-arm test-windows demo bench bench-cython sanitize lint clean
+.PHONY: build test wheel test-wheel test-arm test-windows demo bench bench-cython bench-mlir sanitize lint clean
 
 # The first install compiles the runtime; `build` then recompiles only what has changed.
 $(VENV)/installed: pyproject.toml
@@ -53,12 +53,15 @@ test-windows: $(VENV)/installed
 demo: build
 	$(BIN)/python examples/demo.py $(if $(MATRIX),"$(MATRIX)")
 
-# A peer that cannot be installed here is skipped by the suite.
+# The benchmarks skip whatever needs a peer that cannot be installed here.
 $(VENV)/peers: $(VENV)/installed
 	-$(BIN)/pip install --quiet --editable '.[bench]' && touch $@
 
 bench: build $(VENV)/peers
 	$(BIN)/python -m bench $(if $(DATA),--data "$(DATA)") $(ARGS)
+
+bench-mlir: build
+	$(BIN)/python -m bench.versus_mlir $(if $(DATA),--data "$(DATA)") $(ARGS)
 
 bench-cython: build
 	$(BIN)/python -m bench.compiled $(ARGS)
