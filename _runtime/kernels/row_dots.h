@@ -8,98 +8,138 @@ typedef void (*co_dot_kernel)(const co_term *, char *out, ptrdiff_t width);
 
 enum { CO_DOT_LEAF = 2048 }; /* bytes; a longer row is summed pairwise */
 
-#define CO_DEFINE_DOT(NAME, REAL, PARTS) \
-    CO_INLINE void NAME##_dot_leaf(NAME##_one *out, const char *a, const char *b, \
-                                   ptrdiff_t width, const int paired) { \
-        enum { SIZE = sizeof *out, V = CO_VECTOR_BYTES }; \
-        NAME##_one total = {0}, number; \
-        ptrdiff_t at = 0; \
-        if (width >= V) { \
-            NAME##_wide even = {0}, odd = {0}, product; \
-            NAME##_half halves[V / 16]; \
-            for (; at + 2 * V <= width; at += 2 * V) { \
-                NAME##_wide_product(&product, a, b, at, paired), even += product; \
-                NAME##_wide_product(&product, a, b, at + V, paired), odd += product; \
-            } \
-            if (at + V <= width) \
-                NAME##_wide_product(&product, a, b, at, paired), even += product, at += V; \
-            even += odd; \
-            memcpy(halves, &even, sizeof even); \
-            if (V > 16) halves[0] += halves[V / 16 - 1]; \
-            CO_UNROLLED(k, (int)(16 / sizeof(REAL))) total[k % PARTS] += halves[0][k]; \
-        } \
-        for (; at < width; at += SIZE) \
-            NAME##_one_product(&number, a, b, at, paired), total += number; \
-        *out = total; \
-    } \
-    /* The same sums for two peeled rows. Each half of a vector is where the other would be. */ \
-    CO_INLINE void NAME##_dot_peeled(NAME##_one *out, const char *a, const char *b, \
-                                     ptrdiff_t width) { \
-        static const char zeros[16]; \
-        NAME##_wide even = {0}, odd = {0}, product = {0}, other = {0}; \
-        NAME##_half halves[CO_VECTOR_BYTES / 16]; \
-        NAME##_one total = {0}; \
-        co_join_halves(&product, zeros, a), co_join_halves(&other, zeros, b); \
-        NAME##_wide_multiply(&product, &other), odd += product; \
-        for (ptrdiff_t at = 16; at + 48 < width; at += 64) { \
-            NAME##_wide_product(&product, a, b, at, 1), even += product; \
-            NAME##_wide_product(&product, a, b, at + 32, 1), odd += product; \
-        } \
-        NAME##_wide_product(&product, a, b, width - 48, 1), even += product; \
-        co_join_halves(&product, a + width - 16, zeros); \
-        co_join_halves(&other, b + width - 16, zeros); \
-        NAME##_wide_multiply(&product, &other), odd += product; \
-        even += odd; \
-        memcpy(halves, &even, sizeof even); \
-        halves[0] += halves[CO_VECTOR_BYTES / 16 - 1]; \
-        CO_UNROLLED(k, (int)(16 / sizeof(REAL))) total[k % PARTS] += halves[0][k]; \
-        *out = total; \
-    } \
-    CO_KERNEL void NAME##_dot_long(NAME##_one *out, const char *a, const char *b, \
-                                   ptrdiff_t width) { \
-        ptrdiff_t half = width / 128 * 64; \
-        NAME##_one rest; \
-        if (width > CO_DOT_LEAF) { \
-            NAME##_dot_long(out, a, b, half); \
-            NAME##_dot_long(&rest, a + half, b ? b + half : NULL, width - half); \
-            *out += rest; \
-        } \
-        else if (b) NAME##_dot_leaf(out, a, b, width, 1); \
-        else NAME##_dot_leaf(out, a, b, width, 0); \
-    } \
-    CO_INLINE void NAME##_dot_lanes(const co_term term, char *out, ptrdiff_t width, \
-                                    const int paired, const int n_lines, const int peeled) { \
-        const ptrdiff_t fetched = width < 64 * n_lines ? width : 64 * n_lines; \
-        CO_EACH(lane, term.n_lanes) { \
-            const char *a = CO_ROW(term.first, lane), *b = paired ? CO_ROW(term.second, lane) : 0; \
-            NAME##_one total; \
-            co_prefetch_term(&term, lane, 0, fetched, n_lines, paired); \
-            if (peeled) NAME##_dot_peeled(&total, a, b, width); \
-            else NAME##_dot_leaf(&total, a, b, width, paired); \
-            memcpy(out + lane * sizeof total, &total, sizeof total); \
-        } \
-    } \
-    CO_KERNEL void NAME##_dot(const co_term *term, char *out, ptrdiff_t width) { \
-        if (width > CO_DOT_LEAF) CO_EACH(lane, term->n_lanes) { \
-            NAME##_one total; \
-            NAME##_dot_long(&total, CO_ROW(term->first, lane), \
-                            term->second ? CO_ROW(term->second, lane) : NULL, width); \
-            memcpy(out + lane * sizeof total, &total, sizeof total); \
-        } \
-        else if (!term->second) NAME##_dot_lanes(*term, out, width, 0, 2, 0); \
-        else if (PARTS == 1 && width > 64 && co_is_peeled(term, 0, width)) { \
-            if (width == 128) NAME##_dot_lanes(*term, out, 128, 1, 2, 1); \
-            else if (width == 256) NAME##_dot_lanes(*term, out, 256, 1, 4, 1); \
-            else NAME##_dot_lanes(*term, out, width, 1, 8, 1); \
-        } \
-        else if (width == 64) NAME##_dot_lanes(*term, out, 64, 1, 1, 0); \
-        else if (width == 128) NAME##_dot_lanes(*term, out, 128, 1, 2, 0); \
-        else if (width == 256) NAME##_dot_lanes(*term, out, 256, 1, 4, 0); \
-        else if (width <= 64) NAME##_dot_lanes(*term, out, width, 1, 1, 0); \
-        else if (width <= 128) NAME##_dot_lanes(*term, out, width, 1, 2, 0); \
-        else if (width <= 256) NAME##_dot_lanes(*term, out, width, 1, 4, 0); \
-        else NAME##_dot_lanes(*term, out, width, 1, 8, 0); \
+CO_INLINE co_piece co_add_product(co_row_kind kind, co_piece total, const char *a, const char *b,
+                                  ptrdiff_t at, const int n_bytes) {
+    return co_add_pieces(total, co_product_at(kind, a, b, at, n_bytes));
+}
+
+/* Sums the even and the odd vectors apart, and then the numbers that fill no vector. */
+CO_INLINE co_piece co_dot_rows(co_row_kind kind, const char *a, const char *b, ptrdiff_t width) {
+    enum { V = CO_VECTOR_BYTES };
+    const int size = co_item_size(kind.type);
+    co_piece total = co_identity_piece(CO_ADD), even = total, odd = total;
+    ptrdiff_t at = 0;
+    if (width >= V) {
+        for (; at + 2 * V <= width; at += 2 * V) {
+            even = co_add_product(kind, even, a, b, at, V);
+            odd = co_add_product(kind, odd, a, b, at + V, V);
+        }
+        if (at + V <= width) even = co_add_product(kind, even, a, b, at, V), at += V;
+        total = co_sum_across(kind.type, co_add_pieces(even, odd));
     }
-CO_ROW_TYPES(CO_DEFINE_DOT)
+    for (; at < width; at += size) total = co_add_product(kind, total, a, b, at, size);
+    return total;
+}
+
+/* The same sums for two peeled rows. Each half of a vector is where the other would be. */
+CO_INLINE co_piece co_dot_peeled_rows(co_row_kind kind, const char *a, const char *b,
+                                      ptrdiff_t width) {
+    static const char zeros[16];
+    co_piece even = co_identity_piece(CO_ADD);
+    co_piece odd = co_add_pieces(
+        even, co_multiply_pieces(kind.type, co_load_halves(zeros, a), co_load_halves(zeros, b)));
+    for (ptrdiff_t at = 16; at + 48 < width; at += 64) {
+        even = co_add_product(kind, even, a, b, at, CO_VECTOR_BYTES);
+        odd = co_add_product(kind, odd, a, b, at + 32, CO_VECTOR_BYTES);
+    }
+    even = co_add_product(kind, even, a, b, width - 48, CO_VECTOR_BYTES);
+    odd = co_add_product(kind, odd, a, b, width - 16, 16);
+    return co_sum_across(kind.type, co_add_pieces(even, odd));
+}
+
+/* Sums a short real row of constant width. The sum is halved down to each narrower piece. */
+CO_INLINE co_piece co_dot_short_rows(co_row_kind kind, const char *a, const char *b,
+                                     const int width) {
+    enum { V = CO_VECTOR_BYTES };
+    co_piece total = co_identity_piece(CO_ADD);
+    CO_UNROLLED(p, width / V) total = co_add_product(kind, total, a, b, p * V, V);
+    if (V > 16 && width >= 32) total = co_add_halves(kind.type, total, 16);
+    if (V > 16 && width & 16) total = co_add_product(kind, total, a, b, width & -32, 16);
+    if (width >= 16) total = co_add_halves(kind.type, total, 8);
+    if (width & 8) total = co_add_product(kind, total, a, b, width & -16, 8);
+    if (kind.type == CO_FLOAT32) total = co_add_halves(kind.type, total, 4);
+    if (width & 4) total = co_add_product(kind, total, a, b, width & -8, 4);
+    return total;
+}
+
+CO_INLINE void co_dot_short_lanes(co_row_kind kind, const co_term term, char *out,
+                                  const int width) {
+    const int size = co_item_size(kind.type);
+    CO_EACH(lane, term.n_lanes) {
+        const char *a = CO_ROW(term.first, lane);
+        const char *b = kind.paired ? CO_ROW(term.second, lane) : NULL;
+        co_prefetch_term(&term, lane, 0, width, 1, kind.paired);
+        co_store_piece(kind.type, out + lane * size, co_dot_short_rows(kind, a, b, width), size);
+    }
+}
+
+/* Sums a block's real rows if they are short, and tells whether it did. */
+CO_INLINE int co_try_short_dots(co_row_kind kind, const co_term *term, char *out, ptrdiff_t width) {
+    const int size = co_item_size(kind.type);
+#define CO_DOTS_OF(N) case N: co_dot_short_lanes(kind, *term, out, N * size); return 1;
+    switch (width / size) { CO_SHORT_ROWS(CO_DOTS_OF) }
+#undef CO_DOTS_OF
+    return 0;
+}
+
+/* Prefetches at most `n_lines` of each row. */
+CO_INLINE void co_dot_lanes(co_row_kind kind, const co_term term, char *out, ptrdiff_t width,
+                            const int n_lines, const int peeled) {
+    const ptrdiff_t fetched = width < 64 * n_lines ? width : 64 * n_lines;
+    const int size = co_item_size(kind.type);
+    CO_EACH(lane, term.n_lanes) {
+        const char *a = CO_ROW(term.first, lane);
+        const char *b = kind.paired ? CO_ROW(term.second, lane) : NULL;
+        co_prefetch_term(&term, lane, 0, fetched, n_lines, kind.paired);
+        co_piece total = peeled ? co_dot_peeled_rows(kind, a, b, width)
+                                : co_dot_rows(kind, a, b, width);
+        co_store_piece(kind.type, out + lane * size, total, size);
+    }
+}
+
+/* Runs the loop for this width, which is at most CO_DOT_LEAF. */
+CO_INLINE void co_dot_leaves(co_row_kind kind, const co_term *term, char *out, ptrdiff_t width) {
+    const int is_real = CO_PARTS(kind.type) == 1;
+    const int unrolls = is_real || CO_AVX2_BUILD; /* else the products would spill from registers */
+    if (!kind.paired) co_dot_lanes(kind, *term, out, width, 2, 0);
+    else if (is_real && width > 64 && co_is_peeled(term, 0, width)) {
+        if (width == 128) co_dot_lanes(kind, *term, out, 128, 2, 1);
+        else if (width == 256) co_dot_lanes(kind, *term, out, 256, 4, 1);
+        else co_dot_lanes(kind, *term, out, width, 8, 1);
+    }
+    else if (width == 64) co_dot_lanes(kind, *term, out, 64, 1, 0);
+    else if (unrolls && width == 128) co_dot_lanes(kind, *term, out, 128, 2, 0);
+    else if (unrolls && width == 256) co_dot_lanes(kind, *term, out, 256, 4, 0);
+    else if (width <= 64) co_dot_lanes(kind, *term, out, width, 1, 0);
+    else if (width <= 128) co_dot_lanes(kind, *term, out, width, 2, 0);
+    else if (width <= 256) co_dot_lanes(kind, *term, out, width, 4, 0);
+    else co_dot_lanes(kind, *term, out, width, 8, 0);
+}
+
+/* Adds the sums of a row's two halves, down to the leaves. `b` is 0 if there is one row. */
+CO_KERNEL void co_dot_pairwise(co_dot_kernel leaves, co_type type, char *out, int64_t a, int64_t b,
+                               ptrdiff_t width) {
+    const ptrdiff_t half = width / 128 * 64;
+    double rest[2];
+    if (width <= CO_DOT_LEAF) {
+        leaves(&(co_term){.first = &a, .second = b ? &b : NULL, .n_lanes = 1}, out, width);
+        return;
+    }
+    co_dot_pairwise(leaves, type, out, a, b, half);
+    co_dot_pairwise(leaves, type, (char *)rest, a + half, b ? b + half : 0, width - half);
+    CO_EACH(part, CO_PARTS(type)) {
+        if (CO_IS_SINGLE(type)) ((float *)out)[part] += ((float *)rest)[part];
+        else ((double *)out)[part] += rest[part];
+    }
+}
+
+/* Sums each lane's row, given one kind's `co_dot_leaves`. */
+CO_KERNEL void co_dot_block(co_dot_kernel leaves, co_type type, const co_term *term, char *out,
+                            ptrdiff_t width) {
+    if (width <= CO_DOT_LEAF) leaves(term, out, width);
+    else CO_EACH(lane, term->n_lanes)
+        co_dot_pairwise(leaves, type, out + lane * co_item_size(type), term->first[lane],
+                        term->second ? term->second[lane] : 0, width);
+}
 
 #endif

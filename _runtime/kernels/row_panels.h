@@ -1,154 +1,228 @@
-/* out[s][:] = the fold of segment s's terms, which are dense rows, summed in register tiles. */
+/* out[s][:] = the sum, least or greatest of segment s's terms, which are dense rows.
+ *
+ * A segment's terms are folded in registers, one strip of their width at a time. In a scatter, each
+ * segment is one term to add to a row, and rows of the common widths are folded whole, in place.
+ * Both forms round alike: the terms are folded in order, and what the row held comes last. */
 #ifndef COITERATE_ROW_PANELS_H
 #define COITERATE_ROW_PANELS_H
 
 #include "kernels/row_terms.h"
 
 enum {
-    CO_TILE = 8,        /* vectors summed at once: half of x86's registers */
-    CO_WIDE_ROW = 2048, /* bytes */
-    CO_FEW_ROWS = 8,
-    CO_MOST_TERMS = 512, /* of one partial sum in single precision */
+    CO_MOST_PIECES = 8,      /* folded at once: half of x86's registers */
+    CO_WIDEST_SCATTER = 256, /* bytes of a row that is folded in place */
+    CO_WIDE_ROW = 2048,      /* bytes */
+    CO_FEW_ROWS = 8,         /* wide rows that are read side by side */
+    CO_MOST_TERMS = 512,     /* of one partial sum in single precision */
 };
 
-/* Runs a panel on a few lanes at a time. Wide rows are then read from end to end, as the processor
- * foresees, and not a strip of each at a time. */
-CO_INLINE void co_across_few_rows(co_panel_kernel tiles, co_term term, const co_sums *sums,
-                                  ptrdiff_t from, ptrdiff_t width) {
-    term.first_scattered = term.second_scattered = 0;
-    CO_EACH(s, sums->n_segments) {
-        int32_t range[2] = {0, sums->offsets[s]}, end = sums->offsets[s + 1];
-        co_sums one = {range, sums->outs + s, 1, s < sums->n_added};
-        do {
-            range[0] = range[1];
-            range[1] = end - range[0] > CO_FEW_ROWS ? range[0] + CO_FEW_ROWS : end;
-            tiles(&term, &one, from, width);
-            one.n_added = 1;
-        } while (range[1] < end);
+/* Lane l's scale is at `first + l * step`. Terms without scales have a step of 0. */
+typedef struct {
+    const char *first;
+    ptrdiff_t step;
+} co_scales;
+
+CO_INLINE co_scales co_scales_of(co_row_kind kind, const co_term *term) {
+    static const float single_one[2] = {1};
+    static const double double_one[2] = {1};
+    if (term->scale) return (co_scales){term->scale, co_item_size(kind.type)};
+    return (co_scales){CO_IS_SINGLE(kind.type) ? (char *)single_one : (char *)double_one, 0};
+}
+
+/* Folds `scale * piece` into `total`. */
+CO_INLINE co_piece co_fold_term(co_row_kind kind, co_piece total, co_piece piece, co_piece scale,
+                                co_scales scales) {
+    /* A real 1 is cheaper than a branch, but a complex 1 would turn an infinity into NaN. */
+    if (kind.fold == CO_ADD && (CO_PARTS(kind.type) == 1 || scales.step))
+        piece = co_multiply_pieces(kind.type, piece, scale);
+    return co_fold_pieces(kind.fold, total, piece);
+}
+
+/* The `width` bytes of each row from `from` on, as `n_pieces` of `n_bytes`. The last piece ends
+ * where the strip does, so it may overlap the one before. In a peeled strip, it is the two ends. */
+typedef struct {
+    ptrdiff_t from, width;
+    int n_pieces, n_bytes, peeled;
+} co_strip;
+
+CO_INLINE ptrdiff_t co_piece_offset(co_strip strip, int p) {
+    return p < strip.n_pieces - 1 ? 16 * strip.peeled + p * strip.n_bytes
+        : strip.n_pieces > 1 ? strip.width - strip.n_bytes : 0;
+}
+
+CO_INLINE co_piece co_load_from_strip(co_strip strip, const char *row, int p) {
+    if (strip.peeled && p == strip.n_pieces - 1) return co_load_halves(row + strip.width - 16, row);
+    return co_load_piece(row + co_piece_offset(strip, p), strip.n_bytes);
+}
+
+CO_INLINE void co_store_in_strip(co_type type, co_strip strip, char *row, int p, co_piece piece) {
+    if (strip.peeled && p == strip.n_pieces - 1)
+        co_store_halves(type, row + strip.width - 16, row, piece);
+    else co_store_piece(type, row + co_piece_offset(strip, p), piece, strip.n_bytes);
+}
+
+CO_INLINE void co_fold_strip(co_row_kind kind, const co_term term, const co_sums sums,
+                             co_strip strip) {
+    const co_scales scales = co_scales_of(kind, &term);
+    const int n_pieces = strip.n_pieces, n_lines = (n_pieces * strip.n_bytes + 63) / 64;
+    ptrdiff_t lane = sums.offsets[0];
+    const char *next_scale = scales.first + lane * scales.step;
+    CO_EACH(s, sums.n_segments) {
+        co_piece totals[CO_MOST_PIECES];
+        CO_UNROLLED(p, n_pieces) totals[p] = co_identity_piece(kind.fold);
+        for (const ptrdiff_t end = sums.offsets[s + 1]; lane < end; lane++) {
+            const char *a = CO_ROW(term.first, lane) + strip.from;
+            const char *b = kind.paired ? CO_ROW(term.second, lane) + strip.from : NULL;
+            const co_piece scale = co_broadcast(kind.type, next_scale);
+            next_scale += scales.step;
+            co_prefetch_term(&term, lane, strip.from, strip.width, n_lines, kind.paired);
+            CO_UNROLLED(p, n_pieces) {
+                co_piece piece = co_load_from_strip(strip, a, p);
+                if (kind.paired)
+                    piece = co_multiply_pieces(kind.type, piece, co_load_from_strip(strip, b, p));
+                totals[p] = co_fold_term(kind, totals[p], piece, scale, scales);
+            }
+        }
+        char *out = CO_ROW(sums.outs, s) + strip.from;
+        if (s < sums.n_added) {
+            co_prefetch_row(sums.outs, s, strip.from, strip.width, n_lines);
+            CO_UNROLLED(p, n_pieces) totals[p] =
+                co_fold_pieces(kind.fold, co_load_from_strip(strip, out, p), totals[p]);
+        }
+        CO_UNROLLED(p, n_pieces) co_store_in_strip(kind.type, strip, out, p, totals[p]);
     }
 }
 
-/* Sums a tile of N vectors. The last ends where the tile does, so it may overlap the one before. */
-#define CO_DEFINE_TILE(NAME, REAL, PARTS, BYTES) \
-    /* Reads vector `v` of the N in a tile's row. */ \
-    CO_INLINE void NAME##_read(NAME *out, const char *row, ptrdiff_t width, int v, const int N, \
-                               const int peeled) { \
-        if (peeled && BYTES == 32 && v == N - 1) co_join_halves(out, row + width - 16, row); \
-        else memcpy(out, row + (v < N - 1 ? 16 * peeled + v * BYTES : width - BYTES), BYTES); \
-    } \
-    CO_INLINE void NAME##_write(char *row, const NAME *vector, ptrdiff_t width, int v, \
-                                const int N, const int peeled) { \
-        if (peeled && BYTES == 32 && v == N - 1) co_part_halves(row + width - 16, row, vector); \
-        else memcpy(row + (v < N - 1 ? 16 * peeled + v * BYTES : width - BYTES), vector, BYTES); \
-    } \
-    CO_INLINE void NAME##_tile(const co_term term, const co_sums sums, ptrdiff_t from, \
-                               ptrdiff_t width, const int N, const int paired, const int peeled) { \
-        static const REAL one[2] = {1}; \
-        const char *scales = term.scale ? term.scale : (const char *)one; \
-        const ptrdiff_t scale_step = term.scale ? PARTS * sizeof(REAL) : 0; \
-        const int n_lines = (N * BYTES + 63) / 64; \
-        ptrdiff_t lane = sums.offsets[0]; \
-        int resumes = 0; \
-        for (ptrdiff_t s = 0; s < sums.n_segments; s += !resumes) { \
-            char *out = CO_ROW(sums.outs, s) + from; \
-            const int adds = resumes || s < sums.n_added; \
-            resumes = sizeof(REAL) == 4 && sums.offsets[s + 1] - lane > CO_MOST_TERMS; \
-            const ptrdiff_t end = resumes ? lane + CO_MOST_TERMS : sums.offsets[s + 1]; \
-            NAME totals[CO_TILE]; \
-            CO_UNROLLED(v, N) totals[v] = (NAME){0}; \
-            if (adds) co_prefetch_row(sums.outs, s, from, width, n_lines); \
-            for (; lane < end; lane++) { \
-                const char *a = CO_ROW(term.first, lane) + from; \
-                const char *b = paired ? CO_ROW(term.second, lane) + from : NULL; \
-                REAL parts[PARTS]; \
-                NAME scale, product, other; \
-                memcpy(parts, scales + lane * scale_step, sizeof parts); \
-                CO_UNROLLED(k, (int)(BYTES / sizeof(REAL))) scale[k] = parts[k % PARTS]; \
-                co_prefetch_term(&term, lane, from, width, n_lines, paired); \
-                CO_UNROLLED(v, N) { \
-                    NAME##_read(&product, a, width, v, N, peeled); \
-                    if (paired) NAME##_read(&other, b, width, v, N, peeled); \
-                    if (paired) NAME##_multiply(&product, &other); \
-                    /* A complex 1 would turn an infinity into NaN. */ \
-                    if (PARTS == 1 || scale_step) NAME##_multiply(&product, &scale); \
-                    totals[v] += product; \
-                } \
-            } \
-            /* What the row holds comes last, so that a long sum is a sum of partial sums. */ \
-            if (adds) CO_UNROLLED(v, N) { \
-                NAME held; \
-                NAME##_read(&held, out, width, v, N, peeled); \
-                totals[v] += held; \
-            } \
-            CO_UNROLLED(v, N) { \
-                NAME total = totals[v]; \
-                NAME##_write(out, &total, width, v, N, peeled); \
-            } \
-        } \
+/* Cuts the rows into strips, and folds each by the loop for its shape. */
+CO_INLINE void co_fold_strips(co_row_kind kind, const co_term *term, const co_sums *sums,
+                              ptrdiff_t from, ptrdiff_t width) {
+    enum { V = CO_VECTOR_BYTES };
+    const int is_real = CO_PARTS(kind.type) == 1; /* complex products need registers of their own */
+    const ptrdiff_t widest = V * (is_real ? CO_MOST_PIECES : CO_MOST_PIECES / 2);
+    const ptrdiff_t size = co_item_size(kind.type);
+#define CO_STRIP(WIDTH, N_PIECES, N_BYTES, PEELED) \
+    co_fold_strip(kind, *term, *sums, (co_strip){from, WIDTH, N_PIECES, N_BYTES, PEELED})
+    for (ptrdiff_t some; width; from += some, width -= some) {
+        some = width <= widest ? width : width < widest + V ? widest / 2 : widest;
+        if (kind.fold == CO_ADD && some != 192 && co_is_peeled(term, from, some)) {
+            if (some == 64) CO_STRIP(64, 2, V, 1);
+            else if (some == 128 || !is_real) CO_STRIP(128, 4, V, 1);
+            else CO_STRIP(256, 8, V, 1);
+        }
+        else if (size == 4 && some == 4) CO_STRIP(4, 1, 4, 0);
+        else if (size <= 8 && some == 8) CO_STRIP(8, 1, 8, 0);
+        else if (size == 4 && some == 12) CO_STRIP(12, 2, 8, 0);
+        else if (V > 16 && some == 16) CO_STRIP(16, 1, 16, 0);
+        else if (V > 16 && size < 16 && some < V) CO_STRIP(some, 2, 16, 0);
+        else if (some == V) CO_STRIP(V, 1, V, 0);
+        else if (some <= 2 * V) CO_STRIP(some, 2, V, 0);
+        else if (some <= 3 * V) CO_STRIP(some, 3, V, 0);
+        else if (some <= 4 * V || !is_real) CO_STRIP(some, 4, V, 0);
+        else if (some <= 5 * V) CO_STRIP(some, 5, V, 0);
+        else if (some <= 6 * V) CO_STRIP(some, 6, V, 0);
+        else if (some <= 7 * V) CO_STRIP(some, 7, V, 0);
+        else CO_STRIP(some, 8, V, 0);
     }
+#undef CO_STRIP
+}
 
-#define CO_TILE_AS(NAME, N, WIDTH, PEELED) (term->second \
-    ? NAME##_tile(*term, *sums, from, WIDTH, N, 1, PEELED) \
-    : NAME##_tile(*term, *sums, from, WIDTH, N, 0, PEELED))
-#define CO_TILE_OF(NAME, N) CO_TILE_AS(NAME, N, some, 0)
+/* Folds segment `s` as several, of at most `most` lanes each. */
+CO_KERNEL void co_fold_in_parts(co_panel_kernel strips, const co_term *term, const co_sums *sums,
+                                ptrdiff_t s, int32_t most, ptrdiff_t from, ptrdiff_t width) {
+    int32_t range[2] = {0, sums->offsets[s]}, end = sums->offsets[s + 1];
+    co_sums part = {range, sums->outs + s, .n_segments = 1, .n_added = s < sums->n_added};
+    do {
+        range[0] = range[1];
+        range[1] = end - range[0] > most ? range[0] + most : end;
+        strips(term, &part, from, width);
+        part.n_added = 1;
+    } while (range[1] < end);
+}
 
-/* The panel of one dtype. */
-#define CO_DEFINE_PANEL(NAME, REAL, PARTS) \
-    CO_ROW_VECTORS(CO_DEFINE_TILE, NAME, REAL, PARTS) \
-    CO_KERNEL void NAME##_tiles(const co_term *term, const co_sums *sums, ptrdiff_t from, \
-                                ptrdiff_t width) { \
-        enum { V = CO_VECTOR_BYTES, MOST = V * CO_TILE / PARTS }; \
-        const ptrdiff_t size = PARTS * sizeof(REAL); \
-        for (ptrdiff_t some; width; from += some, width -= some) { \
-            some = width <= MOST ? width : width < MOST + V ? MOST / 2 : MOST; \
-            if (some != 192 && co_is_peeled(term, from, some)) { \
-                if (some == 64) CO_TILE_AS(NAME##_wide, 2, 64, 1); \
-                else if (some == 128 || PARTS == 2) CO_TILE_AS(NAME##_wide, 4, 128, 1); \
-                else CO_TILE_AS(NAME##_wide, 8, 256, 1); \
-            } \
-            else if (some < 16) { \
-                if (size == 4 && some == 12) CO_TILE_OF(NAME##_pair, 2); \
-                else if (size == 4 && some == 8) CO_TILE_OF(NAME##_pair, 1); \
-                else if (size < 16) CO_TILE_OF(NAME##_one, 1); \
-            } \
-            else if (V > 16 && some == 16) CO_TILE_OF(NAME##_half, 1); \
-            else if (V > 16 && some < V) CO_TILE_OF(NAME##_half, 2); \
-            else if (some == V) CO_TILE_OF(NAME##_wide, 1); \
-            else if (some <= 2 * V) CO_TILE_OF(NAME##_wide, 2); \
-            else if (some <= 3 * V) CO_TILE_OF(NAME##_wide, 3); \
-            else if (some <= 4 * V || PARTS == 2) CO_TILE_OF(NAME##_wide, 4); \
-            else if (some <= 5 * V) CO_TILE_OF(NAME##_wide, 5); \
-            else if (some <= 6 * V) CO_TILE_OF(NAME##_wide, 6); \
-            else if (some <= 7 * V) CO_TILE_OF(NAME##_wide, 7); \
-            else CO_TILE_OF(NAME##_wide, 8); \
-        } \
-    } \
-    CO_KERNEL void NAME##_panel(const co_term *term, const co_sums *sums, ptrdiff_t from, \
-                                ptrdiff_t width) { \
-        if (width < CO_WIDE_ROW) NAME##_tiles(term, sums, from, width); \
-        else co_across_few_rows(NAME##_tiles, *term, sums, from, width); \
+/* The most lanes in any segment. */
+CO_KERNEL int32_t co_most_terms(const co_sums *sums) {
+    const int32_t *offsets = sums->offsets;
+    int32_t most = 0;
+    CO_EACH(s, sums->n_segments)
+        most = offsets[s + 1] - offsets[s] > most ? offsets[s + 1] - offsets[s] : most;
+    return most;
+}
+
+/* Folds a block by one or more calls of `strips`, which is this kind's `co_fold_strips`. */
+CO_KERNEL void co_fold_segments(co_row_kind kind, co_panel_kernel strips, const co_term *term,
+                                const co_sums *sums, ptrdiff_t from, ptrdiff_t width) {
+    const int32_t *offsets = sums->offsets;
+    const ptrdiff_t n = sums->n_segments;
+    if (width >= CO_WIDE_ROW) {
+        /* A few rows are read from end to end, which the processor foresees. */
+        co_term unfetched = *term;
+        unfetched.first_scattered = unfetched.second_scattered = 0;
+        CO_EACH(s, n) co_fold_in_parts(strips, &unfetched, sums, s, CO_FEW_ROWS, from, width);
     }
-CO_ROW_TYPES(CO_DEFINE_PANEL)
+    else if (kind.fold == CO_ADD && CO_IS_SINGLE(kind.type) && co_most_terms(sums) > CO_MOST_TERMS)
+        /* A long sum becomes a sum of partial sums, which loses fewer digits. */
+        for (ptrdiff_t first = 0, s = 0; first < n; first = ++s) {
+            while (s < n && offsets[s + 1] - offsets[s] <= CO_MOST_TERMS) s++;
+            co_sums shorter = {offsets + first, sums->outs + first,
+                               .n_segments = s - first, .n_added = sums->n_added - first};
+            strips(term, &shorter, from, width);
+            if (s < n) co_fold_in_parts(strips, term, sums, s, CO_MOST_TERMS, from, width);
+        }
+    else strips(term, sums, from, width);
+}
 
-/* A panel of the least or greatest, for terms that are one row. A NaN stays. */
-#define CO_DEFINE_EXTREME(NAME, REAL, BEATS, WORST) \
-    CO_KERNEL void NAME(const co_term *term, const co_sums *sums, ptrdiff_t from, \
-                        ptrdiff_t width) { \
-        const ptrdiff_t n = width / sizeof(REAL); \
-        CO_EACH(s, sums->n_segments) { \
-            REAL *restrict out = (REAL *)(CO_ROW(sums->outs, s) + from); \
-            if (s >= sums->n_added) CO_EACH(k, n) out[k] = WORST; \
-            for (ptrdiff_t lane = sums->offsets[s]; lane < sums->offsets[s + 1]; lane++) { \
-                const REAL *restrict row = (const REAL *)(CO_ROW(term->first, lane) + from); \
-                co_prefetch_term(term, lane, from, width < 256 ? width : 256, 4, 0); \
-                CO_EACH(k, n) \
-                    out[k] = (row[k] BEATS out[k]) | (row[k] != row[k]) ? row[k] : out[k]; \
-            } \
-        } \
+/* Folds `n_bytes` of one term into the row `out`. */
+CO_INLINE void co_scatter_piece(co_row_kind kind, char *out, const char *a, const char *b,
+                                co_piece scale, ptrdiff_t at, const int n_bytes) {
+    co_piece piece = co_product_at(kind, a, b, at, n_bytes);
+    if (kind.fold == CO_ADD) { /* a sum of one term, which rounds as it would in a strip */
+        piece = co_multiply_pieces(kind.type, piece, scale);
+        piece = co_add_pieces(co_identity_piece(CO_ADD), piece);
     }
-CO_DEFINE_EXTREME(co_float32_least, float, <, HUGE_VALF)
-CO_DEFINE_EXTREME(co_float64_least, double, <, HUGE_VAL)
-CO_DEFINE_EXTREME(co_float32_greatest, float, >, -HUGE_VALF)
-CO_DEFINE_EXTREME(co_float64_greatest, double, >, -HUGE_VAL)
+    piece = co_fold_pieces(kind.fold, co_load_piece(out + at, n_bytes), piece);
+    co_store_piece(kind.type, out + at, piece, n_bytes);
+}
+
+/* Folds lane l into the real row at outs[l]. No two pieces overlap, because neighbouring lanes
+ * often have the same row, and a load that spans two recent stores must wait for both. */
+CO_INLINE void co_scatter_rows(co_row_kind kind, const co_term term, const int64_t *outs,
+                               ptrdiff_t n_lanes, int prefetches, const int width) {
+    enum { V = CO_VECTOR_BYTES };
+    const co_scales scales = co_scales_of(kind, &term);
+    const int n_lines = (width + 63) / 64;
+    CO_EACH(lane, n_lanes) {
+        char *out = CO_ROW(outs, lane);
+        const char *a = CO_ROW(term.first, lane);
+        const char *b = kind.paired ? CO_ROW(term.second, lane) : NULL;
+        const co_piece scale = co_broadcast(kind.type, scales.first + lane * scales.step);
+        if (prefetches) {
+            co_prefetch_row(outs, lane, 0, width, n_lines);
+            co_prefetch_row(term.first, lane, 0, width, n_lines);
+            if (kind.paired) co_prefetch_row(term.second, lane, 0, width, n_lines);
+        }
+        CO_UNROLLED(p, width / V) co_scatter_piece(kind, out, a, b, scale, p * V, V);
+        if (width % V & 16) co_scatter_piece(kind, out, a, b, scale, width & -32, 16);
+        if (width & 8) co_scatter_piece(kind, out, a, b, scale, width & -16, 8);
+        if (width & 4) co_scatter_piece(kind, out, a, b, scale, width & -8, 4);
+    }
+}
+
+/* Folds a block of real rows if it is a scatter of a common width, and tells whether it did. */
+CO_INLINE int co_try_scatter(co_row_kind kind, const co_term *term, const co_sums *sums,
+                             ptrdiff_t from, ptrdiff_t width) {
+    const ptrdiff_t n = sums->n_segments;
+    const int size = co_item_size(kind.type);
+    if (from || width > CO_WIDEST_SCATTER || sums->n_added != n) return 0;
+    if (sums->offsets[0] != 0 || sums->offsets[n] != n || co_most_terms(sums) != 1) return 0;
+    const int prefetches =
+        term->first_scattered || term->second_scattered || co_scattered(sums->outs, n, width);
+#define CO_SCATTER_OF(N) \
+    case N: co_scatter_rows(kind, *term, sums->outs, n, prefetches, N * size); return 1;
+    switch (width / size) {
+        CO_SHORT_ROWS(CO_SCATTER_OF) CO_SCATTER_OF(16) CO_SCATTER_OF(32) CO_SCATTER_OF(64)
+    }
+#undef CO_SCATTER_OF
+    return 0;
+}
 
 #endif

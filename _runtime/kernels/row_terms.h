@@ -3,7 +3,7 @@
 #ifndef COITERATE_ROW_TERMS_H
 #define COITERATE_ROW_TERMS_H
 
-#include "kernels/arithmetic.h"
+#include "kernels/row_vectors.h"
 
 /* Lane l stands for scale[l] * first[l][:] * second[l][:]; `scale` and `second` may be NULL. */
 typedef struct {
@@ -28,12 +28,14 @@ enum {
 };
 #define CO_ROW(addresses, lane) ((char *)(uintptr_t)(addresses)[lane])
 
-/* `rows` is a block's buffer, so its slack can be read. */
+/* Asks for a later lane's `width` bytes from `from`, which fill `n_lines` cache lines or straddle
+ * one more. `rows` is a block's buffer, so its slack can be read. */
 CO_INLINE void co_prefetch_row(const int64_t *rows, ptrdiff_t lane, ptrdiff_t from, ptrdiff_t width,
                                const int n_lines) {
     const char *row = CO_ROW(rows, lane + CO_ROWS_AHEAD);
+    const int seldom_straddles = __builtin_constant_p(width) && width <= 16;
     CO_UNROLLED(line, n_lines) co_prefetch(row, from + 64 * line);
-    co_prefetch(row, from + width - 1);
+    if (!seldom_straddles) co_prefetch(row, from + width - 1);
 }
 
 CO_INLINE void co_prefetch_term(const co_term *term, ptrdiff_t lane, ptrdiff_t from,
@@ -67,43 +69,22 @@ CO_INLINE int co_is_peeled(const co_term *term, ptrdiff_t from, ptrdiff_t width)
     return ((by_first ? term->first : term->second)[0] + from) % 32 == 16;
 }
 
-#if CO_AVX2_BUILD
-#include "kernels/avx2/halves.h"
-#else /* no row is peeled */
-#define co_join_halves(out, low, high) ((void)(low), abort())
-#define co_part_halves(low, high, vector) abort()
-#endif
+/* What is constant in one kernel. Only a sum has a scale, or a second row to be `paired` with. */
+typedef struct {
+    co_type type;
+    co_operation fold;
+    int paired;
+} co_row_kind;
 
-/* The vector type NAME of BYTES, whose numbers have PARTS reals each, and its products. */
-#define CO_DEFINE_VECTOR(NAME, REAL, PARTS, BYTES) \
-    typedef REAL NAME __attribute__((vector_size(BYTES))); \
-    CO_INLINE void NAME##_multiply(NAME *a, const NAME *b) { \
-        NAME swapped, real, imaginary, signs; \
-        if (PARTS == 1) { *a *= *b; return; } \
-        CO_UNROLLED(k, (int)(BYTES / sizeof(REAL))) { \
-            swapped[k] = (*a)[k ^ (PARTS - 1)], signs[k] = k % 2 ? 1 : -1; \
-            real[k] = (*b)[k & ~(PARTS - 1)], imaginary[k] = (*b)[k | (PARTS - 1)]; \
-        } \
-        *a = *a * real + swapped * (imaginary * signs); \
-    } \
-    CO_INLINE void NAME##_product(NAME *out, const char *a, const char *b, ptrdiff_t at, \
-                                  const int paired) { \
-        NAME other; \
-        memcpy(out, a + at, BYTES); \
-        if (paired) memcpy(&other, b + at, BYTES), NAME##_multiply(out, &other); \
-    }
+/* The `n_bytes` from `at` of the row `a`, times those of `b` if there are two. */
+CO_INLINE co_piece co_product_at(co_row_kind kind, const char *a, const char *b, ptrdiff_t at,
+                                 const int n_bytes) {
+    co_piece piece = co_load_piece(a + at, n_bytes);
+    if (!kind.paired) return piece;
+    return co_multiply_pieces(kind.type, piece, co_load_piece(b + at, n_bytes));
+}
 
-/* Applies X to each dtype's name, real type and number of parts. */
-#define CO_ROW_TYPES(X) \
-    X(co_float32, float, 1) X(co_float64, double, 1) \
-    X(co_complex64, float, 2) X(co_complex128, double, 2)
-
-/* Applies X to a dtype's vectors: the build's widest, 16 bytes, two reals, and one number. */
-#define CO_ROW_VECTORS(X, NAME, REAL, PARTS) \
-    X(NAME##_wide, REAL, PARTS, CO_VECTOR_BYTES) X(NAME##_half, REAL, PARTS, 16) \
-    X(NAME##_pair, REAL, PARTS, (2 * (int)sizeof(REAL))) \
-    X(NAME##_one, REAL, PARTS, (PARTS * (int)sizeof(REAL)))
-#define CO_DEFINE_VECTORS(...) CO_ROW_VECTORS(CO_DEFINE_VECTOR, __VA_ARGS__)
-CO_ROW_TYPES(CO_DEFINE_VECTORS)
+/* The numbers of real items for which a row has loops of its own, with nothing left to test. */
+#define CO_SHORT_ROWS(X) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10)
 
 #endif
