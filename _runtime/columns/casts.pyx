@@ -3,7 +3,7 @@
 from libc.string cimport memset
 
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.driver.protocol cimport UNIFORM, Builder, Column
+from coiterate._runtime.driver.protocol cimport ARRAY, SCALED, UNIFORM, Builder, Column
 from coiterate._runtime.base.platform cimport idx
 
 import numpy as np
@@ -43,8 +43,13 @@ cdef class Convert(Column):
     cdef int evaluate(self) except -1 nogil:
         self.argument.read_strided()
         self.form, self.present = self.argument.form, self.argument.present
+        if self.source_type == c"i" and self.type == c"q" and self.form == ARRAY:
+            # An index array: gathers and scatters can read it as it is.
+            self.form, self.start, self.step = SCALED, 0, 1
+            self.indices, self.has_wide_indices = self.argument.data, False
+            return 0
         cdef idx lane, size = self.size
-        cdef idx n = 1 if self.form == UNIFORM else self.frame.block.n_lanes
+        cdef idx n = 1 if self.form == UNIFORM else self.loop.block.n_lanes
         cdef char* out = self.buffer if self.form == UNIFORM else self.output()
         cdef char* parts = out if self.parts == NULL else self.parts
         cast(parts, self.type, self.argument.data, self.source_type, n << self.from_complex)

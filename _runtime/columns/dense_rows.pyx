@@ -20,13 +20,13 @@ cdef int64_t MOST_COUNTED_BYTES = (<int64_t>1) << 48  # so that a sum of them ca
 
 cdef int find_addresses(int64_t* out, const char* data, Column position, idx size) except -1 nogil:
     """Where each lane's position is in `data`, whose items are of `size`."""
-    cdef const Block* block = &position.frame.block
+    cdef const Block* block = &position.loop.block
     position.update()
     cdef int64_t start = <uintptr_t>data + position.start * size, step = position.step * size
     if position.form == RUN:
         copy.count_up(out, True, start, step, block.n_lanes)
     elif position.form == SCALED:
-        copy.scale(out, block.coordinates, position.wide, start, step, block.n_lanes)
+        copy.scale(out, position.indices, position.has_wide_indices, start, step, block.n_lanes)
     else:
         position.read()
         copy.scale(out, position.data, True, <uintptr_t>data, size, block.n_lanes)
@@ -38,15 +38,15 @@ cdef class BufferedRows(Column):
 
     cdef int limit_block(self, int64_t n_items, idx size) except -1:
         self.item_size, self.width = size, row_bytes(n_items, size)
-        return self.allocate_rows(n_items, BUFFER_BLOCKS * self.frame.capacity)
+        return self.allocate_rows(n_items, BUFFER_BLOCKS * self.loop.capacity)
 
     cdef int allocate_rows(self, int64_t n_items, int64_t most_items) except -1:
         """Keep blocks to the rows that `most_items` and the budget have room for, or else one."""
         cdef int64_t most_bytes = max(self.scratch.most_row_bytes, SHORT_ROW_BYTES)
         cdef int64_t step = self.width + self.gap
         self.most_lanes = min(
-            self.frame.limit_rows(n_items, most_items),
-            self.frame.limit_rows(step, most_bytes))
+            self.loop.limit_rows(n_items, most_items),
+            self.loop.limit_rows(step, most_bytes))
         if self.most_lanes * step <= min(most_bytes, LONG_ROW_BYTES):
             self.rows = <char*>self.scratch.allocate(self.most_lanes, step)
         else:
@@ -66,7 +66,7 @@ cdef class BufferedRows(Column):
                 self.long_rows = new_growable(self.scratch.control, "a dense row")
             self.long_rows.reserve(self.most_lanes * step)
             self.rows = self.long_rows.data
-        copy.count_up(self.buffer, True, <uintptr_t>self.rows, step, self.frame.block.n_lanes)
+        copy.count_up(self.buffer, True, <uintptr_t>self.rows, step, self.loop.block.n_lanes)
         return 0
 
 
@@ -86,7 +86,7 @@ cdef class OperandRows(BufferedRows):
         self.width = row_bytes(self.n_items, self.item_size)
         if self.packed:
             self.allocate_rows(
-                self.n_items, BUFFER_BLOCKS * max(self.frame.capacity, min(self.n_items, LONG_ROW)))
+                self.n_items, BUFFER_BLOCKS * max(self.loop.capacity, min(self.n_items, LONG_ROW)))
         return 0
 
     cdef int evaluate(self) except -1 nogil:
@@ -102,7 +102,7 @@ cdef class OperandRows(BufferedRows):
         cdef const int64_t* positions = integers(self.position)
         cdef const uint8_t* present = self.position.present
         cdef int64_t* addresses = <int64_t*>self.buffer
-        cdef idx end, lane = 0, latest = -1, n = self.frame.block.n_lanes, size = self.item_size
+        cdef idx end, lane = 0, latest = -1, n = self.loop.block.n_lanes, size = self.item_size
         cdef bint shares = self.destinations == NULL
         if shares:
             self.lay_out()
@@ -131,7 +131,7 @@ cdef class ComputedRows(BufferedRows):
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.body = builder.column(spec.body)
-        self.inner = self.body.frame
+        self.inner = self.body.loop
         return self.limit_block(builder.size(spec.width), self.body.size)
 
     cdef int evaluate(self) except -1 nogil:
@@ -144,7 +144,7 @@ cdef class ComputedRows(BufferedRows):
         if self.width == 0:
             return 0
         cdef char* out = row_at(integers(self), 0)
-        memset(self.flags, 0, self.frame.block.n_lanes)
+        memset(self.flags, 0, self.loop.block.n_lanes)
         self.inner.start(NULL)
         while self.inner.next():
             self.body.target = out
@@ -170,7 +170,7 @@ cdef class RowElement(Column):
         return 0
 
     cdef int evaluate(self) except -1 nogil:
-        cdef const Block* block = &self.frame.block
+        cdef const Block* block = &self.loop.block
         cdef const int32_t* offsets = block.offsets
         cdef idx segment, lane, n, size = self.size
         self.rows.read()

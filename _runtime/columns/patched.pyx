@@ -25,7 +25,7 @@ cdef class Patched(Column):
         return 0
 
     cdef int evaluate(self) except -1 nogil:
-        cdef const Block* block = &self.frame.block
+        cdef const Block* block = &self.loop.block
         cdef idx segment, lane, size = self.size
         cdef char* out = self.output()
         cdef Range fiber

@@ -6,7 +6,7 @@ from libc.string cimport memset
 
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport (
-    ARRAY, RUN, SCALED, UNIFORM, Block, Builder, Column, integers,
+    ARRAY, RUN, SCALED, UNIFORM, Block, Builder, Column, View, integers,
 )
 from coiterate._runtime.iterators.level cimport Fibers, Range, end_of_siblings, fiber_at
 from coiterate._runtime.base.indices cimport gallop, index_address, index_at, index_size, search
@@ -43,38 +43,51 @@ cdef enum:
     SAMPLED_LANES = 128
 
 
+cdef struct Multiple:
+    # `factor * indices[lane]`
+    int64_t factor
+    const void* indices
+    bint wide
+
+
 cdef struct Addend:
     PyObject* column
     int64_t factor
 
 
 cdef struct Formula:
-    # `start + by_lane * lane + by_coordinate * coordinate`
+    # `start + by_lane * lane`, plus each of the multiples
     int64_t start
     int64_t by_lane
-    int64_t by_coordinate
+    Multiple* multiples
+    idx n_multiples
 
 
 cdef inline int64_t integer_at(Column column, idx lane) noexcept nogil:
-    """One lane of an updated column, in whichever form it is."""
+    """Gives one lane of an updated column, in whichever form it is."""
     if column.form == RUN:
         return column.start + column.step * lane
     if column.form == SCALED:
-        return column.start + column.step * index_at(
-            column.frame.block.coordinates, column.wide, lane)
+        return column.start + column.step * index_at(column.indices, column.has_wide_indices, lane)
     return integers(column)[0 if column.form == UNIFORM else lane]
 
 
-cdef inline bint add_formula(Formula* formula, Column column, int64_t factor) noexcept nogil:
-    """Add a multiple of an updated column, unless that is an array."""
+cdef inline void add_column(
+    Formula* formula, Column column, int64_t factor, idx first
+) noexcept nogil:
+    """Adds a multiple of an updated column, from its lane `first` on."""
+    if column.form == UNIFORM or column.form == RUN:
+        formula.start += factor * integer_at(column, first)
+        formula.by_lane += factor * column.step if column.form == RUN else 0
+        return
+    cdef Multiple* multiple = formula.multiples + formula.n_multiples
+    formula.n_multiples += 1
     if column.form == ARRAY:
-        return False
-    formula.start += factor * (integers(column)[0] if column.form == UNIFORM else column.start)
-    if column.form == RUN:
-        formula.by_lane += factor * column.step
-    elif column.form == SCALED:
-        formula.by_coordinate += factor * column.step
-    return True
+        multiple[0] = Multiple(factor, integers(column) + first, True)
+        return
+    cdef bint wide = column.has_wide_indices
+    formula.start += factor * column.start
+    multiple[0] = Multiple(factor * column.step, index_address(column.indices, wide, first), wide)
 
 
 cdef class Ranges(Column):
@@ -92,6 +105,7 @@ cdef class Linear(Ranges):
     cdef list columns
     cdef Addend* terms
     cdef idx n_terms
+    cdef Multiple* multiples  # room for the terms, the outer column and the coordinates
     cdef int64_t* by_segment
 
     cdef int build(self, object spec, Builder builder) except -1:
@@ -103,6 +117,7 @@ cdef class Linear(Ranges):
             self.by_segment = <int64_t*>self.allocate(sizeof(int64_t))
         terms = spec.terms
         self.n_terms = len(terms)
+        self.multiples = <Multiple*>self.scratch.allocate(self.n_terms + 2, sizeof(Multiple))
         if self.n_terms:
             self.columns = [builder.column(column) for column, _ in terms]
             self.terms = <Addend*>self.scratch.allocate(self.n_terms, sizeof(Addend))
@@ -112,26 +127,53 @@ cdef class Linear(Ranges):
                 builder.bindings.size(&self.terms[number].factor, terms[number][1])
         return 0
 
+    cdef bint can_view_ranges(self, int accepted) noexcept nogil:
+        return self.scale == 1 and not self.n_terms
+
+    cdef int view_positions(self, View* view, bint may_shift_segments) except -1 nogil:
+        """Gives the loop's own coordinates, if it only shifts them by numbers from above."""
+        cdef const Block* block = &self.loop.block
+        cdef idx segment
+        cdef bint keeps_segments = may_shift_segments and not self.loop.one_each
+        if not (block.ranged or (keeps_segments and self.can_view_ranges(0))):
+            return Column.view_positions(self, view, may_shift_segments)
+        view[0] = View(NULL, block.coordinates, self.wide, self.constant, NULL, False, NULL)
+        if block.ranged:
+            view.shift, view.shifts = view.shift + block.shift, block.shifts
+        if self.outer is not None:
+            self.outer.update()
+            self.list_outer(0)
+            if view.shifts != NULL:
+                for segment in range(block.n_segments):
+                    self.by_segment[segment] += view.shifts[segment]
+            view.shifts = self.by_segment
+        return 0
+
     cdef int find_starts(self, const int64_t** starts) except -1 nogil:
-        cdef const Block* block = &self.frame.block
-        cdef Formula formula = Formula(0, 0, 1)
+        cdef const Block* block = &self.loop.block
         if self.outer is None or self.n_terms or self.scale != 1 or not block.extent:
             return 0
         self.outer.update()
-        if self.outer.present != NULL or self.absorb_outer(&formula):
+        if self.outer.present != NULL or self.outer_is_uniform() or self.outer_continues_run():
             return 0
         self.list_outer(self.constant)
         self.by_segment[0] += index_at(block.coordinates, self.wide, 0)
         starts[0] = self.by_segment
         return 1
 
+    cdef inline bint outer_is_uniform(self) noexcept nogil:
+        return self.outer.form == UNIFORM or self.loop.block.n_segments == 1
+
+    cdef inline bint outer_continues_run(self) noexcept nogil:
+        """Tells whether each segment starts where the last would go on, as an array's rows do."""
+        cdef int64_t extent = self.loop.block.extent
+        return extent and self.outer.form == RUN and self.outer.step == extent * self.scale
+
     cdef int evaluate(self) except -1 nogil:
-        cdef const Block* block = &self.frame.block
-        cdef Formula formula = Formula(self.constant, 0, self.scale)
-        cdef idx number, n_arrays = 0
-        cdef bint repeats = False
-        for number in range(self.n_terms):
-            (<Column>self.terms[number].column).update()
+        cdef const Block* block = &self.loop.block
+        cdef Formula formula = Formula(self.constant, 0, self.multiples, 0)
+        cdef bint repeats = False, counts = block.counting and block.n_segments == 1
+        cdef idx number
         if self.outer is not None:
             self.outer.update()
             if self.outer.present != NULL:
@@ -139,76 +181,75 @@ cdef class Linear(Ranges):
                     <char*>self.flags, <const char*>self.outer.present + block.first,
                     block.offsets, block.n_segments, 1)
                 self.use_flags()
+            counts = counts or self.outer_continues_run()
+            if counts or self.outer_is_uniform():
+                formula.start += integer_at(self.outer, block.first)
+            elif self.loop.one_each:
+                add_column(&formula, self.outer, 1, block.first)
+            else:
+                repeats = True
+        if self.scale and counts:
+            formula.start += self.scale * index_at(block.coordinates, self.wide, 0)
+            formula.by_lane += self.scale
+        elif self.scale:
+            self.multiples[formula.n_multiples] = Multiple(self.scale, block.coordinates, self.wide)
+            formula.n_multiples += 1
         for number in range(self.n_terms):
+            (<Column>self.terms[number].column).update()
             self.require((<Column>self.terms[number].column).present)
-            n_arrays += not add_formula(
-                &formula, <Column>self.terms[number].column, self.terms[number].factor)
-        if self.outer is not None:
-            repeats = not self.absorb_outer(&formula)
-        if block.counting and block.n_segments == 1:
-            formula.start += formula.by_coordinate * index_at(block.coordinates, self.wide, 0)
-            formula.by_lane += formula.by_coordinate
-            formula.by_coordinate = 0
-        if repeats or n_arrays or (formula.by_lane and formula.by_coordinate):
+            add_column(&formula, <Column>self.terms[number].column, self.terms[number].factor, 0)
+        if repeats or formula.n_multiples + (formula.by_lane != 0) > 1:
             self.list_lanes(formula, repeats)
         elif formula.by_lane:
             self.form, self.start, self.step = RUN, formula.start, formula.by_lane
-        elif formula.by_coordinate:
-            self.form, self.start, self.step = SCALED, formula.start, formula.by_coordinate
+        elif formula.n_multiples:
+            self.form, self.start, self.step = SCALED, formula.start, self.multiples[0].factor
+            self.indices, self.has_wide_indices = self.multiples[0].indices, self.multiples[0].wide
         else:
             self.form = UNIFORM
             (<int64_t*>self.buffer)[0] = formula.start
         return 0
 
-    cdef bint absorb_outer(self, Formula* formula) noexcept nogil:
-        """Add the loop above's column to the formula, if the sum is still one."""
-        cdef const Block* block = &self.frame.block
-        if self.outer.form != UNIFORM and block.n_segments > 1:
-            if not (
-                block.extent and self.outer.form == RUN
-                and self.outer.step == block.extent * formula.by_coordinate
-            ):
-                return False
-            formula.start += formula.by_coordinate * index_at(block.coordinates, self.wide, 0)
-            formula.by_lane += formula.by_coordinate
-            formula.by_coordinate = 0
-        formula.start += integer_at(self.outer, block.first)
-        return True
-
     cdef void list_outer(self, int64_t shift) noexcept nogil:
-        """Fill `by_segment`. Reading `outer` instead would cost its other users its formula."""
-        cdef idx first = self.frame.block.first, n = self.frame.block.n_segments
-        cdef const void* coordinates = self.outer.frame.block.coordinates
-        if self.outer.form == ARRAY:
-            copy.shift(self.by_segment, True, integers(self.outer) + first, True, shift, n)
-        elif self.outer.form == SCALED:
-            copy.scale(
-                self.by_segment, index_address(coordinates, self.wide, first), self.wide,
-                self.outer.start + shift, self.outer.step, n)
-        else:
-            copy.count_up(
-                self.by_segment, True, integer_at(self.outer, first) + shift, self.outer.step, n)
+        """Fills `by_segment`. Reading `outer` instead would cost its other users its formula."""
+        cdef idx first = self.loop.block.first, n = self.loop.block.n_segments
+        cdef Formula formula = Formula(shift, 0, self.multiples + self.n_terms + 1, 0)
+        add_column(&formula, self.outer, 1, first)
+        list_formula(self.by_segment, formula, n)
 
     cdef void list_lanes(self, Formula formula, bint repeats) noexcept nogil:
-        cdef const Block* block = &self.frame.block
+        """Writes the formula's value in each lane, plus the outer column's if that `repeats`."""
+        cdef const Block* block = &self.loop.block
         cdef int64_t* out = <int64_t*>self.buffer
-        cdef idx number, n = block.n_lanes
-        cdef Addend term
-        if repeats:
-            self.list_outer(formula.start)
-            copy.repeat(
-                self.buffer, <const char*>self.by_segment, block.offsets, block.n_segments,
-                sizeof(int64_t))
-            if formula.by_lane:
-                add_run(out, formula.by_lane, n)
-        else:
-            copy.count_up(out, True, formula.start, formula.by_lane, n)
-        if formula.by_coordinate:
-            add_multiple(out, block.coordinates, self.wide, formula.by_coordinate, n)
-        for number in range(self.n_terms):
-            term = self.terms[number]
-            if (<Column>term.column).form == ARRAY:
-                add_multiple(out, (<Column>term.column).data, True, term.factor, n)
+        if not repeats:
+            list_formula(out, formula, block.n_lanes)
+            return
+        self.list_outer(formula.start)
+        copy.repeat(
+            self.buffer, <const char*>self.by_segment, block.offsets, block.n_segments,
+            sizeof(int64_t))
+        add_formula(out, formula, 0, block.n_lanes)
+
+
+cdef void list_formula(int64_t* out, Formula formula, idx n) noexcept nogil:
+    """Writes a formula's value in each of `n` lanes."""
+    cdef Multiple* first = formula.multiples
+    if formula.n_multiples:
+        copy.scale(out, first.indices, first.wide, formula.start, first.factor, n)
+        add_formula(out, formula, 1, n)
+    else:
+        copy.count_up(out, True, formula.start, formula.by_lane, n)
+
+
+cdef void add_formula(int64_t* out, Formula formula, idx n_done, idx n) noexcept nogil:
+    """Adds all of a formula but its start and its first `n_done` multiples."""
+    cdef Multiple* multiple
+    cdef idx number
+    if formula.by_lane:
+        add_run(out, formula.by_lane, n)
+    for number in range(n_done, formula.n_multiples):
+        multiple = formula.multiples + number
+        add_multiple(out, multiple.indices, multiple.wide, multiple.factor, n)
 
 
 cdef class LaneNumber(Column):
@@ -232,7 +273,7 @@ cdef class Inside(Column):
         cdef int64_t last = self.high - 1
         flag_between(
             self.flags, integers(self.coordinate), &self.low, &last, False,
-            self.frame.block.n_lanes)
+            self.loop.block.n_lanes)
         self.use_flags()
         self.require(self.coordinate.present)
         self.form = UNIFORM
@@ -248,12 +289,12 @@ cdef class Position(Ranges):
         return 0
 
     cdef int find_starts(self, const int64_t** starts) except -1 nogil:
-        cdef const Block* block = &self.frame.block
+        cdef const Block* block = &self.loop.block
         starts[0] = block.starts
         return block.positions[self.side] == NULL and block.starts != NULL and block.n_segments > 1
 
     cdef int evaluate(self) except -1 nogil:
-        cdef const Block* block = &self.frame.block
+        cdef const Block* block = &self.loop.block
         self.ends = block.ends[self.side]
         if block.positions[self.side] != NULL:
             self.data = <const char*>block.positions[self.side]
@@ -275,8 +316,8 @@ cdef class MergedPosition(Column):
 
     cdef int evaluate(self) except -1 nogil:
         cdef int64_t low = 0, high = INT64_MAX
-        cdef idx n = self.frame.block.n_lanes
-        self.data = self.frame.block.values[self.side]
+        cdef idx n = self.loop.block.n_lanes
+        self.data = self.loop.block.values[self.side]
         if integers(self)[0] >= 0 and is_run(integers(self), n):
             self.form, self.start, self.step = RUN, integers(self)[0], 1
         else:
@@ -302,7 +343,7 @@ cdef class Locate(Column):
         self.coordinate.read()
         cdef IndexArray level = self.fibers.coordinates
         cdef Range fiber, ahead
-        cdef idx end, lane = 0, n = self.frame.block.n_lanes
+        cdef idx end, lane = 0, n = self.loop.block.n_lanes
         if self.has_plain_fibers() and not self.has_long_runs():
             locate_each(
                 <int64_t*>self.buffer, self.flags, integers(self.coordinate),
@@ -338,9 +379,9 @@ cdef class Locate(Column):
 
     cdef inline bint has_long_runs(self) noexcept nogil:
         """Tells whether many lanes in a row look in one fiber, going by the block's middle."""
-        cdef idx lane, n_runs = 0, n = min(self.frame.block.n_lanes, SAMPLED_LANES)
+        cdef idx lane, n_runs = 0, n = min(self.loop.block.n_lanes, SAMPLED_LANES)
         cdef const int64_t* parents = integers(self.fibers.parents)
-        parents += (self.frame.block.n_lanes - n) // 2
+        parents += (self.loop.block.n_lanes - n) // 2
         for lane in range(1, n):
             n_runs += parents[lane] != parents[lane - 1]
         return n_runs * LONG_RUN < n
@@ -375,7 +416,7 @@ cdef class FiberLength(Column):
     cdef int evaluate(self) except -1 nogil:
         cdef IndexArray positions = self.fibers.positions
         cdef int64_t* out = <int64_t*>self.output()
-        cdef idx lane, n = self.frame.block.n_lanes
+        cdef idx lane, n = self.loop.block.n_lanes
         cdef Range fiber
         self.fibers.parents.update()
         if (
@@ -408,7 +449,7 @@ cdef class RunEnd(Column):
         if self.position.ends != NULL:
             self.data = <const char*>self.position.ends
         else:  # every position is a run of its own
-            copy.shift(self.buffer, True, self.position.data, True, 1, self.frame.block.n_lanes)
+            copy.shift(self.buffer, True, self.position.data, True, 1, self.loop.block.n_lanes)
         return 0
 
 

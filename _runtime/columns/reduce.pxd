@@ -4,11 +4,10 @@ from coiterate._runtime.driver.protocol cimport Bounds, Builder, Column, Loop
 from coiterate._runtime.kernels.segment_fold cimport Operation, Segments, Type
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.kernels.ufuncs cimport UfuncLoop
-from coiterate._runtime.columns.values cimport Load
 
 
 cdef class Fold(Column):
-    cdef UfuncLoop loop
+    cdef UfuncLoop ufunc
     cdef const char* identity
     cdef bint has_identity
     cdef Operation operation  # of the typed kernels, if they have this fold
@@ -26,7 +25,6 @@ cdef class Reduce(Fold):
     cdef bint pooled
     cdef Column first
     cdef Column second
-    cdef bint is_load[2]
     cdef Segments job
     cdef int32_t* offsets
 
@@ -35,6 +33,5 @@ cdef class Reduce(Fold):
     cdef idx working_size(self) noexcept nogil
     cdef int fold_typed(self, char* out, bint continues) except -1 nogil
     cdef int fold_factors(self, char* out) except -1 nogil
-    cdef int gather_from(self, Load load) except -1 nogil
     cdef int fold_by_ufunc(self, char* out, bint continues) except -1 nogil
     cdef int take_body(self, bint as_array) except -1 nogil

@@ -7,7 +7,7 @@ from libc.string cimport memcpy, memset
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.kernels cimport segment_fold
 from coiterate._runtime.driver.protocol cimport (
-    RUN, SCALED, UNIFORM, Block, Bounds, Builder, Column, column_step,
+    GATHERED, UNIFORM, Block, Bounds, Builder, Column, View, column_step,
 )
 from coiterate._runtime.kernels.segment_fold cimport (
     ADD, BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, MAXIMUM, MINIMUM, MULTIPLY,
@@ -15,7 +15,6 @@ from coiterate._runtime.kernels.segment_fold cimport (
 )
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.kernels.ufuncs cimport find_loop
-from coiterate._runtime.columns.values cimport Load
 
 import numpy as np
 
@@ -44,7 +43,7 @@ cdef class Fold(Column):
 
     cdef int build_folding(self, object folding, Builder builder) except -1:
         dtype, ufunc = folding.dtype, folding.ufunc
-        self.loop = find_loop(ufunc, (dtype, dtype, dtype))
+        self.ufunc = find_loop(ufunc, (dtype, dtype, dtype))
         self.identity, self.has_identity = builder.constant(folding.identity), folding.has_identity
         self.type = TYPES.get(dtype, NO_TYPE)
         if self.type == NO_TYPE or not self.has_identity:
@@ -72,7 +71,7 @@ cdef class Reduce(Fold):
     cdef int build(self, object spec, Builder builder) except -1:
         self.build_folding(spec.folding, builder)
         self.body = builder.column(spec.body)
-        self.inner = self.body.frame
+        self.inner = self.body.loop
         self.offsets = <int32_t*>self.inner.allocate(sizeof(int32_t))
         # It takes a block's compacted values and their ranks, or its products as doubles.
         self.job.staging = <double*>self.inner.allocate(max(2 * self.size, 8))
@@ -83,8 +82,7 @@ cdef class Reduce(Fold):
         if dot is not None:
             self.job.pairing = PAIRINGS[dot.pairing]
             self.first, self.second = builder.column(dot.first), builder.column(dot.second)
-            self.is_load = dot.gathered
-        return 0
+        return self.inner.add_reader(self)
 
     cdef int evaluate(self) except -1 nogil:
         if self.pooled:
@@ -100,7 +98,7 @@ cdef class Reduce(Fold):
         cdef char* results = out if self.doubles == NULL else self.doubles
         cdef bint continues = False
         cdef uint8_t seen
-        self.inner.start(bounds)
+        self.inner.start(bounds, self)
         while self.inner.next():
             if block.n_segments == 0:
                 continue
@@ -114,17 +112,17 @@ cdef class Reduce(Fold):
             self.flags[block.first] |= seen
             continues = block.open
         if self.doubles != NULL:
-            segment_fold.narrow(out, results, self.frame.block.n_lanes, self.type)
+            segment_fold.narrow(out, results, self.loop.block.n_lanes, self.type)
         return 0
 
     cdef int fold_into_first(self, char* out) except -1 nogil:
         """Fold each block as one segment, which spares the cost of short fibers."""
         cdef char* result = out if self.doubles == NULL else self.doubles
-        cdef idx n = self.frame.block.n_lanes
+        cdef idx n = self.loop.block.n_lanes
         cdef int32_t whole[2]
         copy.fill(out, self.identity, n, self.size)
         memset(self.flags, 0, n)
-        self.inner.start(NULL)
+        self.inner.start(NULL, self)
         while self.inner.next():
             whole[0], whole[1] = 0, self.inner.block.n_lanes
             if whole[1]:
@@ -162,34 +160,20 @@ cdef class Reduce(Fold):
 
     cdef int fold_factors(self, char* out) except -1 nogil:
         """Fold the body without computing it apart; gives 0 for a block with no lanes."""
-        cdef bint swapped = False
+        cdef View first, second
+        cdef Segments job = self.job
         if self.inner.block.n_lanes == 0:
             return 0
-        self.job.at = NULL
-        if not (self.is_load[1] and self.gather_from(<Load>self.second)):
-            swapped = self.is_load[0] and self.gather_from(<Load>self.first)
-        if self.job.at == NULL:
-            self.second.read()
-            self.job.second = self.second.data
-        if swapped:
-            return fold_with(self.second, out, self.job)
-        return fold_with(self.first, out, self.job)
-
-    cdef int gather_from(self, Load load) except -1 nogil:
-        """Leave a load for the kernel to do, or give 0 if it is no gather."""
-        cdef const int64_t* starts
-        if load.ranges is not None and load.ranges.find_starts(&starts):
-            return 0
-        load.position.update()
-        if load.position.form in (UNIFORM, RUN):
-            return 0
-        if load.position.form == SCALED and load.position.step == 1:
-            self.job.second = load.source + load.position.start * load.size
-            self.job.at, self.job.wide = self.inner.block.coordinates, self.wide
-        else:
-            load.position.read()
-            self.job.second, self.job.at, self.job.wide = load.source, load.position.data, True
-        return 1
+        # The kernel can gather one factor. A square's one factor is better gathered only once.
+        self.second.view(&second, 0 if self.first is self.second else GATHERED)
+        self.first.view(&first, GATHERED if second.indices == NULL else 0)
+        if first.indices != NULL:
+            first, second = second, first
+        job.first, job.second = first.base, second.base
+        job.at, job.wide = second.indices, second.wide
+        if job.type in (INT64, UINT64) and self.first.size == sizeof(int32_t):
+            job.type = INT32  # of the factors
+        return segment_fold.fold_pairs(out, &job)
 
     cdef int fold_by_ufunc(self, char* out, bint continues) except -1 nogil:
         self.take_body(True)
@@ -206,7 +190,7 @@ cdef class Reduce(Fold):
                 memcpy(out, items + lane * size, size)
                 lane += 1
             if lane < end:
-                self.loop.combine(out, 0, out, 0, items + lane * size, size, end - lane)
+                self.ufunc.combine(out, 0, out, 0, items + lane * size, size, end - lane)
             out += size
         return 0
 
@@ -230,14 +214,6 @@ cdef class Reduce(Fold):
                 <char*>self.job.staging, self.body.data, self.body.present, block.n_lanes,
                 self.body.size)
         return 0
-
-
-cdef int fold_with(Column first, char* out, Segments job) except -1 nogil:
-    first.read()
-    job.first = first.data
-    if job.type in (INT64, UINT64) and first.size == sizeof(int32_t):
-        job.type = INT32  # of the factors
-    return segment_fold.fold_pairs(out, &job)
 
 
 cdef void fold_two(char* out, const char* results, Type type, Operation operation) noexcept nogil:

@@ -48,14 +48,14 @@ cdef class FoldGaps(Fold):
         self.partial.read()
         self.count.read()
         self.background.read_strided()
-        cdef idx size = self.size, n = self.frame.block.n_lanes
+        cdef idx size = self.size, n = self.loop.block.n_lanes
         cdef char* out = self.output()
         count_gaps(self.gaps, self.started, integers(self.count), self.total, n)
         memcpy(self.flags, self.started, n)
         blend(out, self.started, self.partial.data, self.identity, 0, n, size)
         if self.operation == ADD:
             self.add_multiples(self.copies, self.background, self.gaps, n)
-            self.loop.combine(out, size, out, size, self.copies, size, n)
+            self.ufunc.combine(out, size, out, size, self.copies, size, n)
         elif self.idempotent:
             flag_with_bits(self.chosen, self.gaps, -1, n)
             self.fold_in(out, self.background.data, column_step(self.background))
@@ -67,10 +67,10 @@ cdef class FoldGaps(Fold):
 
     cdef int fold_in(self, char* out, const char* items, idx step) except -1 nogil:
         """Fold an item into each chosen lane."""
-        cdef idx lane, size = self.size, n = self.frame.block.n_lanes
+        cdef idx lane, size = self.size, n = self.loop.block.n_lanes
         cdef uint8_t* started = self.started
         cdef const uint8_t* chosen = self.chosen
-        self.loop.combine(self.folded, size, out, size, items, step, n)
+        self.ufunc.combine(self.folded, size, out, size, items, step, n)
         if not self.has_identity:
             blend(self.folded, started, self.folded, items, step, n, size)
             for lane in range(n):
@@ -80,20 +80,20 @@ cdef class FoldGaps(Fold):
 
     cdef int fold_by_doubling(self, char* out) except -1 nogil:
         cdef idx size = self.size, step = column_step(self.background)
-        cdef idx n = self.frame.block.n_lanes if step else 1
+        cdef idx n = self.loop.block.n_lanes if step else 1
         cdef int bit = 0
         memcpy(self.copies, self.background.data, n * size)
         while True:
-            if flag_with_bits(self.chosen, self.gaps, <int64_t>1 << bit, self.frame.block.n_lanes):
+            if flag_with_bits(self.chosen, self.gaps, <int64_t>1 << bit, self.loop.block.n_lanes):
                 self.fold_in(out, self.copies, step)
             bit += 1
             if self.total >> bit == 0:
                 return 0
-            self.loop.combine(self.copies, size, self.copies, size, self.copies, size, n)
+            self.ufunc.combine(self.copies, size, self.copies, size, self.copies, size, n)
 
     cdef void apply_absence(self, char* out) noexcept nogil:
         """The rules for lanes whose background is absent. `flags` says which had any entry."""
-        cdef idx lane, size = self.size, n = self.frame.block.n_lanes
+        cdef idx lane, size = self.size, n = self.loop.block.n_lanes
         cdef const uint8_t* present = self.background.present
         cdef const int64_t* gaps = self.gaps
         cdef uint8_t* flags = self.flags

@@ -6,8 +6,7 @@ from libc.string cimport memset
 from coiterate._runtime.base.indices cimport index_t
 from coiterate._runtime.base.platform cimport idx, prefetch
 from coiterate._runtime.columns.reduce cimport Reduce
-from coiterate._runtime.columns.values cimport Load
-from coiterate._runtime.driver.protocol cimport SCALED, Block, Bounds, Builder, Column, integers
+from coiterate._runtime.driver.protocol cimport GATHERED, Block, Bounds, Builder, View
 from coiterate._runtime.iterators.affine cimport Segment, segment_at
 
 from coiterate.planner.program import loops as program
@@ -21,30 +20,29 @@ cdef enum:
 cdef class StoppingReduce(Reduce):
     cdef bint decisive
     cdef uint8_t* undecided  # the gate of a loop that is started again
-    cdef Column beside  # with `gathered`, the two sides of an `&`
-    cdef Load gathered
-    cdef bint uncopied  # both are found from the stored coordinates, which need not be copied
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.body, self.decisive = builder.column(spec.body), spec.decisive
-        self.inner, self.undecided = self.body.frame, <uint8_t*>self.allocate(1)
+        self.inner, self.undecided = self.body.loop, <uint8_t*>self.allocate(1)
         if spec.gather_dot is not None:
-            self.beside = builder.column(spec.gather_dot.first)
-            self.gathered = <Load?>builder.column(spec.gather_dot.second)
-            self.uncopied = spec.uncopied
+            self.first = builder.column(spec.gather_dot.first)
+            self.second = builder.column(spec.gather_dot.second)
         return 0
 
     cdef int fold(self, const Bounds* bounds, char* out) except -1 nogil:
         cdef const Block* block = &self.inner.block
-        cdef idx n_done, n_parents = self.frame.block.n_lanes
+        cdef idx n_done, n_parents = self.loop.block.n_lanes
         cdef Bounds rest = self.inner.bounds
+        cdef bint ranged = (
+            self.first is not None and self.first.can_view_ranges(0)
+            and self.second.can_view_ranges(GATHERED) and not self.second.can_view_ranges(0))
         memset(out, not self.decisive, n_parents)
         memset(self.flags, 0, n_parents)
         self.inner.start(bounds)
-        while self.inner.next(self.uncopied):
+        while self.inner.next(ranged):
             if block.n_lanes == 0:
                 continue
-            if self.gathered is None:
+            if self.first is None:
                 self.scan(out + block.first)
             else:
                 self.scan_pairs(out + block.first)
@@ -80,54 +78,45 @@ cdef class StoppingReduce(Reduce):
         return 0
 
     cdef int scan_pairs(self, char* out) except -1 nogil:
-        """Load the gathered side only up to each parent's first true lane."""
+        """Reads the second side of the `&` only up to each parent's first true lane."""
         cdef const Block* block = &self.inner.block
         cdef uint8_t* flags = self.flags + block.first
-        cdef const char* source = self.gathered.source
-        cdef const char* beside
-        if block.ranged:
-            beside = (<Load>self.beside).source
+        cdef View first, second
+        self.second.view(&second, GATHERED)
+        if second.indices == NULL:
+            return self.scan(out)
+        self.first.view(&first, 0)
+        if second.wide:
+            any_pair(out, flags, block[0], first.base, second, <const int64_t*>second.indices)
         else:
-            self.beside.read()
-            beside = self.beside.data
-        self.gathered.position.update()
-        cdef int64_t step = self.gathered.position.step
-        if self.gathered.position.form == SCALED:
-            source += self.gathered.position.start
-        elif block.ranged:  # every lane has the one position
-            source, step = source + integers(self.gathered.position)[0], 0
-        else:
-            self.gathered.position.read()
-            any_pair(out, flags, block, beside, source, integers(self.gathered.position), 1)
-            return 0
-        if self.wide:
-            any_pair(out, flags, block, beside, source, <const int64_t*>block.coordinates, step)
-        else:
-            any_pair(out, flags, block, beside, source, <const int32_t*>block.coordinates, step)
+            any_pair(out, flags, block[0], first.base, second, <const int32_t*>second.indices)
         return 0
 
 
 cdef void any_pair(
-    char* out, uint8_t* flags, const Block* block, const char* first, const char* second,
-    const index_t* at, int64_t step,
+    char* out, uint8_t* flags, Block block, const char* first, View second, const index_t* at
 ) noexcept nogil:
-    """out[segment] |= any(first[lane] & second[step * at[lane]])"""
-    cdef Block inner = block[0]  # a local, which the stores below cannot change
+    """out[segment] |= any(first[lane] & second[at[lane]])
+
+    The block and the view are copies, which the stores cannot change.
+    """
     cdef idx k, number
     cdef int64_t lane, place, ahead
+    cdef const char* base
     cdef bint found
     cdef Segment segment
-    for number in range(inner.n_segments):
-        segment = segment_at(&inner, number)
+    for number in range(block.n_segments):
+        segment = segment_at(&block, number)
+        base = second.base if second.shifts == NULL else second.base + second.shifts[number]
         flags[number] |= segment.end > segment.start
-        ahead = inner.starts[number + FIBERS_AHEAD] if inner.ranged else segment.start + LANES_AHEAD
+        ahead = block.starts[number + FIBERS_AHEAD] if block.ranged else segment.start + LANES_AHEAD
         prefetch(at, ahead * sizeof(index_t))
         prefetch(first, ahead)
         lane, found = segment.start, False
         while (lane < segment.end) & (not found):
             for k in range(LANES_AT_ONCE):
                 place = min(lane + k, segment.end - 1)
-                found |= (second[step * (at[place] + segment.shift)] != 0) & (first[place] != 0)
+                found |= (base[at[place]] != 0) & (first[place] != 0)
             lane += LANES_AT_ONCE
         out[number] |= found
 

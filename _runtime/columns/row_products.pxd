@@ -35,7 +35,7 @@ cdef extern from "kernels/integer_panels.h" nogil:
 
 
 cdef class RowTerm(Node):
-    cdef Loop frame
+    cdef Loop loop
     cdef Column scale
     cdef Column first
     cdef Column second

@@ -34,7 +34,7 @@ cdef class RowTerm(Node):
         self.scale = builder.column(spec.scale)
         self.first = builder.column(spec.first)
         self.second = builder.column(spec.second)
-        self.frame = self.first.frame
+        self.loop = self.first.loop
         self.factor_width = row_bytes(builder.size(spec.width), dtype.itemsize)
         self.width = row_bytes(builder.size(spec.width), self.size)
         self.scales = <char*>self.allocate(self.size)
@@ -46,7 +46,7 @@ cdef class RowTerm(Node):
     cdef int read(self, const uint8_t* wanted) except -1 nogil:
         """Set `lanes` to those where `wanted`, if given, and every factor are present."""
         cdef RowLanes* lanes = &self.lanes
-        self.counted, lanes.n_lanes = wanted, self.frame.block.n_lanes
+        self.counted, lanes.n_lanes = wanted, self.loop.block.n_lanes
         self.read_factor(self.scale, <const char**>&lanes.scale)
         self.read_factor(self.first, <const char**>&lanes.first)
         self.read_factor(self.second, <const char**>&lanes.second)
@@ -82,7 +82,7 @@ cdef class RowTerm(Node):
             self.counted = present
         elif present != NULL:
             self.counted = flags = self.flags
-            for lane in range(self.frame.block.n_lanes):
+            for lane in range(self.loop.block.n_lanes):
                 flags[lane] = counted[lane] & present[lane]
         return 0
 
@@ -113,10 +113,11 @@ cdef class RowTerm(Node):
 
 cdef class Panel(BufferedRows):
     cdef int build(self, object spec, Builder builder) except -1:
-        self.inner = builder.frame(spec.inner)
+        self.inner = builder.loop(spec.inner)
         self.term = <RowTerm>builder.node(spec.term)
         self.offsets = <int32_t*>self.inner.allocate(sizeof(int32_t))
         self.ranks = <int32_t*>self.inner.allocate(sizeof(int32_t))
+        self.inner.add_reader(self)
         return self.limit_block(builder.size(spec.term.width), self.term.size)
 
     cdef int evaluate(self) except -1 nogil:
@@ -129,7 +130,7 @@ cdef class Panel(BufferedRows):
             self.data = <const char*>self.destinations
         else:
             self.lay_out()
-        self.inner.start(NULL)
+        self.inner.start(NULL, self)
         while self.inner.next():
             self.term.read(NULL)
             offsets, flags = block.offsets, self.flags + block.first
@@ -156,7 +157,7 @@ cdef class RowDot(Column):
         return 0
 
     cdef int evaluate(self) except -1 nogil:
-        cdef idx n = self.frame.block.n_lanes
+        cdef idx n = self.loop.block.n_lanes
         cdef int64_t zero[2]
         if self.term.width == 0:  # a sum of nothing is absent
             memset(self.output(), 0, n * self.size)

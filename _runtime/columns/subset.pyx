@@ -51,7 +51,7 @@ cdef class Spread(Column):
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.body, self.fill = builder.column(spec.body), builder.constant(spec.fill)
-        self.inner, self.kept = self.body.frame, <uint8_t*>self.allocate(1)
+        self.inner, self.kept = self.body.loop, <uint8_t*>self.allocate(1)
         return 0
 
     cdef int evaluate(self) except -1 nogil:

@@ -12,13 +12,15 @@ cdef class Load(Column):
     cdef const char* source
     cdef int64_t length  # how many items can be read from `source` on
     cdef const char* fill
+    cdef bint is_beside_coordinates  # it loads the values of the very level that its loop walks
 
+    cdef int is_pending_gather(self) except -1 nogil
     cdef void copy_ranges(self, const int64_t* starts) noexcept nogil
 
 
 cdef inline int update_into(Column column, char* target) except -1 nogil:
     """Update a column, at `target` if it has yet to be computed and can be written there."""
-    if column.stamp != column.frame.stamp:
+    if column.stamp != column.loop.stamp:
         column.target = target
     return column.update()
 

@@ -6,7 +6,8 @@ from libc.string cimport memcpy, memset
 
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport (
-    ARRAY, RUN, SCALED, UNIFORM, Block, Builder, Column, column_step, integers,
+    ARRAY, GATHERED, REPEATED, RUN, SCALED, UNIFORM, Block, Builder, Column, View, column_step,
+    integers,
 )
 from coiterate._runtime.columns.positions cimport Ranges
 from coiterate._runtime.base.platform cimport idx
@@ -15,6 +16,7 @@ from coiterate._runtime.kernels.ufuncs cimport UfuncLoop, find_loop
 import numpy as np
 
 from coiterate.planner.program import loops as program
+from coiterate.planner.program.inspection import lies_beside_coordinates
 
 cdef tuple EXTREMES = (np.minimum, np.maximum, np.fmin, np.fmax)
 
@@ -34,7 +36,7 @@ cdef class Broadcast(Column):
         self.form = UNIFORM
         memcpy(self.buffer, self.constant, self.size)
         if self.absent:
-            self.present = <uint8_t*>memset(self.flags, 0, self.frame.block.n_lanes)
+            self.present = <uint8_t*>memset(self.flags, 0, self.loop.block.n_lanes)
         return 0
 
 
@@ -46,7 +48,11 @@ cdef class Expand(Column):
         return 0
 
     cdef int evaluate(self) except -1 nogil:
-        cdef const Block* block = &self.frame.block
+        cdef const Block* block = &self.loop.block
+        if self.loop.one_each:
+            self.outer.update()
+            self.adopt(self.outer, block.first)
+            return 0
         self.outer.read_strided()
         cdef const char* items = self.outer.data + block.first * column_step(self.outer)
         if self.outer.form == UNIFORM or block.n_segments == 1:
@@ -60,6 +66,19 @@ cdef class Expand(Column):
             self.use_flags()
         return 0
 
+    cdef bint can_view_ranges(self, int accepted) noexcept nogil:
+        return accepted & REPEATED
+
+    cdef int view(self, View* view, int accepted) except -1 nogil:
+        cdef idx first = self.loop.block.first
+        if not accepted & REPEATED:
+            return Column.view(self, view, accepted)
+        self.outer.view(view, 0)
+        view.base, view.per_segment = view.base + first * self.size, True
+        if view.present != NULL:
+            view.present += first
+        return 0
+
 
 cdef class Load(Column):
     cdef int build(self, object spec, Builder builder) except -1:
@@ -67,11 +86,37 @@ cdef class Load(Column):
         builder.bindings.length(&self.length, spec.operand)
         self.position = builder.column(spec.position)
         self.ranges = <Ranges>self.position if isinstance(self.position, Ranges) else None
+        self.is_beside_coordinates = lies_beside_coordinates(spec)
         builder.bindings.constant(&self.fill, spec.fill)
         return 0
 
+    cdef bint can_view_ranges(self, int accepted) noexcept nogil:
+        return self.is_beside_coordinates or (
+            accepted & GATHERED and self.position.can_view_ranges(0))
+
+    cdef int view(self, View* view, int accepted) except -1 nogil:
+        cdef bint ranged = self.loop.block.ranged
+        if ranged and self.is_beside_coordinates:
+            view[0] = View(self.source, NULL, False, 0, NULL, False, NULL)
+        elif ranged or (accepted & GATHERED and self.is_pending_gather()):
+            self.position.view_positions(view, False)
+            view.base, view.shift = self.source + view.shift * self.size, 0
+        else:
+            Column.view(self, view, accepted)
+        return 0
+
+    cdef int is_pending_gather(self) except -1 nogil:
+        """Tells whether this block has yet to be loaded, and that would take an item at a time."""
+        cdef const int64_t* starts
+        if self.stamp == self.loop.stamp:
+            return False
+        if self.ranges is not None and self.ranges.find_starts(&starts):
+            return False
+        self.position.update()
+        return self.position.present == NULL and self.position.form not in (UNIFORM, RUN)
+
     cdef int evaluate(self) except -1 nogil:
-        cdef const Block* block = &self.frame.block
+        cdef const Block* block = &self.loop.block
         cdef idx size = self.size, n = block.n_lanes
         cdef const int64_t* starts
         if self.ranges is not None and self.ranges.find_starts(&starts):
@@ -91,7 +136,9 @@ cdef class Load(Column):
         elif self.position.form == ARRAY:
             copy.gather(self.output(), self.source, self.position.data, True, size, n, size)
         elif self.position.form == SCALED:
-            copy.gather(self.output(), first, block.coordinates, self.wide, step, n, size)
+            copy.gather(
+                self.output(), first, self.position.indices, self.position.has_wide_indices, step,
+                n, size)
         elif self.position.form != RUN:
             self.form, self.data = UNIFORM, self.source + integers(self.position)[0] * size
         elif step == size:
@@ -101,7 +148,7 @@ cdef class Load(Column):
         return 0
 
     cdef void copy_ranges(self, const int64_t* starts) noexcept nogil:
-        cdef const Block* block = &self.frame.block
+        cdef const Block* block = &self.loop.block
         cdef idx size = self.size, n = block.n_segments
         if block.extent * n == block.n_lanes and block.extent * size >= MOVE_BYTES:
             copy_rows(self.buffer, self.source, starts, n, block.extent * size, size)
@@ -117,7 +164,7 @@ cdef class Payload(Column):
         return 0
 
     cdef int evaluate(self) except -1 nogil:
-        self.data = self.frame.block.values[self.side]
+        self.data = self.loop.block.values[self.side]
         return 0
 
 
@@ -127,7 +174,7 @@ cdef struct Argument:
 
 
 cdef class Apply(Column):
-    cdef UfuncLoop loop
+    cdef UfuncLoop ufunc
     cdef list columns
     cdef Argument* arguments
     cdef char** pointers
@@ -142,7 +189,7 @@ cdef class Apply(Column):
         cdef tuple arguments = spec.arguments
         cdef idx number, n = len(arguments)
         self.columns = [builder.column(argument) for argument in arguments]
-        self.loop = find_loop(
+        self.ufunc = find_loop(
             spec.ufunc, (*[argument.dtype for argument in arguments], spec.dtype))
         self.n_arguments = n
         self.arguments = <Argument*>self.scratch.allocate(n, sizeof(Argument))
@@ -160,7 +207,7 @@ cdef class Apply(Column):
         return 0
 
     cdef int evaluate(self) except -1 nogil:
-        cdef idx number, size = self.size, n = self.frame.block.n_lanes, last = self.n_arguments
+        cdef idx number, size = self.size, n = self.loop.block.n_lanes, last = self.n_arguments
         cdef bint uniform = True
         for number in range(last):
             if self.wants_arrays:
@@ -175,7 +222,7 @@ cdef class Apply(Column):
             self.unite_presence()
         cdef char* out = self.buffer if uniform else self.output()
         self.pointers[last], self.steps[last] = out, size
-        self.loop.call(self.pointers, self.steps, 1 if uniform else n)
+        self.ufunc.call(self.pointers, self.steps, 1 if uniform else n)
         if self.needs_all and self.present != NULL and self.fill != NULL:
             if uniform:
                 copy.fill(out + size, out, n - 1, size)
@@ -187,7 +234,7 @@ cdef class Apply(Column):
     cdef void unite_presence(self) noexcept nogil:
         cdef uint8_t* flags = self.flags
         cdef const uint8_t* present
-        cdef idx number, lane, n = self.frame.block.n_lanes
+        cdef idx number, lane, n = self.loop.block.n_lanes
         memset(flags, 0, n)
         for number in range(self.n_arguments):
             if self.arguments[number].matters:
@@ -220,7 +267,7 @@ cdef class Choose(Column):
         cdef const uint8_t* condition = <const uint8_t*>self.condition.data
         cdef const uint8_t* yes = self.if_true.present
         cdef const uint8_t* no = self.if_false.present
-        cdef idx n = self.frame.block.n_lanes
+        cdef idx n = self.loop.block.n_lanes
         blend(
             self.output(), condition, self.if_true.data, self.if_false.data,
             column_step(self.if_false), n, self.size)

@@ -14,10 +14,29 @@ cdef enum Form:
     ARRAY    # data[lane]
     UNIFORM  # data[0]
     RUN      # start + step * lane
-    SCALED   # start + step * the lane's coordinate
+    SCALED   # start + step * indices[lane]
+
+
+cdef enum:
+    # How a kernel may be able to read a column, beside as an array with one item for each lane.
+    GATHERED = 1  # base[indices[lane]]
+    REPEATED = 2  # base[segment]
+
+
+cdef struct View:
+    # Where a column's items lie. With `indices`, a lane's place is `shift + indices[lane]`, plus
+    # `shifts[segment]` if there are any. In a ranged block, lanes count from the block's `starts`.
+    const char* base  # NULL in a view of positions, which are those places themselves
+    const void* indices
+    bint wide
+    int64_t shift
+    const int64_t* shifts
+    bint per_segment
+    const uint8_t* present  # by lane, or with `per_segment` by segment; NULL if all are
 
 
 cdef class Builder
+cdef class Column
 cdef class Loop
 
 
@@ -46,52 +65,74 @@ cdef class Loop(Node):
     cdef Stream source
     cdef Block block
     cdef Bounds bounds
-    cdef int64_t stamp
+    cdef int64_t stamp  # changes with the block
+    cdef bint one_each  # every segment has exactly one lane
+
+    # It may show its stream's block a piece at a time, from this lane and segment on.
     cdef idx limit
     cdef idx lane
     cdef idx segment
     cdef int32_t* piece_offsets
     cdef int64_t* piece_starts
 
+    # If it is shared. The builder owns the nodes in these two lists.
+    cdef idx n_readers
+    cdef void* first_fold  # a Column, linked by `next_fold`
+    cdef int64_t held_for  # the stamp of the parent block whose lanes are all in `block`
+    cdef bint is_unread
+    cdef void* next_shared
+    # If loops directly inside it are shared.
+    cdef void* first_shared  # a Loop, linked by `next_shared`
+    cdef idx n_likely_to_fit
+
     cdef idx limit_rows(self, int64_t width, int64_t n_elements) except -1
-    cdef int start(self, const Bounds* bounds) except -1 nogil
+    cdef int add_reader(self, Column fold) except -1
+    cdef int start(self, const Bounds* bounds, Column fold=*) except -1 nogil
     cdef int next(self, bint ranged=*) except -1 nogil
-    cdef void take_piece(self) noexcept nogil
+    cdef void take_piece(self, idx n_lanes) noexcept nogil
+    cdef int fit_shared_loops(self, idx lane, idx segment) except -1 nogil
+    cdef idx hold_first_block(self) except -1 nogil
 
 
 cdef class Nest:
-    cdef tuple frames
+    cdef tuple loops
     cdef PyObject** items
     cdef idx depth
-    cdef idx n_frames
-    cdef idx bounded  # the depth of the frame that takes the bounds
+    cdef idx n_loops
+    cdef idx bounded  # the depth of the loop that takes the bounds
     cdef const Bounds* bounds
 
     cdef int start(self, const Bounds* bounds) except -1 nogil
-    cdef int start_frame(self) except -1 nogil
+    cdef int start_loop(self) except -1 nogil
     cdef int next(self, bint ranged=*) except -1 nogil
 
 
 cdef class Column(Node):
-    cdef Loop frame
+    cdef Loop loop
     cdef idx size
     cdef int64_t stamp
     cdef Form form
     cdef const char* data
     cdef int64_t start
     cdef int64_t step
+    cdef const void* indices
+    cdef bint has_wide_indices
     cdef const uint8_t* present  # NULL if every lane is
     cdef const int64_t* ends
     cdef char* buffer
     cdef uint8_t* flags
     cdef char* target  # a sink's wish for where the next block's values should go
+    cdef void* next_fold
 
     cdef int evaluate(self) except -1 nogil
     cdef int update(self) except -1 nogil
     cdef int read(self) except -1 nogil
     cdef int read_strided(self) except -1 nogil
+    cdef int view(self, View* view, int accepted) except -1 nogil
+    cdef int view_positions(self, View* view, bint may_shift_segments) except -1 nogil
+    cdef bint can_view_ranges(self, int accepted) noexcept nogil
     cdef char* output(self) noexcept nogil
-    cdef void adopt(self, Column other) noexcept nogil
+    cdef void adopt(self, Column other, idx first=*) noexcept nogil
     cdef void use_flags(self) noexcept nogil
     cdef void require(self, const uint8_t* present) noexcept nogil
 
@@ -108,7 +149,7 @@ cdef class Builder:
     cdef Node new(self, object spec)
     cdef Node node(self, object spec)
     cdef Stream stream(self, object spec, Loop parent)
-    cdef Loop frame(self, object spec)
+    cdef Loop loop(self, object spec)
     cdef Nest nest(self, tuple specs)
     cdef Column column(self, object spec)
     cdef int64_t size(self, object slot) except? -1

@@ -1,8 +1,7 @@
-"""The three kinds of node that a program is built from, and how they call one another.
+"""Streams, loops and columns, and how they call one another. `coiterate.pyx` adds the sinks.
 
-A Stream gives blocks of lanes. A Loop is a loop: it holds its stream's current block, whose
-lanes are the parents of the loops inside it. A Column computes one value for each lane of its
-frame, at most once a block.
+A Stream gives blocks of lanes. A Loop holds its stream's current block, whose lanes are the parents
+of the loops inside it. A Column computes one value for each lane of its loop, at most once a block.
 """
 
 from cpython.object cimport PyObject
@@ -41,7 +40,7 @@ cdef class Node:
 
 cdef class Stream(Node):
     cdef int start(self, const Bounds* bounds) except -1 nogil:
-        """Begin on the parent frame's current block."""
+        """Begin on the parent loop's current block."""
         with gil:
             raise NotImplementedError
 
@@ -56,12 +55,20 @@ cdef class Stream(Node):
 
 
 cdef class Loop(Node):
+    """Steps through a stream's blocks, for each block of the loop above.
+
+    Several folds, and a sink after them, may *share* one loop. The loop above then takes only as
+    many lanes at a time as have all their children in one block. That block is held, so each reader
+    finds it, and its columns, as the last one left them. Only a fiber that is longer than a block
+    is walked once for each reader.
+    """
+
     cdef int build(self, object spec, Builder builder) except -1:
         self.bounds.high = INT64_MAX
         self.limit = self.capacity
         self.stamp = 1
         if spec.parent is not None:
-            self.parent = builder.frame(spec.parent)
+            self.parent = builder.loop(spec.parent)
             self.source = builder.stream(spec.source, self.parent)
         else:
             self.block.n_lanes = 1
@@ -81,30 +88,100 @@ cdef class Loop(Node):
             self.piece_starts = <int64_t*>self.allocate(sizeof(int64_t))
         return self.limit
 
-    cdef int start(self, const Bounds* bounds) except -1 nogil:
-        self.lane = 0
+    cdef int add_reader(self, Column fold) except -1:
+        """Counts a fold that runs this loop, or with None a nest. Each follows those it needs."""
+        cdef void** link = &self.first_fold
+        while link[0] != NULL:
+            link = &(<Column>link[0]).next_fold
+        if fold is not None:
+            link[0] = <void*>fold
+        self.n_readers += 1
+        if self.n_readers == 2:
+            self.parent.limit_rows(1, self.capacity)
+            self.next_shared, self.parent.first_shared = self.parent.first_shared, <void*>self
+        return 0
+
+    cdef int start(self, const Bounds* bounds, Column fold=None) except -1 nogil:
+        """Begins on the parent's current block, for a fold or else for a nest."""
+        # An earlier fold that this reader needs could not run the loop once this one is in it.
+        cdef void* earlier = self.first_fold if self.n_readers > 1 else NULL
+        while earlier != NULL and earlier != <void*>fold:
+            (<Column>earlier).update()
+            earlier = (<Column>earlier).next_fold
+        if bounds == NULL and self.held_for == self.parent.stamp:
+            self.is_unread = True
+            return 0
+        self.lane, self.held_for, self.n_likely_to_fit = 0, 0, self.capacity
         return self.source.start(bounds if bounds != NULL else &self.bounds)
 
     cdef int next(self, bint ranged=False) except -1 nogil:
+        """Moves to the next block, or gives 0. A `ranged` caller can read it where it is stored."""
+        cdef bint was_unread = self.is_unread
+        if self.held_for == self.parent.stamp:
+            self.is_unread = False
+            return was_unread
         self.scratch.poll()
         self.stamp += 1
         if self.lane == 0:
-            ranged = ranged and self.limit == self.capacity
+            ranged = ranged and self.piece_offsets == NULL and self.n_readers < 2
             if not (self.source.next_ranges() if ranged else self.source.next()):
                 return 0
             self.segment = 0
+        cdef idx lane = self.lane, segment = self.segment
+        cdef idx limit = min(self.limit, self.n_likely_to_fit)
         self.block = self.source.block
-        if self.block.n_lanes > self.limit:
-            self.take_piece()
+        if lane or (self.piece_offsets != NULL and self.block.n_lanes > limit):
+            self.take_piece(limit)
+        self.one_each = has_one_lane_each(&self.block)
+        if self.first_shared != NULL and self.block.n_lanes:
+            self.fit_shared_loops(lane, segment)
         self.scratch.n_lanes += self.block.n_lanes
         return 1
 
-    cdef void take_piece(self) noexcept nogil:
-        """Narrow the block to its next `limit` lanes."""
+    cdef int fit_shared_loops(self, idx lane, idx segment) except -1 nogil:
+        """Narrows the piece that began at this lane and segment, until each shared loop is held."""
+        cdef idx n_whole, n_taken = self.block.n_lanes
+        cdef void* shared = self.first_shared
+        cdef Block* held
+        while shared != NULL:
+            n_whole = max((<Loop>shared).hold_first_block(), 1)
+            if n_whole < self.block.n_lanes:
+                self.lane, self.segment, self.block = lane, segment, self.source.block
+                self.take_piece(n_whole)
+            shared = (<Loop>shared).next_shared
+        # Columns that the shared loops needed were computed for all the lanes taken, so the next
+        # piece should be little longer than what will fit.
+        if self.block.n_lanes < n_taken:
+            self.n_likely_to_fit = self.block.n_lanes + self.block.n_lanes // 4 + 1
+        elif n_taken == self.n_likely_to_fit:
+            self.n_likely_to_fit = min(2 * n_taken, self.capacity)
+        shared = self.first_shared
+        while shared != NULL:
+            if (<Loop>shared).held_for == self.stamp:
+                held = &(<Loop>shared).block
+                held.n_segments, held.open = self.block.n_lanes, False
+                held.n_lanes = held.offsets[held.n_segments]
+                self.scratch.n_lanes += held.n_lanes
+            shared = (<Loop>shared).next_shared
+        return 0
+
+    cdef idx hold_first_block(self) except -1 nogil:
+        """Takes the first block, and counts the parents that end in it. With none, it lets go."""
+        self.lane, self.held_for, self.n_likely_to_fit = 0, 0, self.capacity
+        self.source.start(&self.bounds)
+        self.next()
+        self.scratch.n_lanes -= self.block.n_lanes  # only those that are kept will count
+        cdef idx n_whole = self.block.n_segments - self.block.open
+        if n_whole:
+            self.held_for = self.parent.stamp
+        return n_whole
+
+    cdef void take_piece(self, idx n_lanes) noexcept nogil:
+        """Narrows the block to at most so many of its next lanes."""
         cdef Block* block = &self.block
         cdef const int32_t* offsets = block.offsets
         cdef idx side, lane = self.lane, segment = self.segment, last = block.n_segments - 1
-        cdef idx end = min(lane + self.limit, block.n_lanes)
+        cdef idx end = min(lane + n_lanes, block.n_lanes)
         if end < block.n_lanes:
             last = copy.segment_of(offsets, segment, block.n_segments, end - 1)
             block.open = offsets[last + 1] > end
@@ -133,33 +210,44 @@ cdef class Loop(Node):
                 block.values[side] += lane * block.sizes[side]
 
 
+cdef bint has_one_lane_each(const Block* block) noexcept nogil:
+    """Tells whether the lanes are just their parents again, as under a subscript `g[e]`."""
+    cdef const int32_t* offsets = block.offsets
+    cdef int32_t segment, others = 0
+    if block.n_lanes != block.n_segments:
+        return False
+    for segment in range(<int32_t>block.n_segments):
+        others |= offsets[segment] ^ segment
+    return not others
+
+
 cdef class Nest:
-    """Frames one inside another, stepped together by the blocks of the innermost."""
+    """Loops one inside another, stepped together by the blocks of the innermost."""
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:
-        """Begins with the first frame. Bounds for a later one must last until the end."""
+        """Begins with the first loop. Bounds for a later one must last until the end."""
         self.depth, self.bounds = 0, bounds
-        return self.start_frame() if self.n_frames else 0
+        return self.start_loop() if self.n_loops else 0
 
-    cdef int start_frame(self) except -1 nogil:
+    cdef int start_loop(self) except -1 nogil:
         if self.depth == self.bounded:
             return (<Loop>self.items[self.depth]).start(self.bounds)
         return (<Loop>self.items[self.depth]).start(NULL)
 
     cdef int next(self, bint ranged=False) except -1 nogil:
         cdef bint innermost
-        if self.n_frames == 0:  # the root's one block
+        if self.n_loops == 0:  # the root's one block
             self.depth -= 1
             return self.depth == -1
         while self.depth >= 0:
-            innermost = self.depth == self.n_frames - 1
+            innermost = self.depth == self.n_loops - 1
             if not (<Loop>self.items[self.depth]).next(ranged and innermost):
                 self.depth -= 1
             elif innermost:
                 return 1
             elif (<Loop>self.items[self.depth]).block.n_lanes:
                 self.depth += 1
-                self.start_frame()
+                self.start_loop()
         return 0
 
 
@@ -172,11 +260,11 @@ cdef class Column(Node):
             raise NotImplementedError
 
     cdef int update(self) except -1 nogil:
-        """Bring the column up to its frame's block, in whichever form is cheapest."""
-        if self.stamp != self.frame.stamp:
-            self.stamp = self.frame.stamp
+        """Bring the column up to its loop's block, in whichever form is cheapest."""
+        if self.stamp != self.loop.stamp:
+            self.stamp = self.loop.stamp
             self.form, self.data, self.present, self.ends = ARRAY, self.buffer, NULL, NULL
-            if self.frame.block.n_lanes:
+            if self.loop.block.n_lanes:
                 self.evaluate()
             self.target = NULL
         return 0
@@ -186,7 +274,7 @@ cdef class Column(Node):
         self.update()
         if self.form == ARRAY:
             return 0
-        cdef idx lane, n = self.frame.block.n_lanes
+        cdef idx n = self.loop.block.n_lanes
         cdef int64_t* out = <int64_t*>self.buffer
         cdef int64_t start = self.start, step = self.step
         if self.form == UNIFORM:
@@ -195,12 +283,8 @@ cdef class Column(Node):
             copy.fill(self.buffer + self.size, self.buffer, n - 1, self.size)
         elif self.form == RUN:
             copy.count_up(out, True, start, step, n)
-        elif step == 1:
-            copy.shift(out, True, self.frame.block.coordinates, self.wide, start, n)
         else:
-            copy.shift(out, True, self.frame.block.coordinates, self.wide, 0, n)
-            for lane in range(n):
-                out[lane] = start + step * out[lane]
+            copy.scale(out, self.indices, self.has_wide_indices, start, step, n)
         self.form, self.data = ARRAY, self.buffer
         return 0
 
@@ -209,18 +293,50 @@ cdef class Column(Node):
         self.update()
         return 0 if self.form == UNIFORM else self.read()
 
+    cdef int view(self, View* view, int accepted) except -1 nogil:
+        """Says where the items lie, and computes them only if no `accepted` form has them."""
+        self.read()
+        view[0] = View(self.data, NULL, False, 0, NULL, False, self.present)
+        return 0
+
+    cdef int view_positions(self, View* view, bint may_shift_segments) except -1 nogil:
+        """Gives a column of integers as `indices` and shifts, without listing them if it can."""
+        self.update()
+        if self.form == SCALED and self.step == 1:
+            view[0] = View(
+                NULL, self.indices, self.has_wide_indices, self.start, NULL, False, self.present)
+        else:
+            self.read()
+            view[0] = View(NULL, self.data, True, 0, NULL, False, self.present)
+        return 0
+
+    cdef bint can_view_ranges(self, int accepted) noexcept nogil:
+        """Tells whether it has a view in a ranged block, whose lanes are not side by side."""
+        return False
+
     cdef char* output(self) noexcept nogil:
         """Where to write exactly one item a lane."""
         self.data = self.target if self.target != NULL else self.buffer
         return <char*>self.data
 
-    cdef void adopt(self, Column other) noexcept nogil:
-        self.form, self.data, self.present = other.form, other.data, other.present
+    cdef void adopt(self, Column other, idx first=0) noexcept nogil:
+        """Becomes an updated column, from its lane `first` on, with no copy."""
+        self.form, self.data = other.form, other.data
         self.start, self.step = other.start, other.step
+        self.present = other.present
+        if other.present != NULL:
+            self.present += first
+        if other.form == ARRAY:
+            self.data += first * self.size
+        elif other.form == RUN:
+            self.start += first * other.step
+        elif other.form == SCALED:
+            self.has_wide_indices = other.has_wide_indices
+            self.indices = index_address(other.indices, other.has_wide_indices, first)
 
     cdef void use_flags(self) noexcept nogil:
         """Take `flags` as the presence."""
-        self.present = self.flags if memchr(self.flags, 0, self.frame.block.n_lanes) else NULL
+        self.present = self.flags if memchr(self.flags, 0, self.loop.block.n_lanes) else NULL
 
     cdef void require(self, const uint8_t* present) noexcept nogil:
         """Be absent wherever `present` says, too."""
@@ -230,7 +346,7 @@ cdef class Column(Node):
         if own == NULL:
             self.present = present
         elif present != NULL:
-            for lane in range(self.frame.block.n_lanes):
+            for lane in range(self.loop.block.n_lanes):
                 flags[lane] = own[lane] & present[lane]
             self.present = flags
 
@@ -277,20 +393,21 @@ cdef class Builder:
         stream.build(spec, self)
         return stream
 
-    cdef Loop frame(self, object spec):
-        frame = self.built.get(spec)
-        if frame is None:
-            frame = self.built[spec] = self.node(spec)
-        return <Loop>frame
+    cdef Loop loop(self, object spec):
+        loop = self.built.get(spec)
+        if loop is None:
+            loop = self.built[spec] = self.node(spec)
+        return <Loop>loop
 
     cdef Nest nest(self, tuple specs):
         cdef Nest nest = Nest.__new__(Nest)
         cdef idx depth
-        nest.frames = tuple([self.frame(spec) for spec in specs])
-        nest.n_frames = len(specs)
-        nest.items = <PyObject**>self.scratch.allocate(nest.n_frames, sizeof(PyObject*))
-        for depth in range(nest.n_frames):
-            nest.items[depth] = PyTuple_GET_ITEM(nest.frames, depth)
+        nest.loops = tuple([self.loop(spec) for spec in specs])
+        nest.n_loops = len(specs)
+        nest.items = <PyObject**>self.scratch.allocate(nest.n_loops, sizeof(PyObject*))
+        for depth in range(nest.n_loops):
+            nest.items[depth] = PyTuple_GET_ITEM(nest.loops, depth)
+            (<Loop>nest.items[depth]).add_reader(None)
         return nest
 
     cdef Column column(self, object spec):
@@ -299,8 +416,8 @@ cdef class Builder:
         cdef Column column = <Column>self.built.get(spec)
         if column is None:
             column = <Column>self.new(spec)
-            column.frame = self.frame(spec.loop)
-            if column.frame.source is None:
+            column.loop = self.loop(spec.loop)
+            if column.loop.source is None:
                 column.capacity = 1
             column.size = spec.dtype.itemsize
             column.buffer = <char*>column.allocate(column.size)

@@ -14,7 +14,7 @@ cdef class Reader:
 
     def __cinit__(self, Builder builder not None, tuple loops, tuple columns):
         self.builder, self.nest = builder, builder.nest(loops)
-        self.last = self.nest.frames[len(loops) - 1]
+        self.last = self.nest.loops[len(loops) - 1]
         self.columns = [builder.column(column) for column in columns]
         self.nest.start(NULL)
 
@@ -38,5 +38,5 @@ cdef list listed(Column column):
     column.read()
     return [
         <object>integers(column)[lane] if column.present == NULL or column.present[lane] else None
-        for lane in range(column.frame.block.n_lanes)
+        for lane in range(column.loop.block.n_lanes)
     ]

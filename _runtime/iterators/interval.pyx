@@ -178,7 +178,7 @@ cdef class InInterval(Column):
             self.high.read()
         flag_between(
             self.flags, integers(self.number), integers(self.low), integers(self.high), each,
-            self.frame.block.n_lanes)
+            self.loop.block.n_lanes)
         self.data = <const char*>self.flags
         self.use_flags()
         return 0

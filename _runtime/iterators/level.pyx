@@ -36,7 +36,7 @@ cdef class Fibers(Node):
     cdef int find(self, int64_t* lows, int64_t* highs) except -1 nogil:
         """Writes the range of positions under each lane of the parents' block."""
         self.read()
-        cdef idx lane, n = self.parents.frame.block.n_lanes
+        cdef idx lane, n = self.parents.loop.block.n_lanes
         cdef const int64_t* parents = integers(self.parents)
         cdef Range fiber
         if self.positions_a_fiber == 1:

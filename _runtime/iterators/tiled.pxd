@@ -36,7 +36,7 @@ cdef inline idx end_of_adjacent_rows(TiledFibers fibers, Column other, idx lane)
     cdef const uint8_t* present = fibers.parents.present
     cdef idx end = lane + 1
     while (
-        end < other.frame.block.n_lanes and rows[end] == rows[end - 1] + 1
+        end < other.loop.block.n_lanes and rows[end] == rows[end - 1] + 1
         and integers(other)[end] == integers(other)[lane] and (present == NULL or present[end])
     ):
         end += 1

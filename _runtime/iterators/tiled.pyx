@@ -153,7 +153,7 @@ cdef class LocateInTiles(Column):
         self.coordinate.read()
         self.require(self.fibers.parents.present)
         self.require(self.coordinate.present)
-        for lane in range(self.frame.block.n_lanes):
+        for lane in range(self.loop.block.n_lanes):
             if self.present != NULL and not self.present[lane]:
                 self.flags[lane] = False
                 continue

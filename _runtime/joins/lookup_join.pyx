@@ -84,7 +84,7 @@ cdef class LookupJoin(Stream):
         cdef Matches* matches = &self.matches
         self.inner = builder.stream(spec.inner, self.parent)
         self.fibers = <Fibers>builder.node(spec.fibers)
-        if spec.whole_fibers:
+        if type(spec.inner) is program.Trivial:
             give_whole_fibers(<TrivialIterator?>self.inner)
         self.lows = <int64_t*>self.allocate(sizeof(int64_t))
         self.highs = <int64_t*>self.allocate(sizeof(int64_t))

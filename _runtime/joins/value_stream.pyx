@@ -11,9 +11,9 @@ from coiterate.planner.program import loops as program
 
 
 cdef class ValueStream(Stream):
-    """The lanes of a frame where a column is present, with its values."""
+    """The lanes of a loop where a column is present, with its values."""
 
-    cdef Loop frame
+    cdef Loop loop
     cdef Column column
     cdef int32_t* offsets
     cdef int32_t* ranks
@@ -22,7 +22,7 @@ cdef class ValueStream(Stream):
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.column = builder.column(spec.column)
-        self.frame = self.column.frame
+        self.loop = self.column.loop
         self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
         self.ranks = <int32_t*>self.allocate(sizeof(int32_t))
         self.coordinates = <char*>self.allocate(index_size(self.wide))
@@ -31,12 +31,12 @@ cdef class ValueStream(Stream):
         return 0
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:
-        return self.frame.start(bounds)
+        return self.loop.start(bounds)
 
     cdef int next(self) except -1 nogil:
-        cdef const Block* inner = &self.frame.block
+        cdef const Block* inner = &self.loop.block
         cdef Block* block = &self.block
-        if not self.frame.next():
+        if not self.loop.next():
             return 0
         self.column.read()
         cdef const uint8_t* present = self.column.present

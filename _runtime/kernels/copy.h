@@ -224,7 +224,8 @@ CO_KERNEL void co_scale(int64_t *restrict out, const void *restrict source, int 
                         int64_t step, ptrdiff_t n) {
     const int32_t *from32 = source;
     const int64_t *from64 = source;
-    if (step > 0 && (step & (step - 1)) == 0) {
+    if (step == 1) co_shift(out, 1, source, wide, start, n);
+    else if (step > 0 && (step & (step - 1)) == 0) {
         int bits = co_lowest_bit(step);
         if (wide) CO_EACH(l, n) out[l] = start + ((uint64_t)from64[l] << bits);
         else CO_EACH(l, n) out[l] = start + ((uint64_t)from32[l] << bits);

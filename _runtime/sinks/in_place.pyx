@@ -37,7 +37,7 @@ cdef class Required(Column):
         cdef const uint8_t* found = self.position.present
         if found != NULL:
             self.wanted.update()
-            for lane in range(self.frame.block.n_lanes):
+            for lane in range(self.loop.block.n_lanes):
                 if not found[lane] and (self.wanted.present == NULL or self.wanted.present[lane]):
                     with gil:
                         self.refuse(lane)
@@ -76,7 +76,7 @@ cdef class Overwrite(Sink):
         return 0
 
     cdef int consume(self) except -1 nogil:
-        cdef idx size = self.values.size, n = self.values.frame.block.n_lanes
+        cdef idx size = self.values.size, n = self.values.loop.block.n_lanes
         if n == 0:
             return 0
         self.wanted.update()
@@ -115,7 +115,7 @@ cdef class Rehearsal(Sink):
         cdef PyObject* column
         for number in range(self.n_columns):
             column = tuple_item(<PyObject*>self.columns, number)
-            if (<Column>column).frame.block.n_lanes:
+            if (<Column>column).loop.block.n_lanes:
                 (<Column>column).update()
         return 0
 

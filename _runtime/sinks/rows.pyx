@@ -27,7 +27,7 @@ cdef class StoreRows(Sink):
         return 0
 
     cdef int consume(self) except -1 nogil:
-        cdef idx lane, n = self.rows.frame.block.n_lanes
+        cdef idx lane, n = self.rows.loop.block.n_lanes
         if n == 0:
             return 0
         find_addresses(self.outs, self.data, self.position, self.rows.item_size)
@@ -61,7 +61,7 @@ cdef class ScatterRows(Sink):
         return 0
 
     cdef int consume(self) except -1 nogil:
-        cdef idx n = self.position.frame.block.n_lanes
+        cdef idx n = self.position.loop.block.n_lanes
         if n == 0:
             return 0
         if n >= self.n_offsets:

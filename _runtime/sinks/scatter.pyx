@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int8_t, int64_t
 
-from coiterate._runtime.driver.protocol cimport Builder
+from coiterate._runtime.driver.protocol cimport Bounds, Builder
 from coiterate._runtime.driver.coiterate cimport Sink
 from coiterate._runtime.workspaces.scatter_term cimport Slots, Term, fold, new_term
 
@@ -17,18 +17,22 @@ cdef class Scatter(Sink):
     cdef int64_t n_items
 
     cdef int build(self, object spec, Builder builder) except -1:
-        self.term = new_term(spec.term, spec.folding, builder.frame(spec.position.loop), builder)
-        self.term.key_by(spec.position, spec.shifts_keys, builder)
-        self.ranged = self.term.takes_ranges
+        self.term = new_term(
+            spec.term, spec.folding, spec.position, builder.loop(spec.position.loop), builder)
         if spec.marks is not None:
             builder.bindings.values(&self.marks, spec.marks.tensor)
             builder.bindings.length(&self.n_marks, spec.marks.tensor)
             builder.bindings.size(&self.n_items, spec.marks.n_items)
         return 0
 
+    cdef int run(self, const Bounds* bounds) except -1 nogil:
+        self.term.begin()
+        self.ranged = self.term.takes_ranges
+        return Sink.run(self, bounds)
+
     cdef int consume(self) except -1 nogil:
         cdef Slots slots = Slots(self.data, NULL, NULL, 0)
-        if self.term.frame.block.n_lanes == 0:
+        if self.term.loop.block.n_lanes == 0:
             return 0
         if self.marks != NULL:
             slots.marks = <int8_t*>self.marks

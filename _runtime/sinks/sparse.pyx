@@ -50,7 +50,7 @@ cdef class LevelWriter(Node):
     """Stores one loop's lanes, and through `above` the lanes that they descend from."""
 
     cdef Assembly assembly
-    cdef Loop frame
+    cdef Loop loop
     cdef LevelWriter above
     cdef Column prefix  # of the first compressed level, if there are dense ones
     cdef int64_t size
@@ -85,7 +85,7 @@ cdef class LevelWriter(Node):
 
     cdef int store(self, const uint8_t* flags, idx first, idx n) except -1 nogil:
         """Store the `n` lanes from `first` on whose flags are set; with no flags, the block."""
-        cdef const Block* block = &self.frame.block
+        cdef const Block* block = &self.loop.block
         cdef const int32_t* offsets = block.offsets
         cdef const char* coordinates = <char*>index_address(block.coordinates, self.wide, first)
         cdef idx segment = 0, n_segments = block.n_segments
@@ -148,7 +148,7 @@ cdef class LevelWriter(Node):
     ) except -1 nogil:
         """Under a compressed level: each segment with entries is a fiber, and stores its parent."""
         cdef int64_t n_fibers = (<GrowingLevel>self.above.level).count
-        cdef int64_t stamp = self.above.frame.stamp
+        cdef int64_t stamp = self.above.loop.stamp
         cdef bint wide = self.result.wide
         cdef uint8_t* new_parents = self.new_parents
         cdef idx segment
@@ -229,7 +229,7 @@ cdef class Assemble(Sink):
         self.values = builder.column(spec.values)
         for number in range(len((<Assembly?>self.target).levels)):
             writer = LevelWriter.__new__(LevelWriter)
-            writer.frame, writer.above = self.nest.frames[n_dense + number], self.last
+            writer.loop, writer.above = self.nest.loops[n_dense + number], self.last
             if n_dense and number == 0:
                 writer.prefix = builder.column(spec.prefix)
             builder.bindings.size(&writer.size, spec.sizes[n_dense + number])
@@ -357,7 +357,7 @@ cdef class Assemble(Sink):
         return 0
 
     cdef int consume(self) except -1 nogil:
-        cdef idx n = self.last.frame.block.n_lanes, size = self.values.size
+        cdef idx n = self.last.loop.block.n_lanes, size = self.values.size
         if n == 0:
             return 0
         cdef int64_t count = (<GrowingLevel>self.last.level).count
@@ -384,7 +384,7 @@ cdef class AssembleRows(Assemble):
         return 0
 
     cdef int consume(self) except -1 nogil:
-        cdef idx lane, n = self.last.frame.block.n_lanes, size = self.last.result.value_size
+        cdef idx lane, n = self.last.loop.block.n_lanes, size = self.last.result.value_size
         if n == 0:
             return 0
         cdef int64_t count = (<GrowingLevel>self.last.level).count

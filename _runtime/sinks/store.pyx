@@ -23,7 +23,7 @@ cdef class Store(Sink):
         return 0
 
     cdef int consume(self) except -1 nogil:
-        cdef idx size = self.values.size, n = self.values.frame.block.n_lanes
+        cdef idx size = self.values.size, n = self.values.loop.block.n_lanes
         if n == 0:
             return 0
         self.position.update()

@@ -70,7 +70,7 @@ cdef class MatrixRows(BufferedRows):
             self.capacity)
         self.packed = self.multiplier.new_tile(self.tile_height, self.tile_depth)
         self.product = self.multiplier.new_tile(self.tile_height, self.tile_width)
-        cdef int64_t capacity = self.frame.capacity, most = MOST_BLOCKS * capacity
+        cdef int64_t capacity = self.loop.capacity, most = MOST_BLOCKS * capacity
         cdef int64_t room = max(BUFFER_BLOCKS * capacity, WIDE_LANES * min(self.n_items, most))
         self.item_size, self.width = size, row_bytes(self.n_items, size)
         self.is_small = (
@@ -80,7 +80,7 @@ cdef class MatrixRows(BufferedRows):
         return self.allocate_rows(self.n_items, min(room, most))
 
     cdef int evaluate(self) except -1 nogil:
-        cdef idx group, first, end, n = self.frame.block.n_lanes
+        cdef idx group, first, end, n = self.loop.block.n_lanes
         cdef PickedRows some
         self.lane_rows.read()
         self.position.read()
@@ -113,7 +113,7 @@ cdef class MatrixRows(BufferedRows):
                 addresses[self.groups.lanes[at]] = <uintptr_t>self.rows + at * step
         if self.present == NULL:
             return 0
-        for lane in range(self.frame.block.n_lanes):
+        for lane in range(self.loop.block.n_lanes):
             if self.present[lane]:
                 continue
             if self.destinations == NULL:

@@ -19,7 +19,7 @@ cdef struct PickedRows:
 
 
 cdef class Multiplier(Node):
-    cdef UfuncLoop loop
+    cdef UfuncLoop ufunc
     cdef idx size
     cdef bint is_complex
     cdef bint is_single

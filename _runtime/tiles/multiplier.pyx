@@ -60,8 +60,8 @@ cdef SetThreads set_blas_threads = find_thread_setter()
 cdef Multiplier new_multiplier(object dtype, Builder builder):
     cdef Multiplier made = Multiplier.__new__(Multiplier)
     made.scratch, made.size = builder.scratch, dtype.itemsize
-    made.loop = find_loop(np.matmul, (dtype, dtype, dtype))
-    if made.loop.function == NULL:
+    made.ufunc = find_loop(np.matmul, (dtype, dtype, dtype))
+    if made.ufunc.function == NULL:
         raise NotImplementedError(f"NumPy's matmul has no loop for {dtype}")
     made.is_complex, made.is_single = dtype.kind == "c", dtype.char in "fF"
     made.side = COMPLEX_SIDE if made.is_complex else REAL_SIDE
@@ -84,7 +84,7 @@ cdef class Multiplier(Node):
             out.row_step, out.column_step]
         arguments[0], arguments[1], arguments[2] = left.data, right.data, out.data
         cdef int previous = set_blas_threads(1)
-        self.loop.function(arguments, sizes, steps, self.loop.data)
+        self.ufunc.function(arguments, sizes, steps, self.ufunc.data)
         set_blas_threads(previous)
         return self.scratch.poll()
 

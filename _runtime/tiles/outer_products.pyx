@@ -54,7 +54,7 @@ cdef class OuterProducts(Sink):
         return 0
 
     cdef int consume(self) except -1 nogil:
-        cdef idx group, side = self.multiplier.side, n = self.position.frame.block.n_lanes
+        cdef idx group, side = self.multiplier.side, n = self.position.loop.block.n_lanes
         cdef int64_t down, across
         if n == 0:
             return 0
@@ -78,7 +78,7 @@ cdef class OuterProducts(Sink):
         if self.counted == NULL:
             self.counted = factor.present
         elif factor.present != NULL:
-            for lane in range(factor.frame.block.n_lanes):
+            for lane in range(factor.loop.block.n_lanes):
                 self.flags[lane] = self.counted[lane] & factor.present[lane]
             self.counted = self.flags
         return 0

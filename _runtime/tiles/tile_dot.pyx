@@ -35,7 +35,7 @@ cdef class TileDot(Column):
         return 0
 
     cdef int evaluate(self) except -1 nogil:
-        cdef idx end, lane = 0, n = self.frame.block.n_lanes
+        cdef idx end, lane = 0, n = self.loop.block.n_lanes
         cdef char* out = self.output()
         self.fibers.parents.update()
         self.position.update()

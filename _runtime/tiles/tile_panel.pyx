@@ -50,7 +50,7 @@ cdef class TilePanel(BufferedRows):
         self.position.read()
         cdef const int64_t* rows = integers(self.fibers.parents)
         cdef const uint8_t* present = self.fibers.parents.present
-        while lane < self.frame.block.n_lanes:
+        while lane < self.loop.block.n_lanes:
             if present != NULL and not present[lane]:
                 memset(row_at(integers(self), lane), 0, self.width)
                 self.flags[lane], lane = False, lane + 1

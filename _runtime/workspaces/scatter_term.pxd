@@ -29,24 +29,15 @@ cdef extern from "kernels/scatter.h" nogil:
 
 
 cdef class Term(Node):
-    cdef Loop frame
+    cdef Loop loop
+    cdef Column keys
     cdef Column values
     cdef Column scale
     cdef idx size
     cdef bint has_identity
-    cdef bint takes_ranges
-    # Without `values`, the scale is the term, and short segments get a copy of it in each lane.
-    cdef bint may_take_ranges
-    cdef char* repeated
-    cdef uint8_t* repeated_flags
-    cdef const char* stored  # the operand's values, if the term reads them as they are
-    # A lane's key is its `position`, or without one, `constant + outer + coordinate`.
-    cdef Column position
-    cdef int64_t constant
-    cdef Column outer
-    cdef int64_t* shifts
+    cdef bint takes_ranges  # whether its next block may be a ranged one
     cdef Kernel kernel
-    cdef UfuncLoop loop
+    cdef UfuncLoop ufunc
     cdef Lanes lanes
     cdef int32_t whole[2]
     cdef int32_t* kept_offsets
@@ -54,17 +45,17 @@ cdef class Term(Node):
     cdef char* kept_keys
     cdef char* kept_values
 
-    cdef int key_by(self, object position, bint shifts_keys, Builder builder) except -1
+    cdef void begin(self) noexcept nogil
+    cdef bint can_view_ranges(self, int accepted) noexcept nogil
     cdef int read(self) except -1 nogil
-    cdef int read_keys(self) except -1 nogil
-    cdef int repeat_scales(self) except -1 nogil
+    cdef int read_values(self) except -1 nogil
     cdef int drop_absent(self, const uint8_t* present) except -1 nogil
     cdef void join_segments(self) noexcept nogil
     cdef int fold_by_ufunc(
         self, Slots* slots, const Lanes* lanes, idx first, idx end) except -1 nogil
 
 
-cdef Term new_term(object spec, object folding, Loop frame, Builder builder)
+cdef Term new_term(object spec, object folding, object keys, Loop loop, Builder builder)
 
 
 cdef inline int fold(

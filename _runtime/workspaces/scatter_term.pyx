@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.driver.protocol cimport SCALED, Block, Builder, Loop, integers
+from coiterate._runtime.driver.protocol cimport REPEATED, Block, Builder, Loop, View
 from coiterate._runtime.base.indices cimport index_at, index_size
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.kernels.ufuncs cimport find_loop
@@ -43,32 +43,22 @@ cdef dict KERNEL_NUMBERS = number_kernels()
 cdef idx LONG_SEGMENT = 6  # lanes on average, from which a term is not copied for each of them
 
 
-cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
-    """With no `folding`, slots are only marked."""
+cdef Term new_term(object spec, object folding, object keys, Loop loop, Builder builder):
+    """With no `folding`, slots are only marked. With no column of `keys`, coordinates serve."""
     cdef Term term = Term.__new__(Term)
     term.scratch, term.capacity, term.wide = builder.scratch, builder.capacity, builder.wide
-    term.frame, term.takes_ranges, number = frame, True, KERNEL_NUMBERS[None]
+    term.loop, term.keys, number = loop, builder.column(keys), KERNEL_NUMBERS[None]
     if spec is not None:
-        values = spec.values
-        term.values, term.scale = builder.column(values), builder.column(spec.scale)
-        term.takes_ranges = spec.uncopied
-        if values is None:
-            term.may_take_ranges = spec.uncopied
-            term.repeated = <char*>term.allocate(term.scale.size)
-            term.repeated_flags = <uint8_t*>term.allocate(1)
-        elif spec.uncopied:
-            builder.bindings.values(&term.stored, values.operand)
+        term.values, term.scale = builder.column(spec.values), builder.column(spec.scale)
         term.kept_offsets = <int32_t*>term.allocate(sizeof(int32_t))
         term.ranks = <int32_t*>term.allocate(sizeof(int32_t))
         term.kept_keys = <char*>term.allocate(sizeof(int64_t))
-        term.kept_values = <char*>term.allocate(
-            term.scale.size if values is None else term.values.size)
+        term.kept_values = <char*>term.allocate(term.values.size)
     if folding is not None:
-        ufunc, dtype = folding.ufunc, folding.dtype
+        ufunc, dtype, multiplies = folding.ufunc, folding.dtype, term.scale is not None
         term.size, term.has_identity = dtype.itemsize, folding.has_identity
-        multiplies = term.scale is not None and term.values is not None
         number = KERNEL_NUMBERS.get((ufunc, dtype, multiplies))
-        term.loop = find_loop(ufunc, (dtype, dtype, dtype))
+        term.ufunc = find_loop(ufunc, (dtype, dtype, dtype))
         if number is None and multiplies:
             raise NotImplementedError(f"no kernel scatters scaled terms of {dtype}")
         if number is None or not term.has_identity:
@@ -78,86 +68,58 @@ cdef Term new_term(object spec, object folding, Loop frame, Builder builder):
 
 
 cdef class Term(Node):
-    cdef int key_by(self, object position, bint shifts_keys, Builder builder) except -1:
-        """Take keys from a column, where they would otherwise be the coordinates."""
-        if shifts_keys:
-            builder.bindings.size(&self.constant, position.constant)
-            self.outer = builder.column(position.outer)
-            if self.outer is not None:
-                self.shifts = <int64_t*>self.allocate(sizeof(int64_t))
-        else:
-            self.position, self.takes_ranges = builder.column(position), False
-        return 0
+    cdef void begin(self) noexcept nogil:
+        """Gets ready for a run of its loop."""
+        self.takes_ranges = self.can_view_ranges(REPEATED if self.scale is None else 0)
+
+    cdef bint can_view_ranges(self, int accepted) noexcept nogil:
+        return (self.keys is None or self.keys.can_view_ranges(0)) and (
+            self.values is None or self.values.can_view_ranges(accepted))
 
     cdef int read(self) except -1 nogil:
-        """Set `lanes` from a block that has some."""
-        cdef const Block* block = &self.frame.block
+        """Sets `lanes` from a block that has some."""
+        cdef const Block* block = &self.loop.block
         cdef Lanes* lanes = &self.lanes
-        cdef bint is_short
+        cdef View view
         lanes[0] = Lanes(
             block.offsets, block.n_segments, NULL, block.coordinates, self.wide, 0, NULL,
             NULL, NULL, NULL, block.counting)
         if block.offsets == NULL:  # the root
             self.whole[1], lanes.offsets, lanes.n_segments = 1, self.whole, 1
+        if block.ranged:
+            lanes.starts, lanes.shift, lanes.shifts = block.starts, block.shift, block.shifts
+        if self.keys is not None:
+            self.keys.view_positions(&view, True)
+            lanes.keys, lanes.wide = view.indices, view.wide
+            lanes.shift, lanes.shifts = view.shift, view.shifts
+            lanes.counting &= view.indices == block.coordinates
         if self.scale is not None:
             self.scale.read()
             lanes.scales = self.scale.data + block.first * self.scale.size
             if self.scale.present != NULL:
                 lanes.gate = self.scale.present + block.first
-        if block.ranged:
-            lanes.starts, lanes.values = block.starts, self.stored
-            lanes.shift, lanes.shifts = block.shift, block.shifts
-        self.read_keys()
-        if self.values is not None and not block.ranged:
-            self.values.read()
-            lanes.values = self.values.data
-            if self.values.present != NULL:
-                self.drop_absent(self.values.present)
-        elif self.repeated != NULL:
-            is_short = block.n_lanes < LONG_SEGMENT * lanes.n_segments
-            self.takes_ranges = self.may_take_ranges and not is_short  # for the next block
-            if is_short and not block.ranged:
-                self.repeat_scales()
-        return 0
+        return 0 if self.values is None else self.read_values()
 
-    cdef int repeat_scales(self) except -1 nogil:
-        """Gives each lane a copy of its segment's term, so that no loop need end with a segment."""
+    cdef int read_values(self) except -1 nogil:
+        """Sets the values of `lanes`, and drops the lanes where they are absent."""
+        cdef const Block* block = &self.loop.block
         cdef Lanes* lanes = &self.lanes
-        cdef const uint8_t* gate = lanes.gate
-        copy.repeat(self.repeated, lanes.scales, lanes.offsets, lanes.n_segments, self.scale.size)
-        lanes.values, lanes.scales, lanes.gate = self.repeated, NULL, NULL
-        if gate == NULL:
+        cdef View view
+        # Short segments get a copy of their term in each lane, so that no loop need end with them.
+        cdef bint is_long = block.n_lanes >= LONG_SEGMENT * lanes.n_segments
+        cdef int accepted = REPEATED if self.scale is None and is_long else 0
+        self.values.view(&view, REPEATED if block.ranged else accepted)
+        self.takes_ranges = self.can_view_ranges(accepted)  # for the next block
+        if view.per_segment:
+            lanes.scales, lanes.gate = view.base, view.present
             return 0
-        copy.repeat(
-            <char*>self.repeated_flags, <const char*>gate, lanes.offsets, lanes.n_segments, 1)
-        return self.drop_absent(self.repeated_flags)
-
-    cdef int read_keys(self) except -1 nogil:
-        cdef Lanes* lanes = &self.lanes
-        cdef const int64_t* outer
-        cdef idx segment
-        lanes.shift += self.constant
-        if self.position is not None:
-            self.position.update()
-            if self.position.form == SCALED and self.position.step == 1:
-                lanes.shift = self.position.start
-            else:
-                self.position.read()
-                lanes.keys, lanes.wide, lanes.counting = self.position.data, True, False
-        elif self.outer is not None:
-            self.outer.read()
-            outer = integers(self.outer) + self.frame.block.first
-            if lanes.shifts != NULL:
-                for segment in range(lanes.n_segments):
-                    self.shifts[segment] = lanes.shifts[segment] + outer[segment]
-                outer = self.shifts
-            lanes.shifts = outer
-        return 0
+        lanes.values = view.base
+        return 0 if view.present == NULL else self.drop_absent(view.present)
 
     cdef int drop_absent(self, const uint8_t* present) except -1 nogil:
         cdef Lanes* lanes = &self.lanes
-        cdef idx n = self.frame.block.n_lanes
-        cdef idx size = self.scale.size if self.values is None else self.values.size
+        cdef idx n = self.loop.block.n_lanes
+        cdef idx size = self.values.size
         copy.compact_offsets(
             self.kept_offsets, lanes.offsets, lanes.n_segments, present, self.ranks)
         copy.compact(self.kept_keys, <const char*>lanes.keys, present, n, index_size(lanes.wide))
@@ -199,5 +161,5 @@ cdef class Term(Node):
                     if not self.has_identity:
                         memcpy(slot, term, size)
                         continue
-                self.loop.combine(slot, size, slot, size, term, size, 1)
+                self.ufunc.combine(slot, size, slot, size, term, size, 1)
         return 0

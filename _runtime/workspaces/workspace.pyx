@@ -31,13 +31,12 @@ cdef class Workspace(Node):
         folding = spec.folding
         self.nest = builder.nest(spec.loops)
         self.owner_column = builder.column(spec.owners)
-        self.term = new_term(spec.term, folding, self.nest.frames[self.nest.n_frames - 1], builder)
-        if spec.keys is not None:
-            self.term.key_by(spec.keys, spec.shifts_keys, builder)
+        self.term = new_term(
+            spec.term, folding, spec.keys, self.nest.loops[self.nest.n_loops - 1], builder)
         builder.bindings.constant(&self.identity, None if folding is None else folding.identity)
         builder.bindings.size(&self.extent, spec.extent)
         self.drains = drains
-        if drains and self.term.has_identity and not (spec.term.uncopied and spec.term.values):
+        if drains and self.term.has_identity and not self.term.values.can_view_ranges(0):
             self.folded = <char*>self.allocate(self.term.size)
         return 0
 
@@ -51,11 +50,12 @@ cdef class Workspace(Node):
 
     cdef int start(self, const uint8_t* gate) except -1 nogil:
         cdef Bounds bounds = Bounds(gate, 0, INT64_MAX, NULL, NULL, False)
+        self.term.begin()
         self.nest.start(&bounds)
         return self.next_block()
 
     cdef int next_block(self) except -1 nogil:
-        cdef const Block* block = &self.term.frame.block
+        cdef const Block* block = &self.term.loop.block
         while self.nest.next(self.term.takes_ranges):
             if block.n_lanes:
                 self.owner_column.read()
@@ -96,7 +96,7 @@ cdef class Workspace(Node):
         """Tells whether the owner of the block's last segment is sure to have no more lanes."""
         cdef const Block* block
         cdef idx depth, n_parents
-        for depth in range(self.nest.n_frames):
+        for depth in range(self.nest.n_loops):
             block = &(<Loop>self.nest.items[depth]).block
             n_parents = (<Loop>self.nest.items[depth]).parent.block.n_lanes
             if block.open or (depth and block.first + block.n_segments < n_parents):
@@ -106,7 +106,9 @@ cdef class Workspace(Node):
     cdef inline idx count_if_ordered(self, idx parent) noexcept nogil:
         """Counts the parent's lanes if all are in this block with rising keys, or else gives 0."""
         cdef const Lanes* lanes = &self.term.lanes
-        if self.folded == NULL or lanes.shifts != NULL or lanes.scales != NULL:
+        if self.folded == NULL or self.term.loop.block.ranged:
+            return 0
+        if lanes.shifts != NULL or lanes.scales != NULL:
             return 0
         if self.n_untried:
             self.n_untried -= 1
@@ -127,7 +129,7 @@ cdef class Workspace(Node):
         cdef idx count = lanes.offsets[end] - first, size = self.term.size
         if not self.is_folded:
             self.is_folded = True
-            self.term.loop.combine(
+            self.term.ufunc.combine(
                 self.folded, size, self.identity, 0, lanes.values, size,
                 lanes.offsets[lanes.n_segments])
         memcpy(values, self.folded + first * size, count * size)
@@ -160,8 +162,8 @@ cdef class Drained(Stream):
     cdef int start(self, const Bounds* bounds) except -1 nogil:
         self.next_parent = self.n_taken = 0
         if self.by_coordinate:  # only lanes within the bounds need be folded
-            self.workspace.term.frame.bounds.low = bounds.low
-            self.workspace.term.frame.bounds.high = bounds.high
+            self.workspace.term.loop.bounds.low = bounds.low
+            self.workspace.term.loop.bounds.high = bounds.high
         self.workspace.fiber.clear()
         return self.workspace.start(bounds.gate)
 
@@ -222,22 +224,22 @@ cdef class WorkspaceProbe(Column):
 
     cdef int start_workspace(self) except -1 nogil:
         """Start on the parents that have lanes in this block, but for one that is held."""
-        cdef const Block* block = &self.frame.block
+        cdef const Block* block = &self.loop.block
         cdef uint8_t* gate = self.gate + block.first
         cdef idx segment
         cdef bint held = (
-            self.held_stamp == self.frame.parent.stamp and self.held_parent == block.first)
+            self.held_stamp == self.loop.parent.stamp and self.held_parent == block.first)
         if not held:
-            self.held_stamp, self.held_parent = self.frame.parent.stamp, -1
+            self.held_stamp, self.held_parent = self.loop.parent.stamp, -1
         elif block.offsets[1] == block.n_lanes:
             return 0
-        memset(self.gate, 0, self.frame.parent.block.n_lanes)
+        memset(self.gate, 0, self.loop.parent.block.n_lanes)
         for segment in range(held, block.n_segments):
             gate[segment] = block.offsets[segment + 1] > block.offsets[segment]
         return self.workspace.start(self.gate)
 
     cdef int evaluate(self) except -1 nogil:
-        cdef const Block* block = &self.frame.block
+        cdef const Block* block = &self.loop.block
         cdef char* out = self.output()
         cdef idx segment, lane, count
         # Starting folds nothing yet, so the held fiber is still whole after it.

@@ -13,20 +13,20 @@ Checksum = namedtuple("Checksum", "loops first second")
 
 
 cdef class ChecksumSink(Sink):
-    cdef Loop frame
+    cdef Loop loop
     cdef Column first
     cdef Column second
 
     cdef int build(self, object spec, Builder builder) except -1:
-        self.frame = builder.frame(spec.loops[len(spec.loops) - 1])
+        self.loop = builder.loop(spec.loops[len(spec.loops) - 1])
         self.first, self.second = builder.column(spec.first), builder.column(spec.second)
         return 0
 
     cdef int consume(self) except -1 nogil:
-        cdef const int32_t* coordinates = <const int32_t*>self.frame.block.coordinates
+        cdef const int32_t* coordinates = <const int32_t*>self.loop.block.coordinates
         cdef const int64_t* first
         cdef const int64_t* second
-        cdef Py_ssize_t lane, n = self.frame.block.n_lanes
+        cdef Py_ssize_t lane, n = self.loop.block.n_lanes
         cdef int64_t total = 0
         if self.first is None:
             for lane in range(n):

@@ -87,7 +87,7 @@ def cases(A, B):
     draws = np.random.default_rng(0).random((1, A.shape[1]))
     x = csr_array(draws * (draws < 0.1))
     fiber = program.fibers(x, program.constant(program.rows, 0))
-    loop = p.Loop("j", program.rows, p.Lookup(program.trivial(A), fiber, True))
+    loop = p.Loop("j", program.rows, p.Lookup(program.trivial(A), fiber))
     sides = program.carried(loop, A.data), program.carried(loop, x.data, 1)
     driven = checksum(program, loop, *sides)
     yield Case("lookup", A.nnz, driven, partial(looked_up_by_hand, A, x))

@@ -136,15 +136,15 @@ def cases(A, _B):
     product = p.Apply(loop, FLOAT64, np.multiply, factors, (0, 1), (), 0)
     yield case("store", p.Store(loops, position, product), np.empty, A.nnz, store_by_hand, x)
 
-    dot = p.GatherDot(np.multiply, *factors, (True, True))
+    dot = p.GatherDot(np.multiply, *factors)
     sums = p.Reduce(rows, FLOAT64, program.sum, product, dot)
     yield case("gather-dot", p.Store((rows,), row, sums), np.empty, n, gather_dot_by_hand, x, False)
 
     sink = p.Total((rows,), p.Reduce(program.root, FLOAT64, program.sum, sums, None))
     yield case("total", sink, np.zeros, 1, gather_dot_by_hand, x, True)
 
-    term = p.Term(values, program.load(x, row), uncopied=True)
-    sink = p.Scatter(loops, column, program.sum, term, shifts_keys=True)
+    term = p.Term(values, program.load(x, row))
+    sink = p.Scatter(loops, column, program.sum, term)
     yield case("scatter", sink, np.zeros, n, scatter_by_hand, x)
 
     by_row = p.Expand(loop, INT64, program.dense_rows(rows, X))

@@ -73,7 +73,7 @@ def cases(A, B):
     middle, scale = program.entries(A)
     inner = p.Loop("k", middle, program.trivial(B, program.coordinate(middle)))
     owners = p.Expand(middle, INT64, p.LaneNumber(program.rows, INT64))
-    term = p.Term(program.carried(inner, B.data), scale, uncopied=True)
+    term = p.Term(program.carried(inner, B.data), scale)
     extent = program.size(B.shape[1])
     workspace = p.Workspace((middle, inner), owners, extent, program.sum, term)
     loop = p.Loop("k", program.rows, p.Drained(workspace))

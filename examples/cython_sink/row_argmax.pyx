@@ -37,8 +37,8 @@ cdef class ArgMaxSink(Sink):
 
     cdef int consume(self) except -1 nogil:
         """Take one block of entries. Each of its segments lies under one lane of the row loop."""
-        cdef const Block* block = &self.values.frame.block
-        cdef const Block* rows = &self.values.frame.parent.block
+        cdef const Block* block = &self.values.loop.block
+        cdef const Block* rows = &self.values.loop.parent.block
         cdef int64_t* result = <int64_t*>self.data
         cdef Py_ssize_t segment, lane, row
         self.values.read()

@@ -228,7 +228,7 @@ class StoppingFold(PlainFold):
         """Folds the lanes of one loop, up to the first that settles the result."""
         fold, fused = self.fold, lowering.costs.fused
         decisive = DECISIVE[fold.ufunc]
-        can_pair = decisive and fused >= {Fusion.GATHER_DOT, Fusion.GATHERED_FACTOR}
+        can_pair = decisive and Fusion.GATHER_DOT in fused
         pair = _short_circuit_pair(terms) if can_pair else None
         return program.StoppingReduce(
             outer.loop,
@@ -237,7 +237,6 @@ class StoppingFold(PlainFold):
             body=terms,
             gather_dot=pair,
             decisive=decisive,
-            uncopied=Fusion.TERM_IN_PLACE in fused and pair is not None and _needs_no_copy(pair),
         )
 
 
@@ -286,13 +285,7 @@ def _gather_dot(fold: Fold, terms: Column, fused: frozenset[Fusion]) -> program.
         has_kernel = is_dot and (fold.dtype.char in "fdFD" or is_wide_integer)
     if not (has_kernel and fold.has_identity and all(map(is_always_present, terms.arguments))):
         return None
-    first, second = terms.arguments[0], terms.arguments[-1]
-    gathers = Fusion.GATHERED_FACTOR in fused
-    gathered = (
-        gathers and isinstance(first, program.Load),
-        gathers and isinstance(second, program.Load),
-    )
-    return program.GatherDot(pairing, first, second, gathered)
+    return program.GatherDot(pairing, terms.arguments[0], terms.arguments[-1])
 
 
 def _short_circuit_pair(terms: Column) -> program.GatherDot | None:
@@ -305,12 +298,5 @@ def _short_circuit_pair(terms: Column) -> program.GatherDot | None:
     )
     is_load = isinstance(second, program.Load) and second.dtype.kind == "b"
     if is_load and all(map(is_always_present, terms.arguments)):
-        return program.GatherDot(terms.ufunc, first, second, gathered=(False, True))
+        return program.GatherDot(terms.ufunc, first, second)
     return None
-
-
-def _needs_no_copy(pair: program.GatherDot) -> bool:
-    """Tells whether both sides follow from the stored fibers, so that no block of them is made."""
-    position = pair.second.position if isinstance(pair.second, program.Load) else None
-    is_coordinate = isinstance(position, program.Linear) and not (position.outer or position.terms)
-    return is_coordinate and lies_beside_coordinates(pair.first)

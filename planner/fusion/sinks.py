@@ -266,10 +266,8 @@ class ScatteredItems(SinkKernel):
         (loops, scope), item, fold = self.enter(lowering), self.item(layout), self.nest.fold
         assert fold is not None
         position = lowering.positions.column(item, scope)
-        shifts = lowering.is_shifted_coordinate(position, item.step(scope.index))
-        term = lowering.scattered_term(fold, scope, by_coordinate=shifts)
-        sink = program.Scatter(loops, position, lowering.folding(fold), term, shifts_keys=shifts)
-        return self.folded(sink)
+        term = lowering.scattered_term(fold, scope)
+        return self.folded(program.Scatter(loops, position, lowering.folding(fold), term))
 
 
 @record

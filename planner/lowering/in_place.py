@@ -28,7 +28,7 @@ def update_sink(
         position = Required(scope.loop, POSITION, position, wanted, place.source.label, coordinates)
     if adding is None:
         return Overwrite(loops, position, values, wanted)
-    return program.Scatter(loops, position, adding, program.Term(values, None, False), False)
+    return program.Scatter(loops, position, adding, program.Term(values))
 
 
 def _share_positions(lowering: Lowering, update: Update, scope: Scope) -> None:

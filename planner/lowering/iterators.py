@@ -103,7 +103,7 @@ def sorted_fibers(
         owners=program.LaneNumber(parent, POSITION),
         extent=slots.extent(index),
         folding=program.Folding(np.add, dtype, slots.constant(literal(zero)), has_identity=True),
-        term=program.Term(values, scale=None),
+        term=program.Term(values),
     )
     return program.Drained(workspace)
 

@@ -55,11 +55,10 @@ from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import derived, zero_of
 from coiterate.planner.program.inspection import (
     is_always_present,
-    lies_beside_coordinates,
     without_gates,
 )
 from coiterate.planner.program.loops import Column, Fusion, Loop
-from coiterate.planner.program.sizes import ONE, ZERO, Size, volume
+from coiterate.planner.program.sizes import ONE, ZERO, volume
 from coiterate.planner.program.steps import Walk
 
 
@@ -157,10 +156,7 @@ class Lowering:
             case sources.Lookup(table=table):
                 inner = self.stream(source.inner, index, scope, carries)
                 fibers = self.positions.fibers(table.read, table.level, scope)
-                is_whole = (
-                    Fusion.WHOLE_FIBERS in self.costs.fused and type(inner) is program.Trivial
-                )
-                return program.Lookup(inner, fibers, whole_fibers=is_whole)
+                return program.Lookup(inner, fibers)
             case sources.Bounded():
                 return relations.interval(source.relations, index, scope, self.positions)
             case sources.Occupied(read=read):
@@ -237,38 +233,27 @@ class Lowering:
         scopes, fold = self.enter(nest, scope), nest.fold if carries else None
         place, last = row_major(keys), scopes[-1]
         column = None if keys == nest.indices[-1:] else self.positions.column(place, last)
-        shifts = self.is_shifted_coordinate(column, place.step(last.index))
         return program.Workspace(
             loops=tuple(inner.loop for inner in scopes[1:]),
             owners=scopes[-2].expanded(program.LaneNumber(scope.loop, POSITION)),
             extent=self.slots.size(volume(keys)),
             folding=self.folding(fold) if fold else None,
-            term=self.scattered_term(fold, last, column is None or shifts) if fold else None,
+            term=self.scattered_term(fold, last) if fold else None,
             keys=column,
-            shifts_keys=shifts,
         )
 
-    def is_shifted_coordinate(self, position: Column | None, step: Size) -> bool:
-        """Tells whether a position is its loop's coordinate plus a number from the loop above."""
-        is_linear = isinstance(position, program.Linear) and not position.terms
-        return Fusion.SHIFTED_KEYS in self.costs.fused and is_linear and step == ONE
-
-    def scattered_term(self, fold: Fold, scope: Scope, by_coordinate: bool) -> program.Term:
-        """Builds what a scatter folds in, with the factors of the loop above as its scale.
-
-        `by_coordinate` says that the scatter finds its places without a column of them.
-        """
-        values, scale = self.drop_true_conditions(fold.body, scope), None
-        fused = self.costs.fused
+    def scattered_term(self, fold: Fold, scope: Scope) -> program.Term:
+        """Builds what a scatter folds in, with the factors of the loop above as its scale."""
+        values = self.drop_true_conditions(fold.body, scope)
         if scope.parent and values not in scope.known:
             same = self.drop_all_true_conditions(values, scope)
-            if scope.index not in same.indices and Fusion.REPEATED_TERM in fused:
-                return program.Term(None, self.column(same, scope.parent), by_coordinate)
-            if Fusion.SCALED_SCATTER in fused and (split := _split_scale(values, fold, scope)):
-                values, scale = split[0], self.column(split[1], scope.parent)
-        column = self.column(values, scope)
-        is_stored = Fusion.TERM_IN_PLACE in fused and lies_beside_coordinates(column)
-        return program.Term(column, scale, by_coordinate and is_stored)
+            if scope.index not in same.indices:
+                return program.Term(scope.expanded(self.column(same, scope.parent)))
+            may_scale = Fusion.SCALED_SCATTER in self.costs.fused
+            if may_scale and (split := _split_scale(values, fold, scope)):
+                scale = self.column(split[1], scope.parent)
+                return program.Term(self.column(split[0], scope), scale)
+        return program.Term(self.column(values, scope))
 
     def folding(self, fold: Fold) -> program.Folding:
         """Describes how a fold combines two values."""

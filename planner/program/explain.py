@@ -73,18 +73,12 @@ def _traits(item: Any) -> str:
     """Names the fused forms that a part's line would not show otherwise."""
     traits = {}
     match item:
-        case part.Reduce(gather_dot=dot):
-            traits["gathered factor"] = dot is not None and any(dot.gathered)
+        case part.Reduce():
             traits["pooled fold"] = item.pooled
             traits["counted flags"] = item.body.dtype != item.dtype
             traits["early stop"] = isinstance(item, part.StoppingReduce)
         case part.Scatter(term=term) | part.Workspace(term=part.Term() as term):
-            traits["scaled scatter"] = bool(term.scale and term.values)
-            traits["term in place"] = bool(term.uncopied and term.values)
-            traits["repeated term"] = not term.values
-            traits["shifted keys"] = item.shifts_keys
-        case part.Lookup():
-            traits["whole fibers"] = item.whole_fibers
+            traits["scaled scatter"] = term.scale is not None
     names = [name for name, holds in traits.items() if holds]
     return f" [{', '.join(names)}]" if names else ""
 
@@ -202,7 +196,7 @@ class _Printer:
                 return f"tiled({tiles.label})"
             case part.Lookup(fibers=fibers):
                 sides = f"{self.stream(stream.inner)}, {fibers.label} level {fibers.level}"
-                return f"lookup({sides}){_traits(stream)}"
+                return f"lookup({sides})"
             case part.Join():
                 sides = f"{self.stream(stream.left)}, {self.stream(stream.right)}"
                 return f"{'union' if stream.union else 'intersection'}({sides})"

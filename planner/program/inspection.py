@@ -9,13 +9,18 @@ from coiterate.planner.program.loops import Column
 _PACKAGE = __name__.rpartition(".")[0]
 
 
+def is_part(item: object) -> bool:
+    """Tells whether the value of a field is a loop, stream, column or other part of a program."""
+    return type(item).__module__.startswith(_PACKAGE) and hasattr(item, "__dataclass_fields__")
+
+
 def inputs_of(part: Any) -> Iterator[Any]:
     """Gives the parts of a program that one part refers to directly, in the order of its fields."""
     pending = [getattr(part, name) for name in reversed(part.__dataclass_fields__)]
     while pending:
         if type(item := pending.pop()) is tuple:
             pending += reversed(item)
-        elif type(item).__module__.startswith(_PACKAGE) and hasattr(item, "__dataclass_fields__"):
+        elif is_part(item):
             yield item
 
 

@@ -27,7 +27,6 @@ class Fusion(StrEnum):
     """
 
     GATHER_DOT = "gather-dot"  # a fold pairs its two factors as it goes
-    GATHERED_FACTOR = "gathered factor"  # and reads one of them straight from its operand
     POOLED_FOLD = "pooled fold"  # a total ignores where the fibers of its inner loops end
     FIBER_LENGTH = "fiber length"  # a count of a fiber's entries visits none of them
     COUNTED_FLAGS = "counted flags"  # a sum of bools does not widen each one first
@@ -45,11 +44,9 @@ class Fusion(StrEnum):
     MASKED_LOOP = "masked loop"  # a loop has no lanes under the parents that a mask rules out
     EARLY_STOP = "early stop"  # any and all leave a long loop once its result is known
     SCALED_SCATTER = "scaled scatter"  # a scatter multiplies by a factor from the loop above
-    REPEATED_TERM = "repeated term"  # or it takes its whole term from that loop
-    TERM_IN_PLACE = "term in place"  # a scatter reads its fibers where they are stored
-    SHIFTED_KEYS = "shifted keys"  # a scatter's positions are its coordinates plus an offset
-    LOOKUP = "lookup"
-    WHOLE_FIBERS = "whole fibers"  # a lookup may search fibers that are longer than a block
+    LOOKUP = "lookup"  # an intersection finds its lanes in a table of one fiber
+    SHARED_LOOP = "shared loop"  # folds over the same lanes, and a sink after them, run one loop
+    SHARED_PATTERN = "shared pattern"  # a result has an operand's pattern, and only new values
 
 
 ALL_FUSIONS = frozenset(Fusion)
@@ -116,11 +113,10 @@ class Folding:
 
 @record
 class Term:
-    """What a scatter folds in: `values` times `scale`, from the loop above, or either alone."""
+    """What a scatter folds in: `values`, times any `scale` from the loop above."""
 
-    values: Column | None
-    scale: Column | None
-    uncopied: bool = False  # any values lie beside the loop's coordinates, and are not copied
+    values: Column
+    scale: Column | None = None
 
 
 @record
@@ -130,7 +126,6 @@ class GatherDot:
     pairing: np.ufunc
     first: Column
     second: Column
-    gathered: tuple[bool, bool]  # the factors that are loads, which the kernel may do itself
 
 
 @record
@@ -158,7 +153,6 @@ class Workspace:
     folding: Folding | None  # None collects coordinates only
     term: Term | None
     keys: Column | None = None  # to fold by, in place of the coordinate
-    shifts_keys: bool = False  # `keys` is a Linear that only shifts the coordinate
 
 
 # Iterators. Their lanes carry positions.
@@ -239,7 +233,6 @@ class Lookup(Stream):
 
     inner: Stream
     fibers: Fibers
-    whole_fibers: bool = False  # `inner` is a Trivial, whose fibers need not be cut into blocks
 
 
 # Other streams.
@@ -516,10 +509,9 @@ class Reduce(Column):
 
 @record
 class StoppingReduce(Reduce):
-    """An any or all that skips what is left of a parent. A gather-dot loads its second factor."""
+    """An any or all that skips what is left of a parent. A gather-dot pairs by `&`."""
 
     decisive: bool = True  # the value that settles the result
-    uncopied: bool = False  # the gather-dot reads its fibers where they are stored
 
 
 @record
@@ -663,7 +655,6 @@ class Scatter(Sink):
     position: Column
     folding: Folding
     term: Term
-    shifts_keys: bool = False  # `position` is a Linear that only shifts the coordinate
     marks: Marks | None = None
 
 

@@ -9,6 +9,7 @@ from coiterate.planner.lowering.lower import Lowering
 from coiterate.planner.lowering.positions import Slots
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.inspection import parts_under
+from coiterate.planner.program.sharing import with_shared_loops
 from coiterate.planner.program.steps import Description, Run
 from coiterate.planner.schedule.step import Schedule
 
@@ -26,6 +27,8 @@ def lower_step(schedule: Schedule, target: int, slots: Slots, marks: int | None 
     if marks is not None:
         assert isinstance(sink, program.Scatter)
         sink = replace(sink, marks=program.Marks(marks, n_items=slots.extent(goal.indices[0])))
+    if program.Fusion.SHARED_LOOP in schedule.costs.fused:
+        sink = with_shared_loops(sink)
     is_written = goal.dense or not may_store_nothing(schedule.node, sink)
     is_short = lowering.n_operations <= LIGHT_OPERATIONS
     return Run(

@@ -74,7 +74,7 @@ class Matrix:
     def reduce(self, ufunc, body, identity, factors=None):
         slot = self.constant(identity or 0, body.dtype)
         folding = p.Folding(ufunc, body.dtype, slot, identity is not None)
-        dot = factors and p.GatherDot(body.ufunc, *factors, (True, True))
+        dot = factors and p.GatherDot(body.ufunc, *factors)
         return p.Reduce(body.loop.parent, body.dtype, folding, body, dot)
 
     def run(self, sink, out, capacity, *cuts):

@@ -47,11 +47,11 @@ class Product:
         right = self.rows(self.B, self.coordinate(k))
         source = p.Trivial(right)
         if mask is not None:
-            source = p.Lookup(source, self.rows(mask, p.Expand(k, INDEX, row)), True)
+            source = p.Lookup(source, self.rows(mask, p.Expand(k, INDEX, row)))
         j = p.Loop("j", k, source)
         a, b = self.load(k, left), self.load(j, right)
         if self.folding.ufunc is np.add and self.dtype.char in "fdFDqQ":
-            return k, j, p.Term(b, a, uncopied=True)
+            return k, j, p.Term(b, a)
         product = p.Apply(j, self.dtype, np.multiply, (p.Expand(j, self.dtype, a), b))
         return k, j, p.Term(product, None)
 
@@ -77,7 +77,7 @@ class Product:
     def scattered(self, capacity, wide):
         k, j, term = self.loops()
         row = p.Expand(k, INDEX, self.coordinate(self.i, self.shape[1]))
-        sink = p.Scatter((self.i, k, j), self.coordinate(j, outer=row), self.folding, term, True)
+        sink = p.Scatter((self.i, k, j), self.coordinate(j, outer=row), self.folding, term)
         start = np.full(self.shape, np.frombuffer(self.constants[0], self.dtype)[0])
         return self.run(sink, start, capacity, wide)
 
