@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Node, Read
+from coiterate.planner.algebra.expressions import Node, Read, reads_in
 from coiterate.planner.algebra.result_format import as_stored, default_layout, with_zero_fill
 from coiterate.planner.algebra.tensor_info import Hints, Kind
 from coiterate.planner.algebra.typecheck import ScalarKind, Typed, elaborate
@@ -19,10 +19,12 @@ from coiterate.planner.lattice.coverage import Coverage
 from coiterate.planner.lattice.sortedness import reads_to_sort
 from coiterate.planner.program.checks import Check
 from coiterate.planner.program.constants import Facts, zero_of
+from coiterate.planner.program.in_place import reads_only_what_it_writes
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import Arguments
-from coiterate.planner.program.steps import Program
+from coiterate.planner.program.steps import Program, Run
 from coiterate.planner.schedule.choose import Chooser
+from coiterate.planner.schedule.join_indices import join_result_indices
 from coiterate.planner.schedule.program_builder import RESULT, ProgramBuilder
 from coiterate.planner.schedule.search import Scheduler
 from coiterate.planner.schedule.selection_steps import with_selection_steps
@@ -97,8 +99,14 @@ def _result_goal(request: Request, root: Node, layout: Layout, facts: Facts) -> 
 def _schedule_result(
     request: Request, goal: Goal, layout: Layout, chooser: Chooser
 ) -> tuple[Schedule, bool]:
-    """Schedules the last step, and tells whether it splits its indices at the operands' blocks."""
+    """Schedules the last step, and tells whether it has split or joined the result's indices."""
     chooser.scheduler.temporaries.result = goal if goal.dense and request.into is None else None
+    scheduler = chooser.scheduler
+    may_join = goal.layout == layout and not request.options.order
+    if may_join and (
+        joined := join_result_indices(goal, scheduler.extents, scheduler.temporaries.facts)
+    ):
+        return chooser.schedule(joined), True
     by_rows = chooser.schedule(goal)
     must_keep_indices = request.options.order or request.given or request.assignment.statements
     if must_keep_indices or goal.layout != layout:
@@ -137,7 +145,12 @@ def _plan_update(
     builder.add_source(place.source)
     builder.add_run(schedule, RESULT)
     program = builder.finish(schedule, kind.layout, kind.fill, root.dtype, bool(update.terms))
-    return replace(program, updates=True, rereads=ways.rereads(update, reads))
+    rereads = ways.rereads(update, reads_in(schedule.node))
+    if rereads and not (update.terms or update.first_fill or sharing.overlapping):
+        # A fold in the sink's own loop has read a fiber before any of it is written.
+        last, slots = program.steps[-1], {n for key, n in program.operands if key in sharing.same}
+        rereads = not (isinstance(last, Run) and reads_only_what_it_writes(last.sink, slots))
+    return replace(program, updates=True, rereads=rereads)
 
 
 def _empty_program(request: Request, result: Kind, dtype: DType) -> Program:

@@ -1,13 +1,18 @@
 """Rows: a dense innermost index as a lane's width. A column of rows holds their addresses."""
 
+from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
 from libc.string cimport memchr, memcpy, memset
 
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.driver.protocol cimport RUN, SCALED, Block, Builder, Column, Loop, integers
+from coiterate._runtime.driver.protocol cimport (
+    RUN, SCALED, Block, Builder, Column, Loop, column_step, integers,
+)
 from coiterate._runtime.base.indices cimport index_address, index_at
 from coiterate._runtime.base.memory cimport new_growable
 from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.columns.values cimport unite_presence
 
 from coiterate.planner.program import loops as program
 
@@ -162,6 +167,43 @@ cdef class ComputedRows(BufferedRows):
         return 0
 
 
+cdef class InterleavedRows(BufferedRows):
+    cdef tuple columns
+    cdef PyObject** items
+    cdef idx n_items
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        cdef idx number
+        self.columns = tuple([builder.column(item) for item in spec.items])
+        self.n_items = len(self.columns)
+        self.items = <PyObject**>self.scratch.allocate(self.n_items, sizeof(PyObject*))
+        for number in range(self.n_items):
+            self.items[number] = PyTuple_GET_ITEM(self.columns, number)
+        return self.limit_block(self.n_items, (<Column>self.items[0]).size)
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef idx number, size = self.item_size, n = self.loop.block.n_lanes
+        if self.destinations != NULL and lie_end_to_end(self.destinations, n, self.width):
+            self.data = <const char*>self.destinations
+        else:
+            self.lay_out()
+        for number in range(self.n_items):
+            (<Column>self.items[number]).read_strided()
+            copy.copy_strided(
+                row_at(integers(self), 0) + number * size, self.width,
+                (<Column>self.items[number]).data, column_step(<Column>self.items[number]), n, size)
+        unite_presence(self, self.items, self.n_items)
+        return 0
+
+
+cdef bint lie_end_to_end(const int64_t* rows, idx n, int64_t width) noexcept nogil:
+    cdef int64_t gaps = 0
+    cdef idx lane
+    for lane in range(1, n):
+        gaps |= rows[lane] - rows[lane - 1] - width
+    return not gaps
+
+
 cdef class RowElement(Column):
     cdef Column rows
 
@@ -199,5 +241,6 @@ cdef class RowElement(Column):
 NODES = {
     program.OperandRows: OperandRows,
     program.ComputedRows: ComputedRows,
+    program.InterleavedRows: InterleavedRows,
     program.RowElement: RowElement,
 }

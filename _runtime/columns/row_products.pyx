@@ -149,6 +149,29 @@ cdef class Panel(BufferedRows):
         return 0
 
 
+cdef class ProductRows(BufferedRows):
+    """A panel in which each lane is a segment of its own."""
+
+    cdef RowTerm term
+    cdef const int32_t* offsets
+    cdef int64_t* kept  # the rows of the lanes that are present
+
+    cdef int build(self, object spec, Builder builder) except -1:
+        self.kept = <int64_t*>self.allocate(sizeof(int64_t))
+        self.term, self.offsets = <RowTerm>builder.node(spec.term), builder.offsets_of_one_each()
+        return self.limit_block(builder.size(spec.term.width), self.term.size)
+
+    cdef int evaluate(self) except -1 nogil:
+        self.lay_out()
+        self.term.read(NULL)
+        self.present = self.term.counted
+        cdef const int64_t* outs = integers(self)
+        if self.present != NULL:
+            outs = self.kept
+            copy.compact(<char*>self.kept, self.data, self.present, self.loop.block.n_lanes, 8)
+        return self.term.sum_into(Sums(self.offsets, outs, self.term.lanes.n_lanes, 0))
+
+
 cdef class RowDot(Column):
     cdef RowTerm term
 
@@ -173,4 +196,9 @@ cdef class RowDot(Column):
         return 0
 
 
-NODES = {program.RowTerm: RowTerm, program.Panel: Panel, program.RowDot: RowDot}
+NODES = {
+    program.RowTerm: RowTerm,
+    program.Panel: Panel,
+    program.ProductRows: ProductRows,
+    program.RowDot: RowDot,
+}

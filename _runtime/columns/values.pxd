@@ -1,3 +1,4 @@
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 
 from coiterate._runtime.driver.protocol cimport Column
@@ -16,6 +17,9 @@ cdef class Load(Column):
 
     cdef int is_pending_gather(self) except -1 nogil
     cdef void copy_ranges(self, const int64_t* starts) noexcept nogil
+
+
+cdef void unite_presence(Column column, PyObject** others, idx n_others) noexcept nogil
 
 
 cdef inline int update_into(Column column, char* target) except -1 nogil:

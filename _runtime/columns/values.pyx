@@ -168,20 +168,16 @@ cdef class Payload(Column):
         return 0
 
 
-cdef struct Argument:
-    PyObject* column
-    bint matters  # to the result's presence
-
-
 cdef class Apply(Column):
     cdef UfuncLoop ufunc
     cdef list columns
-    cdef Argument* arguments
+    cdef PyObject** arguments
+    cdef PyObject** carriers  # the arguments that decide where it is present
+    cdef idx n_carriers
     cdef char** pointers
     cdef idx* steps
     cdef idx n_arguments
-    cdef bint needs_all
-    cdef bint needs_any
+    cdef bint needs_all  # of the carriers, or else any
     cdef bint wants_arrays  # its loop is so much slower on a scalar that repeating one pays
     cdef const char* fill
 
@@ -192,17 +188,16 @@ cdef class Apply(Column):
         self.ufunc = find_loop(
             spec.ufunc, (*[argument.dtype for argument in arguments], spec.dtype))
         self.n_arguments = n
-        self.arguments = <Argument*>self.scratch.allocate(n, sizeof(Argument))
+        carriers = spec.deciders or spec.counted
+        self.n_carriers, self.needs_all = len(carriers), bool(spec.deciders)
+        self.arguments = <PyObject**>self.scratch.allocate(n + self.n_carriers, sizeof(PyObject*))
+        self.carriers = self.arguments + n
+        for number, place in enumerate((*range(n), *carriers)):
+            column = self.columns[place]
+            self.arguments[number] = <PyObject*>column
         self.pointers = <char**>self.scratch.allocate(n + 1, sizeof(char*))
         self.steps = <idx*>self.scratch.allocate(n + 1, sizeof(idx))
-        for number in range(n):
-            column = self.columns[number]
-            self.arguments[number] = Argument(<PyObject*>column, False)
-        for number in spec.deciders or spec.counted:
-            self.arguments[number].matters = True
-        self.needs_all = bool(spec.deciders)
-        self.needs_any = not self.needs_all and bool(spec.counted)
-        self.wants_arrays = self.size <= 4 and spec.ufunc in EXTREMES
+        self.wants_arrays = spec.ufunc in EXTREMES
         builder.bindings.constant(&self.fill, spec.fill)
         return 0
 
@@ -211,15 +206,16 @@ cdef class Apply(Column):
         cdef bint uniform = True
         for number in range(last):
             if self.wants_arrays:
-                (<Column>self.arguments[number].column).read()
-            (<Column>self.arguments[number].column).read_strided()
-            self.pointers[number] = <char*>(<Column>self.arguments[number].column).data
-            self.steps[number] = column_step(<Column>self.arguments[number].column)
+                (<Column>self.arguments[number]).read()
+            (<Column>self.arguments[number]).read_strided()
+            self.pointers[number] = <char*>(<Column>self.arguments[number]).data
+            self.steps[number] = column_step(<Column>self.arguments[number])
             uniform = uniform and self.steps[number] == 0
-            if self.needs_all and self.arguments[number].matters:
-                self.require((<Column>self.arguments[number].column).present)
-        if self.needs_any:
-            self.unite_presence()
+        if self.needs_all:
+            for number in range(self.n_carriers):
+                self.require((<Column>self.carriers[number]).present)
+        elif self.n_carriers:
+            unite_presence(self, self.carriers, self.n_carriers)
         cdef char* out = self.buffer if uniform else self.output()
         self.pointers[last], self.steps[last] = out, size
         self.ufunc.call(self.pointers, self.steps, 1 if uniform else n)
@@ -231,19 +227,21 @@ cdef class Apply(Column):
             self.form = UNIFORM
         return 0
 
-    cdef void unite_presence(self) noexcept nogil:
-        cdef uint8_t* flags = self.flags
-        cdef const uint8_t* present
-        cdef idx number, lane, n = self.loop.block.n_lanes
-        memset(flags, 0, n)
-        for number in range(self.n_arguments):
-            if self.arguments[number].matters:
-                present = (<Column>self.arguments[number].column).present
-                if present == NULL:
-                    return
-                for lane in range(n):
-                    flags[lane] |= present[lane]
-        self.use_flags()
+
+cdef void unite_presence(Column column, PyObject** others, idx n_others) noexcept nogil:
+    """Makes a column present where any of some updated columns is."""
+    cdef uint8_t* flags = column.flags
+    cdef const uint8_t* present
+    cdef idx number, lane, n = column.loop.block.n_lanes
+    for number in range(n_others):
+        if (<Column>others[number]).present == NULL:
+            return
+    memset(flags, 0, n)
+    for number in range(n_others):
+        present = (<Column>others[number]).present
+        for lane in range(n):
+            flags[lane] |= present[lane]
+    column.use_flags()
 
 
 cdef class Choose(Column):
@@ -262,21 +260,19 @@ cdef class Choose(Column):
             if self.condition.data[0]:
                 return self.become(self.if_true)
             return self.become(self.if_false)
-        self.if_true.read()
+        self.if_true.read_strided()
         self.if_false.read_strided()
         cdef const uint8_t* condition = <const uint8_t*>self.condition.data
         cdef const uint8_t* yes = self.if_true.present
         cdef const uint8_t* no = self.if_false.present
         cdef idx n = self.loop.block.n_lanes
-        blend(
-            self.output(), condition, self.if_true.data, self.if_false.data,
-            column_step(self.if_false), n, self.size)
+        copy.select(
+            self.output(), condition, self.if_true.data, column_step(self.if_true),
+            self.if_false.data, column_step(self.if_false), n, self.size)
         if yes != NULL or no != NULL:
-            if yes == NULL:
-                yes = <uint8_t*>memset(self.flags, 1, n)
-            blend(
-                <char*>self.flags, condition, <const char*>yes,
-                <const char*>(ALWAYS if no == NULL else no), no != NULL, n, 1)
+            copy.select(
+                <char*>self.flags, condition, <const char*>(ALWAYS if yes == NULL else yes),
+                yes != NULL, <const char*>(ALWAYS if no == NULL else no), no != NULL, n, 1)
             self.use_flags()
         return 0
 

@@ -8,6 +8,7 @@ with `Bounds`. It then gives blocks until every parent is done.
 - Successive blocks cover every parent once, in order, the empty ones too. Only the last segment
   of a block may be `open`, and it then goes on as the first segment of the next.
 - Within a parent, coordinates strictly increase, or decrease if the bounds ask for that.
+- A stream that has one lane for each parent may say so, with `Builder.offsets_of_one_each`.
 - A block has at most `capacity` lanes and `capacity` segments. It may have no lanes.
 - A block's arrays belong to the stream or to an operand. They are never written by a reader, and
   hold until the stream's next call.

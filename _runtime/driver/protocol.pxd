@@ -66,7 +66,8 @@ cdef class Loop(Node):
     cdef Block block
     cdef Bounds bounds
     cdef int64_t stamp  # changes with the block
-    cdef bint one_each  # every segment has exactly one lane
+    cdef bint one_each  # every segment has exactly one lane, as under a subscript `g[e]`
+    cdef const int32_t* single_offsets  # which its stream then gives
 
     # It may show its stream's block a piece at a time, from this lane and segment on.
     cdef idx limit
@@ -145,7 +146,9 @@ cdef class Builder:
     cdef bint wide
     cdef Bindings bindings
     cdef list nodes
+    cdef int32_t* single_offsets
 
+    cdef const int32_t* offsets_of_one_each(self) except NULL
     cdef Node new(self, object spec)
     cdef Node node(self, object spec)
     cdef Stream stream(self, object spec, Loop parent)

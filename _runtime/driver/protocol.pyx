@@ -70,6 +70,7 @@ cdef class Loop(Node):
         if spec.parent is not None:
             self.parent = builder.loop(spec.parent)
             self.source = builder.stream(spec.source, self.parent)
+            self.single_offsets = builder.single_offsets
         else:
             self.block.n_lanes = 1
         return 0
@@ -132,7 +133,7 @@ cdef class Loop(Node):
         self.block = self.source.block
         if lane or (self.piece_offsets != NULL and self.block.n_lanes > limit):
             self.take_piece(limit)
-        self.one_each = has_one_lane_each(&self.block)
+        self.one_each = self.source.block.offsets == self.single_offsets
         if self.first_shared != NULL and self.block.n_lanes:
             self.fit_shared_loops(lane, segment)
         self.scratch.n_lanes += self.block.n_lanes
@@ -208,17 +209,6 @@ cdef class Loop(Node):
                 block.ends[side] += lane
             if block.values[side] != NULL:
                 block.values[side] += lane * block.sizes[side]
-
-
-cdef bint has_one_lane_each(const Block* block) noexcept nogil:
-    """Tells whether the lanes are just their parents again, as under a subscript `g[e]`."""
-    cdef const int32_t* offsets = block.offsets
-    cdef int32_t segment, others = 0
-    if block.n_lanes != block.n_segments:
-        return False
-    for segment in range(<int32_t>block.n_segments):
-        others |= offsets[segment] ^ segment
-    return not others
 
 
 cdef class Nest:
@@ -373,6 +363,14 @@ cdef class Builder:
     def operands(self):
         self.scratch.single_use = True
         return self.bindings.operands
+
+    cdef const int32_t* offsets_of_one_each(self) except NULL:
+        """Gives 0, 1, 2, ... By this very array a loop knows that its lanes are its parents."""
+        if self.single_offsets == NULL:
+            self.single_offsets = <int32_t*>self.scratch.allocate(
+                self.capacity + SLACK, sizeof(int32_t))
+            copy.count_up(self.single_offsets, False, 0, 1, self.capacity + 1)
+        return self.single_offsets
 
     cdef Node new(self, object spec):
         cdef Node node = self.classes[type(spec)]()

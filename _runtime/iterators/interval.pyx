@@ -1,11 +1,12 @@
 """Comparisons of indices: the interval of coordinates that satisfy them, walked or tested."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memchr
 
 from coiterate._runtime.base.indices cimport index_address, index_size, set_index
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.driver.protocol cimport (
-    UNIFORM, Block, Bounds, Builder, Column, Node, Stream, integers,
+    UNIFORM, Block, Bounds, Builder, Column, Node, Stream, View, integers,
 )
 from coiterate._runtime.kernels cimport copy
 
@@ -16,8 +17,8 @@ cdef extern from "kernels/positions.h" nogil:
     void flag_between "co_kernels.positions->flag_between"(
         uint8_t* flags, const int64_t* numbers, const int64_t* lows, const int64_t* highs,
         bint each, idx n)
-    bint subtract_within "co_kernels.positions->subtract_within"(
-        int64_t* out, const int64_t* a, idx a_step, const int64_t* b, idx b_step, int64_t low,
+    bint shift_within "co_kernels.positions->shift_within"(
+        void* out, bint out_wide, const void* source, bint wide, int64_t shift, int64_t low,
         int64_t high, idx n)
 
 
@@ -50,20 +51,28 @@ cdef class Constraint(Node):
         self.another = <Constraint>builder.node(spec.another)
         return 0
 
-    cdef int solve(self, int64_t* out, int64_t first, int64_t last, idx n) except -1 nogil:
-        """Gives 1 and the coordinates if an equality has one for each parent, all in range."""
-        if self.low is not self.high or self.least is not self.most or self.another is not None:
+    cdef bint is_equality(self) noexcept nogil:
+        """Tells whether it leaves each parent one coordinate, which a subtraction gives."""
+        cdef bint is_exact = self.low is self.high and self.least is self.most
+        return is_exact and self.another is None and self.scale in (1, -1)
+
+    cdef int solve(self, View* view, int64_t* spare, idx n) except -1 nogil:
+        """Gives an equality's coordinate for each of `n` parents, as a view of positions."""
+        cdef void* value = <void*>self.low if self.scale > 0 else <void*>self.least
+        cdef void* offset = <void*>self.least if self.scale > 0 else <void*>self.low
+        cdef idx parent
+        (<Column>offset).read_strided()
+        cdef const int64_t* offsets = integers(<Column>offset)
+        if (<Column>offset).form == UNIFORM:
+            (<Column>value).view_positions(view, False)
+            view.shift -= offsets[0]
             return 0
-        if self.scale not in (1, -1) or last >> 61:  # no wrapped difference is then in range
-            return 0
-        self.low.read_strided()
-        self.least.read_strided()
-        cdef const int64_t* low = integers(self.low)
-        cdef const int64_t* least = integers(self.least)
-        cdef idx low_step = self.low.form != UNIFORM, least_step = self.least.form != UNIFORM
-        if self.scale > 0:
-            return subtract_within(out, low, low_step, least, least_step, first, last, n)
-        return subtract_within(out, least, least_step, low, low_step, first, last, n)
+        (<Column>value).read()
+        cdef const int64_t* values = integers(<Column>value)
+        for parent in range(n):
+            spare[parent] = values[parent] - offsets[parent]
+        view[0] = View(NULL, spare, True, 0, NULL, False, NULL)
+        return 0
 
     cdef int narrow(self, int64_t* firsts, int64_t* lasts, idx n) except -1 nogil:
         self.low.read()
@@ -95,7 +104,9 @@ cdef class IntervalIterator(Stream):
     cdef int64_t extent
     cdef int64_t* firsts  # of what is left under each parent
     cdef int64_t* lasts
-    cdef bint one_each
+    cdef bint is_solved  # an equality has given all the coordinates at once
+    cdef const int32_t* one_each
+    cdef uint8_t* flags
     cdef idx next_parent
     cdef int32_t* offsets
     cdef void* coordinates
@@ -107,7 +118,8 @@ cdef class IntervalIterator(Stream):
         self.lasts = <int64_t*>self.allocate(sizeof(int64_t))
         self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
         self.block.coordinates = self.coordinates = self.allocate(index_size(self.wide))
-        self.block.counting = True
+        self.flags = <uint8_t*>self.allocate(1)
+        self.block.counting, self.one_each = True, builder.offsets_of_one_each()
         return 0
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:
@@ -116,15 +128,40 @@ cdef class IntervalIterator(Stream):
         cdef int64_t* lasts = self.lasts
         cdef int64_t first = max(bounds.low, 0), last = min(bounds.high, self.extent) - 1
         self.next_parent = 0
-        self.one_each = bounds.gate == NULL and self.constraint.solve(firsts, first, last, n)
-        if self.one_each:
-            return 0
+        self.block.offsets = self.offsets
+        # Below this size, no difference that has wrapped around can seem to be in range.
+        self.is_solved = self.constraint.is_equality() and first <= last and not last >> 61
+        if self.is_solved:
+            return self.list_solutions(bounds.gate, first, last)
         copy.count_up(firsts, True, first, 0, n)
         copy.count_up(lasts, True, last, 0, n)
         self.constraint.narrow(firsts, lasts, n)
         if bounds.gate != NULL:
             for parent in range(n):
                 lasts[parent] = lasts[parent] if bounds.gate[parent] else -1
+        return 0
+
+    cdef int list_solutions(self, const uint8_t* gate, int64_t first, int64_t last) except -1 nogil:
+        """Lists the one coordinate of each parent that passes the gate, if it is in range."""
+        cdef idx parent, n = self.parent.block.n_lanes
+        cdef uint8_t* flags = self.flags
+        cdef const uint8_t* kept = gate
+        cdef View view
+        self.constraint.solve(&view, self.firsts, n)
+        if not shift_within(
+            self.coordinates, self.wide, view.indices, view.wide, view.shift, first, last, n
+        ):
+            copy.shift(self.lasts, True, view.indices, view.wide, view.shift, n)
+            flag_between(flags, self.lasts, &first, &last, False, n)
+            for parent in range(0 if gate == NULL else n):
+                flags[parent] &= gate[parent] != 0
+            kept = flags
+        if kept == NULL or memchr(kept, 0, n) == NULL:
+            self.block.offsets = self.one_each
+            return 0
+        copy.compact_offsets(self.offsets, self.one_each, n, kept, <int32_t*>self.firsts)
+        copy.compact(
+            <char*>self.coordinates, <char*>self.coordinates, kept, n, index_size(self.wide))
         return 0
 
     cdef int next(self) except -1 nogil:
@@ -134,10 +171,10 @@ cdef class IntervalIterator(Stream):
         if parent == n_parents:
             return 0
         block.first, block.n_segments, block.open = parent, 0, False
-        if self.one_each:
-            copy.count_up(self.offsets, False, 0, 1, n_parents)
-            copy.shift(self.coordinates, self.wide, self.firsts, True, 0, n_parents)
-            block.n_segments = n = parent = n_parents
+        if self.is_solved:
+            block.n_segments = self.next_parent = n_parents
+            block.n_lanes = block.offsets[n_parents]
+            return 1
         while parent < n_parents and n < self.capacity:
             self.offsets[block.n_segments] = n
             block.n_segments += 1

@@ -16,6 +16,7 @@ cdef class TrivialIterator(Stream):
     cdef int64_t cursor
     # Where each parent has one child, and they too lie end to end from `cursor`.
     cdef bint one_each
+    cdef const int32_t* single_offsets
     # Otherwise: what is left of each fiber.
     cdef int64_t* lows
     cdef int64_t* highs

@@ -53,6 +53,8 @@ cdef class TrivialIterator(Stream):
         self.positions = <int64_t*>self.allocate(sizeof(int64_t))
         self.coordinates = self.allocate(index_size(self.wide))
         self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
+        if self.fibers.positions_a_fiber == 0:
+            self.single_offsets = builder.offsets_of_one_each()
         return 0
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:
@@ -104,6 +106,7 @@ cdef class TrivialIterator(Stream):
         if self.next_parent == self.n_parents:
             return 0
         block.first, block.starts, block.positions[0] = self.next_parent, NULL, NULL
+        block.offsets = self.offsets
         if self.one_each:
             self.take_one_each()
         elif self.boundaries != NULL:
@@ -128,7 +131,7 @@ cdef class TrivialIterator(Stream):
         cdef Block* block = &self.block
         block.n_segments = block.n_lanes = self.n_parents
         block.start, block.open = self.cursor, False
-        copy.count_up(self.offsets, False, 0, 1, self.n_parents + 1)
+        block.offsets = self.single_offsets
 
     cdef void take_adjacent(self) noexcept nogil:
         cdef Block* block = &self.block

@@ -22,7 +22,8 @@ CO_KERNEL void co_fill(char *restrict out, const char *restrict item, ptrdiff_t 
 /* Steps are in bytes. */
 CO_KERNEL void co_copy_strided(char *out, ptrdiff_t out_step, const char *source, ptrdiff_t step,
                                ptrdiff_t n, ptrdiff_t size) {
-    CO_BY_SIZE(size, CO_EACH(l, n) memcpy(out + l * out_step, source + l * step, SIZE))
+    CO_BY_SIZE(size, _Pragma("GCC unroll 8")
+        CO_EACH(l, n) memcpy(out + l * out_step, source + l * step, SIZE))
 }
 
 enum { CO_TRANSPOSED_ROWS = 8, CO_TRANSPOSED_ITEMS = 16 };
@@ -45,32 +46,54 @@ CO_KERNEL void co_transpose(const int64_t *rows, ptrdiff_t n_rows, const char *s
     })
 }
 
-CO_KERNEL void co_gather(char *restrict out, const char *source, const void *at, int wide,
-                         ptrdiff_t step, ptrdiff_t n, ptrdiff_t size) {
-    const int32_t *at32 = at;
-    const int64_t *at64 = at;
-    if (wide) CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(out, l, source + at64[l] * step))
-    else CO_BY_SIZE(size, _Pragma("GCC unroll 4")
-        CO_EACH(l, n) CO_MOVE(out, l, source + at32[l] * step))
-}
-
 enum { CO_COPIES_AHEAD = 16, CO_BYTES_AHEAD = 2048, CO_MOVE_BYTES = 32 };
 
-#define CO_GATHER_RISING(INDEX) CO_BY_SIZE(size, { \
-    const INDEX *places = at; \
-    ptrdiff_t l = 0; \
-    for (; l + 4 <= n; l += 4) { \
-        co_prefetch(source, places[l] * SIZE + CO_BYTES_AHEAD); \
-        co_prefetch(source, places[l + 2] * SIZE + CO_BYTES_AHEAD); \
-        CO_UNROLLED(k, 4) CO_MOVE(out, l + k, source + places[l + k] * SIZE); \
-    } \
-    for (; l < n; l++) CO_MOVE(out, l, source + places[l] * SIZE); })
+CO_INLINE int64_t co_index_at(const void *indices, const int wide, ptrdiff_t lane) {
+    return wide ? ((const int64_t *)indices)[lane] : ((const int32_t *)indices)[lane];
+}
+
+/* Gathers eight items at a time. Stores are what that runs short of, so each takes 16 bytes.
+ * `rises` says that the places mostly rise by little, so that the source can be prefetched. */
+CO_INLINE void co_gather_as(char *restrict out, const char *source, const void *at, const int wide,
+                            ptrdiff_t step, ptrdiff_t n, const ptrdiff_t size, const int rises) {
+    typedef uint32_t four_words __attribute__((vector_size(16), aligned(1)));
+    typedef uint64_t two_words __attribute__((vector_size(16), aligned(1)));
+    ptrdiff_t l = 0;
+    for (; l + 8 <= n; l += 8) {
+        const char *items[8];
+        uint32_t narrow[8];
+        uint64_t words[8];
+        CO_UNROLLED(k, 8) items[k] = source + co_index_at(at, wide, l + k) * step;
+        if (rises) CO_UNROLLED(k, 4) co_prefetch(items[2 * k], CO_BYTES_AHEAD);
+        else co_prefetch(at, (l + CO_BYTES_AHEAD / 8) * (wide ? 8 : 4));
+        if (size == 8) CO_UNROLLED(k, 4) {
+            CO_UNROLLED(j, 2) memcpy(words + j, items[2 * k + j], 8);
+            ((two_words *)(out + l * 8))[k] = (two_words){words[0], words[1]};
+        }
+        else if (size == 4) CO_UNROLLED(k, 2) {
+            CO_UNROLLED(j, 4) memcpy(narrow + j, items[4 * k + j], 4);
+            four_words four = {narrow[0], narrow[1], narrow[2], narrow[3]};
+            ((four_words *)(out + l * 4))[k] = four;
+        }
+        else CO_UNROLLED(k, 8) memcpy(out + (l + k) * size, items[k], size);
+    }
+    for (; l < n; l++) memcpy(out + l * size, source + co_index_at(at, wide, l) * step, size);
+}
+
+/* `out[l] = source[at[l]]`, where `step` is the bytes from one item of the source to the next. */
+CO_KERNEL void co_gather(char *restrict out, const char *source, const void *at, int wide,
+                         ptrdiff_t step, ptrdiff_t n, ptrdiff_t size) {
+    if (wide && step == size) CO_BY_SIZE(size, co_gather_as(out, source, at, 1, SIZE, n, SIZE, 0))
+    else if (wide) CO_BY_SIZE(size, co_gather_as(out, source, at, 1, step, n, SIZE, 0))
+    else if (step == size) CO_BY_SIZE(size, co_gather_as(out, source, at, 0, SIZE, n, SIZE, 0))
+    else CO_BY_SIZE(size, co_gather_as(out, source, at, 0, step, n, SIZE, 0))
+}
 
 /* `co_gather` for an iterator's positions, which mostly rise by little. */
 CO_KERNEL void co_gather_rising(char *restrict out, const char *source, const void *at, int wide,
                                 ptrdiff_t n, ptrdiff_t size) {
-    if (wide) CO_GATHER_RISING(int64_t)
-    else CO_GATHER_RISING(int32_t)
+    if (wide) CO_BY_SIZE(size, co_gather_as(out, source, at, 1, SIZE, n, SIZE, 1))
+    else CO_BY_SIZE(size, co_gather_as(out, source, at, 0, SIZE, n, SIZE, 1))
 }
 
 CO_KERNEL void co_gather_present(char *restrict out, const char *source, const int64_t *at,
@@ -102,6 +125,12 @@ CO_KERNEL void co_put(char *out, const int64_t *at, const char *source, ptrdiff_
 /* `out` may be `yes` or `no`. A step is the item size, or 0 for one item. */
 CO_KERNEL void co_select(char *out, const uint8_t *flags, const char *yes, ptrdiff_t yes_step,
                          const char *no, ptrdiff_t no_step, ptrdiff_t n, ptrdiff_t size) {
+#if CO_AVX2_BUILD
+    if (size == 4 || size == 8) {
+        ptrdiff_t done = co_select_avx2(out, flags, yes, yes_step, no, no_step, n, size);
+        out += done * size, flags += done, yes += done * yes_step, no += done * no_step, n -= done;
+    }
+#endif
     if (n == 0) return;
     CO_SELECT_AS(uint8_t) CO_SELECT_AS(uint16_t) CO_SELECT_AS(uint32_t) CO_SELECT_AS(uint64_t)
     CO_BY_SIZE(size, CO_EACH(l, n) {

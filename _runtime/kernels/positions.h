@@ -98,17 +98,34 @@ CO_KERNEL int co_is_run(const int64_t *numbers, ptrdiff_t n) {
     return !others;
 }
 
-/* `out = a - b`, where a step of 0 repeats one number. Tells whether all are from `low` to `high`. */
-CO_KERNEL int co_subtract_within(int64_t *restrict out, const int64_t *a, ptrdiff_t a_step,
-                                 const int64_t *b, ptrdiff_t b_step, int64_t low, int64_t high,
+CO_INLINE int co_shift_within_as(void *restrict out, const int out_wide, const void *source,
+                                 const int wide, int64_t shift, int64_t low, int64_t high,
                                  ptrdiff_t n) {
     int64_t signs = 0;
-#define CO_SUBTRACT(A, B) \
-    CO_EACH(l, n) out[l] = A - B, signs |= out[l] | (out[l] - low) | (high - out[l])
-    if (a_step && b_step) CO_SUBTRACT(a[l], b[l]);
-    else if (a_step) CO_SUBTRACT(a[l], b[0]);
-    else if (b_step) CO_SUBTRACT(a[0], b[l]);
-    else CO_SUBTRACT(a[0], b[0]);
+    CO_EACH(l, n) {
+        int64_t number = wide ? ((const int64_t *)source)[l] : ((const int32_t *)source)[l];
+        number += shift;
+        signs |= number | (number - low) | (high - number);
+        if (out_wide) ((int64_t *)out)[l] = number;
+        else ((int32_t *)out)[l] = number;
+    }
+    return signs >= 0;
+}
+
+/* `out = source + shift`, between any two index widths. Tells whether all are from `low` to `high`,
+ * neither of which is negative. */
+CO_KERNEL int co_shift_within(void *restrict out, int out_wide, const void *source, int wide,
+                              int64_t shift, int64_t low, int64_t high, ptrdiff_t n) {
+    if (out_wide && wide) return co_shift_within_as(out, 1, source, 1, shift, low, high, n);
+    if (out_wide) return co_shift_within_as(out, 1, source, 0, shift, low, high, n);
+    if (wide) return co_shift_within_as(out, 0, source, 1, shift, low, high, n);
+    if (shift || high > INT32_MAX)
+        return co_shift_within_as(out, 0, source, 0, shift, low, high, n);
+    int32_t signs = 0; /* an index array as it is, in twice as many lanes a vector */
+    CO_EACH(l, n) {
+        int32_t number = ((int32_t *)out)[l] = ((const int32_t *)source)[l];
+        signs |= number | (number - (int32_t)low) | ((int32_t)high - number);
+    }
     return signs >= 0;
 }
 
@@ -133,7 +150,7 @@ CO_KERNEL void co_differences(int64_t *restrict out, uint8_t *restrict nonzero,
 
 #define CO_POSITIONS_KERNELS(X) \
     X(add_multiple) X(add_run) X(count_ranges) X(locate_by_counting) X(locate_each) \
-    X(flag_between) X(is_run) X(subtract_within) X(rises) X(differences)
+    X(flag_between) X(is_run) X(shift_within) X(rises) X(differences)
 CO_FAMILY(positions, CO_POSITIONS_KERNELS)
 
 #endif

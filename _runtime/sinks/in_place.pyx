@@ -5,9 +5,10 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memmove
 
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.driver.protocol cimport RUN, Builder, Column, integers
+from coiterate._runtime.driver.protocol cimport RUN, Block, Builder, Column, integers
 from coiterate._runtime.driver.coiterate cimport Sink
 from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.columns.positions cimport Ranges
 from coiterate._runtime.columns.values cimport update_into
 
 from coiterate.planner.errors import FormatError
@@ -63,6 +64,7 @@ cdef class Overwrite(Sink):
     cdef Column position
     cdef Column values
     cdef Column wanted
+    cdef Ranges ranges  # the same column as `position`, if it is of that kind
     cdef bint lane_by_lane  # so its values may be computed straight into the result
     cdef char* kept_positions
     cdef char* kept_values
@@ -70,6 +72,7 @@ cdef class Overwrite(Sink):
     cdef int build(self, object spec, Builder builder) except -1:
         self.position, self.values = builder.column(spec.position), builder.column(spec.values)
         self.wanted = builder.column(spec.wanted)
+        self.ranges = <Ranges>self.position if isinstance(self.position, Ranges) else None
         self.lane_by_lane = isinstance(spec.values, Apply)
         self.kept_positions = <char*>self.allocate(sizeof(int64_t))
         self.kept_values = <char*>self.allocate(self.values.size)
@@ -80,8 +83,11 @@ cdef class Overwrite(Sink):
         if n == 0:
             return 0
         self.wanted.update()
-        self.position.update()
         cdef const uint8_t* wanted = self.wanted.present
+        cdef const int64_t* starts
+        if wanted == NULL and self.ranges is not None and self.ranges.find_starts(&starts):
+            return self.write_ranges(starts)
+        self.position.update()
         cdef bint is_run = wanted == NULL and self.position.form == RUN and self.position.step == 1
         cdef char* out = self.data + self.position.start * size if is_run else NULL
         update_into(self.values, out if self.lane_by_lane else NULL)
@@ -98,6 +104,19 @@ cdef class Overwrite(Sink):
             n = copy.compact(self.kept_values, values, wanted, n, size)
             positions, values = self.kept_positions, self.kept_values
         copy.put(self.data, <const int64_t*>positions, values, n, size)
+        return 0
+
+    cdef int write_ranges(self, const int64_t* starts) except -1 nogil:
+        """Writes each segment's values side by side, from its start on."""
+        cdef const Block* block = &self.values.loop.block
+        cdef idx segment, lane, size = self.values.size
+        self.values.read()
+        for segment in range(block.n_segments):
+            lane = block.offsets[segment]
+            if block.offsets[segment + 1] > lane:
+                memmove(
+                    self.data + starts[segment] * size, self.values.data + lane * size,
+                    (block.offsets[segment + 1] - lane) * size)
         return 0
 
 

@@ -44,12 +44,14 @@ cdef class Term(Node):
     cdef int32_t* ranks
     cdef char* kept_keys
     cdef char* kept_values
+    cdef int64_t* ones  # if it counts bools
 
     cdef void begin(self) noexcept nogil
     cdef bint can_view_ranges(self, int accepted) noexcept nogil
     cdef int read(self) except -1 nogil
     cdef int read_values(self) except -1 nogil
-    cdef int drop_absent(self, const uint8_t* present) except -1 nogil
+    cdef int keep_true_lanes(self) except -1 nogil
+    cdef void keep_keys(self, const uint8_t* flags) noexcept nogil
     cdef void join_segments(self) noexcept nogil
     cdef int fold_by_ufunc(
         self, Slots* slots, const Lanes* lanes, idx first, idx end) except -1 nogil

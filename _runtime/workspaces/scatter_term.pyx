@@ -1,7 +1,7 @@
 """What scatters and workspaces share: a block's counted lanes, and their fold into slots."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
-from libc.string cimport memcpy
+from libc.string cimport memchr, memcpy
 
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport REPEATED, Block, Builder, Loop, View
@@ -57,6 +57,9 @@ cdef Term new_term(object spec, object folding, object keys, Loop loop, Builder 
     if folding is not None:
         ufunc, dtype, multiplies = folding.ufunc, folding.dtype, term.scale is not None
         term.size, term.has_identity = dtype.itemsize, folding.has_identity
+        if term.values.size < term.size:
+            term.ones = <int64_t*>term.allocate(sizeof(int64_t))
+            copy.count_up(term.ones, True, 1, 0, term.capacity)
         number = KERNEL_NUMBERS.get((ufunc, dtype, multiplies))
         term.ufunc = find_loop(ufunc, (dtype, dtype, dtype))
         if number is None and multiplies:
@@ -73,6 +76,8 @@ cdef class Term(Node):
         self.takes_ranges = self.can_view_ranges(REPEATED if self.scale is None else 0)
 
     cdef bint can_view_ranges(self, int accepted) noexcept nogil:
+        if self.ones != NULL:
+            return False
         return (self.keys is None or self.keys.can_view_ranges(0)) and (
             self.values is None or self.values.can_view_ranges(accepted))
 
@@ -98,7 +103,25 @@ cdef class Term(Node):
             lanes.scales = self.scale.data + block.first * self.scale.size
             if self.scale.present != NULL:
                 lanes.gate = self.scale.present + block.first
+        if self.ones != NULL:
+            return self.keep_true_lanes()
         return 0 if self.values is None else self.read_values()
+
+    cdef int keep_true_lanes(self) except -1 nogil:
+        """Makes the terms of a count: 1 in each lane that is present and true."""
+        cdef uint8_t* kept = <uint8_t*>self.kept_values
+        cdef idx lane, n = self.loop.block.n_lanes
+        self.values.read()
+        cdef const uint8_t* flags = <const uint8_t*>self.values.data
+        cdef const uint8_t* present = self.values.present
+        if present != NULL:
+            for lane in range(n):
+                kept[lane] = present[lane] & (flags[lane] != 0)
+            flags = kept
+        if memchr(flags, 0, n) != NULL:
+            self.keep_keys(flags)
+        self.lanes.values = <const char*>self.ones
+        return 0
 
     cdef int read_values(self) except -1 nogil:
         """Sets the values of `lanes`, and drops the lanes where they are absent."""
@@ -114,19 +137,19 @@ cdef class Term(Node):
             lanes.scales, lanes.gate = view.base, view.present
             return 0
         lanes.values = view.base
-        return 0 if view.present == NULL else self.drop_absent(view.present)
+        if view.present != NULL:
+            self.keep_keys(view.present)
+            copy.compact(self.kept_values, view.base, view.present, block.n_lanes, self.values.size)
+            lanes.values = self.kept_values
+        return 0
 
-    cdef int drop_absent(self, const uint8_t* present) except -1 nogil:
+    cdef void keep_keys(self, const uint8_t* flags) noexcept nogil:
+        """Drops the keys of the lanes whose flag is not set."""
         cdef Lanes* lanes = &self.lanes
         cdef idx n = self.loop.block.n_lanes
-        cdef idx size = self.values.size
-        copy.compact_offsets(
-            self.kept_offsets, lanes.offsets, lanes.n_segments, present, self.ranks)
-        copy.compact(self.kept_keys, <const char*>lanes.keys, present, n, index_size(lanes.wide))
-        copy.compact(self.kept_values, lanes.values, present, n, size)
-        lanes.offsets, lanes.keys = self.kept_offsets, self.kept_keys
-        lanes.values, lanes.counting = self.kept_values, False
-        return 0
+        copy.compact_offsets(self.kept_offsets, lanes.offsets, lanes.n_segments, flags, self.ranks)
+        copy.compact(self.kept_keys, <const char*>lanes.keys, flags, n, index_size(lanes.wide))
+        lanes.offsets, lanes.keys, lanes.counting = self.kept_offsets, self.kept_keys, False
 
     cdef void join_segments(self) noexcept nogil:
         """Make one segment of them all, if nothing tells them apart."""

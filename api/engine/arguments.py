@@ -6,7 +6,7 @@ from typing import Any
 from coiterate.base.settings import Settings
 from coiterate.engine.operands import STAND_IN_SIZE, BoundOperand, Number
 from coiterate.engine.recipe import Prepared, Recipe, Target
-from coiterate.engine.runners import DenseRunner, SparseRunner
+from coiterate.engine.runners import DenseRunner, PatternRunner, Runner, SparseRunner
 from coiterate.planner.formats.layouts import is_array, level_sizes
 from coiterate.planner.language.extents import infer_extents, known_extents
 from coiterate.planner.program.loops import Assemble
@@ -16,6 +16,7 @@ from coiterate.planner.program.sizes import (
     Symbol,
     block_symbols,
     extent_symbol,
+    joined_index,
     sample_of,
 )
 from coiterate.planner.program.steps import Program, Run
@@ -55,6 +56,11 @@ def arguments_for(
     """Gives the value of every symbol that a program's sizes and constants may name."""
     arguments: dict[Symbol, Any] = {extent_symbol(k): extent for k, extent in extents.items()}
     arguments |= {extent_symbol(sample_of(k)): n // SAMPLED for k, n in extents.items()}
+    arguments |= {
+        extent_symbol(joined_index(*pair)): extents[pair[0]] * extents[pair[1]]
+        for pair in recipe.assignment.adjacent_indices
+        if pair[0] in extents and pair[1] in extents
+    }
     layouts = [recipe.layout or ()]
     for name, operand in zip(recipe.names, operands, strict=True):
         if isinstance(operand, BoundOperand):
@@ -104,9 +110,11 @@ def with_arguments(
     block = min(settings.block, SMALL_BLOCK) if largest < SMALL_SIZE else settings.block
     sizes = tuple([_wrapped(size.at(arguments)) for size in program.sizes])
 
-    def runner(step: Run) -> DenseRunner | SparseRunner:
+    def runner(step: Run) -> Runner:
         _check_walks(step, sizes)
-        kind = SparseRunner if isinstance(step.sink, Assemble) else DenseRunner
+        kind: type[Runner] = SparseRunner if isinstance(step.sink, Assemble) else DenseRunner
+        if step.pattern is not None:
+            kind = PatternRunner
         return kind(step, program.labels[step.target], sizes, wide, block, settings)
 
     return Prepared(

@@ -115,13 +115,25 @@ def _run(
             distrusted |= {failure.check}
             continue
         if isinstance(made, Storage):
-            return data_of(made, prepared.fill)
+            return _sparse_result(made, prepared.fill, operands)
         if program.rereads and out is not None:
             out[...], made = made, out
         return made if made.ndim or target is not None else made[()]
 
 
 _metered_run = within_max_bytes(_run)
+
+
+def _sparse_result(made: Storage, fill: np.generic, operands: Operands) -> TensorData:
+    """Makes a tensor of a result. If it has an operand's pattern, that is shared or else copied."""
+    positions = next((pair[0] for pair in made.levels if pair[0] is not None), None)
+    for operand in operands:
+        if not (isinstance(operand, BoundOperand) and operand.storage and operand.ownership):
+            continue
+        if positions is not None and any(positions is own for own, _ in operand.storage.levels):
+            ownership = operand.ownership.lend_pattern(made)
+            return TensorData._of(ownership.storage, fill, None, ownership)
+    return data_of(made, fill)
 
 
 def _count_values(operands: Operands) -> int:

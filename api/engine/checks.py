@@ -76,7 +76,7 @@ def confirm_values(step: Run, values: Array) -> None:
             if np.isnan(total) or (check is Check.FINITE and np.isinf(total)):
                 raise FailedCheck(check)
         elif (
-            check in (Check.NO_DOUBT, Check.DIGITS, Check.WIDE_DIGITS)
+            check in (Check.NO_DOUBT, Check.DIGITS, Check.WIDE_DIGITS, Check.ZERO_DEFAULT)
             and values.sum() > step.most_doubts
         ):
             raise FailedCheck(check)

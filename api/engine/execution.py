@@ -10,7 +10,7 @@ from coiterate.engine.checks import confirm_claims, confirm_values
 from coiterate.engine.in_place import write_all_or_nothing
 from coiterate.engine.operands import BoundOperand, Number, buffers_of
 from coiterate.engine.recipe import Prepared
-from coiterate.engine.runners import CallState, DenseRunner, SparseRunner
+from coiterate.engine.runners import CallState, DenseRunner, PatternRunner, SparseRunner
 from coiterate.engine.skew import is_short
 from coiterate.interop.scipy import Diagonals, from_scipy
 from coiterate.planner.formats.layouts import relabel
@@ -33,7 +33,7 @@ def execute(
     state = CallState(len(program.labels), prepared.constants, max_bytes)
     for place, slot in prepared.places:
         operand: Any = operands[place]
-        description, state.buffers[slot], state.storages[slot] = operand
+        description, state.buffers[slot], state.storages[slot], _ = operand
         axes[slot] = description.axes
     if program.claims:
         pairs = zip(program.operands, prepared.places, strict=True)
@@ -51,9 +51,10 @@ def execute(
                 made = write_all_or_nothing(runner, state, into, program.accumulates)
             elif isinstance(runner, DenseRunner):
                 made = runner.run(state, None, False)
-            elif isinstance(runner, SparseRunner):
+            elif isinstance(runner, SparseRunner | PatternRunner):
                 made = runner.run(state)
             else:
+                assert isinstance(runner, Copy)
                 made = _copy(runner, state, axes.get(runner.source), prepared.fill)
         except MemoryError as error:
             if target < 0:

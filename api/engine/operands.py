@@ -19,6 +19,7 @@ from coiterate.planner.formats.names import Format, layout_of
 from coiterate.planner.program.constants import literal, zero_of
 from coiterate.planner.program.sizes import Symbol
 from coiterate.storage.data import Array, Storage
+from coiterate.storage.ownership import Ownership
 from coiterate.storage.tensor_data import TensorData
 
 PYTHON_NUMBERS = (bool, int, float, complex)
@@ -53,6 +54,7 @@ class BoundOperand(NamedTuple):
     description: Description
     buffers: Operand | Array  # for the runtime
     storage: Storage | None
+    ownership: Ownership | None = None  # of a tensor's pattern
 
 
 class Number(NamedTuple):
@@ -70,7 +72,9 @@ def bound_as_it_is(operand: Any, weighs_skew: bool) -> BoundOperand | None:
     if type(operand) is np.ndarray:
         description = _of_array(operand.dtype, operand.shape, operand.strides)
         if description and operand.flags.aligned:
-            return tuple.__new__(BoundOperand, (description, operand, None))  # the quickest way
+            return tuple.__new__(
+                BoundOperand, (description, operand, None, None)
+            )  # the quickest way
     elif isinstance(operand, TensorData) and operand._bound:
         bound: BoundOperand | None = operand._bound[weighs_skew]
         if bound and bound.storage is operand._storage:
@@ -160,7 +164,7 @@ def _of_tensor(tensor: TensorData, weighs_skew: bool) -> BoundOperand:
         *(storage.shape, steps, tensor._axes, hints),
         any(column is not None and column.itemsize == 8 for _, column in storage.levels),
     )
-    return BoundOperand(description, buffers_of(storage), storage)
+    return BoundOperand(description, buffers_of(storage), storage, tensor._ownership)
 
 
 def _hints_of(storage: Storage, axes: tuple[Axis, ...] | None, weighs_skew: bool) -> Hints:

@@ -9,7 +9,7 @@ import numpy as np
 
 from coiterate._runtime.driver.team import Shortcut
 from coiterate.base.memo import Memo
-from coiterate.engine.runners import DenseRunner, SparseRunner
+from coiterate.engine.runners import Runner
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.algebra.updates import Sharing
 from coiterate.planner.formats.levels import Layout
@@ -36,7 +36,7 @@ class Prepared(NamedTuple):
     arguments: Arguments
     shape: tuple[int, ...]
     places: tuple[tuple[int, int], ...]  # each tensor's among the operands, and its slot
-    runners: tuple[DenseRunner | SparseRunner | Copy, ...]  # one for each step
+    runners: tuple[Runner | Copy, ...]  # one for each step
     scalars: list[Any]  # the operands from which the constants and the fill were worked out
     constants: list[bytes]
     fill: np.generic

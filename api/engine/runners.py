@@ -26,6 +26,7 @@ from coiterate.planner.program.steps import Run
 from coiterate.storage.arrays import aligned_bytes, aligned_copy
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.parallel_passes import run_stretches
+from coiterate.storage.walk import trimmed
 
 LONG_BLOCK = 8192  # lanes
 LEAST_POSITION_BYTES = 4
@@ -262,6 +263,29 @@ def _fold_private(ufunc: np.ufunc, items: Array, rows: Array, may_overflow: bool
         run_stretches(len(items), fold)
     except FloatingPointError:
         raise FailedCheck(Check.OVERFLOW) from None
+
+
+class PatternRunner(Runner):
+    """Runs a step that writes only values, for a result with another tensor's sparse levels."""
+
+    def run(self, state: CallState) -> Storage:
+        """Gives the result, which shares the other tensor's index arrays."""
+        step = self.step
+        assert step.pattern is not None
+        levels = trimmed(state.storages[step.pattern]).levels[: len(step.layout)]
+        coordinates = levels[-1][1]
+        assert coordinates is not None
+
+        def attempt() -> Array:
+            control = Control(state.bytes_left)
+            control.set_aside(len(coordinates) * step.dtype.itemsize)
+            values = np.empty(len(coordinates), step.dtype)
+            tasks = ONE_TASK if self.divider is None else self.divider.tasks(state.storages)
+            self.drive(self.team, state, control, values, tasks, control.bytes_left)
+            return values
+
+        shape = tuple([self.sizes[slot] for slot in step.shape])
+        return Storage(step.layout, shape, levels, _alone_if_refused(attempt, state), True)
 
 
 class SparseRunner(Runner):

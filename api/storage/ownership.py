@@ -23,7 +23,7 @@ import numpy as np
 from coiterate._runtime.conversion.watch_level import Watch, is_within, sum_entries, sum_positions
 from coiterate.planner.errors import FormatError
 from coiterate.storage.arrays import copy_of
-from coiterate.storage.data import Array, LevelBuffers, Storage
+from coiterate.storage.data import Array, Storage
 from coiterate.storage.validation import validated
 from coiterate.storage.walk import trimmed
 
@@ -44,16 +44,20 @@ class Ownership:
 
     def for_new_values(self, values: Array) -> "Ownership":
         """Gives `values` this pattern: the same arrays, or copies if they are exposed."""
+        return self.lend_pattern(replace(self.storage, values=values))
+
+    def lend_pattern(self, storage: Storage) -> "Ownership":
+        """Takes a storage with some of these index arrays, and copies those if they are exposed."""
         if self.is_exposed:
-            return Ownership(replace(self.storage, levels=self._copied_levels(), values=values))
-        other = Ownership(replace(self.storage, values=values))
+            return Ownership(_with_copied_levels(storage))
+        other = Ownership(storage)
         self.is_shared = other.is_shared = True
         return other
 
     def expose(self) -> None:
         """Readies the pattern for another library, by taking a copy of it if it is shared."""
         if self.is_shared:
-            self.storage = replace(self.storage, levels=self._copied_levels())
+            self.storage = _with_copied_levels(self.storage)
         self.is_exposed, self.is_shared = True, False
 
     def watch(self, matrix: Any = None) -> None:
@@ -77,8 +81,9 @@ class Ownership:
         self.storage = validated(old.layout, old.shape, old.levels, old.values)
         self.guard = guard.renewed(self.storage)
 
-    def _copied_levels(self) -> tuple[LevelBuffers, ...]:
-        return tuple((_copy(pair[0]), _copy(pair[1])) for pair in self.storage.levels)
+
+def _with_copied_levels(storage: Storage) -> Storage:
+    return replace(storage, levels=tuple((_copy(a), _copy(b)) for a, b in storage.levels))
 
 
 def _copy(indices: Array | None) -> Array | None:

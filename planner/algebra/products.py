@@ -9,8 +9,8 @@ from functools import reduce
 
 import numpy as np
 
-from coiterate.planner.algebra.elementwise import BOOL, cast, present, scalar
-from coiterate.planner.algebra.expressions import Map, NamedProduct, Node, OpenQuotient
+from coiterate.planner.algebra.elementwise import BOOL, absent, cast, present, scalar
+from coiterate.planner.algebra.expressions import Map, NamedProduct, Node, OpenQuotient, Select
 from coiterate.planner.program.constants import literal, zero_of
 from coiterate.planner.program.loops import DType
 
@@ -27,6 +27,12 @@ def can_drop_factor_of_one(node: Map) -> bool:
         and all(child.dtype == node.dtype for child in node.children)
         and all(child.fill is None or n in node.deciders for n, child in enumerate(node.children))
     )
+
+
+def is_mask_factor(node: Node) -> bool:
+    """Tells whether a factor stands for a condition: it is 1 where that holds, and else absent."""
+    choices = _one(node.dtype), absent(zero_of(node.dtype), node.dtype)
+    return isinstance(node, Select) and node.children[1:] == choices
 
 
 def factors_of(node: Node) -> list[Node]:

@@ -223,6 +223,14 @@ def _fold_groups(facts: Facts, fold: Fold) -> Node | None:
     return Select(dtype, fold.identity, (has(n_chosen), value, nothing), 2)
 
 
+def counted_flags(fold: Fold) -> Node | None:
+    """Gives the bools that a fold counts, if it is a sum of bools cast to int64."""
+    body = fold.body
+    if not (fold.ufunc is np.add and fold.dtype == np.int64 and isinstance(body, Cast)):
+        return None
+    return body.children[0] if body.children[0].dtype.kind == "b" else None
+
+
 def _count_present(flags: Node, indices: tuple[str, ...]) -> Fold:
     zero = zero_of(INT64)
     return Fold(INT64, zero, (cast(flags, INT64),), np.add, indices, zero, True)

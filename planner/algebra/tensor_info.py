@@ -76,6 +76,7 @@ class TensorInfo:
     ordered: bool = True  # whether its fibers are sorted and free of duplicates
     tiling: Tiling | None = None  # how the values lie, if its last level is a tiled one
     tiled_layout: Layout | None = None  # the operand's own, which `layout` then shows as rows
+    can_be_copied: bool = True  # not if its dimensions differ from those that a conversion knows
 
     @cached_property
     def n_carrying(self) -> int:

@@ -102,7 +102,10 @@ class Updates:
         self.check_fill(root, accumulates)
         value = apply(self.facts, np.add, [present(place), root]) if accumulates else root
         if self.stays_inside(root):
-            return [self.build_update(has(place), value, is_inside=True)]
+            return [
+                *self.of_chosen_fibers(value),
+                self.build_update(has(place), value, is_inside=True),
+            ]
         if not accumulates:
             changes = None if root.dtype == BOOL else self.changed_entries(root, False)
             fill = place.fill if changes is None else None
@@ -112,6 +115,21 @@ class Updates:
         if isinstance(root, Fold) and is_sum and root.dtype == place.dtype:
             found.append(self.build_update(root.body, root.body, root.bound))
         return found
+
+    def of_chosen_fibers(self, value: Node) -> list[Update]:
+        """Lists the update that skips the fibers which `where(m[i], new, X[i,j])` leaves alone."""
+        if not isinstance(value, Select):
+            return []
+        (condition, *branches), place = value.children, self.place
+        if condition.fill is not None or not condition.indices < place.indices:
+            return []
+        for n, old in enumerate(branches):
+            if isinstance(self.changed_entries(old, dense=False), Absent):
+                entries = [has(place), has(place)]
+                entries[n] = absent(FALSE, BOOL)
+                wanted = Select(BOOL, FALSE, (condition, *entries), 0)
+                return [self.build_update(wanted, branches[1 - n], is_inside=True)]
+        return []
 
     def rereads(self, update: Update, reads: list[Read]) -> bool:
         """Tells whether one of these reads could meet a value that the update has changed."""

@@ -9,8 +9,9 @@ from typing import Self
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import DECISIVE
-from coiterate.planner.algebra.expressions import Cast, Fold, Has, Node, Read, parts
+from coiterate.planner.algebra.expressions import Fold, Has, Node, Read, parts
 from coiterate.planner.algebra.factorise import workspace_indices
+from coiterate.planner.algebra.reductions import counted_flags
 from coiterate.planner.fusion.row_products import RowProduct, is_stored_row, row_product
 from coiterate.planner.fusion.rows import lower_term, term_cost
 from coiterate.planner.fusion.tile_products import tiled_factors
@@ -20,6 +21,7 @@ from coiterate.planner.lattice.cost_constants import (
     OPERATION,
     SEGMENT,
     UNSTOPPED,
+    function_cost,
 )
 from coiterate.planner.lattice.loop_cost import Costs
 from coiterate.planner.lattice.sources import Nest, OuterIndices
@@ -46,7 +48,7 @@ class Dot(ColumnKernel):
 
     def term_cost(self, costs: Costs, bound: OuterIndices) -> float:
         """Prices the term of one lane of the innermost loop."""
-        return OPERATION
+        return function_cost(self.fold.ufunc, self.fold.dtype)
 
     def lower_term(self, lowering: Lowering, scope: Scope) -> Column:
         """Builds the column of terms, in the innermost loop."""
@@ -90,7 +92,7 @@ class FiberLength(Dot):
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
         """Matches a count of whole fibers of a sorted operand, with no view and no duplicates."""
         assert isinstance(node, Fold)
-        flags = _counted_flags(node)
+        flags = counted_flags(node)
         if not (isinstance(flags, Has) and isinstance(read := flags.children[0], Read)):
             return None
         tensor = read.source
@@ -190,8 +192,13 @@ class PlainFold(Dot):
 
     def lower_term(self, lowering: Lowering, scope: Scope) -> Column:
         """Builds the column of the fold's body. A count takes its bools as they are, uncast."""
-        flags = _counted_flags(self.fold) if Fusion.COUNTED_FLAGS in lowering.costs.fused else None
-        return lowering.column(flags or self.fold.body, scope)
+        flags = counted_flags(self.fold) if Fusion.COUNTED_FLAGS in lowering.costs.fused else None
+        fold, terms = self.fold, lowering.column(flags or self.fold.body, scope)
+        if is_always_present(terms) or not fold.skips_identities or lowering.needs_presence(fold):
+            return terms
+        # An absent lane holds the identity, and folding that in is quicker than leaving it out.
+        is_cheap = function_cost(fold.ufunc, fold.dtype) <= OPERATION
+        return program.Everywhere(scope.loop, terms.dtype, terms) if is_cheap else terms
 
 
 @record
@@ -241,14 +248,6 @@ class StoppingFold(PlainFold):
 
 
 DOTS = FiberLength, TileDot, DenseDot, StoppingFold, PlainFold
-
-
-def _counted_flags(fold: Fold) -> Node | None:
-    """Gives the bools that a fold counts, if it is a sum of bools cast to int64."""
-    body = fold.body
-    if not (fold.ufunc is np.add and fold.dtype == np.int64 and isinstance(body, Cast)):
-        return None
-    return body.children[0] if body.children[0].dtype.kind == "b" else None
 
 
 def _can_pool(fold: Fold) -> bool:

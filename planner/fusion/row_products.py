@@ -25,7 +25,7 @@ class RowProduct(NamedTuple):
     """A fold's term as `scale` times the elementwise product of `rows`."""
 
     scale: Node | None
-    rows: tuple[Node, ...]  # one or two
+    rows: tuple[Node, ...]  # more than two only if all are stored
     fold: np.ufunc = np.add  # a minimum or maximum has one row, and unless of bools, no scale
     depth: str | None = None  # an index that the first row sums over itself
 
@@ -73,9 +73,17 @@ def row_product(fold: Fold, index: str) -> RowProduct | None:
     scales = [factor for factor in factors if index not in factor.indices]
     if not rows:
         return None
-    if len(rows) > 2:
+    if fold.dtype.kind == "f":
+        rows = [factor for row in rows for factor in _stored_factors(row, index)]
+    if len(rows) > 2 and not all(is_stored_row(row, index) for row in rows):
         rows = [rows[0], product_of(rows[1:])]
     return RowProduct(product_of(scales) if scales else None, tuple(rows))
+
+
+def _stored_factors(row: Node, index: str) -> list[Node]:
+    """Gives a stored row twice in place of its square, and any other row as it is."""
+    is_square = isinstance(row, Map) and row.ufunc is np.square
+    return [row.children[0]] * 2 if is_square and is_stored_row(row.children[0], index) else [row]
 
 
 def _factors_of_choice(body: Node, index: str) -> list[Node]:

@@ -29,6 +29,7 @@ from coiterate.planner.fusion.tile_products import (
     most_packed_lanes,
     tiled_factors,
 )
+from coiterate.planner.fusion.unrolling import copies_along
 from coiterate.planner.lattice.cost_constants import (
     BAND_ITEM,
     GATHER,
@@ -44,7 +45,7 @@ from coiterate.planner.lattice.cost_constants import (
     TURNED_TILE_ITEM,
 )
 from coiterate.planner.lattice.loop_cost import Costs
-from coiterate.planner.lattice.sources import Nest, OuterIndices
+from coiterate.planner.lattice.sources import LaneSource, Nest, OuterIndices
 from coiterate.planner.lowering.lower import ColumnKernel, Lowering
 from coiterate.planner.lowering.positions import POSITION, Scope
 from coiterate.planner.program import loops as program
@@ -223,6 +224,35 @@ class RowPanel(ColumnKernel):
 
 
 @record
+class UnrolledRows(ColumnKernel):
+    """Computes a column for each coordinate of a short index: `Y[i,d] - Y[j,d]` along `d`."""
+
+    fusion = Fusion.UNROLLED
+    node: Node
+    index: str
+    items: tuple[Node, ...]
+
+    @classmethod
+    def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
+        """Matches any node that is dense along a short index."""
+        items = copies_along(node, index, costs)
+        return cls(node, index, tuple(items)) if items else None
+
+    def cost(self, costs: Costs, bound: OuterIndices) -> float:
+        """Prices the items together, since they may have parts in common."""
+        together = Node(self.node.dtype, None, self.items)
+        # The loops around have priced the parts that do not use the index.
+        source = LaneSource(fanout=1, work=0, carried=tuple(costs.parts_of(self.node)))
+        computing = costs.of_lane(together, bound, source) if bound else 0
+        return computing + OPERATION * len(self.items)
+
+    def lower(self, lowering: Lowering, scope: Scope) -> Column:
+        """Builds the items' columns, and the column that puts them side by side."""
+        items = tuple(lowering.column(item, scope) for item in self.items)
+        return program.InterleavedRows(scope.loop, POSITION, items)
+
+
+@record
 class ComputedRows(ColumnKernel):
     """Computes any node into a buffer, in a loop over every coordinate of the index."""
 
@@ -246,7 +276,7 @@ class ComputedRows(ColumnKernel):
         return program.ComputedRows(scope.loop, POSITION, body, lowering.slots.extent(self.index))
 
 
-ROWS = OperandRows, MatrixRows, TilePanel, RowPanel, ComputedRows
+ROWS = OperandRows, MatrixRows, TilePanel, RowPanel, UnrolledRows, ComputedRows
 
 
 def terms_as_rows(fold: Fold, index: str, costs: Costs, may_use_blas: bool) -> RowProduct | None:
@@ -280,7 +310,7 @@ def row_cost(node: Node, index: str, costs: Costs, bound: OuterIndices) -> float
 
 def term_cost(product: RowProduct, index: str, costs: Costs, bound: OuterIndices) -> float:
     """Prices one lane's product of rows, with its share of those that an outer loop makes."""
-    cost = ROW + ROW_ITEM * max(costs.extent(index), LEAST_ROW)
+    cost = (ROW + ROW_ITEM * max(costs.extent(index), LEAST_ROW)) * max(len(product.rows) - 1, 1)
     factors = [factor for factor in (product.scale, *product.rows) if factor is not None]
     for row in product.rows:
         depth = max((n + 1 for n, k in enumerate(bound) if k in row.indices), default=len(bound))
@@ -296,17 +326,28 @@ def lower_term(
     product: RowProduct, index: str, lowering: Lowering, scope: Scope
 ) -> program.RowTerm:
     """Builds a product of rows. Each row is made outside the loops that would repeat it."""
-    rows = []
-    for row in product.rows:
+    width, dtype = lowering.slots.extent(index), product.rows[0].dtype
+
+    def home_of(row: Node) -> Scope:
         home = scope.where_bound(row.indices - {index})
-        # Under the root, each task would compute the row again.
-        rows.append(scope.expanded(lowering.rows(row, index, home if home.parent else scope)))
+        return home if home.parent else scope  # under the root, each task would compute it again
+
+    # A kernel takes two rows, so any more are multiplied first, from the outermost loop in.
+    rows = list(product.rows)
+    if len(rows) > 2:
+        rows.sort(key=lambda row: (len(home_of(row).bound), home_of(row) is scope))
+    columns = [lowering.rows(row, index, home_of(row)) for row in rows]
+    for n_rows in range(2, len(rows)):
+        home = home_of(rows[n_rows - 1])
+        first, second = map(home.expanded, columns[:2])
+        pair = program.RowTerm(scale=None, first=first, second=second, dtype=dtype, width=width)
+        columns[:2] = [program.ProductRows(home.loop, POSITION, pair)]
     return program.RowTerm(
         scale=None if product.scale is None else lowering.column(product.scale, scope),
-        first=rows[0],
-        second=rows[1] if rows[1:] else None,
-        dtype=product.rows[0].dtype,
-        width=lowering.slots.extent(index),
+        first=scope.expanded(columns[0]),
+        second=scope.expanded(columns[1]) if columns[1:] else None,
+        dtype=dtype,
+        width=width,
         fold=product.fold,
     )
 

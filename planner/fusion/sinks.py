@@ -15,8 +15,15 @@ from coiterate.planner.algebra.products import as_named
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.algebra.updates import Update
 from coiterate.planner.formats.levels import Layout, Level, LevelType
+from coiterate.planner.fusion.patterns import is_present_at_entries, whole_walk
 from coiterate.planner.fusion.row_products import ROW_TYPES, RowProduct, is_row, is_stored_row
-from coiterate.planner.fusion.rows import lower_term, row_cost, term_cost, terms_as_rows
+from coiterate.planner.fusion.rows import (
+    UnrolledRows,
+    lower_term,
+    row_cost,
+    term_cost,
+    terms_as_rows,
+)
 from coiterate.planner.fusion.tile_products import (
     OuterProduct,
     most_packed_lanes,
@@ -28,15 +35,18 @@ from coiterate.planner.lattice.cost_constants import (
     CACHED_SLOTS,
     DENSE_ITEM,
     GATHER,
+    OPERATION,
     ROW,
     ROW_ITEM,
     SCATTER,
+    SHORT_INDEX,
     STRIDED,
     TILE_CALL,
     TILE_ITEM,
     TILE_LANES,
     TRANSPOSE,
     UNCACHED_SCATTER,
+    function_cost,
 )
 from coiterate.planner.lattice.loop_cost import Costs, Estimate
 from coiterate.planner.lattice.sources import Nest, OuterIndices
@@ -217,6 +227,30 @@ class CopiedRows(StoredPanels):
 
 
 @record
+class StoredShortRows(StoredPanels):
+    """Stores a short row for each lane, whose items each take a sum of their own."""
+
+    fusion = Fusion.UNROLLED
+
+    @classmethod
+    def match(cls, writes: Writes, costs: Costs) -> Self | None:
+        """Matches a short last loop, unless it only combines rows, which a plain loop does well."""
+        node, (*owners, index) = writes.node, writes.loops or ("",)
+        if not owners or writes.adds or writes.scattered or index != writes.contiguous:
+            return None
+        if costs.extent(index) > SHORT_INDEX:
+            return None
+        # Unrolling a sum leaves reads such as `G[e,a,0]`, which are strided along the row.
+        has_sums = any(
+            isinstance(p, Fold) or (isinstance(p, Read) and index not in p.by_level[-1].indices)
+            for p in costs.parts_of(node)
+            if index in p.indices
+        )
+        is_unrolled = has_sums and isinstance(costs.row_kernel(node, index), UnrolledRows)
+        return cls(writes, Nest(node, tuple(owners))) if is_unrolled else None
+
+
+@record
 class ScatteredRows(SinkKernel):
     """Folds a scaled row into the result for each lane: `Y[j,k] = A[i,j] * X[i,k]`."""
 
@@ -260,13 +294,16 @@ class ScatteredItems(SinkKernel):
         loops, result = self.writes.loops, self.writes.result
         revisited = [k for k in dropwhile(result.__contains__, loops) if k in result]
         misses = len(revisited) > 1 and math.prod(map(costs.extent, revisited)) > CACHED_ITEMS
-        return SCATTER + UNCACHED_SCATTER * misses
+        assert self.nest.fold is not None
+        folding = function_cost(self.nest.fold.ufunc, self.nest.fold.dtype) - OPERATION
+        return SCATTER + UNCACHED_SCATTER * misses + folding
 
     def lower(self, lowering: Lowering, layout: Layout) -> LoweredSink:
         (loops, scope), item, fold = self.enter(lowering), self.item(layout), self.nest.fold
         assert fold is not None
         position = lowering.positions.column(item, scope)
-        term = lowering.scattered_term(fold, scope)
+        counts = Fusion.COUNTED_FLAGS in lowering.costs.fused and not lowering.sparse_result
+        term = lowering.scattered_term(fold, scope, counts)
         return self.folded(program.Scatter(loops, position, lowering.folding(fold), term))
 
 
@@ -386,6 +423,37 @@ class AssembledRows(AssembledEntries):
 
 
 @record
+class SharedPattern(SinkKernel):
+    """Stores only values, for a result with an operand's entries: `C[i,j] = A[i,j] * x[j]`."""
+
+    fusion = Fusion.SHARED_PATTERN
+    read: Read
+    layout: Layout  # that of the read's sparse levels, by the result's dimensions
+
+    @classmethod
+    def match(cls, writes: Writes, costs: Costs) -> Self | None:
+        """Matches loops that walk all of one read, at each of whose entries the node is present."""
+        nest = Nest(writes.node, writes.loops)
+        read = None if isinstance(writes.node, Ranked) else whole_walk(nest, costs)
+        if read is None or not is_present_at_entries(writes.node, read):
+            return None
+        layout = tuple(
+            level._replace(dimension=writes.result.index(index))
+            for level, index in zip(read.source.layout, writes.loops, strict=False)
+        )
+        return cls(writes, nest, read, layout) if writes.wanted in (None, layout) else None
+
+    def lane_cost(self, costs: Costs) -> float:
+        return ASSEMBLE
+
+    def lower(self, lowering: Lowering, layout: Layout) -> LoweredSink:
+        loops, scope = self.enter(lowering)
+        position = lowering.positions.position(self.read, len(loops) - 1, scope)
+        sink = program.Store(loops, position, lowering.column(self.writes.node, scope))
+        return LoweredSink(sink, initial=None, fold=None)
+
+
+@record
 class UpdatedEntries(AssembledEntries):
     """Writes into a result that exists already. It is priced as if it made a new one."""
 
@@ -411,10 +479,11 @@ DENSE_SINKS = (
     ScatteredRows,
     ScatteredItems,
     CopiedRows,
+    StoredShortRows,
     Total,
     StoredItems,
 )
-SPARSE_SINKS = UpdatedEntries, AssembledRows, AssembledEntries
+SPARSE_SINKS = UpdatedEntries, AssembledRows, SharedPattern, AssembledEntries
 
 
 def _sum_of(node: Node, indices: OuterIndices) -> Fold:

@@ -1,5 +1,6 @@
 """Writes definitions out in the last assignment, so that later passes see one expression."""
 
+from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -47,7 +48,7 @@ def inline_definitions(written: Sequence[Assignment]) -> Assignment:
     *definitions, last = statements
     final = last.assignment
     by_name = {item.assignment.result: item for item in definitions}
-    inliner = _Inliner(by_name, _self_compared_definitions(written))
+    inliner = _Inliner(by_name, _self_compared_definitions(written), _reused_names(written))
     indices = final.all_indices
     body = inliner.visit(
         final.body, last.names, dict(zip(indices, bare(indices), strict=True)), 0, 0
@@ -102,6 +103,12 @@ def _self_compared_definitions(written: Sequence[Assignment]) -> frozenset[str]:
                 found |= frozenset.intersection(*map(origins_of, part.arguments))
         origins[statement.result] = origins_of(statement.body) | {statement.result}
     return frozenset(found)
+
+
+def _reused_names(written: Sequence[Assignment]) -> frozenset[str]:
+    """Names whatever is read at several subscripts, or by several statements."""
+    counts = Counter(item.name for statement in written for item in statement.accesses)
+    return frozenset(name for name, count in counts.items() if count > 1)
 
 
 def _unread_index_arrays(statements: Sequence[Statement], read: Container[str]) -> list[Access]:
@@ -188,9 +195,16 @@ def _value_of(subscript: AnySubscript, scope: Meanings | None = None) -> Express
 class _Inliner:
     """Copies an expression with its indices replaced, within the limits on its size."""
 
-    def __init__(self, definitions: Mapping[str, Statement], compared: Container[str] = ()) -> None:
+    def __init__(
+        self,
+        definitions: Mapping[str, Statement],
+        compared: Container[str] = (),
+        reused: Container[str] = (),
+    ) -> None:
         self.definitions, self.compared = definitions, compared
         self.is_compared = False  # whether it is in such a definition, and in no reduction there
+        self.is_reused = False  # likewise, in one that is read at several subscripts
+        self.reused = reused
         self.n_parts = 0
 
     def visit(
@@ -218,17 +232,19 @@ class _Inliner:
                 if (used := self.definitions.get(part.name)) is None:
                     return access(part.name, subscripts)
                 meant = dict(zip(used.assignment.indices, subscripts, strict=True))
-                around = self.is_compared
-                self.is_compared = around or part.name in self.compared
+                around = self.is_compared, self.is_reused
+                self.is_compared |= part.name in self.compared
+                self.is_reused |= part.name in self.reused
                 body = self.visit(used.assignment.body, used.names, meant, depth + 1, nesting)
-                self.is_compared = around
+                self.is_compared, self.is_reused = around
                 return replace(body, is_named=True) if isinstance(body, Operator | Call) else body
             case Reduction():
                 own = [names[index] for index in part.indices]
                 inner = {**scope, **dict(zip(part.indices, bare(own), strict=True))}
-                around, self.is_compared = self.is_compared, False
+                around = self.is_compared, self.is_reused
+                self.is_compared = self.is_reused = False
                 body = self.visit(part.body, names, inner, depth + 1, nesting + 1)
-                self.is_compared = around
+                self.is_compared, self.is_reused = around
                 return replace(
                     part,
                     indices=tuple(own),
@@ -249,10 +265,10 @@ class _Inliner:
     def build_lookup(
         self, part: Reduction, names: Mapping[str, str], scope: Meanings
     ) -> Lookup | None:
-        """Offers a definition's reduction as a table to look up, if it is gathered or compared."""
+        """Offers a definition's reduction as a table, if it is gathered, compared or reused."""
         free = free_indices(part)
         is_gathered = any(isinstance(scope[index], Indirect) for index in free)
-        if not (self.definitions and free and (is_gathered or self.is_compared)):
+        if not (self.definitions and free and (is_gathered or self.is_compared or self.is_reused)):
             return None
         own = dict(zip(free, bare([names[index] for index in free]), strict=True))
         table = _Inliner(self.definitions, self.compared).visit(part, names, own, 0, 0)

@@ -167,6 +167,13 @@ class Assignment:
         }
 
     @cached_property
+    def adjacent_indices(self) -> tuple[tuple[str, str], ...]:
+        """The pairs of indices that the last two subscripts of one access have, one in each."""
+        lasts = [item.subscripts[-2:] for item in self.accesses if len(item.subscripts) > 1]
+        pairs = [(a, b) for outer, inner in lasts for a in outer.indices for b in inner.indices]
+        return tuple(dict.fromkeys(pairs))
+
+    @cached_property
     def index_arrays(self) -> frozenset[str]:
         """The operands that stand in a subscript, on either side."""
         return frozenset(

@@ -1,5 +1,9 @@
 """The cost model's constants. Each was measured roughly, on one core with operands in memory."""
 
+from typing import Any
+
+import numpy as np
+
 # Nanoseconds to produce lanes.
 SEGMENT = 3.0  # to start a loop under one parent
 LANE = 0.4  # to step an iterator
@@ -27,6 +31,20 @@ TILE_ITEM = 0.05  # each multiplication that BLAS does
 TURNED_TILE_ITEM = 0.08  # likewise, with a matrix that it must read transposed
 SCAN = 0.25  # to find the least or greatest of an operand's values
 
+# Nanoseconds for a lane of NumPy's slower ufuncs, by name. They are between those of processors
+# with AVX2 and with AVX-512.
+FUNCTIONS = {
+    **dict.fromkeys(("divide", "sqrt", "reciprocal"), 0.8),
+    **dict.fromkeys(("exp", "exp2", "log", "log2", "log10", "tanh", "floor_divide"), 3.0),
+    **dict.fromkeys(("expm1", "log1p", "cbrt", "remainder", "fmod", "power", "float_power"), 8.0),
+    **dict.fromkeys(("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "hypot"), 8.0),
+    **dict.fromkeys(("sinh", "cosh", "arcsinh", "arccosh", "arctanh"), 8.0),
+    **dict.fromkeys(("logaddexp", "logaddexp2", "gcd", "lcm"), 20.0),
+}
+COMPLEX_MAGNITUDE = 3.0
+FOREIGN_FUNCTION = 15.0  # a ufunc from elsewhere, such as `scipy.special`
+COSTLY_FUNCTION = 5.0  # from which it pays to set apart the lanes that need it
+
 # Nanoseconds to write, for one entry.
 SCATTER = 1.5  # a fold into a dense result
 UNCACHED_SCATTER = 1.5  # more, if the loops jump about a matrix of over CACHED_ITEMS items
@@ -41,6 +59,7 @@ SORT = 40.0  # any other conversion
 STEP_OVERHEAD = 2  # to start a step
 COPY_OVERHEAD = 20  # to start a copy
 NEGLIGIBLE = 10  # a run too short to be worth more planning
+LEAST_UNROLLED = 1 / 8  # lanes that repay a column for each coordinate of a short index
 LEAST_MARKED = 100  # a scatter too short to be worth a marked array
 
 # Ratios.
@@ -61,7 +80,17 @@ LEAST_TILE_LANES, LEAST_TILE = 4, 1024  # lanes, and multiplications, that pay f
 TILE_LANES = 64  # about the most lanes that go to BLAS at once
 PACKED_ITEMS, LEAST_PACKED_LANES = 2**14, 8  # of the strided rows that a block puts side by side
 LEAST_STOPPED = 16  # lanes of a fiber, below which stopping early saves nothing
+SHORT_INDEX = 4  # a rough extent, so up to 5. From there a loop over rows is as fast as unrolling
+MOST_UNROLLED = 256  # parts of the expression that unrolling one index may make
 LEAST_ROW = 8  # items, below which a row takes no less time
 CACHED_ITEMS = 2**19  # of a dense result that stays in the cache
 CACHED_SLOTS = 2**17  # of a workspace that stays in the cache
 MAX_TABLE = 2**26  # slots of a lookup table
+
+
+def function_cost(ufunc: np.ufunc, dtype: np.dtype[Any]) -> float:
+    """Estimates the nanoseconds that a ufunc takes for one lane of this dtype."""
+    if ufunc is np.absolute and dtype.kind == "c":
+        return COMPLEX_MAGNITUDE
+    is_numpys = getattr(np, ufunc.__name__, None) is ufunc or ufunc.__name__ == "clip"
+    return FUNCTIONS.get(ufunc.__name__, OPERATION) if is_numpys else FOREIGN_FUNCTION

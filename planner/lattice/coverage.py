@@ -4,12 +4,13 @@ Extents differ from sizes where the caller gives one, and where a definition or 
 index in the place of another. So each read is asked, and not the text.
 """
 
+import operator
 from collections.abc import Collection
 
 from coiterate.planner.algebra.expressions import Read
 from coiterate.planner.language.syntax import Assignment
-from coiterate.planner.program.constants import Facts, argument, literal
-from coiterate.planner.program.sizes import ZERO, Size, base_name, extent_of
+from coiterate.planner.program.constants import Facts
+from coiterate.planner.program.sizes import base_name, extent_of
 
 
 class Coverage:
@@ -33,19 +34,18 @@ class Coverage:
             pairs = zip(read.subscripts, read.source.views, strict=True)
             shown = [(subscript, view) for subscript, view in pairs if not view.kind.dropped]
             self.answers[read, index] = not any(
-                self.is_positive(view.before + view.length - extent_of(index))
+                self.facts.ask_size(operator.gt, view.before + view.length - extent_of(index))
                 for dimension, (subscript, view) in enumerate(shown)
                 if subscript.bare == index
                 if (read.source.label, dimension, base_name(index)) not in self.inferred
             )
         return self.answers[read, index]
 
-    def is_positive(self, size: Size) -> bool:
-        """Asks about this call's sizes, and so makes the answer a guard of the program."""
-        arguments = map(argument, size.symbols)
-        return size != ZERO and self.facts.ask(_is_positive, literal(size), *arguments)
-
-
-def _is_positive(size: Size, *values: int) -> bool:
-    """Tells whether a size is positive, given the values of its symbols in order."""
-    return size.at(dict(zip(size.symbols, values, strict=True))) > 0
+    def equals_size(self, read: Read, index: str) -> bool:
+        """Tells whether an index's extent is the size of each dimension where it stands alone."""
+        return self.covers(read, index) and not any(
+            self.facts.ask_size(operator.gt, extent_of(index) - read.source.shape[dimension])
+            for dimension, subscript in enumerate(read.subscripts)
+            if subscript.bare == index
+            if (read.source.label, dimension, base_name(index)) not in self.inferred
+        )

@@ -6,10 +6,12 @@ lanes and each kernel. Lowering asks the same object, so it builds exactly what 
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import ClassVar, NamedTuple, Self
 
-from coiterate.planner.algebra.expressions import Cast, Fold, Node, Read, parts
+from coiterate.planner.algebra.expressions import Cast, Fold, Map, Node, Read, parts
 from coiterate.planner.algebra.factorise import Ranks, workspace_indices, workspace_loops
+from coiterate.planner.language.syntax import Indirect
 from coiterate.planner.lattice.cost_constants import (
     CACHED_SLOTS,
     GATHER,
@@ -18,11 +20,13 @@ from coiterate.planner.lattice.cost_constants import (
     ROW_ITEM,
     SEARCH,
     SEGMENT,
+    SHORT_INDEX,
     STRIDED,
     UNCACHED,
     UNMASKED,
     UNTHREADED,
     WORKSPACE,
+    function_cost,
 )
 from coiterate.planner.lattice.coverage import Coverage
 from coiterate.planner.lattice.fanouts import Leader
@@ -36,7 +40,17 @@ from coiterate.planner.lattice.masks import (
     masks_of_use,
     may_mask,
 )
-from coiterate.planner.lattice.sources import AllCoordinates, Drain, LaneSource, Nest, OuterIndices
+from coiterate.planner.lattice.sources import (
+    AllCoordinates,
+    Drain,
+    LaneSource,
+    Nest,
+    OuterIndices,
+    has_one_lane,
+    includes,
+    ungated,
+    walks_level,
+)
 from coiterate.planner.program.loops import Fusion
 
 
@@ -80,16 +94,18 @@ class Costs:
         ranks: Ranks,
         extents: Mapping[str, float],
         fused: frozenset[Fusion],
+        overhead: float,
         coverage: Coverage,
         tables: KernelTables,
-        uses: Mapping[Fold, Masks] = NO_MASKS,
+        uses: Mapping[Node, Masks] = NO_MASKS,
     ) -> None:
-        """`uses` has, for each fold, the masks that hold wherever the step needs its value."""
+        """`uses` has, for each costly part, the masks that hold wherever the step needs it."""
         self.ranks, self.extents, self.fused, self.tables = ranks, extents, fused, tables
         self.coverage, self.covers, self.uses = coverage, coverage.covers, uses
-        self.by_uses: dict[frozenset[tuple[Fold, Masks]], Costs] = {frozenset(uses.items()): self}
+        self.by_uses: dict[frozenset[tuple[Node, Masks]], Costs] = {frozenset(uses.items()): self}
         self.join_trees = JoinTrees(ranks, extents, Fusion.LOOKUP in fused, self.workspace)
-        self.extent = self.join_trees.extent
+        self.extent, self.overhead = self.join_trees.extent, overhead
+        self.has_short_index = any(self.extent(index) <= SHORT_INDEX for index in ranks)
         self.kernels: dict[tuple[Node, str], Kernel] = {}
         self.parts: dict[Node, list[Node]] = {}
         self.masks: dict[Node, Masks] = {}
@@ -101,7 +117,15 @@ class Costs:
         has_masks = Fusion.MASKED_LOOP in self.fused and may_mask(self.parts_of(root))
         uses = masks_of_use(root, sparse_result) if has_masks else NO_MASKS
         if (key := frozenset(uses.items())) not in self.by_uses:
-            costs = Costs(self.ranks, self.extents, self.fused, self.coverage, self.tables, uses)
+            costs = Costs(
+                self.ranks,
+                self.extents,
+                self.fused,
+                self.overhead,
+                self.coverage,
+                self.tables,
+                uses,
+            )
             self.by_uses[key], costs.by_uses = costs, self.by_uses
         return self.by_uses[key]
 
@@ -170,7 +194,8 @@ class Costs:
                     lanes *= 1 if isinstance(source, Drain) else UNMASKED  # its fold is masked
                 # Threads cannot share the filling of a workspace that lies outside all loops.
                 is_serial = not bound and any(isinstance(node, Fold) for node in source.carried)
-                cost += lanes * (SEGMENT + source.work) * (UNTHREADED if is_serial else 1)
+                starting = 0 if has_one_lane(source) else SEGMENT
+                cost += lanes * (starting + source.work) * (UNTHREADED if is_serial else 1)
                 lanes, bound = lanes * source.fanout, (*bound, index)
                 cost += lanes * self.of_lane(nest.body, bound, source)
             self.estimates[key] = Estimate(cost, lanes)
@@ -191,21 +216,25 @@ class Costs:
         for each lane of the loops around, whether or not it uses their indices.
         """
         index, known, cost = bound[-1], frozenset(bound), 0.0
-        is_dense = isinstance(source, AllCoordinates)
+        is_dense, dots = isinstance(source, AllCoordinates), list[Fold]()
         for node in self.parts_of(root):
             if index not in node.indices or node in source.carried:
                 continue
             if isinstance(node, Read):
-                cost += self.of_read(node, index, known, is_dense)
+                cost += self.of_read(node, index, known, source)
             elif not node.indices <= known:
                 continue
             elif isinstance(node, Cast) and not is_dense:
                 cost += GATHERED_CAST if node.fill is None else OPERATION
+            elif isinstance(node, Map):
+                share = self.share_used(node, root, bound, source) if node in self.uses else 1
+                cost += share * function_cost(node.ufunc, node.children[0].dtype)
             elif not isinstance(node, Fold):
                 cost += OPERATION
             elif not workspace_indices(node, self.ranks):
                 share = self.share_used(node, root, bound, source) if self.uses else 1
-                cost += share * self.dot_kernel(node).cost(self, bound)
+                cost += share * self.of_dot(node, dots, bound)
+                dots.append(node)
             else:  # its row or workspace is filled once, for all the lanes of this loop
                 filling = self.of_filling(node, index, bound[:-1])
                 filling *= self.share_filled(node, bound[:-1], self.masks_of(root))
@@ -214,10 +243,25 @@ class Costs:
                 )
         return cost
 
-    def share_used(self, fold: Fold, root: Node, bound: OuterIndices, source: LaneSource) -> float:
-        """Estimates the share of the last loop's lanes in which a fold's masks let it run."""
+    def of_dot(self, fold: Fold, siblings: Sequence[Fold], bound: OuterIndices) -> float:
+        """Prices a fold for one lane. If it shares a sibling's loop, only its own parts count."""
+        kernel, (index, *others) = self.dot_kernel(fold), fold.bound
+        may_share = Fusion.SHARED_LOOP in self.fused and not (others or kernel.fusion)
+        for sibling in siblings if may_share else ():
+            if sibling.bound != fold.bound or self.dot_kernel(sibling).fusion:
+                continue
+            theirs = self.join_trees.of(sibling.body, index, bound)
+            own = self.join_trees.of_loop(Nest(fold.body, fold.bound, fold), index, bound)
+            if includes(own, theirs) and includes(theirs, own):
+                source = replace(own, carried=tuple(self.parts_of(sibling.body)))
+                each = OPERATION + self.of_lane(fold.body, (*bound, index), source)
+                return SEGMENT + own.fanout * each
+        return kernel.cost(self, bound)
+
+    def share_used(self, part: Node, root: Node, bound: OuterIndices, source: LaneSource) -> float:
+        """Estimates the share of the last loop's lanes in which a part's masks let it run."""
         (*around, index), share = bound, 1.0
-        for mask in decidable(self.uses.get(fold, ()), bound):
+        for mask in decidable(self.uses.get(part, ()), bound):
             condition = mask.condition
             if index not in condition.indices and mask in self.masks_of(root):
                 continue  # the loop has no lanes where it fails
@@ -236,25 +280,29 @@ class Costs:
         masks = decidable(self.uses.get(fold, ()), bound)
         return 1 if all(is_sparse(mask) or mask in gated for mask in masks) else UNMASKED
 
-    def of_read(self, read: Read, index: str, known: frozenset[str], is_dense: bool) -> float:
+    def of_read(self, read: Read, index: str, known: frozenset[str], source: LaneSource) -> float:
         """Prices the searches and the load that a read needs once `index` joins the `known` ones.
 
-        `is_dense` says that the loop visits every coordinate of `index` in turn.
+        `source` gives the lanes of the loop over `index`.
         """
-        is_complete = read.indices <= known
+        is_complete, is_dense = read.indices <= known, isinstance(source, AllCoordinates)
         if is_dense and is_complete and self.can_patch(read, index):
             return OPERATION
         layout = read.source.layout
         cost = SEARCH * sum(
-            not level.dense and index in needs and needs <= known
-            for level, needs in zip(layout, read.needs, strict=True)
+            not (layout[n].dense or walks_level(ungated(source), read, n))
+            for n, needs in enumerate(read.needs)
+            if index in needs and needs <= known
         )
         if not is_complete:
             return cost
         row_length = read.source.hints.shape[layout[-1].dimension]
         if index not in read.by_level[-1].indices and row_length > 1:
-            return cost + STRIDED
-        return cost + (OPERATION if is_dense else GATHER)
+            # The columns of an unrolled index come one after another, and share cache lines.
+            is_unrolled = row_length <= SHORT_INDEX and not read.by_level[-1].indices
+            return cost + (GATHER if is_unrolled else STRIDED)
+        is_gathered = isinstance(read.by_level[-1], Indirect) or not is_dense
+        return cost + (GATHER if is_gathered else OPERATION)
 
     def of_filling(self, fold: Fold, index: str, bound: OuterIndices) -> float:
         """Prices a fold's whole row along `index`, made by a panel or else in a workspace."""
@@ -268,6 +316,7 @@ class Costs:
         late = workspace_indices(fold, self.ranks)
         n_slots = min(lanes, math.prod(map(self.extent, late)))
         each = WORKSPACE + UNCACHED * (len(late) > 1 and n_slots > CACHED_SLOTS)
+        each += function_cost(fold.ufunc, fold.dtype) - OPERATION
         return Estimate(cost + each * lanes, lanes)
 
     def workspace(self, fold: Fold, index: str, bound: OuterIndices) -> Estimate | None:

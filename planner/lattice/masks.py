@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.algebra.elementwise import BOOL, COMPARISONS, DECISIVE, FALSE
 from coiterate.planner.algebra.expressions import Absent, Cast, Fold, Map, Node, Select, parts
+from coiterate.planner.algebra.updates import Update
+from coiterate.planner.lattice.cost_constants import COSTLY_FUNCTION, function_cost
 from coiterate.planner.rewrites.presence import Need, presence_need
 
 
@@ -17,7 +19,7 @@ class Mask(NamedTuple):
 
 
 Masks: TypeAlias = tuple[Mask, ...]
-NO_MASKS: Mapping[Fold, Masks] = MappingProxyType({})
+NO_MASKS: Mapping[Node, Masks] = MappingProxyType({})
 
 
 def decidable(masks: Masks, bound: tuple[str, ...]) -> Masks:
@@ -51,23 +53,23 @@ def masks_of_presence(root: Node) -> Masks:
                     found |= dict.fromkeys(_with_outer_sides(Mask(condition, wanted)))
             case Map() if node.deciders:
                 inner = node.carriers
-            case Cast() | Fold() if node.fill is not None:
+            case Cast() | Fold() | Update() if node.fill is not None:
                 inner = [node.children[0]]
         pending += [child for child in inner if child not in seen]
         seen.update(inner)
     return tuple(found)
 
 
-def masks_of_use(root: Node, sparse_result: bool) -> dict[Fold, Masks]:
-    """Gives, for each fold that has any, the masks that hold wherever the result depends on it.
+def masks_of_use(root: Node, sparse_result: bool) -> dict[Node, Masks]:
+    """Gives, for each costly part with any, the masks that hold wherever the result depends on it.
 
     In `where(m[i], sum(j, A[i,j]), x[i])`, the sum is needed only where `m[i]` is true.
     """
     nodes = parts(root)
-    with_folds: set[Node] = set()
+    with_costly: set[Node] = set()
     for node in reversed(nodes):
-        if isinstance(node, Fold) or not with_folds.isdisjoint(node.children):
-            with_folds.add(node)
+        if _is_costly(node) or not with_costly.isdisjoint(node.children):
+            with_costly.add(node)
 
     def mask_on(node: Node, n: int) -> Mask | None:
         """Gives the mask under which a node's child number `n` matters to it."""
@@ -76,20 +78,27 @@ def masks_of_use(root: Node, sparse_result: bool) -> dict[Fold, Masks]:
         if (wanted := _undecided_value(node)) is None:
             return None
         other = node.children[1 - n]
-        if other.dtype != BOOL or (n == 0 and other in with_folds):
+        if other.dtype != BOOL or (n == 0 and other in with_costly):
             return None
-        # A skipped fold is absent, which leaves this node's value as it was but not its presence.
+        # A skipped part is absent, which leaves this node's value as it was but not its presence.
         matters = presence_need(root, node, sparse_result) > Need.NONE
         return None if matters else Mask(other, wanted)
 
     found: dict[Node, Masks] = {root: ()}
     for node in nodes:
         for n, child in enumerate(node.children):
-            if child in with_folds:
+            if child in with_costly:
                 own = mask_on(node, n)
                 masks = found[node] if own is None else (*found[node], *_with_outer_sides(own))
                 found[child] = tuple(mask for mask in found.get(child, masks) if mask in masks)
-    return {node: masks for node, masks in found.items() if masks and isinstance(node, Fold)}
+    return {node: masks for node, masks in found.items() if masks and _is_costly(node)}
+
+
+def _is_costly(node: Node) -> bool:
+    """Tells whether a node is a fold, or a function that is worth skipping lane by lane."""
+    if isinstance(node, Map):
+        return function_cost(node.ufunc, node.children[0].dtype) >= COSTLY_FUNCTION
+    return isinstance(node, Fold)
 
 
 def _undecided_value(node: Node) -> bool | None:

@@ -6,7 +6,7 @@ is looked up in each lane.
 
 from typing import NamedTuple, TypeAlias
 
-from coiterate.planner.algebra.expressions import Between, Fold, Map, Node, Read
+from coiterate.planner.algebra.expressions import Between, Fold, Map, Node, Read, is_equality
 from coiterate.planner.records import record
 
 OuterIndices: TypeAlias = tuple[str, ...]
@@ -109,6 +109,14 @@ def ungated(source: LaneSource) -> LaneSource:
     while isinstance(source, Gate):
         source = source.inner
     return source
+
+
+def has_one_lane(source: LaneSource) -> bool:
+    """Tells whether an equality gives each parent its one coordinate, as a subscript `g[e]` does.
+
+    The lanes are then their parents again, and the loop adds only a column of coordinates.
+    """
+    return isinstance(source, Bounded) and any(map(is_equality, source.carried))
 
 
 def includes(whole: LaneSource, part: LaneSource) -> bool:

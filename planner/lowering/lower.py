@@ -1,5 +1,6 @@
 """Turns the nodes of an expression into loops, streams and columns, as `Costs` has chosen them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -23,12 +24,18 @@ from coiterate.planner.algebra.expressions import (
     Select,
 )
 from coiterate.planner.algebra.factorise import workspace_indices, workspace_loops
-from coiterate.planner.algebra.products import can_drop_factor_of_one, factors_of, product_of
+from coiterate.planner.algebra.products import (
+    can_drop_factor_of_one,
+    factors_of,
+    is_mask_factor,
+    product_of,
+)
+from coiterate.planner.algebra.reductions import counted_flags
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.lattice import sources
 from coiterate.planner.lattice.cases import first_cases
 from coiterate.planner.lattice.loop_cost import Costs, Kernel
-from coiterate.planner.lattice.masks import Masks, decidable
+from coiterate.planner.lattice.masks import Mask, Masks, decidable
 from coiterate.planner.lattice.sources import LaneSource, Nest, OuterIndices
 from coiterate.planner.limits import MAX_OPERATIONS
 from coiterate.planner.lowering import relations
@@ -60,6 +67,7 @@ from coiterate.planner.program.inspection import (
 from coiterate.planner.program.loops import Column, Fusion, Loop
 from coiterate.planner.program.sizes import ONE, ZERO, volume
 from coiterate.planner.program.steps import Walk
+from coiterate.planner.rewrites.presence import Need, presence_need
 
 
 class ColumnKernel(Kernel):
@@ -73,7 +81,9 @@ class ColumnKernel(Kernel):
 class Lowering:
     """Builds the parts of one step."""
 
-    def __init__(self, slots: Slots, costs: Costs) -> None:
+    def __init__(self, slots: Slots, costs: Costs, root: Node, sparse_result: bool) -> None:
+        """`root` is what the step computes."""
+        self.expression, self.sparse_result = root, sparse_result
         self.slots, self.positions = slots, Positions(slots, self.column)
         self.costs, self.join_trees = costs, costs.join_trees
         self.root = Scope(Loop("", None, None))
@@ -114,7 +124,8 @@ class Lowering:
         The new scope knows the positions and the values that the source's lanes carry.
         """
         stream = self.stream(source, index, outer, carries=True)
-        for gate in () if isinstance(source, sources.Drain) else self.gates(masks, outer):
+        holding = () if isinstance(source, sources.Drain) else decidable(masks, outer.bound)
+        for gate in self.gates(holding, outer):
             stream = program.Gated(stream, gate)
         self.swept += (reads := swept_reads(node, index, source))
         swept = tuple(map(self.slots.label, reads))
@@ -122,6 +133,7 @@ class Lowering:
             index, stream, partial(first_cases, node, index, self.slots.label), swept
         )
         loop, known = scope.loop, scope.known
+        scope.masks = (*outer.masks, *holding)
         match source := sources.ungated(source):
             case sources.Iterate(read=read, window=()):
                 known[position_key(read, source.level)] = program.Position(loop, POSITION, 0)
@@ -242,13 +254,18 @@ class Lowering:
             keys=column,
         )
 
-    def scattered_term(self, fold: Fold, scope: Scope) -> program.Term:
-        """Builds what a scatter folds in, with the factors of the loop above as its scale."""
+    def scattered_term(self, fold: Fold, scope: Scope, counts: bool = False) -> program.Term:
+        """Builds what a scatter folds in, with the factors of the loop above as its scale.
+
+        With `counts`, a sum of bools takes them as they are, and the scatter skips the false ones.
+        """
         values = self.drop_true_conditions(fold.body, scope)
         if scope.parent and values not in scope.known:
             same = self.drop_all_true_conditions(values, scope)
             if scope.index not in same.indices:
                 return program.Term(scope.expanded(self.column(same, scope.parent)))
+            if counts and (flags := counted_flags(fold.like(fold.bound, values))):
+                return program.Term(self.column(flags, scope))
             may_scale = Fusion.SCALED_SCATTER in self.costs.fused
             if may_scale and (split := _split_scale(values, fold, scope)):
                 scale = self.column(split[1], scope.parent)
@@ -266,7 +283,8 @@ class Lowering:
         """Builds a column of bools for each mask that the scope can decide, and that may fail."""
         found = []
         for condition, wanted in decidable(masks, scope.bound):
-            if not (wanted and self.is_certain(condition, scope)):
+            is_known = Mask(condition, wanted) in scope.masks
+            if not (is_known or (wanted and self.is_certain(condition, scope))):
                 gate = self.column(condition, scope)
                 found.append(
                     gate if wanted else program.Apply(scope.loop, BOOL, np.logical_not, (gate,))
@@ -303,7 +321,11 @@ class Lowering:
         """Tells whether the loops around give only lanes where a condition is true."""
         if not node.indices.issubset(scope.bound):
             return False
+        if Mask(node, wanted=True) in scope.masks:
+            return True
         match node:
+            case Select() if is_mask_factor(node):
+                return self.is_certain(node.children[0], scope)
             case Between():
                 home = scope.where_bound(node.indices)
                 return isinstance(home.known.get(node), program.Broadcast)
@@ -317,6 +339,8 @@ class Lowering:
         """Takes off each outer `where` and each factor whose condition the loops have made true."""
         if isinstance(node, Select) and self.is_certain(node.children[0], scope):
             return self.drop_true_conditions(node.children[1], scope)
+        if isinstance(node, Select) and Mask(node.children[0], wanted=False) in scope.masks:
+            return self.drop_true_conditions(node.children[2], scope)
         if isinstance(node, Map) and can_drop_factor_of_one(node):
             for flag, other in (node.children, node.children[::-1]):
                 while isinstance(flag, Cast) and not flag.imaginary:
@@ -324,6 +348,13 @@ class Lowering:
                 if self.is_certain(flag, scope):
                     return self.drop_true_conditions(other, scope)
         return node
+
+    def needs_presence(self, fold: Fold) -> bool:
+        """Tells whether the step's result may depend on where a fold is absent."""
+        is_written = fold in self.costs.parts_of(self.expression)  # and not made by a kernel
+        return (
+            not is_written or presence_need(self.expression, fold, self.sparse_result) > Need.NONE
+        )
 
     def drop_all_true_conditions(self, node: Node, scope: Scope) -> Node:
         """Drops true conditions in the arguments too, as far down as they use the scope's index."""
@@ -386,7 +417,10 @@ class Lowering:
             case Fold() if workspace_indices(node, self.costs.ranks):
                 return self.item_of_row(node, scope)
             case Fold():
-                return self.reduce_where_used(node, scope)
+                kernel = self.costs.dot_kernel(node)
+                if kernel.fusion is None:  # its masks gate its loop, which others may then share
+                    return self.run_kernel(kernel, scope)
+                return self.where_used(node, partial(self.run_kernel, kernel), scope)
             case Between():
                 return relations.lane_test(node, scope, self.positions)
             case Select() | Map() if (rest := self.drop_true_conditions(node, scope)) is not node:
@@ -394,6 +428,14 @@ class Lowering:
             case Has(children=(child,)):
                 always = program.Broadcast(loop, dtype, slots.constant(TRUE.value), present=True)
                 return self.presence(child, scope) or always
+            case Map():
+                return self.where_used(node, partial(self.of_children, node), scope)
+        return self.of_children(node, scope)
+
+    def of_children(self, node: Node, scope: Scope) -> Column:
+        """Builds the column that computes a node from its children's columns, lane by lane."""
+        loop, dtype, slots = scope.loop, node.dtype, self.slots
+        fill = slots.optional(node.fill)
         for child in node.children:  # a generator would add a frame at each depth
             self.column(child, scope)
         first, *others = columns = tuple(scope.known[child] for child in node.children)
@@ -450,15 +492,14 @@ class Lowering:
         workspace = self.workspace(nest, (index,), outer, carries=True)
         return program.WorkspaceProbe(scope.loop, fold.dtype, workspace)
 
-    def reduce_where_used(self, fold: Fold, scope: Scope) -> Column:
-        """Computes a fold in a loop of only those lanes that its masks let through."""
-        kernel = self.costs.dot_kernel(fold)
-        if not (gates := self.gates(self.costs.uses.get(fold, ()), scope)):
-            return self.run_kernel(kernel, scope)
+    def where_used(self, node: Node, build: Callable[[Scope], Column], scope: Scope) -> Column:
+        """Builds a costly node in a loop of only those lanes that its masks let through."""
+        if not (gates := self.gates(self.costs.uses.get(node, ()), scope)):
+            return build(scope)
         gate = reduce(lambda a, b: program.Apply(scope.loop, BOOL, np.logical_and, (a, b)), gates)
         subset = Scope(Loop("", scope.loop, program.Subset(gate)), scope, scope.bound)
-        identity = self.slots.constant(fold.identity)
-        return program.Spread(scope.loop, fold.dtype, self.run_kernel(kernel, subset), identity)
+        unused = node.identity if isinstance(node, Fold) else node.fill or zero_of(node.dtype)
+        return program.Spread(scope.loop, node.dtype, build(subset), self.slots.constant(unused))
 
 
 def _sides_with_positions(merge: sources.Merge) -> list[sources.Iterate | None]:

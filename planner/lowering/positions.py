@@ -9,6 +9,7 @@ import numpy as np
 from coiterate.planner.algebra.expressions import Node, Read
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Indirect, Subscript
+from coiterate.planner.lattice.masks import Masks
 from coiterate.planner.lattice.sources import OuterIndices
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant, literal
@@ -60,6 +61,7 @@ class Scope:
     parent: "Scope | None" = None
     bound: OuterIndices = ()
     known: dict[Any, Column] = field(default_factory=dict)
+    masks: Masks = ()  # which hold in every lane, since they gate this loop or one around it
 
     @property
     def index(self) -> str:

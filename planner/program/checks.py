@@ -29,6 +29,7 @@ class Check(Enum):
     NO_DOUBT = "that no result has lost its digits"
     DIGITS = "that few results have lost their digits"
     WIDE_DIGITS = "that few results have lost their digits, in this wider dtype"
+    ZERO_DEFAULT = "that every term between the entries is 0"
     NO_WRAP = "that no integer wraps around"
     # Counting entries before a step shows that single precision can add its terms one by one.
     SHORT_SUMS = "that no sum is long"

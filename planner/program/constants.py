@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coiterate.planner.program.loops import DType
-from coiterate.planner.program.sizes import Arguments, Symbol
+from coiterate.planner.program.sizes import Arguments, Size, Symbol
 
 
 class Constant:
@@ -101,10 +101,20 @@ class Facts:
             return constant.value
         return self.answers.setdefault(constant, constant.at(self.arguments))
 
+    def ask_size(self, compare: Callable[[int, int], bool], size: Size) -> bool:
+        """Compares a size with 0, as `operator.gt` does to ask whether it is positive."""
+        arguments = map(argument, size.symbols)
+        return bool(self.ask(_compare_with_zero, literal(compare), literal(size), *arguments))
+
     @property
     def guards(self) -> tuple[Guard, ...]:
         """The answers so far, which a later call must share to reuse the program."""
         return tuple(Guard(*pair) for pair in self.answers.items())
+
+
+def _compare_with_zero(compare: Callable[[int, int], bool], size: Size, *values: int) -> bool:
+    """Compares a size with 0, given the values of its symbols in order."""
+    return compare(size.at(dict(zip(size.symbols, values, strict=True))), 0)
 
 
 def is_zero(value: Any) -> bool:

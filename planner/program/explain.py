@@ -44,6 +44,8 @@ def explain(program: Program) -> str:
             lines.append(f"{head}; {estimate(step.cost, step.n_bytes)}")
             continue
         head += f", {step.dtype}" + f", is a copy, since {step.reason}" * bool(step.reason)
+        if step.pattern is not None:
+            head += f", in the pattern of {program.labels[step.pattern]}"
         n_bytes = stored_bytes(step.layout, step.dtype, step.n_entries)
         lines.append(f"{head}; {_describe_tasks(step)}; {estimate(step.cost, n_bytes)}")
         lines += _Printer(program).sink(step.sink)
@@ -277,6 +279,10 @@ class _Printer:
                 return call(name, column.partial, column.count, column.background)
             case part.RowDot():
                 return f"dense dot({self.term(column.term)})"
+            case part.ProductRows():
+                return f"({self.term(column.term)})"
+            case part.InterleavedRows():
+                return call("row", *column.items)
             case part.TileDot():
                 return f"tile dot({column.fibers.label} * {column.label})"
             case part.TilePanel():

@@ -1,13 +1,19 @@
 """The parts of a program that write into a tensor or an array that exists already."""
 
+from collections.abc import Container
+
 from numpy._core import umath
 
 from coiterate.planner.program.inspection import inputs_of, parts_under
 from coiterate.planner.program.loops import (
     Apply,
     Column,
+    Fibers,
     Folding,
+    Load,
     Lookup,
+    Occupied,
+    Patched,
     RowTerm,
     Sink,
     Term,
@@ -57,6 +63,19 @@ def rehearsal_of(sink: Sink, may_run_out: bool) -> Rehearsal | None:
         read = [part for part in inputs_of(sink) if isinstance(part, Required)]
     columns = tuple(part for part in read if isinstance(part, Column))
     return Rehearsal(sink.loops, columns) if columns else None
+
+
+def reads_only_what_it_writes(sink: Sink, operands: Container[int]) -> bool:
+    """Tells whether each lane reads these operands' values at only the position that it writes."""
+    if not isinstance(sink, Overwrite):
+        return False
+    own = sink.position.position if isinstance(sink.position, Required) else sink.position
+    for part in parts_under(sink):
+        if isinstance(part, Fibers | Occupied) or (isinstance(part, Load) and part.position is own):
+            continue  # the first two read no values
+        if getattr(part.fibers if isinstance(part, Patched) else part, "operand", None) in operands:
+            return False
+    return True
 
 
 def _may_raise(part: object) -> bool:

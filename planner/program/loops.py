@@ -44,6 +44,7 @@ class Fusion(StrEnum):
     MASKED_LOOP = "masked loop"  # a loop has no lanes under the parents that a mask rules out
     EARLY_STOP = "early stop"  # any and all leave a long loop once its result is known
     SCALED_SCATTER = "scaled scatter"  # a scatter multiplies by a factor from the loop above
+    UNROLLED = "unrolled"  # a short dense index is no loop, but a column for each coordinate
     LOOKUP = "lookup"  # an intersection finds its lanes in a table of one fiber
     SHARED_LOOP = "shared loop"  # folds over the same lanes, and a sink after them, run one loop
     SHARED_PATTERN = "shared pattern"  # a result has an operand's pattern, and only new values
@@ -113,7 +114,10 @@ class Folding:
 
 @record
 class Term:
-    """What a scatter folds in: `values`, times any `scale` from the loop above."""
+    """What a scatter folds in: `values`, times any `scale` from the loop above.
+
+    If `values` are bools and the folding is not, each true one adds 1.
+    """
 
     values: Column
     scale: Column | None = None
@@ -575,6 +579,20 @@ class ComputedRows(Column):
 
     body: Column  # in a universal loop inside this one
     width: SizeSlot
+
+
+@record
+class InterleavedRows(Column):
+    """Rows whose items come from these columns, one from each."""
+
+    items: tuple[Column, ...]
+
+
+@record
+class ProductRows(Column):
+    """Each lane's own term, as a row. It is only ever a factor of a sum's term."""
+
+    term: RowTerm
 
 
 @record

@@ -96,6 +96,11 @@ def sample_of(index: str) -> str:
     return f"{base_name(index)}/{SAMPLED}{index[len(base_name(index)) :]}"
 
 
+def joined_index(outer: str, inner: str) -> str:
+    """Names an index that runs over all the pairs of two others, in row-major order."""
+    return f"{outer}*{inner}"
+
+
 def block_symbols(extents: Mapping[str, int], block: Sequence[int]) -> dict[Symbol, int]:
     """Gives the extents of the indices that blocks of this shape may split off."""
     found = {("block", "", size): size for size in (*block, math.prod(block))}

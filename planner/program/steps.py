@@ -77,6 +77,7 @@ class Run(NamedTuple):
     most_doubts: float = 0  # if it lists results to redo, and `checks` asks for few
     walks: tuple[Walk, ...] = ()
     short_sums: tuple[ShortSum, ...] = ()  # to confirm before the step runs
+    pattern: int | None = None  # the tensor whose sparse levels the result has too
 
 
 @record

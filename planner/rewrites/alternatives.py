@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.algebra.expressions import Node
+from coiterate.planner.algebra.typecheck import Lookup
 from coiterate.planner.program.checks import Checks, Premise
 from coiterate.planner.program.constants import Facts
 from coiterate.planner.rewrites.presence import Need, presence_need
@@ -28,6 +29,7 @@ class Context(NamedTuple):
     sparse_result: bool
     distrusted: Checks  # those that have failed in this call
     may_waive: bool  # whether to offer what only a large gain would excuse
+    read_table: Callable[[Lookup], Node]  # stores a dense table, and gathers from it
 
     def allows(self, premises: Premises) -> bool:
         """Tells whether an alternative with these premises could be chosen."""

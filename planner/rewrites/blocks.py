@@ -5,7 +5,8 @@ and tiles serve it, and a result with the same blocks is written as it is stored
 """
 
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from coiterate.planner.formats.layouts import dense_levels, is_array
 from coiterate.planner.formats.levels import Layout, Level
 from coiterate.planner.formats.tilings import tiling_of
 from coiterate.planner.language.syntax import Subscript
-from coiterate.planner.program.sizes import base_name, extent_of
+from coiterate.planner.program.sizes import ONE, Size, base_name, extent_of, fixed
+from coiterate.planner.rewrites.alternatives import Alternative, Context
 
 # The nodes that mean the same whatever their indices are called.
 RENAMABLE = (
@@ -78,6 +80,67 @@ def split_at_blocks(
         own = tuple(part for index in indices for part in splitter.parts_of(index))
         return InBlocks(node, own, dense_levels(range(len(own))), splitter.extents)
     return InBlocks(node, *splitter.levels_of(layout, indices), splitter.extents)
+
+
+def read_in_blocks(read: Node, context: Context) -> Iterator[Alternative]:
+    """Reads a blocked operand by its own levels, if the subscripts name blocks. With 3 by 3:
+
+        A[3*m + a, 3*n + b]  ->  A[m,n,a,b]
+
+    The two are equal if `m` and `n` run over all the blocks, and `a` and `b` stay within one.
+    """
+    if not (isinstance(read, Read) and (tiles := read.source.tiled_layout)):
+        return
+    source = read.source
+    if not (source.ordered and _has_dense_tiles(tiles)) or any(any(v.kind) for v in source.views):
+        return
+    subscripts, shape, sizes = [], [], []
+    for level in tiles:
+        size, whole = level.floordiv or level.mod or 1, read.subscripts[level.dimension]
+        if not (pair := _block_and_offset(whole, size, source.shape[level.dimension], context)):
+            return
+        block, offset = pair
+        subscripts.append(offset if level.mod else Subscript(((block, 1),)))
+        shape.append(fixed(size) if level.mod else extent_of(block))
+        sizes.append(size if level.mod else int(context.extents[base_name(block)]))
+    layout = tuple(Level(n, level.type) for n, level in enumerate(tiles))
+    plain = _plain_source(source, layout, tuple(shape), sizes)
+    yield Alternative(Read(read.dtype, read.fill, (), plain, tuple(subscripts), read.text))
+
+
+def _block_and_offset(
+    whole: object, size: int, length: Size, context: Context
+) -> tuple[str, Subscript] | None:
+    """Splits `size * m + a + c` into `m` and `a + c`, in a dimension of this length."""
+    if not isinstance(whole, Subscript):
+        return None
+    block, *within = sorted(whole.terms, key=lambda term: -term[1]) or [("", 0)]
+    if block[1] != size or [scale for _, scale in within] not in ([], [1]) or whole.constant < 0:
+        return None
+    reach = fixed(whole.constant) + (extent_of(within[0][0]) if within else ONE)
+    is_whole = context.facts.ask_size(operator.eq, extent_of(block[0]) * fixed(size) - length)
+    if not (is_whole and context.facts.ask_size(operator.le, reach - fixed(size))):
+        return None
+    return block[0], Subscript(tuple(within), whole.constant)
+
+
+def _plain_source(
+    source: TensorInfo, layout: Layout, shape: tuple[Size, ...], sizes: Sequence[int]
+) -> TensorInfo:
+    """Describes a blocked operand's own buffers as a tensor with one dimension a level."""
+    depth = next(n for n, level in enumerate(layout) if not level.dense)
+    counts: list[float] = [math.prod(sizes[: n + 1]) for n in range(depth)]
+    counts += [source.n_entries / math.prod(sizes[n + 1 :]) for n in range(depth, len(sizes))]
+    return replace(
+        source,
+        layout=layout,
+        shape=shape,
+        views=tuple(map(plain_view, shape)),
+        hints=Hints(tuple(sizes), tuple(counts), (0,) * len(sizes)),
+        tiling=None,
+        tiled_layout=None,
+        can_be_copied=False,
+    )
 
 
 def _bare_indices(read: Read) -> tuple[str, ...]:
@@ -149,9 +212,9 @@ class _Splitter:
         source, subscripts = node.source, tuple(map(self.split_subscript, node.subscripts))
         if source.tiled_layout:
             indices, layout = self.levels_of(source.tiled_layout, _bare_indices(node))
-            source = self.sources.setdefault(
-                (source, indices), self.plain_source(source, indices, layout)
-            )
+            sizes = [int({**self.rough, **self.extents}[base_name(index)]) for index in indices]
+            plain = _plain_source(source, layout, tuple(map(extent_of, indices)), sizes)
+            source = self.sources.setdefault((source, indices), plain)
             subscripts = tuple(Subscript(((index, 1),)) for index in indices)
         return Read(node.dtype, node.fill, (), source, subscripts, node.text)
 
@@ -166,23 +229,3 @@ class _Splitter:
             )
         ]
         return Subscript(tuple(terms), whole.constant)
-
-    def plain_source(
-        self, source: TensorInfo, indices: tuple[str, ...], layout: Layout
-    ) -> TensorInfo:
-        """Describes a blocked operand's own buffers as a tensor with these indices."""
-        sizes = [int({**self.rough, **self.extents}[base_name(index)]) for index in indices]
-        depth = next(n for n, level in enumerate(layout) if not level.dense)
-        counts: list[float] = [math.prod(sizes[: n + 1]) for n in range(depth)]
-        counts += [source.n_entries / math.prod(sizes[n + 1 :]) for n in range(depth, len(sizes))]
-        shape = tuple(map(extent_of, indices))
-        hints = Hints(tuple(sizes), tuple(counts), (0,) * len(sizes))
-        return replace(
-            source,
-            layout=layout,
-            shape=shape,
-            views=tuple(map(plain_view, shape)),
-            hints=hints,
-            tiling=None,
-            tiled_layout=None,
-        )

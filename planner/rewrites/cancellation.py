@@ -42,7 +42,7 @@ from coiterate.planner.algebra.expressions import (
 )
 from coiterate.planner.algebra.products import factors_of, product_of, widen_product
 from coiterate.planner.program.checks import Check
-from coiterate.planner.program.constants import argument, literal
+from coiterate.planner.program.constants import argument, literal, zero_of
 from coiterate.planner.program.sizes import SAMPLED, base_name, extent_symbol, sample_of
 from coiterate.planner.rewrites import ranges
 from coiterate.planner.rewrites.renaming import rename
@@ -89,7 +89,7 @@ def redo_doubtful(
         sampled = [sample.of_body()] if (sample := sizes.sample()) else []
         doubt = doubt_from(sizes.absolute(total), *sampled)
         if sampled and Check.NO_DOUBT not in distrusted:
-            return _unless_in_doubt(cast(total, fold.dtype), doubt)
+            return unless_any(doubt, Check.NO_DOUBT, cast(total, fold.dtype))
         doubt = _stored(doubt, IN_DOUBT)
         doubt, share = both(doubt, doubt_from(sizes.of_body(doubt))), REDONE
     else:
@@ -109,13 +109,13 @@ def redo_doubtful(
     return Select(fold.dtype, None, (doubt, present(redone), cast(total, fold.dtype)), 2)
 
 
-def _unless_in_doubt(total: Node, doubt: Node) -> Node:
-    """Gives the total, after a step that stops the call if any of its results is in doubt."""
-    if doubt.indices:
-        flags, bound = (present(doubt),), walked_first(doubt.indices, total)
-        doubt = Fold(BOOL, None, flags, np.logical_or, bound, FALSE, True)
-    stop = separate(Doubts(BOOL, FALSE, (doubt,), Check.NO_DOUBT, 0), dense=True)
-    never = scalar(literal(total.dtype.type(np.nan)), total.dtype)
+def unless_any(flags: Node, check: Check, total: Node) -> Node:
+    """Gives the total, after a step that fails the check if any of the flags is true."""
+    if flags.indices:
+        bound = walked_first(flags.indices, total)
+        flags = Fold(BOOL, None, (present(flags),), np.logical_or, bound, FALSE, True)
+    stop = separate(Doubts(BOOL, FALSE, (flags,), check, 0), dense=True)
+    never = scalar(zero_of(total.dtype), total.dtype)
     return Select(total.dtype, None, (present(stop), never, total), 0)
 
 

@@ -1,11 +1,14 @@
 """Sums a body term by term, so that each term costs only its own entries."""
 
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 import numpy as np
 
+from coiterate.planner.algebra.defaults import default_of
 from coiterate.planner.algebra.elementwise import (
     BOOL,
+    COMPARISONS,
     TRUE,
     apply,
     cast,
@@ -19,21 +22,28 @@ from coiterate.planner.algebra.expressions import (
     Finite,
     Fold,
     Has,
+    Map,
     Node,
     Read,
     Select,
+    parts,
     separate,
 )
-from coiterate.planner.algebra.products import factors_of, product_of, wider_float
+from coiterate.planner.algebra.products import factors_of, is_mask_factor, product_of, wider_float
 from coiterate.planner.algebra.reductions import INT64
+from coiterate.planner.algebra.reductions import reduction as reduce_over
 from coiterate.planner.program.checks import Check, Premise
 from coiterate.planner.program.constants import cast_value, literal
 from coiterate.planner.program.loops import DType
 from coiterate.planner.rewrites import ranges
 from coiterate.planner.rewrites.alternatives import Alternative, Context
-from coiterate.planner.rewrites.cancellation import redo_doubtful
+from coiterate.planner.rewrites.cancellation import redo_doubtful, unless_any
+from coiterate.planner.rewrites.flatten import Reduction
 from coiterate.planner.rewrites.semirings import SUMS
+from coiterate.planner.rewrites.tables import table_in_sum
 from coiterate.planner.rewrites.terms import Expansion, Term
+
+CLIPPING = {np.minimum, np.maximum, np.fmin, np.fmax, *COMPARISONS}
 
 
 def sum_addends_apart(fold: Fold, context: Context) -> Alternative | None:
@@ -74,9 +84,27 @@ def sum_defaults_apart(fold: Fold, context: Context) -> Alternative | None:
         return None  # the sum visits only that factor's entries as it is
     expansion, terms = _expand(fold, context, splits_defaults=True)
     is_one_sum = len(terms) < 2 and len(terms[0].sums) < 2  # the normal form has opened that
-    if is_one_sum or not _defaults_are_cheap(fold, terms):
+    if is_one_sum or not _defaults_are_cheap(fold, terms, context):
         return None
     return _checked_total(expansion, fold, terms)
+
+
+def sum_entries_alone(reduction: Reduction, context: Context) -> Iterator[Alternative]:
+    """Leaves out a default that clips or compares a fill, and so is often 0 throughout.
+
+        sum(i, minimum(X[i,j], c[j]))  ->  sum(i, where(stored(X[i,j]), minimum(X[i,j], c[j]), 0))
+
+    The two are equal if no `minimum(0, c[j])` is other than 0, which a step of its own confirms.
+    """
+    facts, (ufunc, bound, body) = context.facts, reduction
+    entries, default = default_of(body, body.indices)
+    clips = any(isinstance(part, Map) and part.ufunc in CLIPPING for part in parts(default))
+    if not (clips and default.indices < body.indices and entries.indices == body.indices):
+        return
+    if Check.ZERO_DEFAULT not in context.distrusted:
+        total = reduce_over(facts, ufunc, bound, only_where(entries, present(body)))
+        total = present(separate(total, dense=True))
+        yield Alternative(unless_any(cast(default, BOOL), Check.ZERO_DEFAULT, total))
 
 
 def _expand(fold: Fold, context: Context, splits_defaults: bool) -> tuple[Expansion, list[Term]]:
@@ -127,19 +155,27 @@ def _count_terms(expansion: Expansion, fold: Fold) -> Node | None:
     """Gives a bool that is true where a sum with defaults is present, if that is cheap to tell."""
     counting = Expansion(expansion.context, fold.bound, INT64, splits_defaults=True)
     terms = counting.terms(cast(has(fold.body), INT64))
-    if not (expansion.splits_defaults and _defaults_are_cheap(fold, terms)):
+    if not (expansion.splits_defaults and _defaults_are_cheap(fold, terms, expansion.context)):
         return None
     return cast(separate(present(counting.total(terms)), dense=True), BOOL)
 
 
-def _defaults_are_cheap(fold: Fold, terms: list[Term]) -> bool:
+def _defaults_are_cheap(fold: Fold, terms: list[Term], context: Context) -> bool:
     """Tells whether no default needs all of the body's loops for one of its factors."""
     return all(
         factor.indices.difference(term.inner) < fold.body.indices or factor.vanishes
         for term in terms
         if term.is_default
-        for factor in term.factors
+        for factor in _outside_tables(fold.bound + term.inner, term.factors, context)
     )
+
+
+def _outside_tables(
+    bound: tuple[str, ...], factors: Sequence[Node], context: Context
+) -> Sequence[Node]:
+    """Leaves out the gathered factors that a table would sum once for each label."""
+    tabled = table_in_sum(bound, factors, context)
+    return tabled[1] if tabled else factors
 
 
 def _with_nonfinite_values(expansion: Expansion, fold: Fold, terms: list[Term]) -> Node:
@@ -191,7 +227,7 @@ def _count_nonfinite(expansion: Expansion, fold: Fold) -> Node | None:
         part = SUMS.total(fold.bound, body := product_of(factors))
         assert isinstance(part, Fold)
         own, terms = _expand(part, context, splits_defaults=True)
-        if not _defaults_are_cheap(fold, terms):
+        if not _defaults_are_cheap(fold, terms, context):
             return None
         total = own.total(terms)
         if body.dtype == dtype and len(terms) > 1:
@@ -218,7 +254,7 @@ class _FactorTests:
 
     def __init__(self, context: Context, factor: Node) -> None:
         facts, value = context.facts, present(factor)
-        if _is_mask(factor):
+        if is_mask_factor(factor):
             self.finite_part = factor
             self.is_present = self.is_finite = self.sign = self.finite_sign = cast(factor, INT64)
             return
@@ -242,12 +278,6 @@ class _FactorTests:
         self.is_finite = choose((is_finite, one), otherwise=none)
         self.sign = choose((above, one), (below, minus), otherwise=none)
         self.finite_sign = choose((is_other, none), (above, one), (below, minus), otherwise=none)
-
-
-def _is_mask(factor: Node) -> bool:
-    """Tells whether a factor stands for a condition: it is 1 where that holds, and else absent."""
-    choices = SUMS.one(factor.dtype), SUMS.absent_zero(factor.dtype)
-    return isinstance(factor, Select) and factor.children[1:] == choices
 
 
 def _number(value: float, dtype: DType) -> Node:

@@ -158,7 +158,18 @@ class Flattener:
             found = found.assuming(WAIVABLY_IN_RANGE)
         if found is not None and _is_useful(found) and self.context.allows(found.premises):
             return found
+        if self.is_condition(node) and not negated:
+            return Product(conditions=(node,))
         return Product(factors=(self.as_factor(node, negated),), guards=((),))
+
+    def is_condition(self, node: Node) -> bool:
+        """Tells whether a factor is a dense bool, whose False makes the product exactly zero.
+
+        That is not so among floats, where the other factors could be infinite.
+        """
+        is_exact = self.semiring.add is np.add and self.dtype.kind in "iu"
+        is_dense_bool = node.dtype == BOOL and node.fill is None and bool(node.indices)
+        return is_exact and is_dense_bool and self.taken is not None and not self.keeps_presence
 
     def as_factor(self, node: Node, negated: bool) -> Node:
         """Gives a node as one factor, which is absent only as the semiring's zero."""

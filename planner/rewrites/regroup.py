@@ -12,8 +12,11 @@ from coiterate.planner.algebra.elementwise import (
     apply,
     cast,
     default_branch,
+    has,
+    only_where,
     present,
     scalar,
+    where,
 )
 from coiterate.planner.algebra.expressions import (
     Absent,
@@ -29,12 +32,17 @@ from coiterate.planner.algebra.expressions import (
 )
 from coiterate.planner.algebra.products import factors_of, wider_float
 from coiterate.planner.algebra.reductions import INT64
+from coiterate.planner.algebra.reductions import reduction as reduce_over
 from coiterate.planner.program.checks import IN_RANGE, Premise
 from coiterate.planner.program.constants import literal, zero_of
 from coiterate.planner.rewrites.alternatives import Alternative, Context
 from coiterate.planner.rewrites.contractions import Contraction, contraction_of
 from coiterate.planner.rewrites.eliminate import eliminate_indices
-from coiterate.planner.rewrites.expand import sum_addends_apart, sum_defaults_apart
+from coiterate.planner.rewrites.expand import (
+    sum_addends_apart,
+    sum_defaults_apart,
+    sum_entries_alone,
+)
 from coiterate.planner.rewrites.flatten import WAIVABLY_IN_RANGE, Reduction, reduction_of
 from coiterate.planner.rewrites.semirings import SUMS
 
@@ -54,6 +62,10 @@ def regroup_reduction(node: Node, context: Context) -> Iterator[Alternative]:
         found += _in_wider_floats(reduction, context, keeps_presence)
     if reduction.ufunc in DECISIVE and not keeps_presence:
         found += _by_counting(reduction, context)
+    if reduction.ufunc in (np.add, np.logical_or) and not keeps_presence:
+        found += sum_entries_alone(reduction, context)
+    if reduction.ufunc is np.logaddexp and node.dtype.char in "fd":
+        found += _shifted_by_maximum(node, context)
     for new, premises in found:
         new = cast(new, node.dtype)
         if new.fill != node.fill and not keeps_presence:
@@ -77,6 +89,7 @@ def _regroup(
         steps = eliminate_indices(form, context.extents)
     # With a lone factor that has not changed, conditions do better in their own `where`.
     is_lone = len(form.factors) == 1 and form.factors[0] in parts(reduction.body)
+    is_lone = is_lone and Select in map(type, parts(reduction.body))
     may_gain = form.bound != reduction.bound or not (is_lone and form.masks)
     is_as_written = is_searched and [*form.masks, *form.factors] == factors_of(reduction.body)
     if may_gain and not is_as_written:
@@ -175,6 +188,31 @@ def _in_wider_floats(
         if any(premise.check in IN_RANGE and not premise.is_waivable for premise in premises):
             others = tuple(premise for premise in premises if premise.check not in IN_RANGE)
             yield Alternative(node, others + WAIVABLY_IN_RANGE)
+
+
+def _shifted_by_maximum(fold: Node, context: Context) -> Iterator[Alternative]:
+    """Takes a fold by `logaddexp` with one `exp` for each term, and one `log1p` in all.
+
+        reduce(logaddexp, j, x[j])  ->  m = max(j, x[j]); m + log(sum(j, exp(x[j] - m)))
+
+    The terms that equal `m` are counted apart, so that `log1p` keeps the digits of the others.
+    """
+    if not isinstance(fold, Fold):
+        return
+    facts, dtype, bound = context.facts, fold.dtype, fold.bound
+    zero, one = scalar(zero_of(dtype), dtype), SUMS.one(dtype)
+    peak = reduce_over(facts, np.maximum, bound, fold.body)
+    shift = Select(
+        dtype, None, (apply(facts, np.isfinite, [present(peak)]), present(peak), zero), 0
+    )
+    below = apply(facts, np.subtract, [fold.body, shift])
+    is_peak = apply(facts, np.equal, [below, zero])
+    others = where(facts, is_peak, zero, apply(facts, np.exp, [below]))
+    n_peaks, rest = (present(reduce_over(facts, np.add, bound, n)) for n in (is_peak, others))
+    excess = apply(facts, np.add, [apply(facts, np.subtract, [cast(n_peaks, dtype), one]), rest])
+    total = apply(facts, np.add, [shift, apply(facts, np.log1p, [excess])])
+    is_sparse = fold.fill is not None and context.needs_presence(fold)
+    yield Alternative(only_where(has(peak), total, fold.fill) if is_sparse else total)
 
 
 def _by_counting(reduction: Reduction, context: Context) -> Iterator[Alternative]:

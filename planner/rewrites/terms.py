@@ -35,6 +35,7 @@ from coiterate.planner.rewrites.eliminate import eliminate_indices
 from coiterate.planner.rewrites.flatten import STRICTLY_IN_RANGE, Flattener, Reduction
 from coiterate.planner.rewrites.renaming import fresh_names, rename
 from coiterate.planner.rewrites.semirings import SUMS
+from coiterate.planner.rewrites.tables import table_in_sum
 
 MAX_TERMS = 10  # as many as the square of four addends has
 
@@ -231,8 +232,11 @@ class Expansion:
 
     def sum_of(self, term: Term, factors: Sequence[Node]) -> Node:
         """Sums a term over all of its indices, with these factors in place of its own."""
-        body = product_of(factors)
-        bound = tuple(index for index in self.bound + term.inner if index in body.indices)
+        indices, body = self.bound + term.inner, product_of(factors)
+        repeats = [index for index in indices if index not in body.indices]
+        if term.is_default and (tabled := table_in_sum(indices, factors, self.context)):
+            body = product_of([*tabled[1], self.context.read_table(tabled[0])])
+        bound = tuple(index for index in indices if index in body.indices)
         total = SUMS.total(bound, body)
         reduction = Reduction(np.add, bound, body)
         if (
@@ -248,7 +252,6 @@ class Expansion:
             total = separate(total)
         elif term.sums and term.is_default and total.indices:
             total = separate(total, dense=True)
-        repeats = [index for index in self.bound + term.inner if index not in bound]
         return product_of([total, *(_extent_as(index, total) for index in repeats)])
 
     def total(self, terms: Sequence[Term]) -> Node:

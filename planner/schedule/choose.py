@@ -4,6 +4,7 @@ This is the one place that decides whether a rewrite's premises are worth relyin
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,19 +15,20 @@ from coiterate.planner.algebra.expressions import (
     Read,
     Separate,
     parts,
-    reads_in,
     separate,
     substitute,
 )
 from coiterate.planner.algebra.placement import join_index_arrays
-from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.algebra.typecheck import Lookup
 from coiterate.planner.algebra.updates import Update
 from coiterate.planner.lattice.cost_constants import COPY, SCAN, STEP_OVERHEAD
-from coiterate.planner.program.checks import IN_RANGE
+from coiterate.planner.program.checks import IN_RANGE, Check, Premise
 from coiterate.planner.rewrites.alternatives import Alternative, Context, Premises
-from coiterate.planner.rewrites.blocks import split_at_blocks
+from coiterate.planner.rewrites.blocks import read_in_blocks, split_at_blocks
+from coiterate.planner.rewrites.presence import Need, presence_need
 from coiterate.planner.rewrites.regroup import regroup_reduction
+from coiterate.planner.rewrites.tables import table_of
+from coiterate.planner.schedule.join_indices import join_reduced_indices
 from coiterate.planner.schedule.search import HOPELESS, Scheduler
 from coiterate.planner.schedule.step import Goal, Schedule
 
@@ -60,10 +62,29 @@ class Chooser:
         self.options, self.is_forced = scheduler.options, scheduler.options.forces_rewrites
 
     def schedule(self, goal: Goal) -> Schedule:
-        """Rewrites an expression part by part, from the root down, and then searches its orders."""
+        """Rewrites an expression where that pays, and then searches its orders."""
         goal = goal._replace(node=self.with_required_lookups(goal.node))
-        written = best = Choice(goal, premises=(), cost=self.scheduler.first_guess(goal).cost)
+        written = Choice(goal, premises=(), cost=self.scheduler.first_guess(goal).cost)
         effort_as_written = self.scheduler.pricing.effort
+        best = self.rewrite_parts(written)
+        if not self.scheduler.is_negligible(best.cost) and (
+            stored := self.with_shared_tables(goal)
+        ):
+            guess = self.scheduler.guess_under(stored[0], best.cost)
+            if guess and guess.cost < best.cost:
+                best = self.rewrite_parts(Choice(*stored, cost=guess.cost))
+        # The orders of the winner get as much effort as if it had been written so.
+        self.scheduler.pricing.effort = effort_as_written
+        # A first guess is rough, so the text as written is searched too unless it is far behind.
+        is_close = written.cost < HOPELESS * best.cost and not self.is_forced
+        finalists = [
+            replace(self.scheduler.best(choice.goal), premises=choice.premises)
+            for choice in ([written, best] if is_close else [best])
+        ]
+        return min(finalists, key=lambda found: found.cost + self.cost_of_scans(found.premises))
+
+    def rewrite_parts(self, best: Choice) -> Choice:
+        """Takes the cheapest alternative to each part in turn, from the root down."""
         rejected: set[Node] = set()
         finished: set[Node] = set()  # the parts that rewrites have made
         while self.is_forced or not self.scheduler.is_negligible(best.cost):
@@ -83,21 +104,30 @@ class Chooser:
             finished = {substitute(node, {part: new}) for node in finished}
             finished |= set(parts(new)).difference(parts(part)[1:])
             best = choice
-        # The orders of the winner get as much effort as if it had been written so.
-        self.scheduler.pricing.effort = effort_as_written
-        # A first guess is rough, so the text as written is searched too unless it is far behind.
-        is_close = written.cost < HOPELESS * best.cost and not self.is_forced
-        finalists = [
-            replace(self.scheduler.best(choice.goal), premises=choice.premises)
-            for choice in ([written, best] if is_close else [best])
-        ]
-        return min(finalists, key=lambda found: found.cost + self.cost_of_scans(found.premises))
+        return best
+
+    def with_shared_tables(self, goal: Goal) -> tuple[Goal, Premises] | None:
+        """Reads each definition that is used at several subscripts from one temporary, if any is.
+
+            z[j] / sum(k, z[k])  ->  the same, where z is computed once and not twice
+
+        No single use would repay that, so they are replaced together.
+        """
+        uses = {part: self.lookups[part] for part in parts(goal.node) if part in self.lookups}
+        counts = Counter(lookup.table for lookup in uses.values())
+        reads, premises = dict[Node, Node](), Premises()
+        for part, lookup in uses.items() if self.options.order is None else ():
+            if counts[lookup.table] > 1 and lookup.table not in self.being_stored:
+                need = presence_need(goal.node, part, not goal.dense)
+                for read, own in list(self.look_up(lookup, need))[-1:]:
+                    reads[part], premises = read, premises + own
+        return (goal._replace(node=substitute(goal.node, reads)), premises) if reads else None
 
     def with_required_lookups(self, root: Node) -> Node:
         """Reads every use of a definition that is compared with itself from one temporary."""
         lookups = {part: self.lookups[part] for part in parts(root) if part in self.lookups}
         reads = {
-            part: next(self.look_up(lookup, keeps_presence=part.fill is not None)).node
+            part: self.read_table(lookup, dense=part.fill is None)
             for part, lookup in lookups.items()
             if lookup.is_required and lookup.table not in self.being_stored
         }
@@ -136,6 +166,7 @@ class Chooser:
             sparse_result=not goal.dense,
             distrusted=self.options.distrusted,
             may_waive=not self.is_forced,
+            read_table=self.read_table,
         )
         yield from (found := list(regroup_reduction(part, context)))
         cautious = context._replace(may_waive=False)
@@ -144,27 +175,39 @@ class Chooser:
         if context.may_add_indices:
             if (joined := join_index_arrays(part, goal.node)) is not part:
                 yield Alternative(joined)
-            if part in self.lookups and self.lookups[part].table not in self.being_stored:
-                yield from self.look_up(self.lookups[part], context.needs_presence(part))
+            yield from read_in_blocks(part, context)
+            yield from join_reduced_indices(part, context)
+            lookup = self.lookups.get(part) or table_of(part, context)
+            if lookup and lookup.table not in self.being_stored:
+                yield from self.look_up(lookup, presence_need(goal.node, part, not goal.dense))
 
-    def look_up(self, lookup: Lookup, keeps_presence: bool) -> Iterator[Alternative]:
-        """Stores a definition's reduction, and gathers from it, where it was computed for each use.
+    def look_up(self, lookup: Lookup, need: Need) -> Iterator[Alternative]:
+        """Stores a part as a table, and gathers from it, where it was computed for each use.
 
             m[c] = sum(j, A[c,j]); y[e] = m[g[e]]  ->  the same, with m as a temporary
 
-        The two are always equal.
+        The two are equal, unless the table is dense and the result has a `need` to know where it
+        was absent. The dense one comes last.
         """
+        if lookup.table.fill and lookup.table.indices:
+            yield Alternative(self.read_table(lookup, dense=False))
+        if need is Need.NONE:
+            yield Alternative(self.read_table(lookup))
+        elif need is Need.UNLESS_FINITE and Check.PRESENCE not in self.options.distrusted:
+            yield Alternative(self.read_table(lookup), (Premise(Check.PRESENCE),))
+
+    def read_table(self, lookup: Lookup, dense: bool = True) -> Read:
+        """Schedules the step that stores a table, and reads that at the lookup's subscripts."""
         table = lookup.table
         indices = tuple(index for index in lookup.subscripts if index in table.indices)
         subscripts = tuple(lookup.subscripts[index] for index in indices)
-        for dense in [False] * bool(table.fill and indices) + [True] * (not keeps_presence):
-            if (goal := Goal(table, indices, dense)) not in self.tables:
-                self.being_stored.add(table)
-                self.tables[goal] = self.schedule(goal)
-                self.being_stored.remove(table)
-            stored = self.scheduler.temporaries.read_of(self.tables[goal])
-            text = f"[{','.join(map(str, subscripts))}]"
-            yield Alternative(Read(table.dtype, table.fill, (), stored.source, subscripts, text))
+        if (goal := Goal(table, indices, dense)) not in self.tables:
+            self.being_stored.add(table)
+            self.tables[goal] = self.schedule(goal)
+            self.being_stored.remove(table)
+        stored = self.scheduler.temporaries.read_of(self.tables[goal])
+        text = f"[{','.join(map(str, subscripts))}]"
+        return Read(table.dtype, table.fill, (), stored.source, subscripts, text)
 
     def gains_much(self, new: Node, saving: float, total: float) -> bool:
         """Tells whether the part that `new` replaces cost over `LARGE_GAIN` times as much."""
@@ -194,11 +237,6 @@ class Chooser:
         scheduler.extents.update(split.extents)
         own = goal._replace(node=split.node, indices=split.indices, layout=split.layout)
         schedule = self.schedule(own)
-        sources = [read.source for read in reads_in(schedule.node)]
-        origins = [made.origin for made in scheduler.temporaries.needed(sources)]
-        # A conversion knows an operand only by its own dimensions.
-        if any(isinstance(origin, TensorInfo) and origin.label for origin in origins):
-            return None
         if not (goal.dense or schedule.layout[-1].dense):  # it would not write whole blocks
             return None
         conversion = 0 if goal.dense else COPY * by_rows.n_entries

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from coiterate.planner.fusion.sinks import ScatteredItems
+from coiterate.planner.fusion.sinks import ScatteredItems, SharedPattern
 from coiterate.planner.lowering.descriptions import cause_of_sweep, may_store_nothing, text_of
 from coiterate.planner.lowering.division import division
 from coiterate.planner.lowering.lower import Lowering
@@ -20,7 +20,8 @@ _WITH_TABLES = program.Join, program.Lookup, program.Workspace  # which take roo
 def lower_step(schedule: Schedule, target: int, slots: Slots, marks: int | None = None) -> Run:
     """Builds the step that makes the tensor `target`, and the array `marks` if it is marked."""
     goal, kernel = schedule.goal, schedule.sink
-    lowering = Lowering(slots, schedule.costs)
+    shows_presence = not goal.dense or marks is not None
+    lowering = Lowering(slots, schedule.costs, schedule.node, sparse_result=shows_presence)
     if marks is not None:  # no other kernel can set them
         kernel = ScatteredItems.match(kernel.writes, schedule.costs) or kernel
     sink, initial, fold = kernel.lower(lowering, schedule.layout)
@@ -51,4 +52,5 @@ def lower_step(schedule: Schedule, target: int, slots: Slots, marks: int | None 
         is_light=is_short and not any(isinstance(p, _WITH_TABLES) for p in parts_under(sink)),
         row_operands=tuple(lowering.revisited),
         walks=tuple(lowering.walks),
+        pattern=slots.tensor(kernel.read.source) if isinstance(kernel, SharedPattern) else None,
     )

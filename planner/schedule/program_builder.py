@@ -103,7 +103,8 @@ class ProgramBuilder:
         self.premises |= dict.fromkeys(schedule.premises)
         for read in reads_in(schedule.node):
             self.add_source(read.source)
-        checks = set(schedule.checks)
+        checks = {Check.PRESENCE}.intersection(premise.check for premise in schedule.premises)
+        checks |= schedule.checks
         if not overwrites(schedule.goal):  # or else earlier steps have computed all that is assumed
             checks |= {premise.check for premise in self.premises if premise.check in IN_RANGE}
         if isinstance(schedule.goal.node, Finite):

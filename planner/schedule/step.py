@@ -14,6 +14,7 @@ from coiterate.planner.fusion.sinks import (
     DENSE_SINKS,
     SPARSE_SINKS,
     AssembledRows,
+    SharedPattern,
     SinkKernel,
     Writes,
 )
@@ -127,6 +128,8 @@ def written_layout(
     wanted = goal.layout
     if goal.dense:
         return dense_levels(dimensions) if wanted is None else wanted
+    if isinstance(sink, SharedPattern):
+        return sink.layout
     if wanted is not None:
         n_dense = next(n for n, level in enumerate(wanted) if not level.dense)
         direct = compressed_levels(dimensions, n_dense)

@@ -10,6 +10,7 @@ from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.fusion.dots import DOTS
 from coiterate.planner.fusion.rows import ROWS
+from coiterate.planner.fusion.unrolling import unroll_short_folds
 from coiterate.planner.lattice.cost_constants import (
     COPY,
     COPY_OVERHEAD,
@@ -52,8 +53,8 @@ class Pricing:
     def costs_for(self, order: Order) -> Costs:
         """Gives the cost model for one loop order, which all the steps in that order share."""
         if order not in self.costs:
-            fused = self.options.fused
-            self.costs[order] = Costs(ranks_of(order), self.extents, fused, self.coverage, KERNELS)
+            fused, overhead, ranks = self.options.fused, self.options.overhead, ranks_of(order)
+            self.costs[order] = Costs(ranks, self.extents, fused, overhead, self.coverage, KERNELS)
         return self.costs[order]
 
     def with_copies(self, goal: Goal, node: Node, order: Order, costs: Costs) -> Schedule:
@@ -62,8 +63,9 @@ class Pricing:
         One whose levels go against the order is copied or searched. An unsorted one is copied,
         or else walked as it lies or sorted a block at a time, if the loops allow either.
         """
-        ranks = costs.ranks
+        ranks, node = costs.ranks, unroll_short_folds(node, costs)
         reads = [part for part in costs.parts_of(node) if isinstance(part, Read)]
+        reads = [read for read in reads if read.source.can_be_copied]
         unsuited = [r for r in reads if not r.source.ordered or _needs_search(r, ranks)]
         optional = [
             read

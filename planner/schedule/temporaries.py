@@ -35,15 +35,16 @@ class Temporaries:
             node, indices = schedule.goal.node, schedule.goal.indices
             shape = tuple(map(extent_of, indices))
             sizes = tuple(int(self.extents[base_name(index)]) for index in indices)
+            hints = spread_hints(schedule.layout, sizes, schedule.n_entries)
             source = TensorInfo(
-                "",
-                schedule.layout,
-                node.dtype,
-                shape,
-                dense_strides(indices, schedule.layout) if schedule.goal.dense else None,
-                tuple(map(plain_view, shape)),
-                spread_hints(schedule.layout, sizes, schedule.n_entries),
-                len(self.schedules),
+                label="",
+                layout=schedule.layout,
+                dtype=node.dtype,
+                shape=shape,
+                strides=dense_strides(indices, schedule.layout) if schedule.goal.dense else None,
+                views=tuple(map(plain_view, shape)),
+                hints=hints if schedule.goal.dense else hints._replace(skew=_skew_of(schedule)),
+                origin=len(self.schedules),
             )
             self.schedules.append(schedule)
             subscripts = tuple(Subscript(((index, 1),)) for index in indices)
@@ -124,6 +125,18 @@ class Temporaries:
             for symbols in [map(extent_symbol, array.indices)]
         ]
         return bool(self.facts.ask(_is_within, literal(limit), *sizes))
+
+
+def _skew_of(schedule: Schedule) -> tuple[float, ...]:
+    """Guesses that a sparse result is as crowded as an operand that has the same indices."""
+    indices = schedule.goal.indices
+    for read in parts(schedule.node):
+        if isinstance(read, Read) and read.vanishes and len(read.subscripts) == len(indices):
+            skew = dict(zip([s.bare for s in read.subscripts], read.source.hints.skew, strict=True))
+            if skew.keys() == set(indices):
+                share = min(schedule.n_entries / max(read.source.n_entries, 1), 1)
+                return tuple(share * skew[index] for index in indices)
+    return (0,) * len(indices)
 
 
 def _product(*numbers: int) -> int:

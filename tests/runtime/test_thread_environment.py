@@ -24,9 +24,9 @@ LARGE_PRODUCT = """
 import os, numpy as np, scipy.sparse as sp, coiterate as co
 A, x = sp.csr_array(np.ones((1000, 1000))), np.ones(1000)
 def threads_started():
-    before = len(os.listdir("/proc/self/task"))
+    before = set(os.listdir("/proc/self/task"))  # a count would miss one, if another ended
     assert (co.compute("y[i] = A[i,j] * x[j]", A=A, x=x) == 1000).all()
-    return len(os.listdir("/proc/self/task")) - before
+    return len(set(os.listdir("/proc/self/task")) - before)
 """
 
 

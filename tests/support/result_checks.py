@@ -39,7 +39,11 @@ def run(case):
         require(result is names[case.into], "what was written into is not returned")
     else:
         check_kind(case, result)
-        shared = (np.may_share_memory(a, b) for a in buffers([result]) for b in buffers(inputs))
+        # A pattern that only Tensors can reach may serve the result too.
+        private = [i for i in inputs if isinstance(i, co.Tensor) and not i._ownership.is_exposed]
+        theirs = buffers([i for i in inputs if not any(i is t for t in private)])
+        theirs = [*theirs, *(tensor._storage.values for tensor in private)]
+        shared = (np.may_share_memory(a, b) for a in buffers([result]) for b in theirs)
         require(not any(shared), "the result shares memory with an operand")
         if "plan" in names:
             dtype = names["plan"].dtype

@@ -1,4 +1,4 @@
-/* Compacting and spreading items of 4 or 8 bytes by their flags, with AVX2. */
+/* Compacting, spreading and selecting items of 4 or 8 bytes by their flags, with AVX2. */
 #ifndef COITERATE_AVX2_COMPACT_H
 #define COITERATE_AVX2_COMPACT_H
 
@@ -99,6 +99,37 @@ CO_KERNEL void co_rank_avx2(int32_t *out, const int32_t *offsets, ptrdiff_t n_se
         summary = summaries + at / 32 * 2;
         out[s] = summary[0] + __builtin_popcount(_bzhi_u32(summary[1], at % 32));
     }
+}
+
+/* Selects for as long as whole vectors are left. A side whose step is 0 is one item, repeated. */
+CO_INLINE ptrdiff_t co_select_sized(char *out, const uint8_t *flags, const char *yes,
+                                    ptrdiff_t yes_step, const char *no, ptrdiff_t no_step,
+                                    ptrdiff_t n, const int size) {
+    const int width = 32 / size;
+    char repeated[2][32];
+    ptrdiff_t lane = 0;
+    if (n < width) return 0;
+    CO_UNROLLED(k, width) {
+        memcpy(repeated[0] + k * size, yes, size), memcpy(repeated[1] + k * size, no, size);
+    }
+    yes = yes_step ? yes : repeated[0], no = no_step ? no : repeated[1];
+    _Pragma("GCC unroll 4") for (; lane + width <= n; lane += width) {
+        int64_t bytes = 0;
+        memcpy(&bytes, flags + lane, width);
+        __m128i clear = _mm_cmpeq_epi8(_mm_cvtsi64_si128(bytes), _mm_setzero_si128());
+        __m256i mask = size == 8 ? _mm256_cvtepi8_epi64(clear) : _mm256_cvtepi8_epi32(clear);
+        CO_STORE(out + lane * size, _mm256_blendv_epi8(CO_LOAD(yes), CO_LOAD(no), mask));
+        yes += width * yes_step, no += width * no_step;
+    }
+    return lane;
+}
+
+/* Gives how many lanes it has done. */
+CO_KERNEL ptrdiff_t co_select_avx2(char *out, const uint8_t *flags, const char *yes,
+                                   ptrdiff_t yes_step, const char *no, ptrdiff_t no_step,
+                                   ptrdiff_t n, ptrdiff_t size) {
+    return size == 8 ? co_select_sized(out, flags, yes, yes_step, no, no_step, n, 8)
+                     : co_select_sized(out, flags, yes, yes_step, no, no_step, n, 4);
 }
 
 /* In both, `n` is a multiple of 32. */
