@@ -67,6 +67,20 @@ class Node(metaclass=_Interned):
         """Whether it is, or holds, a sparse comparison of indices."""
         return isinstance(self, Between) or any(child.has_relation for child in self.children)
 
+    @cached_property
+    def descendants(self) -> tuple["Node", ...]:
+        """Each distinct node under it, parents before children."""
+        seen: dict[Node, None] = {}
+
+        def visit(node: Node) -> None:
+            for child in reversed(node.children):
+                if child not in seen:
+                    visit(child)
+                    seen[child] = None
+
+        visit(self)
+        return tuple(reversed(seen))
+
     def over(self, children: tuple["Node", ...]) -> "Node":
         """Gives the same operation on other children, which must have the same values."""
         if children == self.children:
@@ -315,16 +329,7 @@ def is_masked(node: Node) -> TypeGuard[Select]:
 
 def parts(root: Node) -> list[Node]:
     """Lists each distinct node once, parents before children. It does not enter index arrays."""
-    seen: dict[Node, None] = {}
-
-    def visit(node: Node) -> None:
-        if node not in seen:
-            for child in reversed(node.children):
-                visit(child)
-            seen[node] = None
-
-    visit(root)
-    return list(reversed(seen))
+    return [root, *root.descendants]
 
 
 def reads_in(root: Node) -> list[Read]:

@@ -85,9 +85,30 @@ def _is_reached_by_entries(
 
 def common_lanes(a: LaneSource, b: LaneSource, extent: float) -> float:
     """Estimates how many coordinates two sources have in common."""
-    short, long = sorted((a.fanout, b.fanout))
+    short, long = shorter_length(a, b, extent), max(a.fanout, b.fanout)
     chance = max(1 / max(extent, 1), _chance_to_collide(a), _chance_to_collide(b))
     return short * min(max(long * chance, OVERLAP), 1)
+
+
+def shorter_length(a: LaneSource, b: LaneSource, extent: float) -> float:
+    """Estimates the mean length of the shorter of two fibers that a loop intersects.
+
+    Where entries lead to both, each is often one of a few very long fibers. But a few fibers make
+    only a few pairs, so they are seldom both long at once.
+    """
+    short = min(a.fanout, b.fanout)
+    if not (isinstance(a, Iterate) and isinstance(b, Iterate) and a.level and b.level and short):
+        return short
+    tensors = a.read.source, b.read.source
+    usual = max(tensors[0].fanout(a.level), tensors[1].fanout(b.level))
+    # The long fibers are taken to lie halfway between their observed mean and the extent.
+    lengths = [math.sqrt(walk.fanout * max(extent, walk.fanout)) for walk in (a, b)]
+    n_long = [
+        tensor.n_entries * walk.fanout / length**2
+        for tensor, walk, length in zip(tensors, (a, b), lengths, strict=True)
+    ]
+    both_long = math.prod(n_long) / max(tensors[0].n_entries, tensors[1].n_entries, 1)
+    return min(short, usual + both_long * min(lengths))
 
 
 def _chance_to_collide(source: LaneSource) -> float:

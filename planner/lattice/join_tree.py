@@ -40,7 +40,13 @@ from coiterate.planner.lattice.cost_constants import (
     WINDOW,
 )
 from coiterate.planner.lattice.duplicates import may_walk_as_stored
-from coiterate.planner.lattice.fanouts import Leader, common_lanes, fiber_length, leader_of
+from coiterate.planner.lattice.fanouts import (
+    Leader,
+    common_lanes,
+    fiber_length,
+    leader_of,
+    shorter_length,
+)
 from coiterate.planner.lattice.intervals import can_bound, count_allowed, implied_relations
 from coiterate.planner.lattice.lattice import Everything, Intersection, Lattice, Stored, lattice_of
 from coiterate.planner.lattice.sources import (
@@ -267,7 +273,8 @@ class JoinTrees:
                 return other  # the projection would save less than it costs
             if isinstance(one, Iterate) and self.suits_lookup(one, other, index, bound):
                 # It searches a fiber that is far longer than the table's.
-                work = SEGMENT + LOOKUP * min(one.fanout, LOOKUP_RATIO * other.fanout)
+                searching = LOOKUP_RATIO * shorter_length(one, other, self.extent(index))
+                work = SEGMENT + LOOKUP * min(one.fanout, searching)
                 return Lookup(fanout, work, (one.read, other.read), inner=one, table=other)
         if PROBE_RATIO * short.fanout < long.fanout or isinstance(long, Drain):
             return short

@@ -107,7 +107,6 @@ class Costs:
         self.extent, self.overhead = self.join_trees.extent, overhead
         self.has_short_index = any(self.extent(index) <= SHORT_INDEX for index in ranks)
         self.kernels: dict[tuple[Node, str], Kernel] = {}
-        self.parts: dict[Node, list[Node]] = {}
         self.masks: dict[Node, Masks] = {}
         self.estimates: dict[tuple[Nest, OuterIndices, tuple[Leader, ...]], Estimate] = {}
         self.n_visits = 0  # of nodes, which is how the search measures its own effort
@@ -328,7 +327,5 @@ class Costs:
 
     def parts_of(self, root: Node) -> list[Node]:
         """Gives `parts(root)`, and counts them as visited."""
-        if root not in self.parts:
-            self.parts[root] = parts(root)
-        self.n_visits += len(self.parts[root])
-        return self.parts[root]
+        self.n_visits += 1 + len(root.descendants)
+        return parts(root)
