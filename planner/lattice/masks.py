@@ -71,25 +71,28 @@ def masks_of_use(root: Node, sparse_result: bool) -> dict[Node, Masks]:
         if _is_costly(node) or not with_costly.isdisjoint(node.children):
             with_costly.add(node)
 
-    def mask_on(node: Node, n: int) -> Mask | None:
-        """Gives the mask under which a node's child number `n` matters to it."""
+    def masks_on(node: Node, n: int) -> Masks:
+        """Gives the masks under which a node's child number `n` matters to it."""
         if isinstance(node, Select) and n:
-            return Mask(node.children[0], n == 1)
-        if (wanted := _undecided_value(node)) is None:
-            return None
-        other = node.children[1 - n]
-        if other.dtype != BOOL or (n == 0 and other in with_costly):
-            return None
+            return _with_outer_sides(Mask(node.children[0], n == 1))
+        if not (isinstance(node, Map) and len(node.children) == 2):
+            return ()
+        other, wanted = node.children[1 - n], _undecided_value(node)
+        if 1 - n in node.deciders:  # the product is absent wherever that factor is
+            own = tuple(m for m in masks_of_presence(other) if m.condition not in with_costly)
+            if own:
+                return own
+        if wanted is None or other.dtype != BOOL or (n == 0 and other in with_costly):
+            return ()
         # A skipped part is absent, which leaves this node's value as it was but not its presence.
         matters = presence_need(root, node, sparse_result) > Need.NONE
-        return None if matters else Mask(other, wanted)
+        return () if matters else _with_outer_sides(Mask(other, wanted))
 
     found: dict[Node, Masks] = {root: ()}
     for node in nodes:
         for n, child in enumerate(node.children):
             if child in with_costly:
-                own = mask_on(node, n)
-                masks = found[node] if own is None else (*found[node], *_with_outer_sides(own))
+                masks = (*found[node], *masks_on(node, n))
                 found[child] = tuple(mask for mask in found.get(child, masks) if mask in masks)
     return {node: masks for node, masks in found.items() if masks and _is_costly(node)}
 

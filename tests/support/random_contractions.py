@@ -7,6 +7,7 @@ Its value comes from NumPy, one index at a time, and owes nothing to either spel
 import warnings
 from functools import lru_cache
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,6 +16,7 @@ from seeded_runs import SEEDS_PER_TEXT, pick, pick_weighted, summarize
 import coiterate as co
 from coiterate._runtime.base.memory import lanes_visited
 from coiterate.base.settings import override
+from coiterate.engine import execution
 
 N = 300  # rows and columns of a sparse matrix
 THIN, THIN_INDEX = 3, "c"  # the columns of a thin dense matrix
@@ -331,12 +333,24 @@ def tolerance(contraction, operands):
 
 
 def compute_counting_lanes(text, operands):
-    """Gives the dense result and the lanes visited. A plan that is far too dear raises instead."""
-    before = lanes_visited()
-    with override(threads=1, overhead=OVERHEAD, max_bytes=2**29), warnings.catch_warnings():
+    """Gives the dense result and the lanes visited. A plan that is far too dear raises instead.
+
+    A copy of an operand visits each entry outside the driver, and so counts a lane for each.
+    """
+    before, copied, convert = lanes_visited(), [], execution.convert_shown
+
+    def convert_counting(storage, *arguments):
+        copied.append(len(storage.values))
+        return convert(storage, *arguments)
+
+    with (
+        override(threads=1, overhead=OVERHEAD, max_bytes=2**29),
+        mock.patch.object(execution, "convert_shown", convert_counting),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("error", co.DenseCostWarning)
         result = co.compute(text, **operands)
-    lanes = lanes_visited() - before
+    lanes = lanes_visited() - before + sum(copied)
     return result.toarray() if isinstance(result, co.Tensor) else np.asarray(result), lanes
 
 
