@@ -15,8 +15,8 @@ MOST_MODULES = 15
 # Every room, in order: each imports only from itself and those before it. A room is a folder, or
 # a module where its folder's modules stand at different heights. Add a new room here.
 ROOMS = """
-    planner/errors planner/limits planner/records planner/formats planner/language planner/program
-    planner/algebra planner/rewrites planner/lattice planner/lowering planner/fusion
+    planner/errors planner/limits planner/locks planner/records planner/formats planner/language
+    planner/program planner/algebra planner/rewrites planner/lattice planner/lowering planner/fusion
     planner/schedule planner/chunked planner/gradients planner
 
     _runtime/base _runtime/kernels _runtime/driver _runtime/iterators _runtime/joins

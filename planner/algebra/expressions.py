@@ -4,8 +4,6 @@ A node that can be absent has a `fill`, which is its value wherever it is absent
 one object, so they compare by identity and a repeated subexpression is computed once.
 """
 
-import os
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeGuard
@@ -15,19 +13,14 @@ import numpy as np
 
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Indirect, Subscript
+from coiterate.planner.locks import fork_safe_lock
 from coiterate.planner.program.checks import Check
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.loops import DType
 from coiterate.planner.records import record
 
 _LIVE: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
-_INTERNING = threading.Lock()  # two threads must not each make their own of one node
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_INTERNING.acquire,
-        after_in_parent=_INTERNING.release,
-        after_in_child=_INTERNING.release,
-    )
+_INTERNING = fork_safe_lock()  # two threads must not each make their own of one node
 
 
 class _Interned(type):

@@ -7,6 +7,7 @@ import unicodedata
 
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.limits import MAX_DEPTH, MAX_LENGTH
+from coiterate.planner.locks import fork_safe_lock
 
 TOO_DEEP = (
     f"operations are nested more than {MAX_DEPTH} deep; "
@@ -14,6 +15,10 @@ TOO_DEEP = (
 )
 NUMBER_THEN_NAME = "a number runs into a name; write a product with `*`, as in `2*i`"
 CONTEXT = 60  # characters shown on each side of a fault in a long line
+
+# Some releases of Python 3.11 and 3.12 keep the depth of `ast.parse` in one variable for all
+# threads, and raise `SystemError` if a finalizer lets a second thread in.
+_PARSING = fork_safe_lock()
 
 # What Python's parser would warn of (`1if`, escapes in strings) or choke on is refused before it
 # looks: silencing warnings instead would change them for every thread.
@@ -44,7 +49,8 @@ class Text:
                 stray = f"the character {found[0]!r} is not in the language"
                 raise self.error_at(*found.span(), stray if found.lastgroup else NUMBER_THEN_NAME)
         try:
-            return ast.parse(self.text).body
+            with _PARSING:
+                return ast.parse(self.text).body
         except SyntaxError as error:
             raise self.syntax_error(error) from None
         except (RecursionError, MemoryError):  # how Python's parser reports deep nesting

@@ -418,7 +418,7 @@ class Lowering:
                 return self.item_of_row(node, scope)
             case Fold():
                 kernel = self.costs.dot_kernel(node)
-                if kernel.fusion is None:  # its masks gate its loop, which others may then share
+                if kernel.fusion is None and self.has_masked_twin(node):
                     return self.run_kernel(kernel, scope)
                 return self.where_used(node, partial(self.run_kernel, kernel), scope)
             case Between():
@@ -428,17 +428,17 @@ class Lowering:
             case Has(children=(child,)):
                 always = program.Broadcast(loop, dtype, slots.constant(TRUE.value), present=True)
                 return self.presence(child, scope) or always
-            case Map():
+            case Map() if self.costs.uses.get(node):
                 return self.where_used(node, partial(self.of_children, node), scope)
+        for child in node.children:  # built from here, they take fewer frames at each depth
+            self.column(child, scope)
         return self.of_children(node, scope)
 
     def of_children(self, node: Node, scope: Scope) -> Column:
         """Builds the column that computes a node from its children's columns, lane by lane."""
         loop, dtype, slots = scope.loop, node.dtype, self.slots
         fill = slots.optional(node.fill)
-        for child in node.children:  # a generator would add a frame at each depth
-            self.column(child, scope)
-        first, *others = columns = tuple(scope.known[child] for child in node.children)
+        first, *others = columns = tuple(map(partial(self.column, scope=scope), node.children))
         match node:
             case Map() if node.deciders:
                 return program.Apply(loop, dtype, node.ufunc, columns, node.deciders, fill=fill)
@@ -491,6 +491,12 @@ class Lowering:
         nest = Nest(fold.body, (*fold.bound, index), fold)
         workspace = self.workspace(nest, (index,), outer, carries=True)
         return program.WorkspaceProbe(scope.loop, fold.dtype, workspace)
+
+    def has_masked_twin(self, fold: Fold) -> bool:
+        """Tells whether another fold has the same masks, so that they might share a gated loop."""
+        uses = self.costs.uses
+        others = [part for part in uses if isinstance(part, Fold) and part is not fold]
+        return any(p.indices == fold.indices and uses[p] == uses.get(fold) for p in others)
 
     def where_used(self, node: Node, build: Callable[[Scope], Column], scope: Scope) -> Column:
         """Builds a costly node in a loop of only those lanes that its masks let through."""

@@ -54,6 +54,7 @@ WORST = {
     "nested functions": "C[i,j] = " + nested("exp({})", "A[i,j]", 127),
     "nested conditions": "C[i,j] = " + nested("where(A{n}[i,j], {}, B{n}[i,j])", "D[i,j]", 127),
     "nested tests": "C[i,j] = " + nested("where({}, A{n}[i,j], B{n}[i,j])", "D[i,j]", 127),
+    "masked functions": "C[i,j] = where(m[i,j], " + nested("exp({} > 0)", "A[i,j]", 63) + ", 0)",
     "Horner's rule": "y[i] = sum(j, " + nested("({} * A{n}[i,j] + x[j])", "D[i,j]", 63) + ")",
     "nested powers": "C[i,j] = " + nested("({})**2", "A[i,j]", 126),
     "a chain of matrices": "C[i0,i31] = " + "*".join(f"A{n}[i{n},i{n + 1}]" for n in range(31)),

@@ -50,9 +50,9 @@ def test_short_runs_are_folded_into_their_slots(fold, dtype):
     rng = np.random.default_rng(1)
     for width in range(2, 12):
         W = numbers(rng, (5, 701, width), dtype)
-        with override(fused=ALL_FUSIONS - {Fusion.SCATTERED_ROWS}):
+        with override(fused=ALL_FUSIONS - {Fusion.SCATTERED_ROWS, Fusion.UNROLLED}):
             found, explanation = folded(f"Z[g,h] = {fold}(e, W[e,g,h])", "egh", W=W)
-        assert "shifted keys" in explanation
+        assert "for h in" in explanation and "scatter" in explanation
         assert_array_equal(found, FOLDS[fold].reduce(W, axis=0))
 
 

@@ -150,6 +150,8 @@ class Operands:
     def target(self, name, shape, dtype, fill=None, including=False):
         """A sparse Tensor to write into, with an entry at least where `including` is true."""
         operand = self.sparse(name, shape, dtype, fill, including, may_repeat=False)
+        while operand.stored is None and "floordiv" in operand.code:  # unlike arrays, keep a fill
+            operand = self.sparse(name, shape, dtype, fill, including, may_repeat=False)
         if not operand.code.startswith("co."):
             operand.code = f"co.astensor({operand.code})"
         return operand
