@@ -9,9 +9,12 @@ CO_KERNEL void co_add_multiple(int64_t *restrict out, const void *restrict sourc
                                int64_t factor, ptrdiff_t n) {
     const int32_t *from32 = source;
     const int64_t *from64 = source;
+    /* Vector units multiply 64-bit integers slowly, so sums and differences go without. */
     if (wide && factor == 1) CO_EACH(l, n) out[l] += from64[l];
+    else if (wide && factor == -1) CO_EACH(l, n) out[l] -= from64[l];
     else if (wide) CO_EACH(l, n) out[l] += factor * from64[l];
     else if (factor == 1) CO_EACH(l, n) out[l] += from32[l];
+    else if (factor == -1) CO_EACH(l, n) out[l] -= from32[l];
     else CO_EACH(l, n) out[l] += factor * from32[l];
 }
 
@@ -88,6 +91,7 @@ CO_KERNEL void co_flag_between(uint8_t *restrict flags, const int64_t *restrict 
                                const int64_t *lows, const int64_t *highs, int each, ptrdiff_t n) {
     const int64_t low = lows[0], high = highs[0];
     if (each) CO_EACH(l, n) flags[l] = (lows[l] <= numbers[l]) & (numbers[l] <= highs[l]);
+    else if (low == high) CO_EACH(l, n) flags[l] = numbers[l] == low;
     else CO_EACH(l, n) flags[l] = (low <= numbers[l]) & (numbers[l] <= high);
 }
 
