@@ -279,6 +279,8 @@ CO_KERNEL ptrdiff_t co_compact(char *out, const char *source, const uint8_t *fla
     return kept;
 }
 
+typedef uint64_t co_word_pair __attribute__((vector_size(16)));
+
 /* Up to the last flag that is set there is always a next item, which can be read unasked. */
 #define CO_SPREAD_AS(WORD) if (size == sizeof(WORD)) { \
     WORD blank, item; \
@@ -287,9 +289,9 @@ CO_KERNEL ptrdiff_t co_compact(char *out, const char *source, const uint8_t *fla
     for (; n > done && !flags[n - 1]; n--) \
         memcpy(out + (n - 1) * sizeof blank, &blank, sizeof blank); \
     _Pragma("GCC unroll 8") for (ptrdiff_t l = done; l < n; l++) { \
-        size_t flag = flags[l]; \
+        uint64_t flag = flags[l]; \
         memcpy(&item, source + taken * sizeof item, sizeof item); \
-        item = blank ^ ((item ^ blank) & -(WORD)flag); \
+        item = blank ^ ((item ^ blank) & -flag); \
         memcpy(out + l * sizeof item, &item, sizeof item); \
         taken += flag; \
     } \
@@ -303,7 +305,7 @@ CO_KERNEL void co_spread(char *out, const char *source, const uint8_t *flags, co
     if (size == 4 || size == 8)
         source = co_spread_avx2(out, source, flags, fill, done = n / 32 * 32, size);
 #endif
-    CO_SPREAD_AS(uint8_t) CO_SPREAD_AS(uint32_t) CO_SPREAD_AS(uint64_t)
+    CO_SPREAD_AS(uint8_t) CO_SPREAD_AS(uint32_t) CO_SPREAD_AS(uint64_t) CO_SPREAD_AS(co_word_pair)
     CO_BY_SIZE(size, for (ptrdiff_t l = done; l < n; l++) {
         uintptr_t mask = -(uintptr_t)flags[l];
         CO_MOVE(out, l, (const char *)(((uintptr_t)source & mask) | ((uintptr_t)fill & ~mask)));

@@ -94,5 +94,8 @@ def _can_fix(part: Node, index: str, whole: Node, costs: Costs) -> bool:
         is_array = not (part.source.n_carrying or part.fill)
         return part.source.ordered and (is_array or is_stored_row(part, index))
     if isinstance(part, Fold):  # one with fewer indices would move out, where nothing prices it
-        return part.indices >= whole.indices and not workspace_indices(part, costs.ranks)
+        stays_inside = part.indices >= whole.indices and not workspace_indices(part, costs.ranks)
+        # A long dense loop inside has lanes enough, and reads an array's rows as they lie.
+        is_long_row = part.body.fill is None and costs.extent(part.bound[-1]) > SHORT_INDEX
+        return stays_inside and not is_long_row
     return isinstance(part, _ELEMENTWISE)
