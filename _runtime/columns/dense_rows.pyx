@@ -206,9 +206,11 @@ cdef bint lie_end_to_end(const int64_t* rows, idx n, int64_t width) noexcept nog
 
 cdef class RowElement(Column):
     cdef Column rows
+    cdef const char* fill
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.rows = builder.column(spec.rows)
+        builder.bindings.constant(&self.fill, spec.fill)
         return 0
 
     cdef int evaluate(self) except -1 nogil:
@@ -223,7 +225,7 @@ cdef class RowElement(Column):
             lane, n = offsets[segment], offsets[segment + 1] - offsets[segment]
             row = row_at(integers(self.rows), block.first + segment)
             if present != NULL and not present[block.first + segment]:
-                memset(out + lane * size, 0, n * size)
+                copy.fill(out + lane * size, self.fill, n, size)
             elif block.counting and n:
                 row += index_at(block.coordinates, self.wide, lane) * size
                 memcpy(out + lane * size, row, n * size)

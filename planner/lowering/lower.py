@@ -486,8 +486,13 @@ class Lowering:
         index, outer = scope.index, scope.parent
         assert outer is not None
         if self.costs.panel_kernel(fold, index):
-            rows = self.rows(fold, index, outer)
-            return program.RowElement(scope.loop, fold.dtype, rows, self.slots.extent(index))
+            return program.RowElement(
+                loop=scope.loop,
+                dtype=fold.dtype,
+                rows=self.rows(fold, index, outer),
+                width=self.slots.extent(index),
+                fill=self.slots.constant(fold.identity),
+            )
         nest = Nest(fold.body, (*fold.bound, index), fold)
         workspace = self.workspace(nest, (index,), outer, carries=True)
         return program.WorkspaceProbe(scope.loop, fold.dtype, workspace)

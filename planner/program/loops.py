@@ -630,10 +630,11 @@ class MatrixRows(Column):
 
 @record
 class RowElement(Column):
-    """The item of its parent's row at each lane's coordinate."""
+    """The item of its parent's row at each lane's coordinate, or `fill` if the row is absent."""
 
     rows: Column  # in the loop above
     width: SizeSlot
+    fill: ConstantSlot
 
 
 @record

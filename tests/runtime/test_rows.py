@@ -111,7 +111,8 @@ def test_a_panel_is_read_by_the_element(presence, sparse):
         if sparse:
             wanted = np.random.default_rng(width).random((7, width)) < 0.4
             loop = sketch.walk(case.i, compress(wanted, 1)[0]).loop
-        values = p.RowElement(loop, DTYPES[1], case.panel, sketch.size(width))
+        zero = sketch.constant(0, DTYPES[1])
+        values = p.RowElement(loop, DTYPES[1], case.panel, sketch.size(width), zero)
         expected = case.terms.sum(axis=1)
         if presence:
             values, expected = p.IsPresent(loop, BOOL, values), case.counted.any(axis=1)[:, None]
