@@ -9,12 +9,9 @@ import math
 import operator
 from collections.abc import Sequence
 
-from coiterate.planner.algebra.expressions import (
-    Node,
-    Read,
-    parts,
-    rewrite,
-)
+import numpy as np
+
+from coiterate.planner.algebra.expressions import Map, Node, Read, Scalar, parts, rewrite
 from coiterate.planner.algebra.products import product_of
 from coiterate.planner.algebra.typecheck import Lookup
 from coiterate.planner.language.syntax import Indirect, Subscript, dimension_index
@@ -30,6 +27,8 @@ def table_of(part: Node, context: Context) -> Lookup | None:
     labels = _labels_in(part) if part.children and context.may_add_indices else []
     if not (labels and all(isinstance(node, RENAMABLE) for node in parts(part))):
         return None
+    if any(map(_may_refuse_values, parts(part))):
+        return None  # a table would also compute it for the rows that no label picks
     reads = [node for node in parts(part) if isinstance(node, Read)]
     return next(filter(None, (_table_by(label, part, reads, context) for label in labels)), None)
 
@@ -48,6 +47,12 @@ def table_in_sum(
     inner = tuple(k for k in bound if k not in kept and any(k in f.indices for f in gathered))
     lookup = table_of(SUMS.total(inner, product_of(gathered)), context) if inner else None
     return (lookup, others) if lookup and lookup.table.fill is None else None
+
+
+def _may_refuse_values(node: Node) -> bool:
+    """Tells whether a node raises an error for some values, as integers do to a negative power."""
+    is_power = isinstance(node, Map) and node.ufunc is np.power and node.dtype.kind == "i"
+    return is_power and not isinstance(node.children[1], Scalar)
 
 
 def _labels_in(root: Node) -> list[Indirect[Node]]:
