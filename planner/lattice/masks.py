@@ -71,17 +71,21 @@ def masks_of_use(root: Node, sparse_result: bool) -> dict[Node, Masks]:
         if _is_costly(node) or not with_costly.isdisjoint(node.children):
             with_costly.add(node)
 
+    def cheap_masks_of(node: Node) -> Masks:
+        """Gives the masks of a node's presence whose conditions have no costly part."""
+        return tuple(m for m in masks_of_presence(node) if m.condition not in with_costly)
+
     def masks_on(node: Node, n: int) -> Masks:
         """Gives the masks under which a node's child number `n` matters to it."""
         if isinstance(node, Select) and n:
             return _with_outer_sides(Mask(node.children[0], n == 1))
+        if isinstance(node, Update) and n:  # it writes only where its first child is present
+            return cheap_masks_of(node.children[0])
         if not (isinstance(node, Map) and len(node.children) == 2):
             return ()
         other, wanted = node.children[1 - n], _undecided_value(node)
-        if 1 - n in node.deciders:  # the product is absent wherever that factor is
-            own = tuple(m for m in masks_of_presence(other) if m.condition not in with_costly)
-            if own:
-                return own
+        if 1 - n in node.deciders and (own := cheap_masks_of(other)):
+            return own  # the product is absent wherever that factor is
         if wanted is None or other.dtype != BOOL or (n == 0 and other in with_costly):
             return ()
         # A skipped part is absent, which leaves this node's value as it was but not its presence.
