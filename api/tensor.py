@@ -1,7 +1,7 @@
 """The public Tensor: its views, conversions and pickles. Its bases hold its operations."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, SupportsIndex, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -27,6 +27,7 @@ from coiterate.storage.validation import validated
 from coiterate.storage.view_axes import checked_axes
 from coiterate.storage.walk import trimmed
 
+OUT_OF_BAND_PROTOCOL = 5  # from here on, a pickle may hand out the buffers themselves
 PICKLE_VERSION = 1
 
 
@@ -162,8 +163,15 @@ class Tensor(ArrayMethods):
         if self._axes is not None:
             storage, shown = cropped(storage, self._axes, self._fill)
             axes = tuple(map(tuple, shown))
-        state = spell(storage.layout), storage.shape, storage.levels, storage.values
+        # Pickle would keep one array object common to two tensors, unknown to their ownerships.
+        levels = tuple(tuple(a if a is None else a.view() for a in pair) for pair in storage.levels)
+        state = spell(storage.layout), storage.shape, levels, storage.values.view()
         return restore, (PICKLE_VERSION, *state, self._fill, axes)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        if int(protocol) >= OUT_OF_BAND_PROTOCOL:
+            self._ownership.expose()
+        return self.__reduce__()
 
     def _buffers(self) -> Storage:
         if self._axes is not None:

@@ -92,6 +92,7 @@ cdef class Loop(Node):
     cdef int next(self, bint ranged=*) except -1 nogil
     cdef void take_piece(self, idx n_lanes) noexcept nogil
     cdef int fit_shared_loops(self, idx lane, idx segment) except -1 nogil
+    cdef void trim_held_blocks(self) noexcept nogil
     cdef idx hold_first_block(self) except -1 nogil
 
 

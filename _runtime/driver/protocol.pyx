@@ -90,7 +90,10 @@ cdef class Loop(Node):
         return self.limit
 
     cdef int add_reader(self, Column fold) except -1:
-        """Counts a fold that runs this loop, or with None a nest. Each follows those it needs."""
+        """Registers a fold that runs this loop, or a sink's nest if `fold` is None.
+
+        A fold is built, and so registered, after any other whose value it uses.
+        """
         cdef void** link = &self.first_fold
         while link[0] != NULL:
             link = &(<Column>link[0]).next_fold
@@ -143,12 +146,12 @@ cdef class Loop(Node):
         """Narrows the piece that began at this lane and segment, until each shared loop is held."""
         cdef idx n_whole, n_taken = self.block.n_lanes
         cdef void* shared = self.first_shared
-        cdef Block* held
         while shared != NULL:
             n_whole = max((<Loop>shared).hold_first_block(), 1)
             if n_whole < self.block.n_lanes:
                 self.lane, self.segment, self.block = lane, segment, self.source.block
                 self.take_piece(n_whole)
+            self.trim_held_blocks()  # the next loop's gate may run a fold over one of them
             shared = (<Loop>shared).next_shared
         # Columns that the shared loops needed were computed for all the lanes taken, so the next
         # piece should be little longer than what will fit.
@@ -156,25 +159,34 @@ cdef class Loop(Node):
             self.n_likely_to_fit = self.block.n_lanes + self.block.n_lanes // 4 + 1
         elif n_taken == self.n_likely_to_fit:
             self.n_likely_to_fit = min(2 * n_taken, self.capacity)
-        shared = self.first_shared
+        return 0
+
+    cdef void trim_held_blocks(self) noexcept nogil:
+        """Cuts each block that is held under this loop, at any depth, to the lanes that it has."""
+        cdef void* shared = self.first_shared
+        cdef Block* held
         while shared != NULL:
             if (<Loop>shared).held_for == self.stamp:
                 held = &(<Loop>shared).block
                 held.n_segments, held.open = self.block.n_lanes, False
+                self.scratch.n_lanes -= held.n_lanes - held.offsets[held.n_segments]
                 held.n_lanes = held.offsets[held.n_segments]
-                self.scratch.n_lanes += held.n_lanes
+                (<Loop>shared).trim_held_blocks()
             shared = (<Loop>shared).next_shared
-        return 0
 
     cdef idx hold_first_block(self) except -1 nogil:
-        """Takes the first block, and counts the parents that end in it. With none, it lets go."""
+        """Takes the first block, and gives the number of parents whose children it has in full.
+
+        If there are none, the block is not held, and each reader walks the long fiber itself.
+        """
         self.lane, self.held_for, self.n_likely_to_fit = 0, 0, self.capacity
         self.source.start(&self.bounds)
         self.next()
-        self.scratch.n_lanes -= self.block.n_lanes  # only those that are kept will count
         cdef idx n_whole = self.block.n_segments - self.block.open
         if n_whole:
             self.held_for = self.parent.stamp
+        else:
+            self.scratch.n_lanes -= self.block.n_lanes
         return n_whole
 
     cdef void take_piece(self, idx n_lanes) noexcept nogil:

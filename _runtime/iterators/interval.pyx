@@ -105,7 +105,7 @@ cdef class IntervalIterator(Stream):
     cdef int64_t* firsts  # of what is left under each parent
     cdef int64_t* lasts
     cdef bint is_solved  # an equality has given all the coordinates at once
-    cdef const int32_t* one_each
+    cdef const int32_t* single_offsets
     cdef uint8_t* flags
     cdef idx next_parent
     cdef int32_t* offsets
@@ -119,7 +119,7 @@ cdef class IntervalIterator(Stream):
         self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
         self.block.coordinates = self.coordinates = self.allocate(index_size(self.wide))
         self.flags = <uint8_t*>self.allocate(1)
-        self.block.counting, self.one_each = True, builder.offsets_of_one_each()
+        self.block.counting, self.single_offsets = True, builder.offsets_of_one_each()
         return 0
 
     cdef int start(self, const Bounds* bounds) except -1 nogil:
@@ -157,9 +157,9 @@ cdef class IntervalIterator(Stream):
                 flags[parent] &= gate[parent] != 0
             kept = flags
         if kept == NULL or memchr(kept, 0, n) == NULL:
-            self.block.offsets = self.one_each
+            self.block.offsets = self.single_offsets
             return 0
-        copy.compact_offsets(self.offsets, self.one_each, n, kept, <int32_t*>self.firsts)
+        copy.compact_offsets(self.offsets, self.single_offsets, n, kept, <int32_t*>self.firsts)
         copy.compact(
             <char*>self.coordinates, <char*>self.coordinates, kept, n, index_size(self.wide))
         return 0

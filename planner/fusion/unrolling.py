@@ -63,8 +63,8 @@ def _gains_by_unrolling(fold: Fold, costs: Costs) -> bool:
 def _combine(fold: Fold, terms: list[Node]) -> Node:
     """Folds terms that are all present or all absent."""
     is_float_sum = fold.ufunc is np.add and fold.dtype.kind in "fc"
-    is_size = isinstance(fold.body, Map) and fold.body.ufunc in (np.square, np.absolute)
-    is_unsigned = is_size and fold.dtype.kind == "f"
+    is_magnitude = isinstance(fold.body, Map) and fold.body.ufunc in (np.square, np.absolute)
+    is_unsigned = is_magnitude and fold.dtype.kind == "f"
     start = [scalar(fold.identity, fold.dtype)] * (is_float_sum and not is_unsigned)  # never -0.0
     return reduce(lambda a, b: Map(fold.dtype, fold.fill, (a, b), fold.ufunc, ()), terms + start)
 
@@ -81,14 +81,14 @@ def copies_along(node: Node, index: str, costs: Costs) -> list[Node]:
         return []
     varying = [part for part in parts(node) if index in part.indices]
     if rough * len(varying) > MOST_UNROLLED or not all(
-        _can_fix(p, index, node, costs) for p in varying
+        _can_unroll(p, index, node, costs) for p in varying
     ):
         return []
     extent = costs.coverage.facts.ask(int, argument(extent_symbol(index)))
     return [at_coordinate(node, index, coordinate) for coordinate in range(extent)]
 
 
-def _can_fix(part: Node, index: str, whole: Node, costs: Costs) -> bool:
+def _can_unroll(part: Node, index: str, whole: Node, costs: Costs) -> bool:
     """Tells whether a number may take an index's place in a part, with no new search or loop."""
     if isinstance(part, Read):
         is_array = not (part.source.n_carrying or part.fill)

@@ -41,9 +41,10 @@ def masks_of_presence(root: Node) -> Masks:
     """Gives the masks that hold wherever the node is present, and that no lattice expresses.
 
     `where(m[i], A[i,j], 0)` is present only where `m[i]` is true, which depends on its values.
+    A condition on a fold's own index says nothing outside it, where that name may be another loop.
     """
     found: dict[Mask, None] = {}
-    pending, seen = [root], {root}
+    pending, seen, folded = [root], {root}, set[str]()
     while pending:
         inner: list[Node] = []
         match node := pending.pop():
@@ -55,9 +56,10 @@ def masks_of_presence(root: Node) -> Masks:
                 inner = node.carriers
             case Cast() | Fold() | Update() if node.fill is not None:
                 inner = [node.children[0]]
+                folded.update(node.bound if isinstance(node, Fold) else ())
         pending += [child for child in inner if child not in seen]
         seen.update(inner)
-    return tuple(found)
+    return tuple(mask for mask in found if folded.isdisjoint(mask.condition.indices))
 
 
 def masks_of_use(root: Node, sparse_result: bool) -> dict[Node, Masks]:

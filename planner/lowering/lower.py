@@ -498,7 +498,11 @@ class Lowering:
         return program.WorkspaceProbe(scope.loop, fold.dtype, workspace)
 
     def has_masked_twin(self, fold: Fold) -> bool:
-        """Tells whether another fold has the same masks, so that they might share a gated loop."""
+        """Tells whether another fold has the same masks.
+
+        Each then gates its own loop, and those become one. A subset of lanes around each fold
+        would keep them apart.
+        """
         uses = self.costs.uses
         others = [part for part in uses if isinstance(part, Fold) and part is not fold]
         return any(p.indices == fold.indices and uses[p] == uses.get(fold) for p in others)

@@ -2,12 +2,14 @@
 
 from collections.abc import Container
 
+import numpy as np
 from numpy._core import umath
 
 from coiterate.planner.program.inspection import inputs_of, parts_under
 from coiterate.planner.program.loops import (
     Apply,
     Column,
+    DType,
     Fibers,
     Folding,
     Load,
@@ -56,7 +58,7 @@ def rehearsal_of(sink: Sink, may_run_out: bool) -> Rehearsal | None:
     """
     parts = parts_under(sink)
     grows = may_run_out and any(isinstance(part, Workspace | Lookup | Best) for part in parts)
-    if grows or any(map(_may_raise, parts)):
+    if grows or any(isinstance(p, Apply | Folding) and may_raise(p.ufunc, p.dtype) for p in parts):
         terms = [part for part in inputs_of(sink) if isinstance(part, Term | RowTerm)]
         read = [part for reader in (sink, *terms) for part in inputs_of(reader)]
     else:
@@ -78,9 +80,7 @@ def reads_only_what_it_writes(sink: Sink, operands: Container[int]) -> bool:
     return True
 
 
-def _may_raise(part: object) -> bool:
-    """Of NumPy's own ufuncs, only an integer to a negative power raises an error."""
-    if not isinstance(part, Apply | Folding):
-        return False
-    is_numpys = getattr(umath, part.ufunc.__name__, None) is part.ufunc
-    return not is_numpys or (part.ufunc is umath.power and part.dtype.kind == "i")
+def may_raise(ufunc: np.ufunc, dtype: DType) -> bool:
+    """Tells whether a function may raise. Of NumPy's own, only a power of signed integers does."""
+    is_numpys = getattr(umath, ufunc.__name__, None) is ufunc
+    return not is_numpys or (ufunc is umath.power and dtype.kind == "i")

@@ -21,12 +21,12 @@ def fresh_names(indices: Iterable[str], taken: Collection[str]) -> dict[str, str
 
 def rename(root: Node, names: Mapping[str, str]) -> Node:
     """Gives an expression with other names for some of its free indices."""
-    return _with_meanings(root, {old: Subscript(((new, 1),)) for old, new in names.items()})
+    return _replace_indices(root, {old: Subscript(((new, 1),)) for old, new in names.items()})
 
 
 def at_coordinate(root: Node, index: str, coordinate: int) -> Node:
     """Gives an expression for one value of a free index: `V[i,d]` at 2 is `V[i,2]`."""
-    return _with_meanings(root, {index: Subscript((), coordinate)})
+    return _replace_indices(root, {index: Subscript((), coordinate)})
 
 
 def with_subscripts(read: Read, subscripts: Iterable[Subscript | Indirect[Node]]) -> Read:
@@ -37,7 +37,7 @@ def with_subscripts(read: Read, subscripts: Iterable[Subscript | Indirect[Node]]
     return Read(read.dtype, read.fill, (), read.source, tuple(item for item, _ in pairs), text)
 
 
-def _with_meanings(root: Node, meanings: Mapping[str, Subscript]) -> Node:
+def _replace_indices(root: Node, meanings: Mapping[str, Subscript]) -> Node:
     """Replaces some free indices, each by another index or by a number."""
     if root.indices.isdisjoint(meanings):
         return root
@@ -51,7 +51,7 @@ def _with_meanings(root: Node, meanings: Mapping[str, Subscript]) -> Node:
     def subscript(item: Subscript | Indirect[Node]) -> Subscript | Indirect[Node]:
         if isinstance(item, Subscript):
             return affine(item)
-        value = _with_meanings(item.value, meanings)
+        value = _replace_indices(item.value, meanings)
         indices = affine(Subscript(tuple((index, 1) for index in item.indices))).indices
         return Indirect(value, indices, item.text if is_renaming else _text_of_array(value, item))
 

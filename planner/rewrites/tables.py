@@ -15,6 +15,7 @@ from coiterate.planner.algebra.expressions import Map, Node, Read, Scalar, parts
 from coiterate.planner.algebra.products import product_of
 from coiterate.planner.algebra.typecheck import Lookup
 from coiterate.planner.language.syntax import Indirect, Subscript, dimension_index
+from coiterate.planner.program.in_place import may_raise
 from coiterate.planner.program.sizes import base_name, extent_of
 from coiterate.planner.rewrites.alternatives import Context
 from coiterate.planner.rewrites.blocks import RENAMABLE
@@ -50,9 +51,10 @@ def table_in_sum(
 
 
 def _may_refuse_values(node: Node) -> bool:
-    """Tells whether a node raises an error for some values, as integers do to a negative power."""
-    is_power = isinstance(node, Map) and node.ufunc is np.power and node.dtype.kind == "i"
-    return is_power and not isinstance(node.children[1], Scalar)
+    """Tells whether a node may raise an error for some values of its operands and not others."""
+    if not (isinstance(node, Map) and may_raise(node.ufunc, node.dtype)):
+        return False
+    return not (node.ufunc is np.power and isinstance(node.children[1], Scalar))
 
 
 def _labels_in(root: Node) -> list[Indirect[Node]]:

@@ -1,6 +1,8 @@
 """Who shares a pattern with whom, and how a Tensor notices what SciPy does to its buffers."""
 
+import copy
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -251,3 +253,26 @@ def test_the_advice_for_a_mask_that_takes_absent_entries_is_right():
     for refused in (mask.nonzero, mask.to_scipy, lambda: np.triu(mask)):
         with pytest.raises(ValueError, match=r"toarray\(\), or the negation"):
             refused()
+
+
+def out_of_band(tensors):
+    buffers = []
+    return pickle.loads(pickle.dumps(tensors, 5, buffer_callback=buffers.append), buffers=buffers)
+
+
+@pytest.mark.parametrize(
+    "copier", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x)), out_of_band]
+)
+def test_tensors_that_share_a_pattern_are_independent_once_unpickled(copier):
+    dense = np.array([[1.0, 2, 0], [0, 3, 4]])
+    tensor = co.astensor(dense, "csr")
+    restored, doubled = copier((tensor, tensor * 2))
+    tripled = tensor * 3
+    matrix = doubled.to_scipy()
+    matrix.data[0] = 0
+    matrix.eliminate_zeros()
+    assert restored.toarray().tolist() == tensor.toarray().tolist() == dense.tolist()
+    matrix = restored.to_scipy()
+    matrix.data[0] = 0
+    matrix.eliminate_zeros()
+    assert tripled.toarray().tolist() == (3 * dense).tolist()

@@ -1,0 +1,123 @@
+"""Many folds in one expression, under masks and with the same index names, keep their own values.
+
+SIBLING_CASES sets the number of random cases, and SIBLING_FIRST the first seed.
+"""
+
+import random
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from seeded_runs import SEEDS_PER_TEXT, check_seeds, seeds_from_environment
+
+import coiterate as co
+from coiterate.base.settings import override
+
+AXES, N = "ijkh", 9
+LIMIT = 0.371  # which no value comes near enough for rounding to decide a comparison
+FOLDS = {"sum": np.sum, "max": np.max, "min": np.min}
+
+
+class Term(NamedTuple):
+    text: str
+    value: np.ndarray  # with one axis for each of AXES
+
+
+class Case:
+    def __init__(self, seed):
+        self.texts = random.Random(seed // SEEDS_PER_TEXT)
+        rng, self.used = np.random.default_rng(seed), set()
+        self.arrays = {name: rng.integers(-2, 4, (N, N)) * 0.5 for name in "ABCD"}
+        self.arrays |= {"x": rng.integers(-2, 4, N) * 0.5, "m": rng.random(N) < 0.6}
+        self.arrays["M"] = rng.random((N, N)) < 0.6
+        for name, density in ("A", 0.5), ("B", 0.2), ("C", 0.9):
+            self.arrays[name] *= rng.random((N, N)) < density * rng.choice([0, 1, 1, 2], (N, 1))
+        self.scope = self.texts.choice(["", "i", "i", "i", "ij"])
+        term = self.rows(self.scope, 3)
+        if self.scope:
+            term = self.combined(self.read("A" if self.scope[1:] else "x", self.scope), term)
+        self.text = f"y[{','.join(self.scope)}] = {term.text}".replace("[]", "")
+        self.expected = term.value.reshape([N] * len(self.scope))
+        self.overhead = self.texts.choice([0, 1e-3, 1])
+        self.block, self.threads = rng.choice([1, 3, 8, 20, 64, 2048]), rng.choice([1, 3])
+
+    def __str__(self):
+        return f"{self.text}\nblock {self.block}, {self.threads} threads"
+
+    def read(self, name, indices):
+        self.used.add(name)
+        array = self.arrays[name].transpose(np.argsort([AXES.index(k) for k in indices]))
+        shape = [N if k in indices else 1 for k in AXES]
+        return Term(f"{name}[{','.join(indices)}]", array.reshape(shape))
+
+    def combined(self, a, b):
+        symbol, function = self.texts.choice([("+", np.add), ("*", np.multiply)])
+        return Term(f"({a.text} {symbol} {b.text})", function(a.value, b.value))
+
+    def chosen(self, scope, depth, yes, no):
+        if depth and self.texts.random() < 0.5:
+            test = self.rows(scope, depth - 1)
+            test = Term(f"{test.text} > {LIMIT}", test.value > LIMIT)
+        elif not scope:
+            return yes
+        else:
+            test = self.read("M", scope[-2:]) if scope[1:] else self.read("m", scope)
+        value = np.where(test.value, yes.value, no.value)
+        return Term(f"where({test.text}, {yes.text}, {no.text})", value)
+
+    def rows(self, scope, depth):
+        """Draws one fold, or several side by side."""
+        kind = self.texts.choice(["fold", "pair", "pair", "where"]) if depth else "fold"
+        if kind != "fold":
+            a, b = self.rows(scope, depth - 1), self.rows(scope, self.texts.randrange(depth))
+            return self.combined(a, b) if kind == "pair" else self.chosen(scope, depth, a, b)
+        index = self.texts.choice([k for k in AXES[1:] if k not in scope][:2])
+        body = self.lanes(scope + index, 2 if len(scope) < 2 else 1)
+        name = self.texts.choice(["sum", "sum", "sum", *FOLDS])
+        value = FOLDS[name](body.value, AXES.index(index), keepdims=True)
+        return Term(f"{name}({index}, {body.text})", value)
+
+    def lanes(self, scope, depth):
+        """Draws a term that uses the last index of the scope."""
+        kind = self.texts.choice(["read", "sin", "mask", "pair", "fold"]) if depth else "read"
+        if kind == "read" or (kind == "fold" and len(scope) > 2):
+            name = self.texts.choice("AAABCDx") if scope[1:] else "x"
+            return self.read(name, scope[-self.arrays[name].ndim :])
+        inner = self.lanes(scope, depth - 1)
+        if kind == "sin":
+            return Term(f"sin({inner.text})", np.sin(inner.value))
+        if kind == "mask":
+            return self.chosen(scope, 0, inner, Term("0", np.zeros(())))
+        other = self.lanes(scope, depth - 1) if kind == "pair" else self.rows(scope, 1)
+        return self.combined(inner, other)
+
+    def check(self):
+        operands = {
+            name: sp.csr_array(self.arrays[name]) if name in "ABC" else self.arrays[name]
+            for name in self.used
+        }
+        with override(block=int(self.block), threads=int(self.threads), overhead=self.overhead):
+            found = co.compute(self.text, **operands)
+        found = found.toarray() if isinstance(found, co.Tensor) else found
+        assert_allclose(found, self.expected, rtol=1e-9, atol=1e-9)
+
+
+def test_random_sibling_folds_agree_with_numpy():
+    check_seeds(Case, seeds_from_environment("SIBLING", 1200))
+
+
+def test_a_mask_in_one_sum_does_not_gate_another_with_the_same_index():
+    text = "y = sum(k, where(m[k], x[k], 0)) * sum(k, sin(x[k]))"
+    found = co.compute(text, m=np.array([True, False]), x=np.array([1.0, 2]))
+    assert_allclose(found, np.sin(1) + np.sin(2))
+
+
+def test_a_gate_may_run_a_panel_over_a_loop_that_another_has_cut_short():
+    text = """y[i] = (
+        where(sum(h, tanh(sum(j, A[i,j] * X[j,h]))) > 0, sum(j, B[i,j]) + sum(j, B[i,j]**2), 1)
+        + sum(k, C[i,k]) + sum(k, C[i,k]**2) + sum(j, A[i,j])
+    )"""
+    A, B, C = map(sp.csr_array, (np.ones((100, 50)), np.eye(100, 50), np.ones((100, 1000))))
+    found = co.compute(text, A=A, B=B, C=C, X=np.ones((50, 8)))
+    assert found.tolist() == [2052] * 50 + [2050] * 50
