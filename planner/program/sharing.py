@@ -3,7 +3,8 @@
     for k in A[i,:]: t = add of exp(A[i,k])          for k in A[i,:]:
     for j in A[i,:]: store exp(A[i,j]) / t      ->     e = exp(A[i,k]); t = add of e; store e / t
 
-It compares finished parts, so the names that the text gave its indices do not matter.
+It compares finished parts, so walks of one level are shared whatever their indices are called.
+Loops over every coordinate must have the same index, since each index has an extent of its own.
 """
 
 from collections import Counter

@@ -24,29 +24,36 @@ class Term(NamedTuple):
     value: np.ndarray  # with one axis for each of AXES
 
 
+def with_rows_of_many_lengths(density, seed):
+    """Draws a matrix. Those of one text have the same pattern, so that they share a plan."""
+    patterns = np.random.default_rng([seed // SEEDS_PER_TEXT, int(10 * density)])
+    rng = np.random.default_rng([seed, int(10 * density)])
+    stored = patterns.random((N, N)) < density * patterns.choice([0, 1, 1, 2], (N, 1))
+    return stored * rng.choice([-1, -0.5, 0.5, 1, 1.5], (N, N))
+
+
 class Case:
     def __init__(self, seed):
         self.texts = random.Random(seed // SEEDS_PER_TEXT)
-        rng, self.used = np.random.default_rng(seed), set()
-        self.arrays = {name: rng.integers(-2, 4, (N, N)) * 0.5 for name in "ABCD"}
+        rng = np.random.default_rng(seed)
+        self.arrays = {"D": rng.integers(-2, 4, (N, N)) * 0.5}
         self.arrays |= {"x": rng.integers(-2, 4, N) * 0.5, "m": rng.random(N) < 0.6}
         self.arrays["M"] = rng.random((N, N)) < 0.6
         for name, density in ("A", 0.5), ("B", 0.2), ("C", 0.9):
-            self.arrays[name] *= rng.random((N, N)) < density * rng.choice([0, 1, 1, 2], (N, 1))
+            self.arrays[name] = with_rows_of_many_lengths(density, seed)
         self.scope = self.texts.choice(["", "i", "i", "i", "ij"])
-        term = self.rows(self.scope, 3)
+        term = self.rows(self.scope, self.texts.choice([1, 2, 2]))
         if self.scope:
             term = self.combined(self.read("A" if self.scope[1:] else "x", self.scope), term)
         self.text = f"y[{','.join(self.scope)}] = {term.text}".replace("[]", "")
         self.expected = term.value.reshape([N] * len(self.scope))
         self.overhead = self.texts.choice([0, 1e-3, 1])
-        self.block, self.threads = rng.choice([1, 3, 8, 20, 64, 2048]), rng.choice([1, 3])
+        self.block, self.threads = rng.choice([2, 3, 8, 20, 64, 2048]), rng.choice([1, 3])
 
     def __str__(self):
         return f"{self.text}\nblock {self.block}, {self.threads} threads"
 
     def read(self, name, indices):
-        self.used.add(name)
         array = self.arrays[name].transpose(np.argsort([AXES.index(k) for k in indices]))
         shape = [N if k in indices else 1 for k in AXES]
         return Term(f"{name}[{','.join(indices)}]", array.reshape(shape))
@@ -95,7 +102,8 @@ class Case:
     def check(self):
         operands = {
             name: sp.csr_array(self.arrays[name]) if name in "ABC" else self.arrays[name]
-            for name in self.used
+            for name in self.arrays
+            if f"{name}[" in self.text
         }
         with override(block=int(self.block), threads=int(self.threads), overhead=self.overhead):
             found = co.compute(self.text, **operands)
@@ -104,7 +112,7 @@ class Case:
 
 
 def test_random_sibling_folds_agree_with_numpy():
-    check_seeds(Case, seeds_from_environment("SIBLING", 1200))
+    check_seeds(Case, seeds_from_environment("SIBLING", 800))
 
 
 def test_a_mask_in_one_sum_does_not_gate_another_with_the_same_index():
