@@ -102,7 +102,9 @@ def _schedule_result(
     """Schedules the last step, and tells whether it has split or joined the result's indices."""
     chooser.scheduler.temporaries.result = goal if goal.dense and request.into is None else None
     scheduler = chooser.scheduler
-    may_join = goal.layout == layout and not request.options.order
+    # A definition that must be stored is recognised by its node, which a join would replace.
+    must_store = any(lookup.is_required for lookup in chooser.lookups.values())
+    may_join = goal.layout == layout and not (request.options.order or must_store)
     if may_join and (
         joined := join_result_indices(goal, scheduler.extents, scheduler.temporaries.facts)
     ):

@@ -126,11 +126,12 @@ _metered_run = within_max_bytes(_run)
 
 def _sparse_result(made: Storage, fill: np.generic, operands: Operands) -> TensorData:
     """Makes a tensor of a result. If it has an operand's pattern, that is shared or else copied."""
-    positions = next((pair[0] for pair in made.levels if pair[0] is not None), None)
-    for operand in operands:
+    indices = next((array for pair in made.levels for array in pair if array is not None), None)
+    for operand in operands if indices is not None else ():
         if not (isinstance(operand, BoundOperand) and operand.storage and operand.ownership):
             continue
-        if positions is not None and any(positions is own for own, _ in operand.storage.levels):
+        own = next((a for pair in operand.storage.levels for a in pair if a is not None), None)
+        if own is not None and np.may_share_memory(indices, own):
             ownership = operand.ownership.lend_pattern(made)
             return TensorData._of(ownership.storage, fill, None, ownership)
     return data_of(made, fill)

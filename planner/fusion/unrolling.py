@@ -65,7 +65,9 @@ def _combine(fold: Fold, terms: list[Node]) -> Node:
     is_float_sum = fold.ufunc is np.add and fold.dtype.kind in "fc"
     is_magnitude = isinstance(fold.body, Map) and fold.body.ufunc in (np.square, np.absolute)
     is_unsigned = is_magnitude and fold.dtype.kind == "f"
-    start = [scalar(fold.identity, fold.dtype)] * (is_float_sum and not is_unsigned)  # never -0.0
+    # As in NumPy, a sum is never -0.0, and `gcd` or `hypot` of a lone term is its magnitude.
+    needs_identity = (is_float_sum and not is_unsigned) or (len(terms) == 1 and fold.has_identity)
+    start = [scalar(fold.identity, fold.dtype)] if needs_identity else []
     return reduce(lambda a, b: Map(fold.dtype, fold.fill, (a, b), fold.ufunc, ()), terms + start)
 
 

@@ -115,6 +115,8 @@ class Costs:
         """Gives the costs under the same order, with the masks that a step puts on its folds."""
         has_masks = Fusion.MASKED_LOOP in self.fused and may_mask(self.parts_of(root))
         uses = masks_of_use(root, sparse_result) if has_masks else NO_MASKS
+        if uses and self.has_short_index:
+            uses = self.masks_safe_from_unrolling(uses, root)
         if (key := frozenset(uses.items())) not in self.by_uses:
             costs = Costs(
                 self.ranks,
@@ -127,6 +129,26 @@ class Costs:
             )
             self.by_uses[key], costs.by_uses = costs, self.by_uses
         return self.by_uses[key]
+
+    def masks_safe_from_unrolling(
+        self, uses: Mapping[Node, Masks], root: Node
+    ) -> dict[Node, Masks]:
+        """Keeps only the masks of a part that also hold for each part that may unroll into it.
+
+        Unrolling `d` turns `sin(V[i,d])` into `sin(V[i,0])`, which the step may have elsewhere
+        under a mask. Equal nodes are computed once, so that mask must not skip it.
+        """
+        safe = dict(uses)
+        for part in self.parts_of(root):
+            for node in uses:
+                if (
+                    type(node) is type(part)
+                    and getattr(node, "ufunc", None) is getattr(part, "ufunc", None)
+                    and node.indices < part.indices
+                    and all(self.extent(k) <= SHORT_INDEX for k in part.indices - node.indices)
+                ):
+                    safe[node] = tuple(mask for mask in safe[node] if mask in uses.get(part, ()))
+        return {node: masks for node, masks in safe.items() if masks}
 
     # Choices.
 

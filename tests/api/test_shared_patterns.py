@@ -167,3 +167,12 @@ def test_no_format_of_result_holds_a_scipy_operands_arrays(text, forces_rewrites
             result = co.compute(text, **names, R=format)
         assert not shares_indices(result, matrix), format
         assert not np.shares_memory(result.values, matrix.data), format
+
+
+def test_a_pattern_without_positions_is_copied_from_the_users_arrays():
+    columns = np.zeros(5000, np.int32)
+    levels = [(None, None), (None, columns)]
+    A = co.from_levels("dense,singleton", (5000, 3), levels, np.ones(5000))
+    B = co.compute("B[i,j] = A[i,j] * 2", A=A, B="dense,singleton")
+    columns[:] = 1
+    assert B.toarray()[0].tolist() == [2, 0, 0]

@@ -14,7 +14,9 @@ from seeded_runs import SEEDS_PER_TEXT, check_seeds, seeds_from_environment
 import coiterate as co
 from coiterate.base.settings import override
 
-AXES, N = "ijkh", 9
+N, SHORT = 9, 3
+EXTENTS = {"i": N, "j": N, "k": N, "h": N, "d": SHORT, "e": SHORT}
+AXES = "".join(EXTENTS)
 LIMIT = 0.371  # which no value comes near enough for rounding to decide a comparison
 FOLDS = {"sum": np.sum, "max": np.max, "min": np.min}
 
@@ -41,12 +43,17 @@ class Case:
         self.arrays["M"] = rng.random((N, N)) < 0.6
         for name, density in ("A", 0.5), ("B", 0.2), ("C", 0.9):
             self.arrays[name] = with_rows_of_many_lengths(density, seed)
+        self.arrays["V"] = rng.integers(-2, 4, (N, SHORT)) * 0.5
         self.scope = self.texts.choice(["", "i", "i", "i", "ij"])
+        self.short = self.texts.choice(["", "d"]) if self.scope == "i" else ""  # those now bound
+        left = self.scope + self.short
         term = self.rows(self.scope, self.texts.choice([1, 2, 2]))
         if self.scope:
             term = self.combined(self.read("A" if self.scope[1:] else "x", self.scope), term)
-        self.text = f"y[{','.join(self.scope)}] = {term.text}".replace("[]", "")
-        self.expected = term.value.reshape([N] * len(self.scope))
+        if self.short:
+            term = self.combined(self.read("V", left), term)
+        self.text = f"y[{','.join(left)}] = {term.text}".replace("[]", "")
+        self.expected = term.value.reshape([EXTENTS[k] for k in left])
         self.overhead = self.texts.choice([0, 1e-3, 1])
         self.block, self.threads = rng.choice([2, 3, 8, 20, 64, 2048]), rng.choice([1, 3])
 
@@ -55,8 +62,14 @@ class Case:
 
     def read(self, name, indices):
         array = self.arrays[name].transpose(np.argsort([AXES.index(k) for k in indices]))
-        shape = [N if k in indices else 1 for k in AXES]
+        shape = [EXTENTS[k] if k in indices else 1 for k in AXES]
         return Term(f"{name}[{','.join(indices)}]", array.reshape(shape))
+
+    def item_of_short_row(self, index):
+        """Reads `V` at a short index that is bound, or at 0."""
+        if (short := self.texts.choice("0" + 2 * self.short)) != "0":
+            return self.read("V", index + short)
+        return Term(f"V[{index},0]", self.read("V", index + "e").value[..., :1])
 
     def combined(self, a, b):
         symbol, function = self.texts.choice([("+", np.add), ("*", np.multiply)])
@@ -79,7 +92,7 @@ class Case:
         if kind != "fold":
             a, b = self.rows(scope, depth - 1), self.rows(scope, self.texts.randrange(depth))
             return self.combined(a, b) if kind == "pair" else self.chosen(scope, depth, a, b)
-        index = self.texts.choice([k for k in AXES[1:] if k not in scope][:2])
+        index = self.texts.choice([k for k in "jkh" if k not in scope][:2])
         body = self.lanes(scope + index, 2 if len(scope) < 2 else 1)
         name = self.texts.choice(["sum", "sum", "sum", *FOLDS])
         value = FOLDS[name](body.value, AXES.index(index), keepdims=True)
@@ -87,7 +100,17 @@ class Case:
 
     def lanes(self, scope, depth):
         """Draws a term that uses the last index of the scope."""
-        kind = self.texts.choice(["read", "sin", "mask", "pair", "fold"]) if depth else "read"
+        kinds = ["read", "read", "item"] + ["sin", "mask", "pair", "fold", "short"] * 2 * bool(
+            depth
+        )
+        kind = self.texts.choice(kinds)
+        if kind == "item" or (kind == "short" and "e" in self.short):
+            return self.item_of_short_row(scope[-1])
+        if kind == "short":
+            self.short += "e"
+            body = self.combined(self.read("V", scope[-1] + "e"), self.lanes(scope, depth - 1))
+            self.short = self.short[:-1]
+            return Term(f"sum(e, {body.text})", body.value.sum(AXES.index("e"), keepdims=True))
         if kind == "read" or (kind == "fold" and len(scope) > 2):
             name = self.texts.choice("AAABCDx") if scope[1:] else "x"
             return self.read(name, scope[-self.arrays[name].ndim :])

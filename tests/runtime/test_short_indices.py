@@ -16,6 +16,7 @@ from forced_paths import (
     sample,
 )
 
+import coiterate as co
 from coiterate.base.settings import override
 from coiterate.planner.program.loops import ALL_FUSIONS, Fusion
 
@@ -193,3 +194,31 @@ def test_joined_indices_are_written_into_any_array(dtypes):
         check_path("R[e,q,d] = G[e,q,d] * 2", {"G": G, "R": out}, G * 2)
         np.testing.assert_array_equal(out, G * 2)
     assert (whole[:, :, 3] == 77).all()
+
+
+def test_an_unrolled_item_is_not_skipped_by_the_mask_of_an_equal_part():
+    given = sample("float64", "int32")
+    D, V, m = np.nan_to_num(given.D), np.nan_to_num(given.V), given.m
+    names = {"A": csr(D, "int32"), "V": V, "m": m}
+    text = "Y[i,d] = sum(j, A[i,j] * V[j,d]) + where(m[i], sum(j, A[i,j] * V[j,0]), 0)"
+    check_path(text, names, D @ V + np.where(m, D @ V[:, 0], 0)[:, None])
+
+    sines = np.sin(V[:, None] + V)
+    terms = sines + np.where(m, sines.sum(2), 0)[:, :, None]
+    text = """Y[i,d] = sum(j, A[i,j] * (
+        sin(V[i,d] + V[j,d]) + where(m[j], sum(e, sin(V[i,e] + V[j,e])), 0)
+    ))"""
+    check_path(text, names, np.einsum("ij,ijd->id", D, terms), "V[j,2]", rtol=1e-9)
+
+
+@pytest.mark.parametrize("function", [np.gcd, np.hypot, np.logaddexp, np.add, np.maximum])
+def test_a_fold_of_one_term_starts_from_its_identity(function):
+    V = np.full((5000, 1), -3, int if function is np.gcd else float)
+    found = co.compute(f"y[i] = reduce({function.__name__}, d, V[i,d])", V=V)
+    assert_equal(found, function.reduce(V, axis=1), function)
+
+
+def test_joined_indices_leave_a_definition_equal_to_itself():
+    B = np.random.default_rng(0).random((3000, 32, 8, 8))
+    text = "t[e,q,d] = sum(a, B[e,a,q,d]); Y[e,q,d] = t[e,q,d] == max(k, t[k,q,d])"
+    assert co.compute(text, B=B).sum() == 8 * 8
