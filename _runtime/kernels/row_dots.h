@@ -36,8 +36,9 @@ CO_INLINE co_piece co_dot_peeled_rows(co_row_kind kind, const char *a, const cha
                                       ptrdiff_t width) {
     static const char zeros[16];
     co_piece even = co_identity_piece(CO_ADD);
-    co_piece odd = co_add_pieces(
-        even, co_multiply_pieces(kind.type, co_load_halves(zeros, a), co_load_halves(zeros, b)));
+    co_piece head_of_a = co_load_halves(kind.type, zeros, a);
+    co_piece head_of_b = co_load_halves(kind.type, zeros, b);
+    co_piece odd = co_add_pieces(even, co_multiply_pieces(kind.type, head_of_a, head_of_b));
     for (ptrdiff_t at = 16; at + 48 < width; at += 64) {
         even = co_add_product(kind, even, a, b, at, CO_VECTOR_BYTES);
         odd = co_add_product(kind, odd, a, b, at + 32, CO_VECTOR_BYTES);

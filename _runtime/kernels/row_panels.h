@@ -50,9 +50,10 @@ CO_INLINE ptrdiff_t co_piece_offset(co_strip strip, int p) {
         : strip.n_pieces > 1 ? strip.width - strip.n_bytes : 0;
 }
 
-CO_INLINE co_piece co_load_from_strip(co_strip strip, const char *row, int p) {
-    if (strip.peeled && p == strip.n_pieces - 1) return co_load_halves(row + strip.width - 16, row);
-    return co_load_piece(row + co_piece_offset(strip, p), strip.n_bytes);
+CO_INLINE co_piece co_load_from_strip(co_type type, co_strip strip, const char *row, int p) {
+    if (strip.peeled && p == strip.n_pieces - 1)
+        return co_load_halves(type, row + strip.width - 16, row);
+    return co_load_piece(type, row + co_piece_offset(strip, p), strip.n_bytes);
 }
 
 CO_INLINE void co_store_in_strip(co_type type, co_strip strip, char *row, int p, co_piece piece) {
@@ -77,9 +78,10 @@ CO_INLINE void co_fold_strip(co_row_kind kind, const co_term term, const co_sums
             next_scale += scales.step;
             co_prefetch_term(&term, lane, strip.from, strip.width, n_lines, kind.paired);
             CO_UNROLLED(p, n_pieces) {
-                co_piece piece = co_load_from_strip(strip, a, p);
+                co_piece piece = co_load_from_strip(kind.type, strip, a, p);
                 if (kind.paired)
-                    piece = co_multiply_pieces(kind.type, piece, co_load_from_strip(strip, b, p));
+                    piece = co_multiply_pieces(
+                        kind.type, piece, co_load_from_strip(kind.type, strip, b, p));
                 totals[p] = co_fold_term(kind, totals[p], piece, scale, scales);
             }
         }
@@ -87,7 +89,7 @@ CO_INLINE void co_fold_strip(co_row_kind kind, const co_term term, const co_sums
         if (s < sums.n_added) {
             co_prefetch_row(sums.outs, s, strip.from, strip.width, n_lines);
             CO_UNROLLED(p, n_pieces) totals[p] =
-                co_fold_pieces(kind.fold, co_load_from_strip(strip, out, p), totals[p]);
+                co_fold_pieces(kind.fold, co_load_from_strip(kind.type, strip, out, p), totals[p]);
         }
         CO_UNROLLED(p, n_pieces) co_store_in_strip(kind.type, strip, out, p, totals[p]);
     }
@@ -179,7 +181,7 @@ CO_INLINE void co_scatter_piece(co_row_kind kind, char *out, const char *a, cons
         piece = co_multiply_pieces(kind.type, piece, scale);
         piece = co_add_pieces(co_identity_piece(CO_ADD), piece);
     }
-    piece = co_fold_pieces(kind.fold, co_load_piece(out + at, n_bytes), piece);
+    piece = co_fold_pieces(kind.fold, co_load_piece(kind.type, out + at, n_bytes), piece);
     co_store_piece(kind.type, out + at, piece, n_bytes);
 }
 

@@ -79,9 +79,9 @@ typedef struct {
 /* The `n_bytes` from `at` of the row `a`, times those of `b` if there are two. */
 CO_INLINE co_piece co_product_at(co_row_kind kind, const char *a, const char *b, ptrdiff_t at,
                                  const int n_bytes) {
-    co_piece piece = co_load_piece(a + at, n_bytes);
+    co_piece piece = co_load_piece(kind.type, a + at, n_bytes);
     if (!kind.paired) return piece;
-    return co_multiply_pieces(kind.type, piece, co_load_piece(b + at, n_bytes));
+    return co_multiply_pieces(kind.type, piece, co_load_piece(kind.type, b + at, n_bytes));
 }
 
 /* The numbers of real items for which a row has loops of its own, with nothing left to test. */

@@ -43,8 +43,10 @@ typedef struct {
 #define CO_SWAPPED_HALVES(v) (abort(), v)
 #endif
 
-CO_INLINE co_piece co_piece_of_bits(co_row_floats bits) {
-    return (co_piece){bits, (co_row_doubles)bits};
+/* The other member is zero, so that work on it raises no flag even where a compiler keeps it. */
+CO_INLINE co_piece co_piece_of_bits(co_type type, co_row_floats bits) {
+    if (CO_IS_SINGLE(type)) return (co_piece){.floats = bits};
+    return (co_piece){.doubles = (co_row_doubles)bits};
 }
 
 CO_INLINE co_row_floats co_bits_of_piece(co_type type, co_piece piece) {
@@ -52,13 +54,13 @@ CO_INLINE co_row_floats co_bits_of_piece(co_type type, co_piece piece) {
 }
 
 /* `n_bytes` is 4, 8, 16 or CO_VECTOR_BYTES. */
-CO_INLINE co_piece co_load_piece(const char *at, const int n_bytes) {
+CO_INLINE co_piece co_load_piece(co_type type, const char *at, const int n_bytes) {
     co_row_floats bits;
     if (n_bytes == CO_VECTOR_BYTES) bits = *(const co_unaligned_vector *)at;
     else if (n_bytes == 16) bits = CO_LOAD_16(at);
     else if (n_bytes == 8) bits = (co_row_floats)(co_row_doubles){*(const co_unaligned_double *)at};
     else bits = (co_row_floats){*(const co_unaligned_float *)at};
-    return co_piece_of_bits(bits);
+    return co_piece_of_bits(type, bits);
 }
 
 CO_INLINE void co_store_piece(co_type type, char *at, co_piece piece, const int n_bytes) {
@@ -69,10 +71,10 @@ CO_INLINE void co_store_piece(co_type type, char *at, co_piece piece, const int 
 }
 
 /* The piece of 16 bytes from `low` and then 16 from `high`. */
-CO_INLINE co_piece co_load_halves(const char *low, const char *high) {
+CO_INLINE co_piece co_load_halves(co_type type, const char *low, const char *high) {
     co_row_floats bits;
     co_join_halves(&bits, low, high);
-    return co_piece_of_bits(bits);
+    return co_piece_of_bits(type, bits);
 }
 
 CO_INLINE void co_store_halves(co_type type, char *low, char *high, co_piece piece) {
@@ -142,7 +144,7 @@ CO_INLINE co_piece co_add_halves(co_type type, co_piece piece, const int n_bytes
     if (n_bytes == 4) bits = CO_FLOAT_PAIRS(bits, 1, 0);
     else if (n_bytes == 8) bits = (co_row_floats)CO_DOUBLE_PAIRS(words, 1, 0);
     else bits = (co_row_floats)CO_SWAPPED_HALVES(words);
-    return co_add_pieces(piece, co_piece_of_bits(bits));
+    return co_add_pieces(piece, co_piece_of_bits(type, bits));
 }
 
 /* A piece that starts with the sum of this one's numbers. */
