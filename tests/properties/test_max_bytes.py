@@ -232,7 +232,7 @@ def test_a_limit_of_just_the_result_is_enough(given):
 )
 def test_what_fits_on_one_thread_fits_on_many(text):
     left = co.astensor(np.ones((16, 2)), "csr")
-    right = co.astensor(sp.random_array((2, 10**6), density=0.01, format="csr", rng=0))
+    right = co.astensor(sp.random_array((2, 10**6), density=0.01, format="csr", random_state=0))
 
     def call():
         return co.compute(text, A=left, B=right)

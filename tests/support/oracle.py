@@ -126,6 +126,9 @@ def infer_extents(uses: list[tuple[Affine, int]], given: Mapping[str, int]) -> d
 def apply(function: Any, *args: Value) -> Value:
     """An elementwise function, under the absent-zero rule."""
     data = function(*(arg.data for arg in args))
+    if function is np.power and data.dtype.kind == "f" and np.array_equal(args[1].data, 2):
+        # `x**2` is a square, but NumPy 2.0's `power` may round otherwise under AVX-512.
+        data = np.square(args[0].data, dtype=data.dtype)
     if all(arg.absent is None for arg in args):
         return Value(data)
     masks = [np.False_ if a.absent is None else a.absent for a in args if not a.constant]
