@@ -125,7 +125,13 @@ def test_a_long_sum_is_added_in_place_once(format):
 
 
 def test_a_plan_that_was_made_for_short_sums_is_right_for_a_long_one():
-    even = sp.random_array((N, N), density=2.4 / N, format="csr", dtype=np.float32, random_state=0)
+    even = sp.random_array(
+        (N, N),
+        density=2.4 / N,
+        format="csr",
+        dtype=np.float32,
+        random_state=np.random.default_rng(0),
+    )
     plan = co.plan("y[j] = A[i,j]", A=even)
     plan(A=even)
     assert plan(A=with_hub("csr"))[1] == pytest.approx((HUB - 2) * float(TENTH), rel=2e-5)
