@@ -273,8 +273,12 @@ def test_huge_pages_follow_numpys_switch(switch):
         import numpy as np, coiterate as co
         x = co.astensor(np.ones(1000), "compressed")
         result = co.compute("R[i,j] = x[i] * x[j]", x=x, R="csr")
-        flags = [line for line in open("/proc/self/smaps") if line.startswith("VmFlags")]
-        print(any(" hg" in line for line in flags))
+        address = result.values[result.nnz // 2 :].ctypes.data
+        for line in open("/proc/self/smaps"):  # Python's own arenas may have huge pages too
+            if "-" in (first := line.split()[0]):
+                low, high = (int(end, 16) for end in first.split("-"))
+            elif first == "VmFlags:" and low <= address < high:
+                print("hg" in line.split())
     """
     environment = os.environ | {"NUMPY_MADVISE_HUGEPAGE": switch}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
