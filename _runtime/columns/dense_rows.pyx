@@ -60,6 +60,7 @@ cdef class BufferedRows(Column):
 
     cdef int end_call(self) except -1:
         if self.long_rows is not None:
+            self.long_rows.release()  # a helper may have made it; see `Piece.release`
             self.long_rows, self.rows = None, NULL
         return 0
 

@@ -52,6 +52,7 @@ cdef class Piece:
     cdef void* next  # in a thread's queue, or among its spares
 
     cdef void clear(self) noexcept nogil
+    cdef void release(self) noexcept
     cdef int64_t n_bytes(self) noexcept nogil
     cdef int reserve(self, Growable buffer, idx size, int64_t n_items) except -1 nogil
     cdef int make_room(self) except -1 nogil

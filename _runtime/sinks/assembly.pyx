@@ -104,6 +104,19 @@ cdef class Piece:
         if self.above is not None:
             self.above.clear()
 
+    cdef void release(self) noexcept:
+        """Frees its buffers and lets go of the result.
+
+        Dropping the piece is not enough: free-threaded Python frees an object that a helper made
+        only when that thread next runs Python code, or in a collection.
+        """
+        self.own.coordinates.release()
+        self.own.values.release()
+        if self.above is not None:
+            self.own.positions.release()
+            self.above.release()
+        self.assembly = self.result = self.own.positions = None
+
     cdef int64_t n_bytes(self) noexcept nogil:
         cdef int64_t n_bytes = self.own.coordinates.n_bytes + self.own.values.n_bytes
         if self.above is None:

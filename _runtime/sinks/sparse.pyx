@@ -255,6 +255,8 @@ cdef class Assemble(Sink):
         while writer is not None:
             writer.assembly = writer.result = None
             writer = writer.above
+        for piece in self.pieces or ():
+            (<Piece>piece).release()
         self.assembly = self.pieces = None
         return 0
 

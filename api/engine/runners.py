@@ -3,7 +3,9 @@
 A runner works out all that follows from a step's sizes when it is made, since most calls repeat.
 """
 
+import gc
 import math
+import sysconfig
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -71,7 +73,10 @@ def _alone_if_refused(run: Callable[[], _Result], state: CallState) -> _Result:
     except MemoryError:
         if not state.refused_on_threads:
             raise
-    # Outside the handler, the first attempt's buffers are freed.
+    # Outside the handler, the first attempt's buffers are freed. Free-threaded Python keeps those
+    # that a helper made until that thread next runs Python code, or until a collection.
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        gc.collect()
     state.bytes_left, state.refused_on_threads = bytes_left, False
     with override(threads=1):
         return run()

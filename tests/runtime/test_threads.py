@@ -1,8 +1,10 @@
 """Calls on several threads, and from several, with or without the GIL."""
 
+import gc
 import subprocess
 import sys
 import sysconfig
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -135,3 +137,18 @@ def test_scattering_tasks_update_a_strided_array(text):
     with override(threads=3, block=16):
         co.compute(text, A=sp.csr_array(dense), y=both[:, 0])
     np.testing.assert_array_equal(both, np.c_[1 + dense.sum(axis=0), np.ones(300)])
+
+
+def test_a_dropped_result_is_freed_although_helpers_made_pieces_of_it():
+    x = co.astensor(np.ones(2000), "compressed")
+    plan = co.plan("R[i,j] = x[i] * x[j]", x=x, R="csr")
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with co.config(threads=3):
+            for _ in range(6):
+                assert plan(x=x).nnz == 2000**2
+        assert tracemalloc.get_traced_memory()[0] < 5_000_000  # a tenth of one result
+    finally:
+        tracemalloc.stop()
+        gc.enable()
