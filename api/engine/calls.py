@@ -115,7 +115,8 @@ def _run(
             distrusted |= {failure.check}
             continue
         if isinstance(made, Storage):
-            return _sparse_result(made, prepared.fill, operands)
+            lenders = operands if program.shares_patterns else []
+            return _sparse_result(made, prepared.fill, lenders)
         if program.rereads and out is not None:
             out[...], made = made, out
         return made if made.ndim or target is not None else made[()]
@@ -126,15 +127,19 @@ _metered_run = within_max_bytes(_run)
 
 def _sparse_result(made: Storage, fill: np.generic, operands: Operands) -> TensorData:
     """Makes a tensor of a result. If it has an operand's pattern, that is shared or else copied."""
-    indices = next((array for pair in made.levels for array in pair if array is not None), None)
-    for operand in operands if indices is not None else ():
+    for operand in operands:
         if not (isinstance(operand, BoundOperand) and operand.storage and operand.ownership):
             continue
-        own = next((a for pair in operand.storage.levels for a in pair if a is not None), None)
-        if own is not None and np.may_share_memory(indices, own):
+        if np.may_share_memory(_first_indices(made), _first_indices(operand.storage)):
             ownership = operand.ownership.lend_pattern(made)
             return TensorData._of(ownership.storage, fill, None, ownership)
     return data_of(made, fill)
+
+
+def _first_indices(storage: Storage) -> Array:
+    """Gives a storage's outermost index array, or an empty array if it has none."""
+    arrays = (array for pair in storage.levels for array in pair if array is not None)
+    return next(arrays, storage.values[:0])
 
 
 def _count_values(operands: Operands) -> int:

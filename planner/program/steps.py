@@ -102,6 +102,11 @@ class Program:
     claims: tuple[Premise, ...] = ()  # to confirm from the operands, before the first step
 
     @cached_property
+    def shares_patterns(self) -> bool:
+        """Whether any step's result takes the index arrays of another tensor."""
+        return any(isinstance(step, Run) and step.pattern is not None for step in self.steps)
+
+    @cached_property
     def cost(self) -> float:
         """The estimated time of all the steps on one thread, in nanoseconds."""
         return sum(step.cost for step in self.steps)
