@@ -25,6 +25,21 @@ FIXED_BYTES = 1 << 18  # the most that the manual leaves uncounted, once a call 
 LOW_RANK_ERROR = "e = sum(i, j, {}(A[i,j] - sum(k, U[i,k] * V[j,k]))**2)"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def room_for_interned_strings():
+    """Makes Python move its table of interned strings now, and not within a measured call.
+
+    It does so after a certain number of new names, and the new table takes megabytes.
+    """
+    tracemalloc.start()
+    for number in range(10**6):
+        before = tracemalloc.get_traced_memory()[0]
+        sys.intern(f"filler {number}")
+        if tracemalloc.get_traced_memory()[0] > before + 100_000:
+            break
+    tracemalloc.stop()
+
+
 @pytest.fixture(scope="module")
 def given(tmp_path_factory):
     rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("files")
@@ -171,8 +186,6 @@ def test_a_call_stays_within_the_limit_or_refuses_first(given, monkeypatch, name
     while refused:
         assert limit < 10**8, "it never runs"
         peak, refused = peak_under(limit, lambda: CALLS[name](given))
-        if peak > 1.2 * limit:  # now and then Python moves its table of interned strings, of 4 MB
-            peak, refused = peak_under(limit, lambda: CALLS[name](given))
         assert peak <= 1.2 * limit
         limit = limit * 3 // 2
     assert not list(given.folder.glob(".*partial"))
