@@ -100,8 +100,8 @@ def _schedule_result(
     request: Request, goal: Goal, layout: Layout, chooser: Chooser
 ) -> tuple[Schedule, bool]:
     """Schedules the last step, and tells whether it has split or joined the result's indices."""
-    chooser.scheduler.temporaries.result = goal if goal.dense and request.into is None else None
     scheduler = chooser.scheduler
+    scheduler.temporaries.result = goal if goal.dense and request.into is None else None
     # A definition that must be stored is recognised by its node, which a join would replace.
     must_store = any(lookup.is_required for lookup in chooser.lookups.values())
     may_join = goal.layout == layout and not (request.options.order or must_store)

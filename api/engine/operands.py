@@ -72,9 +72,8 @@ def bound_as_it_is(operand: Any, weighs_skew: bool) -> BoundOperand | None:
     if type(operand) is np.ndarray:
         description = _of_array(operand.dtype, operand.shape, operand.strides)
         if description and operand.flags.aligned:
-            return tuple.__new__(
-                BoundOperand, (description, operand, None, None)
-            )  # the quickest way
+            # This skips the named tuple's constructor, which is slow beside a small call.
+            return tuple.__new__(BoundOperand, (description, operand, None, None))
     elif isinstance(operand, TensorData) and operand._bound:
         bound: BoundOperand | None = operand._bound[weighs_skew]
         if bound and bound.storage is operand._storage:

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from coiterate.planner.program.inspection import is_numpy_ufunc
+
 # Nanoseconds to produce lanes.
 SEGMENT = 3.0  # to start a loop under one parent
 LANE = 0.4  # to step an iterator
@@ -92,5 +94,4 @@ def function_cost(ufunc: np.ufunc, dtype: np.dtype[Any]) -> float:
     """Estimates the nanoseconds that a ufunc takes for one lane of this dtype."""
     if ufunc is np.absolute and dtype.kind == "c":
         return COMPLEX_MAGNITUDE
-    is_numpys = getattr(np, ufunc.__name__, None) is ufunc or ufunc.__name__ == "clip"
-    return FUNCTIONS.get(ufunc.__name__, OPERATION) if is_numpys else FOREIGN_FUNCTION
+    return FUNCTIONS.get(ufunc.__name__, OPERATION) if is_numpy_ufunc(ufunc) else FOREIGN_FUNCTION

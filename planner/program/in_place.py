@@ -3,9 +3,8 @@
 from collections.abc import Container
 
 import numpy as np
-from numpy._core import umath
 
-from coiterate.planner.program.inspection import inputs_of, parts_under
+from coiterate.planner.program.inspection import inputs_of, is_numpy_ufunc, parts_under
 from coiterate.planner.program.loops import (
     Apply,
     Column,
@@ -82,5 +81,4 @@ def reads_only_what_it_writes(sink: Sink, operands: Container[int]) -> bool:
 
 def may_raise(ufunc: np.ufunc, dtype: DType) -> bool:
     """Tells whether a function may raise. Of NumPy's own, only a power of signed integers does."""
-    is_numpys = getattr(umath, ufunc.__name__, None) is ufunc
-    return not is_numpys or (ufunc is umath.power and dtype.kind == "i")
+    return not is_numpy_ufunc(ufunc) or (ufunc is np.power and dtype.kind == "i")

@@ -3,10 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+from numpy._core import umath
+
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.loops import Column
 
 _PACKAGE = __name__.rpartition(".")[0]
+
+
+def is_numpy_ufunc(ufunc: np.ufunc) -> bool:
+    """Tells whether a ufunc is NumPy's own, and not SciPy's or a user's."""
+    return getattr(umath, ufunc.__name__, None) is ufunc
 
 
 def is_part(item: object) -> bool:
