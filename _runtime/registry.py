@@ -34,7 +34,7 @@ MODULES = {
     ],
     "tiles": ["tile_dot", "tile_panel", "matrix_rows", "outer_products"],
     "workspaces": ["workspace", "workspace_2d", "best"],
-    "sinks": ["store", "scatter", "rows", "sparse", "in_place"],
+    "sinks": ["store", "scatter", "rows", "sparse", "in_place", "together"],
 }
 CLASSES: dict[type, type] = {
     part: node

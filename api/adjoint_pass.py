@@ -29,6 +29,16 @@ from coiterate.planner.language.syntax import (
 _assignment_of = lru_cache(maxsize=1024)(assignment_of)
 
 
+def zero_gradient(operand: Any) -> Any:
+    """Gives an array of zeros, or for a sparse operand a bare tensor of them with its pattern."""
+    data = adopt(operand)
+    values, zero = data._storage.values, data.dtype.type(0)
+    check_bytes(values.nbytes, "a gradient")
+    if all(level.dense for level in data._storage.layout):
+        return np.zeros(data.shape, data.dtype)
+    return data._with_values(np.zeros(values.shape, data.dtype), zero)
+
+
 class AdjointPass:
     """Holds the operands of a backward pass, and each stage from when it is first read."""
 
@@ -44,12 +54,8 @@ class AdjointPass:
 
     def gradient(self, name: str) -> Any:
         data = adopt(self.names[name])
-        storage = data._storage
-        is_sparse = not all(level.dense for level in storage.layout)
-        check_bytes(storage.values.nbytes, "a gradient")
-        total: Any = np.zeros(storage.values.shape if is_sparse else data.shape, data.dtype)
-        if is_sparse:
-            total = data._with_values(total, data.dtype.type(0))
+        total = zero_gradient(data)
+        is_sparse = not isinstance(total, np.ndarray)
         uses = [item for item in self.adjoints.items() if item[0].name == name]
         for n, (use, adjoint) in enumerate(uses):
             if is_sparse:

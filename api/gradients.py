@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from coiterate.adjoint_pass import AdjointPass
+from coiterate.adjoint_pass import AdjointPass, zero_gradient
 from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import SETTINGS
 from coiterate.engine.arguments import extents_for
@@ -31,6 +31,7 @@ from coiterate.planner.language import unparse
 from coiterate.planner.language.syntax import (
     Expression,
 )
+from coiterate.several.lines import returned_lines, script_of
 from coiterate.storage.tensor_data import TensorData
 from coiterate.tensor import Tensor
 
@@ -40,21 +41,89 @@ LONGEST_VECTOR = 2**27  # items; a longer dimension may be far too long to store
 def grad(expression: str, wrt: str | Sequence[str], cotangent: Any = None, /, **names: Any) -> Any:
     """Gives the vector-Jacobian product of `expression` for the operand `wrt`, or for several.
 
-    `cotangent` has the result's shape, and may be left out for a scalar. A dense operand's gradient
-    is an array. A sparse one's is a Tensor with its pattern, whose values line up with its own.
+    `cotangent` has the result's shape, and may be left out for a scalar. For several results it is
+    a tuple, with None for zeros. A dense operand's gradient is an array. A sparse one's is a Tensor
+    with its pattern, whose values line up with its own.
     """
     if not isinstance(wrt, str | tuple | list):
         raise TypeError(f"wrt is an operand's name or a tuple of names, not {type(wrt).__name__}")
-    gradients = Backward(expression, [wrt] if isinstance(wrt, str) else wrt, names).run(cotangent)
+    wanted = [wrt] if isinstance(wrt, str) else wrt
+    gradients = backward_of(expression, wanted, names).run(cotangent)
     return gradients[0] if isinstance(wrt, str) else gradients
+
+
+def backward_of(
+    expression: str, wrt: Sequence[str], names: Mapping[str, Any]
+) -> "Backward | SummedBackward":
+    """Gives the backward pass of a call with one result or several."""
+    if (script := script_of(expression)) is None:
+        return Backward(expression, wrt, names)
+    lines = returned_lines(script, names)
+    return (
+        SummedBackward(lines, wrt) if script.is_tuple else Backward(lines[0][0], wrt, lines[0][1])
+    )
+
+
+def forward_recipes(expression: str, names: Mapping[str, Any]) -> list[Recipe]:
+    """Gives the recipe of each result, and refuses one that writes into something."""
+    script = script_of(expression)
+    lines = [(expression, names)] if script is None else returned_lines(script, names)
+    return [_forward_recipe(*line) for line in lines]
+
+
+class SummedBackward:
+    """The backward pass of several results: the sum of theirs."""
+
+    reads_result = False
+
+    def __init__(self, lines: Sequence[tuple[str, dict[str, Any]]], wrt: Sequence[str]) -> None:
+        self.lines, self.wrt = lines, tuple(wrt)
+        self.operands: dict[str, Any] = {}
+        for text, names in lines:
+            recipe = _forward_recipe(text, names)
+            if not names.keys() >= recipe.name_set:
+                raise missing(recipe, names)
+            self.operands |= {k: _operand(names[k]) for k in recipe.names if k not in self.operands}
+        for name in self.wrt:
+            _check_wrt(name, self.operands)
+
+    @within_max_bytes
+    def run(self, cotangents: Any, result: None = None) -> tuple[Any, ...]:
+        """Gives a gradient for each operand in `wrt`, from a cotangent or None for each result."""
+        if not isinstance(cotangents, tuple | list) or len(cotangents) != len(self.lines):
+            raise TypeError(
+                f"the expression has {len(self.lines)} results, so grad needs a tuple of as many "
+                "cotangents, with None for zeros"
+            )
+        totals: dict[str, Any] = {}
+        for (text, names), cotangent in zip(self.lines, cotangents, strict=True):
+            own = [name for name in dict.fromkeys(self.wrt) if name in names]
+            if cotangent is None or not own:
+                continue
+            names = {name: self.operands.get(name, value) for name, value in names.items()}
+            for name, part in zip(own, Backward(text, own, names).run(cotangent), strict=True):
+                totals[name] = _added(totals[name], part) if name in totals else part
+        for name in set(self.wrt).difference(totals):
+            zeros = zero_gradient(self.operands[name])
+            totals[name] = zeros[()] if isinstance(zeros, np.ndarray) else Tensor._wrap(zeros)
+        return tuple(totals[name] for name in self.wrt)
+
+
+def _added(total: Any, part: Any) -> Any:
+    """Adds two gradients of one operand, into the first where that has a buffer."""
+    with np.errstate(all="ignore"):
+        if isinstance(total, Tensor):
+            np.add(total.values, part.values, out=total.values)
+        else:
+            total += part
+    return total
 
 
 class Backward:
     """The backward pass of one call, checked and derived but not yet run."""
 
     def __init__(self, expression: str, wrt: Sequence[str], names: Mapping[str, Any]) -> None:
-        recipe = recipe_for(choices_of(expression, names))
-        refuse_updates(recipe, names)
+        recipe = _forward_recipe(expression, names)
         if not names.keys() >= recipe.name_set:
             raise missing(recipe, names)
         self.wrt, self.names = tuple(wrt), {name: _operand(names[name]) for name in recipe.names}
@@ -108,13 +177,15 @@ class Backward:
         return data if data.dtype.kind == "f" else Tensor._wrap(data).astype(self.dtype)
 
 
-def refuse_updates(recipe: Recipe, names: Mapping[str, Any]) -> None:
-    """Refuses an expression that writes into something, which has no gradient."""
+def _forward_recipe(expression: str, names: Mapping[str, Any]) -> Recipe:
+    """Gives a call's recipe, and refuses one that writes into something, which has no gradient."""
+    recipe = recipe_for(choices_of(expression, names))
     result = recipe.assignment.result
     if recipe.assignment.accumulates:
         raise TypeError("`+=` has no gradient; write `=`, and add the result afterwards")
     if hasattr(names.get(result), "dtype"):
         raise TypeError(f"a result written into {result} has no gradient; pass a format or nothing")
+    return recipe
 
 
 def _operand(value: Any) -> Any:

@@ -3,15 +3,16 @@
 Copying each operand would hold a graph once for every layer, so only a fingerprint is kept.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from coiterate._runtime.base.fingerprint import fingerprint
+from coiterate.engine.recipe import Recipe
 from coiterate.interop.adopt import adopt
 from coiterate.planner.formats.layouts import is_array
-from coiterate.planner.language.syntax import Access, Assignment, Indirect
+from coiterate.planner.language.syntax import Access, Indirect
 from coiterate.storage.cropping import outer_slice
 from coiterate.storage.data import Array
 from coiterate.storage.tensor_data import TensorData
@@ -20,11 +21,12 @@ from coiterate.tensor import Tensor
 GATHER_COST = 16  # hashing this many rows takes at least as long as gathering one
 
 
-def fingerprint_of(name: str, assignment: Assignment, operands: Mapping[str, Any]) -> int:
-    """Gives a fingerprint of an operand, or of the few rows of it that the assignment gathers."""
+def fingerprint_of(name: str, recipes: Sequence[Recipe], operands: Mapping[str, Any]) -> int:
+    """Gives a fingerprint of an operand, or of the few rows of it that a call gathers."""
     data = adopt(operands[name])
+    accesses = [access for recipe in recipes for access in recipe.assignment.accesses]
     for dimension, size in enumerate(data.shape):
-        rows = _index_arrays_into(name, dimension, assignment, operands)
+        rows = _index_arrays_into(name, dimension, accesses, operands)
         if rows and 0 < GATHER_COST * sum(array.size for array in rows) <= size:
             # An entry that the call never reached has not been checked.
             picked = np.concatenate(rows, axis=None, dtype=np.intp).clip(0, size - 1)
@@ -33,11 +35,11 @@ def fingerprint_of(name: str, assignment: Assignment, operands: Mapping[str, Any
 
 
 def _index_arrays_into(
-    name: str, dimension: int, assignment: Assignment, operands: Mapping[str, Any]
+    name: str, dimension: int, accesses: Sequence[Access], operands: Mapping[str, Any]
 ) -> list[Array]:
     """Gives the index arrays that subscript a dimension, or none if anything else does too."""
     found = []
-    for access in assignment.accesses:
+    for access in accesses:
         if access.name == name:
             subscript = access.subscripts[dimension]
             if not (isinstance(subscript, Indirect) and isinstance(subscript.value, Access)):

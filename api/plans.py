@@ -1,18 +1,25 @@
 """Plan once and run often, or do both at once."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from coiterate.base.settings import SETTINGS
-from coiterate.engine.arguments import arguments_for, extents_for, guessed_extents
+from coiterate.engine.arguments import arguments_for, extents_for, guessed_extents, passes_of
 from coiterate.engine.cache import program_for
 from coiterate.engine.calls import call, missing
 from coiterate.engine.in_place import Operands, with_target
 from coiterate.engine.index_arrays import checked_recipe
-from coiterate.engine.keywords import Choices, choices_of, plain_choices, recipe_for, recipe_of
+from coiterate.engine.keywords import (
+    Choices,
+    Result,
+    choices_of,
+    plain_choices,
+    recipe_for,
+    recipe_of,
+)
 from coiterate.engine.operands import BoundOperand, Number, bind, stand_in
 from coiterate.engine.plan_state import Sample, read_sample, write_sample
 from coiterate.engine.recipe import Recipe, Target
@@ -20,9 +27,20 @@ from coiterate.interop.adopt import is_converted
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.errors import ExpressionError, FormatError
 from coiterate.planner.formats.names import Format, format_of, layout_of, spell
+from coiterate.planner.language.scripts import Script
 from coiterate.planner.lattice.cases import Case, cases_of
 from coiterate.planner.program.explain import explain
+from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import Program
+from coiterate.several.explanation import explain_script
+from coiterate.several.lines import (
+    check_existing,
+    line_text,
+    script_of,
+    with_remembered,
+    written_names,
+)
+from coiterate.several.script_calls import call_script
 from coiterate.tensor import Tensor
 
 PICKLE_VERSION = 1
@@ -32,8 +50,17 @@ class Plan:
     """An expression, planned. Make one with `plan`, and call it with its operands."""
 
     __module__ = "coiterate"
-    __slots__ = ("__weakref__", "_choices", "_program", "_recipe", "_sample", "_typed")
+    __slots__ = (
+        "__weakref__",
+        "_arguments",
+        "_choices",
+        "_program",
+        "_recipe",
+        "_sample",
+        "_typed",
+    )
 
+    _arguments: Arguments
     _choices: Choices
     _recipe: Recipe
     _sample: Sample
@@ -57,13 +84,13 @@ class Plan:
         return self._program.order
 
     @property
-    def format(self) -> Format:
-        """The format of the result."""
+    def format(self) -> Any:
+        """The `Format` of the result, or a tuple with that of each."""
         return format_of(self._program.layout)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        """The dtype of the result."""
+    def dtype(self) -> Any:
+        """The dtype of the result, or a tuple with that of each."""
         return self._program.dtype
 
     @property
@@ -78,7 +105,11 @@ class Plan:
                 f"the order must list each of the indices {', '.join(self.order)} once, "
                 f"not {indices}"
             )
-        return _make_plan(self._choices._replace(order=indices), self._sample)
+        return self._in_order(indices)
+
+    def _in_order(self, indices: tuple[str, ...]) -> "Plan":
+        own = tuple(index for index in indices if index in self.order)
+        return _make_plan(self._choices._replace(order=own), self._sample)
 
     def cases(self, index: str) -> Iterator[Case]:
         """The sets of accesses under which the loop over `index` has work, supersets first."""
@@ -88,18 +119,14 @@ class Plan:
 
     def explain(self) -> str:
         """The steps and loops that run, with their iterators, cases, kernels and copies."""
-        conversions = (
-            f"on each call: copy {name}, since this {kind} cannot be read in place; "
-            "co.astensor converts it once"
-            for name, kind in self._sample.converted
-        )
-        return "\n".join([self._choices.text.strip(), *conversions, explain(self._program)])
+        passes = passes_of([(self._program, self._arguments)], SETTINGS.get())
+        return _explanation(self._choices.text, self._sample.converted, explain(passes))
 
     def __repr__(self) -> str:
         return f"<Plan {self._choices.text.strip()!r} -> {self.format}, {self.dtype}>"
 
     def _repr_html_(self) -> str:
-        title, _, steps = self.explain().rpartition("\nstep 1: ")
+        title, _, steps = self.explain().partition("\nstep 1: ")
         return (
             f"<div><b>Plan</b> <code>{html.escape(title)}</code>"
             f'<pre style="margin-top:0.5em">step 1: {html.escape(steps)}</pre></div>'
@@ -111,13 +138,100 @@ class Plan:
         return restore, (PICKLE_VERSION, text, format, *rest, write_sample(self._sample))
 
 
+class ScriptPlan(Plan):
+    """The plan of a text that ends in `return`, which has a plan for each line that is stored."""
+
+    __slots__ = ("_keywords", "_lines", "_order", "_script")
+
+    _keywords: dict[str, Any]  # formats, extents and functions
+    _lines: dict[str, Plan]
+    _order: tuple[str, ...] | None
+    _script: Script
+
+    def __call__(self, /, **names: Any) -> Any:
+        names = with_remembered(self._keywords, names)
+        return Tensor._wrap(call_script(self._script, names, self._order))
+
+    def _of_each(self, attribute: str) -> Any:
+        found = tuple(getattr(self._lines[name], attribute) for name in self._script.returned)
+        return found if self._script.is_tuple else found[0]
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        indices = (index for line in self._lines.values() for index in line.order)
+        return self._order or tuple(dict.fromkeys(indices))
+
+    @property
+    def format(self) -> Any:
+        return self._of_each("format")
+
+    @property
+    def dtype(self) -> Any:
+        return self._of_each("dtype")
+
+    @property
+    def fill_value(self) -> Any:
+        return self._of_each("fill_value")
+
+    def _in_order(self, indices: tuple[str, ...]) -> Plan:
+        lines = {name: line._in_order(indices) for name, line in self._lines.items()}
+        return restore_script(PICKLE_VERSION, self._script.text, self._keywords, indices, lines)
+
+    def cases(self, index: str) -> Iterator[Case]:
+        having = [line for line in self._lines.values() if index in line.order]
+        return having[0].cases(index) if having else super().cases(index)
+
+    def explain(self) -> str:
+        samples = {name: (line._choices, line._sample) for name, line in self._lines.items()}
+        converted = dict.fromkeys(pair for _, own in samples.values() for pair in own.converted)
+        return _explanation(self._script.text, converted, explain_script(self._script, samples))
+
+    def __repr__(self) -> str:
+        lines = [self._lines[name] for name in self._script.returned]
+        results = "; ".join(f"{line.format}, {line.dtype}" for line in lines)
+        return f"<Plan {self._script.text.strip()!r} -> {results}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = self._script.text, self._keywords, self._order, self._lines
+        return restore_script, (PICKLE_VERSION, *state)
+
+
+def _explanation(text: str, converted: Iterable[tuple[str, str]], steps: str) -> str:
+    """Joins an expression's text, the operands that each call copies, and the steps."""
+    conversions = (
+        f"on each call: copy {name}, since this {kind} cannot be read in place; "
+        "co.astensor converts it once"
+        for name, kind in converted
+    )
+    return "\n".join([text.strip(), *conversions, steps])
+
+
+def restore_script(
+    version: int,
+    text: str,
+    keywords: dict[str, Any],
+    order: tuple[str, ...] | None,
+    lines: dict[str, Plan],
+) -> Plan:
+    """Makes the Plan of a script from those of its lines. Pickles name it, as they do `restore`."""
+    _check_version(version)
+    made, script = object.__new__(ScriptPlan), script_of(text)
+    assert script is not None
+    made._script, made._keywords, made._order, made._lines = script, keywords, order, lines
+    return made
+
+
+def _check_version(version: int) -> None:
+    if version != PICKLE_VERSION:
+        raise FormatError(f"this Plan was pickled as version {version}; upgrade coiterate")
+
+
 def restore(version: int, text: str, format: str | None, *state: Any) -> Plan:
     """Plans a pickled Plan again.
 
     Pickles name this function, so it keeps its place and reads every earlier version.
     """
-    if version != PICKLE_VERSION:
-        raise FormatError(f"this Plan was pickled as version {version}; upgrade coiterate")
+    _check_version(version)
     *rest, sample = state
     ndim = len(recipe_for(Choices(text, None, *rest)).assignment.indices)
     layout = None if format is None else layout_of(format, ndim)
@@ -131,7 +245,7 @@ def _make_plan(choices: Choices, sample: Sample) -> Plan:
     made._choices, made._recipe, made._sample = choices, recipe, sample
     recipe = recipe.with_result if target and target.sharing else recipe
     with np.errstate(all="ignore"):
-        arguments = arguments_for(recipe, operands, extents)
+        made._arguments = arguments = arguments_for(recipe, operands, extents)
         made._program, made._typed = program_for(
             recipe, operands, target, SETTINGS.get(), extents, arguments
         )
@@ -148,6 +262,8 @@ def plan(expression: str, /, **names: Any) -> Plan:
         >>> spmv(A=co.astensor(np.eye(2), "csr"), x=np.array([3.0, 4.0]))
         array([3., 4.])
     """
+    if script := script_of(expression):
+        return _plan_script(script, names)
     choices = choices_of(expression, names)
     recipe = recipe_for(choices)
     assignment = recipe.assignment
@@ -185,6 +301,22 @@ def plan(expression: str, /, **names: Any) -> Plan:
     return _make_plan(choices, Sample(kept, target, extents, converted))
 
 
+def _plan_script(script: Script, names: dict[str, Any]) -> Plan:
+    """Plans each line that a call may store."""
+    written = written_names(script, names)
+    check_existing(script, names)
+    given = names | {script.old_name(name): names[name] for name in written if name in names}
+    texts = [line_text(script, name, written) for name in script.names_to_store]
+    lines = {line.name: plan(line.text, **line.keywords(given)) for line in texts}
+    operands = {name for line in lines.values() for name in line._recipe.names}
+    keywords = {
+        name: Result(value.format) if isinstance(value, Tensor) else value
+        for name, value in names.items()
+        if name not in operands and not (name in written and isinstance(value, np.ndarray))
+    }
+    return restore_script(PICKLE_VERSION, script.text, keywords, None, lines)
+
+
 def compute(expression: str, /, **names: Any) -> Any:
     """Compute `expression`, and give its result as an array, a Tensor or a scalar.
 
@@ -194,4 +326,6 @@ def compute(expression: str, /, **names: Any) -> Any:
         >>> co.compute("y[i] = A[i,j] * x[j]", A=co.astensor(np.eye(2), "csr"), x=np.array([3, 4]))
         array([3., 4.])
     """
+    if script := script_of(expression):
+        return Tensor._wrap(call_script(script, names))
     return Tensor._wrap(call(recipe_of(plain_choices(expression), names), names))

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -10,9 +10,8 @@ import numpy as np
 
 from coiterate import plans
 from coiterate._runtime.base.fingerprint import fingerprint
-from coiterate.engine.keywords import choices_of, recipe_for
 from coiterate.engine.recipe import Recipe
-from coiterate.gradients import Backward, refuse_updates
+from coiterate.gradients import backward_of, forward_recipes
 from coiterate.interop.adopt import adopt
 from coiterate.interop.torch import TRACE_REFUSAL, borrowed, check_readable
 from coiterate.interop.torch_export import (
@@ -25,7 +24,6 @@ from coiterate.interop.torch_export import (
 from coiterate.operand_changes import fingerprint_of
 from coiterate.planner.formats.layouts import compressed_levels
 from coiterate.planner.formats.names import layout_of
-from coiterate.planner.language.syntax import Assignment
 from coiterate.storage.arrays import dense_values
 from coiterate.storage.convert import convert
 from coiterate.storage.data import Storage
@@ -72,22 +70,22 @@ def compute(expression: str, /, **names: Any) -> Any:
         raise RuntimeError(TRACE_REFUSAL)
     tensors = {name: value for name, value in names.items() if isinstance(value, torch.Tensor)}
     others = {name: value for name, value in names.items() if name not in tensors}
-    recipe = recipe_for(choices_of(expression, others | dict.fromkeys(tensors, np.empty(0))))
-    refuse_updates(recipe, names)
+    recipes = forward_recipes(expression, others | dict.fromkeys(tensors, np.empty(0)))
     if not (torch.is_grad_enabled() and any(t.requires_grad for t in tensors.values())):
         return _exported(plans.compute(expression, **others, **_read_all(tensors)))
     for name, tensor in tensors.items():
         if tensor.requires_grad and tensor.is_sparse:
             tensors[name] = tensor.coalesce()  # a duplicate's gradient is torch's to work out
     # Read here, since a Function's forward pass is shown neither tangents nor a trace.
-    return _Compute.apply(expression, recipe, others, _read_all(tensors), *tensors.values())
+    return _Compute.apply(expression, recipes, others, _read_all(tensors), *tensors.values())
 
 
 class _SavedCall(NamedTuple):
     """What a backward pass needs besides the torch tensors, which torch itself saves."""
 
     expression: str
-    assignment: Assignment
+    recipes: list[Recipe]  # one for each result
+    is_tuple: bool
     others: dict[str, Any]  # the keywords that are not torch tensors
     tensor_names: tuple[str, ...]
     wrt: list[str]
@@ -96,7 +94,7 @@ class _SavedCall(NamedTuple):
     def check_unchanged(self, operands: Mapping[str, Any]) -> None:
         """Refuses to differentiate at other values than those of the forward pass."""
         for name, before in self.fingerprints.items():
-            if fingerprint_of(name, self.assignment, operands) != before:
+            if fingerprint_of(name, self.recipes, operands) != before:
                 raise RuntimeError(
                     f"operand {name} of {self.expression!r} has been modified in place since "
                     "the call, and the backward pass needs it as it was; pass a copy, or call "
@@ -111,7 +109,7 @@ class _Compute(torch.autograd.Function):  # type: ignore[misc]
     def forward(
         context: Any,
         expression: str,
-        recipe: Recipe,
+        recipes: list[Recipe],
         others: dict[str, Any],
         read: dict[str, Any],
         *tensors: Any,
@@ -119,32 +117,36 @@ class _Compute(torch.autograd.Function):  # type: ignore[misc]
         """Runs the call. `read` has what was read from each of `tensors`, by name."""
         made = plans.compute(expression, **others, **read)
         result = _exported(made)
-        if not result.is_floating_point():
-            if result.is_complex():
-                raise TypeError("a complex result has no gradient; detach the operands")
-            context.mark_non_differentiable(result)
+        results = result if isinstance(result, tuple) else (result,)
+        if any(item.is_complex() for item in results):
+            raise TypeError("a complex result has no gradient; detach the operands")
+        constants = [item for item in results if not item.is_floating_point()]
+        context.mark_non_differentiable(*constants)
+        if len(constants) == len(results):
             return result
-        others = {name: _held(name, value, recipe) for name, value in others.items()}
+        context.set_materialize_grads(False)  # an unused result's cotangent is None
+        others = {name: _held(name, value, recipes) for name, value in others.items()}
         operands = others | read
         wrt = [name for name, tensor in zip(read, tensors, strict=True) if tensor.requires_grad]
-        keeps = not isinstance(made, Tensor) and Backward(expression, wrt, operands).reads_result
+        keeps = not isinstance(made, Tensor) and backward_of(expression, wrt, operands).reads_result
         # Torch counts the writes to a dense tensor, but not those to a sparse tensor's parts.
         # What is left as a NumPy array here is such a dense tensor, or a copy.
         unguarded = [name for name, value in operands.items() if isinstance(value, TensorData)]
         context.call = _SavedCall(
             expression=expression,
-            assignment=recipe.assignment,
+            recipes=recipes,
+            is_tuple=result is results,
             others=others,
             tensor_names=tuple(read),
             wrt=wrt,
-            fingerprints={n: fingerprint_of(n, recipe.assignment, operands) for n in unguarded},
+            fingerprints={n: fingerprint_of(n, recipes, operands) for n in unguarded},
         )
         context.save_for_backward(*tensors, result if keeps else None)
         return result
 
     @staticmethod
     @_not_compiled
-    def backward(context: Any, cotangent: Any) -> tuple[Any, ...]:
+    def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError("coiterate.torch has no second derivative; drop create_graph=True")
         call: _SavedCall = context.call
@@ -152,10 +154,12 @@ class _Compute(torch.autograd.Function):  # type: ignore[misc]
         tensors = dict(zip(call.tensor_names, saved, strict=True))
         operands = call.others | _read_all(tensors)
         call.check_unchanged(operands)
-        if cotangent.layout == torch.strided:  # that of a sum is one number, with strides of 0
-            cotangent = cotangent.contiguous()
-        backward = Backward(call.expression, call.wrt, operands)
-        found = backward.run(_read(cotangent), None if result is None else _read(result))
+        if all(cotangent is None for cotangent in cotangents):
+            return (None,) * (4 + len(tensors))
+        given = tuple(map(_read_cotangent, cotangents))
+        found = backward_of(call.expression, call.wrt, operands).run(
+            given if call.is_tuple else given[0], None if result is None else _read(result)
+        )
         gradients = {
             name: _sparse_gradient(tensors[name], gradient)
             if isinstance(gradient, Tensor)
@@ -165,17 +169,25 @@ class _Compute(torch.autograd.Function):  # type: ignore[misc]
         return None, None, None, None, *map(gradients.get, tensors)
 
 
-def _held(name: str, value: Any, recipe: Recipe) -> Any:
+def _read_cotangent(cotangent: Any) -> Any:
+    """Reads a cotangent, if there is one. That of a sum is one number, with strides of 0."""
+    if cotangent is None:
+        return None
+    return _read(cotangent.contiguous() if cotangent.layout == torch.strided else cotangent)
+
+
+def _held(name: str, value: Any, recipes: Sequence[Recipe]) -> Any:
     """Gives a keyword's value in the form that is kept for the backward pass.
 
     An index array is copied, since batches often refill one. So is an unsorted matrix, which SciPy
     may sort unasked. Any other array is kept by its buffers, so that assigning to a SciPy matrix's
     `data` does not reach the backward pass.
     """
-    if name not in recipe.name_set or isinstance(value, int | float | complex | np.generic):
+    is_operand = any(name in recipe.name_set for recipe in recipes)
+    if not is_operand or isinstance(value, int | float | complex | np.generic):
         return value
     data = adopt(value)
-    if name in recipe.assignment.index_arrays:
+    if any(name in recipe.assignment.index_arrays for recipe in recipes):
         return data.toarray()
     storage = data._storage
     is_coo = any(level.singleton for level in storage.layout)  # which SciPy sorts into new arrays
@@ -231,6 +243,8 @@ def _as_tree(data: TensorData) -> TensorData:
 
 
 def _exported(result: Any) -> Any:
+    if isinstance(result, tuple):
+        return tuple(map(_exported, result))
     if not isinstance(result, Tensor):
         return torch.from_numpy(np.asarray(result))
     is_csr = result.ndim == 2 and result._layout() == layout_of("csr", 2)

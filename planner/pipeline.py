@@ -22,10 +22,10 @@ from coiterate.planner.program.constants import Facts, zero_of
 from coiterate.planner.program.in_place import reads_only_what_it_writes
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import Arguments
-from coiterate.planner.program.steps import Program, Run
+from coiterate.planner.program.steps import RESULT, Program, Run
 from coiterate.planner.schedule.choose import Chooser
 from coiterate.planner.schedule.join_indices import join_result_indices
-from coiterate.planner.schedule.program_builder import RESULT, ProgramBuilder
+from coiterate.planner.schedule.program_builder import ProgramBuilder
 from coiterate.planner.schedule.search import Scheduler
 from coiterate.planner.schedule.selection_steps import with_selection_steps
 from coiterate.planner.schedule.step import Goal, Options, Schedule
@@ -65,7 +65,7 @@ def _plan_whole_result(request: Request, typed: Typed, facts: Facts, coverage: C
         layout = default_layout(assignment, typed.root, typed.reads)
     goal = _result_goal(request, typed.root, layout, facts)
     options = _for_overwriting(request.options) if goal.accumulates else request.options
-    chooser = Chooser(Scheduler(request.extents, options, facts, coverage), typed.lookups)
+    chooser = Chooser(Scheduler(request.extents, options, facts, coverage), typed)
     root = with_selection_steps(goal.node, chooser)
     schedule, is_in_blocks = _schedule_result(request, goal._replace(node=root), layout, chooser)
 
@@ -79,7 +79,11 @@ def _plan_whole_result(request: Request, typed: Typed, facts: Facts, coverage: C
     program = builder.finish(
         schedule, layout, fill or zero_of(root.dtype), root.dtype, schedule.accumulates
     )
-    return replace(program, layout_in_blocks=schedule.goal.layout if is_in_blocks else None)
+    return replace(
+        program,
+        layout_in_blocks=schedule.goal.layout if is_in_blocks else None,
+        is_plain_array=is_array(layout) and typed.root.fill is None and bool(typed.reads),
+    )
 
 
 def _result_goal(request: Request, root: Node, layout: Layout, facts: Facts) -> Goal:
@@ -129,7 +133,7 @@ def _plan_update(
     if not place.source.walkable:
         return _empty_program(request, kind, root.dtype)
     scheduler = Scheduler(request.extents, _for_overwriting(request.options), facts, coverage)
-    chooser = Chooser(scheduler, typed.lookups)
+    chooser = Chooser(scheduler, typed)
     ways = Updates(facts, place, sharing)
     if place.source.n_carrying:
         root = with_selection_steps(as_stored(root, assignment.indices, facts), chooser)

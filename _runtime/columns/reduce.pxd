@@ -29,6 +29,7 @@ cdef class Reduce(Fold):
     cdef int32_t* offsets
 
     cdef int fold(self, const Bounds* bounds, char* out) except -1 nogil
+    cdef int fold_block(self, char* results, bint continues) except -1 nogil
     cdef int fold_into_first(self, char* out) except -1 nogil
     cdef idx working_size(self) noexcept nogil
     cdef int fold_typed(self, char* out, bint continues) except -1 nogil

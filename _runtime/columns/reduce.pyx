@@ -82,6 +82,8 @@ cdef class Reduce(Fold):
         if dot is not None:
             self.job.pairing = PAIRINGS[dot.pairing]
             self.first, self.second = builder.column(dot.first), builder.column(dot.second)
+        if self.loop.source is None:  # an outermost loop is never held, and a sink may be in it
+            return 0
         return self.inner.add_reader(self)
 
     cdef int evaluate(self) except -1 nogil:
@@ -94,25 +96,28 @@ cdef class Reduce(Fold):
 
     cdef int fold(self, const Bounds* bounds, char* out) except -1 nogil:
         """Write a result and a flag for each parent."""
-        cdef const Block* block = &self.inner.block
         cdef char* results = out if self.doubles == NULL else self.doubles
         cdef bint continues = False
-        cdef uint8_t seen
         self.inner.start(bounds, self)
         while self.inner.next():
-            if block.n_segments == 0:
-                continue
-            seen = continues and self.flags[block.first]
-            self.job.offsets, self.job.n_segments = block.offsets, block.n_segments
-            if self.operation == NO_OPERATION:
-                self.fold_by_ufunc(results + block.first * self.size, seen)
-            else:
-                self.fold_typed(results + block.first * self.working_size(), seen)
-            segment_fold.flag_nonempty(self.flags + block.first, self.job.offsets, block.n_segments)
-            self.flags[block.first] |= seen
-            continues = block.open
+            if self.inner.block.n_segments:
+                self.fold_block(results, continues)
+                continues = self.inner.block.open
         if self.doubles != NULL:
             segment_fold.narrow(out, results, self.loop.block.n_lanes, self.type)
+        return 0
+
+    cdef int fold_block(self, char* results, bint continues) except -1 nogil:
+        """Fold the inner loop's block. If it `continues` a parent, that has a result already."""
+        cdef const Block* block = &self.inner.block
+        cdef uint8_t seen = continues and self.flags[block.first]
+        self.job.offsets, self.job.n_segments = block.offsets, block.n_segments
+        if self.operation == NO_OPERATION:
+            self.fold_by_ufunc(results + block.first * self.size, seen)
+        else:
+            self.fold_typed(results + block.first * self.working_size(), seen)
+        segment_fold.flag_nonempty(self.flags + block.first, self.job.offsets, block.n_segments)
+        self.flags[block.first] |= seen
         return 0
 
     cdef int fold_into_first(self, char* out) except -1 nogil:

@@ -12,9 +12,47 @@ from coiterate._runtime.kernels cimport copy
 cnp.import_array()
 
 
+cdef class PrivateCopies:
+    """A dense result whose tasks would write the same items.
+
+    All tasks but the first write to a row of `private` instead, which each first fills with
+    `identity`. With `clears`, the first fills the result so too.
+    """
+
+    def __cinit__(self, cnp.ndarray result, cnp.ndarray private, bytes identity, bint clears):
+        self.owners, self.clears = (result, private, identity), clears
+        self.result, self.private, self.identity = result.data, private.data, identity
+        self.n_items, self.item_size = cnp.PyArray_SIZE(private) // len(private), len(identity)
+
+    cdef char* cleared_for(self, int64_t task) noexcept nogil:
+        """Gives where a task writes. Its own thread fills that, and then has it in its cache."""
+        cdef char* items = self.result
+        if task:
+            items = self.private + (task - 1) * self.n_items * self.item_size
+        if task or self.clears:
+            copy.fill(items, self.identity, self.n_items, self.item_size)
+        return items
+
+
 cdef class Sink(Node):
+    """Writes a step's result. For each task, a worker calls `begin_task`, `run` and `end_task`."""
+
+    cdef int aim_at(self, object target) except -1:
+        """Takes the result of the coming call, or None once a call has ended."""
+        self.target = target
+        self.copies = target if type(target) is PrivateCopies else None
+        self.data = <char*>cnp.PyArray_DATA(target) if cnp.PyArray_Check(target) else NULL
+        return 0
+
+    cdef int begin_task(self, int64_t task) except -1 nogil:
+        """Gets ready for a task. Gives 0 if it is to be skipped, since another thread failed."""
+        self.task = task
+        if self.copies is not None:
+            self.data = self.copies.cleared_for(task)
+        return 1
+
     cdef int run(self, const Bounds* bounds) except -1 nogil:
-        """Runs one task: the lanes whose coordinate in the divided loop is within `bounds`."""
+        """Takes the lanes whose coordinate in the divided loop is within `bounds`."""
         self.nest.start(bounds)
         while self.nest.next(self.ranged):
             self.consume()
@@ -25,27 +63,27 @@ cdef class Sink(Node):
         with gil:
             raise NotImplementedError
 
-    cdef int finish(self) except -1 nogil:
-        """Writes whatever the sink has held back, once no task is left for its thread."""
+    cdef int end_task(self) except -1 nogil:
         return 0
+
+    cdef int hand_in_due(self) except -1 nogil:
+        """Writes whatever the sink has held back and other threads may now be waiting for."""
+        return 0
+
+    cdef int finish(self) except -1 nogil:
+        """Writes all that the sink has held back, once no task is left for its thread."""
+        return 0
+
+    cdef void abandon(self) noexcept nogil:
+        """Tells the other threads not to wait for this one, which has failed."""
 
 
 cdef class Tasks:
-    """Task `n` has the coordinates from `cuts[n]` up to `cuts[n + 1]` in the loop at `depth`.
+    """Task `n` has the coordinates from `cuts[n]` up to `cuts[n + 1]` in the loop at `depth`."""
 
-    If tasks would write the same items, all but the first write to a row of `private` instead,
-    which each first fills with `identity`. With `clears`, the first fills the result so too.
-    """
-
-    def __cinit__(
-        self, tuple cuts, idx depth=0, cnp.ndarray private=None, bytes identity=None,
-        bint clears=False,
-    ):
+    def __cinit__(self, tuple cuts, idx depth=0):
         cdef idx number
-        self.count, self.depth, self.clears = len(cuts) - 1, depth, clears
-        if private is not None:
-            self.owners, self.private, self.identity = (private, identity), private.data, identity
-            self.n_items, self.item_size = cnp.PyArray_SIZE(private) // len(private), len(identity)
+        self.count, self.depth = len(cuts) - 1, depth
         self.cuts = <int64_t*>PyMem_Malloc(len(cuts) * sizeof(int64_t))
         if self.cuts == NULL:
             raise MemoryError
@@ -55,15 +93,6 @@ cdef class Tasks:
     def __dealloc__(self):
         PyMem_Free(self.cuts)
 
-    cdef char* cleared_result(self, int64_t task, char* result) noexcept nogil:
-        """Gives where a task writes. Its own thread fills that, and then has it in its cache."""
-        if self.private == NULL or not (task or self.clears):
-            return result
-        if task:
-            result = self.private + (task - 1) * self.n_items * self.item_size
-        copy.fill(result, self.identity, self.n_items, self.item_size)
-        return result
-
 
 cdef class Worker(Job):
     """One thread's nodes for one step. Workers that share a Control claim its tasks in order."""
@@ -71,35 +100,46 @@ cdef class Worker(Job):
     cdef int build(self, Builder builder, object spec, object target) except -1:
         self.builder, self.sink = builder, <Sink?>builder.new(spec)
         self.sink.target, self.sink.nest = target, builder.nest(spec.loops)
+        self.sink.leader = <void*>self.sink
         return self.sink.build(spec, builder)
 
     cdef int begin_call(self, Control control, object target, Tasks tasks) except -1:
         self.builder.scratch.control, self.builder.scratch.last_poll = control, 0
-        self.sink.target, self.tasks, self.sink.nest.bounded = target, tasks, tasks.depth
-        self.data = <char*>cnp.PyArray_DATA(target) if cnp.PyArray_Check(target) else NULL
+        self.tasks, self.sink.nest.bounded = tasks, tasks.depth
+        self.sink.aim_at(target)
         for node in self.builder.nodes:
             (<Node>node).begin_call()
         return 0
 
     cdef int run(self) except -1 nogil:
-        cdef Bounds bounds = Bounds(NULL, 0, 0, NULL, NULL, False)
-        cdef int64_t task = atomic_add(&self.sink.scratch.control.next_task, 1)
         cdef int flags
+        cdef bint has_ended = False
         if self.sink.scratch.control.watches_range:
             set_flags(0)
-        while task < self.tasks.count:
-            bounds.low, bounds.high = self.tasks.cuts[task], self.tasks.cuts[task + 1]
-            self.sink.task, self.sink.data = task, self.tasks.cleared_result(task, self.data)
-            self.sink.run(&bounds)
-            atomic_add(&self.sink.scratch.control.tasks_done, 1)
-            task = atomic_add(&self.sink.scratch.control.next_task, 1)
-        self.sink.scratch.report_lanes()
-        self.sink.finish()
+        try:
+            self.run_tasks()
+            has_ended = True
+        finally:
+            if not has_ended:
+                self.sink.abandon()
         if self.sink.scratch.control.watches_range:
             flags = raised_flags()
             atomic_add(&self.sink.scratch.control.overflows, flags & FE_OVERFLOW != 0)
             atomic_add(&self.sink.scratch.control.underflows, flags & FE_UNDERFLOW != 0)
         return 0
+
+    cdef int run_tasks(self) except -1 nogil:
+        cdef Bounds bounds = Bounds(NULL, 0, 0, NULL, NULL, False)
+        cdef int64_t task = atomic_add(&self.sink.scratch.control.next_task, 1)
+        while task < self.tasks.count:
+            bounds.low, bounds.high = self.tasks.cuts[task], self.tasks.cuts[task + 1]
+            if self.sink.begin_task(task):
+                self.sink.run(&bounds)
+                self.sink.end_task()
+            atomic_add(&self.sink.scratch.control.tasks_done, 1)
+            task = atomic_add(&self.sink.scratch.control.next_task, 1)
+        self.sink.scratch.report_lanes()
+        return self.sink.finish()
 
     cdef int run_alone(self) except -1:
         with nogil:
@@ -111,8 +151,8 @@ cdef class Worker(Job):
         for node in self.builder.nodes:
             (<Node>node).end_call()
         self.builder.scratch.control = self.builder.bindings.operands = None
-        self.sink.target = self.tasks = None
-        return 0
+        self.tasks = None
+        return self.sink.aim_at(None)
 
 
 def work(Builder builder, object spec, object target, tuple cuts=(0, INT64_MAX)):

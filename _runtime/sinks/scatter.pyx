@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int8_t, int64_t
 
-from coiterate._runtime.driver.protocol cimport Bounds, Builder
+from coiterate._runtime.driver.protocol cimport Builder
 from coiterate._runtime.driver.coiterate cimport Sink
 from coiterate._runtime.workspaces.scatter_term cimport Slots, Term, fold, new_term
 
@@ -25,10 +25,10 @@ cdef class Scatter(Sink):
             builder.bindings.size(&self.n_items, spec.marks.n_items)
         return 0
 
-    cdef int run(self, const Bounds* bounds) except -1 nogil:
+    cdef int begin_task(self, int64_t task) except -1 nogil:
         self.term.begin()
         self.ranged = self.term.takes_ranges
-        return Sink.run(self, bounds)
+        return Sink.begin_task(self, task)
 
     cdef int consume(self) except -1 nogil:
         cdef Slots slots = Slots(self.data, NULL, NULL, 0)

@@ -11,7 +11,7 @@ from libc.string cimport memcpy, memmove
 
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport (
-    RUN, SLACK, Block, Bounds, Builder, Column, Loop, Node, integers,
+    RUN, SLACK, Block, Builder, Column, Loop, Node, integers,
 )
 from coiterate._runtime.driver.coiterate cimport Sink
 from coiterate._runtime.base.indices cimport index_address, index_at, index_size, set_index
@@ -219,6 +219,7 @@ cdef class Assemble(Sink):
     cdef LevelWriter last
     cdef Column values
     cdef list pieces  # owns those that the pointers below lead to
+    cdef void* current  # the piece that the task writes to, until its turn comes
     cdef void* oldest  # the queue of pieces that were set aside
     cdef void* newest
     cdef void* spare
@@ -229,7 +230,7 @@ cdef class Assemble(Sink):
         self.values = builder.column(spec.values)
         for number in range(len((<Assembly?>self.target).levels)):
             writer = LevelWriter.__new__(LevelWriter)
-            writer.loop, writer.above = self.nest.loops[n_dense + number], self.last
+            writer.loop, writer.above = builder.loop(spec.loops[n_dense + number]), self.last
             if n_dense and number == 0:
                 writer.prefix = builder.column(spec.prefix)
             builder.bindings.size(&writer.size, spec.sizes[n_dense + number])
@@ -243,7 +244,7 @@ cdef class Assemble(Sink):
         for level in reversed(self.assembly.levels):
             writer.assembly, writer.result, writer.level = self.assembly, level, <void*>level
             writer = writer.above
-        self.oldest = self.spare = NULL
+        self.current = self.oldest = self.spare = NULL
         self.pieces = []
         if self.assembly.threaded:
             self.add_spare()
@@ -266,20 +267,20 @@ cdef class Assemble(Sink):
         piece.next, self.spare = self.spare, <void*>piece
         return 0
 
-    cdef int run(self, const Bounds* bounds) except -1 nogil:
+    cdef int begin_task(self, int64_t task) except -1 nogil:
+        """Takes a spare piece, for what the task makes before its turn."""
+        self.task = task
         if not self.assembly.threaded:
-            return Sink.run(self, bounds)
+            return 1
+        self.find_spare()
         # After a failure the other threads end quietly, which leaves the caller the first error.
-        cdef bint ended = False
-        try:
-            self.find_spare()
-            if not atomic_load(&self.assembly.failed):
-                self.run_into(<Piece>self.spare, bounds)
-            ended = True
-        finally:
-            if not ended:
-                atomic_add(&self.assembly.failed, 1)
-        return 0
+        if atomic_load(&self.assembly.failed):
+            return 0
+        self.current, self.spare = self.spare, (<Piece>self.spare).next
+        (<Piece>self.current).task = task
+        (<Piece>self.current).clear()
+        self.last.write_to(<Piece>self.current)
+        return 1
 
     cdef int find_spare(self) except -1 nogil:
         """Makes sure of a spare piece. It waits for one only when memory is short."""
@@ -293,25 +294,26 @@ cdef class Assemble(Sink):
         atomic_add(&self.assembly.bytes_held, -n_bytes)
         return self.await_oldest()
 
-    cdef int run_into(self, Piece piece, const Bounds* bounds) except -1 nogil:
-        """Runs a task, with the first spare piece for what it makes before its turn."""
-        self.spare, piece.task = piece.next, self.task
-        piece.clear()
-        self.last.write_to(piece)
-        self.nest.start(bounds)
-        while atomic_load(&self.assembly.turn) != self.task:
-            if not self.nest.next():
-                self.set_aside(piece)
-                return 0
-            self.consume()
-            self.hand_in_due()
-        piece.make_room()
-        piece.move()
-        piece.next, self.spare = self.spare, <void*>piece
-        self.last.write_to(None)
-        while self.nest.next():
-            self.consume()
-        atomic_add(&self.assembly.turn, 1)
+    cdef int take_turn(self) except -1 nogil:
+        """Moves the task's piece to the result if its turn has come, and writes there from then."""
+        if self.current == NULL:
+            return 0
+        self.hand_in_due()
+        if atomic_load(&self.assembly.turn) == self.task:
+            (<Piece>self.current).make_room()
+            (<Piece>self.current).move()
+            (<Piece>self.current).next, self.spare = self.spare, self.current
+            self.current = NULL
+            self.last.write_to(None)
+        return 0
+
+    cdef int end_task(self) except -1 nogil:
+        self.take_turn()
+        if self.current != NULL:
+            self.set_aside(<Piece>self.current)
+            self.current = NULL
+        elif self.assembly.threaded:
+            atomic_add(&self.assembly.turn, 1)
         return 0
 
     cdef void set_aside(self, Piece piece) noexcept nogil:
@@ -338,34 +340,38 @@ cdef class Assemble(Sink):
         return 0
 
     cdef int await_oldest(self) except -1 nogil:
-        """Hands in the oldest piece when its turn comes, unless another thread fails first."""
+        """Waits until the oldest piece has been handed in, or another thread has failed."""
         cdef int64_t n_waits = 0
-        while (<Piece>self.oldest).task != atomic_load(&self.assembly.turn):
-            if atomic_load(&self.assembly.failed):
+        cdef void* awaited = self.oldest
+        while True:
+            # The turn may depend on a thread that waits for this one's piece of another result.
+            (<Sink>self.leader).hand_in_due()
+            if self.oldest != awaited or atomic_load(&self.assembly.failed):
                 return 0
             self.scratch.poll()
             back_off(&n_waits)
-        return self.hand_in(<Piece>self.oldest)
 
     cdef int finish(self) except -1 nogil:
-        cdef bint ended = False
-        try:
-            while self.oldest != NULL and not atomic_load(&self.assembly.failed):
-                self.await_oldest()
-            ended = True
-        finally:
-            if not ended:
-                atomic_add(&self.assembly.failed, 1)
+        while self.oldest != NULL and not atomic_load(&self.assembly.failed):
+            self.await_oldest()
         return 0
+
+    cdef void abandon(self) noexcept nogil:
+        atomic_add(&self.assembly.failed, 1)
+
+    cdef bint is_alone(self) noexcept nogil:
+        """Tells whether values may be computed in the result, where they do not stay in place."""
+        return self.leader == <void*>self
 
     cdef int consume(self) except -1 nogil:
         cdef idx n = self.last.loop.block.n_lanes, size = self.values.size
+        self.take_turn()
         if n == 0:
             return 0
         cdef int64_t count = (<GrowingLevel>self.last.level).count
         self.last.reserve((<GrowingLevel>self.last.level).values, count + n, size)
         cdef char* out = (<GrowingLevel>self.last.level).values.data + count * size
-        self.values.target = out
+        self.values.target = out if self.is_alone() else NULL
         self.values.read()
         self.values.target = NULL
         if self.values.present != NULL:
@@ -387,12 +393,13 @@ cdef class AssembleRows(Assemble):
 
     cdef int consume(self) except -1 nogil:
         cdef idx lane, n = self.last.loop.block.n_lanes, size = self.last.result.value_size
+        self.take_turn()
         if n == 0:
             return 0
         cdef int64_t count = (<GrowingLevel>self.last.level).count
         self.last.reserve((<GrowingLevel>self.last.level).values, count + n, size)
         cdef char* out = (<GrowingLevel>self.last.level).values.data + count * size
-        if self.rows is not None:
+        if self.rows is not None and self.is_alone():
             copy.count_up(self.outs, True, <uintptr_t>out, size, n)
             self.rows.destinations = self.outs
         self.values.read()

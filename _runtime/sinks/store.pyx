@@ -1,8 +1,9 @@
 """The sinks that write each item of a dense result once."""
 
-from libc.string cimport memmove
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memmove
 
-from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.kernels cimport copy, segment_fold
 from coiterate._runtime.driver.protocol cimport (
     RUN, UNIFORM, Bounds, Builder, Column, column_step, integers,
 )
@@ -44,14 +45,30 @@ cdef class Store(Sink):
 
 
 cdef class Total(Sink):
+    """Alone, its fold runs the loop, and may stop early. In a shared pass it is given blocks."""
+
     cdef Reduce values
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.values = <Reduce?>builder.column(spec.values)
         return 0
 
+    cdef int begin_task(self, int64_t task) except -1 nogil:
+        Sink.begin_task(self, task)
+        if self.leader != <void*>self:
+            memcpy(self.data, self.values.identity, self.values.size)
+            self.values.flags[0] = False
+        return 1
+
     cdef int run(self, const Bounds* bounds) except -1 nogil:
         return self.values.fold(bounds, self.data)
+
+    cdef int consume(self) except -1 nogil:
+        cdef char* doubles = self.values.doubles
+        self.values.fold_block(self.data if doubles == NULL else doubles, True)
+        if doubles != NULL:
+            segment_fold.narrow(self.data, doubles, 1, self.values.type)
+        return 0
 
 
 NODES = {program.Store: Store, program.Total: Total}

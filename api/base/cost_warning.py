@@ -17,7 +17,7 @@ def warn_if_costly(program: Program, n_read: int) -> None:
     """Warns if a program will take long, and far longer than its `n_read` values can explain."""
     last = program.steps[-1]
     n_values = n_read + (last.description.n_written if isinstance(last, Run) else 0)
-    number, step = max(enumerate(program.steps, 1), key=lambda pair: pair[1].cost)
+    step = max(program.steps, key=lambda step: step.cost)
     if not isinstance(step, Run):
         return  # a copy takes time in proportion to its entries
     computes, cause, _ = step.description
@@ -25,8 +25,8 @@ def warn_if_costly(program: Program, n_read: int) -> None:
         return
     message = (
         f"this call will take roughly {duration(program.cost)} on one thread, for only "
-        f"{n_read:,} stored values. Most of that is step {number} of plan.explain(), which "
-        f"computes {computes}"
+        f"{n_read:,} stored values. Most of that is the step of plan.explain() that computes "
+        f"{computes}"
     )
     if cause:
         message += (

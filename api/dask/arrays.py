@@ -32,15 +32,25 @@ from coiterate.planner.language.extents import infer_extents
 from coiterate.planner.language.syntax import Access, Expression, Subscript
 from coiterate.planner.language.unparse import access, rename_all, replace_leaves
 from coiterate.planner.program.constants import literal
+from coiterate.several.lines import returned_lines, script_of
 from coiterate.storage.tensor_data import TensorData
 
 
-def compute(expression: str, /, **names: Any) -> da.Array:
+def compute(expression: str, /, **names: Any) -> Any:
     """As `coiterate.compute`, but any operand may be a Dask array, and the result is a lazy one.
 
     Chunks are NumPy arrays, SciPy sparse arrays or Tensors, and operands' chunkings may differ.
     The result's chunks are NumPy arrays if it is dense, and Tensors if it is sparse.
+    A text that returns several names gives a tuple of arrays.
     """
+    if (script := script_of(expression)) is None:
+        return _lazy_result(expression, names)
+    results = tuple(_lazy_result(*line) for line in returned_lines(script, names))
+    return results if script.is_tuple else results[0]
+
+
+def _lazy_result(expression: str, names: Mapping[str, Any]) -> da.Array:
+    """Builds the graph of a text with one result."""
     recipe = _recipe(expression, names)
     assignment = recipe.assignment
     written, operands = _bound(recipe, names)

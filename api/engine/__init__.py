@@ -1,5 +1,5 @@
 """Binds a call's operands, finds its program and runs it.
 
-Read `calls`, then `operands`, `recipe`, `cache`, `arguments` and `execution`, which uses `runners`
-and `task_cuts`. `by_hand` serves iteration from Python.
+Read `calls`, then `operands`, `recipe`, `cache`, `arguments` and `execution`, which runs the
+passes. `by_hand` serves iteration from Python.
 """

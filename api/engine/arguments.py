@@ -1,15 +1,16 @@
 """Works out the extents, sizes and constants that a program takes from a call's operands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from coiterate.base.settings import Settings
 from coiterate.engine.operands import STAND_IN_SIZE, BoundOperand, Number
-from coiterate.engine.recipe import Prepared, Recipe, Target
-from coiterate.engine.runners import DenseRunner, PatternRunner, Runner, SparseRunner
+from coiterate.engine.recipe import Prepared, Recipe, Steps, Target
 from coiterate.planner.formats.layouts import is_array, level_sizes
 from coiterate.planner.language.extents import infer_extents, known_extents
-from coiterate.planner.program.loops import Assemble
+from coiterate.planner.program.loops import Fusion
+from coiterate.planner.program.passes import Passes, one_by_one, share_passes
 from coiterate.planner.program.sizes import (
     SAMPLED,
     Arguments,
@@ -19,10 +20,16 @@ from coiterate.planner.program.sizes import (
     joined_index,
     sample_of,
 )
-from coiterate.planner.program.steps import Program, Run
+from coiterate.planner.program.steps import Copy, Program, Run
+from coiterate.steps.runners import Runner
 
 # Under this extent, blocks are short: a small call would else be spent on allocating buffers.
 SMALL_SIZE, SMALL_BLOCK = 32, 64
+
+Programs = Sequence[tuple[Program, Arguments]]
+# These keep the same sinks, and so their nodes, for operands of other shapes.
+_one_by_one = lru_cache(maxsize=1024)(one_by_one)
+_share_passes = lru_cache(maxsize=1024)(share_passes)
 
 
 def extents_for(
@@ -108,24 +115,77 @@ def with_arguments(
     widths = [tensor.wide for tensor in tensors if tensor.strides is None]
     wide = largest > settings.narrow_limit or (widths == [True] and is_array(program.layout))
     block = min(settings.block, SMALL_BLOCK) if largest < SMALL_SIZE else settings.block
-    sizes = tuple([_wrapped(size.at(arguments)) for size in program.sizes])
-
-    def runner(step: Run) -> Runner:
-        _check_walks(step, sizes)
-        kind: type[Runner] = SparseRunner if isinstance(step.sink, Assemble) else DenseRunner
-        if step.pattern is not None:
-            kind = PatternRunner
-        return kind(step, program.labels[step.target], sizes, wide, block, settings)
-
     return Prepared(
-        program,
-        arguments,
-        shape,
-        places=tuple([(recipe.names.index(name), slot) for name, slot in program.operands]),
-        runners=tuple([runner(step) if isinstance(step, Run) else step for step in program.steps]),
+        program=program,
+        arguments=arguments,
+        shape=shape,
+        steps=_steps_of([(program, arguments)], recipe.names, wide, block, settings),
         scalars=[operand.value for operand in operands if isinstance(operand, Number)],
         constants=constants_of(program, arguments),
         fill=program.fill.at(arguments),
+    )
+
+
+def steps_of_several(several: Sequence[Prepared], names: tuple[str, ...]) -> Steps:
+    """Gives the steps that run several programs together, on the operands with these names."""
+    own = [prepared.steps for prepared in several]
+    wide, block = any(steps.wide for steps in own), max(steps.block for steps in own)
+    programs = [(prepared.program, prepared.arguments) for prepared in several]
+    return _steps_of(programs, names, wide, block, own[0].settings)
+
+
+def _steps_of(
+    programs: Programs, names: tuple[str, ...], wide: bool, block: int, settings: Settings
+) -> Steps:
+    """Gives some programs' passes a runner each."""
+    passes, sizes = passes_of(programs, settings), _sizes_of(programs)
+    runners = [
+        step
+        if isinstance(step, Copy)
+        else Runner(step, passes.labels, sizes, wide, block, settings)
+        for step in passes.steps
+    ]
+    for run in (run for runner in runners if isinstance(runner, Runner) for run in runner.runs):
+        _check_walks(run, sizes)
+    return Steps(
+        passes=passes,
+        places=tuple([(names.index(name), slot) for name, slot in passes.operands]),
+        runners=tuple(runners),
+        wide=wide,
+        block=block,
+        settings=settings,
+    )
+
+
+def passes_of(programs: Programs, settings: Settings) -> Passes:
+    """Arranges some programs' steps in passes, by which of their sizes are equal in this call."""
+    shares = Fusion.SHARED_LOOP in settings.fused
+    # A program's last step needs all the others, so it takes three for two to share a pass.
+    if len(programs) == 1 and not (shares and len(programs[0][0].steps) > 2):
+        return _one_by_one(programs[0][0])
+    constants = [
+        (constant, *[arguments[name] for name in constant.symbols if name[0] != "scalar"])
+        for program, arguments in programs
+        for constant in program.constants
+    ]
+    return _share_passes(
+        tuple(program for program, _ in programs),
+        _first_equal(_sizes_of(programs)),
+        _first_equal(constants),
+        shares,
+    )
+
+
+def _first_equal(items: Sequence[Hashable]) -> tuple[int, ...]:
+    """Gives, for each item, the place of the first that equals it."""
+    places: dict[Hashable, int] = {}
+    return tuple([places.setdefault(item, n) for n, item in enumerate(items)])
+
+
+def _sizes_of(programs: Programs) -> tuple[int, ...]:
+    """Evaluates the sizes of each program in turn."""
+    return tuple(
+        [_wrapped(size.at(known)) for program, known in programs for size in program.sizes]
     )
 
 

@@ -21,7 +21,6 @@ from coiterate.engine.arguments import (
 )
 from coiterate.engine.operands import BoundOperand, Number, rough
 from coiterate.engine.recipe import Prepared, Recipe, Target
-from coiterate.engine.runners import DenseRunner
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.pipeline import Request, build
@@ -29,6 +28,8 @@ from coiterate.planner.program.checks import NO_CHECKS, Checks
 from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import Program
 from coiterate.planner.schedule.step import Options
+from coiterate.steps.outputs import DenseOutput
+from coiterate.steps.runners import Runner
 
 MOST_VARIANTS = 16  # of one program, for scalars that answer its guards differently
 
@@ -86,15 +87,17 @@ def _with_new_scalars(
 
 def _shortcut(prepared: Prepared, settings: Settings) -> Shortcut | None:
     """Gives a quicker way to run a program that is one short step into one plain array."""
-    program, (runner, *others) = prepared.program, prepared.runners or [None]
+    program, (runner, *others) = prepared.program, prepared.steps.runners or [None]
     if others or program.updates or program.layout_in_blocks or settings.progress:
         return None
-    if not isinstance(runner, DenseRunner) or runner.divider or runner.axes:
+    if not isinstance(runner, Runner) or runner.divider:
         return None
-    step, room = runner.step, settings.max_bytes - runner.n_bytes
-    if step.checks or step.short_sums or program.claims or program.cost > LONG_SWEEP or room < 0:
+    if not isinstance(output := runner.outputs[0], DenseOutput) or output.axes:
         return None
-    places = [place for place, _ in sorted(prepared.places, key=lambda pair: pair[1])]
+    step, room = output.step, settings.max_bytes - output.n_bytes
+    if program.relies_on_checks or program.cost > LONG_SWEEP or room < 0:
+        return None
+    places = [place for place, _ in sorted(prepared.steps.places, key=lambda pair: pair[1])]
     unspent = None if settings.max_bytes == DEFAULT_MAX_BYTES else unspent_bytes
     return Shortcut(
         runner.team, runner.sizes, places, prepared.shape, step.dtype, step.initial, room, unspent
@@ -128,7 +131,7 @@ def program_for(
     )
     wishes = may_add, options, target and target.sharing
     given = frozenset(recipe.extents)
-    key = *kinds.values(), *hints.values(), *sizes.items(), given, layout, str(into), wishes
+    key = *kinds.items(), *hints.values(), *sizes.items(), given, layout, str(into), wishes
     known = recipe.programs.get(key, ())
     for found in known:
         if guards_hold(found[0], arguments):

@@ -17,6 +17,8 @@ from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.operands import BoundOperand, bind, bound_as_it_is
 from coiterate.engine.recipe import Prepared, Recipe, Target
 from coiterate.planner.program.checks import NO_CHECKS, FailedCheck
+from coiterate.planner.program.steps import Program
+from coiterate.steps.outputs import Existing
 from coiterate.storage.arrays import copy_of, gather
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.tensor_data import TensorData, data_of
@@ -52,13 +54,10 @@ def _call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
     if recipe.assignment.is_indirect:
         recipe = checked_recipe(recipe, names, operands)
     out = names.get(recipe.assignment.result)
-    if out is not None and isinstance(out, np.ndarray | TensorData):
-        _call_into(recipe, operands, out)
+    if recipe.assignment.accumulates or isinstance(out, np.ndarray | TensorData):
+        out = array_to_write(recipe, names)
+        write_into(*with_target(recipe, operands, out), out)
         return out
-    if recipe.assignment.accumulates:
-        raise TypeError(
-            f"+= needs an array or a Tensor to add to: pass {recipe.assignment.result}="
-        )
     return _run(recipe, operands, None, None)
 
 
@@ -99,41 +98,42 @@ def _run(
         if prepared.shortcut is not None and target is None:
             made = prepared.shortcut.run(operands, prepared.constants)
             return made if made.ndim else made[()]
-        if program.cost > LONG_SWEEP:
-            warn_if_costly(program, _count_values(operands))
+        warn_if_slow(program, operands)
         if target is not None:
-            _check_cast(recipe, program.dtype, target.dtype)
+            check_cast(recipe, program.dtype, target.dtype)
             suits = program.accumulates if recipe.assignment.accumulates else target.direct
             into = out if suits and program.dtype == target.dtype else None
             if not program.steps:
                 return None
             if program.updates and out is not None:
                 into = copy_of(out, out.dtype) if program.rereads else out
+        existing = None if into is None else Existing(into, program.accumulates)
         try:
-            made = execute(prepared, operands, into, max_bytes)
+            (made,) = execute(prepared.steps, [prepared], operands, [existing], max_bytes)
         except FailedCheck as failure:
             distrusted |= {failure.check}
             continue
-        if isinstance(made, Storage):
-            lenders = operands if program.shares_patterns else []
-            return _sparse_result(made, prepared.fill, lenders)
+        if target is None:
+            return as_result(made, prepared, operands if program.shares_patterns else [])
         if program.rereads and out is not None:
             out[...], made = made, out
-        return made if made.ndim or target is not None else made[()]
+        return made
 
 
 _metered_run = within_max_bytes(_run)
 
 
-def _sparse_result(made: Storage, fill: np.generic, operands: Operands) -> TensorData:
-    """Makes a tensor of a result. If it has an operand's pattern, that is shared or else copied."""
-    for operand in operands:
+def as_result(made: Array | Storage, prepared: Prepared, lenders: Operands) -> Any:
+    """Gives a number, an array or a bare tensor. A lender's pattern is shared, or else copied."""
+    if not isinstance(made, Storage):
+        return made if made.ndim else made[()]
+    for operand in lenders:
         if not (isinstance(operand, BoundOperand) and operand.storage and operand.ownership):
             continue
         if np.may_share_memory(_first_indices(made), _first_indices(operand.storage)):
             ownership = operand.ownership.lend_pattern(made)
-            return TensorData._of(ownership.storage, fill, None, ownership)
-    return data_of(made, fill)
+            return TensorData._of(ownership.storage, prepared.fill, None, ownership)
+    return data_of(made, prepared.fill)
 
 
 def _first_indices(storage: Storage) -> Array:
@@ -142,14 +142,24 @@ def _first_indices(storage: Storage) -> Array:
     return next(arrays, storage.values[:0])
 
 
-def _count_values(operands: Operands) -> int:
-    """Counts the operands' stored entries and dense cells."""
-    tensors = [operand for operand in operands if isinstance(operand, BoundOperand)]
-    arrays: list[Any] = [t.buffers if t.storage is None else t.storage.values for t in tensors]
-    return sum(array.size for array in arrays)
+def warn_if_slow(program: Program, operands: Operands) -> None:
+    """Warns of a long run that the operands' stored entries and dense cells do not explain."""
+    if program.cost > LONG_SWEEP:
+        tensors = [operand for operand in operands if isinstance(operand, BoundOperand)]
+        arrays: list[Any] = [t.buffers if t.storage is None else t.storage.values for t in tensors]
+        warn_if_costly(program, sum(array.size for array in arrays))
 
 
-def _check_cast(recipe: Recipe, dtype: np.dtype[Any], target: np.dtype[Any]) -> None:
+def array_to_write(recipe: Recipe, names: Mapping[str, Any]) -> Array | TensorData:
+    """Gives the array or tensor that an update changes, or raises TypeError if there is none."""
+    out = names.get(name := recipe.assignment.result)
+    if not isinstance(out, np.ndarray | TensorData):
+        raise TypeError(f"+= needs an array or a Tensor to add to: pass {name}=")
+    return out
+
+
+def check_cast(recipe: Recipe, dtype: np.dtype[Any], target: np.dtype[Any]) -> None:
+    """Refuses a result that the array to write into cannot take."""
     if dtype is target:
         return
     dtype = np.result_type(dtype, target) if recipe.assignment.accumulates else dtype
@@ -160,19 +170,24 @@ def _check_cast(recipe: Recipe, dtype: np.dtype[Any], target: np.dtype[Any]) -> 
         )
 
 
-def _call_into(recipe: Recipe, operands: Operands, out: Array | TensorData) -> None:
-    recipe, operands, target = with_target(recipe, operands, out)
+def write_into(recipe: Recipe, operands: Operands, target: Target, out: Array | TensorData) -> None:
+    """Runs a recipe into an array or a tensor, which `with_target` has described."""
     array = out._storage.values if isinstance(out, TensorData) else np.asarray(out)
     made = _run(recipe, operands, target, array)
     if made is None:
         assert isinstance(out, TensorData)
         _update_sorted_copy(recipe, operands, out)
     elif made is not array:
-        with np.errstate(all="ignore"):
-            if recipe.assignment.accumulates:
-                np.add(array, made, out=array)
-            else:
-                np.copyto(array, made)
+        apply_result(recipe, array, made)
+
+
+def apply_result(recipe: Recipe, array: Array, made: Array) -> None:
+    """Assigns or adds a right side that was computed apart."""
+    with np.errstate(all="ignore"):
+        if recipe.assignment.accumulates:
+            np.add(array, made, out=array)
+        else:
+            np.copyto(array, made)
 
 
 def _update_sorted_copy(recipe: Recipe, operands: Operands, out: TensorData) -> None:
@@ -184,5 +199,5 @@ def _update_sorted_copy(recipe: Recipe, operands: Operands, out: TensorData) -> 
         bind(name, copy, recipe.weighs_skew) if other == name else operand
         for other, operand in zip(recipe.names, operands, strict=True)
     ]
-    _call_into(recipe, swapped, copy)
+    write_into(*with_target(recipe, swapped, copy), copy)
     values[numbering.values] = copy._storage.values

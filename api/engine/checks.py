@@ -11,7 +11,6 @@ from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.program.checks import (
     Check,
-    FailedCheck,
     Premise,
     Range,
     range_symbol,
@@ -25,10 +24,10 @@ from coiterate.storage.data import Array, Storage
 GLANCE = 1024  # values, which are enough to refute most false claims
 
 
-def confirm_claims(
+def refuted_claim(
     premises: Sequence[Premise], operands: Mapping[str, BoundOperand], arguments: Arguments
-) -> None:
-    """Raises `FailedCheck` unless each claim is true of the ranges of the operands' values.
+) -> Check | None:
+    """Finds a claim that is false of the ranges of the operands' values, if any is.
 
     A claim that holds for a range holds for any within it. So the first few values can refute it,
     and the least values alone, which take one pass of the two, can confirm it.
@@ -61,25 +60,27 @@ def confirm_claims(
 
     for premise in premises:
         if not holds(premise, at_a_glance):
-            raise FailedCheck(premise.check)
+            return premise.check
     for premise in premises:
         if not (holds(premise, from_below) or holds(premise, in_full)):
-            raise FailedCheck(premise.check)
+            return premise.check
+    return None
 
 
-def confirm_values(step: Run, values: Array) -> None:
-    """Raises `FailedCheck` if the values that a step gave refute one of its assumptions."""
+def refuted_by_values(step: Run, values: Array) -> Check | None:
+    """Finds an assumption of a step that the values it gave show to be false, if any is."""
     for check in step.checks:
         if check in (Check.PRESENCE, Check.FINITE):
             with np.errstate(all="ignore"):
                 total = values.sum()
             if np.isnan(total) or (check is Check.FINITE and np.isinf(total)):
-                raise FailedCheck(check)
+                return check
         elif (
             check in (Check.NO_DOUBT, Check.DIGITS, Check.WIDE_DIGITS, Check.ZERO_DEFAULT)
             and values.sum() > step.most_doubts
         ):
-            raise FailedCheck(check)
+            return check
+    return None
 
 
 def _stored_values(operand: BoundOperand) -> Array:

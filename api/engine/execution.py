@@ -1,4 +1,4 @@
-"""Runs a prepared program's steps in order."""
+"""Runs the passes of prepared programs in order, and confirms what they assume."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,69 +6,110 @@ from typing import Any
 import numpy as np
 
 from coiterate.base.settings import override
-from coiterate.engine.checks import confirm_claims, confirm_values
+from coiterate.engine.checks import refuted_by_values, refuted_claim
 from coiterate.engine.in_place import write_all_or_nothing
 from coiterate.engine.operands import BoundOperand, Number, buffers_of
-from coiterate.engine.recipe import Prepared
-from coiterate.engine.runners import CallState, DenseRunner, PatternRunner, SparseRunner
+from coiterate.engine.recipe import Prepared, Steps
 from coiterate.engine.skew import is_short
 from coiterate.interop.scipy import Diagonals, from_scipy
 from coiterate.planner.formats.layouts import relabel
 from coiterate.planner.formats.levels import Axis
 from coiterate.planner.program.checks import Check, FailedCheck
-from coiterate.planner.program.steps import Copy, Program, Run
+from coiterate.planner.program.passes import Passes
+from coiterate.planner.program.steps import Copy, Run
+from coiterate.steps.outputs import CallState, Existing
+from coiterate.steps.runners import Runner
 from coiterate.storage.convert import repack
 from coiterate.storage.cropping import convert_shown
 from coiterate.storage.data import Array, Storage
 
 
 def execute(
-    prepared: Prepared,
+    steps: Steps,
+    programs: Sequence[Prepared],
     operands: Sequence[BoundOperand | Number],
-    into: Array | None,
+    existing: Sequence[Existing | None],
     max_bytes: int,
-) -> Array | Storage:
-    """Runs every step. `into`, if given, takes the result's values as the program lays them."""
-    program, axes = prepared.program, {}
-    state = CallState(len(program.labels), prepared.constants, max_bytes)
-    for place, slot in prepared.places:
+) -> list[Array | Storage]:
+    """Runs every pass, and gives each program's result.
+
+    A program's `existing` array, if it has one, takes the result's values as the program lays them.
+    """
+    passes, axes, constants = steps.passes, {}, programs[0].constants
+    if len(programs) > 1:
+        constants = [constant for prepared in programs for constant in prepared.constants]
+    state = CallState(len(passes.labels), constants, max_bytes)
+    for place, slot in steps.places:
         operand: Any = operands[place]
         description, state.buffers[slot], state.storages[slot], _ = operand
         axes[slot] = description.axes
-    if program.claims:
-        pairs = zip(program.operands, prepared.places, strict=True)
-        named: dict[str, Any] = {name: operands[place] for (name, _), (place, _) in pairs}
-        confirm_claims(program.claims, named, prepared.arguments)
-    made: Array | Storage
-    for runner in prepared.runners:
-        step = runner if isinstance(runner, Copy) else runner.step
-        target = step.target
-        for claim in () if isinstance(step, Copy) else step.short_sums:
-            if not is_short(claim, state, prepared.arguments):
-                raise FailedCheck(Check.SHORT_SUMS)
+    for n, prepared in enumerate(programs):
+        if array := existing[n]:
+            state.existing[passes.results[n]] = array
+        if prepared.program.claims:
+            pairs = zip(passes.operands, steps.places, strict=True)
+            named: dict[str, Any] = {name: operands[place] for (name, _), (place, _) in pairs}
+            if failed := refuted_claim(prepared.program.claims, named, prepared.arguments):
+                raise FailedCheck(failed, programs=[n])
+    made: list[Array | Storage]
+    for runner in steps.runners:
+        own: Sequence[Copy | Run] = [runner] if isinstance(runner, Copy) else runner.runs
         try:
-            if isinstance(runner, DenseRunner) and target < 0 and into is not None:
-                made = write_all_or_nothing(runner, state, into, program.accumulates)
-            elif isinstance(runner, DenseRunner):
-                made = runner.run(state, None, False)
-            elif isinstance(runner, SparseRunner | PatternRunner):
-                made = runner.run(state)
+            if isinstance(runner, Copy):
+                fill = programs[passes.origins[runner.target].program].fill
+                is_result = runner.target in passes.results
+                made = [_copy(runner, state, axes.get(runner.source), fill if is_result else None)]
             else:
-                assert isinstance(runner, Copy)
-                made = _copy(runner, state, axes.get(runner.source), prepared.fill)
+                made = _run_checked(runner, state, passes, programs)
         except MemoryError as error:
-            if target < 0:
+            if any(step.target in passes.results for step in own):
                 raise
-            raise MemoryError(f"{_purpose(step, program)}: {error}") from None
-        if isinstance(step, Run) and step.checks:
-            confirm_values(step, made.values if isinstance(made, Storage) else made)
-        if target >= 0:
-            _keep(made, target, state)
-    if not isinstance(made, Storage):
-        return made.reshape(prepared.shape) if program.layout_in_blocks and into is None else made
+            raise MemoryError(f"{_purpose(own[0], passes.labels)}: {error}") from None
+        for step, tensor in zip(own, made, strict=True):
+            state.storages[step.target] = tensor
+            if runner is not steps.runners[-1]:
+                _keep(tensor, step.target, state)
+    made = [state.storages[slot] for slot in passes.results]
+    del state  # the temporaries are freed before any result is converted
+    for n, result in enumerate(made):
+        if isinstance(result, Storage):
+            room = max(max_bytes - sum(map(_n_bytes, made)), 0)
+            made[n] = _in_wanted_layout(result, programs[n], room)
+        elif programs[n].program.layout_in_blocks and existing[n] is None:
+            made[n] = result.reshape(programs[n].shape)
+    return made
+
+
+def _run_checked(
+    runner: Runner, state: CallState, passes: Passes, programs: Sequence[Prepared]
+) -> list[Array | Storage]:
+    """Runs a pass, and raises `FailedCheck` if one of its steps has assumed something false."""
+    for run in runner.runs:
+        for claim in run.short_sums:
+            owner = passes.origins[run.target].program
+            if not is_short(claim, state, programs[owner].arguments):
+                raise FailedCheck(Check.SHORT_SUMS, programs=[owner])
+    existing = state.existing.get(runner.runs[0].target)
+    try:
+        if existing and not existing.aside:
+            made = write_all_or_nothing(runner, state, existing.array)
+        else:
+            made = runner.run(state)
+    except FailedCheck as failure:  # of the range, which the steps of a pass watch together
+        failure.programs = [passes.origins[run.target].program for run in runner.runs]
+        raise
+    for run, tensor in zip(runner.runs, made, strict=True):
+        values = tensor.values if isinstance(tensor, Storage) else tensor
+        if run.checks and (failed := refuted_by_values(run, values)):
+            raise FailedCheck(failed, programs=[passes.origins[run.target].program])
+    return made
+
+
+def _in_wanted_layout(made: Storage, prepared: Prepared, max_bytes: int) -> Storage:
+    """Converts a sparse result that the loops could not write in its own format."""
+    program = prepared.program
     if program.steps[-1].layout != (layout := program.layout_in_blocks or program.layout):
-        del state
-        with override(max_bytes=max(max_bytes - _n_bytes(made), 0)):
+        with override(max_bytes=max_bytes):
             made = repack(made, layout, prepared.fill)
     if program.layout_in_blocks is None:
         return made
@@ -77,30 +118,30 @@ def execute(
     return Storage(program.layout, prepared.shape, levels, made.values, True)
 
 
-def _purpose(step: Copy | Run, program: Program) -> str:
+def _purpose(step: Copy | Run, labels: Sequence[str]) -> str:
     """Says which part of the expression a temporary is made for."""
     if isinstance(step, Copy):
-        return f"{program.labels[step.source]} must be copied, since {step.reason}"
-    return (
-        f"{step.description.computes} must be stored in the temporary {program.labels[step.target]}"
-    )
+        return f"{labels[step.source]} must be copied, since {step.reason}"
+    return f"{step.description.computes} must be stored in the temporary {labels[step.target]}"
 
 
 def _keep(made: Array | Storage, slot: int, state: CallState) -> None:
-    """Holds a temporary for the steps that follow. A dense one has been counted already."""
-    state.storages[slot] = state.buffers[slot] = made
+    """Makes a tensor readable by the steps that follow. A dense one has been counted already."""
+    state.buffers[slot] = made
     if isinstance(made, Storage):
         state.buffers[slot] = buffers_of(made)
         state.bytes_left = max(state.bytes_left - _n_bytes(made), 0)
 
 
-def _n_bytes(storage: Storage) -> int:
+def _n_bytes(storage: Array | Storage) -> int:
+    if not isinstance(storage, Storage):
+        return storage.nbytes
     arrays = [array for pair in storage.levels for array in pair if array is not None]
     return storage.values.nbytes + sum(array.nbytes for array in arrays)
 
 
 def _copy(
-    step: Copy, state: CallState, axes: tuple[Axis, ...] | None, result_fill: np.generic
+    step: Copy, state: CallState, axes: tuple[Axis, ...] | None, fill: np.generic | None
 ) -> Storage:
     """Converts a tensor, or what a view with these axes shows of it, to the step's layout."""
     storage = state.storages[step.source]
@@ -109,6 +150,6 @@ def _copy(
     if (order := step.dimensions) is not None:
         layout, shape = relabel(storage.layout, order), tuple(storage.shape[n] for n in order)
         storage = Storage(layout, shape, storage.levels, storage.values, storage.canonical)
-    fill = result_fill if step.target < 0 else storage.values.dtype.type(0)
+    fill = storage.values.dtype.type(0) if fill is None else fill
     with override(max_bytes=state.bytes_left):
         return convert_shown(storage, axes, step.layout, fill)

@@ -11,11 +11,12 @@ from coiterate._runtime.conversion.check_level import same_indices
 from coiterate.base.metering import DEFAULT_MAX_BYTES
 from coiterate.engine.operands import BoundOperand, Number, bind
 from coiterate.engine.recipe import Recipe, Target
-from coiterate.engine.runners import CallState, DenseRunner
 from coiterate.planner.algebra.updates import Sharing
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import compressed_levels, is_array
 from coiterate.planner.program.in_place import rehearsal_of
+from coiterate.steps.outputs import CallState
+from coiterate.steps.runners import Runner
 from coiterate.storage.arrays import index_dtype, number_dtype, plain_array
 from coiterate.storage.convert import repack
 from coiterate.storage.data import Array, Storage
@@ -42,34 +43,35 @@ def with_target(recipe: Recipe, operands: Operands, out: Any) -> tuple[Recipe, O
     array = plain_array(out, name)
     if not array.flags.writeable:
         raise ValueError(f"the result {name} is read-only")
-    overlapping = _overlapping(recipe, operands, array)
+    overlapping = overlapping_operands(recipe, operands, name, array)
     plain = array.flags.aligned and array.dtype.isnative
-    direct = plain and array.flags.c_contiguous and not overlapping
-    target = Target(array.shape, number_dtype(array.dtype), direct)
+    is_contiguous = plain and array.flags.c_contiguous
+    direct = is_contiguous and not overlapping
+    target = Target(array.shape, number_dtype(array.dtype), direct, is_contiguous=is_contiguous)
     if name not in overlapping or recipe.assignment.is_indirect:
         return recipe, operands, target
     others = tuple(other for other in overlapping if other != name)
     return recipe, operands, target._replace(sharing=Sharing((name,), (), others))
 
 
-def write_all_or_nothing(runner: DenseRunner, state: CallState, into: Array, adds: bool) -> Array:
+def write_all_or_nothing(runner: Runner, state: CallState, into: Array) -> list[Array | Storage]:
     """Runs a step into an array, and leaves that as it was if the step is refused part way.
 
     A step that could be refused first saves the old values. Where they are too many for that, as
     when a few entries are added to a large tensor, it is rehearsed without writing.
     """
-    rehearsal = _rehearsal_of(runner.step.sink, runner.settings.max_bytes != DEFAULT_MAX_BYTES)
+    rehearsal = _rehearsal_of(runner.sink, runner.settings.max_bytes != DEFAULT_MAX_BYTES)
     if rehearsal is None:
-        return runner.run(state, into, adds)
-    most_saved = min(runner.step.cost / SAVED_BYTE, state.bytes_left / SAVED_SHARE)
+        return runner.run(state)
+    most_saved = min(runner.cost / SAVED_BYTE, state.bytes_left / SAVED_SHARE)
     if into.nbytes > max(most_saved, SMALL_BYTES):
         runner.rehearse(rehearsal, state)
-        return runner.run(state, into, adds)
+        return runner.run(state)
     saved = into.copy()
     if saved.nbytes > SMALL_BYTES:
         state.bytes_left -= saved.nbytes
     try:
-        return runner.run(state, into, adds)
+        return runner.run(state)
     except BaseException:
         into[...] = saved
         raise
@@ -112,7 +114,7 @@ def _with_tensor(
     name, storage = recipe.assignment.result, out._storage
     if recipe.with_result is not recipe:
         recipe, operands = recipe.with_result, [*operands, bind(name, out, recipe.weighs_skew)]
-    overlapping = _overlapping(recipe, operands, storage.values)
+    overlapping = overlapping_operands(recipe, operands, name, storage.values)
     same: list[str] = [name]
     aligned: list[str] = []
     for other, operand in zip(recipe.names, operands, strict=True):
@@ -141,7 +143,9 @@ def _is_aligned(operand: BoundOperand, result: Storage) -> bool:
     )
 
 
-def _overlapping(recipe: Recipe, operands: Operands, values: Array) -> list[str]:
+def overlapping_operands(
+    recipe: Recipe, operands: Operands, result: str, values: Array
+) -> list[str]:
     """Names the operands whose values may share memory with the result's."""
     found = []
     for name, operand in zip(recipe.names, operands, strict=True):
@@ -153,7 +157,6 @@ def _overlapping(recipe: Recipe, operands: Operands, values: Array) -> list[str]
             for pair in storage.levels
             for array in pair
         ):
-            result = recipe.assignment.result
             raise ValueError(f"the result {result} shares memory with an operand's coordinates")
         own: Any = storage.values if storage else operand.buffers
         found += [name] * bool(np.may_share_memory(values, own))

@@ -117,7 +117,8 @@ def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
         if name in recipe.names and name != assignment.result:
             continue
         if name == assignment.result and isinstance(value, Result):
-            choices = _with_result(choices, value, recipe)
+            choices = _with_shape(choices, value, assignment)
+            choices = choices._replace(layout=_result_layout(name, value.format, recipe))
         elif name == assignment.result:
             choices = choices._replace(layout=_result_layout(name, value, recipe))
         elif any(name in item.summed for item in written):
@@ -130,8 +131,10 @@ def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
             choices = choices._replace(extents=tuple(sorted(extents.items())))
         elif name in assignment.functions:
             choices = _with_function(choices, name, value)
-        elif any(name == item.result for item in written):
-            raise TypeError(f"{name} is a definition, so it takes no keyword")
+        elif definition := next((item for item in written if item.result == name), None):
+            if not isinstance(value, Result) or value.format is not None:
+                raise TypeError(f"{name} is a definition, so it takes only co.Result(shape=...)")
+            choices = _with_shape(choices, value, definition)
         elif any(access.name == name for access in assignment.accesses):
             choices = choices._replace(numbers=tuple(sorted({*choices.numbers, name})))
         else:
@@ -149,16 +152,15 @@ def _with_function(choices: Choices, name: str, value: Any) -> Choices:
     return choices._replace(functions=tuple(sorted(functions.items())))
 
 
-def _with_result(choices: Choices, result: Result, recipe: Recipe) -> Choices:
+def _with_shape(choices: Choices, result: Result, assignment: Assignment) -> Choices:
     """Remembers a shape as the extents of the dimensions' own indices."""
-    name, rank = recipe.assignment.result, len(recipe.assignment.indices)
+    name, rank = assignment.result, len(assignment.indices)
     extents = dict(choices.extents)
     if result.shape is not None:
         if len(result.shape) != rank:
             raise rank_error("the left side", name, rank, result.shape)
         extents |= {dimension_index(name, n): size for n, size in enumerate(result.shape)}
-    layout = _result_layout(name, result.format, recipe)
-    return choices._replace(layout=layout, extents=tuple(sorted(extents.items())))
+    return choices._replace(extents=tuple(sorted(extents.items())))
 
 
 def _result_layout(name: str, value: Any, recipe: Recipe) -> Layout | None:

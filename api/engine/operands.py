@@ -45,6 +45,11 @@ class Description:
     def symbols(self, name: str) -> dict[Symbol, Any]:
         found = {("size", name, n): size for n, size in enumerate(self.stored)}
         found.update((("stride", name, n), step) for n, step in enumerate(self.strides or ()))
+        if self.strides is None and is_array(self.kind.layout):  # a stand-in lies end to end
+            step = 1
+            for level in reversed(self.kind.layout):
+                found["stride", name, level.dimension] = step
+                step *= self.stored[level.dimension]
         for n, axis in enumerate(self.axes or ()):
             found.update(((field, name, n), getattr(axis, field)) for field in Axis._fields)
         return found
@@ -213,14 +218,20 @@ def _axis_kind(axis: Axis, size: int) -> AxisKind:
 
 def stand_in(name: str, format: Format | str, ndim: int) -> BoundOperand | Number:
     """A float64 operand of middling size, with no buffers."""
-    dtype = np.dtype(float)
     if not ndim and format in ("dense", Format("dense")):
         return Number(ScalarKind(np.float64), np.float64(1))
     try:
         layout = layout_of(format, ndim)
     except FormatError as error:
         raise FormatError(f"operand {name}: {error}") from None
-    shape = (STAND_IN_SIZE,) * ndim
-    hints = spread_hints(layout, shape, STAND_IN_ENTRIES if ndim > 1 else STAND_IN_SIZE // 16)
-    kind = Kind(layout, dtype, zero_of(dtype), True, None)
+    n_entries = STAND_IN_ENTRIES if ndim > 1 else STAND_IN_SIZE // 16
+    return described_tensor(layout, (STAND_IN_SIZE,) * ndim, np.float64(0), n_entries)
+
+
+def described_tensor(
+    layout: Layout, shape: tuple[int, ...], fill: np.generic, n_entries: float
+) -> BoundOperand:
+    """Gives an operand that has no buffers, and whose entries are sorted and evenly spread."""
+    hints = spread_hints(layout, tuple(map(rough, shape)), rough(n_entries))
+    kind = Kind(layout, fill.dtype, literal(fill), True, None)
     return BoundOperand(Description(kind, shape, None, None, hints), np.empty(0), None)

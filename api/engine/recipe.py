@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from coiterate._runtime.driver.team import Shortcut
 from coiterate.base.memo import Memo
-from coiterate.engine.runners import Runner
+from coiterate.base.settings import Settings
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.algebra.updates import Sharing
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.language.syntax import Assignment
+from coiterate.planner.program.passes import Passes
 from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import Copy, Program
+from coiterate.steps.runners import Runner
 
 MOST_PROGRAMS = 256  # of one recipe, for different kinds and rough sizes of operand
 
@@ -27,6 +29,19 @@ class Target(NamedTuple):
     dtype: np.dtype[Any]
     direct: bool  # contiguous, and apart from every operand
     sharing: Sharing | None = None  # if the result is among the operands
+    is_contiguous: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """The passes of one or more programs, with their sizes."""
+
+    passes: Passes
+    places: tuple[tuple[int, int], ...]  # each tensor's among the operands, and its slot
+    runners: tuple[Runner | Copy, ...]  # one for each pass
+    wide: bool  # whether coordinates have 64 bits
+    block: int
+    settings: Settings
 
 
 class Prepared(NamedTuple):
@@ -35,8 +50,7 @@ class Prepared(NamedTuple):
     program: Program
     arguments: Arguments
     shape: tuple[int, ...]
-    places: tuple[tuple[int, int], ...]  # each tensor's among the operands, and its slot
-    runners: tuple[Runner | Copy, ...]  # one for each step
+    steps: Steps
     scalars: list[Any]  # the operands from which the constants and the fill were worked out
     constants: list[bytes]
     fill: np.generic
@@ -62,6 +76,18 @@ class Recipe:
         """Gives a recipe with more extents chosen, which shares this one's programs."""
         return replace(self, extents={**self.extents, **extents})
 
+    def with_operands(self, names: tuple[str, ...]) -> "Recipe":
+        """Gives the same recipe, with the results of some of its definitions as operands too."""
+        return _changed(self, (*self.names, *names), self.order) if names else self
+
+    def in_order(self, order: tuple[str, ...] | None) -> "Recipe":
+        """Gives the same recipe, with its loops as they come in an order that has others too."""
+        if order is None:
+            return self
+        indices = self.assignment.all_indices
+        ranks = {index: n for n, index in enumerate(dict.fromkeys(order + indices))}
+        return _changed(self, self.names, tuple(sorted(indices, key=ranks.__getitem__)))
+
     @cached_property
     def name_set(self) -> frozenset[str]:
         return frozenset(self.names)
@@ -82,3 +108,9 @@ class Recipe:
         """Whether a call needs no check of index arrays, and no result to write into."""
         assignment = self.assignment
         return bool(self.only_operands) and not (assignment.is_indirect or assignment.accumulates)
+
+
+@lru_cache(maxsize=1024)
+def _changed(recipe: Recipe, names: tuple[str, ...], order: tuple[str, ...] | None) -> Recipe:
+    """Gives a recipe that shares the other's programs. It is the same object for the same call."""
+    return replace(recipe, names=names, order=order)

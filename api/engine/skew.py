@@ -12,11 +12,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from coiterate._runtime.conversion.count_keys import count_keys
-from coiterate.engine.runners import CallState
 from coiterate.interop.scipy import Diagonals
 from coiterate.planner.formats.layouts import level_sizes
 from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import ShortSum
+from coiterate.steps.outputs import CallState
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.parallel_passes import even_shares, run_shares, share_count
 

@@ -18,6 +18,7 @@ from coiterate.planner.algebra.expressions import (
 )
 from coiterate.planner.algebra.products import as_named
 from coiterate.planner.algebra.reductions import IDEMPOTENT, INT64, reduction
+from coiterate.planner.algebra.result_format import as_stored
 from coiterate.planner.algebra.tensor_info import Hints, Kind, operand_source
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language import syntax
@@ -48,6 +49,7 @@ class Typed(NamedTuple):
     reads: list[Read]
     bodies: Mapping[str, list[Node]]  # what each index's loops compute, as written
     lookups: Mapping[Node, Lookup]  # for the reductions of definitions that may be stored
+    computed: Mapping[Node, Read]  # for the uses of definitions that the call has returned already
 
 
 def elaborate(
@@ -74,7 +76,13 @@ def elaborate(
     if assignment.places:
         places = [elaborator.type_subscript(place, names) for place in assignment.places]
         root = placement.scatter_terms(facts, root, assignment.indices, places)
-    return Typed(root, elaborator.reads, elaborator.bodies, elaborator.lookups)
+    return Typed(
+        root=root,
+        reads=elaborator.reads,
+        bodies=elaborator.bodies,
+        lookups=elaborator.lookups,
+        computed=elaborator.computed,
+    )
 
 
 def check_index_array(name: str, kind: Kind | ScalarKind) -> None:
@@ -107,6 +115,7 @@ class _Elaborator:
         self.reads: list[Read] = []
         self.bodies: dict[str, list[Node]] = defaultdict(list)
         self.lookups: dict[Node, Lookup] = {}
+        self.computed: dict[Node, Read] = {}
 
     def type_expression(self, expression: syntax.Expression, names: dict[str, str]) -> Value:
         """Types any part. `names` has each index in scope, primed if it hides another."""
@@ -117,21 +126,44 @@ class _Elaborator:
                 return Coordinate(INT64, None, (), names[index])
             case syntax.Access():
                 return self.type_access(expression, names)
+            case syntax.Selection():
+                return self.type_selection(expression, names)
             case syntax.Operator(ufunc=name, arguments=arguments):
                 values = [self.type_expression(item, names) for item in arguments]
                 value = self.apply_or_relate(elementwise.apply_operator, getattr(np, name), values)
-                return as_named(value) if expression.is_named and isinstance(value, Node) else value
             case syntax.Call(function=name, arguments=arguments):
                 value = self.type_call(
                     name, [self.type_expression(item, names) for item in arguments]
                 )
-                return as_named(value) if expression.is_named and isinstance(value, Node) else value
-            case syntax.Selection():
-                return self.type_selection(expression, names)
-        node = self.type_reduction(expression, names)
-        if expression.lookup is not None:
-            self.lookups[node] = self.type_lookup(expression.lookup, names)
-        return node
+            case _:
+                value = self.type_reduction(expression, names)
+                if expression.lookup is not None:
+                    self.lookups[value] = self.type_lookup(expression.lookup, names)
+        if expression.use is None or not isinstance(value, Node):
+            return value
+        value = as_named(value)
+        if expression.use.name in self.sources:
+            self.note_computed(value, expression.use, names)
+        return value
+
+    def note_computed(self, node: Node, use: syntax.Access, names: dict[str, str]) -> None:
+        """Notes the read that may replace a use of a definition, whose result is an operand too.
+
+        A sparse result must have entries exactly where the node is present. A number is passed as
+        an array of one item.
+        """
+        source, kind = self.sources[use.name], self.kinds[use.name]
+        assert isinstance(kind, Kind)
+        subscripts = [self.type_subscript(item, names) for item in use.subscripts]
+        text = use.text if subscripts else f"{use.name}[]"
+        read = Read(node.dtype, node.fill, (), source, tuple(subscripts or [Subscript(())]), text)
+        is_exact = not source.n_carrying or (
+            node.vanishes
+            and not (kind.layout[-1].dense or source.tiling or not source.walkable)
+            and as_stored(node, tuple(node.indices), self.facts) is node
+        )
+        if is_exact and node.dtype == kind.dtype and node.indices == read.indices:
+            self.computed[node] = read
 
     def type_lookup(self, written: syntax.Lookup, names: dict[str, str]) -> Lookup:
         """Types a lookup. It is only an alternative, so its reads decide nothing of the result."""

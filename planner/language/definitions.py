@@ -237,7 +237,9 @@ class _Inliner:
                 self.is_reused |= part.name in self.reused
                 body = self.visit(used.assignment.body, used.names, meant, depth + 1, nesting)
                 self.is_compared, self.is_reused = around
-                return replace(body, is_named=True) if isinstance(body, Operator | Call) else body
+                if isinstance(body, Operator | Call | Reduction):
+                    return replace(body, use=access(part.name, subscripts))
+                return body
             case Reduction():
                 own = [names[index] for index in part.indices]
                 inner = {**scope, **dict(zip(part.indices, bare(own), strict=True))}

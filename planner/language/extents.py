@@ -38,7 +38,8 @@ def infer_extents(
     """
     infer = _infer_each_statement if assignment.statements else _infer_statement
     if assignment.result in shapes:  # an array overrides the shape that a plan remembers
-        given = {index: extent for index, extent in given.items() if index.isidentifier()}
+        own = dimension_index(assignment.result, 0).removesuffix("0")
+        given = {index: extent for index, extent in given.items() if not index.startswith(own)}
     extents = infer(assignment, with_result_shape(assignment, shapes, given), given)
     return extents | {k: shapes[name][n] for k, (name, n) in assignment.gathered.items()}
 
@@ -136,6 +137,9 @@ def _infer_each_statement(
     """Infers extents one definition at a time, so that its uses are checked like an operand's."""
     known, extents = dict(shapes), {}
     for statement, names in assignment.statements:
+        if statement.result != assignment.result:
+            known.pop(statement.result, None)  # if the call has returned it, and may read that
+            known = with_result_shape(statement, known, given)
         own = _infer_statement(statement, known, {k: given[k] for k in given if k in names})
         known[statement.result] = tuple(own[index] for index in statement.indices)
         extents.update({name: own[index] for index, name in names.items()})

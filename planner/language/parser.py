@@ -124,7 +124,7 @@ def check_definitions(source: Text, statements: list[Sides], readers: list["Read
             raise source.error(target, f"the definition of {name} takes `=`, not `+=`")
         if not any(name in other.ranks for other in later):
             raise source.error(
-                target, f"the definition of {name} is unused; only the last result is returned"
+                target, f"the definition of {name} is unused; to return it, end with `return`"
             )
 
 

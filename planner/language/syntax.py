@@ -82,7 +82,7 @@ class Access:
 class Operator:
     ufunc: str  # its name in NumPy
     arguments: tuple["Expression", ...]
-    is_named: bool = field(default=False, compare=False)  # it is a definition's whole right side
+    use: Access | None = field(default=None, compare=False)  # of a definition, that it stands for
 
 
 @value_record
@@ -91,7 +91,7 @@ class Call:
 
     function: str
     arguments: tuple["Expression", ...]
-    is_named: bool = field(default=False, compare=False)  # it is a definition's whole right side
+    use: Access | None = field(default=None, compare=False)  # of a definition, that it stands for
 
 
 @value_record
@@ -103,6 +103,7 @@ class Reduction:
     body: "Expression"
     named: bool = False  # written as `reduce(f, ...)`, so a keyword may bind `f`
     lookup: "Lookup | None" = field(default=None, compare=False)
+    use: Access | None = field(default=None, compare=False)  # of a definition, that it stands for
 
 
 class Lookup(NamedTuple):

@@ -10,7 +10,7 @@ from coiterate.planner.algebra.tensor_info import AxisKind
 from coiterate.planner.formats.levels import Axis, Level
 from coiterate.planner.lowering.iterators import through_view, walk_of
 from coiterate.planner.program import loops as program
-from coiterate.planner.program.loops import Column, Loop, Stream
+from coiterate.planner.program.loops import Column, Loop, SizeSlot, Stream, TensorSlot
 
 INTEGER = np.dtype(np.int64)
 N_ARGUMENTS = 3  # of each space: its parent's position, that run's end, and its window's offset
@@ -109,7 +109,7 @@ def windows_program(outline: SpaceShape, width: int, stride: int, count: int) ->
 
 def _constant(loop: Loop, slot: int) -> Column:
     """Builds a column that has one integer argument in every lane."""
-    return program.Linear(loop, INTEGER, slot, None, None, ())
+    return program.Linear(loop, INTEGER, SizeSlot(slot), None, None, ())
 
 
 def _expanded(column: Column, loop: Loop) -> Column:
@@ -129,11 +129,11 @@ class _Writer:
         self.outlines, self.root = outlines, Loop("", None, None)
         self.sizes: list[int] = []
 
-    def size(self, value: int) -> int:
+    def size(self, value: int) -> SizeSlot:
         """Adds an integer argument, and gives its slot."""
         # Positions wrap around in the runtime, so their coefficients may too.
         self.sizes.append((value + 2**63) % 2**64 - 2**63)
-        return N_ARGUMENTS * len(self.outlines) + len(self.sizes) - 1
+        return SizeSlot(N_ARGUMENTS * len(self.outlines) + len(self.sizes) - 1)
 
     def linear(self, constant: int, *terms: tuple[Column, int]) -> Column:
         """Builds a constant plus some columns, each times its factor."""
@@ -142,7 +142,7 @@ class _Writer:
 
     def coordinate(self, loop: Loop, offset: int | None = None) -> Column:
         """Builds the column of a loop's coordinates, plus the argument in the slot `offset`."""
-        constant = self.size(0) if offset is None else offset
+        constant = self.size(0) if offset is None else SizeSlot(offset)
         return program.Linear(loop, INTEGER, constant, None, self.size(1), ())
 
     def first_run(self, space: int) -> _Run:
@@ -188,9 +188,9 @@ class _Writer:
     def fibers(self, space: int, level: StoredLevel, parent: _Run) -> program.Fibers:
         """Describes the fibers of a sparse level under a parent's run."""
         ends = parent.end if level.form.singleton else None
-        size = self.size(level.size)
+        operand, size = TensorSlot(space), self.size(level.size)
         return program.Fibers(
-            "", space, level.number, level.form.type, size, parent.position, ends, level.unique
+            "", operand, level.number, level.form.type, size, parent.position, ends, level.unique
         )
 
     def run_of_lanes(self, space: int, depth: int, parent: _Run, loop: Loop, drives: bool) -> _Run:

@@ -24,7 +24,10 @@ def walk_of(fibers: program.Fibers) -> program.Trivial | program.Dedup:
 
 
 def through_view(
-    stream: program.Stream, kind: AxisKind, axis: Sequence[_Size], slot: Callable[[_Size], int]
+    stream: program.Stream,
+    kind: AxisKind,
+    axis: Sequence[_Size],
+    slot: Callable[[_Size], program.SizeSlot],
 ) -> program.Stream:
     """Wraps a walk in a view's slice and padding. `axis` is its start, step, length and before."""
     start, step, length, before = axis

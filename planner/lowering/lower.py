@@ -89,7 +89,7 @@ class Lowering:
         self.root = Scope(Loop("", None, None))
         self.swept: list[Read] = []  # a loop visits every coordinate of their sparse dimension
         self.walks: list[Walk] = []
-        self.revisited: dict[int, None] = {}  # the arrays whose rows some loop reads many times
+        self.revisited: dict[program.TensorSlot, None] = {}  # arrays whose rows are read often
         self.n_operations = 0
 
     def count_operation(self) -> None:

@@ -13,38 +13,42 @@ from coiterate.planner.lattice.masks import Masks
 from coiterate.planner.lattice.sources import OuterIndices
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.constants import Constant, literal
-from coiterate.planner.program.loops import Column, Loop
+from coiterate.planner.program.loops import Column, ConstantSlot, Loop, SizeSlot, TensorSlot
 from coiterate.planner.program.sizes import ONE, ZERO, Size, extent_of, fixed, volume
 
 POSITION = np.dtype(np.int64)
 NO_POSITION = literal(np.int64(-1))  # the position that a merge gives the side which lacks a lane
 _Item = TypeVar("_Item", bound=Hashable)
+_Slot = TypeVar("_Slot", bound=int)
 
 
-class Numbering(Generic[_Item]):
-    """Gives each distinct item a number, from 0 in the order of first use."""
+class Numbering(Generic[_Item, _Slot]):
+    """Gives each distinct item a slot, from 0 in the order of first use."""
 
-    def __init__(self) -> None:
-        self.items: dict[_Item, int] = {}
+    def __init__(self, kind: type[_Slot]) -> None:
+        self.kind = kind
+        self.items: dict[_Item, _Slot] = {}
 
-    def __call__(self, item: _Item) -> int:
-        return self.items.setdefault(item, len(self.items))
+    def __call__(self, item: _Item) -> _Slot:
+        if item not in self.items:
+            self.items[item] = self.kind(len(self.items))
+        return self.items[item]
 
 
 class Slots:
     """A program's arguments, numbered as they are first used."""
 
     def __init__(self) -> None:
-        self.size = Numbering[Size]()
-        self.constant = Numbering[Constant]()
-        self.tensor = Numbering[TensorInfo]()
+        self.size = Numbering[Size, SizeSlot](SizeSlot)
+        self.constant = Numbering[Constant, ConstantSlot](ConstantSlot)
+        self.tensor = Numbering[TensorInfo, TensorSlot](TensorSlot)
         self.labels: dict[TensorInfo, str] = {}
 
-    def extent(self, index: str) -> int:
+    def extent(self, index: str) -> SizeSlot:
         """Gives the slot of an index's extent."""
         return self.size(extent_of(index))
 
-    def optional(self, constant: Constant | None) -> int | None:
+    def optional(self, constant: Constant | None) -> ConstantSlot | None:
         """Gives a constant's slot, or None for no constant."""
         return None if constant is None else self.constant(constant)
 

@@ -5,6 +5,7 @@ kind. The other kinds stay in force.
 """
 
 import math
+from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
@@ -46,8 +47,9 @@ Range: TypeAlias = tuple[float, float]
 class FailedCheck(Exception):
     """A program relied on something that does not hold for these operands."""
 
-    def __init__(self, check: Check) -> None:
-        self.check = check
+    def __init__(self, check: Check, programs: Sequence[int] = (0,)) -> None:
+        """`programs` says which of those that run together relied on it."""
+        self.check, self.programs = check, programs
 
 
 class Premise(NamedTuple):

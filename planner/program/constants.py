@@ -36,6 +36,12 @@ class Constant:
         """Whether its value is the same in every call."""
         return self.value is not None
 
+    @property
+    def symbols(self) -> list[Symbol]:
+        """The arguments that its value depends on."""
+        own = [] if self.symbol is None else [self.symbol]
+        return own + [name for constant in self.arguments for name in constant.symbols]
+
     def at(self, arguments: Arguments) -> Any:
         """Computes its value from one call's arguments."""
         if self.function is not None:

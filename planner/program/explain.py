@@ -1,6 +1,6 @@
 """Prints the program that runs: its steps, loops, iterators, kernels and copies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,13 @@ from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import format_of
 from coiterate.planner.program import loops as part
 from coiterate.planner.program.checks import IN_RANGE, Check
+from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.estimates import estimate, stored_bytes
 from coiterate.planner.program.in_place import Overwrite
 from coiterate.planner.program.inspection import inputs_of, without_gates
+from coiterate.planner.program.passes import Passes
 from coiterate.planner.program.selection import Best, DrainedUnsorted
-from coiterate.planner.program.steps import Copy, Program, Run
+from coiterate.planner.program.steps import Copy, Run
 
 ITERATORS = {
     part.Dedup: "dedup",
@@ -28,38 +30,56 @@ SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 LONGEST = 400  # characters of one formula
 
 
-def explain(program: Program) -> str:
-    """Describes each step of a program, a line for each loop and action."""
-    if not program.steps:
+def explain(passes: Passes) -> str:
+    """Describes each step of some programs, a line for each loop and action."""
+    programs, labels = passes.programs, passes.labels
+    if not passes.steps:
         return "step 1: update a sorted copy of the result, since these loops cannot walk it"
     lines = [
         f"first a scan of {', '.join(name for name, _ in claim.scanned)}, to confirm "
         f"{claim.check.value}"
+        for program in programs
         for claim in program.claims
     ]
-    for number, step in enumerate(program.steps, 1):
-        head = f"step {number}: {program.labels[step.target]} ({format_of(step.layout)})"
+    constants = [constant for program in programs for constant in program.constants]
+    for step in passes.steps:
         if isinstance(step, Copy):
-            head += f" is a copy of {program.labels[step.source]}, since {step.reason}"
-            lines.append(f"{head}; {estimate(step.cost, step.n_bytes)}")
+            copied = f"is a copy of {labels[step.source]}, since {step.reason}"
+            lines.append(f"{_title(step, passes)} {copied}; {estimate(step.cost, step.n_bytes)}")
             continue
-        head += f", {step.dtype}" + f", is a copy, since {step.reason}" * bool(step.reason)
-        if step.pattern is not None:
-            head += f", in the pattern of {program.labels[step.pattern]}"
-        n_bytes = stored_bytes(step.layout, step.dtype, step.n_entries)
-        lines.append(f"{head}; {_describe_tasks(step)}; {estimate(step.cost, n_bytes)}")
-        lines += _Printer(program).sink(step.sink)
-        lines += [f"  then confirm {c.value}" for c in Check if c in step.checks - set(IN_RANGE)]
-    watched = {check for step in program.steps if isinstance(step, Run) for check in step.checks}
+        lines += [_heading(run, passes) for run in step.runs]
+        results = [labels[run.target] for run in step.runs]
+        lines += ["  in one pass:"] * (len(results) > 1)
+        lines += _Printer(constants, results).sink(step.sink)
+        checks = {check for run in step.runs for check in run.checks}.difference(IN_RANGE)
+        lines += [f"  then confirm {check.value}" for check in Check if check in checks]
+    runs = [step for program in programs for step in program.steps if isinstance(step, Run)]
+    watched = {check for run in runs for check in run.checks}
     lines += [f"and meanwhile confirm {check.value}" for check in IN_RANGE if check in watched]
-    wanted, last = program.layout_in_blocks or program.layout, program.steps[-1].layout
-    # Rows are written under full levels, which become dense without a copy.
-    if last != wanted and not (program.updates or is_array(last) or last[-1].dense):
-        written = format_of(last)
-        lines.append(
-            f"then a copy into {format_of(program.layout)}, since the loops write {written}"
-        )
+    for program in programs:
+        wanted, last = program.layout_in_blocks or program.layout, program.steps[-1].layout
+        # Rows are written under full levels, which become dense without a copy.
+        if last != wanted and not (program.updates or is_array(last) or last[-1].dense):
+            copy = f"a copy of {program.labels[-1]}" if len(programs) > 1 else "a copy"
+            formats = format_of(program.layout), format_of(last)
+            lines.append("then {} into {}, since the loops write {}".format(copy, *formats))
     return "\n".join(lines)
+
+
+def _title(step: Copy | Run, passes: Passes) -> str:
+    """Gives a step's number, and the name and format of what it makes."""
+    number = passes.origins[step.target].number
+    return f"step {number}: {passes.labels[step.target]} ({format_of(step.layout)})"
+
+
+def _heading(step: Run, passes: Passes) -> str:
+    """Says what a step's loops make, how they are divided, and what they should cost."""
+    head = f"{_title(step, passes)}, {step.dtype}"
+    head += f", is a copy, since {step.reason}" * bool(step.reason)
+    if step.pattern is not None:
+        head += f", in the pattern of {passes.labels[step.pattern]}"
+    n_bytes = stored_bytes(step.layout, step.dtype, step.n_entries)
+    return f"{head}; {_describe_tasks(step)}; {estimate(step.cost, n_bytes)}"
 
 
 def _describe_tasks(step: Run) -> str:
@@ -86,10 +106,10 @@ def _traits(item: Any) -> str:
 
 
 class _Printer:
-    """Writes one step as nested loops, each with the actions that it holds."""
+    """Writes one pass as nested loops, each with the actions that it holds."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, constants: Sequence[Constant], results: Sequence[str]) -> None:
+        self.constants, self.results = constants, results
         self.inner: dict[part.Loop | None, list[part.Loop]] = {}
         self.actions: list[tuple[part.Loop, str]] = []  # each after those that it uses
         self.names: dict[Any, str] = {}
@@ -97,7 +117,16 @@ class _Printer:
         self.seen: set[Any] = set()
 
     def sink(self, sink: part.Sink) -> list[str]:
-        """Gives all the lines of the step that ends in this sink."""
+        """Gives all the lines of the pass that ends in this sink."""
+        self.write(sink, "")
+        return list(self.body(self.inner[None][0], 1))
+
+    def write(self, sink: part.Sink, suffix: str) -> None:
+        """Notes the action of a sink, or of each sink in a shared pass with its result's name."""
+        if isinstance(sink, part.Together):
+            for member, number in zip(sink.sinks, sink.numbers, strict=True):
+                self.write(member, "" if number is None else f" -> {self.results[number]}")
+            return
         self.visit(sink)
         (root,) = self.inner[None]
         match sink:
@@ -121,8 +150,7 @@ class _Printer:
             case _:
                 text = "store the total of all tasks"
         last = sink.loops[-1] if sink.loops and not isinstance(sink, part.Total) else root
-        self.actions.append((last, text + _traits(sink)))
-        return list(self.body(root, 1))
+        self.actions.append((last, text + _traits(sink) + suffix))
 
     def visit(self, item: Any) -> None:
         """Notes the loop or the action that a part stands for, after those of its inputs."""
@@ -205,7 +233,7 @@ class _Printer:
             case part.Values():
                 return self.names[stream]
             case Best():
-                count = self.program.constants[stream.count].value
+                count = self.constants[stream.count].value
                 return f"best({'n' if count is None else count} of {self.names[stream.inner]})"
             case DrainedUnsorted():
                 return f"drained({self.names[stream.workspace]}), unsorted"
@@ -244,7 +272,7 @@ class _Printer:
             case part.Load() | part.OperandRows():
                 return column.label
             case part.Broadcast(present=present):
-                constant = self.program.constants[column.constant]
+                constant = self.constants[column.constant]
                 value = str(constant.value) if constant.known else "scalar"
                 return value if present else f"absent({value})"
             case (

@@ -1,7 +1,7 @@
 """What the runtime runs: loops, the streams that drive them, columns over their lanes, and sinks.
 
-A `SizeSlot` numbers one of the program's integer arguments, and a `ConstantSlot` one of its
-scalars. Nodes compare by identity, and a column that is reached twice is computed once.
+These parts compare by identity, and a column that is reached twice is computed once. They name a
+call's arguments by slots. Each kind of slot has a type, so that programs can be combined.
 """
 
 from collections.abc import Callable
@@ -14,9 +14,19 @@ from coiterate.planner.formats.levels import LevelType
 from coiterate.planner.formats.tilings import Tiling
 from coiterate.planner.records import record
 
-SizeSlot: TypeAlias = int
-ConstantSlot: TypeAlias = int
 DType: TypeAlias = np.dtype[Any]
+
+
+class SizeSlot(int):
+    """Numbers one of a program's integer arguments."""
+
+
+class ConstantSlot(int):
+    """Numbers one of a program's scalars."""
+
+
+class TensorSlot(int):
+    """Numbers one of a program's operands, copies and temporaries."""
 
 
 class Fusion(StrEnum):
@@ -46,7 +56,7 @@ class Fusion(StrEnum):
     SCALED_SCATTER = "scaled scatter"  # a scatter multiplies by a factor from the loop above
     UNROLLED = "unrolled"  # a short dense index is no loop, but a column for each coordinate
     LOOKUP = "lookup"  # an intersection finds its lanes in a table of one fiber
-    SHARED_LOOP = "shared loop"  # folds over the same lanes, and a sink after them, run one loop
+    SHARED_LOOP = "shared loop"  # folds and sinks over the same lanes run one loop
     SHARED_PATTERN = "shared pattern"  # a result has an operand's pattern, and only new values
 
 
@@ -81,7 +91,7 @@ class Fibers:
     """The fibers of one sparse level under a column of parent positions."""
 
     label: str
-    operand: int
+    operand: TensorSlot
     level: int
     type: LevelType
     size: SizeSlot
@@ -95,7 +105,7 @@ class TiledFibers:
     """The rows of a blocked or structured operand under a column of row numbers."""
 
     label: str
-    operand: int
+    operand: TensorSlot
     tiling: Tiling
     size: SizeSlot
     parents: Column
@@ -274,7 +284,7 @@ class Occupied(Stream):
     """Under the root: the coordinates of a dense first level whose fibers hold an entry."""
 
     label: str
-    operand: int
+    operand: TensorSlot
     extent: SizeSlot
 
 
@@ -436,7 +446,7 @@ class Load(Column):
     """An operand's values at some positions, with `fill` where those are absent."""
 
     label: str
-    operand: int
+    operand: TensorSlot
     position: Column
     fill: ConstantSlot | None
 
@@ -532,7 +542,7 @@ class TileDot(Column):
 
     fibers: TiledFibers
     label: str
-    operand: int
+    operand: TensorSlot
     position: Column
     step: SizeSlot
 
@@ -566,7 +576,7 @@ class OperandRows(Column):
     """Rows of `width` items, `step` apart, that start at positions in an operand."""
 
     label: str
-    operand: int
+    operand: TensorSlot
     position: Column
     step: SizeSlot
     width: SizeSlot
@@ -609,7 +619,7 @@ class TilePanel(Column):
 
     fibers: TiledFibers
     label: str
-    operand: int
+    operand: TensorSlot
     position: Column
     steps: tuple[SizeSlot, SizeSlot]
     width: SizeSlot
@@ -621,7 +631,7 @@ class MatrixRows(Column):
 
     rows: Column
     label: str
-    operand: int
+    operand: TensorSlot
     position: Column
     shape: tuple[SizeSlot, SizeSlot]
     steps: tuple[SizeSlot, SizeSlot]
@@ -663,7 +673,7 @@ class Store(Sink):
 class Marks:
     """An array of bools that tells which items of a dense result had a term."""
 
-    tensor: int
+    tensor: TensorSlot
     n_items: SizeSlot
 
 
@@ -726,3 +736,11 @@ class Assemble(Sink):
 @record
 class AssembleRows(Assemble):
     """Builds levels as `Assemble` does, and one more dense one: `values` is a column of rows."""
+
+
+@record
+class Together(Sink):
+    """Runs `loops` once for several sinks whose own loops begin with them."""
+
+    sinks: tuple[Sink, ...]
+    numbers: tuple[int | None, ...]  # of each one's result in the pass; None if it is a Together

@@ -6,16 +6,18 @@ from typing import NamedTuple
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.program.checks import Checks, Premise
 from coiterate.planner.program.constants import Constant, Guard
-from coiterate.planner.program.loops import ConstantSlot, DType, Folding, Sink, SizeSlot
+from coiterate.planner.program.loops import ConstantSlot, DType, Folding, Sink, SizeSlot, TensorSlot
 from coiterate.planner.program.sizes import Size, Symbol
 from coiterate.planner.records import record
+
+RESULT = TensorSlot(-1)  # which is the last of the tensors
 
 
 class Copy(NamedTuple):
     """The general conversion. With `dimensions`, it also relabels them, as a transpose does."""
 
-    target: int
-    source: int
+    target: TensorSlot
+    source: TensorSlot
     layout: Layout
     dimensions: tuple[int, ...] | None = None
     reason: str = ""
@@ -27,7 +29,7 @@ class Division(NamedTuple):
     """How one of a sink's loops may be cut into tasks."""
 
     extent: SizeSlot
-    guide: int | None  # a tensor whose first level that loop walks, to balance its entries
+    guide: TensorSlot | None  # a tensor whose first level that loop walks, to balance its entries
     folding: Folding | None  # set if each task needs a result of its own, to be folded afterwards
     grain: int = 1  # how many coordinates work best together, as the rows of one tile do
     depth: int = 0  # how many loops are around it, which every task runs whole
@@ -54,13 +56,15 @@ class ShortSum(NamedTuple):
 
     n_terms: Constant
     limit: float
-    crowds: tuple[tuple[Symbol, int, tuple[int, ...]], ...]  # each one's name, tensor and levels
+    crowds: tuple[
+        tuple[Symbol, TensorSlot, tuple[int, ...]], ...
+    ]  # each one's name, tensor and levels
 
 
 class Run(NamedTuple):
-    """One run of the driver: a nest of loops, whose sink makes the tensor `target`."""
+    """A nest of loops, whose sink makes the tensor `target`."""
 
-    target: int
+    target: TensorSlot
     sink: Sink
     layout: Layout
     shape: tuple[SizeSlot, ...]
@@ -73,11 +77,11 @@ class Run(NamedTuple):
     reason: str = ""  # why the step is made, if it is only a copy
     description: Description = Description()
     is_light: bool = False  # it fills so few buffers that longer blocks still fit the cache
-    row_operands: tuple[int, ...] = ()  # the arrays whose rows its lanes come back to
+    row_operands: tuple[TensorSlot, ...] = ()  # the arrays whose rows its lanes come back to
     most_doubts: float = 0  # if it lists results to redo, and `checks` asks for few
     walks: tuple[Walk, ...] = ()
     short_sums: tuple[ShortSum, ...] = ()  # to confirm before the step runs
-    pattern: int | None = None  # the tensor whose sparse levels the result has too
+    pattern: TensorSlot | None = None  # the tensor whose sparse levels the result has too
 
 
 @record
@@ -85,7 +89,7 @@ class Program:
     """The last step makes the result, which is then converted if it is not in `layout`."""
 
     steps: tuple[Copy | Run, ...]
-    operands: tuple[tuple[str, int], ...]  # each one's name and number among the tensors
+    operands: tuple[tuple[str, TensorSlot], ...]  # each one's name and number among the tensors
     labels: tuple[str, ...]  # of the tensors
     sizes: tuple[Size, ...]
     constants: tuple[Constant, ...]
@@ -100,11 +104,18 @@ class Program:
     # If the indices were split at the blocks: the result's levels, each as a dimension of its own.
     layout_in_blocks: Layout | None = None
     claims: tuple[Premise, ...] = ()  # to confirm from the operands, before the first step
+    is_plain_array: bool = False  # its right side is never absent, so an array holds all it says
 
     @cached_property
     def shares_patterns(self) -> bool:
         """Whether any step's result takes the index arrays of another tensor."""
         return any(isinstance(step, Run) and step.pattern is not None for step in self.steps)
+
+    @cached_property
+    def relies_on_checks(self) -> bool:
+        """Whether a call may find that it needs another program."""
+        runs = [step for step in self.steps if isinstance(step, Run)]
+        return bool(self.claims) or any(run.checks or run.short_sums for run in runs)
 
     @cached_property
     def cost(self) -> float:

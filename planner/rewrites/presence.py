@@ -47,9 +47,20 @@ def presence_need(root: Node, target: Node, sparse_result: bool) -> Need:
             shows_nan = shows_nan and node.ufunc in KEEP_NAN
         elif isinstance(node, Complete):
             shows_nan = shows_nan and node.fold.ufunc in KEEP_NAN
+        if isinstance(node, Complete) and _folds_the_same_either_way(node, target):
+            terms, rest = node.children[0].children[0], node.children[2]
+            pending += [(terms, need, shows_nan), (rest, need, shows_nan)]
+            continue
         for n, child in enumerate(node.children):
             pending.append((child, _need_of_child(node, n, need, shows_nan), shows_nan))
     return worst
+
+
+def _folds_the_same_either_way(node: Complete, target: Node) -> bool:
+    """Tells whether a `min` or `max` only visits more of its terms, if `target` is never absent."""
+    visited = node.children[0]
+    is_plain = node.idempotent and not node.annihilates and isinstance(visited, Fold)
+    return is_plain and target in visited.descendants
 
 
 def _need_of_child(node: Node, n: int, need: Need, shows_nan: bool) -> Need:

@@ -5,7 +5,7 @@ This is the one place that decides whether a rewrite's premises are worth relyin
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from coiterate.planner.algebra.expressions import (
     substitute,
 )
 from coiterate.planner.algebra.placement import join_index_arrays
-from coiterate.planner.algebra.typecheck import Lookup
+from coiterate.planner.algebra.typecheck import Lookup, Typed
 from coiterate.planner.algebra.updates import Update
 from coiterate.planner.lattice.cost_constants import COPY, SCAN, STEP_OVERHEAD
 from coiterate.planner.program.checks import IN_RANGE, Check, Premise
@@ -55,16 +55,17 @@ def overwrites(goal: Goal) -> bool:
 class Chooser:
     """Schedules the goals of one plan, each with the rewrites that pay."""
 
-    def __init__(self, scheduler: Scheduler, lookups: Mapping[Node, Lookup]) -> None:
-        self.scheduler, self.lookups = scheduler, lookups
+    def __init__(self, scheduler: Scheduler, typed: Typed) -> None:
+        self.scheduler, self.lookups, self.computed = scheduler, typed.lookups, typed.computed
         self.tables: dict[Goal, Schedule] = {}  # of the lookups
         self.being_stored: set[Node] = set()  # a selection may use a table under its own indices
         self.options, self.is_forced = scheduler.options, scheduler.options.forces_rewrites
 
     def schedule(self, goal: Goal) -> Schedule:
         """Rewrites an expression where that pays, and then searches its orders."""
+        goal, assumed = self.with_computed_results(goal)
         goal = goal._replace(node=self.with_required_lookups(goal.node))
-        written = Choice(goal, premises=(), cost=self.scheduler.first_guess(goal).cost)
+        written = Choice(goal, premises=assumed, cost=self.scheduler.first_guess(goal).cost)
         effort_as_written = self.scheduler.pricing.effort
         best = self.rewrite_parts(written)
         if not self.scheduler.is_negligible(best.cost) and (
@@ -72,7 +73,7 @@ class Chooser:
         ):
             guess = self.scheduler.guess_under(stored[0], best.cost)
             if guess and guess.cost < best.cost:
-                best = self.rewrite_parts(Choice(*stored, cost=guess.cost))
+                best = self.rewrite_parts(Choice(stored[0], assumed + stored[1], guess.cost))
         # The orders of the winner get as much effort as if it had been written so.
         self.scheduler.pricing.effort = effort_as_written
         # A first guess is rough, so the text as written is searched too unless it is far behind.
@@ -122,6 +123,22 @@ class Chooser:
                 for read, own in list(self.look_up(lookup, need))[-1:]:
                     reads[part], premises = read, premises + own
         return (goal._replace(node=substitute(goal.node, reads)), premises) if reads else None
+
+    def with_computed_results(self, goal: Goal) -> tuple[Goal, Premises]:
+        """Reads each definition that the call has returned already from that result.
+
+        A dense result forgets where it was absent, so one is read only where that does no harm.
+        """
+        reads, premises = dict[Node, Node](), Premises()
+        if any(lookup.is_required for lookup in self.lookups.values()):
+            return goal, premises  # all uses of a compared definition must come from one step
+        for part in filter(self.computed.__contains__, parts(goal.node)):
+            read, need = self.computed[part], presence_need(goal.node, part, not goal.dense)
+            if read.vanishes or need is Need.NONE:
+                reads[part] = read
+            elif need is Need.UNLESS_FINITE and Check.PRESENCE not in self.options.distrusted:
+                reads[part], premises = read, (Premise(Check.PRESENCE),)
+        return goal._replace(node=substitute(goal.node, reads)), premises
 
     def with_required_lookups(self, root: Node) -> Node:
         """Reads every use of a definition that is compared with itself from one temporary."""

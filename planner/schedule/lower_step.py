@@ -17,7 +17,12 @@ LIGHT_OPERATIONS = 8  # loops and columns; SpMV has six
 _WITH_TABLES = program.Join, program.Lookup, program.Workspace  # which take room in the cache
 
 
-def lower_step(schedule: Schedule, target: int, slots: Slots, marks: int | None = None) -> Run:
+def lower_step(
+    schedule: Schedule,
+    target: program.TensorSlot,
+    slots: Slots,
+    marks: program.TensorSlot | None = None,
+) -> Run:
     """Builds the step that makes the tensor `target`, and the array `marks` if it is marked."""
     goal, kernel = schedule.goal, schedule.sink
     shows_presence = not goal.dense or marks is not None

@@ -11,15 +11,13 @@ from coiterate.planner.lowering.positions import Slots
 from coiterate.planner.program.checks import IN_RANGE, Check, Premise
 from coiterate.planner.program.constants import Constant, Facts
 from coiterate.planner.program.estimates import stored_bytes
-from coiterate.planner.program.loops import DType
+from coiterate.planner.program.loops import DType, TensorSlot
 from coiterate.planner.program.sizes import base_name
-from coiterate.planner.program.steps import Copy, Program, Run
+from coiterate.planner.program.steps import RESULT, Copy, Program, Run
 from coiterate.planner.schedule.choose import overwrites
 from coiterate.planner.schedule.lower_step import lower_step
 from coiterate.planner.schedule.search import Scheduler
 from coiterate.planner.schedule.step import Schedule
-
-RESULT = -1  # the slot of the result, which is the last of the tensors
 
 
 def _loop_order(schedule: Schedule, wanted: set[str], temporaries: Sequence[Schedule]) -> list[str]:
@@ -60,7 +58,7 @@ class ProgramBuilder:
         self.steps: list[Copy | Run] = []
         self.premises: dict[Premise, None] = {}
 
-    def add_source(self, source: TensorInfo) -> int:
+    def add_source(self, source: TensorInfo) -> TensorSlot:
         """Adds the steps that make a tensor, unless they are there, and gives its slot."""
         labels, origin = self.slots.labels, source.origin
         if source not in labels:
@@ -98,7 +96,9 @@ class ProgramBuilder:
         n_bytes = stored_bytes(copy.layout, origin.dtype, origin.n_entries)
         self.steps.append(copy._replace(reason=reason, cost=cost, n_bytes=n_bytes))
 
-    def add_run(self, schedule: Schedule, target: int, marks: int | None = None) -> None:
+    def add_run(
+        self, schedule: Schedule, target: TensorSlot, marks: TensorSlot | None = None
+    ) -> None:
         """Adds the loops that write to the slot `target`, with the checks that follow them."""
         self.premises |= dict.fromkeys(schedule.premises)
         for read in reads_in(schedule.node):

@@ -22,7 +22,7 @@ from coiterate.planner.lattice.duplicates import repeats_coordinates
 from coiterate.planner.lattice.loop_cost import Costs
 from coiterate.planner.program.checks import Check, Checks
 from coiterate.planner.program.constants import Facts, zero_of
-from coiterate.planner.program.loops import Fusion
+from coiterate.planner.program.loops import Fusion, TensorSlot
 from coiterate.planner.program.steps import ShortSum
 from coiterate.planner.schedule.step import Goal, sink_kernel
 from coiterate.planner.schedule.sum_lengths import Count, SumLengths
@@ -73,7 +73,7 @@ class Widening:
         return None
 
     def short_sums(
-        self, root: Node, costs: Costs, goal: Goal, slot: Callable[[TensorInfo], int]
+        self, root: Node, costs: Costs, goal: Goal, slot: Callable[[TensorInfo], TensorSlot]
     ) -> Iterator[ShortSum]:
         """Yields a length for each call to check, for each float32 sum that might yet be long."""
         for node in parts(root) if self.may_assume else ():

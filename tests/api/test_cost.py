@@ -101,7 +101,7 @@ def test_a_quadratic_plan_warns_whatever_its_cause(text, names):
     row = sp.csr_array((np.ones(N), (np.zeros(N, int), np.arange(N))), (N, N))
     made = {"hub": row + row.T, "sparse": co.astensor(LONG, "compressed")}
     names = {k: made.get(v, v) if isinstance(v, str) else v for k, v in names.items()}
-    with pytest.raises(co.DenseCostWarning, match=r"step \d+ .* computes .*sin"):
+    with pytest.raises(co.DenseCostWarning, match=r"the step .* computes .*sin"):
         co.compute(text, **names)
 
 
@@ -127,7 +127,7 @@ def test_a_program_that_replaces_one_whose_check_failed_warns():
     ],
 )
 def test_honest_work_of_a_few_seconds_does_not_warn(text, names, monkeypatch):
-    monkeypatch.setattr("coiterate.engine.calls.execute", lambda *_: np.array("reached"))
+    monkeypatch.setattr("coiterate.engine.calls.execute", lambda *_: [np.array("reached")])
     assert co.compute(text, **names) == "reached"
 
 

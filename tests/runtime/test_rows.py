@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sketches import INT64, Sketch, compress
 
 import coiterate as co
-from coiterate.engine import runners
 from coiterate.planner.program import loops as p
+from coiterate.steps import runners
 
 DTYPES = [np.dtype(code) for code in "fdFD"]
 WIDTHS = [*range(20), 23, 28, 31, 32, 33, 35, 40, 47, 56, 63, 64, 65, 71, 72, 130, 4097, 4103]

@@ -1,4 +1,4 @@
-"""Cuts one of a step's loops into tasks. Only those with private arrays follow the thread count."""
+"""Cuts one of a pass's loops into tasks. Only those with private arrays follow the thread count."""
 
 import math
 from collections.abc import Sequence
@@ -24,25 +24,26 @@ PRIVATE_ITEM = 3.0  # nanoseconds of work that make one more item of a private r
 
 
 class Divider:
-    """Makes the tasks of a step that is long enough to gain from threads."""
+    """Makes the tasks of a pass that is long enough to gain from threads."""
 
     @classmethod
-    def of(cls, step: Run, sizes: Sequence[int], settings: Settings) -> Self | None:
-        """Gives None for a step that stays whole."""
-        if (division := step.division) is None:
+    def of(cls, runs: Sequence[Run], sizes: Sequence[int], settings: Settings) -> Self | None:
+        """Gives None for a pass that stays whole. Its steps all divide the same loop."""
+        if not (divisions := [run.division for run in runs if run.division]):
             return None
         # The thresholds shrink with the block, so that tests reach them with small tensors.
-        cost = step.cost / math.pow(settings.block / DEFAULTS.block, 1.5)
-        if cost < (LEAST_FOLDED_COST if division.folding else LEAST_COST):
+        cost = sum(run.cost for run in runs) / math.pow(settings.block / DEFAULTS.block, 1.5)
+        if cost < (LEAST_FOLDED_COST if any(d.folding for d in divisions) else LEAST_COST):
             return None
-        return cls(step, division, sizes[division.extent], cost)
+        division = max(divisions, key=lambda division: division.guide is not None)
+        return cls(runs, division, sizes[division.extent], cost)
 
-    def __init__(self, step: Run, division: Division, extent: int, cost: float) -> None:
-        self.division, self.extent, self.cost = division, extent, step.cost
+    def __init__(self, runs: Sequence[Run], division: Division, extent: int, cost: float) -> None:
+        self.division, self.extent, self.cost = division, extent, sum(run.cost for run in runs)
         # The square root balances the cost of starting tasks against that of waiting for the last.
         # A power of two shares evenly among the usual numbers of cores.
         count = max(cost / TASK_COST, 2 ** round(math.log2(max(cost / START_COST, 1)) / 2))
-        n_entries = step.n_entries if isinstance(step.sink, Assemble) else 0
+        n_entries = sum(run.n_entries for run in runs if isinstance(run.sink, Assemble))
         count = max(min(count, MAX_TASKS), min(n_entries / MAX_TASK_ENTRIES, 64 * MAX_TASKS))
         self.count = min(int(count), max(-(-extent // division.grain), FEW_TASKS), extent)
 
@@ -51,15 +52,16 @@ class Divider:
         return Tasks(self.cuts(self.count, storages), self.division.depth)
 
     def colliding(
-        self, n_items: int, item_size: int, storages: Sequence[Storage], bytes_left: int
-    ) -> tuple[int, ...] | None:
-        """Gives the cuts of tasks that each need a result of their own, or None if one will do."""
+        self, results: Sequence[tuple[int, int]], storages: Sequence[Storage], bytes_left: int
+    ) -> Tasks:
+        """Gives tasks that each need their own copy of some results, of so many items and bytes."""
         count = self.count
-        if n_items > 1:
+        if n_items := sum(n for n, _ in results if n > 1):
             count = min(count, thread_count(), int(self.cost / (PRIVATE_ITEM * n_items)) + 1)
-        if count < 2 or n_items * (item_size + 1) * (count + 1) > bytes_left:
-            return None
-        return cuts if len(cuts := self.cuts(count, storages)) > 2 else None
+        if count < 2 or sum(n * (size + 1) for n, size in results) * (count + 1) > bytes_left:
+            return ONE_TASK
+        cuts = self.cuts(count, storages)
+        return Tasks(cuts, self.division.depth) if len(cuts) > 2 else ONE_TASK
 
     def cuts(self, count: int, storages: Sequence[Storage]) -> tuple[int, ...]:
         """Gives coordinates from 0 to the extent, with about as many entries between."""

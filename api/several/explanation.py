@@ -1,0 +1,106 @@
+"""Describes how a script would run, from the descriptions that its plan has kept."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coiterate.base.settings import SETTINGS
+from coiterate.engine.arguments import arguments_for, passes_of
+from coiterate.engine.cache import program_for
+from coiterate.engine.keywords import Choices, recipe_for
+from coiterate.engine.operands import STAND_IN_SIZE, BoundOperand, Number, described_tensor
+from coiterate.engine.plan_state import Sample
+from coiterate.engine.recipe import Recipe, Target
+from coiterate.planner.algebra.typecheck import ScalarKind
+from coiterate.planner.formats.layouts import is_array
+from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.scripts import Script
+from coiterate.planner.program.explain import explain
+from coiterate.planner.program.sizes import Arguments
+from coiterate.planner.program.steps import Program, Run
+from coiterate.several.lines import LineText
+from coiterate.several.stages import Stages
+
+
+class _Sketch(NamedTuple):
+    """A line with its program, and no buffers."""
+
+    line: LineText
+    recipe: Recipe
+    operands: Sequence[BoundOperand | Number]
+    target: Target | None
+    program: Program
+    arguments: Arguments
+    shape: tuple[int, ...]
+
+
+def explain_script(script: Script, samples: Mapping[str, tuple[Choices, Sample]]) -> str:
+    """Lists the steps of each stage. `samples` has what each stored line was planned for."""
+    with np.errstate(all="ignore"):
+        parts = list(_Rehearsal(script, samples).describe())
+    if len(parts) == 1:
+        return parts[0][1]
+    return "\n".join(f"for {names}:\n{steps}" for names, steps in parts)
+
+
+class _Rehearsal(Stages[_Sketch]):
+    """Goes through a call's stages, with a description in place of each result."""
+
+    def __init__(self, script: Script, samples: Mapping[str, tuple[Choices, Sample]]) -> None:
+        written = frozenset(name for name, (_, sample) in samples.items() if sample.target)
+        super().__init__(script, written)
+        self.samples = samples
+
+    def describe(self) -> Iterator[tuple[str, str]]:
+        """Gives the names that each program computes, with its steps."""
+        self.plan_alone()
+        stages, reused = self.arrange()
+        for stage in stages:
+            for names in filter(None, [stage.together, *([name] for name in stage.in_place)]):
+                sketches = [self.plan_with(name, reused[name]) for name in names]
+                passes = passes_of([(s.program, s.arguments) for s in sketches], SETTINGS.get())
+                yield ", ".join(names), explain(passes)
+                for sketch in sketches:
+                    self.note_finished(sketch)
+
+    def plan(self, line: LineText, reused: tuple[str, ...], may_overwrite: bool) -> _Sketch:
+        """Finds a line's program for the operands of its sample, and the results that it reads."""
+        choices, (operands, target, known, _) = self.samples[line.name]
+        given = dict(zip(recipe_for(choices).with_result.names, operands, strict=False))
+        recipe = recipe_for(choices._replace(text=line.text, order=None))
+        recipe = recipe.in_order(choices.order).with_operands(reused)
+        recipe = recipe.with_result if target and target.sharing else recipe
+        operands = [given.get(k) or self.result(k, k in reused) for k in recipe.names]
+        if target and not may_overwrite:
+            target = target._replace(direct=False, sharing=None)
+        assignment = recipe.assignment
+        indices = (*assignment.all_indices, *assignment.gathered)
+        extents = {index: known.get(index, STAND_IN_SIZE) for index in indices}
+        arguments = arguments_for(recipe, operands, extents)
+        program, _ = program_for(recipe, operands, target, SETTINGS.get(), extents, arguments)
+        return _Sketch(
+            line=line,
+            recipe=recipe,
+            operands=operands,
+            target=target,
+            program=program,
+            arguments=arguments,
+            shape=tuple(extents[index] for index in assignment.indices),
+        )
+
+    def result(self, name: str, is_reused: bool) -> BoundOperand | Number:
+        """Describes what a line will have made. A reused number is an array of one item."""
+        made = self.alone[name]
+        program, last = made.program, made.program.steps[-1]
+        if not (made.shape or is_reused):
+            return Number(ScalarKind(program.dtype.type), program.dtype.type(1))
+        is_dense = is_array(program.layout)
+        return described_tensor(
+            layout=program.layout if made.shape else layout_of("dense", 1),
+            shape=made.shape or (1,),
+            fill=program.dtype.type(0) if is_dense else program.fill.at(made.arguments),
+            n_entries=last.n_entries
+            if isinstance(last, Run)
+            else last.n_bytes / program.dtype.itemsize,
+        )

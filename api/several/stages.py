@@ -1,0 +1,187 @@
+"""Decides which lines of a script run together, and which read the results of earlier ones.
+
+    q[i] = A[i,j] * p[j]; a = s / sum(i, p[i] * q[i]); x[i] += a * p[i]; r[i] -= a * q[i]
+    return x, r
+
+Here `q` and `a` are stored though they are not returned, since two lines need each. They make one
+stage, and share a pass over `A`. Then `x` and `r` are updated in place, from those two results.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from coiterate.base.settings import SETTINGS
+from coiterate.engine.arguments import passes_of
+from coiterate.engine.operands import BoundOperand, Number
+from coiterate.engine.recipe import Recipe, Target
+from coiterate.planner.errors import ExpressionError
+from coiterate.planner.language.scripts import Script
+from coiterate.planner.program.estimates import stored_bytes
+from coiterate.planner.program.sizes import Arguments
+from coiterate.planner.program.steps import Program, Run
+from coiterate.several.lines import LineText, line_text
+
+ASIDE_BYTE = 1.0  # nanoseconds of a line's work, for each byte of its array, that repay two copies
+REUSE_GAIN = 1.5  # a definition is stored if the lines that use it cost so many times as much
+STORED_SHARE = 16  # and if it takes at most one part in this many of `max_bytes`
+
+
+class Planned(Protocol):
+    """A line with its program."""
+
+    @property
+    def line(self) -> LineText: ...
+    @property
+    def recipe(self) -> Recipe: ...
+    @property
+    def operands(self) -> Sequence[BoundOperand | Number]: ...
+    @property
+    def target(self) -> Target | None: ...
+    @property
+    def program(self) -> Program: ...
+    @property
+    def arguments(self) -> Arguments: ...
+
+
+_Planned = TypeVar("_Planned", bound=Planned)
+
+
+class Stage(NamedTuple):
+    """Lines that need none of each other's results."""
+
+    together: list[str]  # these run first, as one program; any that writes does so to a copy
+    in_place: list[str]  # these follow, each by itself
+
+
+class Arrangement(NamedTuple):
+    """The order in which a script's lines run."""
+
+    stages: list[Stage]
+    reused: dict[str, tuple[str, ...]]  # by line: the definitions whose results it may read
+
+
+class Stages(Generic[_Planned]):
+    """Plans the lines of one call. A subclass says what their operands are."""
+
+    def __init__(self, script: Script, written: frozenset[str]) -> None:
+        self.script, self.written = script, written
+        self.alone: dict[str, _Planned] = {}  # each line as it is with no other's result
+        self.exact: set[str] = set()  # the finished lines that an array holds with no loss
+
+    def plan(self, line: LineText, reused: tuple[str, ...], may_overwrite: bool) -> _Planned:
+        """Plans a line that may read the results `reused`, in place of computing them again."""
+        raise NotImplementedError
+
+    def plan_alone(self) -> None:
+        """Plans each line that may be stored, which finds most faults before any is run."""
+        for name in self.script.names_to_store:
+            planned = self.plan(line_text(self.script, name, self.written), (), True)
+            for array in self.read_as_written(name) & planned.recipe.assignment.index_arrays:
+                raise ExpressionError(f"an index array is an operand; compute {array} first")
+            self.alone[name] = planned
+
+    def read_as_written(self, name: str) -> set[str]:
+        """Names the arrays that a line reads after earlier lines have written to them."""
+        mentioned = line_text(self.script, name, self.written).mentions
+        return self.script.assigned_before(self.script.lines[name], self.written & mentioned)
+
+    def final_text(self, name: str) -> LineText:
+        """Gives the text that a line will run.
+
+        One that writes reads exact results as plain operands, so it no longer needs what they were
+        computed from. That spares keeping the old values of an array which has been written since.
+        """
+        operands = self.written | self.exact if name in self.written else self.written
+        return line_text(self.script, name, operands)
+
+    def plan_with(self, name: str, reused: tuple[str, ...]) -> _Planned:
+        """Plans a line once the results that it reuses exist."""
+        line = self.final_text(name)
+        reused = tuple(other for other in reused if other in line.definitions)
+        planned = self.plan(line, reused, True)
+        if planned.target is None or set(reused).issubset(dict(planned.program.operands)):
+            return planned
+        if (own := tensors_of(planned).get(name)) and own.description.strides is None:
+            return planned  # a sparse tensor can only be updated
+        # A step that overwrites cannot be run again, so it reuses no result that needs a check.
+        return min(planned, self.plan(line, reused, False), key=lambda p: p.program.cost)
+
+    def arrange(self) -> Arrangement:
+        """Puts each line in the first stage that it can run in."""
+        found, stage_of = Arrangement([], {}), dict[str, int]()
+        for name, planned in self.alone.items():
+            if not (name in self.script.returned or self.is_worth_storing(name)):
+                continue
+            first = max([0, *(stage_of[array] + 1 for array in self.read_as_written(name))])
+            if name in self.written:
+                readers = [k for k in stage_of if name in self.alone[k].line.mentions]
+                first = max([first, *map(stage_of.__getitem__, readers)])
+            is_together = name not in self.written or self.gains_by_sharing(planned)
+            reused = tuple(filter(stage_of.__contains__, planned.line.definitions))
+            home = max(map(stage_of.__getitem__, reused), default=-1)
+            if is_together and first <= home and self.fits_in(found.stages[home], name):
+                stage_of[name] = home
+                reused = tuple(other for other in reused if stage_of[other] < home)
+            else:
+                stage_of[name] = max(first, home + 1)
+            if stage_of[name] == len(found.stages):
+                found.stages.append(Stage(together=[], in_place=[]))
+            stage = found.stages[stage_of[name]]
+            (stage.together if is_together else stage.in_place).append(name)
+            found.reused[name] = reused
+        return found
+
+    def is_worth_storing(self, name: str) -> bool:
+        """Tells whether a definition is small, and costs less than the lines that would use it."""
+        planned = self.alone[name]
+        last, described = planned.program.steps[-1], tensors_of(planned)
+        if not isinstance(last, Run):
+            return False
+        n_read = sum(tensor.description.hints.counts[-1] for tensor in described.values())
+        n_bytes = stored_bytes(last.layout, last.dtype, last.n_entries)
+        if last.n_entries > n_read or STORED_SHARE * n_bytes > SETTINGS.get().max_bytes:
+            return False
+        users = [other for other in self.alone.values() if name in other.line.definitions]
+        return REUSE_GAIN * planned.program.cost < sum(user.program.cost for user in users)
+
+    def gains_by_sharing(self, planned: _Planned) -> bool:
+        """Tells whether a line that writes reads so much that it had better share a pass.
+
+        It must then write to a copy, since the others may read the old values, or run again.
+        """
+        target = planned.target
+        if target is None or not planned.program.steps or not target.is_contiguous:
+            return False
+        own = tensors_of(planned)
+        result = own.get(planned.line.name)
+        n_items = result.description.hints.counts[-1] if result else math.prod(target.shape)
+        others = {k for p in self.alone.values() if p is not planned for k in tensors_of(p)}
+        shares = not others.isdisjoint(own.keys() - self.written)
+        return shares and planned.program.cost > ASIDE_BYTE * n_items * target.dtype.itemsize
+
+    def fits_in(self, stage: Stage, name: str) -> bool:
+        """Tells whether a stage's own loops would compute all of a line's definitions for it.
+
+        The line may add the loop that writes its result, but no other loop and no pass.
+        """
+        members = [self.alone[other] for other in stage.together]
+        before, after = (
+            passes_of([(p.program, p.arguments) for p in lines], SETTINGS.get())
+            for lines in (members, [*members, self.alone[name]])
+        )
+        last = self.alone[name].program.steps[-1]
+        n_allowed = isinstance(last, Run) and len(last.sink.loops) > 1
+        is_shared = len(after.steps) == len(before.steps)
+        return is_shared and after.count_loops() - before.count_loops() <= n_allowed
+
+    def note_finished(self, planned: _Planned) -> None:
+        """Records that a line's result exists."""
+        if planned.target is None and planned.program.is_plain_array:
+            self.exact.add(planned.line.name)
+
+
+def tensors_of(planned: Planned) -> Mapping[str, BoundOperand]:
+    """Gives a line's operands by name, but for its numbers."""
+    pairs = zip(planned.recipe.names, planned.operands, strict=True)
+    return {name: operand for name, operand in pairs if isinstance(operand, BoundOperand)}

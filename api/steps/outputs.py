@@ -1,0 +1,239 @@
+"""Allocates what a step writes, within `max_bytes`, and gives it as an array or a storage after."""
+
+import math
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from coiterate._runtime.base.memory import Control
+from coiterate._runtime.driver.coiterate import PrivateCopies
+from coiterate._runtime.sinks.assembly import Assembly
+from coiterate.base.memo import Memo
+from coiterate.base.settings import Settings, thread_count
+from coiterate.planner.program.checks import Check, FailedCheck
+from coiterate.planner.program.loops import Assemble, Scatter, Sink
+from coiterate.planner.program.steps import Run
+from coiterate.storage.data import Array, Storage
+from coiterate.storage.parallel_passes import run_stretches
+from coiterate.storage.walk import trimmed
+
+LEAST_POSITION_BYTES = 4
+MOST_EXPECTED_ENTRIES = 1 << 31
+
+# A step's last result is a better guess than the plan's, and a good one reuses the same pages.
+_ROOM_LAST_TIME: Memo[Sink, float] = Memo(1024)
+
+
+class Existing(NamedTuple):
+    """An array that a step writes to, in place of a new one."""
+
+    array: Array
+    adds: bool  # the step adds to what it holds
+    aside: bool = False  # the step writes to a copy, and so can be run again
+
+
+class CallState:
+    """What the steps of one call share: its tensors by slot, its constants, and its memory."""
+
+    __slots__ = ("buffers", "bytes_left", "constants", "existing", "refused_on_threads", "storages")
+
+    def __init__(self, n_tensors: int, constants: list[bytes], max_bytes: int) -> None:
+        self.buffers: list[Any] = [None] * n_tensors
+        self.storages: list[Any] = [None] * n_tensors
+        self.existing: dict[int, Existing] = {}
+        self.constants, self.bytes_left = constants, max_bytes
+        self.refused_on_threads = False  # whether `max_bytes` stopped a step on several threads
+
+
+class Attempt:
+    """One run of a pass. Its outputs charge their memory to `control`."""
+
+    __slots__ = ("control", "n_tasks", "room", "state", "wide")
+
+    def __init__(self, state: CallState, n_tasks: int, wide: bool) -> None:
+        self.state, self.n_tasks, self.wide = state, n_tasks, wide
+        self.control = Control(state.bytes_left)
+        # What an assembly takes depends on earlier calls, and the length of a block must not.
+        self.room = state.bytes_left
+
+    def set_aside(self, n_bytes: int) -> None:
+        """Counts an array, or raises MemoryError if it does not fit."""
+        self.control.set_aside(n_bytes)
+        self.room -= n_bytes
+
+
+class Output(Protocol):
+    """The result of one step, with its sizes worked out."""
+
+    step: Run
+
+    def open(self, attempt: Attempt) -> Any:
+        """Allocates the result. Gives the sink's target, and anything else that `close` needs."""
+
+    def close(self, attempt: Attempt, opened: Any) -> Array | Storage:
+        """Gives the result, once the tasks have run."""
+
+
+def output_of(step: Run, label: str, sizes: tuple[int, ...], settings: Settings) -> Output:
+    """Gives the kind of output that a step's sink writes."""
+    shape = tuple([sizes[slot] for slot in step.shape])
+    if step.pattern is not None:
+        return PatternOutput(step, shape)
+    if isinstance(step.sink, Assemble):
+        return SparseOutput(step, label, shape, settings.narrow_limit)
+    return DenseOutput(step, label, shape)
+
+
+class DenseOutput:
+    """An array. If tasks would write the same items, all but the first get private copies."""
+
+    def __init__(self, step: Run, label: str, shape: tuple[int, ...]) -> None:
+        self.step, self.label = step, label
+        order = [level.dimension for level in step.layout]
+        self.extents = tuple([shape[dimension] for dimension in order])
+        self.n_items = math.prod(self.extents)
+        self.n_bytes = self.n_items * step.dtype.itemsize
+        self.marks = step.sink.marks if isinstance(step.sink, Scatter) else None
+        self.axes = None if order == sorted(order) else [*map(order.index, sorted(order))]
+        self.folding = step.division and step.division.folding
+
+    def open(self, attempt: Attempt) -> tuple[object, Array, Array | None]:
+        """Gives the sink's target, the array, and its private copies if it has any."""
+        step, state = self.step, attempt.state
+        existing = state.existing.get(step.target)
+        is_kept = step.initial is None or (existing is not None and existing.adds)
+        initial = None if is_kept else state.constants[step.initial]  # type: ignore[index]
+        n_copies = attempt.n_tasks if self.folding else 1
+        if self.marks is not None:  # each copy has its own, and one more row will hold them all
+            attempt.set_aside((n_copies + 1) * self.n_items)
+            state.buffers[self.marks.tensor] = np.zeros((n_copies, self.n_items), np.int8)
+        if self.folding is None or n_copies == 1:
+            array = self.initialised(attempt, existing, initial)
+            return array, array, None
+        identity = state.constants[self.folding.identity]
+        clears = initial == identity  # which the first task then does, beside the others
+        array = self.initialised(attempt, existing, None if clears else initial)
+        attempt.set_aside((n_copies - 1) * array.nbytes)
+        private = np.empty((n_copies - 1, array.size), step.dtype)
+        return PrivateCopies(array, private, identity, clears), array, private
+
+    def close(self, attempt: Attempt, opened: tuple[object, Array, Array | None]) -> Array:
+        (_, array, private), state = opened, attempt.state
+        if private is not None and self.folding:
+            may_overflow = Check.OVERFLOW not in self.step.checks
+            _fold_private(self.folding.ufunc, array.reshape(-1), private, may_overflow)
+        if self.marks is not None:
+            state.buffers[self.marks.tensor] = state.buffers[self.marks.tensor].any(axis=0)
+            state.bytes_left -= array.size
+        existing = state.existing.get(self.step.target)
+        if existing is None or existing.aside:
+            state.bytes_left -= array.nbytes
+        return array if self.axes is None or existing else array.transpose(self.axes)
+
+    def initialised(
+        self, attempt: Attempt, existing: Existing | None, initial: bytes | None
+    ) -> Array:
+        """Gives the array to write to, filled with `initial` unless that is None."""
+        dtype = self.step.dtype
+        if existing is not None:
+            array = existing.array
+            if existing.aside:
+                attempt.set_aside(array.nbytes)
+                array = array.copy()
+            if initial is not None:
+                array[...] = np.frombuffer(initial, dtype)[0]
+            return array
+        if self.n_bytes > attempt.room:
+            raise MemoryError(
+                f"{self.label}, a dense array of shape {self.extents}, needs {self.n_bytes:,} "
+                f"bytes, and max_bytes leaves {attempt.room:,}; give the result a sparse "
+                "format, or raise the limit with co.config(max_bytes=...)"
+            )
+        attempt.set_aside(self.n_bytes)
+        if initial is None:
+            return np.empty(self.extents, dtype)
+        if any(initial):
+            return np.full(self.extents, np.frombuffer(initial, dtype)[0])
+        return np.zeros(self.extents, dtype)
+
+
+def _fold_private(ufunc: np.ufunc, items: Array, rows: Array, may_overflow: bool) -> None:
+    """Folds the later tasks' own results into the first one's, in order."""
+
+    def fold(stretch: slice) -> None:
+        with np.errstate(all="ignore", over="ignore" if may_overflow else "raise"):
+            # A total has many tasks, whose results NumPy adds pairwise.
+            later = rows if len(items) > 1 else ufunc.reduce(rows, 0, rows.dtype)[None]
+            for row in later[:, stretch]:
+                ufunc(items[stretch], row, out=items[stretch])
+
+    try:
+        run_stretches(len(items), fold)
+    except FloatingPointError:
+        raise FailedCheck(Check.OVERFLOW) from None
+
+
+class PatternOutput:
+    """Only values, for a result that has another tensor's sparse levels."""
+
+    def __init__(self, step: Run, shape: tuple[int, ...]) -> None:
+        self.step, self.shape = step, shape
+
+    def open(self, attempt: Attempt) -> tuple[Array, Storage]:
+        """Gives the values, and the result that they belong to."""
+        step = self.step
+        assert step.pattern is not None
+        levels = trimmed(attempt.state.storages[step.pattern]).levels[: len(step.layout)]
+        coordinates = levels[-1][1]
+        assert coordinates is not None
+        attempt.set_aside(len(coordinates) * step.dtype.itemsize)
+        values = np.empty(len(coordinates), step.dtype)
+        return values, Storage(step.layout, self.shape, levels, values, True)
+
+    def close(self, attempt: Attempt, opened: tuple[Array, Storage]) -> Storage:
+        return opened[1]
+
+
+class SparseOutput:
+    """A result with dense levels, compressed ones, and then at most one dense level."""
+
+    def __init__(self, step: Run, label: str, shape: tuple[int, ...], narrow_limit: int) -> None:
+        self.step, self.label, self.shape, self.narrow_limit = step, label, shape, narrow_limit
+        layout = step.layout
+        extents = [shape[level.dimension] for level in layout]
+        n_above, n_below = sum(level.dense for level in layout[:-1]), int(layout[-1].dense)
+        self.above, self.below = ((None, None),) * n_above, ((None, None),) * n_below
+        self.n_compressed = len(layout) - n_above - n_below
+        self.n_prefix = math.prod(extents[:n_above])
+        self.width = extents[-1] if n_below else 1
+        self.most_entries = min(math.prod(shape), MOST_EXPECTED_ENTRIES)
+
+    def open(self, attempt: Attempt) -> tuple[Assembly]:
+        """Gives buffers that start at a guess of the result's size, and grow."""
+        step, n_positions = self.step, max(self.n_prefix, self.width)
+        if n_positions * LEAST_POSITION_BYTES > attempt.room:
+            raise MemoryError(
+                f"the dense levels of {self.label} have {n_positions:,} positions, and max_bytes "
+                f"leaves {attempt.room:,} bytes; compress them, as 'dcsr' does, or raise the "
+                "limit with co.config(max_bytes=...)"
+            )
+        n_entries = min(_ROOM_LAST_TIME.get(step.sink, 2 * step.n_entries), self.most_entries)
+        attempt.room -= self.n_prefix * (8 if attempt.wide else 4)
+        assembly = Assembly(
+            attempt.control,
+            self.n_prefix,
+            self.n_compressed,
+            step.dtype,
+            attempt.wide,
+            self.narrow_limit,
+            int(n_entries) // (self.width or 1),
+            attempt.n_tasks > 1 and thread_count() > 1,
+            self.width,
+        )
+        return (assembly,)
+
+    def close(self, attempt: Attempt, opened: tuple[Assembly]) -> Storage:
+        compressed, values = opened[0].finish()
+        _ROOM_LAST_TIME.remember(self.step.sink, 1.25 * len(values))
+        levels = *self.above, *compressed, *self.below
+        return Storage(self.step.layout, self.shape, levels, values, True)

@@ -1,0 +1,169 @@
+"""Runs one pass: has its results allocated, and sets threads to fill them.
+
+A runner works out all that follows from the sizes when it is made, since most calls repeat.
+"""
+
+import gc
+import sysconfig
+from functools import lru_cache
+from typing import Any
+
+from coiterate._runtime.driver.coiterate import Tasks
+from coiterate._runtime.driver.team import Team
+from coiterate._runtime.kernels.ufuncs import count_range_watchers
+from coiterate._runtime.registry import CLASSES
+from coiterate._runtime.sinks.assembly import NarrowOverflow
+from coiterate.base.progress import progress_bar
+from coiterate.base.settings import DEFAULTS, Settings, override, thread_count
+from coiterate.planner.program.checks import IN_RANGE, FailedCheck
+from coiterate.planner.program.loops import Sink
+from coiterate.planner.program.passes import Pass
+from coiterate.steps.outputs import Attempt, CallState, DenseOutput, SparseOutput, output_of
+from coiterate.steps.task_cuts import ONE_TASK, Divider
+from coiterate.storage.arrays import aligned_bytes, aligned_copy
+from coiterate.storage.data import Array, Storage
+
+LONG_BLOCK = 8192  # lanes
+CACHE_LINE, HUGE_PAGE = 64, 1 << 21
+LEAST_ALIGNED_BYTES = 1 << 16  # a smaller array stays in the nearest caches however it lies
+ALIGNED_BYTE = 1.5  # nanoseconds of a step's work that make copying one more byte worthwhile
+ALIGNED_SHARE = 16  # such a copy may take one part in this many of what `max_bytes` leaves
+
+
+@lru_cache(maxsize=1024)
+def _team(sink: Sink, block: int, wide: bool) -> Team:
+    """Gives the team that runs a sink, and keeps its nodes for operands of any shape."""
+    return Team(CLASSES, sink, block, wide)
+
+
+class Runner:
+    """A pass with its sizes. `wide` says whether its coordinates need 64 bits."""
+
+    def __init__(
+        self,
+        work: Pass,
+        labels: tuple[str, ...],
+        sizes: tuple[int, ...],
+        wide: bool,
+        block: int,
+        settings: Settings,
+    ) -> None:
+        self.runs, self.sink = work
+        self.sizes, self.wide, self.settings = sizes, wide, settings
+        self.outputs = [output_of(run, labels[run.target], sizes, settings) for run in self.runs]
+        # An assembly takes as much of the memory as it may need, so it comes after the others.
+        self.opening = sorted(self.outputs, key=lambda output: isinstance(output, SparseOutput))
+        self.colliding = [o for o in self.outputs if isinstance(o, DenseOutput) and o.folding]
+        self.cost = sum(run.cost for run in self.runs)
+        self.divider = Divider.of(self.runs, sizes, settings)
+        is_light = len(self.runs) == 1 and self.runs[0].is_light
+        self.block = LONG_BLOCK if is_light and block == DEFAULTS.block else block
+        self.team = _team(self.sink, self.block, wide)
+        self.watched = [check for check in IN_RANGE if check in self.runs[0].checks]
+        self.row_operands = {slot for run in self.runs for slot in run.row_operands}
+
+    def run(self, state: CallState) -> list[Array | Storage]:
+        """Gives each step's result, and runs again on one thread if several passed `max_bytes`.
+
+        Each thread has its own workspace and pieces of the result, whose sizes only the run shows.
+        """
+        try:
+            return self.run_narrow_or_wide(state)
+        except MemoryError:
+            overwritten = [state.existing.get(run.target) for run in self.runs]
+            if not state.refused_on_threads or any(e and not e.aside for e in overwritten):
+                raise
+        # Outside the handler, the first attempt's buffers are freed. Free-threaded Python keeps
+        # those that a helper made until that thread next runs Python code, or until a collection.
+        if sysconfig.get_config_var("Py_GIL_DISABLED"):
+            gc.collect()
+        state.refused_on_threads = False
+        with override(threads=1):
+            return self.run_narrow_or_wide(state)
+
+    def run_narrow_or_wide(self, state: CallState) -> list[Array | Storage]:
+        """Gives sparse results 32-bit positions, unless those overflow."""
+        try:
+            return self.attempt(state, self.team, self.wide)
+        except NarrowOverflow:
+            if self.wide:
+                raise
+        return self.attempt(state, _team(self.sink, self.block, True), wide=True)
+
+    def attempt(self, state: CallState, team: Team, wide: bool) -> list[Array | Storage]:
+        """Runs the pass once, on as many threads as the settings allow."""
+        tasks = ONE_TASK if self.divider is None else self.tasks(self.divider, state)
+        attempt = Attempt(state, tasks.count, wide)
+        opened = {output: output.open(attempt) for output in self.opening}
+        targets = tuple([opened[output][0] for output in self.outputs])
+        self.drive(team, attempt, targets if len(targets) > 1 else targets[0], tasks)
+        return [output.close(attempt, opened[output]) for output in self.outputs]
+
+    def tasks(self, divider: Divider, state: CallState) -> Tasks:
+        """Cuts the tasks, which are fewer if each needs private copies of some results."""
+        if not self.colliding:
+            return divider.tasks(state.storages)
+        shapes = []
+        for output in self.colliding:
+            existing = state.existing.get(output.step.target)
+            if existing and not existing.array.flags.c_contiguous:
+                return ONE_TASK
+            # An update writes among a tensor's values, which may be more or fewer than its cells.
+            n_items = existing.array.size if existing else output.n_items
+            shapes.append((n_items, output.step.dtype.itemsize))
+        return divider.colliding(shapes, state.storages, state.bytes_left)
+
+    def rehearse(self, sink: Sink, state: CallState) -> None:
+        """Runs a sink that writes nothing, over the same loops as the pass's own."""
+        is_divided = self.divider and not self.colliding
+        tasks = self.divider.tasks(state.storages) if self.divider and is_divided else ONE_TASK
+        attempt = Attempt(state, tasks.count, self.wide)
+        self.drive(_team(sink, self.block, self.wide), attempt, None, tasks)
+
+    def drive(self, team: Team, attempt: Attempt, target: object, tasks: Tasks) -> None:
+        """Runs the tasks, with blocks and threads to suit the settings and the memory left."""
+        n_threads = min(thread_count(), tasks.count) if tasks.count > 1 else 1
+        state, control, room = attempt.state, attempt.control, attempt.room
+        buffers = state.buffers
+        if self.row_operands and self.divider:
+            buffers = self.with_aligned_rows(attempt)
+        arguments = control, buffers, self.sizes, state.constants, target, tasks, n_threads, room
+        if self.watched:
+            control.watches_range = True
+            count_range_watchers(1)
+        try:
+            if self.settings.progress:
+                with progress_bar(control, tasks.count):
+                    team.run(*arguments)
+            else:
+                team.run(*arguments)
+        except MemoryError:
+            state.refused_on_threads = control.refused and n_threads > 1
+            raise
+        finally:
+            if self.watched:
+                count_range_watchers(-1)
+        if self.watched:
+            for check, count in zip(IN_RANGE, (control.overflows, control.underflows), strict=True):
+                if count and check in self.watched:
+                    raise FailedCheck(check)
+
+    def with_aligned_rows(self, attempt: Attempt) -> list[Any]:
+        """Copies each small array whose rows are read often, and straddle cache lines needlessly.
+
+        NumPy aligns an array to only 16 bytes, so a row of two lines usually lies on three.
+        """
+        buffers, control = attempt.state.buffers.copy(), attempt.control
+        for slot in self.row_operands:
+            array = buffers[slot]
+            if array.ndim < 2 or array.strides[-2] % CACHE_LINE or not array.flags.c_contiguous:
+                continue
+            pays = LEAST_ALIGNED_BYTES < array.nbytes < self.cost / ALIGNED_BYTE
+            # Faulting small pages in could cost all that the copy gains.
+            alignment = HUGE_PAGE if 2 * array.nbytes > HUGE_PAGE else CACHE_LINE
+            n_bytes = aligned_bytes(array, alignment)
+            fits = ALIGNED_SHARE * n_bytes < control.bytes_left
+            if pays and fits and array.ctypes.data % CACHE_LINE:
+                control.set_aside(n_bytes)
+                buffers[slot] = aligned_copy(array, alignment)
+        return buffers
