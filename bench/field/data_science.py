@@ -469,6 +469,55 @@ def method(ours, theirs=None, tolerance=None):
     return Race(lambda: ours(tensor), scipy=lambda: theirs(matrix), tolerance=tolerance)
 
 
+def rolled_rows(matrix):
+    return sp.vstack([matrix[-5:], matrix[:-5]], format="csr")
+
+
+def rolled_columns(matrix):
+    return sp.hstack([matrix[:, -5:], matrix[:, :-5]], format="csr")
+
+
+def repeated_rows(matrix):
+    return matrix[np.arange(matrix.shape[0]).repeat(3)]
+
+
+def with_margins(matrix):
+    buffers = matrix.data.copy(), matrix.indices + 2, np.pad(matrix.indptr, 2, "edge")
+    return sp.csr_array(buffers, shape=np.add(matrix.shape, 4))
+
+
+@case("arrays", "tile", ours=lambda t: np.tile(t, (3, 1)), theirs=lambda m: sp.vstack([m] * 3))
+@case("arrays", "repeat", ours=lambda t: np.repeat(t, 3, 0), theirs=repeated_rows)
+@case("arrays", "roll_rows", ours=lambda t: np.roll(t, 5, 0), theirs=rolled_rows)
+@case("arrays", "roll_columns", ours=lambda t: np.roll(t, 5, 1), theirs=rolled_columns)
+@case("arrays", "pad", ours=lambda t: np.pad(t, 2), theirs=with_margins)
+def rearrange(ours, theirs):
+    matrix = samples.random_matrix(10_000, 10_000, 300_000)
+    tensor = co.astensor(matrix)
+    return Race(lambda: ours(tensor), scipy=lambda: theirs(matrix))
+
+
+@case("arrays")
+def kronecker_product():
+    matrix, block = samples.random_matrix(10_000, 10_000, 300_000), sp.eye_array(3, format="csr")
+    factors = co.astensor(matrix), co.astensor(block)
+    return Race(lambda: np.kron(*factors), scipy=lambda: sp.kron(matrix, block, format="csr"))
+
+
+@case("arrays")
+def prune_zeros():
+    matrix = samples.random_matrix(10_000, 10_000, 300_000).copy()
+    matrix.data[::10] = 0
+    tensor = co.astensor(matrix)
+
+    def peer():
+        pruned = matrix.copy()
+        pruned.eliminate_zeros()
+        return pruned
+
+    return Race(tensor.prune, scipy=peer)
+
+
 @case("arrays")
 def diagonal():
     matrix = samples.weighted(samples.laplacian(60, 3))
