@@ -5,19 +5,13 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from coiterate.array_ops import (
-    axis_order,
-    indexing,
-    matrices,
-    pointwise,
-    rearranging,
-    reshaping,
-    searching,
-    statistics,
-)
+import numpy as np
+
+from coiterate.array_ops import indexing, pointwise, reshaping
+from coiterate.array_ops.catalogue import FUNCTIONS
 from coiterate.base.metering import within_a_chosen_limit
 from coiterate.interop.callers import in_pydata_matmul
-from coiterate.numpy_ops import arithmetic, contractions
+from coiterate.numpy_ops import arithmetic
 from coiterate.numpy_ops.expression_text import access, numbered, statement
 from coiterate.operators import Operators
 from coiterate.planner.formats.layouts import is_array
@@ -28,11 +22,12 @@ WORTH_PLANNING = 1 << 17  # entries that a program stores so much quicker as to 
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes a method of a function whose first argument is the array."""
+    """Makes a method of a NumPy function whose first argument is the array."""
+    answer = FUNCTIONS[function]
 
     @within_a_chosen_limit
     def method(self: Operators, *args: Any, **kwargs: Any) -> Any:
-        return self._wrap(function(self, *args, **kwargs))
+        return self._wrap(answer(self, *args, **kwargs))
 
     method.__name__ = function.__name__
     method.__doc__ = f"Does what `numpy.{function.__name__}` does, with the same arguments."
@@ -44,15 +39,15 @@ class ArrayMethods(Operators):
 
     __slots__ = ()
 
-    argmax, argmin = _method(searching.argmax), _method(searching.argmin)
-    clip, round = _method(pointwise.clip), _method(pointwise.round)
-    diagonal, trace = _method(matrices.diagonal), _method(matrices.trace)
-    dot = _method(contractions.dot)
-    flatten = ravel = _method(reshaping.ravel)
-    nonzero = _method(searching.nonzero)
-    repeat, take = _method(rearranging.repeat), _method(indexing.take)
-    squeeze, swapaxes = _method(reshaping.squeeze), _method(axis_order.swapaxes)
-    std, var = _method(statistics.std), _method(statistics.var)
+    argmax, argmin = _method(np.argmax), _method(np.argmin)
+    clip, round = _method(np.clip), _method(np.round)
+    diagonal, trace = _method(np.diagonal), _method(np.trace)
+    dot = _method(np.dot)
+    flatten = ravel = _method(np.ravel)
+    nonzero = _method(np.nonzero)
+    repeat, take = _method(np.repeat), _method(np.take)
+    squeeze, swapaxes = _method(np.squeeze), _method(np.swapaxes)
+    std, var = _method(np.std), _method(np.var)
 
     @property
     def size(self) -> int:
@@ -72,7 +67,7 @@ class ArrayMethods(Operators):
     @property
     def mT(self) -> Any:
         """A view with the last two dimensions swapped."""
-        return axis_order.matrix_transpose(self)
+        return reshaping.matrix_transpose(self)
 
     @property
     def real(self) -> Any:

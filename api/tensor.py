@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from coiterate.array_methods import ArrayMethods
-from coiterate.array_ops.axis_order import transpose
+from coiterate.array_ops.rebuild import suits_the_driver
+from coiterate.array_ops.reshaping import transpose
 from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import check_bytes
 from coiterate.display import text_html
 from coiterate.engine.by_hand import Cursor, Space, space_of
 from coiterate.interop import scipy as scipy_interop
 from coiterate.interop import torch_export
+from coiterate.numpy_ops.expression_text import access, numbered, statement
 from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.formats.names import Format, layout_of, spell
 from coiterate.storage.arrays import check_cast, checked_shape, dense_values, fill_of, number_dtype
@@ -128,10 +130,14 @@ class Tensor(ArrayMethods):
     @within_max_bytes
     def prune(self) -> "Tensor":
         """A copy without the entries that equal the fill, as far as the format can drop them."""
-        layout = self._layout()
-        entries = without_fill(sorted_entries(self._entries(), layout), self._fill)
-        pruned = detached(from_entries(entries, layout, self._fill), self._storage)
-        return tensor_of(pruned, self._fill)
+        layout, fill, indices = self._layout(), self._fill, numbered("i", self.ndim)
+        if not suits_the_driver(layout):
+            entries = without_fill(sorted_entries(self._entries(), layout), fill)
+            return tensor_of(detached(from_entries(entries, layout, fill), self._storage), fill)
+        entry = access("x0", indices)
+        differs = f"{entry} != x1" if fill == fill else f"~isnan({entry})"
+        kept = statement(indices, f"where({differs}, {entry}, x1)", 2, layout=layout)
+        return cast(Tensor, self._wrap(kept.run([self, fill])))
 
     def space(self, parent: Cursor | None = None, levels: int = 1) -> Space:
         """The coordinates of the next `levels` levels under a cursor, or from the top.

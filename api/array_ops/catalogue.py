@@ -9,7 +9,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from coiterate.array_ops import (
-    axis_order,
     concatenation,
     creation,
     indexing,
@@ -24,7 +23,6 @@ from coiterate.numpy_ops import contractions
 from coiterate.storage.tensor_data import TensorData
 
 SAME_NAMES = {
-    axis_order: "matrix_transpose moveaxis swapaxes transpose",
     concatenation: "column_stack concatenate hstack stack vstack",
     contractions: "dot tensordot",
     creation: "full_like ones_like zeros_like",
@@ -32,7 +30,7 @@ SAME_NAMES = {
     matrices: "diag diagonal inner kron outer trace tril triu vdot",
     pointwise: "allclose array_equal clip diff imag isclose isneginf isposinf nan_to_num real",
     rearranging: "broadcast_arrays broadcast_to flip pad repeat roll tile",
-    reshaping: "expand_dims ravel reshape squeeze",
+    reshaping: "expand_dims matrix_transpose moveaxis ravel reshape squeeze swapaxes transpose",
     searching: "argmax argmin argwhere flatnonzero nanargmax nanargmin nonzero where",
     statistics: "count_nonzero nanmax nanmean nanmin nanprod nanstd nansum nanvar ptp std var",
 }
@@ -89,7 +87,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.flipud: partial(rearranging.flip, axis=0),
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
     np.isrealobj: lambda x: x.dtype.kind != "c",
-    np.linalg.matrix_transpose: axis_order.matrix_transpose,
+    np.linalg.matrix_transpose: reshaping.matrix_transpose,
     np.linalg.norm: statistics.norm,
     np.linalg.vecdot: matrices.vecdot,
     np.ndim: lambda a: a.ndim,

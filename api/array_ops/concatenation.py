@@ -1,28 +1,26 @@
 """Joins tensors along an axis."""
 
-import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from coiterate.array_ops.axis_order import transpose
-from coiterate.array_ops.rebuild import delivered, has_gaps, layout_like, result_of
-from coiterate.array_ops.reshaping import expand_dims, ravel, with_rank
+from coiterate.array_ops.rebuild import coo_like, delivered, has_gaps, layout_like, result_of
+from coiterate.array_ops.reshaping import expand_dims, ravel, transpose, with_rank
 from coiterate.array_ops.splice import can_splice, spliced
 from coiterate.base.metering import within_max_bytes
-from coiterate.base.settings import check_bytes
 from coiterate.interop.adopt import adopt
 from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.layouts import is_array, view_layout
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.program.constants import same
-from coiterate.storage.arrays import as_dtype, check_cast, checked_shape, index_dtype, number_dtype
-from coiterate.storage.convert import from_entries, repack, sorted_entries
+from coiterate.storage.arrays import as_dtype, check_cast, checked_shape, number_dtype
+from coiterate.storage.convert import from_entries, repack
 from coiterate.storage.data import Storage
-from coiterate.storage.entries import Entries, entries_of_array
+from coiterate.storage.entries import entries_of_array
 from coiterate.storage.tensor_data import TensorData, cast_fill
 from coiterate.storage.view_axes import whole_axes
 
@@ -48,12 +46,11 @@ def concatenate(
         arrays = [piece.toarray() for piece in pieces]
         return delivered(np.concatenate(arrays, axis, dtype=dtype, casting=casting), out)
     fill, layout = _common_fill(sparse, dtype), _common_layout(pieces, sparse, shape)
-    if can_splice(layout, axis):
-        storage = spliced([_stored(piece, layout, fill) for piece in pieces], axis, shape)
-    else:
-        listed = [_listed(piece, layout, fill) for piece in pieces]
-        storage = from_entries(_end_to_end(listed, axis, shape), layout, fill)
-    return delivered(result_of(storage, fill), out)
+    listing = layout if can_splice(layout) else coo_like(layout)
+    joined = spliced([_stored(piece, listing, fill) for piece in pieces], axis, shape)
+    if listing != layout or not joined.canonical:
+        joined = repack(joined, layout, fill)
+    return delivered(result_of(joined, fill), out)
 
 
 def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Any:
@@ -110,34 +107,13 @@ def _common_layout(
 
 
 def _stored(piece: TensorData, layout: Layout, fill: np.generic) -> Storage:
-    """Gives a piece the layout, and the fill's dtype, with no copy if it has them."""
-    if piece._axes is None and has_gaps(piece) and piece.dtype == fill.dtype:
-        return repack(piece._storage, layout, fill)
-    return from_entries(_listed(piece, layout, fill), layout, fill)
+    """Gives a piece the layout, and the fill's dtype, with no copy if it has them.
 
-
-def _listed(piece: TensorData, layout: Layout, fill: np.generic) -> Entries:
-    """Lists a piece's entries in the fill's dtype. A dense piece leaves out the fill."""
+    A dense piece leaves out the fill. Duplicates add up before the cast, in their own dtype.
+    """
     if not has_gaps(piece):
-        return entries_of_array(as_dtype(piece.toarray(), fill.dtype), fill)
-    entries = piece._entries()
-    if piece.dtype == fill.dtype:
-        return entries
-    entries = sorted_entries(entries, layout)  # duplicates add up in their own dtype
-    return entries._replace(values=as_dtype(entries.values, fill.dtype))
-
-
-def _end_to_end(pieces: Sequence[Entries], axis: int, shape: tuple[int, ...]) -> Entries:
-    index, n = index_dtype(*shape), sum(len(piece.values) for piece in pieces)
-    check_bytes(n * (len(shape) * index.itemsize + pieces[0].values.itemsize), "joined entries")
-    coords = [np.concatenate([p.coords[k] for p in pieces], dtype=index) for k in range(len(shape))]
-    start = offset = 0
-    for before, piece in itertools.pairwise(pieces):
-        start += len(before.values)
-        offset += before.shape[axis]
-        coords[axis][start : start + len(piece.values)] += offset
-    order = pieces[0].order
-    outermost = order is not None and order[0].dimension == axis and not order[0].blocked
-    in_order = outermost and all(piece.order == order for piece in pieces)
-    values = np.concatenate([piece.values for piece in pieces])
-    return Entries(shape, coords, values, order if in_order else None)
+        entries = entries_of_array(as_dtype(piece.toarray(), fill.dtype), fill)
+        return from_entries(entries, layout, fill)
+    is_view = piece._axes is not None
+    storage = piece._converted(layout) if is_view else repack(piece._storage, layout, piece._fill)
+    return replace(storage, values=as_dtype(storage.values, fill.dtype))

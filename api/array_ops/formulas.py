@@ -4,13 +4,12 @@ A formula is a piece of the expression language with `{0}`, `{1}`... for its ope
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from coiterate.numpy_ops.arithmetic import reduced_axes, without_axes
-from coiterate.numpy_ops.expression_text import Statement, access, numbered, operand_name, shape_of
+from coiterate.numpy_ops.expression_text import access, numbered, operand_name, shape_of
 
 
 def reduced(
@@ -21,23 +20,17 @@ def reduced(
     The `others` are scalars, or have one value for each cell of the result.
     """
     axes = reduced_axes(a.shape, axis, keepdims, out)
-    indexed = tuple(bool(shape_of(other)) for other in others)
-    return _reduction(formula, a.ndim, axes, bool(keepdims), indexed).run([a, *others], out)
-
-
-@lru_cache(maxsize=256)
-def _reduction(
-    formula: str, ndim: int, axes: tuple[int, ...], keepdims: bool, indexed: tuple[bool, ...]
-) -> Statement:
-    indices = numbered("i", ndim)
+    indices = numbered("i", a.ndim)
     kept = [index for n, index in enumerate(indices) if n not in axes]
     accesses = [access(operand_name(0), indices)]
-    accesses += [access(operand_name(n), kept * flag) for n, flag in enumerate(indexed, 1)]
+    for n, other in enumerate(others, 1):
+        accesses.append(access(operand_name(n), kept if shape_of(other) else ()))
     if not axes:  # a reduction needs an index, so it gets one of extent 1
         accesses[0] = f"where(once == 0, {accesses[0]}, {accesses[0]})"
     body = formula.format(*accesses, over=", ".join(indices[n] for n in axes) or "once")
     once = () if axes else (("once", 1),)
-    return without_axes(ndim, axes, keepdims, body, len(accesses), extents=once)
+    reduction = without_axes(a.ndim, axes, keepdims, body, len(accesses), extents=once)
+    return reduction.run([a, *others], out)
 
 
 def cast(formula: str, dtype: Any) -> str:

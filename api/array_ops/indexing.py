@@ -1,25 +1,25 @@
 """Indexes a tensor as NumPy does: by a view for slices, and a planned gather for arrays."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from coiterate.array_ops.filtering import filtered, is_filter
 from coiterate.array_ops.rebuild import copied, delivered, has_gaps, layout_like
 from coiterate.array_ops.reshaping import expand_dims, ravel
 from coiterate.array_ops.searching import nonzero
 from coiterate.base.metering import within_max_bytes
 from coiterate.interop.adopt import adopt, library_of
-from coiterate.numpy_ops.expression_text import Shape, Statement, access, operand_name, statement
+from coiterate.numpy_ops.expression_text import Shape, access, numbered, operand_name, statement
 from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
+from coiterate.storage.arrays import gather
 from coiterate.storage.data import Array
-from coiterate.storage.tensor_data import TensorData
+from coiterate.storage.tensor_data import TensorData, data_of
 
 Item: TypeAlias = "slice | Array | None"
 """Part of an index that stands for one dimension, or as None for a new one."""
@@ -188,19 +188,12 @@ def _gathered(tensor: TensorData, items: Sequence[Any], together: bool) -> Any:
     view = tensor if all(item == WHOLE for item in key) else tensor._viewed(tuple(key))
     if len(arrays) == len(common) == 1 and len(shape) == view.ndim == len(subscripts):
         axis = indices.index("a0")
-        if subscripts[axis] == "x1[a0]" and is_filter(view, axis, arrays[0], layout):
-            return filtered(view, axis, arrays[0], layout)
-    gather = _gather(indices, tuple(subscripts), len(arrays), layout)
-    return gather.run([view, *arrays])
-
-
-@lru_cache(maxsize=256)
-def _gather(
-    indices: tuple[str, ...], subscripts: tuple[str, ...], n_arrays: int, layout: Layout
-) -> Statement:
+        if subscripts[axis] == "x1[a0]" and _is_filter(view, axis, arrays[0], layout):
+            return _filtered(view, axis, arrays[0], layout)
     extents = tuple((index, 1) for index in indices if index.startswith("new"))
     body = access(operand_name(0), subscripts)
-    return statement(indices, body, 1 + n_arrays, layout=layout, extents=extents)
+    selection = statement(indices, body, 1 + len(arrays), layout=layout, extents=extents)
+    return selection.run([view, *arrays])
 
 
 def _is_grid(shapes: Sequence[Shape]) -> bool:
@@ -209,3 +202,30 @@ def _is_grid(shapes: Sequence[Shape]) -> bool:
         len(shape) == len(shapes) and all(size == 1 for k, size in enumerate(shape) if k != n)
         for n, shape in enumerate(shapes)
     )
+
+
+def _is_filter(tensor: TensorData, axis: int, chosen: Array, layout: Layout) -> bool:
+    """Tells whether `chosen` rises along a sparse inner axis no longer than the entries."""
+    inner = any(level.dimension == axis and not level.dense for level in layout[1:])
+    affordable = tensor.shape[axis] <= tensor._storage.values.size
+    sparse = not all(level.dense for level in tensor._layout())
+    return inner and sparse and affordable and bool((chosen[1:] > chosen[:-1]).all())
+
+
+@within_max_bytes
+def _filtered(tensor: TensorData, axis: int, chosen: Array, layout: Layout) -> TensorData:
+    """Selects rising coordinates of an inner dimension, such as some columns of a CSR matrix.
+
+    A gather would have to find and reorder the entries of each fiber. These keep their order, so
+    one pass drops the others, and a second renumbers the rest.
+    """
+    wanted, indices = np.zeros(tensor.shape[axis], bool), numbered("i", tensor.ndim)
+    wanted[chosen] = True
+    body = f"where(x1[i{axis}], {access('x0', indices)}, x2)"
+    kept = statement(indices, body, 3, layout=layout).run([tensor, wanted, tensor._fill])
+    storage, depth = kept._storage, [level.dimension for level in layout].index(axis)
+    levels = list(storage.levels)
+    positions, column = levels[depth]
+    levels[depth] = positions, gather(np.cumsum(wanted, dtype=column.dtype) - 1, column)
+    shape = (*storage.shape[:axis], len(chosen), *storage.shape[axis + 1 :])
+    return data_of(replace(storage, shape=shape, levels=tuple(levels)), tensor._fill)

@@ -1,49 +1,39 @@
 """Provides diagonals, triangles, and outer and inner products."""
 
+import math
 import operator
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from coiterate.array_ops.axis_order import moveaxis
 from coiterate.array_ops.formulas import cast
 from coiterate.array_ops.rearranging import broadcast_to
 from coiterate.array_ops.rebuild import layout_like, rebuilt, require_zero_fill
-from coiterate.array_ops.reshaping import ravel, reshape, with_rank
+from coiterate.array_ops.reshaping import moveaxis, ravel, reshaped_like, with_rank
 from coiterate.base.metering import within_max_bytes
 from coiterate.interop.adopt import adopt
 from coiterate.numpy_ops import arithmetic, contractions
-from coiterate.numpy_ops.expression_text import Statement, access, numbered, statement
+from coiterate.numpy_ops.expression_text import access, numbered, statement
 from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import layout_of
 from coiterate.storage.arrays import checked_shape
 from coiterate.storage.entries import Entries
 
+SMALL_BLOCK = 256  # the most cells in a Kronecker factor whose shape is worth a plan of its own
+
 
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     tensor, offset = adopt(a), operator.index(offset)
     if tensor.ndim < 2:
         raise ShapeError(f"a diagonal needs two dimensions, and the shape is {tensor.shape}")
-    axes = normalize_axis_tuple((axis1, axis2), tensor.ndim)
-    firsts = dict(zip(axes, (max(-offset, 0), max(offset, 0)), strict=True))
-    length = max(min(tensor.shape[n] - first for n, first in firsts.items()), 0)
-    square = [
-        slice(firsts[n], firsts[n] + length) if n in axes else slice(None)
-        for n in range(tensor.ndim)
-    ]
-    if offset or tensor.shape[axis1] != tensor.shape[axis2]:
-        tensor = tensor._viewed(tuple(square))
-    return _diagonal(tensor.ndim, axes).run([tensor])
-
-
-@lru_cache(maxsize=64)
-def _diagonal(ndim: int, axes: tuple[int, ...]) -> Statement:
-    subscripts = ["d" if n in axes else index for n, index in enumerate(numbered("i", ndim))]
-    return statement([*(k for k in subscripts if k != "d"), "d"], access("x0", subscripts), 1)
+    tensor = moveaxis(tensor, (axis1, axis2), (-2, -1))
+    top, left, batch = max(-offset, 0), max(offset, 0), numbered("b", tensor.ndim - 2)
+    length = max(min(tensor.shape[-2] - top, tensor.shape[-1] - left), 0)
+    square = tensor._viewed((..., slice(top, top + length), slice(left, left + length)))
+    return statement((*batch, "d"), access("x0", (*batch, "d", "d")), 1).run([square])
 
 
 def trace(
@@ -71,15 +61,8 @@ def diag(v: Any, k: int = 0) -> Any:
     return rebuilt(tensor, Entries(shape, coords, entries.values, order), tensor.dtype.type(0))
 
 
-def tril(m: Any, k: int = 0) -> Any:
-    return _triangle("<=", m, k)
-
-
-def triu(m: Any, k: int = 0) -> Any:
-    return _triangle(">=", m, k)
-
-
-def _triangle(comparison: str, m: Any, k: int) -> Any:
+def triangle(comparison: str, m: Any, k: int = 0) -> Any:
+    """Keeps the entries at which `j - i` passes a comparison with `k`."""
     tensor = adopt(m)
     if not tensor.ndim:
         raise ShapeError("a scalar has no triangle")
@@ -90,6 +73,9 @@ def _triangle(comparison: str, m: Any, k: int) -> Any:
     indices = (*numbered("b", tensor.ndim - 2), "i", "j")
     body = f"where(j - i {comparison} x1, {access('x0', indices)}, {cast('0', tensor.dtype)})"
     return statement(indices, body, 2, layout=layout_like(tensor, tensor.shape)).run([tensor, k])
+
+
+tril, triu = partial(triangle, "<="), partial(triangle, ">=")
 
 
 def outer(a: Any, b: Any, out: Any = None) -> Any:
@@ -104,10 +90,17 @@ def kron(a: Any, b: Any) -> Any:
     ndim = max(a.ndim, b.ndim)
     a, b = with_rank(a, ndim), with_rank(b, ndim)
     shape = checked_shape(list(map(operator.mul, a.shape, b.shape)))
-    dense = is_array(a._layout()) and is_array(b._layout())
-    interleaved = [n + side for n in range(ndim) for side in (0, ndim)]
-    sublists = a, range(ndim), b, range(ndim, 2 * ndim), interleaved
-    return reshape(contractions.einsum_into(sublists, "dense" if dense else "coo", None), shape)
+    model = b if is_array(a._layout()) else a
+    product = f"{access('x0', numbered('i', ndim))} * {access('x1', numbered('k', ndim))}"
+    # `out[3*i+k, 3*j+l] = A[i,j] * B[k,l]` is quickest. But it widens integers, as a sum does, and
+    # may cost the length of an axis. So the other cases reshape `out[i,k,j,l]`.
+    is_short = 0 < math.prod(b.shape) <= SMALL_BLOCK and all(0 < n <= a.nnz for n in a.shape)
+    if is_short and np.result_type(a.dtype, b.dtype).kind in "fc":
+        left = [f"{size}*i{n} + k{n}" for n, size in enumerate(b.shape)]
+        return statement(left, product, 2, layout=layout_like(model, shape)).run([a, b])
+    left = [f"{factor}{n}" for n in range(ndim) for factor in "ik"]
+    layout = layout_of("dense" if is_array(model._layout()) else "csf", 2 * ndim)
+    return reshaped_like(model, statement(left, product, 2, layout=layout).run([a, b]), shape)
 
 
 def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1) -> Any:

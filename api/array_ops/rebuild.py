@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from coiterate.numpy_ops.expression_text import access, numbered, statement
 from coiterate.planner.errors import ShapeError
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.levels import Layout, Level, LevelType
@@ -27,27 +28,28 @@ def layout_like(source: TensorData, shape: tuple[int, ...], n_listed: int = 0) -
     if is_array(layout) or not ndim:
         return layout_of("dense", ndim)
     same_rank = ndim == source.ndim
-    order = dimension_order(layout) if same_rank else list(range(ndim))
+    coo = coo_like(layout) if same_rank else layout_of("coo", ndim)
     if not layout[0].unique:
-        coo = layout_of("coo", ndim)
-        return tuple(level._replace(dimension=order[level.dimension]) for level in coo)
-    levels = [Level(dimension, LevelType.COMPRESSED) for dimension in order]
+        return coo
+    levels = [Level(level.dimension, LevelType.COMPRESSED) for level in coo]
     if ndim == 2 and (layout[0].dense or not same_rank):
         outer = storage.layout[0]
         n_rows = storage.shape[outer.dimension] if outer.dense else 0
-        if shape[order[0]] <= max(CHEAP_ROWS, 4 * max(n_rows, storage.values.size, n_listed)):
-            levels[0] = Level(order[0], LevelType.DENSE)
+        affordable = max(CHEAP_ROWS, 4 * max(n_rows, storage.values.size, n_listed))
+        if shape[coo[0].dimension] <= affordable:
+            levels[0] = Level(coo[0].dimension, LevelType.DENSE)
     return tuple(levels)
 
 
-def dimension_order(layout: Layout) -> list[int]:
-    """Lists the dimensions from the outermost to the innermost."""
-    return list(dict.fromkeys(level.dimension for level in layout))
+def coo_like(layout: Layout) -> Layout:
+    """Gives the COO layout that has its dimensions in the same order."""
+    order = list(dict.fromkeys(level.dimension for level in layout))
+    coo = layout_of("coo", len(order))
+    return tuple(level._replace(dimension=order[level.dimension]) for level in coo)
 
 
-def rebuilt(source: TensorData, entries: Entries, fill: np.generic | None = None) -> Any:
-    """Stores entries like `source`, sharing no memory with it. The fill defaults to its own."""
-    fill = source._fill if fill is None else fill
+def rebuilt(source: TensorData, entries: Entries, fill: np.generic) -> Any:
+    """Stores entries in the format nearest to that of `source`, sharing no memory with it."""
     layout = layout_like(source, checked_shape(entries.shape))
     return result_of(detached(from_entries(entries, layout, fill), source._storage), fill)
 
@@ -59,8 +61,17 @@ def result_of(storage: Storage, fill: np.generic) -> Any:
     return data_of(storage, fill)
 
 
-def copied(source: TensorData) -> Any:
-    return result_of(source._converted(source._layout()), source._fill)
+def copied(source: TensorData, layout: Layout | None = None) -> Any:
+    """Copies a tensor, by default in its own layout."""
+    layout, indices = layout or source._layout(), numbered("i", source.ndim)
+    if source._axes is None or not suits_the_driver(layout):
+        return result_of(source._converted(layout), source._fill)
+    return statement(indices, access("x0", indices), 1, layout=layout).run([source])
+
+
+def suits_the_driver(layout: Layout) -> bool:
+    """Tells whether the driver beats a conversion at writing a layout: if sparse, and not COO."""
+    return not all(level.dense for level in layout) and layout[0].unique
 
 
 def has_gaps(tensor: TensorData) -> bool:

@@ -1,14 +1,14 @@
-"""Gives a tensor's cells another shape, by recomputing the coordinates of its entries."""
+"""Reorders a tensor's axes, as a view, or reshapes it by recomputing its entries' coordinates."""
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from coiterate.array_ops.axis_order import transpose
 from coiterate.array_ops.rebuild import rebuilt
 from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import check_bytes
@@ -25,6 +25,28 @@ from coiterate.storage.tensor_data import TensorData
 CACHED_ENTRIES = 1 << 15  # the arithmetic on this many coordinates stays in the cache
 
 
+def transpose(a: Any, axes: Any = None) -> TensorData:
+    tensor = adopt(a)
+    ndim = tensor.ndim
+    if axes is None:
+        return tensor._transposed(range(ndim)[::-1])
+    if len(order := normalize_axis_tuple(axes, ndim, "axes")) != ndim:
+        raise ShapeError(f"axes {axes} must list each of {ndim} dimensions once")
+    return tensor._transposed(order)
+
+
+def reordered(function: Callable[..., Array], a: Any, *args: Any, **options: Any) -> TensorData:
+    """Makes the view that a function such as `np.moveaxis` makes of an array."""
+    tensor = adopt(a)
+    # The strides of this one cell number its axes, so they show where NumPy puts each.
+    cell = np.ndarray((1,) * tensor.ndim, bool, bytes(1), strides=range(tensor.ndim))
+    return tensor._transposed(function(cell, *args, **options).strides)
+
+
+moveaxis, swapaxes = partial(reordered, np.moveaxis), partial(reordered, np.swapaxes)
+matrix_transpose = partial(reordered, np.matrix_transpose)
+
+
 @within_max_bytes
 def reshape(
     a: Any, /, shape: Any = None, order: str | None = "C", *, newshape: Any = None, copy: Any = None
@@ -39,7 +61,13 @@ def reshape(
         return tensor.toarray().reshape(shape, order="F" if order == "F" else "C")[()]
     if order == "F" and shape:
         return transpose(reshape(transpose(tensor), shape[::-1]))
-    return rebuilt(tensor, _reshaped(tensor._entries(), shape))
+    return reshaped_like(tensor, tensor, shape)
+
+
+def reshaped_like(model: TensorData, a: Any, shape: tuple[int, ...]) -> Any:
+    """Gives the cells of `a` another shape, in the format nearest to that of `model`."""
+    tensor = adopt(a)
+    return rebuilt(model, _reshaped(tensor._entries(), shape), tensor._fill)
 
 
 def ravel(a: Any, order: str | None = "C") -> Any:

@@ -1,6 +1,7 @@
 """Finds where a tensor's nonzero, greatest and least entries are."""
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,35 +48,30 @@ def where(*inputs: Any) -> Any:
     return nonzero(*inputs) if len(inputs) == 1 else arithmetic.apply("where", inputs)
 
 
-def argmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
-    return _place("argmax({over}, {0})", a, axis, out, keepdims)
-
-
-def argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
-    return _place("argmin({over}, {0})", a, axis, out, keepdims)
-
-
-def nanargmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
-    return _place_of_number("argmax", "-inf", a, axis, out, keepdims)
-
-
-def nanargmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
-    return _place_of_number("argmin", "inf", a, axis, out, keepdims)
-
-
-def _place(formula: str, a: Any, axis: Any, out: Any, keepdims: bool) -> Any:
-    tensor = adopt(a)
+def find_extreme(
+    name: str, body: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False
+) -> Any:
+    """Gives the `argmax` or `argmin`, as `name` says, of the formula `body`."""
+    tensor, formula = adopt(a), f"{name}({{over}}, {body})"
     if axis is not None and tensor.ndim:
         return reduced(formula, tensor, operator.index(axis), keepdims, out)
     place = reduced(formula, tensor if tensor.ndim == 1 else ravel(tensor), axis, False)
     return delivered(place.reshape((1,) * tensor.ndim) if keepdims else place, out)
 
 
-def _place_of_number(name: str, worst: str, a: Any, axis: Any, out: Any, keepdims: bool) -> Any:
+def find_extreme_number(
+    name: str, worst: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False
+) -> Any:
+    """Does the same with `worst` in place of each NaN."""
     tensor, body = adopt(a), "{0}"
     if tensor.dtype.kind in "fc":
         empty = reduced("all({over}, isnan({0}))", tensor, axis, False)
         if arithmetic.reduce(np.logical_or, empty, None):
             raise ValueError(f"nan{name} has no answer for a slice that is all NaN")
         body = f"where(isnan({{0}}), {worst}, {{0}})"
-    return _place(f"{name}({{over}}, {body})", tensor, axis, out, keepdims)
+    return find_extreme(name, body, tensor, axis, out, keepdims=keepdims)
+
+
+argmax, argmin = partial(find_extreme, "argmax", "{0}"), partial(find_extreme, "argmin", "{0}")
+nanargmax = partial(find_extreme_number, "argmax", "-inf")
+nanargmin = partial(find_extreme_number, "argmin", "inf")

@@ -14,20 +14,22 @@ from coiterate.storage.arrays import as_dtype, index_dtype
 from coiterate.storage.data import Array, LevelBuffers, Storage
 
 
-def can_splice(layout: Layout, dimension: int) -> bool:
-    """Tells whether the layout has one array of positions, as CSR and COO do, under `dimension`."""
+def can_splice(layout: Layout) -> bool:
+    """Tells whether the layout has one array of positions, as CSR and COO do."""
     top = _first_sparse(layout)
     return (
         top < len(layout)
         and layout[top].type is LevelType.COMPRESSED
         and all(level.type is LevelType.SINGLETON for level in layout[top + 1 :])
         and not any(level.blocked for level in layout)
-        and any(level.dimension == dimension for level in layout[: top + 1])
     )
 
 
 def spliced(pieces: Sequence[Storage], dimension: int, shape: tuple[int, ...]) -> Storage:
-    """Lays canonical pieces of one dtype end to end along `dimension`, in new buffers."""
+    """Lays canonical pieces of one dtype end to end along `dimension`, in new buffers.
+
+    Along a singleton level, such as the columns of COO, the result is left unsorted.
+    """
     layout, dtype = pieces[0].layout, pieces[0].values.dtype
     top, depth = _first_sparse(layout), [level.dimension for level in layout].index(dimension)
     sizes = [shape[level.dimension] for level in layout]
@@ -39,10 +41,10 @@ def spliced(pieces: Sequence[Storage], dimension: int, shape: tuple[int, ...]) -
     columns, values = [np.empty(n_entries, index) for _ in layout[top:]], np.empty(n_entries, dtype)
     if n_entries:
         # Under each position of the levels above `dimension`, every piece has one run of entries.
-        n_runs = math.prod(sizes[:depth])
+        n_runs = math.prod(sizes[: min(depth, top)])
         bounds = [cast(Array, piece.levels[top][0]) for piece in pieces]
         counts = [np.diff(own).reshape(n_runs, -1) for own in bounds]
-        merged = np.sum(counts, axis=0) if depth == top else np.concatenate(counts, axis=1)
+        merged = np.sum(counts, axis=0) if depth >= top else np.concatenate(counts, axis=1)
         np.cumsum(merged.reshape(-1), out=positions[1:])
         targets = positions[: -1 : n_fibers // n_runs].astype(np.int64)
         shifts = accumulate((piece.shape[dimension] for piece in pieces), initial=0)
@@ -58,7 +60,7 @@ def spliced(pieces: Sequence[Storage], dimension: int, shape: tuple[int, ...]) -
             targets += np.diff(runs)
     levels: list[LevelBuffers] = [(None, None)] * top
     levels += [(None if n else positions, column) for n, column in enumerate(columns)]
-    return Storage(layout, shape, tuple(levels), values, True)
+    return Storage(layout, shape, tuple(levels), values, depth <= top)
 
 
 def _first_sparse(layout: Layout) -> int:

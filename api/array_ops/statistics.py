@@ -1,6 +1,7 @@
 """Computes variances, norms and the reductions that skip NaN. Absent entries count as the fill."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,70 +17,6 @@ from coiterate.planner.errors import ShapeError
 from coiterate.storage.arrays import number_dtype
 
 Wanted = DTypeLike | None
-
-
-def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Wanted = None,
-    out: Any = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    correction: float | None = None,
-) -> Any:
-    return _spread("{}", False, a, axis, dtype, out, _lost(ddof, correction), keepdims)
-
-
-def std(
-    a: Any,
-    axis: Any = None,
-    dtype: Wanted = None,
-    out: Any = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    correction: float | None = None,
-) -> Any:
-    return _spread("sqrt({})", False, a, axis, dtype, out, _lost(ddof, correction), keepdims)
-
-
-def nanvar(
-    a: Any,
-    axis: Any = None,
-    dtype: Wanted = None,
-    out: Any = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    correction: float | None = None,
-) -> Any:
-    return _spread("{}", True, a, axis, dtype, out, _lost(ddof, correction), keepdims)
-
-
-def nanstd(
-    a: Any,
-    axis: Any = None,
-    dtype: Wanted = None,
-    out: Any = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    correction: float | None = None,
-) -> Any:
-    return _spread("sqrt({})", True, a, axis, dtype, out, _lost(ddof, correction), keepdims)
-
-
-def nansum(
-    a: Any, axis: Any = None, dtype: Wanted = None, out: Any = None, keepdims: bool = False
-) -> Any:
-    return _skipping(np.add, a, axis, dtype, out, keepdims)
-
-
-def nanprod(
-    a: Any, axis: Any = None, dtype: Wanted = None, out: Any = None, keepdims: bool = False
-) -> Any:
-    return _skipping(np.multiply, a, axis, dtype, out, keepdims)
 
 
 def nanmin(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
@@ -110,7 +47,15 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return reduced("sum({over}, {0} != 0)", typed_operand(a), axis, keepdims)
 
 
-def _skipping(ufunc: np.ufunc, a: Any, axis: Any, dtype: Wanted, out: Any, keepdims: bool) -> Any:
+def reduce_numbers(
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = None,
+    dtype: Wanted = None,
+    out: Any = None,
+    keepdims: bool = False,
+) -> Any:
+    """Reduces by `ufunc`, with its identity in place of each NaN."""
     a = typed_operand(a)
     if a.dtype.kind not in "fc":
         return arithmetic.reduce(ufunc, a, axis, dtype, out, keepdims)
@@ -120,23 +65,33 @@ def _skipping(ufunc: np.ufunc, a: Any, axis: Any, dtype: Wanted, out: Any, keepd
     return reduced(formula, a, axis, keepdims, out)
 
 
+nansum, nanprod = partial(reduce_numbers, np.add), partial(reduce_numbers, np.multiply)
+
+
 def _count_numbers(a: Any, axis: Any) -> Any:
     """Counts in floats, which hold the count even where it passes 64 bits."""
     return reduced("sum({over}, float64({0} == {0}))", a, axis, False)
 
 
-def _spread(
+def variance(
     finish: str,
     skips_nan: bool,
     a: Any,
-    axis: Any,
-    dtype: Wanted,
-    out: Any,
-    ddof: float,
-    keepdims: bool,
+    axis: Any = None,
+    dtype: Wanted = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    correction: float | None = None,
 ) -> Any:
-    """Takes the mean first: the mean square less the squared mean would cancel badly."""
-    a = typed_operand(a)
+    """Computes the formula `finish` of the variance, with the arguments of `np.var`.
+
+    The mean is taken first, since the mean square less the squared mean would cancel badly.
+    """
+    if ddof and correction is not None:
+        raise ValueError("ddof and correction are the same thing; give only one")
+    a, ddof = typed_operand(a), ddof if correction is None else correction
     inexact = a.dtype if a.dtype.kind in "fc" else np.dtype(float)
     wanted = np.zeros((), inexact).real.dtype if dtype is None else number_dtype(dtype)
     working = _working(np.result_type(inexact, wanted))
@@ -159,15 +114,12 @@ def _spread(
     )
 
 
+var, std = partial(variance, "{}", False), partial(variance, "sqrt({})", False)
+nanvar, nanstd = partial(variance, "{}", True), partial(variance, "sqrt({})", True)
+
+
 def _working(dtype: DType) -> DType:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
-
-
-def _lost(ddof: float, correction: float | None) -> float:
-    """Gives the degrees of freedom that are lost, under either of NumPy's names."""
-    if ddof and correction is not None:
-        raise ValueError("ddof and correction are the same thing; give only one")
-    return ddof if correction is None else correction
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:

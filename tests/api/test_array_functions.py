@@ -11,6 +11,7 @@ from array_samples import assert_same
 from storage_samples import RANKED_FORMATS, assert_holds, buffers, sample
 
 import coiterate as co
+from coiterate.engine import cache
 
 DENSE = np.array([[0, 1.5, 0, 0], [2, 0, 0, -3], [0, 0, 4, 0]])
 VAST = 2**40
@@ -56,6 +57,9 @@ def test_a_spelling_means_what_it_does_in_numpy(code):
         *("x.reshape(3, 4)", "x[[2, 0]]", "x[:, [1, 1]]", "x[np.ix_([0, 1], [3, 0])]"),
         *("np.vstack([x, x])", "np.hstack([x, x])", "np.concatenate([x])", "np.tile(x, 1)"),
         *("np.roll(x, 1)", "np.flip(x, ())", "np.pad(x, 0)", "np.triu(x)", "x.round()"),
+        *("np.tile(x, (2, 2))", "np.tile(x[:1], 2)", "x.repeat(2, 1)", "x.repeat([9, 0, 1], 0)"),
+        *("np.roll(x, 0, 0)", "np.roll(x[:1], 1, 1)", "np.pad(x, 1)", "np.flip(x)", "x.prune()"),
+        *("np.kron(x, x)", "np.kron(x[:1], x)", "np.kron(np.ones((2, 2)), x)"),
     ],
 )
 def test_a_copy_keeps_the_format_and_shares_nothing(code, format):
@@ -97,6 +101,32 @@ def test_shapes_past_64_bits_cost_only_their_entries(code, coords):
     tensor = co.from_coords([[1, VAST - 1], [2, 5]], [3.0, 4.0], (VAST, VAST))
     with co.config(max_bytes=10**7):
         assert spelled(code, tensor).to_coords()[0].tolist() == coords
+
+
+@pytest.mark.parametrize("size", [70, VAST + 10**9])
+def test_a_similar_shape_or_shift_needs_no_new_plan(monkeypatch, size):
+    def rearrange(n):
+        coords = [np.arange(100) % 50, np.arange(100) // 2]
+        tensor = co.from_coords(coords, np.ones(100), (size + n, size + n), "dcsr")
+        moved = np.tile(tensor, (3, 1)), tensor.repeat(3, 1), np.roll(tensor, 5 + n, 0)
+        return [result.nnz for result in (*moved, np.pad(tensor, 1 + n))]
+
+    rearrange(0)
+    monkeypatch.setattr(cache, "build", lambda *_: pytest.fail("it was planned again"))
+    assert rearrange(1) == [300, 300, 100, 100]
+
+
+@pytest.mark.parametrize("fill", [0, 2, np.nan])
+@pytest.mark.parametrize(("ndim", "format"), RANKED_FORMATS[::3])
+def test_pruning_leaves_what_a_conversion_of_the_array_would_store(ndim, format, fill):
+    tensor, _ = sample(np.random.default_rng(0), ndim, format, fill=fill)
+    tensor.values[::4] = fill
+    dense, pruned = tensor.toarray(), tensor.prune()
+    assert_holds(pruned, dense)
+    assert (pruned.format, pruned.nnz) == (
+        tensor.format,
+        co.astensor(dense, format, fill_value=fill).nnz,
+    )
 
 
 def test_statistics_of_a_vast_tensor_count_every_cell():
@@ -147,6 +177,7 @@ def test_a_fill_that_would_make_the_result_dense_is_refused(code):
         ("np.pad(x, 1, 'edge')", ValueError, "mode 'constant'"),
         ("np.linalg.norm(x, 2)", ValueError, "svds"),
         ("np.tile(x, 2**40)", MemoryError, "repeated entries"),
+        ("x.repeat([2**40, 1, 1], 0)", MemoryError, "repeated entries"),
         ("x.__setitem__((0, 0), 1)", TypeError, "t.values"),
         ("reversed(x)", TypeError, "not iterable"),
         ("float(x)", TypeError, "rank 0"),

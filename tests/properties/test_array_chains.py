@@ -13,6 +13,7 @@ import coiterate as co
 
 DTYPES = [bool, np.int8, np.uint16, np.int64, np.float32, float, float, complex]
 MOST_CELLS = 3000
+VAST = 10**12
 
 
 def axis_of(rng, x):
@@ -196,3 +197,74 @@ def function_names(function):
 @pytest.mark.parametrize("first", range(0, 150, 25))
 def test_chains_agree_with_numpy(first):
     assert sum(run_chain(seed) for seed in range(first, first + 25)) > 50
+
+
+def moves_along(axis, shape):
+    """Yields functions, each with the coordinates to which it takes coordinate `c` of an axis."""
+    size = shape[axis]
+    three = [3 if n == axis else 1 for n in range(len(shape))]
+    widths = [(VAST, 1) if n == axis else (0, 0) for n in range(len(shape))]
+    yield lambda t: np.tile(t, three), lambda c: [c, c + size, c + 2 * size]
+    yield lambda t: np.repeat(t, 3, axis), lambda c: range(3 * c, 3 * c + 3)
+    yield lambda t: np.roll(t, VAST // 3, axis), lambda c: [(c + VAST // 3) % size]
+    yield lambda t: np.flip(t, axis), lambda c: [size - 1 - c]
+    yield lambda t: np.pad(t, widths, constant_values=t.fill_value), lambda c: [c + VAST]
+    yield lambda t: np.concatenate([t, t], axis), lambda c: [c, c + size]
+    if size == 4:  # slice 1 has no entries
+        for gap in (0, VAST):
+            places = {0: [0, 1], 2: [], 3: range(gap + 2, gap + 5)}
+            yield lambda t, gap=gap: np.repeat(t, [2, gap, 0, 3], axis), places.get
+
+
+def entries_by_cell(tensor):
+    coords, values = tensor.to_coords()
+    return dict(zip(map(tuple, coords.T.tolist()), values.tolist(), strict=True))
+
+
+def scattered(shape, format, dtype, fill=0):
+    """Gives a tensor with a few entries, some of them zeros, and none at coordinate 1."""
+    rng = np.random.default_rng(0)
+    coords = [rng.choice([0, 2, size - 1, size // 2], 12) for size in shape]
+    return co.from_coords(coords, (np.arange(12) % 3).astype(dtype), shape, format, fill_value=fill)
+
+
+VAST_TENSORS = [
+    ((VAST,), "compressed"),
+    ((4, VAST), "csr"),
+    ((VAST, 4), "csc"),
+    ((VAST, 4), "dcsr"),
+    ((VAST, 4), "coo"),
+    ((VAST, 4, VAST), "csf"),
+]
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [(np.int8, 0), (np.float32, np.nan)])
+@pytest.mark.parametrize(("shape", "format"), VAST_TENSORS)
+def test_entries_move_in_a_vast_shape_at_their_own_cost(shape, format, dtype, fill):
+    tensor = scattered(shape, format, dtype, fill)
+    for axis in range(len(shape)):
+        for function, places in moves_along(axis, shape):
+            expected = {
+                (*cell[:axis], place, *cell[axis + 1 :]): value
+                for cell, value in entries_by_cell(tensor).items()
+                for place in places(cell[axis])
+            }
+            with co.config(max_bytes=10**7):
+                found = function(tensor)
+            assert entries_by_cell(found) == expected and found.dtype == dtype
+            np.testing.assert_equal(found.fill_value, fill)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, float])
+@pytest.mark.parametrize(("shape", "format"), VAST_TENSORS)
+def test_a_kronecker_product_with_a_vast_factor_costs_its_entries(shape, format, dtype):
+    vast, small = scattered(shape, format, dtype), scattered((4,) * len(shape), "coo", dtype)
+    for a, b in (vast, small), (small, vast):
+        expected = {
+            tuple(np.multiply(outer, b.shape) + inner): x * y
+            for outer, x in entries_by_cell(a).items()
+            for inner, y in entries_by_cell(b).items()
+        }
+        with co.config(max_bytes=10**7):
+            found = np.kron(a, b)
+        assert entries_by_cell(found) == expected and found.dtype == dtype
