@@ -1,5 +1,6 @@
 """The property test through Dask: python tests/support/chunked_cases.py START COUNT [TIER]."""
 
+import ast
 import itertools
 import math
 import random
@@ -8,6 +9,7 @@ import traceback
 
 import dask.array as da
 import numpy as np
+import oracle
 import random_cases
 import result_checks
 import scipy.sparse as sp
@@ -18,7 +20,6 @@ from result_checks import require
 import coiterate as co
 import coiterate.dask
 from coiterate.array_ops.rebuild import has_gaps
-from coiterate.planner.language.parser import parse
 
 MOST_BLOCKS = 100
 
@@ -53,10 +54,16 @@ def lazy(rng, operand, most_cuts):
     return from_chunks(whole, draw_chunks(rng, whole.shape, most_cuts), make_chunk)
 
 
+def index_arrays(text):
+    """The names inside subscripts, whose operands may not be lazy."""
+    slices = [node.slice for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Subscript)]
+    return set().union(*map(oracle.free_names, slices))
+
+
 def run(seed):
     """Raises unless the lazy result is the local one. Returns its graph's size, or 0 if skipped."""
     case, rng = random_cases.draw(seed), random.Random(seed)
-    if case.into:
+    if case.targets:
         return 0
     names = {name: array.copy() for name, array in case.arrays.items()}
     exec(result_checks.IMPORTS, names)
@@ -66,29 +73,31 @@ def run(seed):
     local = co.compute(case.text, **operands, **keywords)
     for most_cuts in (3, 2, 1, 1, 0):
         chunked = {name: lazy(rng, operand, most_cuts) for name, operand in operands.items()}
-        chunked |= {name: operands[name] for name in parse(case.text).index_arrays}
+        chunked |= {name: operands[name] for name in index_arrays(case.text) & operands.keys()}
         if math.prod(getattr(a, "npartitions", 1) for a in chunked.values()) <= MOST_BLOCKS:
             break
     try:
-        array = coiterate.dask.compute(case.text, **chunked, **keywords)
+        arrays = coiterate.dask.compute(case.text, **chunked, **keywords)
     except co.ExpressionError as error:
         if "over chunks" in str(error):  # the manual lists what cannot be split
             return 0
         raise
-    with result_checks.unchanged(list(operands.values())):
-        result = array.compute(scheduler="sync")
+    arrays, local = (result_checks.each_result(case, found) for found in (arrays, local))
+    for output, array, expected in zip(case.outputs, arrays, local, strict=True):
+        with result_checks.unchanged(list(operands.values())):
+            result = array.compute(scheduler="sync")
+        check_like_local(array, result, expected)
+        result_checks.check_contents(case, output, result)
+    return sum(len(array.dask) for array in arrays)
+
+
+def check_like_local(array, result, local):
     require((array.shape, array.dtype) == (local.shape, local.dtype), "wrong shape or dtype")
     require(type(result) is type(local), "wrong kind", lambda: f"{result!r}, not {local!r}")
     if isinstance(result, co.Tensor):
         require(result.format == local.format, "wrong format", lambda: str(result.format))
         fills = [result.fill_value, array._meta.fill_value]
         require(np.array_equal(fills, [local.fill_value] * 2, equal_nan=True), "wrong fill")
-        result_checks.check_sorted(result, case.layout)
-        result_checks.check_values(case, result.toarray())
-        result_checks.check_structure(case, result)
-    else:
-        result_checks.check_values(case, np.asarray(result))
-    return len(array.dask)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Operand = tuple[Array | complex, NDArray[np.bool_] | None]
-# The coefficient of each index, and the constant. An index array has its indices, and None.
+# The coefficient of each index, and the constant. Any other subscript has its indices, and None.
 Affine = tuple[dict[str, int], int | None]
 
 OPERATORS: dict[type, np.ufunc] = {
@@ -28,7 +28,10 @@ REDUCTIONS: dict[str, np.ufunc] = {
     "sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum,
     "any": np.logical_or, "all": np.logical_and,
 }  # fmt: skip
-BINDERS = (*REDUCTIONS, "reduce", "mean", "argmax", "argmin")
+SORTS = ("sort", "argsort")
+BINDERS = (
+    *REDUCTIONS, *SORTS, "reduce", "mean", "var", "std", "logsumexp", "median", "argmax", "argmin",
+)  # fmt: skip
 
 
 class Value(NamedTuple):
@@ -48,33 +51,42 @@ class Value(NamedTuple):
         return np.False_ if self.absent is None else self.absent & (self.data == 0)
 
 
-def affine(node: ast.expr) -> Affine:
+def affine(node: ast.expr, scalars: Mapping[str, int]) -> Affine:
+    """The form of a subscript, once the integer scalars are put in."""
     match node:
         case ast.Name(id=name):
-            return {name: 1}, 0
+            return ({}, scalars[name]) if name in scalars else ({name: 1}, 0)
         case ast.Constant(value=int(number)):
             return {}, number
         case ast.Subscript():
-            return {index: 1 for scales, _ in access(node)[1] for index in scales}, None
+            return {index: 1 for scales, _ in access(node, scalars)[1] for index in scales}, None
         case ast.UnaryOp(op=ast.USub()):
-            return affine(ast.BinOp(ast.Constant(0), ast.Sub(), node.operand))
-        case ast.BinOp(op=ast.Add() | ast.Sub()):
-            (a, m), (b, n) = affine(node.left), affine(node.right)
+            return affine(ast.BinOp(ast.Constant(0), ast.Sub(), node.operand), scalars)
+        case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult() | ast.FloorDiv() | ast.Mod()):
+            (a, m), (b, n) = affine(node.left, scalars), affine(node.right, scalars)
+        case _:
+            raise ValueError(f"{ast.unparse(node)} is not a subscript")
+    if m is not None and n is not None:
+        if not (a or b):
+            return {}, int(OPERATORS[type(node.op)](m, n))
+        if isinstance(node.op, ast.Add | ast.Sub):
             sign = 1 if isinstance(node.op, ast.Add) else -1
             return {k: c for k in a | b if (c := a.get(k, 0) + sign * b.get(k, 0))}, m + sign * n
-        case ast.BinOp(op=ast.Mult()):
-            (a, m), (b, n) = affine(node.left), affine(node.right)
-            if not (a and b):
-                return {k: c for k in a | b if (c := a.get(k, 0) * n + b.get(k, 0) * m)}, m * n
-    raise ValueError(f"subscript {ast.unparse(node)} is not affine")
+        if isinstance(node.op, ast.Mult) and not (a and b):
+            return {k: c for k in a | b if (c := a.get(k, 0) * n + b.get(k, 0) * m)}, m * n
+    return dict.fromkeys(a | b, 1), None
 
 
-def access(node: ast.expr) -> tuple[str, list[Affine]]:
+def subscripts(node: ast.Subscript) -> list[ast.expr]:
+    return node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+
+
+def access(node: ast.expr, scalars: Mapping[str, int] | None = None) -> tuple[str, list[Affine]]:
     match node:
         case ast.Name(id=name):
             return name, []
-        case ast.Subscript(value=ast.Name(id=name), slice=inner):
-            return name, [*map(affine, inner.elts if isinstance(inner, ast.Tuple) else [inner])]
+        case ast.Subscript(value=ast.Name(id=name)):
+            return name, [affine(subscript, scalars or {}) for subscript in subscripts(node)]
     raise ValueError(f"{ast.unparse(node)} is not an access")
 
 
@@ -155,10 +167,18 @@ def where(condition: Value, *branches: Value) -> Value:
     return Value(data, np.where(condition.data, first, second))
 
 
+def bound_names(node: ast.AST) -> set[str]:
+    """The indices that a node reduces over, if it is a reduction."""
+    if not isinstance(node, ast.Call) or (name := ast.unparse(node.func)) not in BINDERS:
+        return set()
+    indices = node.args[:1] if name in SORTS else node.args[name == "reduce" : -1]
+    return set(map(ast.unparse, indices))
+
+
 def free_names(node: ast.AST) -> set[str]:
     """The names under a node that no reduction there binds."""
-    if isinstance(node, ast.Call) and ast.unparse(node.func) in BINDERS:
-        return free_names(node.args[-1]) - set(map(ast.unparse, node.args[:-1]))
+    if bound := bound_names(node):
+        return set().union(*map(free_names, node.args)) - bound
     if isinstance(node, ast.Name):
         return {node.id}
     return set().union(*map(free_names, ast.iter_child_nodes(node)))
@@ -226,6 +246,22 @@ class Grid:
         order = np.lexsort((-ranks if greatest else ranks, absent), self.axis(index))
         dropped = absent | (np.argsort(order, self.axis(index)) >= count)
         return Value(np.where(dropped, np.asarray(fill, data.dtype), data), dropped)
+
+    def softmax(self, index: str, body: Value) -> Value:
+        """Each present entry's share along an index, in at least double precision."""
+        data, absent = np.broadcast_arrays(
+            self.spread(body.data, [index]), False if body.absent is None else body.absent
+        )
+        scores = np.where(absent, -np.inf, data.astype(np.promote_types(data.dtype, float)))
+        weights = np.exp(scores - scores.max(self.axis(index), keepdims=True, initial=-np.inf))
+        shares = np.where(absent, 0, weights / weights.sum(self.axis(index), keepdims=True))
+        return Value(shares, None if body.absent is None else absent)
+
+    def ranked(self, function: Any, index: str, rank: Any, body: Value) -> Value:
+        """Item `rank`, a number or an array on the grid, of `np.sort` or `np.argsort`."""
+        items = function(self.spread(body.data, [index]), self.axis(index), kind="stable")
+        rank = rank + np.zeros([1] * items.ndim, np.int64)
+        return Value(np.take_along_axis(items, rank, self.axis(index)))
 
 
 class Evaluator(Grid):

@@ -4,29 +4,30 @@ The seed's remainder picks the tier:
 a. sums of products on dense and compressed levels in any order;
 b. also every level type, SciPy input that is not canonical, views and affine subscripts;
 c. the whole language, with every dtype, fills, inf and NaN, and loop orders at random;
-d. all that, crossed with definitions, selections, index arrays, subscripts on the left, given
-   extents, and arrays and Tensors that are written in place.
+d. all that, crossed with definitions, selections, statistics, computed subscripts on both sides,
+   given extents, updates of arrays and Tensors, and several results.
 """
 
-import ast
 import os
 import random
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import oracle
 import random_formats as formats
 import terms
-from random_crossings import CrossedExpressions, Definition
+from random_crossings import CrossedExpressions, as_line
 from random_expressions import Expressions
 from random_results import draw_result
+from random_statements import Statement, needed_extents
+from unbuilt import built
 
 from coiterate.planner.program.loops import Fusion
 
 TIERS = "abcd"
 FORCED_SHARE = os.environ.get("FORCED_SHARE")  # of the cases that take every rewrite
 HEADER = """\
+import pickle
 import random
 
 import numpy as np
@@ -39,20 +40,37 @@ from coiterate.base.settings import override
 """
 
 
-@dataclass
-class Case:
-    seed: int
-    text: str
-    operands: list  # with what is written into, named R
-    keywords: dict  # the code of every other keyword
+class Output(NamedTuple):
+    """What one result must be."""
+
+    name: str
     into: str | None  # the variable that holds the array or Tensor written into
-    settings: dict
-    route: str  # "compute", "plan", or "reorder"
     expected: np.ndarray
     term: terms.Term
     layout: tuple | None  # of the result, if it is a Tensor; () if dense, None if open
     may_be_dense: bool
     present: np.ndarray | None  # None where the structure is open
+
+
+@dataclass
+class Case:
+    seed: int
+    text: str
+    operands: list  # with what is written into, named like its result
+    keywords: dict  # the code of every other keyword
+    settings: dict
+    route: str  # "compute", "plan", "reorder" or "pickle"
+    outputs: list
+    gives_tuple: bool
+
+    @property
+    def targets(self):
+        """The variable that each result is written into, if it is."""
+        return {output.name: output.into for output in self.outputs if output.into}
+
+    @property
+    def into(self):
+        return self.targets.get("R")
 
     @property
     def arrays(self):
@@ -64,8 +82,7 @@ class Case:
 
     @property
     def call_code(self):
-        arrays = {operand.name: operand.name for operand in self.operands}
-        arrays |= {"R": self.into} if self.into else {}
+        arrays = {operand.name: operand.name for operand in self.operands} | self.targets
         some, every = (
             ", ".join(f"{name}={code}" for name, code in names.items())
             for names in (arrays, arrays | self.keywords)
@@ -76,6 +93,8 @@ class Case:
         if self.route == "reorder":
             order = f"random.Random({self.seed}).sample(plan.order, len(plan.order))"
             lines.insert(1, f"plan = plan.with_order(*{order})")
+        if self.route == "pickle":
+            lines.insert(1, "plan = pickle.loads(pickle.dumps(plan))")
         if self.settings:
             settings = ", ".join(f"{name}={value}" for name, value in self.settings.items())
             lines = [f"with override({settings}):", *(f"    {line}" for line in lines)]
@@ -83,7 +102,7 @@ class Case:
 
     def script(self):
         """A program that makes the same call and needs nothing from the tests."""
-        arrays = self.arrays | {"expected": self.expected}
+        arrays = self.arrays | {f"expected_{out.name}": out.expected for out in self.outputs}
         data = "".join(f"{name} = {array_code(array)}\n" for name, array in arrays.items())
         return f"{HEADER}\n{data}{self.setup_code}{self.call_code}"
 
@@ -111,88 +130,96 @@ def draw(seed):
             continue
 
 
-class Statement(NamedTuple):
-    left: ast.expr
-    right: ast.expr
-    extents: dict  # of its indices, as they were drawn
-
-    def accesses(self):
-        """Each name that has subscripts, on either side, with their affine forms."""
-        nodes = (*ast.walk(self.left), *ast.walk(self.right))
-        return [oracle.access(node) for node in nodes if isinstance(node, ast.Subscript)]
-
-    def defines(self):
-        """The name on the left, unless it is the result's, which may have a shape already."""
-        name = oracle.access(self.left)[0]
-        return None if name == "R" else name
-
-    def names(self):
-        nodes = (*ast.walk(self.left), *ast.walk(self.right))
-        return {node.id for node in nodes if isinstance(node, ast.Name)}
-
-
-def parsed(left, right, extents):
-    statement = Statement(*(ast.parse(side, mode="eval").body for side in (left, right)), {})
-    names = statement.names()
-    return statement._replace(extents={k: n for k, n in extents.items() if k in names})
-
-
 def draw_case(seed, rng, tier):
     maker = (CrossedExpressions if tier == "d" else Expressions)(rng, tier)
-    result = draw_result(maker)
-    term, shape, into = result.term, result.expected.shape, result.into
-    last = parsed(result.left, term.text, maker.extents)
-    statements, names = [last], last.names() | {into}
-    for item in reversed(maker.operands.values()):
-        if isinstance(item, Definition) and item.name in names:
-            statements.insert(0, parsed(item.left, item.term.text, item.extents))
-            names |= statements[0].names()
-    used = {name: item for name, item in maker.operands.items() if name in names}
-    operands = {name: item for name, item in used.items() if not isinstance(item, Definition)}
-
-    shapes = {name: np.shape(item.dense) for name, item in used.items()}
-    shapes |= {"R": shape} if into or result.gives_shape else {}
+    wanted = maker.draw_lines() if tier == "d" else [as_line(maker, draw_result(maker, "R"))]
+    statements, names = needed_statements(maker, wanted)
+    operands = {name: operand for name, operand in maker.operands.items() if name in names}
+    results = [statement.result for statement in statements]
+    shapes = {name: np.shape(operand.dense) for name, operand in operands.items()}
+    shapes |= {result.name: result.expected.shape for result in results}
     given = needed_extents(rng, statements, shapes, 0.1 * (tier == "d"))
-    lines = [
-        ast.unparse(statement.left).replace(" ", "")
-        + (" += " if statement is last and result.accumulates else " = ")
-        + ast.unparse(implicit(statement.right, given) if maker.chance(0.75) else statement.right)
-        for statement in statements
-    ]
     keywords = {name: str(extent) for name, extent in given.items()}
     keywords |= {name: code for name, code in maker.functions.items() if name in names}
 
-    is_exact = term.structured and all(n for item in statements for n in item.extents.values())
-    present = result.present if is_exact else None
-    layout, may_be_dense, format = (), True, None
-    if shape and not into and maker.chance(0.55):
-        layout, may_be_dense = draw_result_layout(maker, shape, present), False
-        keywords["R"] = format = repr(formats.spell(layout))
-        layout = layout if formats.n_carrying(layout) else ()
-    elif len(statements) > 1 or result.indices is None or {"topk", "bottomk"} & names:
-        layout = None
-    elif shape and not into:
-        accesses = [(name, forms) for name, forms in last.accesses() if name != "R"]
-        layout, may_be_dense = default_layout(
-            term, result.indices, accesses, operands, last.extents
-        )
-    if result.gives_shape:
-        keywords["R"] = f"co.Result({format}, {shape})"
-    routes = ["compute"] * 4 + ["plan"] + ["reorder"] * {"c": 2, "d": 1}.get(tier, 0)
+    lines, outputs = [], []
+    for statement in statements:
+        shares_name = tier == "d" and maker.chance(0.8 * built("names"))
+        lines.append(statement.spell(given, maker.chance(0.75), shares_name))
+        result, format = statement.result, None
+        if (
+            result.into
+            or any(line.name == result.name for line in wanted)
+            or maker.chance(maker.returns)
+        ):
+            output, format = draw_output(maker, statement, statements, operands)
+            outputs.append(output)
+        if result.gives_shape:
+            keywords[result.name] = f"co.Result({format}, {result.expected.shape})"
+        elif format:
+            keywords[result.name] = format
+    if len(outputs) > 1 or (tier == "d" and maker.chance(0.03)):
+        rng.shuffle(outputs)
+        comma = "," * maker.chance(0.3)
+        lines.append(f"return {', '.join(output.name for output in outputs)}{comma}")
+
+    routes = (
+        ["compute"] * 4
+        + ["plan"]
+        + {"c": ["reorder"] * 2, "d": ["reorder", "pickle"]}.get(tier, [])
+    )
     return Case(
         seed=seed,
         text="; ".join(lines),
         operands=list(operands.values()),
         keywords=keywords,
-        into=into,
         settings=draw_settings(rng, tier),
         route=rng.choice(routes),
+        outputs=outputs,
+        gives_tuple=lines[-1].startswith("return") and "," in lines[-1],
+    )
+
+
+def needed_statements(maker, wanted):
+    """The wanted lines and the definitions that they use, in order, with all their names."""
+    scalars = {name: item.dense for name, item in maker.operands.items() if name[0] == "n"}
+    statements, names = [], {line.name for line in wanted}
+    for line in reversed(maker.lines or wanted):
+        if line.name in names:
+            statements.insert(0, Statement(line.result, line.extents, scalars))
+            names |= statements[0].names | {line.result.into}
+    return statements, names
+
+
+def draw_output(maker, statement, statements, operands):
+    """What a statement must give, and the code of the format that is asked for, if any."""
+    result = statement.result
+    term, shape = result.term, result.expected.shape
+    is_exact = term.structured and all(n for item in statements for n in item.extents.values())
+    present = result.present if is_exact else None
+    layout, may_be_dense, format = (), True, None
+    selects = {"topk", "bottomk", "softmax"} & statement.names
+    if shape and not result.into and maker.chance(0.55):
+        layout, may_be_dense = draw_result_layout(maker, shape, present), False
+        format = repr(formats.spell(layout))
+        layout = layout if formats.n_carrying(layout) else ()
+    elif len(statements) > 1 or result.indices is None or selects:
+        layout = None
+    elif shape and not result.into:
+        accesses = [(name, forms) for name, forms in statement.accesses() if name != result.name]
+        layout, may_be_dense = default_layout(
+            term, result.indices, accesses, operands, statement.extents
+        )
+    output = Output(
+        name=result.name,
+        into=result.into,
         expected=result.expected,
         term=term,
         layout=layout,
         may_be_dense=may_be_dense,
         present=present,
     )
+    return output, format
 
 
 def draw_settings(rng, tier):
@@ -211,51 +238,6 @@ def draw_settings(rng, tier):
     if rng.random() < 0.3:
         settings["threads"] = rng.choice([1, 3])
     return settings
-
-
-def needed_extents(rng, statements, shapes, idle_share):
-    """Extents to give, so that the others are inferred to be the ones drawn.
-
-    Of those that would be inferred anyway, `idle_share` are given too.
-    """
-    drawn = {k: n for statement in statements for k, n in statement.extents.items()}
-    given = {index: extent for index, extent in drawn.items() if rng.random() < idle_share}
-    while wrong := [pair for item in statements for pair in wrong_extents(item, shapes, given)]:
-        index, extent = rng.choice(wrong)
-        terms.refuse(index in given)  # two statements differ on it, and a keyword binds both
-        given[index] = extent
-    return given
-
-
-def wrong_extents(statement, shapes, given):
-    """The indices that would not have their extents, with those."""
-    uses = [
-        use
-        for name, forms in statement.accesses()
-        if name in shapes and name != statement.defines()
-        for use in zip(forms, shapes[name], strict=True)
-    ]
-    extents = statement.extents
-    try:
-        inferred = oracle.infer_extents(uses, given)
-    except ValueError:
-        bare = {(oracle.alone(form), size) for form, size in uses}
-        inferred = {k: n for k, n in extents.items() if {s for b, s in bare if b == k} == {n}}
-    return [(k, n) for k, n in extents.items() if (inferred | given).get(k) != n]
-
-
-def implicit(node, given):
-    """The same right side, with the top-level sums that need not be written left out."""
-    match node:
-        case ast.BinOp(op=ast.Add() | ast.Sub()):
-            return ast.BinOp(implicit(node.left, given), node.op, implicit(node.right, given))
-        case ast.Call(func=ast.Name(id="sum"), args=[*indices, body]):
-            splits = isinstance(getattr(body, "op", None), ast.Add | ast.Sub | ast.USub)
-            if not splits and all(
-                k.id not in given and oracle.summable(body, k.id) for k in indices
-            ):
-                return body
-    return node
 
 
 def draw_result_layout(maker, shape, present):

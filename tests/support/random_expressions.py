@@ -149,6 +149,7 @@ class Expressions:
         self.reuse = rng.choice([0.25, 0.25, 0.7])  # the chance that an access repeats an operand
         self.n_factors, self.n_terms = [1, 2, 2, 2, 3, 3, 4], [1, 1, 1, 2, 2, 3]  # to choose from
         self.operands, self.functions, self.accesses = {}, {}, []
+        self.lines = []  # the statements that have been drawn, in order
         self.grid = oracle.Grid(self.extents)
 
     def right_side(self):
@@ -258,8 +259,7 @@ class Expressions:
         numbers = [2, 2, 3, -1, 0.5]
         if self.tier >= "c":
             numbers += [0, 0, 1, 1, 1.0, -1.5] + [math.inf, math.nan] * self.source.non_finite
-        number = self.rng.choice(numbers)
-        return terms.leaf(f"({number})" if number < 0 else str(number), oracle.Value(number))
+        return terms.literal(self.rng.choice(numbers))
 
     def operator(self, symbol, a, b):
         return terms.elementwise(f"({a.text} {symbol} {b.text})", SYMBOLS[symbol], a, b)

@@ -29,34 +29,53 @@ def run(case):
     names = {name: array.copy() for name, array in case.arrays.items()}
     exec(IMPORTS, names)
     exec(case.setup_code, names)
-    inputs = [names[operand.name] for operand in case.operands if operand.name != case.into]
-    inputs += [names[name] for name in case.arrays if not name.startswith(f"{case.into}_")]
+    targets = case.targets.values()
+    inputs = [names[operand.name] for operand in case.operands if operand.name not in targets]
+    inputs += [names[name] for name in case.arrays if name.partition("_")[0] not in targets]
     with unchanged(inputs), warnings.catch_warnings():
         warnings.simplefilter("error")
         exec(case.call_code, names)
-    result = names["result"]
-    if case.into:
-        require(result is names[case.into], "what was written into is not returned")
-    else:
-        check_kind(case, result)
-        # A pattern that only Tensors can reach may serve the result too.
-        private = [i for i in inputs if isinstance(i, co.Tensor) and not i._ownership.is_exposed]
-        theirs = buffers([i for i in inputs if not any(i is t for t in private)])
-        theirs = [*theirs, *(tensor._storage.values for tensor in private)]
-        shared = (np.may_share_memory(a, b) for a in buffers([result]) for b in theirs)
-        require(not any(shared), "the result shares memory with an operand")
-        if "plan" in names:
-            dtype = names["plan"].dtype
-            require(dtype == case.expected.dtype, "wrong plan.dtype", lambda: str(dtype))
+    results = each_result(case, names["result"])
+    for output, result in zip(case.outputs, results, strict=True):
+        if output.into:
+            require(result is names[output.into], "what was written into is not returned")
+        else:
+            check_kind(output, result)
+            check_unshared(result, inputs + [other for other in results if other is not result])
+        check_contents(case, output, result)
+    arrays = [result for result in results if not isinstance(result, np.generic)]
+    require(len(set(map(id, arrays))) == len(arrays), "two results are one object")
+    if "plan" in names:
+        for output, dtype in zip(case.outputs, each_result(case, names["plan"].dtype), strict=True):
+            require(
+                output.into or dtype == output.expected.dtype, "wrong plan.dtype", dtype.__str__
+            )
+
+
+def each_result(case, found):
+    require(isinstance(found, tuple) == case.gives_tuple, "wrong choice of a tuple or one result")
+    return found if case.gives_tuple else (found,)
+
+
+def check_unshared(result, others):
+    # A pattern that only Tensors can reach may serve the result too.
+    private = [i for i in others if isinstance(i, co.Tensor) and not i._ownership.is_exposed]
+    theirs = buffers([i for i in others if not any(i is t for t in private)])
+    theirs = [*theirs, *(tensor._storage.values for tensor in private)]
+    shared = (np.may_share_memory(a, b) for a in buffers([result]) for b in theirs)
+    require(not any(shared), "the result shares memory with an operand or another result")
+
+
+def check_contents(case, output, result):
     if not isinstance(result, co.Tensor):
-        check_values(case, np.asarray(result))
-    elif case.into:
-        check_values(case, result.toarray())
-        check_pattern_is_kept(case, result)
+        check_values(output, np.asarray(result))
+    elif output.into:
+        check_values(output, result.toarray())
+        check_pattern_is_kept(case, output, result)
     else:
-        check_sorted(result, case.layout)
-        check_values(case, result.toarray())
-        check_structure(case, result)
+        check_sorted(result, output.layout)
+        check_values(output, result.toarray())
+        check_structure(case, output, result)
 
 
 def buffers(objects):
@@ -81,25 +100,25 @@ def unchanged(inputs):
     require([array.tobytes() for array in buffers(inputs)] == before, "an operand was changed")
 
 
-def check_kind(case, result):
+def check_kind(output, result):
     def found():
         return type(result).__name__
 
-    if not case.expected.ndim:
+    if not output.expected.ndim:
         require(isinstance(result, np.generic), "the result is not a NumPy scalar", found)
     elif isinstance(result, co.Tensor):
-        require(case.layout != (), "the result is not dense", lambda: str(result.format))
-        if case.layout:
-            text = formats.spell(case.layout)
+        require(output.layout != (), "the result is not dense", lambda: str(result.format))
+        if output.layout:
+            text = formats.spell(output.layout)
             same = result.format == co.Format(text)
             require(same, "wrong result format", lambda: f"{result.format}, expected {text}")
     else:
         require(type(result) is np.ndarray, "the result is not an array or a Tensor", found)
-        require(case.may_be_dense or case.layout == (), "the result is not sparse")
+        require(output.may_be_dense or output.layout == (), "the result is not sparse")
 
 
-def check_values(case, found):
-    expected, term = case.expected, case.term
+def check_values(output, found):
+    expected, term = output.expected, output.term
     require(found.shape == expected.shape, "wrong shape", lambda: str(found.shape))
     require(
         found.dtype == expected.dtype,
@@ -109,10 +128,10 @@ def check_values(case, found):
     agree = found == expected
     if expected.dtype.kind in "fc":
         agree = agree | (np.isnan(found) & np.isnan(expected))
-        if term.vague or (term.risky and case.into):
+        if term.vague or (term.risky and output.into):
             agree = agree | ~(np.isfinite(found) | np.isfinite(expected))
         if term.error:
-            added = 16 * np.finfo(expected.dtype).eps if case.into else 0
+            added = 16 * np.finfo(expected.dtype).eps if output.into else 0
             with np.errstate(invalid="ignore"):
                 agree = agree | (np.abs(found - expected) <= 2 * term.error + added)
 
@@ -151,29 +170,33 @@ def pattern_of(tensor):
     return stored
 
 
-def check_pattern_is_kept(case, result):
-    [before] = [operand.stored for operand in case.operands if operand.name == case.into]
+def check_pattern_is_kept(case, output, result):
+    [before] = [operand.stored for operand in case.operands if operand.name == output.into]
     require(before is None or (pattern_of(result) == before).all(), "the pattern was changed")
 
 
-def check_structure(case, result):
-    if case.term.linear and case.term.indices:
+def check_structure(case, output, result):
+    if output.term.linear and output.term.indices:
         require(result.fill_value == 0, "wrong fill", lambda: str(result.fill_value))
-    layout, present = case.layout, case.present
+    layout, present = output.layout, output.present
     if not layout or layout[-1].structured:
         return
     if result.dtype == bool:
-        present = case.expected != result.fill_value
+        present = output.expected != result.fill_value
     if present is None:
         return
     stored, expected = pattern_of(result), formats.slots(layout, present)
     # Where no sparse operand has an entry, the fill is not stored.
-    least = formats.slots(layout, present & (case.expected != result.fill_value))
+    differs, may_differ = output.expected != result.fill_value, np.zeros_like(present)
+    if output.term.error:  # rounding decides whether a value near the fill equals it
+        with np.errstate(invalid="ignore"):
+            may_differ = np.abs(output.expected - result.fill_value) <= 2 * output.term.error
+    least = formats.slots(layout, present & differs & ~may_differ)
     tensors = [operand for operand in case.operands if np.ndim(operand.dense)]
     has_view = any(operand.layout is None for operand in tensors)
-    if case.term.value.absent is None:
-        expected = least
-    elif not case.term.has_fill or case.term.spreads or has_view:
+    if output.term.value.absent is None:
+        expected = least | (formats.slots(layout, present & may_differ) & stored)
+    elif not output.term.has_fill or output.term.spreads or has_view:
         expected = least | (expected & stored)
 
     def counts():

@@ -9,16 +9,24 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.special
+from unbuilt import built
 
 EXTENTS = {"i": 4, "j": 4, "k": 2}
 AXES = {index: n for n, index in enumerate(EXTENTS)}
 GRID = dict(zip(EXTENTS, np.ix_(*map(range, EXTENTS.values())), strict=True))
 PICKS = np.array([3, 0, 3, 1])
+SCALARS = {"n": 4, "m": 2}  # for subscripts
 SHAPES = {"A": (4, 4), "B": (4, 4), "T": (4, 4, 2), "U": (4, 2), "x": (4,), "w": (5,), "s": ()}
 ACCESSES = [
     *("A[i,j]", "A[j,i]", "B[i,j]", "A[i,i]", "B[c[i],j]", "B[2,j]", "T[i,j,k]", "T[j,i,1-k]"),
     *("U[i,k]", "U[j,k]", "x[i]", "x[j]", "x[c[j]]", "x[3-i]", "w[i+k]", "s"),
 ]
+COMPUTED_ACCESSES = [
+    *("A[i,(j+1)%n]", "B[i//2,j]", "A[(i+j)%4,j]", "T[i,j,c[i]%m]", "U[j,i//m]"),
+    *("x[2*(c[i]//2)+k]", "w[c[j]+k]", "x[m*k+i//2]", "w[m*k+1]"),
+]
+# Where the terms along an index may land.
+PLACES = ["c[{}]"] + ["{}//2", "({}+1)%n", "c[{}]%m", "m*(c[{}]//2)+1"] * built("subscripts")
 UNARY = {
     "-{}": np.negative,
     "sin({})": np.sin,
@@ -41,6 +49,12 @@ BINARY = {
     "where({0} > 0.217, {0}, {1})": lambda a, b: np.where(a > 0.217, a, b),
 }
 FOLDS = {"sum": np.sum, "mean": np.mean, "prod": np.prod, "max": np.max, "min": np.min}
+STATISTICS = {
+    "var": np.var,
+    "std": np.std,
+    "logsumexp": scipy.special.logsumexp,
+    "median": np.median,
+}
 
 
 class Smooth(NamedTuple):
@@ -49,13 +63,21 @@ class Smooth(NamedTuple):
     value: Callable  # of the operands as dense arrays, with each sparse one's pattern as "A?"
 
 
+class Line(NamedTuple):
+    name: str
+    text: str
+    axes: tuple  # those of its value that the result has
+    value: Callable
+
+
+def _subscripts(text):
+    return eval(f"np.s_{text}", {"np": np, "c": PICKS, **SCALARS, **GRID})
+
+
 def _access(text):
-    name = text[0]
-    place = eval(f"np.s_{text[1:]}", {"np": np, "c": PICKS, **GRID}) if text[1:] else ()
+    name, place = text[0], _subscripts(text[1:]) if text[1:] else ()
     indices = frozenset(text[1:]) & EXTENTS.keys()
-    return Smooth(
-        text, frozenset(indices), lambda arrays: arrays[name][place] + np.zeros((1, 1, 1))
-    )
+    return Smooth(text, indices, lambda arrays: arrays[name][place] + np.zeros((1, 1, 1)))
 
 
 def _pick(rng, options):
@@ -68,12 +90,63 @@ def _spread(values, index):
     return np.broadcast_to(values, shape)
 
 
-def _reduced(fold, index, body, name):
-    def value(arrays):
-        return FOLDS[fold](_spread(body.value(arrays), index), AXES[index], keepdims=True)
+def _bound(text, index, name):
+    return re.sub(rf"\b{index}\b", name, text)
 
-    text = re.sub(rf"\b{index}\b", name, f"{fold}({index}, {body.text})")
+
+def _reduced(fold, index, body, name):
+    function = (FOLDS | STATISTICS)[fold]
+    if fold == "std":  # which has no slope where it is 0
+        body = _tilted(body, index, 0.3)
+
+    def value(arrays):
+        return function(_spread(body.value(arrays), index), AXES[index], keepdims=True)
+
+    text = _bound(f"{fold}({index}, {body.text})", index, name)
     return Smooth(text, body.indices - {index}, value)
+
+
+def _tilted(body, index, slope):
+    """Adds a multiple of an index, which breaks the ties along it."""
+    text = f"({body.text} + {slope} * {index})"
+    return Smooth(text, body.indices, lambda arrays: body.value(arrays) + slope * GRID[index])
+
+
+def _ranked(rng, index, body, name):
+    """An item of `sort`, or a factor from `argsort`, at a rank that is an index or a literal."""
+    spare = [k for k in EXTENTS if k not in body.indices and EXTENTS[k] <= EXTENTS[index]]
+    rank = _pick(rng, [*spare, *spare, rng.integers(EXTENTS[index])])
+    function = _pick(rng, [np.sort, np.sort, np.argsort])
+    body = _tilted(body, index, 0.01) if function is np.argsort else body
+
+    def value(arrays):
+        items = function(_spread(body.value(arrays), index), AXES[index])
+        return np.take_along_axis(items, GRID.get(rank, np.full((1, 1, 1), rank)), AXES[index])
+
+    text = _bound(f"{function.__name__}({index}, {rank}, {body.text})", index, name)
+    item = Smooth(text, body.indices - {index} | ({rank} & EXTENTS.keys()), value)
+    return item if function is np.sort else _combined("{} * {}", item, _access("s"))
+
+
+def _softmax(rng, body):
+    """Over the entries of A, or over a dense body."""
+    index, is_sparse = _pick(rng, "ij"), rng.random() < 0.6
+    if is_sparse:
+        body = _combined("{} / (2 + sin({}))", _access("A[i,j]"), body)
+    else:
+        body = _combined("{} + {}", body, _access(f"x[{index}]"))
+
+    def value(arrays):
+        weights = np.exp(body.value(arrays)) * (arrays["A?"][..., None] if is_sparse else 1)
+        totals = weights.sum(AXES[index], keepdims=True)
+        return weights / np.where(totals, totals, 1)
+
+    return Smooth(f"softmax({index}, {body.text})", body.indices, value)
+
+
+def _combined(form, a, b):
+    text = f"({form.format(a.text, b.text)})"
+    return Smooth(text, a.indices | b.indices, lambda v: BINARY[form](a.value(v), b.value(v)))
 
 
 def _best_two(body):
@@ -91,22 +164,71 @@ def total_of(body):
     return body
 
 
-def random_expression(rng, depth, hides):
-    """With `hides`, a reduction's index has the name of one that may be in use around it."""
+def assigned(rng, name, body, scatters):
+    """A statement, and a use of it. With `scatters`, the terms along i or j land elsewhere."""
+    left, movable = sorted(body.indices), sorted(body.indices - {"k"})
+    moved = _pick(rng, movable) if scatters and movable else None
+    places = [_pick(rng, PLACES).format(k) if k == moved else k for k in left]
+    access = f"{name}[{','.join(places)}]".removesuffix("[]")
+    text, axes = f"{access} = {body.text}", tuple(AXES[k] for k in left)
+    if not moved:
+        return Line(name, text, axes, body.value), body._replace(text=access)
+    axis, at = AXES[moved], _subscripts(f"[{places[left.index(moved)]}]").ravel()
+    landing = at == np.arange(at.max() + 1)[:, None]
+
+    def value(arrays):
+        return np.moveaxis(np.tensordot(landing, body.value(arrays), (1, axis)), 0, axis)
+
+    use = Smooth(access, body.indices, lambda arrays: value(arrays).take(at, axis))
+    return Line(name, text, axes, value), use
+
+
+def _reduction(rng, body, depth, hides):
+    index = name = _pick(rng, sorted(body.indices))
+    if not hides:
+        # Reductions of any size may all call their index h, if it stands alone in a subscript.
+        is_alone = re.search(rf"[\[,]{index}[,\]]", body.text)
+        shares = is_alone and not re.search(r"\bh\b", body.text) and built("names")
+        name = "h" if shares else f"{index}{depth}"
+    if rng.random() < 0.2 * built("sorts"):
+        return _ranked(rng, index, body, name)
+    statistics = [fold for fold in STATISTICS if built("sorts" if fold == "median" else "moments")]
+    return _reduced(_pick(rng, ["sum", "sum", *FOLDS, *statistics]), index, body, name)
+
+
+def random_expression(rng, depth, hides, lines):
+    """Draws an expression, and adds the definitions that it uses to `lines`.
+
+    With `hides`, a reduction's index has the name of one that may be in use around it.
+    """
     if depth == 0:
-        return _access(_pick(rng, ACCESSES))
-    a, roll = random_expression(rng, depth - 1, hides), rng.random()
-    if roll < 0.2:
+        computed = rng.random() < 0.2 * built("subscripts")
+        return _access(_pick(rng, COMPUTED_ACCESSES if computed else ACCESSES))
+    a, roll = random_expression(rng, depth - 1, hides, lines), rng.random()
+    if not hides and rng.random() < 0.2:
+        line, a = assigned(rng, f"t{len(lines)}", a, rng.random() < 0.5 * built("scatters"))
+        lines.append(line)
+    if roll < 0.17:
         form = _pick(rng, UNARY)
         return Smooth(f"({form.format(a.text)})", a.indices, lambda v: UNARY[form](a.value(v)))
-    if roll < 0.45 and a.indices:
-        fold, index = _pick(rng, ["sum", "sum", *FOLDS]), _pick(rng, sorted(a.indices))
-        return _reduced(fold, index, a, index if hides else f"{index}{depth}")
-    if roll < 0.5 and "j" in a.indices:
+    if roll < 0.47 and a.indices:
+        return _reduction(rng, a, depth, hides)
+    if roll < 0.51 and "j" in a.indices:
         return _best_two(a)
-    if roll < 0.58:
+    if roll < 0.57:
         text = f"where(stored(A[i,j]), {a.text}, 0)"
         return Smooth(text, a.indices | {"i", "j"}, lambda v: v["A?"][..., None] * a.value(v))
-    b, form = random_expression(rng, rng.integers(depth), hides), _pick(rng, BINARY)
-    text = f"({form.format(a.text, b.text)})"
-    return Smooth(text, a.indices | b.indices, lambda v: BINARY[form](a.value(v), b.value(v)))
+    if roll < 0.64 and built("moments"):
+        return _softmax(rng, a)
+    b = random_expression(rng, rng.integers(depth), hides, lines)
+    return _combined(_pick(rng, BINARY), a, b)
+
+
+def random_lines(rng, depth, hides):
+    """Draws the statements of a call. Gives them all, and those that are its results."""
+    lines, results = [], []
+    for name in "yz" if rng.random() < 0.2 else "y":
+        body = random_expression(rng, min(depth, 2) if results else depth, hides, lines)
+        body = total_of(body) if hides else body
+        results.append(assigned(rng, name, body, rng.random() < 0.2)[0])
+    return lines + results, [line for line in lines if rng.random() < 0.4] + results

@@ -4,6 +4,7 @@ Each term carries its dense value and what is known about how far a correct engi
 it, so that a mismatch in the property test is always a fault.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -131,6 +132,11 @@ def leaf(text, value, indices=(), fill=0):
         fill=fill,
         nonfinite_fills=frozenset([str(fill)]) & NONFINITE,
     )
+
+
+def literal(number):
+    text = str(number)
+    return leaf(f"({text})" if text[0] == "-" else text, oracle.Value(number))
 
 
 def finish(text, value, arguments, bounds=None, error=0, roundings=1, **known):
@@ -380,6 +386,108 @@ def selection(name, index, count, body, grid):
     fills = body.nonfinite_fills | ({str(body.fill)} & NONFINITE)
     known = {"structured": True, "linear": body.fill == 0, "has_fill": True, "fill": body.fill}
     return finish(text, value, [body], nonfinite_fills=fills, **known)
+
+
+def float_dtype(term):
+    """The dtype of the term's mean."""
+    return term.data.dtype if term.kind in "fc" else np.dtype(float)
+
+
+def rounding(dtype, count):
+    """Bounds the relative error of a sum of `count` terms."""
+    return 4 * min(count, 16) * float(max(np.finfo(dtype).eps, np.finfo(float).eps))
+
+
+def widened(body, indices, grid):
+    """The dense body in at least double precision, the axes to reduce, and a sum's length."""
+    data = grid.spread(body.data, indices).astype(np.promote_types(body.data.dtype, float))
+    return data, tuple(map(grid.axis, indices)), math.prod(grid.extents[k] for k in indices)
+
+
+def statistic(name, indices, body, data, **accuracy):
+    """The term of a reduction that is defined on the dense body, whose presence is left open."""
+    known = {"indices": body.indices - set(indices), "reduces": True, "sure": False}
+    text = f"{name}({', '.join(indices)}, {body.text})"
+    return finish(text, oracle.Value(data), [body], **accuracy, **known)
+
+
+def dispersion(name, indices, body, grid):
+    """`var` or `std`. The bound rules out a difference of two sums of squares."""
+    data, axes, count = widened(body, indices, grid)
+    refuse(body.vague or not count)
+    dtype = np.finfo(float_dtype(body)).dtype
+    # The deviation moves by no more than the entries or their mean do.
+    error = body.error + rounding(dtype, count) * body.scale
+    if name == "var":
+        error *= 2 * measure(data.std(axes))[0] + error
+    data = getattr(np, name)(data, axes, keepdims=True).astype(dtype)
+    return statistic(name, indices, body, data, error=error)
+
+
+def logsumexp(indices, body, grid):
+    refuse(body.vague or body.kind == "c")
+    data, axes, count = widened(body, indices, grid)
+    data = np.logaddexp.reduce(data, axes, keepdims=True).astype(float_dtype(body))
+    error = body.error + rounding(data.dtype, count)
+    return statistic("logsumexp", indices, body, data, error=error, roundings=min(count, 16))
+
+
+def median(index, body, grid):
+    refuse(body.vague or body.kind == "c" or not grid.extents[index])
+    data = np.median(grid.spread(body.data, [index]), grid.axis(index), keepdims=True)
+    bounds = body.scale, body.grain / 2
+    return statistic("median", [index], body, data, bounds=bounds, error=body.error)
+
+
+def order_statistic(name, index, rank, body, grid):
+    """`sort` or `argsort`, whose rank is a term too: an index or a literal."""
+    refuse(body.vague or body.kind == "c" or (body.error and name == "argsort"))
+    refuse(rank.indices & body.indices or (rank.data >= grid.extents[index]).any())
+    data = grid.ranked(getattr(np, name), index, rank.data, body.value).data
+    term = statistic(name, [index], body, data, error=body.error)
+    text = f"{name}({index}, {rank.text}, {body.text})"
+    return replace(term, text=text, indices=term.indices | rank.indices)
+
+
+def softmax(index, body, grid):
+    refuse(body.vague or body.kind == "c" or body.scale > 2**24)
+    refuse(not body.sure or not (body.structured or body.value.absent is None))
+    refuse(body.kind != "f" and body.data.itemsize < 4)  # whose `exp` is narrower than their mean
+    shares, absent = grid.softmax(index, body.value)
+    present = True if absent is None else ~absent
+    has_nan = (np.isnan(grid.spread(body.data, [index])) & present).any(
+        grid.axis(index), keepdims=True
+    )
+    refuse((np.isnan(shares) & ~has_nan).any())  # the greatest score is infinite
+    value = oracle.Value(shares.astype(float_dtype(body)), absent)
+    error = 2 * body.error + rounding(value.data.dtype, grid.extents[index])
+    known = {"structured": True, "linear": True, "has_fill": body.has_fill and absent is not None}
+    return finish(f"softmax({index}, {body.text})", value, [body], error=error, **known)
+
+
+def applied_in_turn(function, old, at, items, body):
+    """An array after `function.at` has applied the items, which are the values of `body`."""
+    refuse(body.vague or not np.can_cast(np.result_type(old, items), old.dtype, "same_kind"))
+    bounds, count = None, 1
+    if function is np.multiply and old.dtype.kind in "fc":
+        finite = body.finite and np.isfinite(old).all()
+        # A zero may count as absent, and then it wins over an inf or a NaN.
+        has_absent_zero = (body.value.absent is not None or not body.sure) and not items.all()
+        refuse(body.error or (not finite and (has_absent_zero or body.risky or body.grain < 0.5)))
+        sizes, factors = (
+            np.fmax(np.nan_to_num(np.abs(a + 0.0), posinf=1), 1) for a in (old, items)
+        )
+        sizes, counts = sizes.astype(float), np.zeros(old.shape, int)
+        np.multiply.at(sizes, at, factors)
+        np.add.at(counts, at, 1)
+        count = int(counts.max(initial=1))
+        bounds = float(sizes.max(initial=1)), max(body.grain**count / 2, NO_GRAIN)
+        refuse(not finite and bounds[1] < np.finfo(old.dtype).tiny * 2**10)
+    elif function.__name__ in STEADY and old.dtype.kind in "iu":
+        refuse((items.astype(old.dtype) != items).any())  # the order would decide what wraps around
+    new = old.copy()
+    function.at(new, at, items)
+    return finish(body.text, oracle.Value(new), [body], bounds, body.error, count, sure=False)
 
 
 def weak(term):
