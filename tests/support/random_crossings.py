@@ -23,7 +23,7 @@ DIVIDED = [
     *("{x}//{n}", "{x}//{n}", "({x}+1)%{n}", "({x}+1)%{n}", "({x}-{y})%{n}", "({x}+{y})//{n}"),
     *("{x}//{n}*{n}", "{x}%{n}+{n}*{y}", "-{x}//{n}", "({x}+{n}-1)%{n}", "{x}//2%{n}"),
 ]
-MULTIPLIED = [*["{n}*{x}+{y}"] * 4, "{y}-{x}*{n}", "{n}*({x}+1)", "{x}*{y}", "{x}-{y}"]
+MULTIPLIED = [*["{n}*{x}+{y}"] * 4, "{y}-{x}*{n}", "{n}*({x}+1)", "{x}*{y}", "{y}-{x}"]
 LARGEST_DIMENSION = 400  # under such a subscript
 OPEN_PRESENCE = {"sure": False, "structured": False, "linear": False}
 
@@ -356,7 +356,7 @@ class CrossedExpressions(Expressions):
 
     def sorted_item(self, scope, depth):
         """`sort` or `argsort`, at a rank that is an index in scope if one is short enough."""
-        rng, spare = self.rng, [k for k in self.extents if k not in scope]
+        rng, spare = self.rng, [k for k in self.extents if k not in scope + self.left]
         if not spare:
             return self.access(scope)
         index, *summed = rng.sample(spare, min(len(spare), 2))

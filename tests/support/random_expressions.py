@@ -270,7 +270,7 @@ class Expressions:
     def inner_scope(self, scope):
         """Indices to reduce over; in the whole language, one may hide an outer reduction's."""
         hides = self.tier >= "c" and self.chance(0.1)
-        spare = [k for k in self.extents if k not in (self.left if hides else scope)]
+        spare = [k for k in self.extents if k not in self.left and (hides or k not in scope)]
         indices = self.rng.sample(spare, min(len(spare), self.rng.choice([1, 1, 1, 2, 2, 3])))
         return indices, list(dict.fromkeys(scope + indices))
 
