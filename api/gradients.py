@@ -14,10 +14,10 @@ from coiterate.engine.arguments import extents_for
 from coiterate.engine.cache import prepare
 from coiterate.engine.calls import missing
 from coiterate.engine.in_place import has_duplicates
-from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.keywords import choices_of, recipe_for
 from coiterate.engine.operands import PYTHON_NUMBERS, BoundOperand, bind
 from coiterate.engine.recipe import Recipe
+from coiterate.engine.subscripts import checked_recipe
 from coiterate.interop.adopt import adopt
 from coiterate.planner.errors import FormatError, ShapeError
 from coiterate.planner.formats.layouts import is_array
@@ -28,9 +28,9 @@ from coiterate.planner.gradients.reverse import (
     differentiate,
 )
 from coiterate.planner.language import unparse
-from coiterate.planner.language.syntax import (
-    Expression,
-)
+from coiterate.planner.language.reused_indices import as_sized
+from coiterate.planner.language.spellings import spell_update
+from coiterate.planner.language.syntax import Expression
 from coiterate.several.lines import returned_lines, script_of
 from coiterate.storage.tensor_data import TensorData
 from coiterate.tensor import Tensor
@@ -181,8 +181,8 @@ def _forward_recipe(expression: str, names: Mapping[str, Any]) -> Recipe:
     """Gives a call's recipe, and refuses one that writes into something, which has no gradient."""
     recipe = recipe_for(choices_of(expression, names))
     result = recipe.assignment.result
-    if recipe.assignment.accumulates:
-        raise TypeError("`+=` has no gradient; write `=`, and add the result afterwards")
+    if update := recipe.assignment.update:
+        raise TypeError(f"{spell_update(update)} has no gradient; compute a new result with `=`")
     if hasattr(names.get(result), "dtype"):
         raise TypeError(f"a result written into {result} has no gradient; pass a format or nothing")
     return recipe
@@ -215,7 +215,8 @@ def _has_nan(gradient: Any) -> bool:
 def _derivation(
     recipe: Recipe, wrt: tuple[str, ...], extents: tuple[tuple[str, int], ...], most_items: int
 ) -> Derivation:
-    return differentiate(recipe.assignment, wrt, recipe.functions, dict(extents), most_items)
+    assignment = as_sized(recipe.assignment, dict(extents))
+    return differentiate(assignment, wrt, recipe.functions, dict(extents), most_items)
 
 
 @lru_cache(maxsize=1024)

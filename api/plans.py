@@ -11,7 +11,6 @@ from coiterate.engine.arguments import arguments_for, extents_for, guessed_exten
 from coiterate.engine.cache import program_for
 from coiterate.engine.calls import call, missing
 from coiterate.engine.in_place import Operands, with_target
-from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.keywords import (
     Choices,
     Result,
@@ -23,6 +22,7 @@ from coiterate.engine.keywords import (
 from coiterate.engine.operands import BoundOperand, Number, bind, stand_in
 from coiterate.engine.plan_state import Sample, read_sample, write_sample
 from coiterate.engine.recipe import Recipe, Target
+from coiterate.engine.subscripts import checked_recipe
 from coiterate.interop.adopt import is_converted
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.errors import ExpressionError, FormatError
@@ -256,7 +256,8 @@ def plan(expression: str, /, **names: Any) -> Plan:
     """Plan `expression` for operands like these, and give a `Plan` to call with any such.
 
     Each keyword binds a name in the expression: an operand, the result's format or array, an
-    index's extent, or a ufunc. A format may stand for a float64 operand.
+    index's extent, an integer in a subscript, or a ufunc. A format may stand for a float64
+    operand.
 
         >>> spmv = co.plan("y[i] = A[i,j] * x[j]", A="csr", x="dense")
         >>> spmv(A=co.astensor(np.eye(2), "csr"), x=np.array([3.0, 4.0]))
@@ -283,9 +284,10 @@ def plan(expression: str, /, **names: Any) -> Plan:
     if isinstance(out, np.ndarray | Tensor):
         recipe, operands, target = with_target(recipe, operands, out)
     extents = extents_for(recipe, operands, target) if all_real else guessed_extents(recipe, real)
-    if assignment.accumulates and target is None:
+    if assignment.update and target is None:
         shape = tuple(extents[index] for index in assignment.indices)
-        target = Target(shape, np.dtype(float), True)
+        dtype = np.dtype(bool if assignment.update.startswith("bitwise") else float)
+        target = Target(shape, dtype, True)
     # A plan holds no array.
     kept = [
         o if isinstance(o, Number) else BoundOperand(o.description, np.empty(0), None)

@@ -20,7 +20,12 @@ def mesh(n: int) -> tuple[Array, Array]:
 
 def assembled(points: Array, triangles: Array) -> tuple[co.Tensor, Array]:
     """Gives the stiffness matrix, and the load of a unit source."""
-    sides = points[np.roll(triangles, 1, axis=1)] - points[np.roll(triangles, -1, axis=1)]
+    sides = co.compute(
+        "s[e,a,d] = p[el[e, (a + 2) % 3], d] - p[el[e, (a + 1) % 3], d]",
+        p=points,
+        el=triangles,
+        a=3,
+    )
     areas = abs(np.linalg.det(sides[:, :2])) / 2
     stiffness = co.compute(
         "K[el[e,a], el[e,b]] = sum(d, s[e,a,d] * s[e,b,d]) / (4 * area[e])",

@@ -9,16 +9,16 @@ import coiterate as co
 
 Features = NDArray[np.floating[Any]]
 
-SCORES = "S[i,j] = where(stored(A[i,j]), scale * sum(d, Q[i,d] * K[j,d]), -inf)"
-WEIGHTS = "W[i,j] = where(stored(S[i,j]), exp(S[i,j] - max(k, S[i,k])), 0)"
-MIXED = "out[i,d] = sum(j, W[i,j] * V[j,d]) / sum(j, W[i,j])"
+ATTENTION = """
+    score[i,j] = where(stored(A[i,j]), scale * sum(d, Q[i,d] * K[j,d]), -inf)
+    out[i,f] = sum(j, softmax(j, score[i,j]) * V[j,f])
+"""
 
 
 def attention(graph: Any, queries: Features, keys: Features, values: Features) -> Features:
     """Vertex `i` attends to each `j` stored in its row. A vertex with none gets zeros."""
-    scores = co.compute(SCORES, A=graph, Q=queries, K=keys, scale=keys.shape[1] ** -0.5)
-    weights = co.compute(WEIGHTS, S=scores)
-    mixed: Features = co.compute(MIXED, W=weights, V=values)
+    scale = keys.shape[1] ** -0.5
+    mixed: Features = co.compute(ATTENTION, A=graph, Q=queries, K=keys, V=values, scale=scale)
     return mixed
 
 

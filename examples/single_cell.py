@@ -26,9 +26,7 @@ def normalised(counts: Any, least_genes: int, least_cells: int) -> co.Tensor:
 
 def most_variable(values: co.Tensor, n_genes: int) -> co.Tensor:
     """Keeps the genes of greatest variance, in their own order."""
-    variances = co.compute(
-        "m[j] = mean(i, X[i,j]); v[j] = mean(i, (X[i,j] - m[j])**2)", X=values, v="dense"
-    )
+    variances = co.compute("v[j] = var(i, X[i,j])", X=values, v="dense")
     chosen: co.Tensor = values[:, np.sort(np.argsort(variances)[-n_genes:])]
     return chosen
 
@@ -50,7 +48,7 @@ def principal_components(values: co.Tensor, n_components: int) -> Array:
 def group_means(values: co.Tensor, labels: Array) -> Array:
     """Gives each gene's mean in each group of cells."""
     means: Array = co.compute(
-        "M[g[i], j] = X[i,j] / n[g[i]]", X=values, g=labels, n=np.bincount(labels), M="dense"
+        "n[g[i]] = 1; M[g[i], j] = X[i,j] / n[g[i]]", X=values, g=labels, M="dense"
     )
     return means
 

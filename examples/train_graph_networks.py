@@ -12,8 +12,8 @@ N_CLASSES, N_FEATURES, N_HIDDEN = 4, 16, 16
 CONVOLUTION = "H[i,f] = sum(j, c, A[i,j] * X[j,c] * W[c,f]) / sum(j, A[i,j])"
 ATTENTION = """
     score[i,j] = left[i] + right[j]
-    weight[i,j] = where(stored(A[i,j]), exp(maximum(score[i,j], 0.2 * score[i,j])), 0)
-    H[i,f] = sum(j, weight[i,j] * V[j,f]) / sum(j, weight[i,j])
+    edge[i,j] = where(stored(A[i,j]), maximum(score[i,j], 0.2 * score[i,j]), -inf)
+    H[i,f] = sum(j, softmax(j, edge[i,j]) * V[j,f])
 """
 Layer = Callable[[co.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 

@@ -6,15 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Node, Read, reads_in
-from coiterate.planner.algebra.result_format import as_stored, default_layout, with_zero_fill
+from coiterate.planner.algebra.elementwise import apply
+from coiterate.planner.algebra.expressions import Node, Read, reads_in, separate
+from coiterate.planner.algebra.placement import fold_of_update, neutral_term
+from coiterate.planner.algebra.result_format import as_stored, default_layout, with_fill
 from coiterate.planner.algebra.tensor_info import Hints, Kind
 from coiterate.planner.algebra.typecheck import ScalarKind, Typed, elaborate
 from coiterate.planner.algebra.updates import Sharing, Update, Updates, result_read
+from coiterate.planner.errors import ExpressionError
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.spellings import spell_update
 from coiterate.planner.language.syntax import Assignment
+from coiterate.planner.language.unparse import access, bare, operate
 from coiterate.planner.lattice.coverage import Coverage
 from coiterate.planner.lattice.sortedness import reads_to_sort
 from coiterate.planner.program.checks import Check
@@ -42,20 +47,50 @@ class Request(NamedTuple):
     extents: Mapping[str, float]  # rough ones
     layout: Layout | None  # of the result
     into: DType | None  # of an array that takes the result
-    may_add: bool  # whether the result may be added straight into that array
+    may_fold: bool  # whether an update's terms may be folded straight into that array
     options: Options
     sharing: Sharing | None = None  # if the result exists already, and is among the operands
 
 
 def build(request: Request, arguments: Arguments) -> tuple[Program, Typed]:
     """Plans a request. The program holds for any arguments that pass its guards, as these do."""
+    kind = request.kinds[request.sharing.same[0]] if request.sharing else None
+    is_sparse = isinstance(kind, Kind) and not is_array(kind.layout)
+    if is_sparse:
+        request = request._replace(assignment=_for_sparse_result(request.assignment))
     assignment, facts = request.assignment, Facts(arguments)
+    update = None if is_sparse else _update_of(assignment)
     typed = elaborate(
-        assignment, request.kinds, request.hints, request.functions, facts, request.into
+        assignment, request.kinds, request.hints, request.functions, facts, request.into, update
     )
     coverage = Coverage(assignment, request.given, facts)
-    update = _plan_update(request, typed, facts, coverage) if request.sharing else None
-    return update or _plan_whole_result(request, typed, facts, coverage), typed
+    if update is None:
+        sparing = _plan_update(request, typed, facts, coverage) if request.sharing else None
+        return sparing or _plan_whole_result(request, typed, facts, coverage), typed
+    whole = _plan_whole_result(request, typed, facts, coverage)
+    if whole.accumulates or not request.sharing:
+        return whole, typed
+    # The terms cannot go straight into the array, but they may be few beside its items.
+    sparing = _plan_update(request, typed, facts, coverage)
+    return sparing if sparing and sparing.cost < whole.cost else whole, typed
+
+
+def _update_of(assignment: Assignment) -> np.ufunc | None:
+    """Gives the ufunc of an update, such as `subtract` for `-=`, or None for `=`."""
+    return None if assignment.update is None else getattr(np, assignment.update)
+
+
+def _for_sparse_result(assignment: Assignment) -> Assignment:
+    """Writes `X *= e` as `X = X * (e)`. A sparse tensor takes only `+=` and `-=` term by term."""
+    if (update := assignment.update) is None or update in ("add", "subtract"):
+        return assignment
+    if assignment.places:
+        raise ExpressionError(
+            f"{assignment.result} is sparse, so {spell_update(update)} takes distinct bare indices "
+            "on the left; with other subscripts it takes only `+=` and `-=`"
+        )
+    old = access(assignment.result, bare(assignment.indices))
+    return replace(assignment, body=operate(update, old, assignment.body), update=None)
 
 
 def _plan_whole_result(request: Request, typed: Typed, facts: Facts, coverage: Coverage) -> Program:
@@ -90,14 +125,15 @@ def _result_goal(request: Request, root: Node, layout: Layout, facts: Facts) -> 
     """Says what the last step must compute, for a result with this layout."""
     indices = request.assignment.indices
     dense = all(level.dense for level in layout)
-    accumulates = request.may_add and request.into == root.dtype and bool(indices)
-    if accumulates:
-        root = with_zero_fill(root, facts)
+    update, fold = _update_of(request.assignment), None
+    if update and request.may_fold and request.into == root.dtype and indices:
+        fold = fold_of_update(update, root.dtype)
+        root = with_fill(root, neutral_term(fold, root.dtype), facts)
     elif not dense:
         root = as_stored(root, indices, facts)
     if dense and not is_array(layout):  # the loops write an array, which is then converted
         layout = layout_of("dense", len(indices))
-    return Goal(node=root, indices=indices, dense=dense, layout=layout, accumulates=accumulates)
+    return Goal(node=root, indices=indices, dense=dense, layout=layout, update=fold)
 
 
 def _schedule_result(
@@ -135,12 +171,20 @@ def _plan_update(
     scheduler = Scheduler(request.extents, _for_overwriting(request.options), facts, coverage)
     chooser = Chooser(scheduler, typed)
     ways = Updates(facts, place, sharing)
+    written = _update_of(assignment)
     if place.source.n_carrying:
         root = with_selection_steps(as_stored(root, assignment.indices, facts), chooser)
-        updates = ways.of_tensor(root, assignment.accumulates)
+        updates = ways.of_tensor(root, written)
+    elif written:
+        terms = with_selection_steps(root, chooser)
+        if any(read.source.origin in sharing.same + sharing.overlapping for read in reads):
+            terms = separate(terms, dense=False)  # so that all of them see the old values
+        fold = fold_of_update(written, root.dtype)
+        if not (root.fill and (updates := ways.of_array(apply(facts, fold, [place, terms])))):
+            return None
     else:
         updates = ways.of_array(with_selection_steps(root, chooser))
-        if assignment.accumulates or not updates or ways.rereads(updates[0], reads):
+        if not updates or ways.rereads(updates[0], reads):
             return None
     schedule = _cheapest_update(chooser, [*filter(scheduler.widening.allows, updates)])
     update = schedule.goal.node

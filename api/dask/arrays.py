@@ -18,18 +18,22 @@ from coiterate.base.settings import DEFAULTS, SETTINGS
 from coiterate.construct import astensor
 from coiterate.dask.chunks import exact_token
 from coiterate.dask.graph import Chunked, Graph, chunked
-from coiterate.dask.index_arrays import check_in_memory, summed_by_label, without_gathers
+from coiterate.dask.index_arrays import check_in_memory, without_gathers
 from coiterate.dask.tasks import Promise
 from coiterate.engine.calls import missing
-from coiterate.engine.index_arrays import checked_recipe
-from coiterate.engine.keywords import Choices, recipe_for, revised
+from coiterate.engine.keywords import choices_of, plain_choices, recipe_for, with_parser_keywords
 from coiterate.engine.operands import BoundOperand, Description, Number, bind
 from coiterate.engine.recipe import Recipe
+from coiterate.engine.subscripts import checked_recipe
 from coiterate.planner.chunked.result_info import Names, is_sparse
 from coiterate.planner.chunked.split import split
 from coiterate.planner.errors import ExpressionError, ShapeError
+from coiterate.planner.formats.levels import Layout
 from coiterate.planner.language.extents import infer_extents
-from coiterate.planner.language.syntax import Access, Expression, Subscript
+from coiterate.planner.language.reused_indices import as_sized
+from coiterate.planner.language.spellings import spell_update
+from coiterate.planner.language.subscripts import landed_terms
+from coiterate.planner.language.syntax import Access, Assignment, Expression, Subscript
 from coiterate.planner.language.unparse import access, rename_all, replace_leaves
 from coiterate.planner.program.constants import literal
 from coiterate.several.lines import returned_lines, script_of
@@ -52,18 +56,18 @@ def compute(expression: str, /, **names: Any) -> Any:
 def _lazy_result(expression: str, names: Mapping[str, Any]) -> da.Array:
     """Builds the graph of a text with one result."""
     recipe = _recipe(expression, names)
-    assignment = recipe.assignment
     written, operands = _bound(recipe, names)
+    assignment = as_sized(recipe.assignment, written.extents)
     lazy_scalars = [a.name for a in assignment.accesses if a.name in operands and not a.subscripts]
     body = _with_scalars(assignment.body, {s: access(s, [Subscript(())]) for s in lazy_scalars})
     layout = recipe.layout
     if assignment.places:
         layout = written.check_result_layout(replace(assignment, body=body), layout)
-    body = summed_by_label(assignment, body)
+    body = landed_terms(assignment, body)
     # Under the caller's names, for the errors that a local call would raise.
     vanishes = written.describe(body, assignment.indices).vanishes
     if lazy_scalars and not vanishes:
-        _check_lazy_scalars(recipe, written, lazy_scalars)
+        _check_lazy_scalars(assignment, recipe.layout, written, lazy_scalars)
     # A meta decides the result's format, and is no part of a Dask array's name.
     sources = {name: (o.array.name, astensor(o.array._meta)) for name, o in operands.items()}
     if assignment.is_indirect:
@@ -75,7 +79,10 @@ def _lazy_result(expression: str, names: Mapping[str, Any]) -> da.Array:
     functions = {name: scope.function(ufunc) for name, ufunc in written.functions.items()}
     left = {index: scope.index(written.extents[index]) for index in assignment.indices}
     values = tensors | {name: scope.scalar(value) for name, value in written.scalars.items()}
-    body = rename_all(body, left, values, functions, lambda k: scope.index(written.extents[k]))
+    unsigned = [name for name, kind in written.kinds.items() if kind.dtype == np.uint64]
+    body = rename_all(
+        body, left, values, functions, lambda k: scope.index(written.extents[k]), unsigned
+    )
     edges = {tensors[name]: operand.edges for name, operand in operands.items()}
     stages = split(scope, tuple(left.values()), body, layout, edges)
 
@@ -85,7 +92,7 @@ def _lazy_result(expression: str, names: Mapping[str, Any]) -> da.Array:
     given = {name: names[name] for name in functions}
     scalars = {name: repr(literal(value).key) for name, value in written.scalars.items()}
     function_tokens = {name: _function_token(function) for name, function in given.items()}
-    choices = written.extents, repr(recipe.layout), max_bytes
+    choices = written.extents, recipe.scalars, repr(recipe.layout), max_bytes
     graph = Graph(
         tokenize(expression, sources, scalars, function_tokens, choices),
         scope,
@@ -135,18 +142,19 @@ def _bound(recipe: Recipe, names: Mapping[str, Any]) -> tuple[Names, dict[str, C
 
 
 def _recipe(expression: str, names: Mapping[str, Any]) -> Recipe:
-    if not isinstance(expression, str):
-        raise TypeError(f"an expression is a string, not {type(expression).__name__}")
-    assignment = recipe_for(Choices(expression)).assignment
+    assignment = recipe_for(with_parser_keywords(plain_choices(expression), names)).assignment
     result = assignment.result
-    if assignment.accumulates:
-        raise ExpressionError(f"a lazy result cannot be added into {result}; use `=` and a term")
+    if assignment.update:
+        raise ExpressionError(
+            f"a lazy result cannot be added into {result}, nor change it in any other way; write "
+            f"`=` and a new name in place of {spell_update(assignment.update)}"
+        )
     if isinstance(names.get(result), np.ndarray | da.Array | TensorData):
         raise TypeError(
             f"the result {result} is lazy, so it takes a format and not an array; "
             "dask.array.store writes it into one"
         )
-    recipe = recipe_for(revised(Choices(expression), names))
+    recipe = recipe_for(choices_of(expression, names))
     if not names.keys() >= set(recipe.names):
         raise missing(recipe, names)
     return recipe
@@ -182,12 +190,14 @@ def _with_scalars(body: Expression, replacements: Mapping[str, Access]) -> Expre
     )
 
 
-def _check_lazy_scalars(recipe: Recipe, written: Names, names: Sequence[str]) -> None:
+def _check_lazy_scalars(
+    assignment: Assignment, layout: Layout | None, written: Names, names: Sequence[str]
+) -> None:
     """A lazy scalar is read as an array of one entry, which must not make the result dense."""
     scope = copy.copy(written)
     scope.scalars = written.scalars | {name: written.kinds[name].dtype.type(1) for name in names}
-    local = scope.describe(recipe.assignment.body, recipe.assignment.indices)
-    if local.vanishes and is_sparse(local.layout if recipe.layout is None else recipe.layout):
+    local = scope.describe(landed_terms(assignment, assignment.body), assignment.indices)
+    if local.vanishes and is_sparse(local.layout if layout is None else layout):
         raise ExpressionError(
             f"the result's fill depends on the lazy scalar {' or '.join(names)}; compute that "
             "first, or ask for a dense result"

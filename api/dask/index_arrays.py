@@ -1,12 +1,10 @@
-"""Rewrites index arrays, which must be in memory, as the affine accesses that can be split.
+"""Rewrites an access with computed subscripts as a read of the rows that Dask takes.
 
-A gather becomes a read of the rows that Dask takes, and a sum by label becomes a sum of the terms
-whose label equals the result's index.
+That is an affine access, which can be split. The index arrays must be in memory.
 """
 
 import math
 from collections.abc import Mapping
-from functools import reduce
 from typing import Any
 
 import dask.array as da
@@ -16,8 +14,8 @@ from coiterate.array_ops.rebuild import has_gaps
 from coiterate.construct import astensor
 from coiterate.dask.chunks import joined
 from coiterate.dask.graph import Chunked, chunked
+from coiterate.engine.subscript_values import SubscriptValues
 from coiterate.planner.chunked.result_info import Names, is_sparse
-from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language.syntax import (
     Access,
     AnySubscript,
@@ -25,20 +23,13 @@ from coiterate.planner.language.syntax import (
     Expression,
     IndexValue,
     Indirect,
-    Number,
-    Reduction,
     Subscript,
 )
 from coiterate.planner.language.unparse import (
     access,
     accesses_in,
-    assignment_text,
-    bare,
-    call,
-    operate,
     replace_leaves,
 )
-from coiterate.plans import compute
 from coiterate.tensor import Tensor
 
 
@@ -52,55 +43,19 @@ def check_in_memory(assignment: Assignment, names: Mapping[str, Any]) -> None:
             )
 
 
-def summed_by_label(assignment: Assignment, body: Expression) -> Expression:
-    """Gives a right side for the result's own indices, if index arrays place its terms."""
-    tests, summed = [], {}
-    for index, place in zip(assignment.indices, assignment.places, strict=False):
-        if isinstance(place, Indirect):
-            tests.append(operate("equal", place.value, IndexValue(index)))
-            summed.update(dict.fromkeys(k for k in place.indices if k not in assignment.indices))
-        elif place.bare != index:
-            raise ExpressionError(
-                f"the subscript {place} on the left cannot be split over chunks; with Dask, the "
-                "left side takes distinct bare indices and index arrays"
-            )
-    if not tests:
-        return body
-    landed = reduce(lambda a, b: operate("bitwise_and", a, b), tests)
-    terms = call("where", landed, body, Number(False))
-    return Reduction("add", tuple(summed), terms) if summed else terms
-
-
 def without_gathers(
     body: Expression, scope: Names, operands: dict[str, Chunked], names: Mapping[str, Any]
 ) -> Expression:
-    """Adds an operand to `scope` and `operands` for each access through an index array."""
+    """Adds an operand to `scope` and `operands` for each access with a computed subscript."""
 
     def entries(subscript: Indirect[Expression]) -> Any:
-        """Gives every entry that a subscript reaches, with a dimension for each of its indices."""
-        indices = tuple(dict.fromkeys(subscript.indices))
-        arrays = dict(names)
-
-        def as_array(inner: AnySubscript) -> AnySubscript:
-            """Computes an inner subscript first, since a definition can put arithmetic in it."""
-            if isinstance(inner, Subscript):
-                return inner
-            if not inner.indices:
-                return Subscript((), int(entries(inner)))
-            arrays[name := "_".join(["inner", *arrays])] = entries(inner)
-            array = access(name, bare(list(dict.fromkeys(inner.indices))))
-            return Indirect(array, inner.indices, array.text)
-
-        def flattened(leaf: Access | IndexValue) -> Expression:
-            if isinstance(leaf, IndexValue):
-                return leaf
-            return access(leaf.name, [as_array(inner) for inner in leaf.subscripts])
-
-        value = replace_leaves(subscript.value, flattened)
-        keywords = {item.name: arrays[item.name] for item in accesses_in(value)}
-        extents = {index: scope.extents[index] for index in indices}
-        text = assignment_text("_".join(["at", *arrays, *indices]), indices, value)
-        return compute(text, **keywords, **extents)
+        """Gives every value of a subscript, with a dimension for each of its indices."""
+        box = {index: range(scope.extents[index]) for index in subscript.indices}
+        shape = [len(span) for span in box.values()] or [1]
+        if not all(shape):
+            return np.empty(shape, np.intp)
+        arrays = {a.name: astensor(names[a.name]).toarray() for a in accesses_in(subscript.value)}
+        return np.broadcast_to(SubscriptValues(arrays).evaluate(subscript.value, box), shape)
 
     def row_major(subscript: AnySubscript) -> Subscript:
         if isinstance(subscript, Subscript):

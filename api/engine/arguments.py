@@ -9,6 +9,7 @@ from coiterate.engine.operands import STAND_IN_SIZE, BoundOperand, Number
 from coiterate.engine.recipe import Prepared, Recipe, Steps, Target
 from coiterate.planner.formats.layouts import is_array, level_sizes
 from coiterate.planner.language.extents import infer_extents, known_extents
+from coiterate.planner.language.reused_indices import as_sized
 from coiterate.planner.program.loops import Fusion
 from coiterate.planner.program.passes import Passes, one_by_one, share_passes
 from coiterate.planner.program.sizes import (
@@ -51,10 +52,9 @@ def guessed_extents(
 ) -> dict[str, int]:
     """Gives extents for a plan in which formats stand for all operands but `operands`."""
     assignment = recipe.assignment
-    indices = (*assignment.all_indices, *assignment.gathered)
     shapes = {n: o.description.shape for n, o in operands.items() if isinstance(o, BoundOperand)}
     known = known_extents(assignment, shapes, operands.keys(), recipe.extents)
-    return dict.fromkeys(indices, STAND_IN_SIZE) | known
+    return dict.fromkeys(as_sized(assignment, known).sized_indices, STAND_IN_SIZE) | known
 
 
 def arguments_for(

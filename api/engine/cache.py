@@ -23,6 +23,7 @@ from coiterate.engine.operands import BoundOperand, Number, rough
 from coiterate.engine.recipe import Prepared, Recipe, Target
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.reused_indices import as_sized
 from coiterate.planner.pipeline import Request, build
 from coiterate.planner.program.checks import NO_CHECKS, Checks
 from coiterate.planner.program.sizes import Arguments
@@ -120,7 +121,7 @@ def program_for(
     sizes = {index: rough(extent) for index, extent in extents.items()}
     layout = recipe.layout if target is None else layout_of("dense", len(target.shape))
     into = target and target.dtype
-    may_add = bool(target and target.direct and assignment.accumulates)
+    may_fold = bool(target and target.direct and assignment.update)
     options = Options(
         settings.fused,
         settings.overhead,
@@ -129,13 +130,14 @@ def program_for(
         settings.max_bytes,
         settings.forces_rewrites,
     )
-    wishes = may_add, options, target and target.sharing
+    wishes = may_fold, options, target and target.sharing
     given = frozenset(recipe.extents)
     key = *kinds.items(), *hints.values(), *sizes.items(), given, layout, str(into), wishes
     known = recipe.programs.get(key, ())
     for found in known:
         if guards_hold(found[0], arguments):
             return found
+    assignment = as_sized(assignment, extents)
     request = Request(
         assignment, recipe.functions, given, kinds, hints, sizes, layout, into, *wishes
     )

@@ -13,9 +13,11 @@ from coiterate.base.user_ufuncs import need_calling_thread
 from coiterate.engine.cache import prepare
 from coiterate.engine.execution import execute
 from coiterate.engine.in_place import Operands, sorted_numbering, with_target
-from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.operands import BoundOperand, bind, bound_as_it_is
 from coiterate.engine.recipe import Prepared, Recipe, Target
+from coiterate.engine.subscripts import checked_recipe
+from coiterate.planner.algebra.placement import fold_of_update
+from coiterate.planner.language.spellings import spell_update
 from coiterate.planner.program.checks import NO_CHECKS, FailedCheck
 from coiterate.planner.program.steps import Program
 from coiterate.steps.outputs import Existing
@@ -54,7 +56,7 @@ def _call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
     if recipe.assignment.is_indirect:
         recipe = checked_recipe(recipe, names, operands)
     out = names.get(recipe.assignment.result)
-    if recipe.assignment.accumulates or isinstance(out, np.ndarray | TensorData):
+    if recipe.assignment.update or isinstance(out, np.ndarray | TensorData):
         out = array_to_write(recipe, names)
         write_into(*with_target(recipe, operands, out), out)
         return out
@@ -101,7 +103,7 @@ def _run(
         warn_if_slow(program, operands)
         if target is not None:
             check_cast(recipe, program.dtype, target.dtype)
-            suits = program.accumulates if recipe.assignment.accumulates else target.direct
+            suits = program.accumulates if recipe.assignment.update else target.direct
             into = out if suits and program.dtype == target.dtype else None
             if not program.steps:
                 return None
@@ -154,7 +156,8 @@ def array_to_write(recipe: Recipe, names: Mapping[str, Any]) -> Array | TensorDa
     """Gives the array or tensor that an update changes, or raises TypeError if there is none."""
     out = names.get(name := recipe.assignment.result)
     if not isinstance(out, np.ndarray | TensorData):
-        raise TypeError(f"+= needs an array or a Tensor to add to: pass {name}=")
+        update = spell_update(recipe.assignment.update or "add")
+        raise TypeError(f"{update} needs an array or a Tensor to change: pass {name}=")
     return out
 
 
@@ -162,7 +165,7 @@ def check_cast(recipe: Recipe, dtype: np.dtype[Any], target: np.dtype[Any]) -> N
     """Refuses a result that the array to write into cannot take."""
     if dtype is target:
         return
-    dtype = np.result_type(dtype, target) if recipe.assignment.accumulates else dtype
+    dtype = np.result_type(dtype, target) if recipe.assignment.update else dtype
     if not np.can_cast(dtype, target, "same_kind"):
         raise TypeError(
             f"the result has dtype {dtype}, which {recipe.assignment.result}, of dtype {target}, "
@@ -182,10 +185,10 @@ def write_into(recipe: Recipe, operands: Operands, target: Target, out: Array | 
 
 
 def apply_result(recipe: Recipe, array: Array, made: Array) -> None:
-    """Assigns or adds a right side that was computed apart."""
+    """Assigns a right side that was computed apart, or folds it in if it is an update's."""
     with np.errstate(all="ignore"):
-        if recipe.assignment.accumulates:
-            np.add(array, made, out=array)
+        if update := recipe.assignment.update:
+            fold_of_update(getattr(np, update), made.dtype)(array, made, out=array)
         else:
             np.copyto(array, made)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from coiterate._runtime.conversion.check_level import same_indices
 from coiterate.base.metering import DEFAULT_MAX_BYTES
-from coiterate.engine.operands import BoundOperand, Number, bind
+from coiterate.engine.operands import BoundOperand, Number, bind, bound_as_it_is
 from coiterate.engine.recipe import Recipe, Target
 from coiterate.planner.algebra.updates import Sharing
 from coiterate.planner.errors import FormatError
@@ -25,6 +25,7 @@ from coiterate.storage.walk import count_entries
 
 Operands = Sequence[BoundOperand | Number]
 _FREE_OF_DUPLICATES: WeakSet[Storage] = WeakSet()  # unsorted ones that have been checked
+LARGE_ARRAY = 1 << 14  # items, from which an update may gain by visiting only those that change
 SMALL_BYTES = 1 << 16  # a result of this size is saved in less time than a step takes to start
 SAVED_BYTE = 0.04  # nanoseconds of a step's estimate, which leaves out searches, for a saved byte
 SAVED_SHARE = 4  # saved values may take one part in this many of what `max_bytes` leaves
@@ -48,7 +49,14 @@ def with_target(recipe: Recipe, operands: Operands, out: Any) -> tuple[Recipe, O
     is_contiguous = plain and array.flags.c_contiguous
     direct = is_contiguous and not overlapping
     target = Target(array.shape, number_dtype(array.dtype), direct, is_contiguous=is_contiguous)
-    if name not in overlapping or recipe.assignment.is_indirect:
+    if recipe.assignment.update:
+        if array.size < LARGE_ARRAY or not (own := bound_as_it_is(array, False)):
+            return recipe, operands, target
+        if name not in recipe.names:
+            recipe, operands = recipe.with_result, [*operands, own]
+        elif name not in overlapping:  # it is read from a copy
+            return recipe, operands, target
+    elif name not in overlapping or recipe.assignment.is_indirect:
         return recipe, operands, target
     others = tuple(other for other in overlapping if other != name)
     return recipe, operands, target._replace(sharing=Sharing((name,), (), others))

@@ -1,5 +1,6 @@
 """Sorts a call's keywords into operands, the result, extents and functions."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,8 +15,10 @@ from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import Format, layout_of
 from coiterate.planner.language.extents import check_extent, rank_error
 from coiterate.planner.language.parser import parse
+from coiterate.planner.language.scalars import possible_scalars
 from coiterate.planner.language.spellings import REBINDABLE, result_on_the_right
 from coiterate.planner.language.syntax import Assignment, dimension_index
+from coiterate.planner.language.text import Text
 from coiterate.storage.arrays import checked_shape
 from coiterate.storage.tensor_data import TensorData
 
@@ -45,6 +48,7 @@ class Choices(NamedTuple):
     functions: tuple[tuple[str, Any], ...] = ()  # as given: numba's wrapper pickles, its ufunc not
     numbers: tuple[str, ...] = ()  # `inf` and `nan`, where they name operands
     order: tuple[str, ...] | None = None
+    scalars: tuple[tuple[str, int], ...] = ()  # the integers that are put into subscripts
 
 
 @lru_cache(maxsize=256)
@@ -52,7 +56,8 @@ def recipe_for(choices: Choices) -> Recipe:
     """Gives the recipe for these choices. Those that differ only in extents share programs."""
     if choices.extents:
         return recipe_for(choices._replace(extents=())).with_extents(dict(choices.extents))
-    assignment = parse(choices.text, REBINDABLE.intersection(dict(choices.functions)))
+    scalars = dict(choices.scalars)
+    assignment = parse(choices.text, REBINDABLE.intersection(dict(choices.functions)), scalars)
     names = dict.fromkeys(
         access.name
         for access in assignment.accesses
@@ -66,7 +71,16 @@ def recipe_for(choices: Choices) -> Recipe:
         {name: unwrapped(function) for name, function in choices.functions},
         choices.order,
         weighs_skew(assignment),
+        scalars,
     )
+
+
+@lru_cache(maxsize=256)
+def _keywords_for_parser(text: str) -> tuple[frozenset[str], frozenset[str]]:
+    """Gives the keywords that a text cannot be read without, and those of them that are scalars."""
+    statements = Text(text).statements()
+    scalars = possible_scalars(statements)
+    return scalars.union(name for name in REBINDABLE if name in text), scalars
 
 
 def weighs_skew(assignment: Assignment) -> bool:
@@ -94,7 +108,7 @@ def plain_choices(expression: str) -> Choices:
 
 def recipe_of(choices: Choices, names: Mapping[str, Any]) -> Recipe:
     """Gives the recipe for a call with these keywords, which are most often only arrays."""
-    if REBINDABLE.isdisjoint(names):
+    if _keywords_for_parser(choices.text)[0].isdisjoint(names):
         recipe = recipe_for(choices)
         if recipe.only_operands is not None and names.keys() == recipe.name_set:
             return recipe
@@ -104,17 +118,26 @@ def recipe_of(choices: Choices, names: Mapping[str, Any]) -> Recipe:
     return recipe_for(revised(choices, names))
 
 
-def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
-    """`choices`, with what the keywords that are not arrays add or change."""
-    for name in REBINDABLE.intersection(names):  # the text cannot be read without these
-        if isinstance(unwrapped(names[name]), np.ufunc):
+def with_parser_keywords(choices: Choices, names: Mapping[str, Any]) -> Choices:
+    """Adds to `choices` the scalars and functions that change how its text is read."""
+    for_parser, scalars = _keywords_for_parser(choices.text)
+    for name in for_parser.intersection(names):
+        if name in scalars:
+            choices = _with_scalar(choices, name, names[name])
+        elif isinstance(unwrapped(names[name]), np.ufunc):
             choices = _with_function(choices, name, names[name])
+    return choices
+
+
+def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
+    """Adds to `choices` what the keywords that are not arrays add or change."""
+    choices = with_parser_keywords(choices, names)
     recipe = recipe_for(choices)
     assignment, written = recipe.assignment, recipe.assignment.as_written
     if assignment.result in recipe.names and not hasattr(names.get(assignment.result), "dtype"):
         raise ExpressionError(result_on_the_right(assignment.result))
     for name, value in names.items():
-        if name in recipe.names and name != assignment.result:
+        if (name in recipe.names or name in recipe.scalars) and name != assignment.result:
             continue
         if name == assignment.result and isinstance(value, Result):
             choices = _with_shape(choices, value, assignment)
@@ -150,6 +173,19 @@ def _with_function(choices: Choices, name: str, value: Any) -> Choices:
         )
     functions = dict(choices.functions) | {name: value}
     return choices._replace(functions=tuple(sorted(functions.items())))
+
+
+def _with_scalar(choices: Choices, name: str, value: Any) -> Choices:
+    """Remembers an integer that stands in a subscript, and refuses any other value."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or isinstance(value, bool | np.bool_):
+        kind = type(value).__name__
+        raise TypeError(f"{name} stands in a subscript, so it must be an integer, not {kind}")
+    scalars = dict(choices.scalars) | {name: number}
+    return choices._replace(scalars=tuple(sorted(scalars.items())))
 
 
 def _with_shape(choices: Choices, result: Result, assignment: Assignment) -> Choices:

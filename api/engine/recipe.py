@@ -68,6 +68,7 @@ class Recipe:
     functions: Mapping[str, np.ufunc]
     order: tuple[str, ...] | None
     weighs_skew: bool
+    scalars: Mapping[str, int] = field(default_factory=dict)  # that its subscripts have taken in
     programs: Memo[Any, tuple[tuple[Program, Typed], ...]] = field(
         default_factory=lambda: Memo(MOST_PROGRAMS)
     )
@@ -100,14 +101,18 @@ class Recipe:
 
     @cached_property
     def only_operands(self) -> frozenset[str] | None:
-        """The keywords of a call that gives nothing else, or None if the result must be given."""
-        return None if self.assignment.result in self.names else self.name_set
+        """The keywords of a call that gives nothing else, if those can never change the recipe.
+
+        It is None if the result must be given, or an operand stands in a subscript as a scalar.
+        """
+        is_fixed = self.name_set.isdisjoint((self.assignment.result, *self.scalars))
+        return self.name_set if is_fixed else None
 
     @cached_property
     def is_direct(self) -> bool:
-        """Whether a call needs no check of index arrays, and no result to write into."""
+        """Whether a call needs no check of subscripts, and no result to write into."""
         assignment = self.assignment
-        return bool(self.only_operands) and not (assignment.is_indirect or assignment.accumulates)
+        return bool(self.only_operands) and not (assignment.is_indirect or assignment.update)
 
 
 @lru_cache(maxsize=1024)

@@ -15,6 +15,7 @@ from coiterate.engine.recipe import Recipe, Target
 from coiterate.planner.algebra.typecheck import ScalarKind
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.reused_indices import as_sized
 from coiterate.planner.language.scripts import Script
 from coiterate.planner.program.explain import explain
 from coiterate.planner.program.sizes import Arguments
@@ -75,7 +76,7 @@ class _Rehearsal(Stages[_Sketch]):
         if target and not may_overwrite:
             target = target._replace(direct=False, sharing=None)
         assignment = recipe.assignment
-        indices = (*assignment.all_indices, *assignment.gathered)
+        indices = as_sized(assignment, known).sized_indices
         extents = {index: known.get(index, STAND_IN_SIZE) for index in indices}
         arguments = arguments_for(recipe, operands, extents)
         program, _ = program_for(recipe, operands, target, SETTINGS.get(), extents, arguments)

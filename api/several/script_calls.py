@@ -16,10 +16,10 @@ from coiterate.engine.arguments import steps_of_several
 from coiterate.engine.cache import prepare
 from coiterate.engine.execution import execute
 from coiterate.engine.in_place import Operands, overlapping_operands, with_target
-from coiterate.engine.index_arrays import checked_recipe
 from coiterate.engine.keywords import Choices, recipe_of
 from coiterate.engine.operands import BoundOperand, Number, bind
 from coiterate.engine.recipe import Prepared, Recipe, Steps, Target
+from coiterate.engine.subscripts import checked_recipe
 from coiterate.interop.adopt import adopt
 from coiterate.planner.language.scripts import Script
 from coiterate.planner.program.checks import NO_CHECKS, Checks, FailedCheck
@@ -210,7 +210,7 @@ class _ScriptCall(Stages[LineCall]):
         if call.target is None or not _changes_old_values(call.program, call.target):
             return None
         array = _values(self.names[call.line.name])
-        return Existing(array=array, adds=call.program.accumulates, aside=True)
+        return Existing(array=array, is_folded_into=call.program.accumulates, aside=True)
 
     def write_back(self, call: LineCall, values: Array) -> None:
         """Moves what a line has computed aside to its array."""

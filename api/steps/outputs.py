@@ -28,7 +28,7 @@ class Existing(NamedTuple):
     """An array that a step writes to, in place of a new one."""
 
     array: Array
-    adds: bool  # the step adds to what it holds
+    is_folded_into: bool  # the step folds terms into what it holds
     aside: bool = False  # the step writes to a copy, and so can be run again
 
 
@@ -101,7 +101,7 @@ class DenseOutput:
         """Gives the sink's target, the array, and its private copies if it has any."""
         step, state = self.step, attempt.state
         existing = state.existing.get(step.target)
-        is_kept = step.initial is None or (existing is not None and existing.adds)
+        is_kept = step.initial is None or (existing is not None and existing.is_folded_into)
         initial = None if is_kept else state.constants[step.initial]  # type: ignore[index]
         n_copies = attempt.n_tasks if self.folding else 1
         if self.marks is not None:  # each copy has its own, and one more row will hold them all

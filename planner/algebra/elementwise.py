@@ -200,6 +200,12 @@ def apply(facts: Facts, ufunc: np.ufunc, arguments: Sequence[Value]) -> Node:
     return node
 
 
+def difference(facts: Facts, a: Node, b: Node) -> Node:
+    """Builds `a - b` with no absent-entry rule, so that an absent inf less inf is NaN."""
+    dtype = np.result_type(a.dtype, b.dtype)
+    return _build_map(facts, np.subtract, (cast(a, dtype), cast(b, dtype)), dtype)
+
+
 def _has_absent_infinity(facts: Facts, arguments: tuple[Node, ...]) -> bool:
     """Tells whether an argument's infinite fill decides a sum of these, as in `W[i,j] + x[j]`."""
     if arguments[0].dtype.kind != "f" or Scalar in map(type, arguments):

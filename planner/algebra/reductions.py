@@ -112,13 +112,18 @@ def _extent_constants(indices: tuple[str, ...]) -> list[Constant]:
     return [argument(extent_symbol(index)) for index in indices]
 
 
+def is_empty(facts: Facts, indices: tuple[str, ...]) -> bool:
+    """Tells whether a reduction over these indices has no terms, since an extent is 0."""
+    return not facts.ask(_classify_count, *_extent_constants(indices))
+
+
 def reduction(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: Node) -> Node:
     """Builds a reduction over every coordinate of `indices`, with NumPy's dtype and empty case.
 
     Raises ShapeError if an extent is 0 and the ufunc has no identity.
     """
     dtype = reduced_dtype(ufunc, body.dtype)
-    if not facts.ask(_classify_count, *_extent_constants(indices)):
+    if is_empty(facts, indices):
         if ufunc.identity is None:
             names = " or ".join(map(base_name, indices))
             raise ShapeError(f"{ufunc.__name__} of no values has no result: {names} has extent 0")
@@ -141,7 +146,7 @@ def _build_fold(facts: Facts, ufunc: np.ufunc, indices: tuple[str, ...], body: N
     start = zero_of(dtype) if identity is None else literal(identity)
     fill = None if body.fill is None else start
     fold = Fold(dtype, fill, (body,), ufunc, indices, start, identity is not None)
-    if ufunc in IDEMPOTENT and (grouped := _fold_groups(facts, fold)):
+    if ufunc in IDEMPOTENT and (grouped := fold_groups(facts, fold)):
         return grouped
     split = split_on(body, indices)
     plain = split is None or isinstance(split.rest, Absent)
@@ -190,7 +195,7 @@ def _at_most_zero(fill: Any) -> bool:
     return bool(fill <= 0)
 
 
-def _fold_groups(facts: Facts, fold: Fold) -> Node | None:
+def fold_groups(facts: Facts, fold: Fold) -> Node | None:
     """Builds a fold by label, such as `max(i, where(g[i] == c, X[i,j], -inf))`, over entries alone.
 
     The fill of `X` then joins each group that has more members than entries. Other folds give None.

@@ -98,7 +98,7 @@ def drop_where_false(facts: Facts, product: Value) -> Value:
 
 def _bound_on_indices(facts: Facts, ufunc: np.ufunc, side: Value, bound: Value) -> Between | None:
     """Builds `side <ufunc> bound`, if `side` is affine in some index, or `abs` of such a form."""
-    left, right = _small_affine(facts, side), _small_affine(facts, bound)
+    left, right = small_affine(facts, side), small_affine(facts, bound)
     if left and right:
         left = left.plus(right.times(-1))
         limit = derived(operator.neg, left.offset)
@@ -113,7 +113,7 @@ def _bound_on_indices(facts: Facts, ufunc: np.ufunc, side: Value, bound: Value) 
     is_size = isinstance(side, Map) and side.ufunc is np.absolute
     if is_size and right and not right.scales and ufunc in (np.less, np.less_equal):
         assert isinstance(side, Map)
-        inner = _small_affine(facts, side.children[0])
+        inner = small_affine(facts, side.children[0])
         radius = derived(operator.sub, right.offset, literal(int(ufunc is np.less)))
         return _within_radius(facts, inner, radius) if inner and inner.scales else None
     return None
@@ -142,7 +142,7 @@ def _quotient(facts: Facts, value: Value) -> tuple[Affine, Constant] | None:
     """Gives the two sides of an affine form's floor division by a positive number."""
     if not (isinstance(value, Map) and value.ufunc is np.floor_divide and value.dtype == INT64):
         return None
-    form, size = (_small_affine(facts, child) for child in value.children)
+    form, size = (small_affine(facts, child) for child in value.children)
     if form and size and not size.scales and facts.ask(operator.gt, size.offset, literal(0)):
         return form, size.offset
     return None
@@ -196,9 +196,9 @@ def _is_index_like(node: Node) -> bool:
     return node.fill is None and node.dtype.kind in "iu" and np.can_cast(node.dtype, INT64)
 
 
-def _small_affine(facts: Facts, value: Value) -> Affine | None:
+def small_affine(facts: Facts, value: Value) -> Affine | None:
     """Gives the value as an affine form, if it is one and NumPy would not wrap it around."""
-    if (form := _affine(value)) is None:
+    if (form := affine_of(value)) is None:
         return None
     extents = [argument(extent_symbol(index)) for index in form.scales]
     scales = literal(tuple(form.scales.values()))
@@ -211,7 +211,7 @@ def _is_small(offset: int, scales: tuple[int, ...], *extents: int) -> bool:
     return abs(offset) + reach < LARGEST
 
 
-def _affine(value: Value) -> Affine | None:
+def affine_of(value: Value) -> Affine | None:
     """Gives an integer value as an affine form of indices, or None if it is not one."""
     if isinstance(value, Weak):
         return Affine({}, value.value) if value.type is int else None
@@ -224,10 +224,10 @@ def _affine(value: Value) -> Affine | None:
     linear = (np.add, np.subtract, np.negative, np.multiply)
     if not (isinstance(value, Map) and value.ufunc in linear and value.dtype == INT64):
         return None
-    a = _affine(value.children[0])
+    a = affine_of(value.children[0])
     if a is None or value.ufunc is np.negative:
         return a and a.times(-1)
-    if (b := _affine(value.children[1])) is None:
+    if (b := affine_of(value.children[1])) is None:
         return None
     if value.ufunc is not np.multiply:
         return a.plus(b if value.ufunc is np.add else b.times(-1))

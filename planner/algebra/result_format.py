@@ -97,9 +97,10 @@ def _sparse_indices(read: Read, layout: Layout) -> list[str]:
     return [k for level in layout[: last + 1] for k in subscripts[level.dimension].indices]
 
 
-def with_zero_fill(root: Node, facts: Facts) -> Node:
-    """Gives the same values, absent only where they are 0."""
-    return root if root.fill is None or facts.ask(constants.is_zero, root.fill) else present(root)
+def with_fill(root: Node, fill: Constant, facts: Facts) -> Node:
+    """Gives the same values, absent only where they equal `fill`."""
+    is_same = root.fill is None or facts.ask(constants.same, root.fill, fill)
+    return root if is_same else present(root)
 
 
 def as_stored(root: Node, indices: tuple[str, ...], facts: Facts) -> Node:
@@ -115,7 +116,7 @@ def as_stored(root: Node, indices: tuple[str, ...], facts: Facts) -> Node:
     only_padded = all(leaf.fill is not None and not leaf.vanishes for leaf in leaves)
     is_bool = root.dtype == BOOL
     if not (root.vanishes or only_padded):
-        root = with_zero_fill(root, facts)
+        root = with_fill(root, zero_of(root.dtype), facts)
     fill = root.fill or zero_of(root.dtype)
     entries, default = default_of(root, frozenset(indices), lambda part: is_bool or _has_fold(part))
     is_implied = is_bool and (entries is NO_ENTRIES or default.indices >= set(indices))

@@ -17,13 +17,21 @@ from coiterate.planner.algebra.expressions import (
     parts,
 )
 from coiterate.planner.algebra.products import as_named
-from coiterate.planner.algebra.reductions import IDEMPOTENT, INT64, reduction
+from coiterate.planner.algebra.reductions import IDEMPOTENT, INT64, is_empty, reduction
 from coiterate.planner.algebra.result_format import as_stored
 from coiterate.planner.algebra.tensor_info import Hints, Kind, operand_source
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language import syntax
-from coiterate.planner.language.syntax import AnySubscript, Assignment, Indirect, Subscript
-from coiterate.planner.language.unparse import accesses_in
+from coiterate.planner.language.syntax import (
+    DIFFERENCE,
+    EXACT,
+    IS_PRESENT,
+    AnySubscript,
+    Assignment,
+    Indirect,
+    Subscript,
+)
+from coiterate.planner.language.unparse import accesses_in, arguments_of, in_int64
 from coiterate.planner.program.constants import Facts, argument, derived, literal
 from coiterate.planner.program.loops import DType
 
@@ -59,23 +67,29 @@ def elaborate(
     functions: Mapping[str, np.ufunc],
     facts: Facts,
     into: DType | None,
+    update: np.ufunc | None = None,
 ) -> Typed:
     """Gives every part of an assignment its dtype and fill, and refuses what NumPy would.
 
-    `into` is the dtype of an array that takes the result, if there is one.
+    `into` is the dtype of an array that takes the result, if there is one. If the right side is to
+    be folded into that array, `update` is the ufunc as written, such as `subtract` for `-=`.
     """
-    elaborator = _Elaborator(kinds, hints, functions, facts)
     left = (*assignment.indices, *(k for place in assignment.places for k in place.indices))
     names = {index: index for index in left}
+    elaborator = _Elaborator(kinds, hints, functions, facts, frozenset(left))
     value = elaborator.type_expression(assignment.body, names)
     if isinstance(value, Weak) and into is not None:
         value = cast(value, np.result_type(into, value.type(0)))
     root = as_node(value)
     for index in names:
         elaborator.bodies[index].append(root)
+    fold = None
+    if update is not None and into is not None:
+        root = placement.as_terms_of_update(facts, update, root, into)
+        fold = placement.fold_of_update(update, root.dtype)
     if assignment.places:
         places = [elaborator.type_subscript(place, names) for place in assignment.places]
-        root = placement.scatter_terms(facts, root, assignment.indices, places)
+        root = placement.scatter_terms(facts, root, assignment.indices, places, fold)
     return Typed(
         root=root,
         reads=elaborator.reads,
@@ -96,6 +110,12 @@ def check_index_array(name: str, kind: Kind | ScalarKind) -> None:
         )
 
 
+def _count_nested(index: str, part: syntax.Expression) -> int:
+    """Counts the most reductions over an index that lie inside one another, within a part."""
+    binds = isinstance(part, syntax.Reduction) and index in part.indices
+    return binds + max([_count_nested(index, item) for item in arguments_of(part)], default=0)
+
+
 class _Elaborator:
     """Types the parts of one assignment, and collects its reads, loop bodies and lookups."""
 
@@ -105,8 +125,9 @@ class _Elaborator:
         hints: Mapping[str, Hints],
         functions: Mapping[str, np.ufunc],
         facts: Facts,
+        left: frozenset[str],
     ) -> None:
-        self.kinds, self.functions, self.facts = kinds, functions, facts
+        self.kinds, self.functions, self.facts, self.left = kinds, functions, facts, left
         self.sources = {
             name: operand_source(name, kind, hints[name])
             for name, kind in kinds.items()
@@ -118,7 +139,7 @@ class _Elaborator:
         self.computed: dict[Node, Read] = {}
 
     def type_expression(self, expression: syntax.Expression, names: dict[str, str]) -> Value:
-        """Types any part. `names` has each index in scope, primed if it hides another."""
+        """Types any part. `names` has what each index in scope is called in the nodes."""
         match expression:
             case syntax.Number(value=number):
                 return Weak(literal(number), type(number))
@@ -128,6 +149,8 @@ class _Elaborator:
                 return self.type_access(expression, names)
             case syntax.Selection():
                 return self.type_selection(expression, names)
+            case syntax.Call(function=name, arguments=(subscript,)) if name == EXACT:
+                value: Value = self.type_integer(subscript, names)
             case syntax.Operator(ufunc=name, arguments=arguments):
                 values = [self.type_expression(item, names) for item in arguments]
                 value = self.apply_or_relate(elementwise.apply_operator, getattr(np, name), values)
@@ -169,6 +192,7 @@ class _Elaborator:
         """Types a lookup. It is only an alternative, so its reads decide nothing of the result."""
         aside = copy.copy(self)
         aside.reads, aside.bodies = [], defaultdict(list)
+        aside.left = frozenset(written.subscripts)
         table = aside.type_reduction(written.table, {index: index for index in written.subscripts})
         subscripts = {k: aside.type_subscript(s, names) for k, s in written.subscripts.items()}
         rounds = any(
@@ -178,13 +202,22 @@ class _Elaborator:
         is_required = written.is_compared and rounds and bool(table.indices)
         return Lookup(table, subscripts, is_required)
 
+    def bound_name(self, index: str, body: syntax.Expression) -> str:
+        """Names an index that is bound over `body`, with primes if loops of its name are nested.
+
+        The innermost has fewest, so equal reductions are one node however deep each of them lies.
+        """
+        return index + "'" * ((index in self.left) + _count_nested(index, body))
+
     def type_reduction(self, expression: syntax.Reduction, names: dict[str, str]) -> Node:
-        inner = names | {k: f"{names[k]}'" if k in names else k for k in expression.indices}
+        inner = names | {k: self.bound_name(k, expression.body) for k in expression.indices}
         body = as_node(self.type_expression(expression.body, inner))
         indices = tuple(inner[index] for index in expression.indices)
         for index in indices:
             self.bodies[index].append(body)
         name = expression.ufunc
+        if expression.is_shift and is_empty(self.facts, indices):
+            return reduction(self.facts, np.add, indices, body)
         if expression.named:
             return reduction(self.facts, self.find_ufunc(name, 2), indices, body)
         if name == "mean":
@@ -194,7 +227,9 @@ class _Elaborator:
         return reduction(self.facts, getattr(np, name), indices, body)
 
     def type_selection(self, written: syntax.Selection, names: dict[str, str]) -> Node:
-        index = f"{names[written.index]}'" if written.index in names else written.index
+        index = self.bound_name(written.index, written.body)
+        if written.index in names:
+            index = max(index, f"{names[written.index]}'", key=len)
         body = as_node(self.type_expression(written.body, names | {written.index: index}))
         self.bodies[index].append(body)
         count, at = (
@@ -225,18 +260,28 @@ class _Elaborator:
     ) -> Subscript | Indirect[Node]:
         if isinstance(item, Subscript):
             return Subscript(tuple((names[k], scale) for k, scale in item.terms), item.constant)
-        for array in accesses_in(item.value):
-            check_index_array(array.name, self.kinds[array.name])
-        value = elementwise.present(cast(self.type_expression(item.value, names), INT64))
+        value = placement.mark_if_invertible(self.facts, self.type_integer(item.value, names))
         return Indirect(value, tuple(names[index] for index in item.indices), item.text)
+
+    def type_integer(self, value: syntax.Expression, names: dict[str, str]) -> Node:
+        """Types the arithmetic of a subscript, as an int64 that is never absent."""
+        arrays = [array.name for array in accesses_in(value)]
+        for name in arrays:
+            check_index_array(name, self.kinds[name])
+        unsigned = [name for name in arrays if self.sources[name].dtype == np.uint64]
+        plain = copy.copy(self)
+        plain.functions = {}  # a keyword may have rebound the name of a cast
+        return elementwise.present(as_node(plain.type_expression(in_int64(value, unsigned), names)))
 
     def type_call(self, name: str, values: list[Value]) -> Value:
         """Types a call. Raises ExpressionError for an unknown name or a wrong argument count."""
         if name not in self.functions:
             if name == "where":
                 return elementwise.where(self.facts, *values)
-            if name == "stored":
+            if name in ("stored", IS_PRESENT) and len(values) == 1:
                 return elementwise.has(as_node(values[0]))
+            if name == DIFFERENCE and len(values) == 2:
+                return elementwise.difference(self.facts, *map(as_node, values))
             kind = getattr(np, name, None)
             casts = isinstance(kind, type) and kind in NUMBER_TYPES
             if name == "clip":

@@ -32,9 +32,11 @@ from coiterate.planner.algebra.expressions import (
     Select,
     parts,
 )
+from coiterate.planner.algebra.placement import as_terms_of_update
 from coiterate.planner.algebra.reductions import identity_of
 from coiterate.planner.algebra.tensor_info import Hints, Kind, operand_source
 from coiterate.planner.errors import FormatError
+from coiterate.planner.language.spellings import spell_update
 from coiterate.planner.language.syntax import Subscript
 from coiterate.planner.program import constants
 from coiterate.planner.program.constants import Constant, Facts, derived, literal, zero_of
@@ -93,27 +95,28 @@ class Updates:
         changes = self.changed_entries(root, True)
         return [] if changes is None else [self.build_update(changes, root)]
 
-    def of_tensor(self, root: Node, accumulates: bool) -> list[Update]:
-        """Lists the ways to write `root` to a sparse tensor, or to add it if `accumulates`.
+    def of_tensor(self, root: Node, update: np.ufunc | None) -> list[Update]:
+        """Lists the ways to write `root` to a sparse tensor, or to add or subtract it by `update`.
 
         `root` must be present exactly where a new sparse result would have an entry.
         """
         place = self.place
-        self.check_fill(root, accumulates)
-        value = apply(self.facts, np.add, [present(place), root]) if accumulates else root
+        self.check_fill(root, update)
+        value = apply(self.facts, update, [present(place), root]) if update else root
         if self.stays_inside(root):
             return [
                 *self.of_chosen_fibers(value),
                 self.build_update(has(place), value, is_inside=True),
             ]
-        if not accumulates:
+        if update is None:
             changes = None if root.dtype == BOOL else self.changed_entries(root, False)
             fill = place.fill if changes is None else None
             return [self.build_update(changes or root, root, first_fill=fill)]
         found = [self.build_update(root, value)]
         is_sum = isinstance(root, Fold) and root.ufunc is np.add and root.skips_identities
         if isinstance(root, Fold) and is_sum and root.dtype == place.dtype:
-            found.append(self.build_update(root.body, root.body, root.bound))
+            terms = as_terms_of_update(self.facts, update, root.body, place.dtype)
+            found.append(self.build_update(terms, terms, root.bound))
         return found
 
     def of_chosen_fibers(self, value: Node) -> list[Update]:
@@ -158,15 +161,16 @@ class Updates:
             place.dtype, wanted.fill, children, place, aligned, terms, first_fill, is_inside
         )
 
-    def check_fill(self, root: Node, accumulates: bool) -> None:
+    def check_fill(self, root: Node, update: np.ufunc | None) -> None:
         """Refuses an expression whose fill would change the entries that the result lacks."""
         dtype, name = self.place.dtype, self.place.source.label
         fill = root.fill or zero_of(root.dtype)
-        wanted = zero_of(dtype) if accumulates or not self.place.fill else self.place.fill
-        converted = fill if accumulates else derived(constants.cast_value, fill, literal(dtype))
+        wanted = zero_of(dtype) if update or not self.place.fill else self.place.fill
+        converted = fill if update else derived(constants.cast_value, fill, literal(dtype))
         if not self.facts.ask(constants.same, converted, wanted):
             found, needed = (constant.at(self.facts.arguments) for constant in (fill, wanted))
-            reason = "`+=` needs fill 0" if accumulates else f"{name} has fill {needed}"
+            reason = f"{name} has fill {needed}"
+            reason = f"{spell_update(update.__name__)} needs fill 0" if update else reason
             raise FormatError(
                 f"the expression has fill {found}, but {reason}; to change only the stored "
                 f"entries, write where(stored({self.place.text}), ..., {needed})"

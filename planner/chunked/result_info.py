@@ -68,7 +68,7 @@ class Names:
         """Describes `result[indices] = body`. By default the indices are the body's free ones."""
         left = free_indices(body) if indices is None else tuple(indices)
         accesses, reduced = tuple(accesses_in(body)), tuple(reduced_indices(body))
-        assignment = Assignment("", "", left, body, False, accesses, frozenset(), reduced, ())
+        assignment = Assignment("", "", left, body, None, accesses, frozenset(), reduced, ())
         return self.result_of(assignment)
 
     def check_result_layout(self, assignment: Assignment, given: Layout | None) -> Layout:

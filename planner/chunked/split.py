@@ -20,6 +20,7 @@ from coiterate.planner.formats.layouts import level_sizes
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.language.syntax import (
+    IS_PRESENT,
     Access,
     Call,
     Expression,
@@ -152,6 +153,8 @@ class _Splitter:
             return self.split_selection(part)
         if not isinstance(part, Reduction):
             return part
+        if part.is_shift and not all(self.scope.extents[index] for index in part.indices):
+            part = Reduction("add", part.indices, part.body)  # a maximum of nothing is refused
         if is_statistic(part):
             return self.split_statistic(part, context)
         multiplies = self.scope.ufunc(part.ufunc) is np.multiply
@@ -220,7 +223,9 @@ class _Splitter:
         """Works out what the whole expression does with the argument `n` of `parent`."""
         name = parent.ufunc if isinstance(parent, Operator) else parent.function
         ufunc, (sees_absence, masks) = self.scope.ufunc(name), context
-        if name == "where" and n:
+        if name == IS_PRESENT:
+            sees_absence = True
+        elif name == "where" and n:
             test = self.scope.describe(call("not_equal", parent.arguments[0], Number(0)))
             if test.fill is not None and bool(test.fill) == (n == 2):
                 masks += test.masks

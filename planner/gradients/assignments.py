@@ -34,7 +34,7 @@ def assignment_of(places: Sequence[AnySubscript], body: Expression, adds: bool) 
         result=TARGET,
         indices=indices,
         body=body,
-        accumulates=adds,
+        update="add" if adds else None,
         accesses=tuple(dict.fromkeys(item for part in parts for item in accesses_in(part))),
         functions=frozenset(),
         reduced=tuple(dict.fromkeys(bound)),

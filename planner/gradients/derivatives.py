@@ -13,7 +13,15 @@ from functools import cache
 import numpy as np
 
 from coiterate.planner.language.parser import parse
-from coiterate.planner.language.syntax import Access, Call, Expression, Operator, Reduction
+from coiterate.planner.language.syntax import (
+    DIFFERENCE,
+    IS_PRESENT,
+    Access,
+    Call,
+    Expression,
+    Operator,
+    Reduction,
+)
 from coiterate.planner.language.unparse import replace_leaves
 
 Rules = tuple[str | None, ...]  # one for each argument; None where nothing is passed back
@@ -101,6 +109,8 @@ OF_SCIPY: dict[str, Rules] = {
 OF_THE_LANGUAGE: dict[str, Rules] = {
     "where": (None, "where(a, g, 0)", "where(a, 0, g)"),
     "stored": (None,),
+    IS_PRESENT: (None,),
+    DIFFERENCE: OF_NUMPY["subtract"],
     "round": (None,),
     "real": ("real(g)",),
     "imag": ("real(g) * -1j",),

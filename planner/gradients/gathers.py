@@ -7,7 +7,8 @@ then follow a sparse operand's own entries, as those of the forward convolution 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from coiterate.planner.gradients.scopes import free_in, rename_shadowing, with_subscripts
+from coiterate.planner.gradients.scopes import rename_shadowing
+from coiterate.planner.language.definitions import with_subscripts
 from coiterate.planner.language.extents import reach
 from coiterate.planner.language.syntax import (
     Access,
@@ -19,7 +20,13 @@ from coiterate.planner.language.syntax import (
     Reduction,
     Subscript,
 )
-from coiterate.planner.language.unparse import access, bare, descendants, replace_leaves
+from coiterate.planner.language.unparse import (
+    access,
+    bare,
+    descendants,
+    free_indices,
+    replace_leaves,
+)
 
 
 class Padding(NamedTuple):
@@ -83,7 +90,7 @@ def scatter_as_gather(
         lambda leaf: _pad_to_fit(leaf, shapes, sizes, views),
     )
     own = access(use.name, places)
-    summed = tuple(k for k in used if k not in meanings and k not in free_in(own))
+    summed = tuple(k for k in used if k not in meanings and k not in free_indices(own))
     return Gathered(own, Reduction("add", summed, body) if summed else body, views, sizes)
 
 

@@ -13,13 +13,8 @@ import numpy as np
 
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.gradients import derivatives
-from coiterate.planner.gradients.scopes import (
-    arguments_of,
-    free_in,
-    height_of,
-    rename_shadowing,
-    with_subscripts,
-)
+from coiterate.planner.gradients.scopes import rename_shadowing
+from coiterate.planner.language.definitions import with_subscripts
 from coiterate.planner.language.syntax import (
     Access,
     Assignment,
@@ -33,10 +28,13 @@ from coiterate.planner.language.syntax import (
 )
 from coiterate.planner.language.unparse import (
     access,
+    arguments_of,
     bare,
     call,
     descendants,
+    free_indices,
     has_loops,
+    height_of,
     is_statistic,
     operate,
 )
@@ -135,7 +133,7 @@ class _Reverse:
             elif isinstance(part, Selection):
                 kept = call("where", call("stored", part), adjoint, ZERO)
                 self.pass_back(
-                    kept, free_in(part), with_subscripts(part.body, {part.index: part.at})
+                    kept, free_indices(part), with_subscripts(part.body, {part.index: part.at})
                 )
             elif isinstance(part, Call | Operator):
                 self.through_function(part, adjoint)
@@ -145,6 +143,8 @@ class _Reverse:
         """Tells whether a part's value can change smoothly with a wanted operand."""
         if isinstance(part, Access):
             return part.name in self.wanted
+        if isinstance(part, Reduction) and part.is_shift:
+            return False
         varying = [self.varies(argument) for argument in arguments_of(part)]
         if isinstance(part, Call | Operator) and any(varying) and (rules := self.rules(part)):
             return any(rule and flag for rule, flag in zip(rules, varying, strict=True))
@@ -160,8 +160,8 @@ class _Reverse:
         """Gives a part an adjoint over `indices`, summed over those that the part lacks."""
         if not self.varies(part) or not all(self.extents[index] for index in indices):
             return
-        others = [index for index in indices if index not in free_in(part)]
-        if summed := tuple(index for index in others if index in free_in(adjoint)):
+        others = [index for index in indices if index not in free_indices(part)]
+        if summed := tuple(index for index in others if index in free_indices(adjoint)):
             adjoint = Reduction("add", summed, adjoint)
         for index in others:
             if index not in summed:
@@ -193,15 +193,15 @@ class _Reverse:
             return self.through_product(part, adjoint)
         if name == "clip" and name not in self.functions:
             limited = operate("minimum", operate("maximum", *arguments[:2]), arguments[2])
-            return self.pass_back(adjoint, free_in(part), limited)
+            return self.pass_back(adjoint, free_indices(part), limited)
         if name == "power" and isinstance(part, Operator) and arguments[1] == Number(2):
-            return self.pass_back(adjoint, free_in(part), operate("square", arguments[0]))
+            return self.pass_back(adjoint, free_indices(part), operate("square", arguments[0]))
         if (rules := self.rules(part)) is None:
             raise _no_derivative(name)
         values = dict(zip("abc", arguments, strict=False)) | {"y": part}
         for rule, argument in zip(rules, arguments, strict=True):
             if rule and self.varies(argument):
-                self.pass_back(self.apply_rule(rule, adjoint, values), free_in(part), argument)
+                self.pass_back(self.apply_rule(rule, adjoint, values), free_indices(part), argument)
         return None
 
     def through_product(self, part: Operator, adjoint: Expression) -> None:
@@ -211,11 +211,11 @@ class _Reverse:
             if self.varies(factor):
                 others = map(self.stage_if_small, factors[:n] + factors[n + 1 :])
                 product = reduce(lambda a, b: operate("multiply", a, b), others, adjoint)
-                self.pass_back(product, free_in(part), factor)
+                self.pass_back(product, free_indices(part), factor)
 
     def through_reduction(self, part: Reduction, adjoint: Expression) -> None:
         """Passes a reduction's adjoint to its terms, or raises if it has no known derivative."""
-        if not isinstance(adjoint, Access) and self.is_small(free_in(adjoint)):
+        if not isinstance(adjoint, Access) and self.is_small(free_indices(adjoint)):
             adjoint = self.stage(adjoint)
         if is_statistic(part):
             for index in part.indices:
@@ -229,7 +229,7 @@ class _Reverse:
             adjoint = self.apply_rule(derivatives.OF_FOLDS[name], adjoint, values)
         else:
             raise _no_derivative(part.ufunc)
-        self.pass_back(adjoint, (*free_in(part), *part.indices), part.body)
+        self.pass_back(adjoint, (*free_indices(part), *part.indices), part.body)
 
     def adjoint_of_factors(self, part: Reduction, adjoint: Expression) -> Expression:
         """Gives a `prod`'s terms the adjoint times the other terms, never dividing by 0."""
@@ -261,7 +261,7 @@ class _Reverse:
 
     def stage_if_small(self, part: Expression) -> Expression:
         """Gives a part, or a stage in its place if it is a small result of loops."""
-        if part in self.staged or (has_loops(part) and self.is_small(free_in(part))):
+        if part in self.staged or (has_loops(part) and self.is_small(free_indices(part))):
             return self.stage(part)
         return part
 
@@ -272,7 +272,7 @@ class _Reverse:
     def stage(self, part: Expression, dense: bool = True) -> Expression:
         """Gives the access that reads a part from a stage, which is added if it is new."""
         if part not in self.staged:
-            self.add_stage(f"stage {len(self.stages)}", Stage(free_in(part), part, dense))
+            self.add_stage(f"stage {len(self.stages)}", Stage(free_indices(part), part, dense))
         return self.staged[part]
 
     def add_stage(self, name: str, stage: Stage) -> None:

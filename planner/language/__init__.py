@@ -1,4 +1,5 @@
 """Reads an expression's text into a syntax tree, and writes it back.
 
-Read `syntax`, then `parser`. `extents` sizes the indices, and `unparse` makes text again.
+Read `syntax`, then `parser`, which calls on `subscripts`, `expansions` and `definitions`. `extents`
+sizes the indices, and `unparse` makes text again.
 """

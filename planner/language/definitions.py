@@ -3,10 +3,17 @@
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 
 from coiterate.planner import limits
 from coiterate.planner.errors import ExpressionError
+from coiterate.planner.language.subscripts import (
+    affine_form,
+    computed_subscript,
+    integer_expression,
+    landed_terms,
+    sum_where_equal,
+    value_of,
+)
 from coiterate.planner.language.syntax import (
     Access,
     AnySubscript,
@@ -21,7 +28,6 @@ from coiterate.planner.language.syntax import (
     Reduction,
     Selection,
     Statement,
-    Subscript,
 )
 from coiterate.planner.language.unparse import (
     access,
@@ -29,7 +35,10 @@ from coiterate.planner.language.unparse import (
     bare,
     descendants,
     free_indices,
+    has_more_parts,
+    height_of,
     reduced_indices,
+    replace_leaves,
 )
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -56,6 +65,7 @@ def inline_definitions(written: Sequence[Assignment]) -> Assignment:
     summed = [item.names[k] for item in statements for k in item.assignment.summed]
     bound = [part.index for part in descendants(body) if isinstance(part, Selection)]
     bound += [item.names[k] for item in statements for k in item.assignment.reduced]
+    bound += [index for index in bound_indices(body) if index not in summed]
     on_left = [p.value for p in final.places if isinstance(p, Indirect)]
     accesses = list(dict.fromkeys(a for part in (*on_left, body) for a in accesses_in(part)))
     accesses += _unread_index_arrays(statements, {item.name for item in accesses})
@@ -75,11 +85,20 @@ def inline_definitions(written: Sequence[Assignment]) -> Assignment:
     return whole
 
 
-def substitute_indices(expression: Expression, meanings: Meanings) -> Expression:
-    """Puts subscripts in place of all of an expression's free indices, in index arrays too."""
-    bound = reduced_indices(expression)
-    bound += [part.index for part in descendants(expression) if isinstance(part, Selection)]
-    return _Inliner({}).visit(expression, dict(zip(bound, bound, strict=True)), meanings, 0, 0)
+def with_subscripts(part: Expression, meanings: Meanings) -> Expression:
+    """Puts subscripts in place of some of a part's free indices, in index arrays too."""
+    free = free_indices(part)
+    own: dict[str, AnySubscript] = dict(zip(free, bare(free), strict=True))
+    if all(meanings.get(index, same) == same for index, same in own.items()):
+        return part
+    bound = {index: index for index in bound_indices(part)}
+    return _Inliner({}).visit(part, bound, own | dict(meanings), 0, 0)
+
+
+def bound_indices(expression: Expression) -> list[str]:
+    """Lists the indices that an expression's selections bind, and then its reductions."""
+    selected = [part.index for part in descendants(expression) if isinstance(part, Selection)]
+    return selected + reduced_indices(expression)
 
 
 def _self_compared_definitions(written: Sequence[Assignment]) -> frozenset[str]:
@@ -154,42 +173,24 @@ def _too_large_error(fault: str) -> ExpressionError:
 def _compose_subscript(subscript: AnySubscript, scope: Meanings) -> AnySubscript:
     """Replaces a subscript's indices by what they stand for: `2*i` at `i = k+1` is `2*k+2`.
 
-    Raises ExpressionError if a coefficient or the constant passes `SUBSCRIPT_BITS` bits.
+    Raises ExpressionError if the result passes a limit on its size or on its numbers.
     """
+
+    def compose(leaf: Access | IndexValue) -> Expression:
+        if isinstance(leaf, IndexValue):
+            return integer_expression(scope[leaf.index])
+        return access(leaf.name, [_compose_subscript(item, scope) for item in leaf.subscripts])
+
     if subscript.bare:
         return scope[subscript.bare]
-    indices = tuple(dict.fromkeys(k for index in subscript.indices for k in scope[index].indices))
-    if isinstance(subscript, Indirect):
-        assert isinstance(subscript.value, Access)
-        name, inside = subscript.value.name, subscript.value.subscripts
-        array = access(name, [_compose_subscript(item, scope) for item in inside])
-        return Indirect(array, indices, array.text)
-    terms: dict[str, int] = {}
-    constant = subscript.constant
-    for index, scale in subscript.terms:
-        if isinstance(meant := scope[index], Indirect):
-            named = tuple((f"({scope[k]})", n) for k, n in subscript.terms)
-            text = str(Subscript(named, subscript.constant))
-            return Indirect(_value_of(subscript, scope), indices, text)
-        constant += scale * meant.constant
-        for inner, factor in meant.terms:
-            terms[inner] = terms.get(inner, 0) + scale * factor
-    if any(abs(n).bit_length() > limits.SUBSCRIPT_BITS for n in (constant, *terms.values())):
+    value = replace_leaves(integer_expression(subscript), compose)
+    if has_more_parts(value, limits.MAX_PARTS) or height_of(value) > limits.MAX_DEPTH + 1:
+        raise _too_large_error("a subscript with too many operations")
+    if (form := affine_form(value)) is None:
+        return computed_subscript(value)
+    if form.has_too_many_bits:
         raise _too_large_error(f"a number of more than {limits.SUBSCRIPT_BITS} bits in a subscript")
-    return Subscript(tuple(term for term in terms.items() if term[1]), constant)
-
-
-def _value_of(subscript: AnySubscript, scope: Meanings | None = None) -> Expression:
-    """Gives the subscript as an int64 value, of what its indices stand for if there is a scope."""
-    if isinstance(subscript, Indirect):
-        return Call("int64", (subscript.value,))
-    terms: list[Expression] = []
-    for index, scale in subscript.terms:
-        value = IndexValue(index) if scope is None else _value_of(scope[index])
-        terms.append(value if scale == 1 else Operator("multiply", (Number(scale), value)))
-    if subscript.constant or not terms:
-        terms.append(Call("int64", (Number(subscript.constant),)))
-    return reduce(lambda a, b: Operator("add", (a, b)), terms)
+    return form.as_subscript()
 
 
 class _Inliner:
@@ -226,16 +227,15 @@ class _Inliner:
             case Number():
                 return part
             case IndexValue():
-                return _value_of(scope[part.index])
+                return value_of(scope[part.index])
             case Access():
                 subscripts = [_compose_subscript(subscript, scope) for subscript in part.subscripts]
                 if (used := self.definitions.get(part.name)) is None:
                     return access(part.name, subscripts)
-                meant = dict(zip(used.assignment.indices, subscripts, strict=True))
                 around = self.is_compared, self.is_reused
                 self.is_compared |= part.name in self.compared
                 self.is_reused |= part.name in self.reused
-                body = self.visit(used.assignment.body, used.names, meant, depth + 1, nesting)
+                body = self.write_out(used, subscripts, depth + 1, nesting)
                 self.is_compared, self.is_reused = around
                 if isinstance(body, Operator | Call | Reduction):
                     return replace(body, use=access(part.name, subscripts))
@@ -263,6 +263,32 @@ class _Inliner:
                 )
         arguments = [self.visit(item, names, scope, depth + 1, nesting) for item in part.arguments]
         return replace(part, arguments=tuple(arguments))
+
+    def write_out(
+        self, definition: Statement, subscripts: Sequence[AnySubscript], depth: int, nesting: int
+    ) -> Expression:
+        """Gives a definition's value at some subscripts.
+
+        To read a sum by label at a label would compare each pair of labels, so that is a join:
+
+            n[g[i]] = 1; n[h[k]]  ->  sum(c, where(c == h[k], sum(i, where(c == g[i], 1, 0)), 0))
+        """
+        assignment, names = definition
+        body = landed_terms(assignment, assignment.body)
+        meant = dict(zip(assignment.indices, subscripts, strict=True))
+        joined = [
+            index
+            for index, place in zip(assignment.indices, assignment.places, strict=False)
+            if place.bare != index and isinstance(meant[index], Indirect)
+        ]
+        if not (joined and isinstance(body, Reduction)):
+            return self.visit(body, names, meant, depth, nesting)
+        own = tuple(names[index] for index in joined)
+        inner = meant | dict(zip(joined, bare(own), strict=True))
+        totals = self.visit(body, names, inner, depth + 2, nesting + 1)
+        found = sum_where_equal(own, {names[index]: meant[index] for index in joined}, totals)
+        assert isinstance(found, Reduction)
+        return replace(found, lookup=self.build_lookup(body, names, meant))
 
     def build_lookup(
         self, part: Reduction, names: Mapping[str, str], scope: Meanings

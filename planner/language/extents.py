@@ -1,10 +1,11 @@
 """Infers each index's extent from the operands' shapes and the extents that the caller gave."""
 
 import operator
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.errors import ShapeError
+from coiterate.planner.language.reused_indices import with_reductions_apart, written_name
 from coiterate.planner.language.syntax import (
     AnySubscript,
     Assignment,
@@ -28,23 +29,52 @@ class Use(NamedTuple):
         return f"dimension {self.dimension} of {self.operand}, of size {self.size}"
 
 
+Checker: TypeAlias = Callable[[Assignment, Shapes, Mapping[str, int]], Mapping[str, int]]
+"""Checks one statement's computed subscripts, and sizes the result's dimensions that they fill."""
+
+
+class _UnequalSizes(Exception):
+    """An index stands alone in two dimensions of different sizes."""
+
+    def __init__(self, first: Use, other: Use) -> None:
+        self.index = written_name(str(first.subscript))
+        super().__init__(
+            f"index {self.index} runs over {first}, and over {other}; the sizes must agree"
+        )
+
+
 def infer_extents(
-    assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
+    assignment: Assignment, shapes: Shapes, given: Mapping[str, int], check: Checker | None = None
 ) -> dict[str, int]:
     """Gives every index's extent. `shapes` holds the result's too, if an array is written into.
 
-    The runtime reads without checks on the strength of this: a subscript whose indices all have
-    non-zero extents is in bounds for all their values. A scalar may be left out of `shapes`.
+    The runtime reads without checks on the strength of this: an affine subscript whose indices all
+    have non-zero extents is in bounds for all their values. A scalar may be left out of `shapes`.
+    If reductions use one name for different sizes, `as_sized` gives the assignment that fits.
     """
-    infer = _infer_each_statement if assignment.statements else _infer_statement
     if assignment.result in shapes:  # an array overrides the shape that a plan remembers
         own = dimension_index(assignment.result, 0).removesuffix("0")
         given = {index: extent for index, extent in given.items() if not index.startswith(own)}
-    extents = infer(assignment, with_result_shape(assignment, shapes, given), given)
-    return extents | {k: shapes[name][n] for k, (name, n) in assignment.gathered.items()}
+    return _renaming_if_needed(
+        assignment, lambda renamed: _infer_each_statement(renamed, shapes, given, check)
+    )
 
 
-def with_result_shape(
+def _renaming_if_needed(
+    assignment: Assignment, infer: Callable[[Assignment], dict[str, int]]
+) -> dict[str, int]:
+    """Infers extents, and again with the reductions over an index renamed if its sizes differ."""
+    reused = frozenset[str]()
+    while True:
+        try:
+            return infer(with_reductions_apart(assignment, reused))
+        except _UnequalSizes as error:
+            if error.index in reused:
+                raise ShapeError(str(error)) from None
+            reused |= {error.index}
+
+
+def _with_result_shape(
     assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
 ) -> dict[str, tuple[int, ...]]:
     """Adds the result's shape to `shapes`, if `given` has an extent for each of its dimensions."""
@@ -57,7 +87,7 @@ def with_result_shape(
 def _infer_statement(
     assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
 ) -> dict[str, int]:
-    """Gives one statement's extents. A dimension that an index array fills is 0 unless given.
+    """Gives one statement's extents. A dimension with a computed subscript is 0 unless given.
 
     Raises ShapeError if ranks or sizes disagree, a subscript is out of bounds, or nothing fixes
     an index's extent.
@@ -72,7 +102,7 @@ def _infer_statement(
             raise rank_error(access.text, access.name, len(access.subscripts), shape)
         for dimension, subscript in enumerate(access.subscripts):
             index, size = subscript.bare, shape[dimension]
-            if isinstance(subscript, Indirect):  # its entries are checked on each call
+            if isinstance(subscript, Indirect):  # it is checked on each call
                 continue
             if index is None or index in given:
                 bounded.append(Use(subscript, size, access.name, dimension))
@@ -87,7 +117,7 @@ def _infer_statement(
         if index not in extents and index.isidentifier():  # the others are a dimension's own
             remedy = "reduce over it and give" if index in assignment.summed else "give"
             raise ShapeError(
-                f"index {index} has no extent, since no operand's subscript uses it; "
+                f"index {index} has no extent, since no operand's affine subscript uses it; "
                 f"{remedy} one with {index}=..."
             )
     for dimension, place in enumerate(assignment.places):
@@ -116,7 +146,7 @@ def _uses_on_left(assignment: Assignment, shapes: Shapes, extents: Mapping[str, 
 def _size_to_hold(
     place: AnySubscript, name: str, dimension: int, extents: Mapping[str, int]
 ) -> int:
-    """Gives an affine subscript's greatest value plus one; 0 if it is empty or an index array.
+    """Gives an affine subscript's greatest value plus one; 0 if it is empty or not affine.
 
     Raises ShapeError if it can be negative, or the size does not fit an int64.
     """
@@ -132,18 +162,20 @@ def _size_to_hold(
 
 
 def _infer_each_statement(
-    assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
+    assignment: Assignment, shapes: Shapes, given: Mapping[str, int], check: Checker | None
 ) -> dict[str, int]:
     """Infers extents one definition at a time, so that its uses are checked like an operand's."""
-    known, extents = dict(shapes), {}
-    for statement, names in assignment.statements:
+    known, extents = dict(shapes), dict[str, int]()
+    for statement, names in assignment.named_statements:
         if statement.result != assignment.result:
             known.pop(statement.result, None)  # if the call has returned it, and may read that
-            known = with_result_shape(statement, known, given)
+        known = _with_result_shape(statement, known, given)
         own = _infer_statement(statement, known, {k: given[k] for k in given if k in names})
-        known[statement.result] = tuple(own[index] for index in statement.indices)
-        extents.update({name: own[index] for index, name in names.items()})
-    return extents
+        if check is not None:
+            own |= check(statement, known, own)
+        known[statement.result] = tuple([own[index] for index in statement.indices])
+        extents |= {name: own[index] for index, name in names.items()}
+    return extents | {k: known[name][n] for k, (name, n) in assignment.gathered.items()}
 
 
 def known_extents(
@@ -153,6 +185,14 @@ def known_extents(
 
     Refuses an access of the wrong rank, and two sizes for one index.
     """
+    return _renaming_if_needed(
+        assignment, lambda renamed: _known_extents(renamed, shapes, names, given)
+    )
+
+
+def _known_extents(
+    assignment: Assignment, shapes: Shapes, names: Container[str], given: Mapping[str, int]
+) -> dict[str, int]:
     known: dict[str, tuple[int | None, ...]] = {
         access.name: shapes.get(access.name, ())
         for access in assignment.accesses
@@ -172,7 +212,7 @@ def known_extents(
                     continue
                 use = Use(subscript, size, access.name, dimension)
                 if (first := first_uses.setdefault(subscript.bare, use)).size != size:
-                    raise _unequal_sizes_error(first, use)
+                    raise _UnequalSizes(first, use)
         own = {**given, **{index: use.size for index, use in first_uses.items()}}
         extents |= {name: own[index] for index, name in renamed.items() if index in own}
         known.setdefault(statement.result, tuple(map(own.get, statement.indices)))
@@ -271,16 +311,11 @@ def _bare_uses(index: str, assignment: Assignment, shapes: Shapes) -> Iterator[U
     yield Use(alone, shapes[assignment.result][dimension], assignment.result, dimension)
 
 
-def _disagreement_error(index: str, assignment: Assignment, shapes: Shapes) -> ShapeError:
+def _disagreement_error(index: str, assignment: Assignment, shapes: Shapes) -> _UnequalSizes:
     """Builds the error for an index that runs over dimensions of different sizes."""
     uses = _bare_uses(index, assignment, shapes)
     first = next(uses)
-    return _unequal_sizes_error(first, next(use for use in uses if use.size != first.size))
-
-
-def _unequal_sizes_error(first: Use, other: Use) -> ShapeError:
-    index = first.subscript
-    return ShapeError(f"index {index} runs over {first}, and over {other}; the sizes must agree")
+    return _UnequalSizes(first, next(use for use in uses if use.size != first.size))
 
 
 def _out_of_bounds_error(use: Use, value: int, extents: Mapping[str, int]) -> ShapeError:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from coiterate.planner.errors import ExpressionError
-from coiterate.planner.language.spellings import REBINDABLE, REDUCTIONS
+from coiterate.planner.language.spellings import OVER_AN_INDEX
 from coiterate.planner.language.text import Text
 
 FreeIndices: TypeAlias = Mapping[ast.AST, frozenset[str]]
@@ -86,8 +86,8 @@ def _ambiguity_error(
             case ast.Call(func=ast.Name(id=name), args=[first, *rest]) if not is_built_in(name):
                 unknown = f"{name} is not a NumPy ufunc or a function of the language"
                 if rest and isinstance(first, ast.Name) and first.id == index:
-                    known = ", ".join([*REDUCTIONS, *sorted(REBINDABLE)])
-                    return source.error(node, f"{unknown}; those over an index are {known}, reduce")
+                    known = ", ".join(OVER_AN_INDEX)
+                    return source.error(node, f"{unknown}; those over an index are {known}")
                 return source.error(
                     node, f"{unknown}. If you bind it with {name}=..., then {advice}"
                 )
@@ -97,5 +97,5 @@ def _ambiguity_error(
 def is_built_in(name: str) -> bool:
     """Tells whether a function needs no keyword to bind it."""
     found = getattr(np, name, None) if name in np.__dict__ else None
-    others = ("where", "stored", "reduce", "real", "imag", "clip", "round")
-    return isinstance(found, np.ufunc | type) or name in (*REDUCTIONS, *REBINDABLE, *others)
+    others = ("where", "stored", "real", "imag", "clip", "round")
+    return isinstance(found, np.ufunc | type) or name in (*OVER_AN_INDEX, *others)

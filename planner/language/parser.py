@@ -5,17 +5,28 @@ from collections.abc import Container, Mapping, Sequence
 
 from coiterate.planner import limits
 from coiterate.planner.language.definitions import inline_definitions
+from coiterate.planner.language.expansions import EXPANSIONS, N_NESTED
 from coiterate.planner.language.implicit_sums import check_implicit_sum
+from coiterate.planner.language.scalars import check_products, subscripts_of
 from coiterate.planner.language.spellings import (
+    ALONG_AN_INDEX,
     ASSIGNMENT,
+    EXTREMES,
     OPERATORS,
     REDUCTIONS,
     SELECTIONS,
+    UPDATES,
     elementwise_hint,
     is_reduction,
+    spell_update,
     why_refused,
 )
-from coiterate.planner.language.subscripts import read_subscript
+from coiterate.planner.language.subscripts import (
+    TOO_MANY_BITS,
+    affine_form,
+    computed_subscript,
+    read_integer,
+)
 from coiterate.planner.language.syntax import (
     Access,
     AnySubscript,
@@ -23,7 +34,6 @@ from coiterate.planner.language.syntax import (
     Call,
     Expression,
     IndexValue,
-    Indirect,
     Number,
     Operator,
     Reduction,
@@ -32,46 +42,54 @@ from coiterate.planner.language.syntax import (
     dimension_index,
 )
 from coiterate.planner.language.text import TOO_DEEP, Text
+from coiterate.planner.language.unparse import accesses_in, has_more_parts
 
 NO_INDICES: frozenset[str] = frozenset()
-Sides = tuple[ast.expr, ast.expr, bool]
-"""The left side, the right side, and whether `+=` joins them."""
+Sides = tuple[ast.expr, ast.expr, str | None]
+"""The left side, the right side, and the ufunc of an update such as `+=` if one joins them."""
 
 
-def parse(text: str, rebound: Container[str] = ()) -> Assignment:
+def parse(
+    text: str, rebound: Container[str] = (), scalars: Mapping[str, int] | None = None
+) -> Assignment:
     """Gives the assignment that the text spells, or raises an error that points at the fault.
 
     `rebound` names the functions that keywords bind, which win over `mean`, `topk` and the like.
+    `scalars` has the integers to put in place of names in subscripts.
     """
     if not isinstance(text, str):
         raise TypeError(f"the expression must be a str, not {type(text).__name__}")
     source = Text(text)
     statements = read_statements(source)
+    if scalars:
+        check_products(source.statements(), scalars, source)
     defined: dict[str, int] = {}
     readers, written = [], []
-    for target, value, accumulates in statements:
+    for target, value, update in statements:
         try:
-            reader = Reader(source, target, value, defined, rebound)
+            reader = Reader(source, target, value, defined, rebound, scalars or {})
             body = reader.read_terms(value)
         except RecursionError:  # within the limit, but the caller's own stack is deep
             raise source.error(value, "the expression is nested too deeply for the stack") from None
+        if update is None:
+            update, body = reader.split_update_by_extreme(body)
         # A keyword binds one thing, so a function that shares an operand's name is always NumPy's.
         functions = reader.functions - {reader.result, *reader.ranks, *reader.indices}
         assignment = Assignment(
-            text,
-            reader.result,
-            reader.dimensions,
-            body,
-            accumulates,
-            tuple(reader.accesses.values()),
-            frozenset(functions),
-            tuple(reader.reduced),
-            tuple(reader.summed),
+            text=text,
+            result=reader.result,
+            indices=reader.dimensions,
+            body=body,
+            update=update,
+            accesses=tuple(reader.accesses.values()),
+            functions=frozenset(functions),
+            reduced=tuple(reader.reduced),
+            summed=tuple(reader.summed),
             places=reader.places,
         )
         readers.append(reader)
         written.append(assignment)
-        defined = defined | {reader.result: len(reader.left)}
+        defined = defined | {reader.result: len(reader.dimensions)}
     if len(written) == 1:
         return written[0]
     check_definitions(source, statements, readers)
@@ -84,14 +102,14 @@ def read_statements(source: Text) -> list[Sides]:
     for statement in source.statements():
         match statement:
             case ast.Assign(targets=[target], value=value):
-                found.append((target, value, False))
-            case ast.AugAssign(target=target, op=ast.Add(), value=value):
-                found.append((target, value, True))
-            case _ if found:
+                found.append((target, value, None))
+            case ast.AugAssign(op=op) if OPERATORS.get(type(op)) in UPDATES:
+                found.append((statement.target, statement.value, OPERATORS[type(op)]))
+            case ast.Expr() if found:
                 hint = "put parentheses around a right side of several lines"
                 raise source.error(statement, f"{ASSIGNMENT}; {hint}")
             case _:
-                break
+                raise source.error(statement, ASSIGNMENT)
     if not found:
         raise source.error_at(0, len(source.text), ASSIGNMENT)
     return found
@@ -101,9 +119,7 @@ def check_definitions(source: Text, statements: list[Sides], readers: list["Read
     """Refuses a name with two meanings, and a definition that is not made once and then used."""
     indices = {index for reader in readers for index in reader.indices}
     ranks: dict[str, int] = {}
-    for n, (reader, (target, value, accumulates)) in enumerate(
-        zip(readers, statements, strict=True)
-    ):
+    for n, (reader, (target, value, update)) in enumerate(zip(readers, statements, strict=True)):
         name, later = reader.result, readers[n + 1 :]
         for operand, rank in reader.ranks.items():
             if operand in indices:
@@ -114,22 +130,17 @@ def check_definitions(source: Text, statements: list[Sides], readers: list["Read
             raise source.error(target, f"{name} is both assigned to and an index; rename one")
         if not later:
             return
-        if reader.places:
-            raise source.error(target, f"the definition of {name} takes distinct bare indices")
         if any(other.result == name for other in later):
             raise source.error(target, f"{name} is defined twice; give each its own name")
         if name in ranks:
             raise source.error(target, f"{name} is used before it is defined")
-        if accumulates:
-            raise source.error(target, f"the definition of {name} takes `=`, not `+=`")
+        if update:
+            fault = f"the definition of {name} takes `=`, not {spell_update(update)}"
+            raise source.error(target, fault)
         if not any(name in other.ranks for other in later):
             raise source.error(
                 target, f"the definition of {name} is unused; to return it, end with `return`"
             )
-
-
-def subscripts_of(node: ast.Subscript) -> list[ast.expr]:
-    return node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
 
 
 class Reader:
@@ -146,9 +157,10 @@ class Reader:
         value: ast.expr,
         defined: Mapping[str, int],
         rebound: Container[str],
+        scalars: Mapping[str, int],
     ) -> None:
         """Reads the left side and finds all indices. `defined` has earlier definitions' ranks."""
-        self.source, self.defined, self.rebound = source, defined, rebound
+        self.source, self.defined, self.rebound, self.scalars = source, defined, rebound, scalars
         self.indices: dict[str, None] = {}  # dicts serve as sets that keep the order of appearance
         self.reduced: dict[str, None] = {}
         self.summed: dict[str, None] = {}
@@ -161,7 +173,7 @@ class Reader:
         self.free: dict[ast.AST, frozenset[str]] = {}
         self.result, items = self.read_target(target)
         self.left = tuple(self.indices)
-        self.find_indices(value, limits.MAX_DEPTH, False)
+        self.find_indices(value, limits.MAX_DEPTH, 0)
         self.places: tuple[AnySubscript, ...] = ()
         self.dimensions = self.left  # the index of each of the result's
         if len(items) != len(self.left) or not all(isinstance(item, ast.Name) for item in items):
@@ -175,7 +187,7 @@ class Reader:
             case ast.Name():
                 return node.id, []
             case ast.Subscript(value=ast.Name(id=result)):
-                self.find_indices(node, limits.MAX_DEPTH, False)
+                self.find_indices(node, limits.MAX_DEPTH, 0)
                 return result, subscripts_of(node)
         raise self.source.error(node, "the left side is one name with its indices, as in `C[i,j]`")
 
@@ -194,25 +206,30 @@ class Reader:
             self.places = ()
 
     def declare_index(self, node: ast.Name) -> None:
+        if node.id in self.scalars:
+            raise self.source.error(node, f"{node.id} is both a divisor and an index; rename one")
         self.indices[node.id] = None
         if len(self.indices) > limits.MAX_INDICES:
             raise self.source.error(node, f"more than {limits.MAX_INDICES} indices")
 
-    def find_indices(self, node: ast.expr, room: int, in_subscript: bool) -> None:
+    def find_indices(self, node: ast.expr, room: int, n_brackets: int) -> None:
         """Declares each index under a node, which may nest `room` more operations.
 
         This comes first, since a bare name may precede the subscript that makes it an index.
+        `n_brackets` counts the accesses whose subscripts the node lies in.
         """
         match node:
-            case ast.Name() if in_subscript:
+            case ast.Name() if n_brackets and node.id not in self.scalars:
                 self.declare_index(node)
                 return
             case ast.Subscript():
-                if in_subscript and room < limits.MAX_DEPTH - limits.MAX_ARRAY_DEPTH + 1:
+                if n_brackets > limits.MAX_ARRAY_DEPTH:
                     fault = f"index arrays are nested more than {limits.MAX_ARRAY_DEPTH} deep"
                     raise self.source.error(node, fault)
                 for item in subscripts_of(node):
-                    self.find_indices(item, room - 1 if in_subscript else limits.MAX_DEPTH, True)
+                    self.find_indices(
+                        item, room if n_brackets else limits.MAX_DEPTH, n_brackets + 1
+                    )
                 return
             case ast.BinOp():
                 children = [node.left, node.right]
@@ -230,10 +247,25 @@ class Reader:
             if is_reduction(name):
                 for index in self.reduction_indices(node, name):
                     self.declare_index(index)
-            elif name in SELECTIONS:
-                self.declare_index(self.selection_index(node, name))
+            elif name in ALONG_AN_INDEX:
+                self.declare_index(self.index_along(node, name))
         for child in children:
-            self.find_indices(child, room - 1, in_subscript)
+            self.find_indices(child, room - 1, n_brackets)
+
+    def split_update_by_extreme(self, body: Expression) -> tuple[str | None, Expression]:
+        """Reads `m[g[i]] = minimum(m[g[i]], b[i])` as an update by `minimum` with the terms `b[i]`.
+
+        Gives None and the whole body for any other right side.
+        """
+        match body:
+            case Call(function=name, arguments=(a, b)) if name in EXTREMES and self.places:
+                for old, terms in ((a, b), (b, a)) if name not in self.rebound else ():
+                    is_result = isinstance(old, Access) and old.name == self.result
+                    if isinstance(old, Access) and is_result and old.subscripts == self.places:
+                        if old not in accesses_in(terms):
+                            del self.accesses[old.text]
+                        return name, terms
+        return None, body
 
     def read_terms(self, node: ast.expr) -> Expression:
         """Reads the right side, and sums each top-level term over its indices not on the left."""
@@ -252,7 +284,7 @@ class Reader:
         check_implicit_sum(node, spare, self.free, self.source)
         self.check_nesting(node, self.deepest + 1)
         self.summed.update(dict.fromkeys(spare))
-        return Reduction("add", spare, term)
+        return Reduction("add", spare, term, is_implicit=True)
 
     def read_expression(self, node: ast.expr) -> Expression:
         """Reads any part of a term, and records its free indices."""
@@ -281,6 +313,8 @@ class Reader:
                     return self.read_call(node, name)
                 if name in SELECTIONS:
                     return self.read_selection(node, name)
+                if name == "softmax":
+                    return self.read_softmax(node, name)
                 return (
                     self.read_reduction(node, name)
                     if is_reduction(name)
@@ -316,21 +350,26 @@ class Reader:
         return self.accesses.setdefault(text, Access(name, tuple(subscripts), text))
 
     def read_any_subscript(self, node: ast.expr, scopes: Sequence[Container[str]]) -> AnySubscript:
-        """Reads an affine form or an index array. Only the indices of `scopes` may cancel out."""
-        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
-            if (name := node.value.id) in self.defined:
-                raise self.source.error(node, f"an index array is an operand; compute {name} first")
-            array = self.read_access(node, name, subscripts_of(node))
-            indices = dict.fromkeys(k for item in array.subscripts for k in item.indices)
-            return Indirect(array, tuple(indices), array.text)
-        subscript, cancelled = read_subscript(node, self.source)
-        for index in cancelled:
+        """Reads a subscript. Only the indices of `scopes` may cancel out of an affine one."""
+        value = read_integer(node, self.source, self.scalars, self.read_index_array)
+        if (form := affine_form(value)) is None:
+            return computed_subscript(value)
+        if form.has_too_many_bits:
+            raise self.source.error(node, TOO_MANY_BITS)
+        for index, scale in form.scales.items():
+            if scale or any(index in scope for scope in scopes):
+                continue
+            if any(isinstance(n, ast.Name) and n.id in self.scalars for n in ast.walk(node)):
+                return computed_subscript(value)  # `n*i + j` keeps its loop over `i` when n is 0
             # Whether it would still be summed over could be read either way.
-            if not any(index in scope for scope in scopes):
-                raise self.source.error(
-                    node, f"index {index} cancels out of this subscript; leave it out"
-                )
-        return subscript
+            fault = f"index {index} cancels out of this subscript; leave it out"
+            raise self.source.error(node, fault)
+        return form.as_subscript()
+
+    def read_index_array(self, node: ast.Subscript, name: str) -> Access:
+        if name in self.defined:
+            raise self.source.error(node, f"an index array is an operand; compute {name} first")
+        return self.read_access(node, name, subscripts_of(node))
 
     def read_call(self, node: ast.Call, name: str) -> Call:
         arguments = self.read_arguments(node, node.args)
@@ -363,14 +402,11 @@ class Reader:
             names.append(item)
         return names[1:] if name == "reduce" else names
 
-    def read_reduction(self, node: ast.Call, name: str) -> Reduction:
+    def read_reduction(self, node: ast.Call, name: str) -> Expression:
         items = self.reduction_indices(node, name)
         indices = tuple(item.id for item in items)
         self.reduced.update(dict.fromkeys(indices))
-        self.scopes.append(indices)
-        self.check_nesting(node, len(self.scopes))
-        body = self.read_expression(node.args[-1])
-        self.scopes.pop()
+        body = self.read_body(node, name, indices)
         free = self.free[node.args[-1]]
         for n, item in enumerate(items):
             if item.id in indices[:n]:
@@ -382,6 +418,8 @@ class Reader:
                 fault = f"`{name}` reduces over {item.id}, which its body does not use as an index"
                 raise self.source.error(item, fault + elementwise_hint(name))
         self.free[node] = free.difference(indices)
+        if name in EXPANSIONS:
+            return self.expand(node, name, indices, body)
         if name != "reduce":
             return Reduction(REDUCTIONS.get(name, name), indices, body)
         function = node.args[0]
@@ -389,15 +427,45 @@ class Reader:
         self.functions.add(function.id)
         return Reduction(function.id, indices, body, named=True)
 
-    def selection_index(self, node: ast.Call, name: str) -> ast.Name:
+    def read_body(self, node: ast.Call, name: str, indices: tuple[str, ...]) -> Expression:
+        """Reads the last argument of a call that loops over some indices."""
+        depth = len(self.scopes)
+        self.scopes += [indices] * (N_NESTED if name in EXPANSIONS else 1)
+        self.check_nesting(node, len(self.scopes))
+        body = self.read_expression(node.args[-1])
+        del self.scopes[depth:]
+        return body
+
+    def expand(
+        self, node: ast.Call, name: str, indices: tuple[str, ...], body: Expression
+    ) -> Expression:
+        """Writes out a function such as `var`, and refuses a result that is too large."""
+        expanded = EXPANSIONS[name](indices, body)
+        if has_more_parts(expanded, limits.MAX_PARTS):
+            fault = f"once `{name}` is written out, it has more than {limits.MAX_PARTS:,} parts"
+            raise self.source.error(node, f"{fault}; compute its body first")
+        return expanded
+
+    def index_along(self, node: ast.Call, name: str) -> ast.Name:
         """Gives the index of a call such as `topk(j, 10, body)`, and checks its form."""
-        if len(node.args) != 3 or not isinstance(node.args[0], ast.Name):
-            usage = f"`{name}` takes an index, a count and a body, as in `{name}(j, 10, body)`"
+        has_count = name in SELECTIONS
+        if len(node.args) != 2 + has_count or not isinstance(node.args[0], ast.Name):
+            takes, example = (", a count", "j, 10, body") if has_count else ("", "j, body")
+            usage = f"`{name}` takes an index{takes} and a body, as in `{name}({example})`"
             raise self.source.error(node, usage)
         return node.args[0]
 
+    def read_softmax(self, node: ast.Call, name: str) -> Expression:
+        index = self.index_along(node, name).id
+        body = self.read_body(node, name, (index,))
+        self.free[node] = self.free[node.args[-1]]
+        if index not in self.free[node]:
+            fault = f"`{name}` runs along {index}, which its body does not use as an index"
+            raise self.source.error(node.args[0], fault)
+        return self.expand(node, name, (index,), body)
+
     def read_selection(self, node: ast.Call, name: str) -> Selection:
-        index = self.selection_index(node, name).id
+        index = self.index_along(node, name).id
         count, body = self.read_arguments(node, node.args[1:])
         written = node.args[1]
         if isinstance(written, ast.UnaryOp) and isinstance(written.op, ast.USub):

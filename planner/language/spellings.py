@@ -33,9 +33,18 @@ REDUCTIONS = {
     "all": "logical_and",
 }
 STATISTICS = ("mean", "argmax", "argmin")  # reductions that no ufunc spells
+EXPANDED = ("var", "std", "logsumexp")  # reductions that are written in terms of others
 SELECTIONS = ("topk", "bottomk")
-REBINDABLE = frozenset((*STATISTICS, *SELECTIONS))  # a ufunc's keyword changes how these parse
-ASSIGNMENT = "expected one assignment with `=` or `+=`, as in `y[i] = A[i,j] * x[j]`"
+ALONG_AN_INDEX = (*SELECTIONS, "softmax")  # these leave their index free
+OVER_AN_INDEX = (*REDUCTIONS, *STATISTICS, *EXPANDED, *ALONG_AN_INDEX, "reduce")
+UPDATES = {"add": "+=", "subtract": "-=", "multiply": "*=", "bitwise_or": "|=", "bitwise_and": "&="}
+EXTREMES = ("minimum", "maximum", "fmin", "fmax")  # `m[g[i]] = minimum(m[g[i]], ...)` is an update
+# A ufunc's keyword changes how these parse.
+REBINDABLE = frozenset((*STATISTICS, *EXPANDED, *ALONG_AN_INDEX, *EXTREMES))
+ASSIGNMENT = (
+    f"expected one assignment, as in `y[i] = A[i,j] * x[j]`, or an update by one of "
+    f"`{'`, `'.join(UPDATES.values())}`"
+)
 
 
 def why_refused(node: ast.expr) -> str:
@@ -76,7 +85,12 @@ def why_refused(node: ast.expr) -> str:
 
 
 def is_reduction(name: str) -> bool:
-    return name in REDUCTIONS or name in STATISTICS or name == "reduce"
+    return name in OVER_AN_INDEX and name not in ALONG_AN_INDEX
+
+
+def spell_update(ufunc: str) -> str:
+    """Names an update in a message, as "`+=`" or "an update by minimum"."""
+    return f"`{UPDATES[ufunc]}`" if ufunc in UPDATES else f"an update by {ufunc}"
 
 
 def result_on_the_right(name: str) -> str:

@@ -9,6 +9,12 @@ from coiterate.planner.records import value_record
 
 _Value = TypeVar("_Value")
 
+DIVISIONS = ("floor_divide", "remainder")
+# Functions that only the planner writes. Dask's tasks parse the last two names.
+EXACT = "the subscript"  # computes its argument as a subscript is computed, and gives an int64
+IS_PRESENT = "_is_present"  # `stored`, of any expression
+DIFFERENCE = "_difference"  # `a - b` as in NumPy, even where an absent infinity would decide it
+
 
 class Subscript(NamedTuple):
     """An affine form: `constant` plus each index times its non-zero coefficient."""
@@ -37,7 +43,7 @@ class Subscript(NamedTuple):
 
 @value_record
 class Indirect(Generic[_Value]):
-    """A subscript that is read from an index array. As written, its `value` is one access."""
+    """A subscript that is not affine, such as `g[i]` or `(i + 1) % 8`, and so is computed."""
 
     value: _Value  # an expression, or once it is typed, an int64 node
     indices: tuple[str, ...]
@@ -102,6 +108,10 @@ class Reduction:
     indices: tuple[str, ...]
     body: "Expression"
     named: bool = False  # written as `reduce(f, ...)`, so a keyword may bind `f`
+    # A maximum that only keeps `exp` in range. It cancels out of the result, so it passes no
+    # gradient back, and over no values it may be anything.
+    is_shift: bool = False
+    is_implicit: bool = field(default=False, compare=False)
     lookup: "Lookup | None" = field(default=None, compare=False)
     use: Access | None = field(default=None, compare=False)  # of a definition, that it stands for
 
@@ -131,6 +141,13 @@ class Selection:
 Expression: TypeAlias = Number | IndexValue | Access | Operator | Call | Reduction | Selection
 
 
+def arrays_in(value: Expression) -> list[str]:
+    """Names the index arrays that a subscript computes with, but not those inside their own."""
+    if isinstance(value, Operator):
+        return [name for argument in value.arguments for name in arrays_in(argument)]
+    return [value.name] if isinstance(value, Access) else []
+
+
 class Statement(NamedTuple):
     """One of several assignments, as it was written."""
 
@@ -146,7 +163,7 @@ class Assignment:
     result: str
     indices: tuple[str, ...]
     body: Expression
-    accumulates: bool  # written with +=
+    update: str | None  # the ufunc that folds the body into the result: "add" for +=, None for =
     accesses: tuple[Access, ...]  # each distinct one, in order of appearance
     functions: frozenset[str]  # the names that a keyword may bind to a ufunc
     reduced: tuple[str, ...]  # indices that a written reduction binds
@@ -159,10 +176,11 @@ class Assignment:
 
     @cached_property
     def gathered(self) -> dict[str, tuple[str, int]]:
-        """For each dimension read through an index array: its own index, operand and number."""
+        """For each dimension with a computed subscript: its own index, its tensor and number."""
         return {
             dimension_index(item.name, n): (item.name, n)
-            for item in self.accesses
+            for statement in (self, *self.as_written)
+            for item in statement.accesses
             for n, subscript in enumerate(item.subscripts)
             if isinstance(subscript, Indirect)
         }
@@ -178,21 +196,28 @@ class Assignment:
     def index_arrays(self) -> frozenset[str]:
         """The operands that stand in a subscript, on either side."""
         return frozenset(
-            subscript.value.name
+            name
             for item in self.as_written
             for subscripts in (item.places, *(access.subscripts for access in item.accesses))
             for subscript in subscripts
-            if isinstance(subscript, Indirect) and isinstance(subscript.value, Access)
+            if isinstance(subscript, Indirect)
+            for name in arrays_in(subscript.value)
         )
 
     @cached_property
     def is_indirect(self) -> bool:
-        """Whether it has an index array, or a left side that is not distinct bare indices."""
+        """Whether it has a computed subscript, or a left side that is not distinct bare indices."""
         return any(item.places or item.gathered for item in self.as_written)
 
     @property
     def all_indices(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.indices + self.reduced + self.summed))
+
+    @cached_property
+    def sized_indices(self) -> tuple[str, ...]:
+        """Every index that a plan may need the extent of, those of its definitions too."""
+        own = [name for _, names in self.statements for name in names.values()]
+        return tuple(dict.fromkeys((*self.all_indices, *self.gathered, *own)))
 
     @property
     def named_statements(self) -> tuple[Statement, ...]:

@@ -1,13 +1,16 @@
 """Walks and renames expressions as written, and turns them back into text."""
 
 import ast
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language.spellings import OPERATORS, STATISTICS
 from coiterate.planner.language.syntax import (
+    DIVISIONS,
+    EXACT,
     Access,
     AnySubscript,
     Call,
@@ -49,6 +52,23 @@ def is_statistic(part: Reduction) -> bool:
     return not part.named and part.ufunc in STATISTICS
 
 
+def arguments_of(part: Expression) -> tuple[Expression, ...]:
+    """Gives the parts whose values a part is computed from."""
+    if isinstance(part, Reduction | Selection):
+        return (part.body,)
+    return part.arguments if isinstance(part, Call | Operator) else ()
+
+
+def height_of(part: Expression) -> int:
+    """Counts the operations on the longest way down to a leaf, and the leaf."""
+    return 1 + max(map(height_of, arguments_of(part)), default=0)
+
+
+def has_more_parts(expression: Expression, limit: int) -> bool:
+    """Tells whether an expression has over `limit` parts, without counting all of them."""
+    return next(itertools.islice(descendants(expression), limit, None), None) is not None
+
+
 def descendants(expression: Expression) -> Iterator[Expression]:
     """Yields the expression itself and then all its parts, index arrays included."""
     yield expression
@@ -83,17 +103,20 @@ def has_loops(expression: Expression) -> bool:
     return any(isinstance(e, Reduction | Selection) for e in descendants(expression))
 
 
-def free_indices(expression: Expression) -> tuple[str, ...]:
-    """Lists the unbound indices in order of appearance, those in index arrays too.
-
-    A selection's index is free if it is read at that same index. No name may be free and bound.
-    """
-    used = [k for item in accesses_in(expression) for s in item.subscripts for k in s.indices]
-    used += [e.index for e in descendants(expression) if isinstance(e, IndexValue)]
-    selections = [e for e in descendants(expression) if isinstance(e, Selection)]
-    used += [index for item in selections for index in item.at.indices]
-    bound = reduced_indices(expression) + [e.index for e in selections if e.at.bare != e.index]
-    return tuple(index for index in dict.fromkeys(used) if index not in bound)
+def free_indices(part: Expression) -> tuple[str, ...]:
+    """Lists the indices that a part's value depends on, in order of appearance."""
+    if isinstance(part, IndexValue):
+        return (part.index,)
+    if isinstance(part, Access):
+        return tuple(dict.fromkeys(k for item in part.subscripts for k in item.indices))
+    found = [k for argument in arguments_of(part) for k in free_indices(argument)]
+    if isinstance(part, Reduction):
+        found = [k for k in found if k not in part.indices]
+    elif isinstance(part, Selection) and part.at.bare != part.index:
+        found = [*(k for k in found if k != part.index), *part.at.indices]
+    elif isinstance(part, Selection):
+        found.append(part.index)
+    return tuple(dict.fromkeys(found))
 
 
 def replace_leaves(
@@ -119,17 +142,36 @@ def replace_leaves(
     )
 
 
+def in_int64(value: Expression, unsigned: Container[str]) -> Expression:
+    """Adds the casts with which NumPy's arithmetic gives a subscript's exact value.
+
+    Sums and products may wrap around on the way, since a value in range comes out right all the
+    same. Divisions may not, so an array that `unsigned` names is divided as the uint64 that it is.
+    """
+    match value:
+        case Call(arguments=(inner,)):  # another subscript, in the place of an index
+            return in_int64(inner, unsigned)
+        case Operator(ufunc=ufunc, arguments=(Access(name=name) as array, divisor)) if (
+            ufunc in DIVISIONS and name in unsigned
+        ):
+            value = operate(ufunc, array, call("uint64", in_int64(divisor, unsigned)))
+        case Operator():
+            return operate(value.ufunc, *[in_int64(item, unsigned) for item in value.arguments])
+    return value if isinstance(value, IndexValue) else call("int64", value)
+
+
 def rename_all(
     expression: Expression,
     indices: Mapping[str, str],
     operands: Mapping[str, str],
     functions: Mapping[str, str],
     new_index: Callable[[str], str],
+    unsigned: Container[str],
 ) -> Expression:
     """Renames free indices, operands and functions. `new_index` names each bound index afresh.
 
-    A body that does not use its bound index is wrapped in a `where` that does, so that it parses.
-    Raises ExpressionError if a subscript is an index array.
+    The result can be written as text that parses. `unsigned` names the operands of dtype uint64.
+    Raises ExpressionError if a subscript is not affine.
     """
 
     def rename_subscript(subscript: AnySubscript, scope: Mapping[str, str]) -> Subscript:
@@ -150,7 +192,10 @@ def rename_all(
                 own = {index: new_index(index) for index in part.indices}
                 ufunc = functions.get(part.ufunc, part.ufunc) if part.named else part.ufunc
                 body = _using(own.values(), visit(part.body, {**scope, **own}))
-                return Reduction(ufunc, tuple(own.values()), body, named=not is_statistic(part))
+                named = not is_statistic(part)
+                return Reduction(ufunc, tuple(own.values()), body, named, part.is_shift)
+            case Call(function=name, arguments=(value,)) if name == EXACT:
+                return visit(in_int64(value, unsigned), scope)
             case Selection():
                 index, count = new_index(part.index), visit(part.count, scope)
                 body = _using([index], visit(part.body, {**scope, part.index: index}))
@@ -180,7 +225,11 @@ def _using(indices: Iterable[str], body: Expression) -> Expression:
 
 def assignment_text(result: str, indices: Sequence[str], body: Expression) -> str:
     """Gives text that parses to the assignment `result[indices] = body`."""
-    return f"{access(result, bare(indices)).text} = {ast.unparse(_python_tree(body))}"
+    return f"{access(result, bare(indices)).text} = {text_of(body)}"
+
+
+def text_of(expression: Expression) -> str:
+    return ast.unparse(_python_tree(expression))
 
 
 def _python_tree(expression: Expression) -> ast.expr:
@@ -204,7 +253,8 @@ def _python_tree(expression: Expression) -> ast.expr:
     arguments = [_python_tree(argument) for argument in expression.arguments]
     if isinstance(expression, Call):
         return ast.Call(ast.Name(expression.function), arguments, [])
-    symbol = SYMBOLS[expression.ufunc]
+    if (symbol := SYMBOLS.get(expression.ufunc)) is None:
+        return ast.Call(ast.Name(expression.ufunc), arguments, [])
     if isinstance(symbol, ast.unaryop):
         return ast.UnaryOp(symbol, arguments[0])
     if isinstance(symbol, ast.cmpop):

@@ -98,7 +98,7 @@ class Program:
     dtype: DType
     fill: Constant
     order: tuple[str, ...]
-    accumulates: bool  # the last step adds to what its result holds
+    accumulates: bool  # the last step folds an update's terms into what its result holds
     updates: bool = False  # the last step writes only entries that its result has already
     rereads: bool = False  # so it must write to a copy of the values, which it also reads
     # If the indices were split at the blocks: the result's levels, each as a dimension of its own.

@@ -7,6 +7,8 @@ import numpy as np
 
 from coiterate.planner.algebra.expressions import Fold, Node
 from coiterate.planner.algebra.factorise import Ranks, workspace_indices
+from coiterate.planner.algebra.placement import neutral_term
+from coiterate.planner.algebra.products import as_named
 from coiterate.planner.algebra.tensor_info import sparse_layout
 from coiterate.planner.formats.layouts import compressed_levels, dense_levels
 from coiterate.planner.formats.levels import Layout
@@ -14,12 +16,14 @@ from coiterate.planner.fusion.sinks import (
     DENSE_SINKS,
     SPARSE_SINKS,
     AssembledRows,
+    ScatteredItems,
     SharedPattern,
     SinkKernel,
     Writes,
 )
 from coiterate.planner.lattice.duplicates import repeats_coordinates
 from coiterate.planner.lattice.loop_cost import Costs
+from coiterate.planner.lattice.sources import Nest
 from coiterate.planner.program.checks import NO_CHECKS, Checks, Premise
 from coiterate.planner.program.loops import Fusion
 from coiterate.planner.program.sizes import Size, volume
@@ -47,7 +51,11 @@ class Goal(NamedTuple):
     layout: Layout | None = None  # a temporary takes whichever suits its loops
     share: float = 1.0  # of the entries of a sparse result, or else of the work, that is expected
     is_temporary: bool = False  # although it has a layout
-    accumulates: bool = False  # it may add into an array that holds values already
+    update: np.ufunc | None = None  # by which it may fold into an array that holds values already
+
+    @property
+    def accumulates(self) -> bool:
+        return self.update is not None
 
 
 @record
@@ -74,8 +82,9 @@ class Schedule:
 
     @property
     def accumulates(self) -> bool:
-        """Whether the step adds into what its result holds already."""
-        return self.goal.accumulates and self.sink.writes.adds
+        """Whether the step folds into what its result holds already."""
+        fold = self.sink.nest.fold
+        return fold is not None and fold.ufunc is self.goal.update
 
     def checking(self, checks: Checks) -> "Schedule":
         """Gives the same step, which confirms these checks too."""
@@ -86,7 +95,7 @@ def sink_kernel(goal: Goal, node: Node, costs: Costs) -> SinkKernel:
     """Chooses the kernel that writes a step's result, in the loop order of `costs`."""
     fold = scattered_fold(node, goal, costs.ranks)
     loops = loop_indices(goal, fold, costs.ranks)
-    adds = goal.accumulates and (fold is None or fold.ufunc is np.add)
+    adds = goal.accumulates and (fold is None or fold.ufunc is goal.update)
     adds = adds or (goal.dense and repeats_coordinates(node, goal.indices))
     writes = Writes(
         node=node,
@@ -97,6 +106,11 @@ def sink_kernel(goal: Goal, node: Node, costs: Costs) -> SinkKernel:
         scattered=fold,
         adds=adds,
     )
+    if goal.update is not None and fold is None:  # each item takes one term
+        # Under no real sum, a kernel must neither regroup a product nor fuse it with the addition.
+        term, neutral = as_named(node), neutral_term(goal.update, node.dtype)
+        alone = Fold(node.dtype, neutral, (term,), goal.update, (), neutral, True)
+        return ScatteredItems(writes, Nest(term, loops, alone))
     table = DENSE_SINKS if goal.dense else SPARSE_SINKS
     enabled = (kind for kind in table if kind.fusion is None or kind.fusion in costs.fused)
     return next(filter(None, (kind.match(writes, costs) for kind in enabled)))

@@ -365,6 +365,7 @@ LABELS = np.array([3, 0, 3, 8, 1, 1, 7, 0, 2, 5, 3, 3])
         "y[r] = X[g[r], g[r]]",
         "M[g[i], j] = X[i,j]",
         "M[g[i], g[c]] = X[i, g[c]]",
+        "Y[2*i, j] = X[i,j] * g[i]",
         "y[g[i]] = sum(j, X[i,j]**2)",
         "y[i] = sum(j, X[i,j] * X[g[i], j])",
         "M[g[i], j] = X[i,j] / mean(k, X[k,j] + 1)",
@@ -382,7 +383,7 @@ def test_index_arrays_in_memory(expression):
     [
         ("Y[r,j] = X[g[r], j]", da.arange(4, chunks=2), TypeError, "g is lazy"),
         ("Y[r,j] = X[g[r], j]", LABELS + 4, IndexError, r"g\[3\] is 12"),
-        ("Y[2*i, j] = X[i,j] * g[i]", LABELS, co.ExpressionError, r"2\*i on the left"),
+        ("t[i,j] = topk(i, 1, X[i,j]); Y[r,j] = t[g[r], j]", LABELS, co.ExpressionError, "g.r."),
     ],
 )
 def test_index_arrays_that_cannot_be_split_are_refused_by_name(expression, labels, error, message):

@@ -32,7 +32,7 @@ def test_reading(text, tree):
 def test_names_are_listed_by_role():
     text = "y[i] += f(A[i,j]) * a + reduce(g, k, A[i,k] * sign(sign[k])) - where(a, A[i, 0], nan)"
     found = parse(text)
-    assert (found.text, found.result, found.indices, found.accumulates) == (text, "y", ("i",), True)
+    assert (found.text, found.result, found.indices, found.update) == (text, "y", ("i",), "add")
     assert [a.text for a in found.accesses] == ["A[i,j]", "a", "A[i,k]", "sign[k]", "A[i,0]", "nan"]
     assert (found.functions, found.reduced, found.summed) == ({"f", "g"}, ("k",), ("j",))
     assert parse("s = reduce(add, j, x[j])").body.named
@@ -82,8 +82,8 @@ def test_affine_subscripts(text, terms, constant):
         ("s = 1 / (x[j] + y[j])", "1 / (x[j] + y[j])", "1 / (sum(j, x[j] + y[j]))"),
         ("s = x[j] > y[j]", "x[j] > y[j]", "`sum(j, x[j] > y[j])`"),
         ("s = max(j, A[i,j])", "max(j, A[i,j])", "sum(i, max(j, A[i,j]))"),
-        ("D[i,i] = x[i]; y[i] = D[i]", "D[i,i]", "distinct bare indices"),
-        ("y[i*i] = x[i]", "i*i", "not affine"),
+        ("D[i,i] = x[i]; y[i] = D[i]", "D[i]", "defined with rank 2"),
+        ("y[i**2] = x[i]", "i**2", "`+ - * // %`"),
         ("a, b = x[i]", "a, b", "one name"),
         ("i[i] = x[i]", "i[i]", "both the result and an index"),
         ("y[i] = A[i] * A[i,i]", "A[i,i]", "rank 2 here, but rank 1"),
@@ -92,14 +92,14 @@ def test_affine_subscripts(text, terms, constant):
         ("y[i] = stored(i)", "stored(i)", "one access"),
         ("y[i] = where(x[i], 1)", "where(x[i], 1)", "three"),
         ("y[i] = exp()", "exp()", "no arguments"),
-        ("y[i] = x[i*j]", "i*j", "not affine"),
-        ("y[i] = x[1 + i//2]", "i//2", "not affine"),
-        ("y[i] = x[1.0]", "1.0", "not affine"),
-        ("y[i] = x[True]", "True", "not affine"),
+        ("y[i] = x[1 + i/2]", "i/2", "`+ - * // %`"),
+        ("y[i] = x[i // (2 - 2)]", "2 - 2", "must be positive"),
+        ("y[i] = x[abs(i)]", "abs(i)", "index arrays"),
+        ("y[i] = x[1.0]", "1.0", "integers"),
+        ("y[i] = x[True]", "True", "integers"),
         ("y[j] = x[2j]", "2j", "`2*j`"),
         ("y[i] = x[2i]", "2", "`2*i`"),
         ("y[i] = 1if x[i] else 2", "1if", "runs into"),
-        ("y[i] = x[p[i] + 1]", "p[i]", "whole subscript"),
         ("y[i] = A[i,:]", ":", "slice"),
         ("y[i] = A[i][j]", "A[i][j]", "A[i,j]"),
         ("y[i] = x[i + 0*j]", "i + 0*j", "cancels"),
@@ -111,7 +111,7 @@ def test_affine_subscripts(text, terms, constant):
         ("y[i] = (x[i]", "(", "never closed"),
         ("y[i] = (x[i] +\n  +z[i])", "+z[i]", "unary"),
         ("y[i] = x[i]\n+ z[i]", "+ z[i]", "parentheses"),
-        ("y[i] -= x[i]", "y[i] -= x[i]", "`+=`"),
+        ("y[i] /= x[i]", "y[i] /= x[i]", "`+=`"),
         ("a = b = x[i]", "a = b = x[i]", "one assignment"),
         ("A[i,j] * x[j]", "A[i,j] * x[j]", "one assignment"),
         ("", "", "one assignment"),
