@@ -33,7 +33,7 @@ MODULES = {
         "row_products",
     ],
     "tiles": ["tile_dot", "tile_panel", "matrix_rows", "outer_products"],
-    "workspaces": ["workspace", "workspace_2d", "best"],
+    "workspaces": ["workspace", "workspace_2d", "best", "sorted_fibers"],
     "sinks": ["store", "scatter", "rows", "sparse", "in_place", "together"],
 }
 CLASSES: dict[type, type] = {

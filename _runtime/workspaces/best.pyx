@@ -3,14 +3,15 @@
 Only the lanes that are still in the running are held, and only those that stay are sorted.
 """
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder, Column, Stream
-from coiterate._runtime.base.indices cimport index_address, index_at, index_size
+from coiterate._runtime.driver.protocol cimport Builder
+from coiterate._runtime.base.indices cimport index_address, index_at
 from coiterate._runtime.base.memory cimport Growable, new_growable
 from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.workspaces.whole_fibers cimport WholeFibers
 
 from coiterate.planner.program import selection as program
 
@@ -32,117 +33,92 @@ cdef extern from "kernels/keep_best.h" nogil:
     Kernels kernels_for "co_kernels.keep_best->best_kernels_for"(char kind, idx size)
 
 
-cdef class Best(Stream):
-    cdef Stream inner
-    cdef Column background
-    cdef int64_t extent
+cdef class Best(WholeFibers):
     cdef bint ordered
-    cdef idx size
     cdef Kernels kernels
     cdef Heap heap
     cdef Growable kept_values
     cdef Growable kept_coordinates
-
-    cdef idx next_parent
-    cdef idx n_segments_left  # of the inner stream's block
     cdef int64_t n_left  # of the heap's entries, to be given out
 
-    cdef int32_t* offsets
-    cdef void* coordinates
-    cdef char* values
+    # With a background: the first few coordinates that the fiber lacks.
+    cdef Growable gaps
+    cdef int64_t n_gaps
+    cdef int64_t expected  # the coordinate after the last one seen
 
     cdef int build(self, object spec, Builder builder) except -1:
-        dtype = spec.inner.column.dtype
-        self.inner = builder.stream(spec.inner, self.parent)
-        self.background = builder.column(spec.background)
-        self.extent, self.ordered = builder.size(spec.extent), spec.ordered
-        self.block.sizes[0] = self.size = dtype.itemsize
-        self.kernels = kernels_for(ord(dtype.kind), self.size)
+        WholeFibers.build(self, spec, builder)
+        self.ordered = spec.ordered
+        self.kernels = kernels_for(ord(spec.inner.column.dtype.kind), self.size)
         memcpy(&self.heap.most, builder.constant(spec.count), sizeof(int64_t))
         self.heap.nan_wins = spec.nan_wins
-        self.block.offsets = self.offsets = <int32_t*>self.allocate(sizeof(int32_t))
-        self.block.coordinates = self.coordinates = self.allocate(index_size(self.wide))
-        self.block.values[0] = self.values = <char*>self.allocate(self.size)
         return 0
 
     cdef int begin_call(self) except -1:
         self.kept_values = new_growable(self.scratch.control, "a selection")
         self.kept_coordinates = new_growable(self.scratch.control, "a selection")
+        self.gaps = new_growable(self.scratch.control, "a selection")
         return 0
 
     cdef int end_call(self) except -1:
-        self.kept_values = self.kept_coordinates = None
+        self.kept_values = self.kept_coordinates = self.gaps = None
         return 0
 
-    cdef int start(self, const Bounds* bounds) except -1 nogil:
-        self.next_parent = self.n_segments_left = self.n_left = 0
-        return self.inner.start(bounds)
-
-    cdef int next(self) except -1 nogil:
-        cdef Block* block = &self.block
-        cdef idx count, n = 0, parent = self.next_parent, n_parents = self.parent.block.n_lanes
-        cdef int64_t first
-        if parent == n_parents:
-            return 0
-        block.first, block.open = parent, False
-        while parent < n_parents and n < self.capacity:
-            self.offsets[parent - block.first] = n
-            if self.n_left == 0:
-                self.select(parent)
-            first, count = self.heap.n - self.n_left, min(self.n_left, self.capacity - n)
-            if count:
-                memcpy(
-                    self.values + n * self.size, self.heap.values + first * self.size,
-                    count * self.size)
-                copy.shift(
-                    index_address(self.coordinates, self.wide, n), self.wide,
-                    self.heap.coordinates + first, True, 0, count)
-            n += count
-            self.n_left -= count
-            block.open = self.n_left > 0
-            parent += not block.open
-        block.n_segments = parent - block.first + block.open
-        self.offsets[block.n_segments] = block.n_lanes = n
-        self.next_parent = parent
-        return 1
-
-    cdef int select(self, idx parent) except -1 nogil:
-        """Read the next parent's lanes to their end, and leave the best in the heap's arrays."""
-        cdef const Block* block = &self.inner.block
-        cdef const int32_t* offsets
-        cdef const void* coordinates
-        cdef int64_t n_lanes = 0, gap = 0  # every coordinate before `gap` has been seen
-        cdef idx n
-        cdef bint more = True
+    cdef int prepare(self, idx parent) except -1 nogil:
+        """Leaves the best of the next parent's lanes in the heap's arrays."""
+        cdef const char* background
+        cdef int64_t gap
         self.heap.n, self.heap.is_heap, self.heap.ascending = 0, False, self.ordered
-        while more and (self.n_segments_left or self.next_block()):
-            offsets = block.offsets + block.n_segments - self.n_segments_left
-            self.n_segments_left -= 1
-            more = block.open and self.n_segments_left == 0
-            n = offsets[1] - offsets[0]
-            if n == 0:
-                continue
-            coordinates = index_address(block.coordinates, self.wide, offsets[0])
-            self.offer(block.values[0] + offsets[0] * self.size, coordinates, self.wide, n)
-            if self.background is not None and gap == n_lanes:
-                gap += count_adjacent(coordinates, self.wide, gap, n)
-            n_lanes += n
-        if self.background is not None and n_lanes and gap < self.extent:
-            self.background.read()
-            self.heap.ascending = False
-            self.offer(self.background.data + parent * self.size, &gap, True, 1)
+        self.n_gaps = self.expected = 0
+        self.read_fiber()
+        if self.background is not None and self.heap.n:
+            self.note_gaps_before(self.extent)
+        if self.n_gaps:
+            background, self.heap.ascending = self.background_of(parent), False
+            for gap in range(self.n_gaps):
+                self.offer(background, <int64_t*>self.gaps.data + gap, True, 1)
         if self.heap.n > 1:
             self.kernels.put_in_order(&self.heap)
         self.n_left = self.heap.n
         return 0
 
-    cdef int next_block(self) except -1 nogil:
-        """Move to the inner stream's next block that has a segment, or give 0."""
-        while self.inner.next():
-            self.n_segments_left = self.inner.block.n_segments
-            if self.n_segments_left:
-                return 1
+    cdef int take(self, const char* values, const void* coordinates, idx n) except -1 nogil:
+        cdef idx lane = 0
+        self.offer(values, coordinates, self.wide, n)
+        if self.background is None:
+            return 0
+        if index_at(coordinates, self.wide, n - 1) == self.expected + n - 1:
+            self.expected += n
+            return 0
+        while lane < n and self.n_gaps < self.heap.most:
+            self.note_gaps_before(index_at(coordinates, self.wide, lane))
+            lane += 1
         return 0
+
+    cdef inline int note_gaps_before(self, int64_t coordinate) except -1 nogil:
+        """Lists the coordinates from the expected one up to this one, while more could win."""
+        cdef int64_t n = min(coordinate - self.expected, self.heap.most - self.n_gaps)
+        if n > 0:
+            if (self.n_gaps + n) * <idx>sizeof(int64_t) > self.gaps.n_bytes:
+                self.gaps.reserve((self.n_gaps + n) * sizeof(int64_t))
+            copy.count_up(<int64_t*>self.gaps.data + self.n_gaps, True, self.expected, 1, n)
+            self.n_gaps += n
+        self.expected = coordinate + (coordinate < self.extent)
+        return 0
+
+    cdef idx give(self, idx lane, idx room) except -1 nogil:
+        cdef int64_t first = self.heap.n - self.n_left
+        cdef idx n = min(self.n_left, room)
+        if n:
+            memcpy(
+                self.values + lane * self.size, self.heap.values + first * self.size,
+                n * self.size)
+            copy.shift(
+                index_address(self.coordinates, self.wide, lane), self.wide,
+                self.heap.coordinates + first, True, 0, n)
+        self.n_left -= n
+        self.has_more = self.n_left > 0
+        return n
 
     cdef inline int offer(
         self, const char* values, const void* coordinates, bint wide, idx n
@@ -157,18 +133,6 @@ cdef class Best(Stream):
         if room:
             self.kernels.offer(&self.heap, values, coordinates, wide, n)
         return 0
-
-
-cdef inline idx count_adjacent(
-    const void* coordinates, bint wide, int64_t first, idx n
-) noexcept nogil:
-    """How many of `n` increasing coordinates count up from `first` without a gap."""
-    cdef idx lane = 0
-    if index_at(coordinates, wide, n - 1) == first + n - 1:
-        return n
-    while lane < n and index_at(coordinates, wide, lane) == first + lane:
-        lane += 1
-    return lane
 
 
 NODES = {program.Best: Best}

@@ -53,14 +53,14 @@ from coiterate.planner.records import record
 class Ranked(Node):
     """The root of a step that keeps the `count` greatest entries of its first child along `index`.
 
-    A second child is the value where the first is absent. The lowest such coordinate then competes
+    A second child is the value where the first is absent. Those coordinates then compete
     too, in the fibers that have any entry.
     """
 
     index: str
     count: Constant
     rough_count: int
-    finds_place: bool  # for argmax, which takes a NaN before all and shows only the coordinate
+    is_reduction: bool  # as `argmax` is; unlike `topk`, it leaves no `index` in the expression
     nan_wins: bool
 
     @cached_property
@@ -103,34 +103,37 @@ def best_entries(
     n = _check_count(facts, name, count)
     fill = body.fill or zero_of(body.dtype)
     least = name == "bottomk"
-    keys = _sort_keys(facts, body, least)
-    key_fill = _sort_keys(facts, absent(fill, body.dtype), least).fill
-    rough = facts.ask(_next_power_of_two, n)
+    keys = sort_keys(facts, body, least)
+    key_fill = sort_keys(facts, absent(fill, body.dtype), least).fill
+    rough = facts.ask(next_power_of_two, n)
     ranked = Ranked(keys.dtype, keys.fill, (keys,), index, n, rough, False, not least)
-    kept = _read_result(ranked, name, key_fill, at)
-    return cast(_reverse_order(facts, kept) if least else kept, body.dtype)
+    kept = read_result(ranked, name, key_fill, at)
+    return cast(reverse_order(facts, kept) if least else kept, body.dtype)
 
 
 def place_of_extreme(facts: Facts, name: str, index: str, body: Node) -> Node:
     """Gives `argmax` or `argmin` along `index`. Raises ShapeError if its extent is 0."""
     if facts.ask(is_zero, argument(extent_symbol(index))):
         raise ShapeError(f"{name} of no values has no result: {base_name(index)} has extent 0")
-    keys = _sort_keys(facts, body, name == "argmin")
-    split = split_on(keys, (index,))
-    if split is None or split.visited is TRUE:
-        children: tuple[Node, ...] = (present(keys),)
-    elif isinstance(split.rest, Absent):
-        children = keys, split.rest
-    else:
-        zero = zero_of(keys.dtype)
-        branches = present(keys), absent(zero, keys.dtype)
-        children = Select(keys.dtype, zero, (split.visited, *branches), 2), split.rest
+    children = candidates(sort_keys(facts, body, name == "argmin"), index)
     one = literal(np.int64(1))
-    ranked = Ranked(keys.dtype, children[0].fill, children, index, one, 1, True, True)
-    winner = has(_read_result(ranked, name, zero_of(keys.dtype), Subscript(((index, 1),))))
+    ranked = Ranked(children[0].dtype, children[0].fill, children, index, one, 1, True, True)
+    winner = has(read_result(ranked, name, zero_of(ranked.dtype), Subscript(((index, 1),))))
     coordinate = apply(facts, np.multiply, [winner, Coordinate(INT64, None, (), index)])
     place = reduction(facts, np.add, (index,), coordinate)
     return present(place) if body.fill is None else place
+
+
+def candidates(body: Node, index: str) -> tuple[Node, ...]:
+    """Gives the lanes that a fiber along `index` must visit, and the value of any others."""
+    split = split_on(body, (index,))
+    if split is None or split.visited is TRUE:
+        return (present(body),)
+    if isinstance(split.rest, Absent):
+        return body, split.rest
+    zero = zero_of(body.dtype)
+    branches = present(body), absent(zero, body.dtype)
+    return Select(body.dtype, zero, (split.visited, *branches), 2), split.rest
 
 
 def reads_for_kind(root: Node, reads: Sequence[Read]) -> Sequence[Read]:
@@ -139,7 +142,7 @@ def reads_for_kind(root: Node, reads: Sequence[Read]) -> Sequence[Read]:
         return reads
     found: list[Read] = []
     for read in _own_reads(root):
-        if isinstance(read.source, Unscheduled) and (ranked := read.source.ranked).finds_place:
+        if isinstance(read.source, Unscheduled) and (ranked := read.source.ranked).is_reduction:
             found += reads_for_kind(ranked, _own_reads(ranked))
         else:
             found.append(read)
@@ -160,7 +163,7 @@ def _is_hypersparse_matrix(read: Read) -> bool:
     return is_matrix and not any(level.dense for level in levels)
 
 
-def _read_result(
+def read_result(
     ranked: Ranked, name: str, fill: Constant | None, at: Subscript | Indirect[Node]
 ) -> Read:
     """Builds a read of what a selection keeps, at the subscript `at` along its index."""
@@ -169,10 +172,10 @@ def _read_result(
     return Read(ranked.dtype, fill, (), ranked.result, subscripts, text)
 
 
-def _sort_keys(facts: Facts, body: Node, least: bool) -> Node:
+def sort_keys(facts: Facts, body: Node, least: bool) -> Node:
     """Gives values whose greatest are the wanted ones, in a dtype that the kernel takes."""
     keys = cast(body, _key_dtype(body.dtype))
-    return _reverse_order(facts, keys) if least else keys
+    return reverse_order(facts, keys) if least else keys
 
 
 def _key_dtype(dtype: DType) -> DType:
@@ -181,9 +184,14 @@ def _key_dtype(dtype: DType) -> DType:
     return dtype if dtype == np.uint64 else np.promote_types(dtype, np.int32)
 
 
-def _reverse_order(facts: Facts, keys: Node) -> Node:
+def reverse_order(facts: Facts, keys: Node) -> Node:
     """Reverses the order of values; doing so twice gives the same bits back."""
-    return apply(facts, np.negative if keys.dtype.kind in "fc" else np.invert, [keys])
+    return apply(facts, reversal_of(keys.dtype), [keys])
+
+
+def reversal_of(dtype: DType) -> np.ufunc:
+    """Gives the function that reverses the order of a dtype's values."""
+    return np.negative if dtype.kind in "fc" else np.invert
 
 
 def _check_count(facts: Facts, name: str, count: Value) -> Constant:
@@ -206,5 +214,5 @@ def _as_int64(count: Any) -> np.int64:
     return np.int64(min(int(count), MAX_COUNT))
 
 
-def _next_power_of_two(count: Any) -> int:
+def next_power_of_two(count: Any) -> int:
     return 1 << int(count).bit_length()
