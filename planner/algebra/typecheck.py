@@ -7,7 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coiterate.planner.algebra import elementwise, functions, placement, relations, selections
+from coiterate.planner.algebra import (
+    elementwise,
+    functions,
+    order_statistics,
+    placement,
+    relations,
+    selections,
+)
 from coiterate.planner.algebra.elementwise import Value, Weak, as_node, cast
 from coiterate.planner.algebra.expressions import (
     Coordinate,
@@ -222,6 +229,11 @@ class _Elaborator:
             return reduction(self.facts, self.find_ufunc(name, 2), indices, body)
         if name == "mean":
             return functions.mean(self.facts, indices, body)
+        if name == "median":
+            return order_statistics.median(self.facts, indices[0], body)
+        if expression.rank is not None:
+            rank = self.type_subscript(expression.rank, names)
+            return order_statistics.item_of_sorted(self.facts, name, indices[0], body, rank)
         if name in ("argmax", "argmin"):
             return selections.place_of_extreme(self.facts, name, indices[0], body)
         return reduction(self.facts, getattr(np, name), indices, body)

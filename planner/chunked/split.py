@@ -16,9 +16,12 @@ import numpy as np
 from coiterate.planner.algebra.elementwise import deciding_places
 from coiterate.planner.chunked.regions import Cuts, align_cuts, cuts_of
 from coiterate.planner.chunked.result_info import Names, ResultInfo, is_sparse, unpadded_layout
+from coiterate.planner.errors import ExpressionError
 from coiterate.planner.formats.layouts import level_sizes
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import layout_of
+from coiterate.planner.language.extents import reach
+from coiterate.planner.language.spellings import SORTS
 from coiterate.planner.language.syntax import (
     IS_PRESENT,
     Access,
@@ -172,8 +175,10 @@ class _Splitter:
         return any(len(cuts[index]) > 2 for index in indices)
 
     def split_statistic(self, part: Reduction, context: Context) -> Expression:
-        """Splits a `mean` as a sum and a division, or else an `argmax` or `argmin`."""
+        """Splits a `mean` as a sum and a division, or else any other statistic."""
         part = replace(part, body=self.split_part(part.body, context))
+        if part.ufunc in (*SORTS, "median"):
+            return self.split_sort(part)
         if not self.crosses_regions(part, part.indices):
             return part
         if part.ufunc != "mean":
@@ -183,6 +188,21 @@ class _Splitter:
         total = self.split_part(Reduction("add", part.indices, call(working, part.body)), context)
         count = Number(float(math.prod(self.scope.extents[index] for index in part.indices)))
         return call(dtype.type.__name__, operate("divide", total, count))
+
+    def split_sort(self, part: Reduction) -> Expression:
+        """Gives a sort a stage that has all its ranks in each chunk. Its fibers must be whole."""
+        if self.crosses_regions(part, part.indices):
+            raise ExpressionError(
+                f"`{part.ufunc}` needs all of a fiber at once, but its operands are cut into "
+                "chunks along that index; rechunk them, as in X.rechunk({axis: -1})"
+            )
+        if not (isinstance(part.rank, Subscript) and part.rank.terms):
+            return part
+        rank = self.scope.index(reach(part.rank, self.scope.extents)[1] + 1)
+        whole = replace(part, rank=bare([rank])[0])
+        indices, info = free_indices(whole), self.scope.describe(whole)
+        name = self.add_stage(indices, whole, layout_of("dense", len(indices)), info)
+        return access(name, [*bare(indices[:-1]), part.rank])
 
     def split_argmax(self, part: Reduction) -> Expression:
         """Finds each region's extreme and its place, and takes the place from the winning one."""

@@ -20,6 +20,7 @@ from coiterate.planner.language.syntax import (
     Assignment,
     Call,
     Expression,
+    IndexValue,
     Number,
     Operator,
     Reduction,
@@ -42,6 +43,7 @@ from coiterate.planner.language.unparse import (
 # No name that a user can write has a space.
 COTANGENT = "the cotangent"
 RESULT = "the result"
+SMOOTH_STATISTICS = ("mean", "median", "sort")
 ZERO, ONE = Number(0), Number(1)
 # Any plan gives these the same bits, unless a product has three factors to put in order.
 REPRODUCIBLE = {
@@ -148,7 +150,7 @@ class _Reverse:
         varying = [self.varies(argument) for argument in arguments_of(part)]
         if isinstance(part, Call | Operator) and any(varying) and (rules := self.rules(part)):
             return any(rule and flag for rule, flag in zip(rules, varying, strict=True))
-        if isinstance(part, Reduction) and part.ufunc != "mean" and any(varying):
+        if isinstance(part, Reduction) and part.ufunc not in SMOOTH_STATISTICS and any(varying):
             is_test = is_statistic(part) or derivatives.rules_of_ufunc(self.ufunc_of(part)) == (
                 None,
                 None,
@@ -217,6 +219,8 @@ class _Reverse:
         """Passes a reduction's adjoint to its terms, or raises if it has no known derivative."""
         if not isinstance(adjoint, Access) and self.is_small(free_indices(adjoint)):
             adjoint = self.stage(adjoint)
+        if is_statistic(part) and part.ufunc != "mean":
+            return self.through_sort(part, adjoint)
         if is_statistic(part):
             for index in part.indices:
                 adjoint = operate("divide", adjoint, access(count_name(index)))
@@ -230,6 +234,21 @@ class _Reverse:
         else:
             raise _no_derivative(part.ufunc)
         self.pass_back(adjoint, (*free_indices(part), *part.indices), part.body)
+
+    def through_sort(self, part: Reduction, adjoint: Expression) -> None:
+        """Passes the adjoint of a `sort` or `median` to the terms that have those ranks.
+
+        Of equal terms, that is the one which the stable `argsort` names.
+        """
+        (index,), ranks = part.indices, [part.rank]
+        if part.rank is None:
+            size = self.extents[index]
+            ranks = [Subscript((), n) for n in {(size - 1) // 2, size // 2} if size]
+            adjoint = operate("divide", adjoint, Number(max(len(ranks), 1)))
+        for rank in ranks:
+            places = self.stage(Reduction("argsort", (index,), part.body, rank=rank))
+            share = call("where", operate("equal", IndexValue(index), places), adjoint, ZERO)
+            self.pass_back(share, (*free_indices(part), index), part.body)
 
     def adjoint_of_factors(self, part: Reduction, adjoint: Expression) -> Expression:
         """Gives a `prod`'s terms the adjoint times the other terms, never dividing by 0."""

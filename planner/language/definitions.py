@@ -251,6 +251,7 @@ class _Inliner:
                     part,
                     indices=tuple(own),
                     body=body,
+                    rank=part.rank and _compose_subscript(part.rank, scope),
                     lookup=self.build_lookup(part, names, scope),
                 )
             case Selection():

@@ -113,6 +113,7 @@ def _infer_statement(
         bounded += _uses_on_left(assignment, shapes, extents)
     if bounded:
         _add_largest_extents(bounded, extents)
+    _size_ranks(assignment, extents)
     for index in assignment.all_indices:
         if index not in extents and index.isidentifier():  # the others are a dimension's own
             remedy = "reduce over it and give" if index in assignment.summed else "give"
@@ -124,6 +125,22 @@ def _infer_statement(
         if (index := assignment.indices[dimension]) not in extents:
             extents[index] = _size_to_hold(place, assignment.result, dimension, extents)
     return extents
+
+
+def _size_ranks(assignment: Assignment, extents: dict[str, int]) -> None:
+    """Gives a rank with no extent that of the index which is sorted, and refuses a greater one."""
+    fixed = set(extents)
+    for part in reversed(assignment.sorts):  # an inner one's rank may be sorted in turn
+        if isinstance(rank := part.rank, Subscript) and part.indices[0] in extents:
+            size = extents[part.indices[0]]
+            if rank.bare and rank.bare not in fixed:
+                extents[rank.bare] = min(size, extents.get(rank.bare, size))
+            high = reach(rank, extents)[1]
+            if high >= size and all(extents.get(index, 1) for index in rank.indices):
+                raise ShapeError(
+                    f"`{part.ufunc}` is asked for rank {high}, counting from 0, but index "
+                    f"{written_name(part.indices[0])} has only {size} values"
+                )
 
 
 def _uses_on_left(assignment: Assignment, shapes: Shapes, extents: Mapping[str, int]) -> list[Use]:

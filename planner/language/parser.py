@@ -13,8 +13,10 @@ from coiterate.planner.language.spellings import (
     ASSIGNMENT,
     EXTREMES,
     OPERATORS,
+    OVER_ONE_INDEX,
     REDUCTIONS,
     SELECTIONS,
+    SORTS,
     UPDATES,
     elementwise_hint,
     is_reduction,
@@ -247,6 +249,8 @@ class Reader:
             if is_reduction(name):
                 for index in self.reduction_indices(node, name):
                     self.declare_index(index)
+                if name in SORTS and isinstance(node.args[1], ast.Name):
+                    self.declare_index(node.args[1])
             elif name in ALONG_AN_INDEX:
                 self.declare_index(self.index_along(node, name))
         for child in children:
@@ -389,11 +393,17 @@ class Reader:
 
     def reduction_indices(self, node: ast.Call, name: str) -> list[ast.Name]:
         """Gives the indices that a call such as `sum(j, k, body)` binds, and checks its form."""
+        if name in SORTS:
+            match node.args:
+                case [ast.Name() as index, ast.Name() | ast.Constant(value=int()), _]:
+                    return [index]
+            usage = f"`{name}` takes an index, a rank and a body, as in `{name}(j, r, body)`"
+            raise self.source.error(node, f"{usage}; the rank is an index, or an integer from 0")
         usage = "reduce(f, j, body)" if name == "reduce" else f"{name}(j, body)"
         message = f"`{name}` takes bare names and then a body, as in `{usage}`"
         if len(node.args) < (3 if name == "reduce" else 2):
             raise self.source.error(node, message)
-        if name in ("argmax", "argmin") and len(node.args) > 2:
+        if name in OVER_ONE_INDEX and len(node.args) > 2:
             raise self.source.error(node, f"`{name}` takes one index, as in `{usage}`")
         names = []
         for item in node.args[:-1]:
@@ -420,6 +430,12 @@ class Reader:
         self.free[node] = free.difference(indices)
         if name in EXPANSIONS:
             return self.expand(node, name, indices, body)
+        if name in SORTS:
+            rank = self.read_any_subscript(node.args[1], ())
+            if rank.indices == indices:
+                raise self.source.error(node.args[1], "the rank needs an index of its own")
+            self.free[node] |= frozenset(rank.indices)
+            return Reduction(name, indices, body, rank=rank)
         if name != "reduce":
             return Reduction(REDUCTIONS.get(name, name), indices, body)
         function = node.args[0]

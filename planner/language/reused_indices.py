@@ -70,6 +70,8 @@ def _rename_reductions(statement: Assignment, index: str) -> Assignment:
         """Renames the index to `name`, but for the reductions inside that bind it again."""
         match part:
             case Reduction():
+                if part.rank and part.rank.bare == index:
+                    part = replace(part, rank=bare([name])[0])
                 if index in part.indices and not part.is_implicit:
                     name = names[frozenset(_bare_uses(part.body, index))]
                 indices = tuple(name if k == index else k for k in part.indices)

@@ -32,7 +32,9 @@ REDUCTIONS = {
     "any": "logical_or",
     "all": "logical_and",
 }
-STATISTICS = ("mean", "argmax", "argmin")  # reductions that no ufunc spells
+SORTS = ("sort", "argsort")  # these take a rank after their index
+OVER_ONE_INDEX = ("argmax", "argmin", "median", *SORTS)
+STATISTICS = ("mean", *OVER_ONE_INDEX)  # reductions that no ufunc spells
 EXPANDED = ("var", "std", "logsumexp")  # reductions that are written in terms of others
 SELECTIONS = ("topk", "bottomk")
 ALONG_AN_INDEX = (*SELECTIONS, "softmax")  # these leave their index free

@@ -102,7 +102,7 @@ class Call:
 
 @value_record
 class Reduction:
-    """A fold by a ufunc, or, if not `named`, perhaps one of `mean`, `argmax` and `argmin`."""
+    """A fold by a ufunc, or, if not `named`, perhaps a statistic such as `mean` or `sort`."""
 
     ufunc: str  # its name in NumPy, or for `reduce(f, ...)` the name `f`
     indices: tuple[str, ...]
@@ -111,6 +111,7 @@ class Reduction:
     # A maximum that only keeps `exp` in range. It cancels out of the result, so it passes no
     # gradient back, and over no values it may be anything.
     is_shift: bool = False
+    rank: "AnySubscript | None" = None  # which item `sort` or `argsort` gives
     is_implicit: bool = field(default=False, compare=False)
     lookup: "Lookup | None" = field(default=None, compare=False)
     use: Access | None = field(default=None, compare=False)  # of a definition, that it stands for
@@ -208,6 +209,15 @@ class Assignment:
     def is_indirect(self) -> bool:
         """Whether it has a computed subscript, or a left side that is not distinct bare indices."""
         return any(item.places or item.gathered for item in self.as_written)
+
+    @cached_property
+    def sorts(self) -> list[Reduction]:
+        """Each `sort` and `argsort`, those around others first."""
+        found = [self.body]
+        for part in found:
+            found += getattr(part, "arguments", ())
+            found += [part.body] if isinstance(part, Reduction | Selection) else []
+        return [part for part in found if isinstance(part, Reduction) and part.rank]
 
     @property
     def all_indices(self) -> tuple[str, ...]:

@@ -48,7 +48,7 @@ def operate(ufunc: str, *arguments: Expression) -> Operator:
 
 
 def is_statistic(part: Reduction) -> bool:
-    """Tells whether a reduction is `mean`, `argmax` or `argmin`, which name no ufunc."""
+    """Tells whether a reduction is one that names no ufunc, such as `mean` or `argmax`."""
     return not part.named and part.ufunc in STATISTICS
 
 
@@ -78,6 +78,8 @@ def descendants(expression: Expression) -> Iterator[Expression]:
                 yield from descendants(subscript.value)
     if isinstance(expression, Reduction):
         yield from descendants(expression.body)
+        if isinstance(expression.rank, Indirect):
+            yield from descendants(expression.rank.value)
     elif isinstance(expression, Selection):
         yield from descendants(expression.count)
         yield from descendants(expression.body)
@@ -112,6 +114,7 @@ def free_indices(part: Expression) -> tuple[str, ...]:
     found = [k for argument in arguments_of(part) for k in free_indices(argument)]
     if isinstance(part, Reduction):
         found = [k for k in found if k not in part.indices]
+        found += part.rank.indices if part.rank else ()
     elif isinstance(part, Selection) and part.at.bare != part.index:
         found = [*(k for k in found if k != part.index), *part.at.indices]
     elif isinstance(part, Selection):
@@ -193,7 +196,8 @@ def rename_all(
                 ufunc = functions.get(part.ufunc, part.ufunc) if part.named else part.ufunc
                 body = _using(own.values(), visit(part.body, {**scope, **own}))
                 named = not is_statistic(part)
-                return Reduction(ufunc, tuple(own.values()), body, named, part.is_shift)
+                rank = part.rank and rename_subscript(part.rank, scope)
+                return Reduction(ufunc, tuple(own.values()), body, named, part.is_shift, rank)
             case Call(function=name, arguments=(value,)) if name == EXACT:
                 return visit(in_int64(value, unsigned), scope)
             case Selection():
@@ -241,6 +245,7 @@ def _python_tree(expression: Expression) -> ast.expr:
         case Reduction():
             name, *names = map(ast.Name, (expression.ufunc, *expression.indices))
             if is_statistic(expression):
+                names += [ast.Name(str(expression.rank))] if expression.rank else []
                 return ast.Call(name, [*names, _python_tree(expression.body)], [])
             return ast.Call(ast.Name("reduce"), [name, *names, _python_tree(expression.body)], [])
         case Selection():
