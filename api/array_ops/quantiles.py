@@ -36,7 +36,8 @@ def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any
     pairs = np.where(picked[-1] == picked[-1], picked[:-1], picked[-1]).reshape(2, -1, *shape)
     between = (places - lower).astype(shares.dtype)
     if not shares.ndim:  # a Python number is weakly typed
-        return np.quantile(pairs[:, 0], type(q)(between[0]) if np.isscalar(q) else between[0], 0)
+        share = between.item() if type(q) in (int, float) else between[0]
+        return np.quantile(pairs[:, 0], share, 0)
     found = [np.quantile(pairs[:, n], between[n : n + 1], 0) for n in range(shares.size)]
     return np.reshape(found, shares.shape + shape)
 

@@ -94,8 +94,8 @@ def test_the_refusal_to_densify_offers_both_ways_out():
 
 
 def test_an_unknown_function_is_named_before_any_advice_on_sums():
-    with pytest.raises(co.ExpressionError, match=r"^median is not .* are sum, "):
-        co.compute("m[i] = median(j, A[i,j])", A=DENSE)
+    with pytest.raises(co.ExpressionError, match=r"^mode is not .* are sum, "):
+        co.compute("m[i] = mode(j, A[i,j])", A=DENSE)
     with pytest.raises(co.ExpressionError, match=r"^relu is not .*relu=.*sum\(j, "):
         co.compute("m[i] = relu(A[i,j] * A[j,i])", A=DENSE)
 

@@ -20,7 +20,6 @@ from random_crossings import CrossedExpressions, as_line
 from random_expressions import Expressions
 from random_results import draw_result
 from random_statements import Statement, needed_extents
-from unbuilt import built
 
 from coiterate.planner.program.loops import Fusion
 
@@ -144,7 +143,7 @@ def draw_case(seed, rng, tier):
 
     lines, outputs = [], []
     for statement in statements:
-        shares_name = tier == "d" and maker.chance(0.8 * built("names"))
+        shares_name = tier == "d" and maker.chance(0.8)
         lines.append(statement.spell(given, maker.chance(0.75), shares_name))
         result, format = statement.result, None
         if (

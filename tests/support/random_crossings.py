@@ -12,7 +12,6 @@ import terms
 from random_expressions import COMPARISONS, Expressions, Subscript
 from random_operands import Operand
 from terms import literal
-from unbuilt import built
 
 INDEX_NAMES = "ijklmpqrs"
 MOST_DEFINITIONS = 3
@@ -71,13 +70,9 @@ class CrossedExpressions(Expressions):
         self.gathers = rng.choice([0, 0.15, 0.3])  # that a subscript is an index array
         self.selects = rng.choice([0, 0.25, 0.5])  # that a term is selected from
         self.compares = rng.choice([0, 0, 0.3])  # that a term meets a comparison of indices
-        self.computes = rng.choice([0, 0, 0.15, 0.3]) * built(
-            "subscripts"
-        )  # that a subscript is other arithmetic
-        self.measures = rng.choice([0, 0, 0.5]) * built(
-            "moments"
-        )  # that a reduction is var, std or logsumexp
-        self.sorts = rng.choice([0, 0, 0.5]) * built("sorts")  # that it is sort, argsort or median
+        self.computes = rng.choice([0, 0, 0.15, 0.3])  # that a subscript is other arithmetic
+        self.measures = rng.choice([0, 0, 0.5])  # that a reduction is var, std or logsumexp
+        self.sorts = rng.choice([0, 0, 0.5])  # that it is sort, argsort or median
         self.returns = rng.choice([0, 0, 0.5])  # that a definition is a result too
         self.walked = None  # an earlier statement's access, which this one is to reduce
         self.n_factors, self.n_terms = [1, 1, 1, 2, 2, 3], [1, 1, 1, 1, 2]
@@ -133,7 +128,7 @@ class CrossedExpressions(Expressions):
             return self.same_walk()
         if self.left and self.chance(self.sorts / 2):
             return self.selected(self.sorted_item(self.left, 1), self.left)
-        if len(self.extents) > len(self.left) + 1 and self.chance(0.25 * built("names")):
+        if len(self.extents) > len(self.left) + 1 and self.chance(0.25):
             return self.two_reductions()
         if self.factors:
             return self.selected(super().right_side(), self.left)
@@ -218,7 +213,7 @@ class CrossedExpressions(Expressions):
 
     def fitted(self, index, scope, size):
         """A subscript that is not affine, for a dimension that has its size already."""
-        if not self.chance(0.6 * built("subscripts")):
+        if not self.chance(0.6):
             return self.index_array(index, scope, 0, size)
         if self.extents[index] > size and self.chance(0.5):
             n = self.integer(-(-self.extents[index] // size), 0.5)
@@ -267,7 +262,7 @@ class CrossedExpressions(Expressions):
         """Draws a statement of this shape, whose indices may be named like another's."""
         self.defined.append(name := f"t{len(self.defined)}")
         rng, sizes, moved = self.rng, list(shape), []  # the dimensions along which it scatters
-        if shape and all(shape) and self.chance(0.25 * built("scatters")):
+        if shape and all(shape) and self.chance(0.25):
             moved = rng.sample(range(len(shape)), rng.choice([1, 1, min(len(shape), 2)]))
             sizes = [rng.choice([2, 3, 5, 8]) if d in moved else n for d, n in enumerate(shape)]
         sizes += rng.choices([1, 2, 3, 4], k=rng.choice([1, 1, 2]))

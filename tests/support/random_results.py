@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import terms
 from random_expressions import REFUSALS, SYMBOLS
-from unbuilt import built
 
 EXTREMES = ["minimum", "maximum", "fmin", "fmax"]
 
@@ -27,7 +26,7 @@ def draw_result(maker, name):
     crossed = maker.tier == "d"
     if crossed and maker.left and maker.chance(0.18):
         return placed(maker, name)
-    if crossed and maker.left and maker.chance(0.12 * built("updates")):
+    if crossed and maker.left and maker.chance(0.12):
         return folded(maker, name)
     if crossed and maker.left and maker.chance(0.2):
         return updated(maker, draw_target(maker, name))
@@ -44,7 +43,7 @@ def draw_result(maker, name):
 def draw_sign(maker, update_share):
     if not maker.chance(update_share):
         return "="
-    return "-=" if maker.tier == "d" and maker.chance(0.4 * built("updates")) else "+="
+    return "-=" if maker.tier == "d" and maker.chance(0.4) else "+="
 
 
 def with_bare_indices(maker, name, term, left):
@@ -57,9 +56,7 @@ def with_bare_indices(maker, name, term, left):
 def draw_places(maker):
     """Subscripts for the left side that are not distinct bare indices, and a shape for them."""
     left = maker.left
-    anywhere = maker.changed(
-        gathers=0.35, computes=0.3 * built("subscripts"), affine=0.4, partial=[]
-    )
+    anywhere = maker.changed(gathers=0.35, computes=0.3, affine=0.4, partial=[])
     indices = left + [maker.rng.choice(left)] * maker.chance(0.2)
     places, shape = zip(*(anywhere.subscript(index, left) for index in indices), strict=True)
     texts, used = [place.text for place in places], {k for place in places for k in place.indices}
@@ -154,7 +151,7 @@ def updated(maker, target):
     try:
         if target.stored is None:
             term = maker.combine("+-*", old, term) if maker.chance(0.5) else term
-        elif maker.chance(0.3 * built("updates")):
+        elif maker.chance(0.3):
             return updated_by_operator(maker, target, old, term)
         elif target.fill == 0 and maker.chance(0.4):
             term = maker.operator("*", old, term)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.special
-from unbuilt import built
 
 EXTENTS = {"i": 4, "j": 4, "k": 2}
 AXES = {index: n for n, index in enumerate(EXTENTS)}
@@ -26,7 +25,7 @@ COMPUTED_ACCESSES = [
     *("x[2*(c[i]//2)+k]", "w[c[j]+k]", "x[m*k+i//2]", "w[m*k+1]"),
 ]
 # Where the terms along an index may land.
-PLACES = ["c[{}]"] + ["{}//2", "({}+1)%n", "c[{}]%m", "m*(c[{}]//2)+1"] * built("subscripts")
+PLACES = ["c[{}]", "{}//2", "({}+1)%n", "c[{}]%m", "m*(c[{}]//2)+1"]
 UNARY = {
     "-{}": np.negative,
     "sin({})": np.sin,
@@ -188,12 +187,11 @@ def _reduction(rng, body, depth, hides):
     if not hides:
         # Reductions of any size may all call their index h, if it stands alone in a subscript.
         is_alone = re.search(rf"[\[,]{index}[,\]]", body.text)
-        shares = is_alone and not re.search(r"\bh\b", body.text) and built("names")
+        shares = is_alone and not re.search(r"\bh\b", body.text)
         name = "h" if shares else f"{index}{depth}"
-    if rng.random() < 0.2 * built("sorts"):
+    if rng.random() < 0.2:
         return _ranked(rng, index, body, name)
-    statistics = [fold for fold in STATISTICS if built("sorts" if fold == "median" else "moments")]
-    return _reduced(_pick(rng, ["sum", "sum", *FOLDS, *statistics]), index, body, name)
+    return _reduced(_pick(rng, ["sum", "sum", *FOLDS, *STATISTICS]), index, body, name)
 
 
 def random_expression(rng, depth, hides, lines):
@@ -202,11 +200,11 @@ def random_expression(rng, depth, hides, lines):
     With `hides`, a reduction's index has the name of one that may be in use around it.
     """
     if depth == 0:
-        computed = rng.random() < 0.2 * built("subscripts")
+        computed = rng.random() < 0.2
         return _access(_pick(rng, COMPUTED_ACCESSES if computed else ACCESSES))
     a, roll = random_expression(rng, depth - 1, hides, lines), rng.random()
     if not hides and rng.random() < 0.2:
-        line, a = assigned(rng, f"t{len(lines)}", a, rng.random() < 0.5 * built("scatters"))
+        line, a = assigned(rng, f"t{len(lines)}", a, rng.random() < 0.5)
         lines.append(line)
     if roll < 0.17:
         form = _pick(rng, UNARY)
@@ -218,7 +216,7 @@ def random_expression(rng, depth, hides, lines):
     if roll < 0.57:
         text = f"where(stored(A[i,j]), {a.text}, 0)"
         return Smooth(text, a.indices | {"i", "j"}, lambda v: v["A?"][..., None] * a.value(v))
-    if roll < 0.64 and built("moments"):
+    if roll < 0.64:
         return _softmax(rng, a)
     b = random_expression(rng, rng.integers(depth), hides, lines)
     return _combined(_pick(rng, BINARY), a, b)
