@@ -1,5 +1,6 @@
 """Computes medians and quantiles, at the cost of the entries. Absent entries count as the fill."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,17 @@ def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return reshape(found, shape) if isinstance(found, TensorData) else found.reshape(shape)[()]
 
 
-def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def quantile(
+    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+) -> Any:
     """Picks the two values around each quantile, and has NumPy interpolate between them."""
+    if method != "linear":
+        raise TypeError(f"the quantiles of a Tensor have only the method 'linear', not {method!r}")
     (fibers, shape), shares = _as_fibers(a, axis, keepdims), np.asarray(q)
     if not ((shares >= 0) & (shares <= 1)).all():
         raise ValueError("quantiles must be in the range [0, 1]")
+    if not fibers.shape[-1]:
+        raise IndexError("an axis of size 0 has no quantiles")
     last, kept = fibers.shape[-1] - 1, numbered("i", fibers.ndim - 1)
     places = last * shares.astype(float).ravel()
     lower = np.minimum(places.astype(np.int64), last)
@@ -33,7 +40,8 @@ def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any
     definition = f"{access('s', [*kept, 'r'])} = sort(j, r, {access('a', [*kept, 'j'])})"
     text = f"{definition}; {access('picked', ['n', *kept])} = {access('s', [*kept, 'ranks[n]'])}"
     picked = call(recipe_for(Choices(text)), {"a": fibers, "ranks": ranks})
-    pairs = np.where(picked[-1] == picked[-1], picked[:-1], picked[-1]).reshape(2, -1, *shape)
+    pairs = np.where(picked[-1] == picked[-1], picked[:-1], picked[-1])
+    pairs = pairs.reshape(2, shares.size, *shape)
     between = (places - lower).astype(shares.dtype)
     if not shares.ndim:  # a Python number is weakly typed
         share = between.item() if type(q) in (int, float) else between[0]
@@ -49,4 +57,5 @@ def _as_fibers(a: Any, axis: Any, keepdims: bool) -> tuple[Any, tuple[int, ...]]
     kept = [size for n, size in enumerate(a.shape) if n not in axes]
     shape = [1 if n in axes else size for n, size in enumerate(a.shape)] if keepdims else kept
     moved = moveaxis(a, axes, range(len(kept), a.ndim))
-    return moved if len(axes) == 1 else reshape(moved, (*kept, -1)), tuple(shape)
+    length = math.prod(a.shape[n] for n in axes)
+    return moved if len(axes) == 1 else reshape(moved, (*kept, length)), tuple(shape)

@@ -31,7 +31,7 @@ class LineText:
     name: str
     text: str
     definitions: tuple[str, ...]  # the lines before its own in that text
-    mentions: frozenset[str]  # every name in that text
+    mentions: frozenset[str]  # the names whose keywords concern that text
 
     def keywords(self, names: Mapping[str, Any]) -> dict[str, Any]:
         """Picks out its own keywords. Of a returned definition's, only the shape concerns it."""
@@ -47,12 +47,14 @@ def line_text(script: Script, name: str, operands: frozenset[str] = frozenset())
     """Gives a line with its definitions, but for `operands`, which it reads from memory."""
     definitions = script.definitions_of(name, operands)
     lines = [script.line_as_seen_from(name, other) for other in (*definitions, name)]
+    # A keyword for the result `var` is not meant for a line that only calls the function `var`.
+    foreign = script.variables.difference([name], definitions, *[line.reads for line in lines])
     return LineText(
         script=script,
         name=name,
         text=";".join(line.text for line in lines),
         definitions=tuple(definitions),
-        mentions=frozenset().union(*[line.mentions for line in lines]),
+        mentions=frozenset().union(*[line.mentions for line in lines]) - foreign,
     )
 
 

@@ -21,6 +21,7 @@ from coiterate.engine.operands import BoundOperand, Number, bind
 from coiterate.engine.recipe import Prepared, Recipe, Steps, Target
 from coiterate.engine.subscripts import checked_recipe
 from coiterate.interop.adopt import adopt
+from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.language.scripts import Script
 from coiterate.planner.program.checks import NO_CHECKS, Checks, FailedCheck
 from coiterate.planner.program.in_place import rehearsal_of
@@ -238,9 +239,23 @@ class _ScriptCall(Stages[LineCall]):
         if any(old_name in self.final_text(other).mentions for other in self.pending):
             self.names[old_name] = _copied(self.names[name])
         is_limited = SETTINGS.get().max_bytes != DEFAULT_MAX_BYTES
-        if any(is_limited or _may_be_refused(self.alone[k].program) for k in self.pending):
+        if any(is_limited or self.may_be_refused(other) for other in self.pending):
             self.saved.append((array, copy_of(array, array.dtype)))
         return array
+
+    def may_be_refused(self, name: str) -> bool:
+        """Tells whether a line could still raise, though it has been planned.
+
+        It was planned with the old value of each 0-d array. The new one may take a subscript out of
+        bounds, or give another fill than that of the tensor which the line writes to.
+        """
+        call = self.alone[name]
+        numbers = {k for k in self.read_as_written(name) if not _values(self.names[k]).ndim}
+        own = tensors_of(call).get(name) if numbers else None
+        writes_sparse = own is not None and own.description.strides is None
+        return (
+            writes_sparse or bool(numbers & call.recipe.scalars.keys()) or _may_raise(call.program)
+        )
 
 
 def _prepared_again(call: LineCall, distrusted: Checks) -> LineCall:
@@ -255,13 +270,17 @@ def _changes_old_values(program: Program, target: Target) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _may_be_refused(program: Program) -> bool:
+def _may_raise(program: Program) -> bool:
     """Tells whether a program could raise once it has begun, with no limit set on its memory.
 
     A long one might run out of memory even so, or give a warning that the user has made an error.
     """
     if program.cost > LONG_SWEEP or not program.steps:
         return True
+    last = program.steps[-1]
+    is_converted = not isinstance(last, Run) or last.layout != program.layout
+    if is_converted and not (program.updates or is_array(program.layout)):
+        return True  # the entries may not fit the format, as when a structured group has too many
     return any(isinstance(step, Run) and rehearsal_of(step.sink, False) for step in program.steps)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
+from coiterate.planner.language.scalars import subscripts_of
 from coiterate.planner.language.spellings import ASSIGNMENT
 from coiterate.planner.language.text import Text
 from coiterate.planner.records import record
@@ -38,6 +39,11 @@ class Script:
     is_tuple: bool
     mentions: frozenset[str]
     existing: frozenset[str]  # the names that are read before they are assigned, or updated
+
+    @cached_property
+    def variables(self) -> frozenset[str]:
+        """The names that some line assigns or reads. Another may call a function of that name."""
+        return frozenset(self.lines).union(*[line.reads for line in self.lines.values()])
 
     @cached_property
     def names_to_store(self) -> tuple[str, ...]:
@@ -103,6 +109,7 @@ def read_script(text: str) -> Script | None:
         lines[name] = line
         if any(name in earlier.reads for earlier in lines.values()):
             existing.add(name)
+    _refuse_assigned_indices(lines, source)
     script = Script(
         text=text,
         lines=lines,
@@ -139,6 +146,14 @@ def _read_line(statement: ast.stmt, number: int, source: Text) -> tuple[str, Lin
         reads=frozenset(n.id for n in _variables(statement) if is_update or n is not assigned),
         mentions=frozenset(n.id for n in ast.walk(statement) if isinstance(n, ast.Name)),
     )
+
+
+def _refuse_assigned_indices(lines: dict[str, Line], source: Text) -> None:
+    """Refuses an index with a line's name, whose keyword would be taken for its extent."""
+    for node in (node for line in lines.values() for node in ast.walk(line.statement)):
+        for item in subscripts_of(node) if isinstance(node, ast.Subscript) else ():
+            if isinstance(item, ast.Name) and item.id in lines:
+                raise source.error(item, f"{item.id} is both assigned to and an index; rename one")
 
 
 def _variables(statement: ast.stmt) -> list[ast.Name]:

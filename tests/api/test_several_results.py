@@ -160,6 +160,33 @@ def test_a_refused_call_writes_nothing(line, names, error):
     assert u.tolist() == [1] * 8
 
 
+TWO_OF_FOUR = "(i, j) -> (i : dense, j floordiv 4 : dense, j mod 4 : structured[2, 4])"
+
+
+@pytest.mark.parametrize(
+    ("line", "names", "error"),
+    [
+        ("X[i,j] = X[i,j] + (k - 1)", {"X": co.eye(8)}, co.FormatError),
+        ("X[i] = u[k * i]", {"i": 8}, co.ShapeError),
+        ("X[i,j] = u[i] * u[j] * k", {"X": TWO_OF_FOUR}, co.FormatError),
+    ],
+)
+def test_a_line_that_only_new_values_refuse_undoes_the_earlier_ones(line, names, error):
+    u, k = np.ones(8), np.array(1)
+    with pytest.raises(error):
+        co.compute(f"u[i] += 1; k += 1; {line}; return u, k, X", u=u, k=k, **names)
+    assert u.tolist() == [1] * 8 and k == 1
+
+
+def test_a_name_may_be_that_of_a_function_which_another_line_calls():
+    text, out = "var[j] = var(i, A[i,j]); s[i] = var(j, A[i,j]); return var, s", np.zeros(300)
+    for keyword in out, "dense":
+        assert_allclose(co.compute(text, A=A, var=keyword), [D.var(0), D.var(1)], atol=1e-12)
+    assert_allclose(out, D.var(0))
+    found = co.compute("a[j] = std(i, A[i,j]); b[j] = 2 * std[j]; return a, b", A=A, std=x)
+    assert_allclose(found, [D.std(0), 2 * x])
+
+
 def test_a_dense_result_does_not_hide_where_it_was_absent():
     scale = np.where(np.arange(300) == 7, np.inf, 1)
     text = "y[i] = A[i,j]; z[i] = y[299 - i] * w[299 - i]"
@@ -235,6 +262,7 @@ def test_a_shape_serves_the_lines_that_use_its_name():
         ("y[i] = x[i]; z[i] = y[i]; return z", {"y": x.copy()}, TypeError, "must be returned"),
         ("y[i] = x[i]; z[i] = y[i]; return z", {"y": "dense"}, TypeError, "is a definition"),
         ("y[i] = z[i]; z[i] = x[i]; return y, z", {}, co.ExpressionError, "values to read"),
+        ("y[n] = x[n]; n = x[i] > 0; return y, n", {"n": np.array(3)}, ValueError, "and an index"),
         ("y[i] += x[i]; return y", {}, TypeError, "needs an array"),
         ("y[i] = x[i]; return y", {"w": x}, TypeError, "binds no name"),
         ("y[i] = x[i]; z[i] = w[i]; return y, z", {}, TypeError, "no value for w"),

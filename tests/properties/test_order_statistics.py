@@ -192,6 +192,20 @@ def test_a_tensor_has_numpys_median_and_quantile(axis, dtype):
         np.quantile(tensor, 1.5)
 
 
+def test_quantiles_of_no_fibers_and_by_a_named_method():
+    empty, matrix = np.ones((0, 4)), np.arange(8.0).reshape(2, 4)
+    for q in 0.3, [0.3, 0.5]:
+        found = np.quantile(co.astensor(empty, "coo"), q, 1)
+        assert_array_equal(found, np.quantile(empty, q, 1), strict=True)
+    assert np.median(co.astensor(np.ones((3, 0, 2)), "coo"), (0, 2)).shape == (0,)
+    with pytest.raises(IndexError, match="size 0 has no quantiles"):
+        np.quantile(co.astensor(empty, "coo"), 0.3, 0)
+    tensor = co.astensor(matrix, "csr")
+    assert_allclose(np.quantile(tensor, 0.3, 1, method="linear"), np.quantile(matrix, 0.3, 1))
+    with pytest.raises(TypeError, match="only the method 'linear'"):
+        np.quantile(tensor, 0.3, method="lower")
+
+
 def test_dask_sorts_whole_fibers_and_refuses_cut_ones():
     da = pytest.importorskip("dask.array")
     from coiterate.dask import compute
