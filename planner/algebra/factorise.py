@@ -6,8 +6,10 @@ from typing import TypeAlias
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import cast, has
-from coiterate.planner.algebra.expressions import Fold, Node, Read, rewrite, substitute
+from coiterate.planner.algebra.expressions import Fold, Node, Read, parts, rewrite, substitute
 from coiterate.planner.algebra.products import factors_of, product_of
+
+ADDITIONS = (np.add, np.logical_or)  # the second is how bools add
 
 Ranks: TypeAlias = Mapping[str, int]
 """Each index's place in the loop order."""
@@ -36,44 +38,55 @@ def nest_reductions(root: Node, ranks: Ranks) -> Node:
     """
 
     def rule(node: Node) -> Node:
-        if isinstance(node, Fold):
-            return _push_masks(_nest_fold(node, ranks), ranks, is_flat=True)
-        return _push_masks(node, ranks, is_flat=node.dtype.kind not in "fc")
+        return _push_patterns(_nest_fold(node, ranks) if isinstance(node, Fold) else node, ranks)
 
     return rewrite(root, rule)
 
 
-def _push_masks(node: Node, ranks: Ranks, is_flat: bool) -> Node:
-    """Moves sparse factors into a sum that fills a workspace, so that they filter its terms.
+def _masks_among(factors: list[Node], fold: Fold, ranks: Ranks) -> list[Node]:
+    """Lists the sparse factors beside a fold that could filter the terms of its workspace.
 
-        M[i,j] * sum(k, A[i,k] * B[k,j])  ->  sum(k, A[i,k] * B[k,j] * M[i,j])
+    `M[i,j]` can for `sum(k, A[i,k] * B[k,j])`, if the loops come in the order i, k, j.
+    """
+    late = workspace_indices(fold, ranks)
+    if not (len(late) == 1 and fold.ufunc in ADDITIONS and fold.fill and fold.skips_identities):
+        return []
 
-    Unless these came from one flat product, only the mask's pattern moves, and its values stay.
+    def filters(factor: Node) -> bool:
+        if any(isinstance(part, Fold) for part in parts(factor)):
+            return False  # it would be computed again for each term
+        sparse = [part for part in parts(factor) if isinstance(part, Read) and part.vanishes]
+        return any(late[0] in read.needs[read.source.n_carrying - 1] for read in sparse)
+
+    fitting = [
+        f for f in factors if f.vanishes and len(f.indices) > 1 and f.indices <= fold.indices
+    ]
+    return list(filter(filters, fitting))
+
+
+def _push_patterns(node: Node, ranks: Ranks) -> Node:
+    """Lets the patterns of a product's sparse factors filter the terms of a sum among them.
+
+        M[i,j] * sum(k, A[i,k] * B[k,j])  ->  M[i,j] * sum(k, A[i,k] * B[k,j] * stored(M[i,j]))
+
+    The two are always equal. The values of `M` stay outside, so nothing is regrouped.
     """
     factors = factors_of(node)
     for fold in factors if len(factors) > 1 else ():
-        if isinstance(fold, Fold) and fold.ufunc is np.add and fold.fill and fold.skips_identities:
-            late = workspace_indices(fold, ranks)
-            masks = [
-                factor
-                for factor in factors
-                if isinstance(factor, Read) and factor.vanishes and len(late) == 1
-                if factor.by_level[factor.source.n_carrying - 1].bare == late[0]
-                if len(factor.indices) > 1 and factor.indices <= fold.indices
-            ]
-            if not masks:
-                continue
-            moved = masks if is_flat else [cast(has(mask), fold.dtype) for mask in masks]
-            masked = fold.like(fold.bound, product_of([*factors_of(fold.body), *moved]))
-            if not is_flat:
-                return substitute(node, {fold: masked})
-            return product_of([masked if f is fold else f for f in factors if f not in masks])
+        if isinstance(fold, Fold) and (masks := _masks_among(factors, fold, ranks)):
+            inside = factors_of(fold.body)
+            patterns = [cast(has(mask), fold.dtype) for mask in masks]
+            body = product_of([*inside, *(p for p in patterns if p not in inside)])
+            return substitute(node, {fold: fold.like(fold.bound, body)})
     return node
 
 
 def _nest_fold(fold: Fold, ranks: Ranks) -> Node:
-    """Splits one reduction by its indices, from the innermost loop out."""
-    factors = factors_of(fold.body) if fold.ufunc in (np.add, np.logical_or) else [fold.body]
+    """Splits one reduction by its indices, from the innermost loop out.
+
+    A mask stays inside a sum that fills a workspace, although it is free of that sum's index.
+    """
+    factors = factors_of(fold.body) if fold.ufunc in ADDITIONS else [fold.body]
     if all(factor.indices.issuperset(fold.bound) for factor in factors):
         factors = [fold.body]  # there is nothing to take out
     indices = sorted(fold.bound, key=ranks.__getitem__)
@@ -81,6 +94,9 @@ def _nest_fold(fold: Fold, ranks: Ranks) -> Node:
     for index in reversed(indices):
         inside = [factor for factor in factors if index in factor.indices] or factors
         outside = [factor for factor in factors if factor not in inside]
+        if outside:
+            masks = _masks_among(outside, fold.like((index,), product_of(inside)), ranks)
+            inside, outside = inside + masks, [f for f in outside if f not in masks]
         if not _worth_hoisting(outside, inside, ranks[index], ranks, index == indices[0]):
             inside, outside = factors, []
         if inner is not None and inside == [inner] and _can_merge(index, inner, ranks):

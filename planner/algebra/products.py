@@ -4,13 +4,21 @@ A product is *flat* if its factors may be multiplied in any order under a sum. I
 and at a product that a definition names: the normal form alone may open those, under premises.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import BOOL, absent, cast, present, scalar
-from coiterate.planner.algebra.expressions import Map, NamedProduct, Node, OpenQuotient, Select
+from coiterate.planner.algebra.expressions import (
+    Map,
+    NamedProduct,
+    Node,
+    OpenQuotient,
+    Read,
+    Select,
+    parts,
+)
 from coiterate.planner.program.constants import literal, zero_of
 from coiterate.planner.program.loops import DType
 
@@ -51,6 +59,21 @@ def product_of(factors: Sequence[Node]) -> Node:
     """Multiplies factors in their order. It divides by the divisor of each `reciprocal`."""
     first = next((n for n, factor in enumerate(factors) if _divisor_of(factor) is None), 0)
     return reduce(_multiply, (*factors[:first], *factors[first + 1 :]), factors[first])
+
+
+def in_standard_order(factors: Iterable[Node]) -> list[Node]:
+    """Sorts factors by their indices and operands, so that their written order decides nothing.
+
+    Those that read sparse operands come first, and then the narrowest: `A[i,j] * x[j] * V[j,k]`.
+    """
+
+    def key(factor: Node) -> tuple[bool, int, list[str], list[str]]:
+        reads = [part for part in parts(factor) if isinstance(part, Read)]
+        is_dense = not any(read.vanishes for read in reads)
+        names = [read.source.label for read in reads]
+        return is_dense, len(factor.indices), sorted(factor.indices), names
+
+    return sorted(factors, key=key)
 
 
 def as_named(node: Node) -> Node:

@@ -7,10 +7,10 @@ must be added first, which takes a sort.
 import numpy as np
 
 from coiterate.planner.algebra.expressions import Cast, Fold, Map, Node, Read, parts
+from coiterate.planner.algebra.factorise import ADDITIONS
 from coiterate.planner.algebra.updates import Update
 from coiterate.planner.lattice.sources import Nest
 
-ADDITIONS = (np.add, np.logical_or)  # the second is how bools add
 LINEAR_FUNCTIONS = (np.negative, np.positive, np.conjugate)
 
 

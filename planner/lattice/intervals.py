@@ -1,34 +1,9 @@
-"""Finds the comparisons of indices that bound a loop, and guesses how many lanes they leave."""
+"""Tells which comparisons of indices bound a loop, and guesses how many lanes they leave."""
 
 import math
 from collections.abc import Callable, Collection
 
-from coiterate.planner.algebra.expressions import Absent, Between, Fold, Node
-from coiterate.planner.lattice.lattice import Everything, Intersection, Lattice, Stored, lattice_of
-
-
-def implied_relations(part: Lattice | Node) -> list[Between]:
-    """Lists the relations that hold wherever a node is present, outside its reductions."""
-    found: dict[Between, None] = {}
-    pending, seen = [part], set()
-    while pending:
-        part = pending.pop()
-        if isinstance(part, Between):
-            found[part] = None
-        elif isinstance(part, Node):
-            pending += [] if part in seen or isinstance(part, Fold) else [lattice_of(part)]
-            seen.add(part)
-        elif not isinstance(part, Stored | Everything):
-            possible = [item for item in part.parts if not is_nothing(item)]
-            pending += possible if isinstance(part, Intersection) or len(possible) == 1 else []
-    return list(found)
-
-
-def is_nothing(part: Lattice | Node) -> bool:
-    """Tells whether a part is `Absent`, or an intersection that has such a part."""
-    if isinstance(part, Intersection):
-        return any(map(is_nothing, part.parts))
-    return isinstance(part, Absent)
+from coiterate.planner.algebra.expressions import Between
 
 
 def can_bound(relation: Between, index: str, bound: Collection[str]) -> bool:

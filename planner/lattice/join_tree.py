@@ -47,8 +47,15 @@ from coiterate.planner.lattice.fanouts import (
     leader_of,
     shorter_length,
 )
-from coiterate.planner.lattice.intervals import can_bound, count_allowed, implied_relations
-from coiterate.planner.lattice.lattice import Everything, Intersection, Lattice, Stored, lattice_of
+from coiterate.planner.lattice.intervals import can_bound, count_allowed
+from coiterate.planner.lattice.lattice import (
+    Everything,
+    Intersection,
+    Lattice,
+    Stored,
+    conjuncts,
+    lattice_of,
+)
 from coiterate.planner.lattice.sources import (
     AllCoordinates,
     Bounded,
@@ -130,7 +137,8 @@ class JoinTrees:
             owner = node if isinstance(node, Map) and _can_carry(node, index, bound) else None
             source = self.of_lattice(lattice := lattice_of(node), index, bound, owner)
             # Comparisons that are far apart in a product still narrow one another.
-            if node.has_relation and len(relations := implied_relations(lattice)) > 1:
+            implied = conjuncts(lattice) if node.has_relation else []
+            if len(relations := [part for part in implied if isinstance(part, Between)]) > 1:
                 interval = self.of_relations(relations, index, bound)
                 source = self.intersection(interval, source, index, bound, None)
         self.found[key] = source

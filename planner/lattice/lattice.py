@@ -7,7 +7,16 @@ a time: a part that is a `Node` stands for that node's own lattice.
 
 from typing import NamedTuple, TypeAlias
 
-from coiterate.planner.algebra.expressions import Absent, Between, Complete, Map, Node, Read, Select
+from coiterate.planner.algebra.expressions import (
+    Absent,
+    Between,
+    Complete,
+    Fold,
+    Map,
+    Node,
+    Read,
+    Select,
+)
 
 
 class Stored(NamedTuple):
@@ -58,3 +67,36 @@ def lattice_of(node: Node) -> Lattice:
         case Select(children=(first, a, b)) | Complete(children=(first, a, b)):
             return Intersection((Union((a, b)), Everything((first,))))
     return Union(node.children[:1])
+
+
+def conjuncts(root: Lattice | Node) -> list[Node | Union]:
+    """Lists the reads, relations, reductions and unions that are present wherever the root is.
+
+    For `A[i,j] * (i < j) * (B[i,j] + C[i,j])` those are `A`, the comparison, and the union.
+    """
+    found: list[Node | Union] = []
+    pending, seen = [root], set()
+    while pending:
+        match part := pending.pop():
+            case Node() if part.fill is not None and part not in seen:
+                seen.add(part)
+                if isinstance(part, Read | Between | Fold):
+                    found.append(part)
+                else:
+                    pending.append(lattice_of(part))
+            case Intersection():
+                pending += part.parts
+            case Union():
+                possible = tuple(item for item in part.parts if not _is_nothing(item))
+                if len(possible) == 1:
+                    pending += possible
+                else:
+                    found.append(Union(possible))
+    return found
+
+
+def _is_nothing(part: Lattice | Node) -> bool:
+    """Tells whether a part is `Absent`, or an intersection that has such a part."""
+    if isinstance(part, Intersection):
+        return any(map(_is_nothing, part.parts))
+    return isinstance(part, Absent)

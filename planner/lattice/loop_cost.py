@@ -33,6 +33,7 @@ from coiterate.planner.lattice.fanouts import Leader
 from coiterate.planner.lattice.join_tree import JoinTrees
 from coiterate.planner.lattice.masks import (
     NO_MASKS,
+    Marks,
     Masks,
     decidable,
     is_sparse,
@@ -207,12 +208,17 @@ class Costs:
         key = nest, bound, self.join_trees.leaders[bound]
         if key not in self.estimates:
             cost, lanes, undecided = 0.0, 1.0, self.masks_of(nest.body)
+            # The loops around have applied those masks that they could decide.
+            applied = decidable(undecided, bound[:-1]) if bound else ()
+            undecided = tuple(mask for mask in undecided if mask not in applied)
             for index in nest.indices:
                 source = self.join_trees.of_loop(nest, index, bound)
                 if decided := undecided and decidable(undecided, bound):
                     undecided = tuple(mask for mask in undecided if mask not in decided)
                     cost += lanes * OPERATION
-                    lanes *= 1 if isinstance(source, Drain) else UNMASKED  # its fold is masked
+                    is_counted = isinstance(source, Drain)  # its fold is masked
+                    if not (is_counted or all(isinstance(m.condition, Marks) for m in decided)):
+                        lanes *= UNMASKED
                 # Threads cannot share the filling of a workspace that lies outside all loops.
                 is_serial = not bound and any(isinstance(node, Fold) for node in source.carried)
                 starting = 0 if has_one_lane(source) else SEGMENT

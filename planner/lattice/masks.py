@@ -5,9 +5,10 @@ from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.algebra.elementwise import BOOL, COMPARISONS, DECISIVE, FALSE
-from coiterate.planner.algebra.expressions import Absent, Cast, Fold, Map, Node, Select, parts
+from coiterate.planner.algebra.expressions import Absent, Cast, Fold, Map, Node, Read, Select, parts
 from coiterate.planner.algebra.updates import Update
 from coiterate.planner.lattice.cost_constants import COSTLY_FUNCTION, function_cost
+from coiterate.planner.records import record
 from coiterate.planner.rewrites.presence import Need, presence_need
 
 
@@ -16,6 +17,11 @@ class Mask(NamedTuple):
 
     condition: Node
     wanted: bool
+
+
+@record
+class Marks(Read):
+    """The bools beside a marked array. They only repeat where its terms were present."""
 
 
 Masks: TypeAlias = tuple[Mask, ...]

@@ -2,9 +2,10 @@
 
 Either way, the rounding error is in proportion to the magnitudes of what is added up: the terms, or
 the values of the body. A result is trusted if the first are not far larger than the second. The
-body's magnitudes cost every coordinate to sum, so three lower bounds stand in for them, cheapest
-first: the result itself, a bound from a sample of the coordinates, and the same from all of them.
-The first two nearly always suffice, so a plan assumes that they do until a call finds otherwise.
+body's magnitudes cost every coordinate to sum, so lower bounds stand in for them, cheapest first:
+a bound from the number of entries, the result itself, a bound from a sample of the coordinates, and
+the same from all of them. A plan assumes that it needs no more than the sample, until a call finds
+otherwise.
 """
 
 import math
@@ -31,6 +32,7 @@ from coiterate.planner.algebra.expressions import (
     Doubts,
     Finite,
     Fold,
+    Has,
     Node,
     Pruned,
     Read,
@@ -41,6 +43,7 @@ from coiterate.planner.algebra.expressions import (
     walked_first,
 )
 from coiterate.planner.algebra.products import factors_of, product_of, widen_product
+from coiterate.planner.algebra.reductions import INT64
 from coiterate.planner.program.checks import Check
 from coiterate.planner.program.constants import argument, literal, zero_of
 from coiterate.planner.program.sizes import SAMPLED, base_name, extent_symbol, sample_of
@@ -89,6 +92,8 @@ def redo_doubtful(
         sampled = [sample.of_body()] if (sample := sizes.sample()) else []
         doubt = doubt_from(sizes.absolute(total), *sampled)
         if sampled and Check.NO_DOUBT not in distrusted:
+            if isinstance(total.children[0], Finite) and (crowded := sizes.crowded(slack)):
+                doubt = both(_stored(crowded, IN_DOUBT), doubt)
             return unless_any(doubt, Check.NO_DOUBT, cast(total, fold.dtype))
         doubt = _stored(doubt, IN_DOUBT)
         doubt, share = both(doubt, doubt_from(sizes.of_body(doubt))), REDONE
@@ -113,7 +118,8 @@ def unless_any(flags: Node, check: Check, total: Node) -> Node:
     """Gives the total, after a step that fails the check if any of the flags is true."""
     if flags.indices:
         bound = walked_first(flags.indices, total)
-        flags = Fold(BOOL, None, (present(flags),), np.logical_or, bound, FALSE, True)
+        flags = flags if flags.fill == FALSE else present(flags)
+        flags = present(Fold(BOOL, flags.fill, (flags,), np.logical_or, bound, FALSE, True))
     stop = separate(Doubts(BOOL, FALSE, (flags,), check, 0), dense=True)
     never = scalar(zero_of(total.dtype), total.dtype)
     return Select(total.dtype, None, (present(stop), never, total), 0)
@@ -178,6 +184,32 @@ class _Magnitudes:
         ]
         scale = scalar(literal(self.real.type(1 / slack)), self.real)
         return product_of([present(self.expansion.add_up(sums)), scale])
+
+    def crowded(self, slack: float) -> Node | None:
+        """Flags the results whose entries are too many to vouch for, if fibers tell their number.
+
+        Between the entries, the body is its default `d`. By the Cauchy-Schwarz inequality, `n`
+        entries can hide at most `sqrt(n * sum(d**2))` of `sum(abs(d))`, and the rest is the body's.
+        """
+        facts, bound, default = self.facts, self.expansion.bound, self.defaults[0]
+        read = self.entries.children[0] if isinstance(self.entries, Has) else None
+        is_alone = self.defaults == [term for term in self.terms if term.bounds_error] == [default]
+        if not (is_alone and isinstance(read, Read) and read.source.ordered) or default.sums:
+            return None
+        varying = [f for f in self.of_factors(default.factors) if not f.indices.isdisjoint(bound)]
+        is_fiber = bound == (read.by_level[read.source.n_carrying - 1].bare,)
+        are_vectors = all(not f.fill and f.indices & read.indices == {*bound} for f in varying)
+        if not (varying and is_fiber and are_vectors):
+            return None
+        size, wide = product_of(varying), np.promote_types(self.real, np.float64)
+        least = scalar(literal(np.sqrt(np.finfo(wide).tiny)), wide)  # so that no square underflows
+        squares = apply(facts, np.square, [apply(facts, np.maximum, [size, least])])
+        totals = [present(SUMS.total(bound, n)) for n in (cast(self.entries, INT64), squares)]
+        hidden = apply(facts, np.sqrt, [apply(facts, np.multiply, totals)])
+        share = scalar(literal(wide.type(1 - 1 / min(slack, SLACK))), wide)
+        spared = apply(facts, np.multiply, [SUMS.total(bound, size), share])
+        is_few = apply(facts, np.less_equal, [hidden, spared])
+        return Pruned(BOOL, FALSE, (apply(facts, np.logical_not, [is_few]),))
 
     def sample(self) -> "_Magnitudes | None":
         """Gives the same for the first coordinates of the summed index that is stored first."""

@@ -21,6 +21,7 @@ from coiterate.planner.algebra.expressions import (
     Node,
     parts,
 )
+from coiterate.planner.algebra.products import in_standard_order
 from coiterate.planner.program.checks import Check
 from coiterate.planner.program.sizes import base_name
 from coiterate.planner.rewrites import ranges
@@ -38,6 +39,11 @@ class Contraction(NamedTuple):
     masks: tuple[Node, ...]  # one for each condition: the semiring's one, or its absent zero
     premises: Premises
     nan_sources: tuple[tuple[Node, ...], ...]  # a factor whose NaN is skipped, then its own masks
+
+    @property
+    def flat(self) -> Node:
+        """The contraction as one reduction of one product."""
+        return self.semiring.total(self.bound, self.semiring.product(self.masks + self.factors))
 
 
 def contraction_of(
@@ -93,13 +99,16 @@ def _in_semiring(
         return None
     masks = tuple(map(flattener.mask, product.conditions))
     guarded = zip(product.factors, product.guards, strict=False) if product.hides_nan else ()
+    # Only another factor's absence, or a condition that is not its own, can hide a factor's NaN.
+    n_sparse = sum(factor.fill is not None for factor in product.factors) + len(masks)
+    hidden = [(f, own) for f, own in guarded if n_sparse > (f.fill is not None) + len(own)]
     return Contraction(
         semiring=semiring,
-        bound=bound,
-        factors=product.factors,
-        masks=masks,
+        bound=tuple(sorted(bound)) if product.bound else bound,
+        factors=tuple(in_standard_order(product.factors)),
+        masks=tuple(in_standard_order(masks)),
         premises=premises,
-        nan_sources=tuple((factor, *map(flattener.mask, own)) for factor, own in guarded),
+        nan_sources=tuple((factor, *map(flattener.mask, own)) for factor, own in hidden),
     )
 
 

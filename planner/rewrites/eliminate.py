@@ -16,6 +16,7 @@ from coiterate.planner.rewrites.contractions import Contraction
 BEAM = 64  # the partial orders that are kept, times the indices to eliminate
 STORED = 4.0  # an entry of a temporary costs about so many multiplications
 THIN = 0.1  # the density below which a vector is stored as sparse
+UNMASKED = 0.5  # the share of coordinates that a condition lets through
 LARGEST = 1e100
 
 
@@ -46,7 +47,8 @@ def eliminate_indices(form: Contraction, extents: Mapping[str, float]) -> Node |
     The two are equal in any semiring, provided that the form's premises hold. Gives None if one
     step is best.
     """
-    factors = [Factor(node.indices, _density(node), node) for node in form.masks + form.factors]
+    factors = [Factor(node.indices, min(_density(node), UNMASKED), node) for node in form.masks]
+    factors += [Factor(node.indices, _density(node), node) for node in form.factors]
     start = PartialOrder(cost=0, factors=tuple(factors), bound=frozenset(form.bound))
     left = _cheapest_order(start, extents).factors
 

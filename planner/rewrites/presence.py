@@ -15,6 +15,7 @@ from coiterate.planner.algebra.expressions import (
     Scalar,
     Select,
 )
+from coiterate.planner.program.checks import NO_CHECKS, Check, Checks
 
 KEEP_NAN = {
     *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.conjugate),
@@ -54,6 +55,16 @@ def presence_need(root: Node, target: Node, sparse_result: bool) -> Need:
         for n, child in enumerate(node.children):
             pending.append((child, _need_of_child(node, n, need, shows_nan), shows_nan))
     return worst
+
+
+def checks_for_dense(
+    root: Node, target: Node, sparse_result: bool, distrusted: Checks
+) -> Checks | None:
+    """Gives what a step must confirm if it reads `target` from an array, or None if it may not."""
+    need = presence_need(root, target, sparse_result)
+    if need is Need.UNLESS_FINITE and Check.PRESENCE not in distrusted:
+        return frozenset({Check.PRESENCE})
+    return NO_CHECKS if need is Need.NONE else None
 
 
 def _folds_the_same_either_way(node: Complete, target: Node) -> bool:

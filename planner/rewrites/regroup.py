@@ -30,7 +30,8 @@ from coiterate.planner.algebra.expressions import (
     separate,
     substitute,
 )
-from coiterate.planner.algebra.products import factors_of, wider_float
+from coiterate.planner.algebra.factorise import ADDITIONS
+from coiterate.planner.algebra.products import factors_of, in_standard_order, wider_float
 from coiterate.planner.algebra.reductions import INT64
 from coiterate.planner.algebra.reductions import reduction as reduce_over
 from coiterate.planner.program.checks import IN_RANGE, Premise
@@ -62,7 +63,7 @@ def regroup_reduction(node: Node, context: Context) -> Iterator[Alternative]:
         found += _in_wider_floats(reduction, context, keeps_presence)
     if reduction.ufunc in DECISIVE and not keeps_presence:
         found += _by_counting(reduction, context)
-    if reduction.ufunc in (np.add, np.logical_or) and not keeps_presence:
+    if reduction.ufunc in ADDITIONS and not keeps_presence:
         found += sum_entries_alone(reduction, context)
     if reduction.ufunc is np.logaddexp and node.dtype.char in "fd":
         found += _shifted_by_maximum(node, context)
@@ -74,16 +75,29 @@ def regroup_reduction(node: Node, context: Context) -> Iterator[Alternative]:
             yield Alternative(new, premises)
 
 
+def as_one_any(root: Node, context: Context) -> Node:
+    """Gives a dense bool result that holds several `any` as one flat `any`, in standard order.
+
+        any(j, A[i,j] & any(k, B[j,k])) & m[i]  ->  any(j, k, A[i,j] & B[j,k] & m[i])
+
+    The two are always equal. Any other expression is returned as it is.
+    """
+    whole = reduction_of(root, context) or Reduction(np.logical_or, (), root)
+    if context.sparse_result or root.dtype != BOOL or whole.ufunc is not np.logical_or:
+        return root
+    form = contraction_of(whole, context, keeps_presence=False)
+    return form.flat if form and len(form.bound) > 1 else root
+
+
 def _regroup(
     reduction: Reduction, context: Context, keeps_presence: bool, kept_bytes: int | None = None
 ) -> Iterator[Alternative]:
     """Yields the normal form as one step and as several, and each of those summed by terms."""
     if (form := contraction_of(reduction, context, keeps_presence, kept_bytes)) is None:
         return
-    semiring = form.semiring
-    flat = semiring.total(form.bound, semiring.product(form.masks + form.factors))
+    semiring, flat = form.semiring, form.flat
     # The search takes the factors out of a sum by itself, as each loop order allows.
-    is_searched = semiring.add in (np.add, np.logical_or)
+    is_searched = semiring.add in ADDITIONS
     steps = None
     if not is_searched or (len(form.bound) > 1 and len(flat.indices) + len(form.bound) > 2):
         steps = eliminate_indices(form, context.extents)
@@ -91,7 +105,8 @@ def _regroup(
     is_lone = len(form.factors) == 1 and form.factors[0] in parts(reduction.body)
     is_lone = is_lone and Select in map(type, parts(reduction.body))
     may_gain = form.bound != reduction.bound or not (is_lone and form.masks)
-    is_as_written = is_searched and [*form.masks, *form.factors] == factors_of(reduction.body)
+    written = in_standard_order(factors_of(reduction.body))
+    is_as_written = is_searched and [*form.masks, *form.factors] == written
     if may_gain and not is_as_written:
         yield Alternative(_with_hidden_nan(flat, form, context), form.premises)
     if steps is not None:

@@ -245,8 +245,7 @@ class Expansion:
             and (form := contraction_of(reduction, self.context, True))
         ):
             self.premises += form.premises
-            flat = SUMS.total(form.bound, product_of(form.masks + form.factors))
-            total = eliminate_indices(form, self.context.extents) or flat
+            total = eliminate_indices(form, self.context.extents) or form.flat
         # Only a step of its own is free to order its loops, and to put the outer indices first.
         if not total.indices and len(body.indices) > 2:
             total = separate(total)

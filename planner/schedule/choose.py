@@ -5,7 +5,7 @@ This is the one place that decides whether a rewrite's premises are worth relyin
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,11 +22,11 @@ from coiterate.planner.algebra.placement import join_index_arrays
 from coiterate.planner.algebra.typecheck import Lookup, Typed
 from coiterate.planner.algebra.updates import Update
 from coiterate.planner.lattice.cost_constants import COPY, SCAN, STEP_OVERHEAD
-from coiterate.planner.program.checks import IN_RANGE, Check, Premise
+from coiterate.planner.program.checks import IN_RANGE, Premise
 from coiterate.planner.rewrites.alternatives import Alternative, Context, Premises
 from coiterate.planner.rewrites.blocks import read_in_blocks, split_at_blocks
-from coiterate.planner.rewrites.presence import Need, presence_need
-from coiterate.planner.rewrites.regroup import regroup_reduction
+from coiterate.planner.rewrites.presence import checks_for_dense
+from coiterate.planner.rewrites.regroup import as_one_any, regroup_reduction
 from coiterate.planner.rewrites.tables import table_of
 from coiterate.planner.schedule.join_indices import join_reduced_indices
 from coiterate.planner.schedule.search import HOPELESS, Scheduler
@@ -35,8 +35,7 @@ from coiterate.planner.schedule.step import Goal, Schedule
 # Past this gain, a chain counts as flat however it was written, so that its complexity does not
 # depend on its spelling. The manual states the figure, under "Accuracy".
 LARGE_GAIN = 10
-# A first guess stores no loop invariant, so a regrouping that only ties with it may yet gain.
-TIE = 1.001
+LEAST_GAIN = 1.001  # a rewrite that only ties with the text would need its premises for nothing
 
 
 class Choice(NamedTuple):
@@ -44,7 +43,7 @@ class Choice(NamedTuple):
 
     goal: Goal
     premises: Premises
-    cost: float  # a first guess, with the cost of confirming the premises
+    cost: float  # with that of confirming the premises
 
 
 def overwrites(goal: Goal) -> bool:
@@ -62,27 +61,35 @@ class Chooser:
         self.options, self.is_forced = scheduler.options, scheduler.options.forces_rewrites
 
     def schedule(self, goal: Goal) -> Schedule:
-        """Rewrites an expression where that pays, and then searches its orders."""
-        goal, assumed = self.with_computed_results(goal)
-        goal = goal._replace(node=self.with_required_lookups(goal.node))
-        written = Choice(goal, premises=assumed, cost=self.scheduler.first_guess(goal).cost)
-        effort_as_written = self.scheduler.pricing.effort
-        best = self.rewrite_parts(written)
-        if not self.scheduler.is_negligible(best.cost) and (
-            stored := self.with_shared_tables(goal)
-        ):
-            guess = self.scheduler.guess_under(stored[0], best.cost)
-            if guess and guess.cost < best.cost:
-                best = self.rewrite_parts(Choice(stored[0], assumed + stored[1], guess.cost))
-        # The orders of the winner get as much effort as if it had been written so.
-        self.scheduler.pricing.effort = effort_as_written
-        # A first guess is rough, so the text as written is searched too unless it is far behind.
-        is_close = written.cost < HOPELESS * best.cost and not self.is_forced
-        finalists = [
-            replace(self.scheduler.best(choice.goal), premises=choice.premises)
-            for choice in ([written, best] if is_close else [best])
-        ]
-        return min(finalists, key=lambda found: found.cost + self.cost_of_scans(found.premises))
+        """Gives the cheapest schedule of an expression, as written or rewritten.
+
+        The rewrites get a budget of their own, so that what they find does not depend on how much
+        effort the text has taken.
+        """
+        scheduler = self.scheduler
+        goal, assumed = self.with_stored_definitions(goal)
+        effort = scheduler.pricing.effort
+        written = Choice(goal, premises=assumed, cost=scheduler.best(goal).cost)
+        scheduler.pricing.effort = effort
+        best = self.rewrite_parts(self.in_normal_form(written))
+        if not scheduler.is_negligible(best.cost):
+            shared, premises = self.with_shared_tables(goal)
+            if shared != goal and (found := scheduler.best_under(shared, best.cost / LEAST_GAIN)):
+                best = self.rewrite_parts(Choice(shared, assumed + premises, found.cost))
+        return replace(scheduler.best_in_any_order(best.goal), premises=best.premises)
+
+    def in_normal_form(self, written: Choice) -> Choice:
+        """Starts a contraction of bools from its normal form, unless that is far slower.
+
+        What its gates and early stops skip depends on the values, so estimates cannot rank its
+        spellings. This way they all get one plan.
+        """
+        goal, limit = written.goal, HOPELESS * written.cost
+        if self.options.order or (self.scheduler.is_negligible(limit) and not self.is_forced):
+            return written
+        goal = goal._replace(node=as_one_any(goal.node, self.context_of(goal)))
+        found = self.scheduler.best_under(goal, limit)
+        return Choice(goal, written.premises, found.cost) if found else written
 
     def rewrite_parts(self, best: Choice) -> Choice:
         """Takes the cheapest alternative to each part in turn, from the root down."""
@@ -107,75 +114,76 @@ class Chooser:
             best = choice
         return best
 
-    def with_shared_tables(self, goal: Goal) -> tuple[Goal, Premises] | None:
-        """Reads each definition that is used at several subscripts from one temporary, if any is.
+    def with_stored_definitions(self, goal: Goal) -> tuple[Goal, Premises]:
+        """Reads the definitions that must be stored, or else those that the call has returned.
+
+        One that is compared with itself must be, so that all its uses are rounded alike.
+        """
+        reads: dict[Node, Alternative] = {}
+        must_store = any(lookup.is_required for lookup in self.lookups.values())
+        for part in parts(goal.node):
+            if (lookup := self.lookup_for(part)) and lookup.is_required:
+                reads[part] = Alternative(self.read_table(lookup, dense=part.fill is None))
+            elif (read := self.computed.get(part)) and not must_store:
+                premises = () if read.vanishes else self.premises_for_dense(part, goal)
+                if premises is not None:
+                    reads[part] = Alternative(read, premises)
+        return _with_parts(goal, reads)
+
+    def with_shared_tables(self, goal: Goal) -> tuple[Goal, Premises]:
+        """Reads each definition that is used at several subscripts from one temporary.
 
             z[j] / sum(k, z[k])  ->  the same, where z is computed once and not twice
 
         No single use would repay that, so they are replaced together.
         """
-        uses = {part: self.lookups[part] for part in parts(goal.node) if part in self.lookups}
+        uses = {part: lookup for part in parts(goal.node) if (lookup := self.lookup_for(part))}
         counts = Counter(lookup.table for lookup in uses.values())
-        reads, premises = dict[Node, Node](), Premises()
-        for part, lookup in uses.items() if self.options.order is None else ():
-            if counts[lookup.table] > 1 and lookup.table not in self.being_stored:
-                need = presence_need(goal.node, part, not goal.dense)
-                for read, own in list(self.look_up(lookup, need))[-1:]:
-                    reads[part], premises = read, premises + own
-        return (goal._replace(node=substitute(goal.node, reads)), premises) if reads else None
+        shared = [part for part in uses if counts[uses[part].table] > 1 and not self.options.order]
+        reads = {part: read for part in shared for read in self.look_up(uses[part], part, goal)}
+        return _with_parts(goal, reads)
 
-    def with_computed_results(self, goal: Goal) -> tuple[Goal, Premises]:
-        """Reads each definition that the call has returned already from that result.
+    def lookup_for(self, part: Node) -> Lookup | None:
+        """Gives the table of the definition that a part uses, unless that is being scheduled."""
+        lookup = self.lookups.get(part)
+        return lookup if lookup and lookup.table not in self.being_stored else None
 
-        A dense result forgets where it was absent, so one is read only where that does no harm.
-        """
-        reads, premises = dict[Node, Node](), Premises()
-        if any(lookup.is_required for lookup in self.lookups.values()):
-            return goal, premises  # all uses of a compared definition must come from one step
-        for part in filter(self.computed.__contains__, parts(goal.node)):
-            read, need = self.computed[part], presence_need(goal.node, part, not goal.dense)
-            if read.vanishes or need is Need.NONE:
-                reads[part] = read
-            elif need is Need.UNLESS_FINITE and Check.PRESENCE not in self.options.distrusted:
-                reads[part], premises = read, (Premise(Check.PRESENCE),)
-        return goal._replace(node=substitute(goal.node, reads)), premises
-
-    def with_required_lookups(self, root: Node) -> Node:
-        """Reads every use of a definition that is compared with itself from one temporary."""
-        lookups = {part: self.lookups[part] for part in parts(root) if part in self.lookups}
-        reads = {
-            part: self.read_table(lookup, dense=part.fill is None)
-            for part, lookup in lookups.items()
-            if lookup.is_required and lookup.table not in self.being_stored
-        }
-        return substitute(root, reads)
+    def premises_for_dense(self, part: Node, goal: Goal) -> Premises | None:
+        """Gives the premises for reading a part from an array, or None if its absence matters."""
+        checks = checks_for_dense(goal.node, part, not goal.dense, self.options.distrusted)
+        return None if checks is None else tuple(map(Premise, checks))
 
     def best_for(self, part: Node, current: Choice) -> tuple[Choice, Node] | None:
-        """Gives a cheaper choice, with what has taken the part's place in it, if there is one."""
-        best, limit = None, current.cost * TIE
-        for new, premises in dict.fromkeys(self.alternatives(part, current.goal)):
+        """Gives a cheaper choice, with what has taken the part's place in it, if there is one.
+
+        The most thoroughly rewritten alternative goes first. It usually wins, and then sets a
+        low limit for the others.
+        """
+        best, limit = None, math.inf if self.is_forced else current.cost / LEAST_GAIN
+        for new, premises in reversed(dict.fromkeys(self.alternatives(part, current.goal))):
             if overwrites(current.goal) and any(premise.check in IN_RANGE for premise in premises):
                 # The check comes after the step, so that must be one which can be run again.
                 new = new if isinstance(new, Separate) else separate(new)
             elif part is current.goal.node and isinstance(new, Separate):
                 new = new.children[0]
             goal = current.goal._replace(node=substitute(current.goal.node, {part: new}))
-            guess = self.scheduler.guess_under(goal, math.inf if self.is_forced else limit)
-            if guess is None or not (self.is_forced or guess.cost < limit):
+            if not (found := self.scheduler.best_under(goal, limit)):
                 continue
-            saving = current.cost - self.cost_of_scans(current.premises) - guess.cost
-            if any(p.is_waivable for p in premises) and self.gains_much(new, saving, guess.cost):
+            saving = current.cost - self.cost_of_scans(current.premises) - found.cost
+            if any(p.is_waivable for p in premises) and self.gains_much(new, saving, found.cost):
                 premises = tuple(premise for premise in premises if not premise.is_waivable)
             if all(premise.may_hold(self.options.distrusted) for premise in premises):
                 premises = tuple(dict.fromkeys(current.premises + premises))
-                cost = guess.cost + self.cost_of_scans(premises)
-                if self.is_forced or cost < limit:
-                    best, limit = (Choice(goal, premises, cost), new), cost
+                choice = Choice(goal, premises, found.cost + self.cost_of_scans(premises))
+                if self.is_forced:
+                    return choice, new
+                if choice.cost <= limit:
+                    best, limit = (choice, new), choice.cost
         return best
 
-    def alternatives(self, part: Node, goal: Goal) -> Iterator[Alternative]:
-        """Yields what every rewrite offers for a part."""
-        context = Context(
+    def context_of(self, goal: Goal) -> Context:
+        """Gives what the rewrites of a goal's parts may know."""
+        return Context(
             facts=self.scheduler.temporaries.facts,
             extents=self.scheduler.extents,
             may_add_indices=self.options.order is None,
@@ -185,6 +193,10 @@ class Chooser:
             may_waive=not self.is_forced,
             read_table=self.read_table,
         )
+
+    def alternatives(self, part: Node, goal: Goal) -> Iterator[Alternative]:
+        """Yields what every rewrite offers for a part."""
+        context = self.context_of(goal)
         yield from (found := list(regroup_reduction(part, context)))
         cautious = context._replace(may_waive=False)
         if not all(cautious.allows(alternative.premises) for alternative in found):
@@ -196,22 +208,20 @@ class Chooser:
             yield from join_reduced_indices(part, context)
             lookup = self.lookups.get(part) or table_of(part, context)
             if lookup and lookup.table not in self.being_stored:
-                yield from self.look_up(lookup, presence_need(goal.node, part, not goal.dense))
+                yield from self.look_up(lookup, part, goal)
 
-    def look_up(self, lookup: Lookup, need: Need) -> Iterator[Alternative]:
+    def look_up(self, lookup: Lookup, part: Node, goal: Goal) -> Iterator[Alternative]:
         """Stores a part as a table, and gathers from it, where it was computed for each use.
 
             m[c] = sum(j, A[c,j]); y[e] = m[g[e]]  ->  the same, with m as a temporary
 
-        The two are equal, unless the table is dense and the result has a `need` to know where it
-        was absent. The dense one comes last.
+        The two are equal, unless the table is dense and the result depends on where the part was
+        absent. The dense one comes last.
         """
         if lookup.table.fill and lookup.table.indices:
             yield Alternative(self.read_table(lookup, dense=False))
-        if need is Need.NONE:
-            yield Alternative(self.read_table(lookup))
-        elif need is Need.UNLESS_FINITE and Check.PRESENCE not in self.options.distrusted:
-            yield Alternative(self.read_table(lookup), (Premise(Check.PRESENCE),))
+        if (premises := self.premises_for_dense(part, goal)) is not None:
+            yield Alternative(self.read_table(lookup), premises)
 
     def read_table(self, lookup: Lookup, dense: bool = True) -> Read:
         """Schedules the step that stores a table, and reads that at the lookup's subscripts."""
@@ -234,9 +244,7 @@ class Chooser:
             return True
         # The rest of the expression may be slow too, until its own turn comes.
         alone = Goal(new, tuple(sorted(new.indices)), dense=new.fill is None)
-        limit = saving / (LARGE_GAIN - 1)
-        guess = self.scheduler.guess_under(alone, limit) if limit > 0 else None
-        return guess is not None and guess.cost < limit
+        return saving > 0 and bool(self.scheduler.best_under(alone, saving / (LARGE_GAIN - 1)))
 
     def cost_of_scans(self, premises: Premises) -> float:
         """Estimates the time to find the ranges of the operands that these premises speak of."""
@@ -259,3 +267,10 @@ class Chooser:
         conversion = 0 if goal.dense else COPY * by_rows.n_entries
         pays = schedule.cost < by_rows.cost + conversion
         return schedule if pays or self.is_forced else None
+
+
+def _with_parts(goal: Goal, new: Mapping[Node, Alternative]) -> tuple[Goal, Premises]:
+    """Gives a goal with some parts replaced, and the premises of those replacements."""
+    node = substitute(goal.node, {part: alternative.node for part, alternative in new.items()})
+    premises = [premise for alternative in new.values() for premise in alternative.premises]
+    return goal._replace(node=node), tuple(dict.fromkeys(premises))

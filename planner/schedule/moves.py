@@ -26,8 +26,8 @@ from coiterate.planner.algebra.factorise import Ranks, workspace_indices
 from coiterate.planner.algebra.selections import Ranked
 from coiterate.planner.formats.layouts import compressed_levels, dense_levels
 from coiterate.planner.lattice.cost_constants import DENSE_ITEM, LEAST_MARKED, MARKED_ITEM, STRIDED
-from coiterate.planner.program.checks import NO_CHECKS, Check, Checks
-from coiterate.planner.rewrites.presence import Need, presence_need
+from coiterate.planner.program.checks import NO_CHECKS, Checks
+from coiterate.planner.rewrites.presence import checks_for_dense
 from coiterate.planner.schedule.invariants import group_dense_factors, repeated_parts
 from coiterate.planner.schedule.orders import Order
 from coiterate.planner.schedule.step import Goal, Options, Schedule, contiguous_index, loop_indices
@@ -66,14 +66,13 @@ class Materialise(NamedTuple):
             k for k in self.order or walked_first(node.indices, node) if k in node.indices
         )
         levels = sorted(range(len(indices)), key=lambda n: ranks[indices[n]]) if ranks else []
-        goals, need = {}, Need.NONE
+        goals: dict[Goal, Checks] = {}
+        checks = None if self.layout is Stored.SPARSE else NO_CHECKS
         if self.layout is Stored.EITHER:
-            need = presence_need(root, self.part, not reader.dense)
-        allowed = Need.NONE if Check.PRESENCE in options.distrusted else Need.UNLESS_FINITE
-        if self.layout is not Stored.SPARSE and need <= allowed:
+            checks = checks_for_dense(root, self.part, not reader.dense, options.distrusted)
+        if checks is not None:
             layout = dense_levels(levels) if len(levels) > 1 else None
-            goal = Goal(node, indices, True, layout, self.share, is_temporary=True)
-            goals[goal] = frozenset({Check.PRESENCE}) if need else NO_CHECKS
+            goals[Goal(node, indices, True, layout, self.share, is_temporary=True)] = checks
         if self.layout in (Stored.SPARSE, Stored.EITHER) and node.fill is not None and indices:
             layout = compressed_levels(levels, len(levels) - 1) if self.reason else None
             goals[Goal(node, indices, False, layout, self.share)] = NO_CHECKS
@@ -180,7 +179,8 @@ def loop_invariants(draft: Draft, pricing: Pricing) -> Iterator[Materialise]:
     schedule, grouped = draft.schedule, group_dense_factors(draft.node)
     for part in repeated_parts(grouped, schedule.goal.indices, schedule.costs.ranks):
         if part is not grouped:
-            yield Materialise(part, Stored.DENSE, within=grouped)
+            order = tuple(sorted(part.indices, key=schedule.costs.ranks.__getitem__))
+            yield Materialise(part, Stored.DENSE, order=order, within=grouped)
 
 
 def marked_arrays(draft: Draft, pricing: Pricing) -> Iterator[Materialise]:

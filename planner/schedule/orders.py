@@ -29,6 +29,7 @@ def likely_orders(root: Node, result: Order) -> list[Order]:
     """
     nodes = parts(root)
     reads = [node for node in nodes if isinstance(node, Read)]
+    reads.sort(key=lambda read: sorted(read.indices))  # or ties would follow the spelling
     reduced = _nearest_first(reduced_indices(root), result, reads)
     orders = []
     for place in reversed(range(max(len(result) - 2, 0), len(result) + 1)):
@@ -37,13 +38,15 @@ def likely_orders(root: Node, result: Order) -> list[Order]:
     if equalities := [node for node in nodes if is_equality(node)]:
         orders += [_follow_equalities(order, equalities) for order in orders]
     # With the stored entries outermost, they lead to an index array's own indices by way of its
-    # pairs, and no dense index of the result repeats a reduction that is done for each entry.
+    # pairs, and the result's dense indices make rows that each entry scales as a whole.
     walked = {index for read in reads if read.vanishes for index in read.indices}
     dense = [index for index in result if index not in walked]
-    folds = [node for node in nodes[1:] if isinstance(node, Fold) and node.indices & walked]
-    if equalities or any(not fold.indices.issuperset(dense) for fold in folds):
-        order = tuple(sorted(orders[0], key=lambda index: (index not in walked, index in dense)))
-        orders.append(_follow_levels(order, reads))
+    order = tuple(sorted(orders[0], key=lambda index: (index not in walked, index in dense)))
+    orders.append(_follow_levels(order, reads))
+    # Any of a triangle's three operands may be the one that is copied, or looked up.
+    edges = {read.indices for read in reads if read.vanishes and len(read.indices) == 2}
+    if len(order) == len(edges) == 3 and sum(isinstance(node, Fold) for node in nodes) <= 2:
+        orders += itertools.permutations(sorted(order))
     return list(dict.fromkeys(orders))
 
 
@@ -87,7 +90,16 @@ def _follow_levels(preferred: Order, reads: Sequence[Read]) -> Order:
     return tuple(order)
 
 
-def neighbours(order: Order) -> Iterator[Order]:
+def promising_neighbours(
+    order: Order, root: Node, extent: Callable[[str], float], limit: float
+) -> list[Order]:
+    """Lists the orders near this one that might cost less than `limit`, the likeliest first."""
+    reads = [node for node in parts(root) if isinstance(node, Read)]
+    least = {other: _least_cost(other, reads, extent) for other in _neighbours(order)}
+    return sorted((other for other in least if least[other] < limit), key=least.__getitem__)
+
+
+def _neighbours(order: Order) -> Iterator[Order]:
     """Gives every order of up to four indices; of more, the orders that move one index."""
     if len(order) <= 4:
         yield from itertools.permutations(order)
@@ -98,7 +110,7 @@ def neighbours(order: Order) -> Iterator[Order]:
             yield (*rest[:place], index, *rest[place:])
 
 
-def least_cost(order: Order, reads: Sequence[Read], extent: Callable[[str], float]) -> float:
+def _least_cost(order: Order, reads: Sequence[Read], extent: Callable[[str], float]) -> float:
     """Estimates cheaply what an order must spend on copies, and on loops that no read joins."""
     ranks = ranks_of(order)
     against = {

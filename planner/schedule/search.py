@@ -1,13 +1,12 @@
 """Chooses a step's loop order, and which of its parts become steps of their own.
 
 The search drafts the step in a few likely orders, and improves each draft by moves that store a
-part in a temporary. A temporary is a step too, and is scheduled by the same search. If the step
-is slow enough to repay it, it also drafts all orders of up to four indices, or of more, those that
-move one index of the best.
+part in a temporary. A temporary is a step too, and is scheduled by the same search. The step that
+is finally chosen also tries less likely orders, if it is slow enough to repay that.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from coiterate.planner.algebra.expressions import (
@@ -31,9 +30,8 @@ from coiterate.planner.schedule import moves
 from coiterate.planner.schedule.moves import Draft, Generator, Materialise, Stored
 from coiterate.planner.schedule.orders import (
     Order,
-    least_cost,
     likely_orders,
-    neighbours,
+    promising_neighbours,
     ranks_of,
     reduced_indices,
 )
@@ -42,13 +40,12 @@ from coiterate.planner.schedule.step_cost import Pricing
 from coiterate.planner.schedule.temporaries import TOO_LARGE, Temporaries
 from coiterate.planner.schedule.widen_sums import Widening
 
-# Effort is counted in nodes priced. Once a plan has spent this, its steps are still drafted in the
-# likely orders, since the first of those may be quadratic, but few moves are tried on them.
-BUDGET = 40_000
-LONG_RUN = 4_000_000  # times `Options.overhead`: a step that is worth the whole budget
+# Effort is counted in nodes priced. Any plan may spend `BUDGET` on moves, and a slow one more, by
+# `Scheduler.repaid_by`. Past that, steps are only drafted in the likely orders.
+BUDGET, MOST_REPAID = 9_000, 30_000
+NODE_TIME = 2.5  # to price one, as a multiple of `Options.overhead`
 HOPELESS = 3.0  # a draft that costs so many times the best is not worked on further
 N_FINALISTS = 4  # drafts of one step that get the last moves
-MANY_INDICES = 5  # from which a first guess leaves it to the rewrites to split a contraction
 LARGEST_PLANE = 2**56  # by rough extents, so that its keys fit in 64 bits
 
 
@@ -71,7 +68,7 @@ class Scheduler:
         self.nests: dict[tuple[Goal, Order], tuple[Node, Costs] | None] = {}
         self.drafts: dict[tuple[Goal, Order], Draft] = {}
         self.improved: dict[tuple[Draft, Generator], tuple[Draft, float]] = {}  # with the limit
-        self.being_stored: set[Node] = set()
+        self.being_searched: list[Node] = []
 
     def best(self, goal: Goal) -> Schedule:
         """Gives the cheapest schedule that the search finds, or one in the user's order."""
@@ -79,56 +76,59 @@ class Scheduler:
         assert found is not None
         return found
 
-    def first_guess(self, goal: Goal) -> Schedule:
-        """Gives a schedule quickly, to compare this goal with others that have the same value."""
-        found = self.guess_under(goal, math.inf)
-        assert found is not None
-        return found
-
     def is_negligible(self, cost: float) -> bool:
         """Tells whether a run is so short that Python's overhead would hide any gain."""
         return cost < NEGLIGIBLE * self.options.overhead
 
-    def is_worth_reordering(self, cost: float) -> bool:
-        """Tells whether to price one more unlikely order for a step that costs this much.
+    def repaid_by(self, cost: float) -> float:
+        """Gives the effort that takes about as long as one run of this cost."""
+        return min(cost / (NODE_TIME * self.options.overhead or 1), MOST_REPAID)
 
-        These seldom win, so their share of the budget grows only as the root of the cost, and
-        stops at a quarter.
-        """
-        spent = self.pricing.effort / BUDGET
-        is_repaid = spent**2 * LONG_RUN * self.options.overhead <= cost
-        return is_repaid and spent < 1 / 4 and not (self.is_negligible(cost) or self.options.order)
-
-    def guess_under(self, goal: Goal, limit: float) -> Schedule | None:
-        """Gives the cheapest draft among the likely orders, unless a temporary costs `limit`."""
-        if not (plain := self.store_separate_parts(goal, limit)):
-            return None
-        goal, checks = plain
-        splits = len(goal.indices + reduced_indices(goal.node)) < MANY_INDICES
-        drafts = self.likely_drafts(goal, limit, splits)
-        return _cheapest(drafts).schedule.checking(checks) if drafts else None
+    def has_budget(self, cost: float) -> bool:
+        """Tells whether to go on looking for something cheaper than this cost."""
+        return self.pricing.effort < BUDGET + self.repaid_by(cost)
 
     def best_under(self, goal: Goal, limit: float) -> Schedule | None:
-        """Searches the likely orders, and then their neighbours for as long as one is cheaper."""
+        """Searches the likely orders, unless the step is hopeless or would have to read itself."""
         if (key := (goal, None)) not in self.schedules:
+            if limit < math.inf and goal.node in self.being_searched:
+                return None
+            self.being_searched.append(goal.node)
             plain = self.store_separate_parts(goal, limit)
-            if not (plain and (drafts := self.likely_drafts(plain[0], limit, splits=True))):
+            found = plain and self.finish(self.likely_drafts(plain[0], limit), limit)
+            self.being_searched.pop()
+            if not (plain and found):
                 return None
-            (goal, checks), centre = plain, None
-            while (best := _cheapest(drafts)) is not centre:
-                centre = best
-                for order in self.promising_neighbours(best.schedule, limit):
-                    if self.is_worth_reordering(least := _cheapest(drafts).cost):
-                        drafts += self.drafts_in_order(goal, order, least, splits=True)
-            if (found := self.finish(drafts)).cost > limit:
-                return None
-            self.schedules[key] = found.checking(checks)
+            self.schedules[key] = found.checking(plain[1])
         return None if self.schedules[key].cost > limit else self.schedules[key]
 
-    def likely_drafts(self, goal: Goal, limit: float, splits: bool) -> list[Draft]:
+    def best_in_any_order(self, goal: Goal) -> Schedule:
+        """Also tries the orders near the best one, for as long as that finds a cheaper one.
+
+        They seldom win, so they get only half the effort that one run would repay.
+        """
+        best, plain, centre = self.best(goal), self.store_separate_parts(goal, math.inf), None
+        assert plain is not None
+        (goal, checks), start = plain, self.pricing.effort
+
+        def is_repaid() -> bool:
+            return self.pricing.effort - start < self.repaid_by(best.cost) / 2
+
+        while best is not centre and not (self.is_negligible(best.cost) or self.options.order):
+            centre = best
+            self.pricing.effort += len(best.order) ** 2 * len(parts(goal.node)) // 4  # to rank them
+            if not is_repaid():
+                break
+            for order in promising_neighbours(best.order, goal.node, best.costs.extent, best.cost):
+                drafts = self.drafts_in_order(goal, order, best.cost) if is_repaid() else []
+                if (found := self.finish(drafts, best.cost)) and found.cost < best.cost:
+                    best = found.checking(checks)
+        return best
+
+    def likely_drafts(self, goal: Goal, limit: float) -> list[Draft]:
         """Drafts a goal in the user's order if it can run so, and else in each likely order."""
         if (given := self.given_order(goal)) and self.nest(goal, given):
-            return self.drafts_in_order(goal, given, limit, splits=False)
+            return self.drafts_in_order(goal, given, limit)
         levels = [level.dimension for level in goal.layout or ()] or range(len(goal.indices))
         result = tuple(dict.fromkeys(goal.indices[n] for n in levels))
         # The orders that are cheap with no temporary go first, and set a low limit for the others.
@@ -142,7 +142,7 @@ class Scheduler:
                     break
         drafts: list[Draft] = []
         for order in sorted(bare, key=bare.__getitem__):
-            drafts += self.drafts_in_order(goal, order, limit, splits)
+            drafts += self.drafts_in_order(goal, order, limit)
             limit = min([limit, *(draft.cost for draft in drafts)])
             if drafts and self.is_negligible(limit):
                 break
@@ -157,36 +157,29 @@ class Scheduler:
             return None
         return tuple(sorted(indices, key=lambda k: (given.index(base_name(k)), k)))
 
-    def promising_neighbours(self, best: Schedule, limit: float) -> list[Order]:
-        """Lists the `neighbours` of the best order that could be cheaper, by `least_cost`."""
-        if best.cost > limit or not self.is_worth_reordering(best.cost):
-            return []
-        reads = [node for node in parts(best.goal.node) if isinstance(node, Read)]
-        extent = best.costs.join_trees.extent
-        least = {order: least_cost(order, reads, extent) for order in neighbours(best.order)}
-        self.pricing.effort += len(least) * len(reads) // 2
-        return sorted((order for order in least if least[order] < best.cost), key=least.__getitem__)
-
-    def drafts_in_order(self, goal: Goal, order: Order, limit: float, splits: bool) -> list[Draft]:
+    def drafts_in_order(self, goal: Goal, order: Order, limit: float) -> list[Draft]:
         """Drafts a goal in one order, with the moves that can change its cost many times over.
 
-        One draft keeps its inner reductions, and with `splits` another stores those that pay.
-        Both go on, since a temporary may have won only by a move that the other has yet to get.
+        One draft keeps its inner reductions, and another stores those that pay. Both go on, since
+        a temporary may have won only by a move that the other has yet to get.
         """
         if not (fused := self.draft(goal, order, limit)):
             return []
-        fused = self.improve(fused, moves.ungrouped_relations, limit)
-        split = self.improve(fused, moves.inner_reductions, limit) if splits else fused
+        fused = split = self.improve(fused, moves.ungrouped_relations, limit)
+        if order != self.given_order(goal):
+            split = self.improve(fused, moves.inner_reductions, limit)
         both = dict.fromkeys([split, fused])
         return [self.improve(draft, moves.arrays_against_the_loops, limit) for draft in both]
 
-    def finish(self, drafts: list[Draft]) -> Schedule:
-        """Gives the cheapest schedule, after the moves that gain only a small factor."""
-        best, *others = sorted(dict.fromkeys(drafts), key=lambda draft: draft.cost)[:N_FINALISTS]
-        finalists = [best, *(draft for draft in others if draft.cost < HOPELESS * best.cost)]
+    def finish(self, drafts: list[Draft], limit: float) -> Schedule | None:
+        """Makes the moves that gain only a small factor, and gives the cheapest schedule."""
+        least = min([limit, *(draft.cost for draft in drafts)])
+        finalists = [draft for draft in dict.fromkeys(drafts) if not draft.cost > HOPELESS * least]
+        finalists = sorted(finalists, key=lambda draft: draft.cost)[:N_FINALISTS]
         for generate in moves.loop_invariants, moves.marked_arrays:
             finalists = [self.improve(draft, generate, math.inf) for draft in finalists]
-        return _cheapest(finalists).schedule
+        best = min(finalists, key=lambda draft: draft.cost, default=None)
+        return None if best is None or best.cost > limit else best.schedule
 
     def nest(self, goal: Goal, order: Order) -> tuple[Node, Costs] | None:
         """Shapes a goal's reductions to an order, or gives None if the step cannot run in it."""
@@ -223,7 +216,7 @@ class Scheduler:
         if (goal, order) not in self.drafts and (nest := self.nest(goal, order)):
             (node, costs), checks = nest, NO_CHECKS
             while wide := _first_too_wide(node, costs.ranks):
-                if self.pricing.effort > BUDGET and limit < math.inf:
+                if limit < math.inf and not self.has_budget(limit):
                     return None
                 if not (stored := self.store(Materialise(wide), node, goal, costs.ranks, limit)):
                     return None
@@ -239,10 +232,12 @@ class Scheduler:
         if limit <= earlier_limit:
             return draft
         forced = self.options.forces_rewrites and generate in moves.FORCED_IN_TESTS
-        budget = math.inf if generate is moves.ungrouped_relations else BUDGET
+        is_vital = forced or generate is moves.ungrouped_relations  # or the step may be quadratic
         proposed, tried = generate(draft, self.pricing), set[Node]()
-        while (forced or not (self.is_negligible(draft.cost) or self.pricing.effort > budget)) and (
-            move := next((move for move in proposed if move.part not in tried), None)
+        while (
+            (forced or not self.is_negligible(draft.cost))
+            and (is_vital or self.has_budget(min(limit, draft.cost)))
+            and (move := next((move for move in proposed if move.part not in tried), None))
         ):
             tried.add(move.part)
             moved = self.apply(move, draft, math.inf if forced else min(limit, draft.cost))
@@ -304,7 +299,7 @@ class Scheduler:
             elif has_tried_dense and 4 * clearing < limit < TOO_LARGE:
                 break  # a sparse one could save only the clearing, which is a small part
             if move.order is None:
-                found = self.temporary_under(goal, limit)
+                found = self.best_under(goal, limit)
             else:
                 found = self.as_it_stands(
                     goal, move.order, "" if move.part is root else move.reason
@@ -315,18 +310,6 @@ class Scheduler:
             return None
         return substitute(root, {move.part: move.read(best, self.temporaries)}), checks
 
-    def temporary_under(self, goal: Goal, limit: float) -> Schedule | None:
-        """Searches for a temporary's step, unless it is hopeless or would have to read itself."""
-        if limit == math.inf or (goal, None) in self.schedules:
-            return self.best_under(goal, limit)
-        if goal.node in self.being_stored:
-            return None
-        self.being_stored.add(goal.node)
-        guess = self.guess_under(goal, limit)
-        found = self.best_under(goal, limit) if guess and guess.cost < HOPELESS * limit else None
-        self.being_stored.remove(goal.node)
-        return found
-
     def as_it_stands(self, goal: Goal, order: Order, reason: str) -> Schedule:
         """Prices a step whose expression is nested for its order already, and makes no move."""
         if (goal, order) not in self.schedules:
@@ -334,11 +317,6 @@ class Scheduler:
             step = self.pricing.with_copies(goal, goal.node, order, costs)
             self.schedules[goal, order] = replace(step, reason=reason)
         return self.schedules[goal, order]
-
-
-def _cheapest(drafts: Iterable[Draft]) -> Draft:
-    """Gives the first of the drafts that cost least."""
-    return min(drafts, key=lambda draft: draft.cost)
 
 
 def _is_too_wide(node: Node, ranks: Ranks) -> bool:

@@ -23,8 +23,7 @@ from coiterate.planner.algebra.expressions import (
 from coiterate.planner.algebra.relations import INT64
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Indirect, Subscript
-from coiterate.planner.lattice.intervals import is_nothing
-from coiterate.planner.lattice.lattice import Intersection, Lattice, Union, lattice_of
+from coiterate.planner.lattice.lattice import Lattice, Union, conjuncts
 from coiterate.planner.program.constants import Constant, Facts, argument, derived, literal
 from coiterate.planner.program.sizes import Symbol, base_name, extent_symbol
 
@@ -92,7 +91,7 @@ class SumLengths:
         """
         if (part, indices) in self.found:
             return self.found[part, indices]
-        factors, unfixed, total = _factors(part), indices, _known(1)
+        factors, unfixed, total = conjuncts(part), indices, _known(1)
         for read in factors:  # each duplicate is a term, so no smaller count can stand for these
             may_repeat = isinstance(read, Read) and not read.source.ordered
             if may_repeat and (chosen := self.choices(read, unfixed)):
@@ -166,30 +165,6 @@ class SumLengths:
         crowd = Crowd(labels.source, levels=())
         typical = self.volume(indices).typical / max(n_labels, 1)
         return Choices(indices, Count(argument(crowd.symbol), typical, math.inf, (crowd,)))
-
-
-def _factors(root: Lattice | Node) -> list[Node | Union]:
-    """Lists the reads, relations, reductions and unions that are present wherever the root is."""
-    found: list[Node | Union] = []
-    pending, seen = [root], set()
-    while pending:
-        part = pending.pop()
-        if isinstance(part, Node):
-            if part.fill is not None and part not in seen:
-                seen.add(part)
-                if isinstance(part, Read | Between | Fold):
-                    found.append(part)
-                else:
-                    pending.append(lattice_of(part))
-        elif isinstance(part, Intersection):
-            pending += part.parts
-        elif isinstance(part, Union):
-            possible = tuple(item for item in part.parts if not is_nothing(item))
-            if len(possible) == 1:
-                pending += possible
-            else:
-                found.append(Union(possible))
-    return found
 
 
 def _entries(read: Read, indices: Indices) -> Choices | None:

@@ -9,6 +9,7 @@ from coiterate.planner.algebra.expressions import Read, parts
 from coiterate.planner.algebra.tensor_info import TensorInfo, plain_view, spread_hints
 from coiterate.planner.language.syntax import Subscript
 from coiterate.planner.lattice.cost_constants import COPY, COPY_OVERHEAD, SEGMENT, SORT
+from coiterate.planner.lattice.masks import Marks
 from coiterate.planner.program.constants import Facts, argument, derived, literal
 from coiterate.planner.program.estimates import COORDINATE_BYTES
 from coiterate.planner.program.sizes import base_name, extent_of, extent_symbol
@@ -57,7 +58,7 @@ class Temporaries:
         if schedule not in self.marks:
             read = self.read_of(schedule)
             source = replace(read.source, dtype=BOOL)
-            self.marks[schedule] = Read(BOOL, None, (), source, read.subscripts, read.text)
+            self.marks[schedule] = Marks(BOOL, None, (), source, read.subscripts, read.text)
         return self.marks[schedule]
 
     def needed(self, sources: Iterable[TensorInfo]) -> dict[TensorInfo, float]:

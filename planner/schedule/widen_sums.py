@@ -45,10 +45,8 @@ class Widening:
         def rule(node: Node) -> Node:
             if not (isinstance(node, Fold) and _adds_one_by_one(node, costs)):
                 return node
-            n_terms = self.lengths.of(node.body, frozenset(node.bound))
-            if not self.is_long(
-                n_terms, LONG_SUM * _terms_at_once(node, costs, goal, node is root)
-            ):
+            limit = LONG_SUM * _terms_at_once(node, costs, goal, node is root)
+            if not self.is_long(self.lengths.of(node.body, frozenset(node.bound)), limit):
                 return node
             dtype = np.promote_types(node.dtype, np.float64)
             body, zero = widen_product(dtype, node.body), zero_of(dtype)

@@ -61,6 +61,27 @@ def test_a_defined_difference_is_taken_before_it_is_summed(rng, either_way):
     np.testing.assert_allclose(found, np.diff(T, axis=0) @ w, rtol=1e-4)
 
 
+@pytest.mark.parametrize("scale", [1, 1e-170])
+def test_a_few_entries_that_hide_the_largest_means_are_not_vouched_for(scale, rng, either_way):
+    n = 400
+    m, x = scale * rng.random(n), rng.random(n) + 0.5
+    m[-2:] *= 1e14
+    X = np.zeros((n, n))
+    X[::2, -2:] = m[-2:]
+    found = co.compute("y[i] = (X[i,j] - m[j]) * x[j]", X=sp.csr_array(X), m=m, x=x)
+    np.testing.assert_allclose(found, (X - m) @ x, rtol=1e-13)
+
+
+def test_short_rows_of_a_centred_product_are_vouched_for_by_their_lengths(rng):
+    n = 2000
+    X = sp.random_array((n, n), density=0.1, random_state=0, format="csr")
+    m, x = X.mean(axis=0), rng.standard_normal(n)
+    before = lanes_visited()
+    found = co.compute("y[i] = (X[i,j] - m[j]) * x[j]", X=X, m=m, x=x)
+    assert lanes_visited() - before < X.nnz + 8 * n
+    np.testing.assert_allclose(found, X @ x - m @ x, atol=1e-12)
+
+
 def test_cosines_of_tiny_rows_do_not_underflow(rng, either_way):
     A = random_csr(rng, 300)
     U = rng.random((300, 8), np.float32) * np.float32(1e-25)

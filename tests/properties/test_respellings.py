@@ -66,5 +66,22 @@ def test_both_spellings_of_a_chain_through_a_hub_are_linear(pair):
     assert max(counts) < 12 * np.count_nonzero(HUB)
 
 
+HARD_SEEDS = {
+    "a triangle whose mask must filter a workspace": 43820,
+    "a triangle that needs an unlikely order": 40600,
+    "a signed triangle": 16721,
+    "a condition that belongs in the first step": 19230,
+    "a min-max whose only sparse factor hides no NaN of its own": 34000,
+    "a signed chain through a marked array": 39001,
+    "a condition that two nested loops could both apply": 40980,
+    "a star of bools, whose branches gate one another": 27446,
+}
+
+
+@pytest.mark.parametrize("kind", HARD_SEEDS)
+def test_plans_of_like_cost_are_chosen_alike(kind):
+    Case(HARD_SEEDS[kind]).check()
+
+
 def test_random_respellings_agree_in_values_and_lanes():
     check_seeds(Case, seeds_from_environment("RESPELLING", 600))
