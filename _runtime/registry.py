@@ -26,6 +26,7 @@ MODULES = {
         "patched",
         "subset",
         "casts",
+        "formula",
         "reduce",
         "reduce_absent",
         "reduce_early",

@@ -6,7 +6,7 @@ from libc.string cimport memset
 
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport (
-    ARRAY, RUN, SCALED, UNIFORM, Block, Builder, Column, View, integers,
+    ARRAY, RUN, SCALED, UNIFORM, Block, Builder, Column, View, integers, positions_view,
 )
 from coiterate._runtime.iterators.level cimport Fibers, Range, end_of_siblings, fiber_at
 from coiterate._runtime.base.indices cimport gallop, index_address, index_at, index_size, search
@@ -131,13 +131,16 @@ cdef class Linear(Ranges):
         return self.scale == 1 and not self.n_terms
 
     cdef int view_positions(self, View* view, bint may_shift_segments) except -1 nogil:
-        """Gives the loop's own coordinates, if it only shifts them by numbers from above."""
+        """Gives the loop's own coordinates, if it only shifts them by numbers from above.
+
+        A caller that asks with `may_shift_segments` must have them listed, if it reads them all.
+        """
         cdef const Block* block = &self.loop.block
         cdef idx segment
         cdef bint keeps_segments = may_shift_segments and not self.loop.one_each
         if not (block.ranged or (keeps_segments and self.can_view_ranges(0))):
             return Column.view_positions(self, view, may_shift_segments)
-        view[0] = View(NULL, block.coordinates, self.wide, self.constant, NULL, False, NULL)
+        view[0] = positions_view(block.coordinates, self.wide, self.constant, NULL)
         if block.ranged:
             view.shift, view.shifts = view.shift + block.shift, block.shifts
         if self.outer is not None:

@@ -20,6 +20,7 @@ cdef extern from "kernels/dense_rows.h" nogil:
         const int64_t* outs
         idx n_segments
         idx n_added
+        const int64_t* lane_outs
 
     ctypedef void (*PanelKernel "co_panel_kernel")(const RowLanes*, const Sums*, idx, idx) noexcept
     ctypedef void (*DotKernel "co_dot_kernel")(const RowLanes*, char*, idx) noexcept
@@ -64,3 +65,6 @@ cdef class Panel(BufferedRows):
     cdef RowTerm term
     cdef int32_t* offsets
     cdef int32_t* ranks
+    cdef int64_t* lane_outs
+
+    cdef const int64_t* rows_of_lanes(self, Sums sums) noexcept nogil

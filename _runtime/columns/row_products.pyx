@@ -13,10 +13,16 @@ import numpy as np
 
 from coiterate.planner.program import loops as program
 
+
+cdef extern from "kernels/segments.h" nogil:
+    bint lengths_repeat "co_lengths_repeat"(const int32_t* offsets, idx n_segments)
+
+
 cdef dict KERNEL_NUMBERS = {"f": 0, "d": 1, "F": 2, "D": 3}
 cdef dict FOLDS = {np.add: ADD, np.minimum: MINIMUM, np.maximum: MAXIMUM}
 cdef idx STRIP_BYTES = 1 << 14  # of each row, between polls
 cdef idx POLL_BYTES = 1 << 24
+cdef idx SHORT_SEGMENT = 5  # from experiment: the mean lanes below which a branch for each is dear
 
 
 cdef class RowTerm(Node):
@@ -117,6 +123,8 @@ cdef class Panel(BufferedRows):
         self.term = <RowTerm>builder.node(spec.term)
         self.offsets = <int32_t*>self.inner.allocate(sizeof(int32_t))
         self.ranks = <int32_t*>self.inner.allocate(sizeof(int32_t))
+        if spec.term.second is None and spec.term.fold is np.add and spec.term.dtype.kind == "f":
+            self.lane_outs = <int64_t*>self.inner.allocate(sizeof(int64_t))
         self.inner.add_reader(self)
         return self.limit_block(builder.size(spec.term.width), self.term.size)
 
@@ -126,6 +134,7 @@ cdef class Panel(BufferedRows):
         cdef uint8_t* flags
         cdef bint continued = False, had_lanes
         cdef idx segment
+        cdef Sums sums
         if self.destinations != NULL:
             self.data = <const char*>self.destinations
         else:
@@ -138,8 +147,9 @@ cdef class Panel(BufferedRows):
                 copy.compact_offsets(
                     self.offsets, offsets, block.n_segments, self.term.counted, self.ranks)
                 offsets = self.offsets
-            self.term.sum_into(
-                Sums(offsets, integers(self) + block.first, block.n_segments, continued))
+            sums = Sums(offsets, integers(self) + block.first, block.n_segments, continued, NULL)
+            sums.lane_outs = self.rows_of_lanes(sums)
+            self.term.sum_into(sums)
             had_lanes = continued and flags[0]
             for segment in range(block.n_segments):
                 flags[segment] = offsets[segment + 1] > offsets[segment]
@@ -147,6 +157,20 @@ cdef class Panel(BufferedRows):
             continued = block.open
         self.use_flags()
         return 0
+
+    cdef const int64_t* rows_of_lanes(self, Sums sums) noexcept nogil:
+        """Lists each lane's row if the segments are short, vary in length, and all have a lane."""
+        cdef const int32_t* offsets = sums.offsets
+        cdef idx segment, n = sums.n_segments
+        cdef int has_empty = False
+        if self.lane_outs == NULL or sums.n_added or offsets[n] >= SHORT_SEGMENT * n:
+            return NULL
+        for segment in range(n):
+            has_empty |= offsets[segment + 1] == offsets[segment]
+        if has_empty or lengths_repeat(offsets, n):
+            return NULL
+        copy.repeat(<char*>self.lane_outs, <const char*>sums.outs, offsets, n, sizeof(int64_t))
+        return self.lane_outs
 
 
 cdef class ProductRows(BufferedRows):
@@ -169,7 +193,7 @@ cdef class ProductRows(BufferedRows):
         if self.present != NULL:
             outs = self.kept
             copy.compact(<char*>self.kept, self.data, self.present, self.loop.block.n_lanes, 8)
-        return self.term.sum_into(Sums(self.offsets, outs, self.term.lanes.n_lanes, 0))
+        return self.term.sum_into(Sums(self.offsets, outs, self.term.lanes.n_lanes, 0, NULL))
 
 
 cdef class RowDot(Column):

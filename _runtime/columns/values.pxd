@@ -15,7 +15,7 @@ cdef class Load(Column):
     cdef const char* fill
     cdef bint is_beside_coordinates  # it loads the values of the very level that its loop walks
 
-    cdef int is_pending_gather(self) except -1 nogil
+    cdef int is_pending_gather(self, int accepted) except -1 nogil
     cdef void copy_ranges(self, const int64_t* starts) noexcept nogil
 
 

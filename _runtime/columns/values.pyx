@@ -2,12 +2,12 @@
 
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memchr, memcpy, memset
 
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport (
-    ARRAY, GATHERED, REPEATED, RUN, SCALED, UNIFORM, Block, Builder, Column, View, column_step,
-    integers,
+    ARRAY, GATHERED, REPEATED, RUN, SCALED, STEPPED, UNIFORM, Block, Builder, Column, View,
+    column_step, integers, items_view,
 )
 from coiterate._runtime.columns.positions cimport Ranges
 from coiterate._runtime.base.platform cimport idx
@@ -73,6 +73,10 @@ cdef class Expand(Column):
         cdef idx first = self.loop.block.first
         if not accepted & REPEATED:
             return Column.view(self, view, accepted)
+        if accepted & STEPPED:
+            self.outer.update()
+            if self.outer.form == UNIFORM:
+                return Column.view(self, view, accepted)
         self.outer.view(view, 0)
         view.base, view.per_segment = view.base + first * self.size, True
         if view.present != NULL:
@@ -97,23 +101,30 @@ cdef class Load(Column):
     cdef int view(self, View* view, int accepted) except -1 nogil:
         cdef bint ranged = self.loop.block.ranged
         if ranged and self.is_beside_coordinates:
-            view[0] = View(self.source, NULL, False, 0, NULL, False, NULL)
-        elif ranged or (accepted & GATHERED and self.is_pending_gather()):
-            self.position.view_positions(view, False)
-            view.base, view.shift = self.source + view.shift * self.size, 0
-        else:
+            view[0] = items_view(self.source, self.size, NULL)
+        elif not (ranged or (accepted & GATHERED and self.is_pending_gather(accepted))):
             Column.view(self, view, accepted)
+        elif accepted & STEPPED and self.position.form != ARRAY:
+            view[0] = items_view(
+                self.source + self.position.start * self.size, self.position.step * self.size, NULL)
+            if self.position.form == SCALED:
+                view.indices, view.wide = self.position.indices, self.position.has_wide_indices
+        else:
+            self.position.view_positions(view, False)
+            view.base, view.step, view.shift = self.source + view.shift * self.size, self.size, 0
         return 0
 
-    cdef int is_pending_gather(self) except -1 nogil:
-        """Tells whether this block has yet to be loaded, and that would take an item at a time."""
+    cdef int is_pending_gather(self, int accepted) except -1 nogil:
+        """Tells whether this block has yet to be loaded, from positions that a view can name."""
         cdef const int64_t* starts
         if self.stamp == self.loop.stamp:
             return False
         if self.ranges is not None and self.ranges.find_starts(&starts):
             return False
         self.position.update()
-        return self.position.present == NULL and self.position.form not in (UNIFORM, RUN)
+        if self.position.present != NULL or self.position.form == UNIFORM:
+            return False
+        return self.position.form != RUN or accepted & STEPPED != 0
 
     cdef int evaluate(self) except -1 nogil:
         cdef const Block* block = &self.loop.block
@@ -260,6 +271,8 @@ cdef class Choose(Column):
             if self.condition.data[0]:
                 return self.become(self.if_true)
             return self.become(self.if_false)
+        if memchr(self.condition.data, 0, self.loop.block.n_lanes) == NULL:
+            return self.become(self.if_true)
         self.if_true.read_strided()
         self.if_false.read_strided()
         cdef const uint8_t* condition = <const uint8_t*>self.condition.data
@@ -277,7 +290,7 @@ cdef class Choose(Column):
         return 0
 
     cdef int become(self, Column branch) except -1 nogil:
-        branch.update()
+        update_into(branch, self.target)
         self.adopt(branch)
         return 0
 

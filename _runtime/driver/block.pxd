@@ -32,6 +32,7 @@ cdef struct Block:
     # not 0, from the end of one segment's extent to the next one's 0.
     bint counting
     int64_t extent
+    bint unlisted  # it has written only the first coordinate; see `Loop.list_coordinates`
 
     # From an iterator: a position a lane, else one a segment, else one for the block, counting
     # up from there. A lookup puts its own on side 1.

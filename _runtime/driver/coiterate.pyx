@@ -9,6 +9,8 @@ from coiterate._runtime.base.platform cimport atomic_add, idx
 from coiterate._runtime.base.range_flags cimport FE_OVERFLOW, FE_UNDERFLOW, raised_flags, set_flags
 from coiterate._runtime.kernels cimport copy
 
+from coiterate.planner.program.formulas import formulas_of
+
 cnp.import_array()
 
 
@@ -98,6 +100,7 @@ cdef class Worker(Job):
     """One thread's nodes for one step. Workers that share a Control claim its tasks in order."""
 
     cdef int build(self, Builder builder, object spec, object target) except -1:
+        builder.formulas = formulas_of(spec)
         self.builder, self.sink = builder, <Sink?>builder.new(spec)
         self.sink.target, self.sink.nest = target, builder.nest(spec.loops)
         self.sink.leader = <void*>self.sink

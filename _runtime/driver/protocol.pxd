@@ -21,12 +21,14 @@ cdef enum:
     # How a kernel may be able to read a column, beside as an array with one item for each lane.
     GATHERED = 1  # base[indices[lane]]
     REPEATED = 2  # base[segment]
+    STEPPED = 4   # with any `step` between items, which is 0 if they are all one
 
 
 cdef struct View:
     # Where a column's items lie. With `indices`, a lane's place is `shift + indices[lane]`, plus
     # `shifts[segment]` if there are any. In a ranged block, lanes count from the block's `starts`.
     const char* base  # NULL in a view of positions, which are those places themselves
+    idx step  # in bytes, from one place to the next
     const void* indices
     bint wide
     int64_t shift
@@ -54,6 +56,7 @@ cdef class Node:
 cdef class Stream(Node):
     cdef Loop parent
     cdef Block block
+    cdef bint is_read_by_loop  # and not by another stream
 
     cdef int start(self, const Bounds* bounds) except -1 nogil
     cdef int next(self) except -1 nogil
@@ -90,6 +93,7 @@ cdef class Loop(Node):
     cdef int add_reader(self, Column fold) except -1
     cdef int start(self, const Bounds* bounds, Column fold=*) except -1 nogil
     cdef int next(self, bint ranged=*) except -1 nogil
+    cdef void list_coordinates(self) noexcept nogil
     cdef void take_piece(self, idx n_lanes) noexcept nogil
     cdef int fit_shared_loops(self, idx lane, idx segment) except -1 nogil
     cdef void trim_held_blocks(self) noexcept nogil
@@ -142,6 +146,7 @@ cdef class Column(Node):
 cdef class Builder:
     cdef dict classes
     cdef dict built
+    cdef object formulas  # by the column that each is built in place of
     cdef Scratch scratch
     cdef idx capacity
     cdef bint wide
@@ -163,6 +168,20 @@ cdef class Builder:
 
 cdef inline idx column_step(Column column) noexcept nogil:
     return 0 if column.form == UNIFORM else column.size
+
+
+cdef inline View items_view(const char* base, idx step, const uint8_t* present) noexcept nogil:
+    return View(
+        base=base, step=step, indices=NULL, wide=False, shift=0, shifts=NULL, per_segment=False,
+        present=present)
+
+
+cdef inline View positions_view(
+    const void* indices, bint wide, int64_t shift, const uint8_t* present
+) noexcept nogil:
+    return View(
+        base=NULL, step=0, indices=indices, wide=wide, shift=shift, shifts=NULL, per_segment=False,
+        present=present)
 
 
 cdef inline const int64_t* integers(Column column) noexcept nogil:

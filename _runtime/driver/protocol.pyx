@@ -10,7 +10,7 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
 from libc.string cimport memchr, memcpy
 
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.base.indices cimport index_address
+from coiterate._runtime.base.indices cimport index_address, index_at
 from coiterate._runtime.base.memory cimport Control, Scratch
 from coiterate._runtime.base.operand cimport Operand
 from coiterate._runtime.base.platform cimport idx
@@ -70,6 +70,7 @@ cdef class Loop(Node):
         if spec.parent is not None:
             self.parent = builder.loop(spec.parent)
             self.source = builder.stream(spec.source, self.parent)
+            self.source.is_read_by_loop = True
             self.single_offsets = builder.single_offsets
         else:
             self.block.n_lanes = 1
@@ -134,6 +135,8 @@ cdef class Loop(Node):
         cdef idx lane = self.lane, segment = self.segment
         cdef idx limit = min(self.limit, self.n_likely_to_fit)
         self.block = self.source.block
+        if self.piece_offsets != NULL:
+            self.list_coordinates()
         if lane or (self.piece_offsets != NULL and self.block.n_lanes > limit):
             self.take_piece(limit)
         self.one_each = self.source.block.offsets == self.single_offsets
@@ -141,6 +144,15 @@ cdef class Loop(Node):
             self.fit_shared_loops(lane, segment)
         self.scratch.n_lanes += self.block.n_lanes
         return 1
+
+    cdef void list_coordinates(self) noexcept nogil:
+        """Comes before reading any coordinate of a counting block but a segment's first."""
+        cdef Block* block = &self.block
+        if block.unlisted:
+            block.unlisted = self.source.block.unlisted = False
+            copy.count_up(
+                <void*>block.coordinates, self.wide, index_at(block.coordinates, self.wide, 0), 1,
+                block.n_lanes)
 
     cdef int fit_shared_loops(self, idx lane, idx segment) except -1 nogil:
         """Narrows the piece that began at this lane and segment, until each shared loop is held."""
@@ -297,19 +309,21 @@ cdef class Column(Node):
 
     cdef int view(self, View* view, int accepted) except -1 nogil:
         """Says where the items lie, and computes them only if no `accepted` form has them."""
-        self.read()
-        view[0] = View(self.data, NULL, False, 0, NULL, False, self.present)
+        if accepted & STEPPED:
+            self.read_strided()
+        else:
+            self.read()
+        view[0] = items_view(self.data, column_step(self), self.present)
         return 0
 
     cdef int view_positions(self, View* view, bint may_shift_segments) except -1 nogil:
         """Gives a column of integers as `indices` and shifts, without listing them if it can."""
         self.update()
         if self.form == SCALED and self.step == 1:
-            view[0] = View(
-                NULL, self.indices, self.has_wide_indices, self.start, NULL, False, self.present)
+            view[0] = positions_view(self.indices, self.has_wide_indices, self.start, self.present)
         else:
             self.read()
-            view[0] = View(NULL, self.data, True, 0, NULL, False, self.present)
+            view[0] = positions_view(self.data, True, 0, self.present)
         return 0
 
     cdef bint can_view_ranges(self, int accepted) noexcept nogil:
@@ -365,7 +379,7 @@ cdef class Builder:
         self, dict classes, Control control, idx capacity, bint wide,
         list operands, tuple sizes, list constants,
     ):
-        self.classes, self.built = classes, {}
+        self.classes, self.built, self.formulas = classes, {}, {}
         self.nodes = []
         self.scratch = Scratch.__new__(Scratch, control)
         self.capacity, self.wide = capacity, wide
@@ -425,14 +439,15 @@ cdef class Builder:
             return None
         cdef Column column = <Column>self.built.get(spec)
         if column is None:
-            column = <Column>self.new(spec)
+            built_as = self.formulas.get(spec, spec)
+            column = <Column>self.new(built_as)
             column.loop = self.loop(spec.loop)
             if column.loop.source is None:
                 column.capacity = 1
             column.size = spec.dtype.itemsize
             column.buffer = <char*>column.allocate(column.size)
             column.flags = <uint8_t*>column.allocate(1)
-            column.build(spec, self)
+            column.build(built_as, self)
             self.built[spec] = column
         return column
 

@@ -6,7 +6,7 @@ from libc.string cimport memchr
 from coiterate._runtime.base.indices cimport index_address, index_size, set_index
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.driver.protocol cimport (
-    UNIFORM, Block, Bounds, Builder, Column, Node, Stream, View, integers,
+    UNIFORM, Block, Bounds, Builder, Column, Node, Stream, View, integers, positions_view,
 )
 from coiterate._runtime.kernels cimport copy
 
@@ -71,7 +71,7 @@ cdef class Constraint(Node):
         cdef const int64_t* values = integers(<Column>value)
         for parent in range(n):
             spare[parent] = values[parent] - offsets[parent]
-        view[0] = View(NULL, spare, True, 0, NULL, False, NULL)
+        view[0] = positions_view(spare, True, 0, NULL)
         return 0
 
     cdef int narrow(self, int64_t* firsts, int64_t* lasts, idx n) except -1 nogil:

@@ -48,7 +48,7 @@ cdef class UniversalIndex(Stream):
         cdef idx count, n = 0, parent = self.next_parent, n_parents = self.parent.block.n_lanes
         if parent == n_parents:
             return 0
-        block.first, block.n_segments, block.open = parent, 0, False
+        block.first, block.n_segments, block.open, block.unlisted = parent, 0, False, False
         if 0 < block.extent <= self.capacity:
             self.take_whole(min(n_parents - parent, self.capacity // block.extent))
             return 1
@@ -58,8 +58,12 @@ cdef class UniversalIndex(Stream):
             block.n_segments += 1
             if self.gate == NULL or self.gate[parent]:
                 count = min(self.high - self.cursor, self.capacity - n)
+                # Few columns read more than the first coordinate of a block that is one segment.
+                block.unlisted = self.is_read_by_loop and count > 1 and (
+                    n_parents == 1 or (count == self.capacity and block.n_segments == 1))
                 copy.count_up(
-                    index_address(self.coordinates, self.wide, n), self.wide, self.cursor, 1, count)
+                    index_address(self.coordinates, self.wide, n), self.wide, self.cursor, 1,
+                    1 if block.unlisted else count)
                 n += count
                 block.open = self.cursor + count < self.high
                 self.cursor = self.cursor + count if block.open else self.low

@@ -38,6 +38,7 @@ cdef class ValueStream(Stream):
         cdef Block* block = &self.block
         if not self.loop.next():
             return 0
+        self.loop.list_coordinates()
         self.column.read()
         cdef const uint8_t* present = self.column.present
         block.first, block.n_segments, block.open = inner.first, inner.n_segments, inner.open

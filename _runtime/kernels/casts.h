@@ -63,6 +63,10 @@ CO_KERNEL void co_cast(char *restrict out, char to, const char *restrict source,
     if (from == 'f' && to == 'e')
         return co_round_to_halves((uint16_t *)out, (const float *)source, n);
 #endif
+    if (from == 'f' && to == 'd') { /* so quick that it would wait for memory */
+        CO_EACH_STREAMED(l, n, (const float *)source, ((double *)out)[l] = CO_ITEM(float));
+        return;
+    }
     switch (from) {
     case '?': CO_CAST_FROM(CO_ITEM(uint8_t) != 0)
     case 'b': CO_CAST_FROM(CO_ITEM(int8_t))

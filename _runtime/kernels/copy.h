@@ -65,7 +65,7 @@ CO_INLINE void co_gather_as(char *restrict out, const char *source, const void *
         uint64_t words[8];
         CO_UNROLLED(k, 8) items[k] = source + co_index_at(at, wide, l + k) * step;
         if (rises) CO_UNROLLED(k, 4) co_prefetch(items[2 * k], CO_BYTES_AHEAD);
-        else co_prefetch(at, (l + CO_BYTES_AHEAD / 8) * (wide ? 8 : 4));
+        else co_prefetch(at, l * (wide ? 8 : 4) + CO_STREAM_AHEAD);
         if (size == 8) CO_UNROLLED(k, 4) {
             CO_UNROLLED(j, 2) memcpy(words + j, items[2 * k + j], 8);
             ((two_words *)(out + l * 8))[k] = (two_words){words[0], words[1]};
@@ -222,9 +222,9 @@ CO_KERNEL void co_shift(void *restrict out, int out_wide, const void *restrict s
     const int32_t *from32 = source;
     const int64_t *from64 = source;
     if (!shift && !out_wide == !wide && n > 64) memcpy(out, source, n * (wide ? 8 : 4));
-    else if (out_wide && wide) CO_EACH(l, n) ((int64_t *)out)[l] = from64[l] + shift;
-    else if (out_wide) CO_EACH(l, n) ((int64_t *)out)[l] = from32[l] + shift;
-    else if (wide) CO_EACH(l, n) ((int32_t *)out)[l] = from64[l] + shift;
+    else if (out_wide && wide) CO_EACH_STREAMED(l, n, from64, ((int64_t *)out)[l] = from64[l] + shift);
+    else if (out_wide) CO_EACH_STREAMED(l, n, from32, ((int64_t *)out)[l] = from32[l] + shift);
+    else if (wide) CO_EACH_STREAMED(l, n, from64, ((int32_t *)out)[l] = from64[l] + shift);
     else CO_EACH(l, n) ((int32_t *)out)[l] = from32[l] + (int32_t)shift;
 }
 
@@ -245,7 +245,7 @@ CO_KERNEL void co_shift_in_place(void *indices, int wide, int64_t shift, ptrdiff
 /* AVX2 has a widening multiply, but none of 64 bits. */
 CO_KERNEL void co_scale_narrow(int64_t *restrict out, const int32_t *restrict source, int64_t start,
                                int32_t step, ptrdiff_t n) {
-    CO_EACH(l, n) out[l] = start + (int64_t)step * source[l];
+    CO_EACH_STREAMED(l, n, source, out[l] = start + (int64_t)step * source[l]);
 }
 
 /* `start + step * source`. */
@@ -256,8 +256,8 @@ CO_KERNEL void co_scale(int64_t *restrict out, const void *restrict source, int 
     if (step == 1) co_shift(out, 1, source, wide, start, n);
     else if (step > 0 && (step & (step - 1)) == 0) {
         int bits = co_lowest_bit(step);
-        if (wide) CO_EACH(l, n) out[l] = start + ((uint64_t)from64[l] << bits);
-        else CO_EACH(l, n) out[l] = start + ((uint64_t)from32[l] << bits);
+        if (wide) CO_EACH_STREAMED(l, n, from64, out[l] = start + ((uint64_t)from64[l] << bits));
+        else CO_EACH_STREAMED(l, n, from32, out[l] = start + ((uint64_t)from32[l] << bits));
     }
     else if (wide) CO_EACH(l, n) out[l] = start + step * from64[l];
     else if (step == (int32_t)step) co_scale_narrow(out, from32, start, step, n);

@@ -15,10 +15,10 @@
 #endif
 
 #define CO_FAMILIES(X) \
-    X(casts) X(check_indices) X(copy) X(count_absent) X(dense_rows) X(fibers) X(integer_panels) \
-    X(keep_best) X(lookup) X(merge) X(multiples) X(positions) X(row_passes) X(scan_touched) \
-    X(scatter) X(segment_fold) X(small_products) X(sort_keys) X(tile_dot) X(tile_panel) \
-    X(tiled_rows) X(windows)
+    X(casts) X(check_indices) X(copy) X(count_absent) X(dense_rows) X(fibers) X(formula) \
+    X(integer_panels) X(keep_best) X(lookup) X(merge) X(multiples) X(positions) X(row_passes) \
+    X(scan_touched) X(scatter) X(segment_fold) X(small_products) X(sort_keys) X(tile_dot) \
+    X(tile_panel) X(tiled_rows) X(windows)
 
 #define CO_FAMILY_FIELD(FAMILY) const struct co_##FAMILY##_kernels *FAMILY;
 typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;
@@ -53,6 +53,24 @@ CO_INLINE uint32_t co_byte_bits(co_two_words words) {
 
 #define CO_EACH(lane, n) for (ptrdiff_t lane = 0; lane < (n); lane++)
 #define CO_UNROLLED(k, n) _Pragma("GCC unroll 16") for (int k = 0; k < (n); k++)
+
+/* A block reads an operand in a short burst, which ends before the processor's own prefetching has
+ * got ahead. So the first kernel to touch it asks for what lies this many bytes on. */
+enum { CO_STREAM_AHEAD = 4096 };
+
+/* Runs its statement for each lane of `n`, and prefetches the array `source` a line at a time. */
+#define CO_EACH_STREAMED(lane, n, source, ...) do { \
+    enum { PER_LINE = 64 / sizeof *(source) }; \
+    ptrdiff_t line_ = 0; \
+    for (; line_ + PER_LINE <= (n); line_ += PER_LINE) { \
+        co_prefetch((source) + line_, CO_STREAM_AHEAD); \
+        _Pragma("GCC unroll 1") CO_EACH(k_, PER_LINE) { \
+            const ptrdiff_t lane = line_ + k_; \
+            __VA_ARGS__; \
+        } \
+    } \
+    for (ptrdiff_t lane = line_; lane < (n); lane++) __VA_ARGS__; \
+} while (0)
 
 /* Precedes a loop whose output may be one of its inputs, but overlaps none in part. */
 #ifdef __clang__

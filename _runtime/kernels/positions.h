@@ -13,9 +13,9 @@ CO_KERNEL void co_add_multiple(int64_t *restrict out, const void *restrict sourc
     if (wide && factor == 1) CO_EACH(l, n) out[l] += from64[l];
     else if (wide && factor == -1) CO_EACH(l, n) out[l] -= from64[l];
     else if (wide) CO_EACH(l, n) out[l] += factor * from64[l];
-    else if (factor == 1) CO_EACH(l, n) out[l] += from32[l];
-    else if (factor == -1) CO_EACH(l, n) out[l] -= from32[l];
-    else CO_EACH(l, n) out[l] += factor * from32[l];
+    else if (factor == 1) CO_EACH_STREAMED(l, n, from32, out[l] += from32[l]);
+    else if (factor == -1) CO_EACH_STREAMED(l, n, from32, out[l] -= from32[l]);
+    else CO_EACH_STREAMED(l, n, from32, out[l] += factor * from32[l]);
 }
 
 /* `out += step * lane` */
@@ -126,10 +126,10 @@ CO_KERNEL int co_shift_within(void *restrict out, int out_wide, const void *sour
     if (shift || high > INT32_MAX)
         return co_shift_within_as(out, 0, source, 0, shift, low, high, n);
     int32_t signs = 0; /* an index array as it is, in twice as many lanes a vector */
-    CO_EACH(l, n) {
+    CO_EACH_STREAMED(l, n, (const int32_t *)source, {
         int32_t number = ((int32_t *)out)[l] = ((const int32_t *)source)[l];
         signs |= number | (number - (int32_t)low) | ((int32_t)high - number);
-    }
+    });
     return signs >= 0;
 }
 

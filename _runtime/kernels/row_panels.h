@@ -62,8 +62,35 @@ CO_INLINE void co_store_in_strip(co_type type, co_strip strip, char *row, int p,
     else co_store_piece(type, row + co_piece_offset(strip, p), piece, strip.n_bytes);
 }
 
+/* Sums real rows in one loop over all the lanes, with no branch where a segment ends. Every partial
+ * sum is stored, and a lane whose row differs from the last one's starts from zero. */
+CO_INLINE void co_sum_strip_by_lanes(co_row_kind kind, const co_term term, const int64_t *outs,
+                                     co_strip strip) {
+    const co_scales scales = co_scales_of(kind, &term);
+    const int n_pieces = strip.n_pieces, n_lines = (n_pieces * strip.n_bytes + 63) / 64;
+    co_piece totals[CO_MOST_PIECES];
+    int64_t latest = 0;
+    CO_UNROLLED(p, n_pieces) totals[p] = co_identity_piece(CO_ADD);
+    CO_EACH(lane, term.n_lanes) {
+        const char *row = CO_ROW(term.first, lane) + strip.from;
+        char *out = CO_ROW(outs, lane) + strip.from;
+        const co_piece scale = co_broadcast(kind.type, scales.first + lane * scales.step);
+        const int64_t kept = -CO_IS_BELOW(outs[lane] ^ latest, 1);
+        latest = outs[lane];
+        co_prefetch_term(&term, lane, strip.from, strip.width, n_lines, 0);
+        CO_UNROLLED(p, n_pieces) {
+            const co_piece piece = co_load_from_strip(kind.type, strip, row, p);
+            totals[p] = co_fold_term(kind, co_mask_piece(totals[p], kept), piece, scale, scales);
+            co_store_in_strip(kind.type, strip, out, p, totals[p]);
+        }
+    }
+}
+
 CO_INLINE void co_fold_strip(co_row_kind kind, const co_term term, const co_sums sums,
                              co_strip strip) {
+    const int is_plain_sum = kind.fold == CO_ADD && CO_PARTS(kind.type) == 1 && !kind.paired;
+    if (is_plain_sum && sums.lane_outs)
+        return co_sum_strip_by_lanes(kind, term, sums.lane_outs, strip);
     const co_scales scales = co_scales_of(kind, &term);
     const int n_pieces = strip.n_pieces, n_lines = (n_pieces * strip.n_bytes + 63) / 64;
     ptrdiff_t lane = sums.offsets[0];

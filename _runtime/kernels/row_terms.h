@@ -18,6 +18,7 @@ typedef struct {
     const int32_t *offsets;
     const int64_t *outs;
     ptrdiff_t n_segments, n_added;
+    const int64_t *lane_outs; /* if not NULL, each lane's row; none is added to, and all differ */
 } co_sums;
 
 typedef void (*co_panel_kernel)(const co_term *, const co_sums *, ptrdiff_t from, ptrdiff_t width);

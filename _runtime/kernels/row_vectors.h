@@ -96,6 +96,13 @@ CO_INLINE co_piece co_identity_piece(co_operation fold) {
     return (co_piece){CO_FLOATS(identity, identity), CO_DOUBLES(identity, identity)};
 }
 
+/* The piece if `mask` is -1, and zeros if it is 0. */
+CO_INLINE co_piece co_mask_piece(co_piece piece, int64_t mask) {
+    typedef int64_t bits __attribute__((vector_size(CO_VECTOR_BYTES)));
+    return (co_piece){(co_row_floats)((bits)piece.floats & mask),
+                      (co_row_doubles)((bits)piece.doubles & mask)};
+}
+
 CO_INLINE co_piece co_add_pieces(co_piece a, co_piece b) {
     return (co_piece){a.floats + b.floats, a.doubles + b.doubles};
 }

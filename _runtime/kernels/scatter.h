@@ -31,7 +31,7 @@ typedef struct {
 
 typedef void (*co_scatter)(co_slots *, const co_lanes *, ptrdiff_t first, ptrdiff_t end);
 
-enum { CO_SEGMENTS_AHEAD = 8, CO_ITEMS_AHEAD = 256 };
+enum { CO_SEGMENTS_AHEAD = 8 };
 
 typedef enum { CO_UNMARKED, CO_MARKED, CO_LISTED } co_marking;
 
@@ -111,12 +111,12 @@ CO_INLINE int co_are_alike(const co_lanes *lanes) {
     return !lanes->starts && !lanes->gate && !lanes->shifts && !lanes->scales;
 }
 
-/* Asks for the keys and values from lane `at` on. */
+/* Asks for the keys and values that lie `ahead` bytes past lane `at`. */
 CO_INLINE void co_prefetch_lanes(co_scatter_case c, const co_lanes *lanes, ptrdiff_t at,
-                                 const int n_value_lines) {
-    co_prefetch(lanes->keys, at * (c.wide ? 8 : 4));
-    co_prefetch(lanes->values, at * co_item_size(c.type));
-    if (n_value_lines > 1) co_prefetch(lanes->values, at * co_item_size(c.type) + 64);
+                                 const int ahead, const int n_value_lines) {
+    co_prefetch(lanes->keys, at * (c.wide ? 8 : 4) + ahead);
+    CO_UNROLLED(line, n_value_lines)
+        co_prefetch(lanes->values, at * co_item_size(c.type) + ahead + 64 * line);
 }
 
 /* Folds each lane into the slot of its key. */
@@ -133,9 +133,9 @@ CO_INLINE void co_scatter_lanes(co_scatter_case c, co_slots *result, const co_la
         ptrdiff_t stop = lanes.offsets[s + 1];
         if (is_ranged) {
             at = lanes.starts[s], stop += at - lanes.offsets[s];
-            co_prefetch_lanes(c, &lanes, lanes.starts[s + CO_SEGMENTS_AHEAD], 2);
+            co_prefetch_lanes(c, &lanes, lanes.starts[s + CO_SEGMENTS_AHEAD], 0, 2);
         }
-        else if (c.scaled) co_prefetch_lanes(c, &lanes, at + CO_ITEMS_AHEAD, size > 8 ? 2 : 1);
+        else if (c.scaled) co_prefetch_lanes(c, &lanes, at, CO_STREAM_AHEAD, size > 8 ? 2 : 1);
         if (!is_plain && lanes.gate && !lanes.gate[s]) at = stop;
         const int64_t shift = is_plain ? 0 : lanes.shift + (lanes.shifts ? lanes.shifts[s] : 0);
         const co_scatter_scale scale = co_scale_of(c, lanes.scales, s);
@@ -153,14 +153,58 @@ CO_INLINE void co_scatter_lanes(co_scatter_case c, co_slots *result, const co_la
     result->n_touched = slots.n_touched;
 }
 
+/* Folds the lanes from `at` up to `stop` into unmarked slots. If the case is scaled, `scales` has
+ * one for `each` of those lanes, or else one for all. */
+CO_INLINE void co_scatter_flat(co_scatter_case c, char *slots, const co_lanes *lanes,
+                               const char *scales, const int each, ptrdiff_t at, ptrdiff_t stop) {
+    const ptrdiff_t first = at, size = co_item_size(c.type);
+    const co_scatter_scale common = co_scale_of(c, scales, 0);
+#define CO_FOLD_LANE(lane) co_fold_slot( \
+    c, slots, co_key_at(lanes->keys, c.wide, lane), lanes->values + (lane) * size, \
+    each ? co_scale_of(c, scales, (lane) - first) : common)
+    for (; at + 8 <= stop; at += 8) {
+        co_prefetch_lanes(c, lanes, at, CO_STREAM_AHEAD, size > 8 ? 2 : 1);
+        CO_UNROLLED(k, 8) CO_FOLD_LANE(at + k);
+    }
+    for (; at < stop; at++) CO_FOLD_LANE(at);
+#undef CO_FOLD_LANE
+}
+
 /* Folds segments that are alike into unmarked slots, as a fold by label does. */
 CO_INLINE void co_scatter_stretch(co_scatter_case c, char *slots, const co_lanes lanes,
                                   ptrdiff_t first, ptrdiff_t end) {
-    const co_scatter_scale none = {0};
-    const ptrdiff_t stop = lanes.offsets[end], size = co_item_size(c.type);
-    slots += lanes.shift * size;
-    _Pragma("GCC unroll 4") for (ptrdiff_t at = lanes.offsets[first]; at < stop; at++)
-        co_fold_slot(c, slots, co_key_at(lanes.keys, c.wide, at), lanes.values + at * size, none);
+    slots += lanes.shift * co_item_size(c.type);
+    co_scatter_flat(c, slots, &lanes, NULL, 0, lanes.offsets[first], lanes.offsets[end]);
+}
+
+enum { CO_FLATTENED_LANES = 1024, CO_REPEATED_SCALES = 16 };
+
+/* Folds scaled segments that lie end to end into unmarked slots. If their lengths vary, a loop over
+ * each would end in a mispredicted branch, so the scales are first copied out to the lanes. */
+CO_INLINE void co_scatter_scaled_stretch(co_scatter_case c, char *slots, const co_lanes lanes,
+                                         ptrdiff_t s, ptrdiff_t end) {
+    const ptrdiff_t size = co_item_size(c.type), stop = lanes.offsets[end];
+    double room[CO_FLATTENED_LANES + CO_REPEATED_SCALES];
+    char *scales = (char *)room;
+    if (co_lengths_repeat(lanes.offsets + s, end - s)) {
+        for (; s < end; s++) {
+            co_prefetch_lanes(c, &lanes, lanes.offsets[s], CO_STREAM_AHEAD, 1);
+            memcpy(scales, lanes.scales + s * size, size);
+            co_scatter_flat(c, slots, &lanes, scales, 0, lanes.offsets[s], lanes.offsets[s + 1]);
+        }
+        return;
+    }
+    for (ptrdiff_t from = lanes.offsets[s], to; from < stop; from = to) {
+        to = stop - from < CO_FLATTENED_LANES ? stop : from + CO_FLATTENED_LANES;
+        for (ptrdiff_t at = from;; at = lanes.offsets[++s]) {
+            const ptrdiff_t filled = lanes.offsets[s + 1] < to ? lanes.offsets[s + 1] : to;
+            do CO_EACH(k, CO_REPEATED_SCALES)
+                memcpy(scales + (at - from + k) * size, lanes.scales + s * size, size);
+            while ((at += CO_REPEATED_SCALES) < filled);
+            if (filled == to) break;
+        }
+        co_scatter_flat(c, slots, &lanes, scales, 1, from, to);
+    }
 }
 
 /* Folds `n` neighbouring terms into as many neighbouring slots. */
@@ -239,11 +283,15 @@ CO_INLINE void co_scatter_by_marking(co_scatter_case c, co_slots *slots, const c
 /* Only scaled terms have many short segments often enough to be worth the plain layouts. */
 CO_INLINE void co_scatter_by_layout(co_scatter_case c, co_slots *slots, const co_lanes *lanes,
                                     ptrdiff_t first, ptrdiff_t end) {
+    char *const values = slots->values;
     if (lanes->gate || lanes->shift || lanes->shifts)
         c.layout = CO_ANY_LAYOUT, co_scatter_by_marking(c, slots, lanes, first, end);
     else if (lanes->starts)
         c.layout = CO_PLAIN_RANGES, co_scatter_by_marking(c, slots, lanes, first, end);
-    else c.layout = CO_PLAIN_SEGMENTS, co_scatter_by_marking(c, slots, lanes, first, end);
+    else if (slots->marks || co_item_size(c.type) > 8)
+        c.layout = CO_PLAIN_SEGMENTS, co_scatter_by_marking(c, slots, lanes, first, end);
+    else if (lanes->wide) c.wide = 1, co_scatter_scaled_stretch(c, values, *lanes, first, end);
+    else c.wide = 0, co_scatter_scaled_stretch(c, values, *lanes, first, end);
 }
 
 CO_INLINE void co_scatter_unscaled(co_scatter_case c, co_slots *slots, const co_lanes *lanes,

@@ -25,14 +25,12 @@ typedef struct { co_words low, high; } co_step;
 
 #define CO_STEP_LANES(terms) (4 / CO_PARTS((terms).type))
 
-enum { CO_LANES_AHEAD = 256 };
-
 CO_INLINE void co_prefetch_terms(co_terms terms, ptrdiff_t lane) {
-    lane += CO_LANES_AHEAD;
-    co_prefetch(terms.first, lane * co_item_size(terms.type));
-    if (terms.access == CO_BY_LANE) co_prefetch(terms.second, lane * co_item_size(terms.type));
+    const ptrdiff_t ahead = lane * co_item_size(terms.type) + CO_STREAM_AHEAD;
+    co_prefetch(terms.first, ahead);
+    if (terms.access == CO_BY_LANE) co_prefetch(terms.second, ahead);
     else if (terms.access != CO_UNPAIRED)
-        co_prefetch(terms.at, lane * (terms.access == CO_AT_INT32 ? 4 : 8));
+        co_prefetch(terms.at, lane * (terms.access == CO_AT_INT32 ? 4 : 8) + CO_STREAM_AHEAD);
 }
 
 /* Where in `second` the partner of `lane` is. */

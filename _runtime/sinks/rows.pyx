@@ -73,7 +73,7 @@ cdef class ScatterRows(Sink):
             n = copy.compact(<char*>self.outs, <char*>self.outs, self.term.counted, n, 8)
         if self.term.width >= GROUPED_BYTES:
             n = self.group(n)
-        return self.term.sum_into(Sums(self.offsets, self.outs, n, n))
+        return self.term.sum_into(Sums(self.offsets, self.outs, n, n, NULL))
 
     cdef idx group(self, idx n_lanes) noexcept nogil:
         """Makes one segment of neighbouring lanes that add to one row, and counts the segments."""

@@ -19,6 +19,7 @@ cdef class Scatter(Sink):
     cdef int build(self, object spec, Builder builder) except -1:
         self.term = new_term(
             spec.term, spec.folding, spec.position, builder.loop(spec.position.loop), builder)
+        self.term.is_unmarked = spec.marks is None
         if spec.marks is not None:
             builder.bindings.values(&self.marks, spec.marks.tensor)
             builder.bindings.length(&self.n_marks, spec.marks.tensor)

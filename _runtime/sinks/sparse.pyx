@@ -87,6 +87,7 @@ cdef class LevelWriter(Node):
         """Store the `n` lanes from `first` on whose flags are set; with no flags, the block."""
         cdef const Block* block = &self.loop.block
         cdef const int32_t* offsets = block.offsets
+        self.loop.list_coordinates()
         cdef const char* coordinates = <char*>index_address(block.coordinates, self.wide, first)
         cdef idx segment = 0, n_segments = block.n_segments
         cdef int64_t base = (<GrowingLevel>self.level).count

@@ -36,6 +36,7 @@ cdef class Term(Node):
     cdef idx size
     cdef bint has_identity
     cdef bint takes_ranges  # whether its next block may be a ranged one
+    cdef bint is_unmarked  # its slots have no marks, so its kernel can fold a run of keys whole
     cdef Kernel kernel
     cdef UfuncLoop ufunc
     cdef Lanes lanes

@@ -104,8 +104,12 @@ cdef class Term(Node):
             if self.scale.present != NULL:
                 lanes.gate = self.scale.present + block.first
         if self.ones != NULL:
-            return self.keep_true_lanes()
-        return 0 if self.values is None else self.read_values()
+            self.keep_true_lanes()
+        elif self.values is not None:
+            self.read_values()
+        if not (lanes.counting and lanes.values != NULL and self.is_unmarked and self.kernel):
+            self.loop.list_coordinates()
+        return 0
 
     cdef int keep_true_lanes(self) except -1 nogil:
         """Makes the terms of a count: 1 in each lane that is present and true."""
@@ -147,6 +151,7 @@ cdef class Term(Node):
         """Drops the keys of the lanes whose flag is not set."""
         cdef Lanes* lanes = &self.lanes
         cdef idx n = self.loop.block.n_lanes
+        self.loop.list_coordinates()
         copy.compact_offsets(self.kept_offsets, lanes.offsets, lanes.n_segments, flags, self.ranks)
         copy.compact(self.kept_keys, <const char*>lanes.keys, flags, n, index_size(lanes.wide))
         lanes.offsets, lanes.keys, lanes.counting = self.kept_offsets, self.kept_keys, False

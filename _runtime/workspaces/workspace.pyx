@@ -242,6 +242,7 @@ cdef class WorkspaceProbe(Column):
         cdef const Block* block = &self.loop.block
         cdef char* out = self.output()
         cdef idx segment, lane, count
+        self.loop.list_coordinates()
         # Starting folds nothing yet, so the held fiber is still whole after it.
         self.start_workspace()
         for segment in range(block.n_segments):

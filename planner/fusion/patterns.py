@@ -1,6 +1,6 @@
 """Recognises the results that have exactly the entries of one operand."""
 
-from coiterate.planner.algebra.expressions import Cast, Fold, Has, Map, Node, Read, Select, parts
+from coiterate.planner.algebra.expressions import Read
 from coiterate.planner.lattice.loop_cost import Costs
 from coiterate.planner.lattice.sources import Iterate, Nest, ungated, walks_level
 
@@ -23,25 +23,3 @@ def whole_walk(nest: Nest, costs: Costs) -> Read | None:
         for n, index in enumerate(loops)
     )
     return read if is_whole else None
-
-
-def is_present_at_entries(root: Node, read: Read) -> bool:
-    """Tells whether a node is sure to be present wherever a read has an entry."""
-    found: set[Node] = set()
-    entry = read.structure.subscripts
-    for node in reversed(parts(root)):
-        flags = [child in found for child in node.children]
-        match node:
-            case _ if node.fill is None:
-                is_present = True
-            case Read():
-                is_present = node.source is read.source and node.structure.subscripts == entry
-            case Map():
-                is_present = (all if node.deciders else any)(c in found for c in node.carriers)
-            case Select(children=(condition, *_)):
-                is_present = flags[1] and (flags[2] or (isinstance(condition, Has) and flags[0]))
-            case _:
-                is_present = isinstance(node, Cast | Has | Fold) and flags[0]
-        if is_present:
-            found.add(node)
-    return root in found

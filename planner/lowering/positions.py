@@ -80,7 +80,8 @@ class Scope:
         swept: tuple[str, ...] = (),
     ) -> "Scope":
         """Opens a loop inside this one."""
-        return Scope(Loop(index, self.loop, source, cases, swept), self, (*self.bound, index))
+        loop = Loop(index, self.loop, source, cases, swept, self.loop.has_formulas)
+        return Scope(loop, self, (*self.bound, index))
 
     def where_bound(self, indices: frozenset[str]) -> "Scope":
         """Finds the outermost scope, from this one up, that has all of `indices`."""

@@ -1,5 +1,6 @@
 """Prints the program that runs: its steps, loops, iterators, kernels and copies."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from coiterate.planner.program import loops as part
 from coiterate.planner.program.checks import IN_RANGE, Check
 from coiterate.planner.program.constants import Constant
 from coiterate.planner.program.estimates import estimate, stored_bytes
+from coiterate.planner.program.formulas import formulas_of
 from coiterate.planner.program.in_place import Overwrite
 from coiterate.planner.program.inspection import inputs_of, without_gates
 from coiterate.planner.program.passes import Passes
@@ -115,10 +117,12 @@ class _Printer:
         self.names: dict[Any, str] = {}
         self.n_defined = 0
         self.seen: set[Any] = set()
+        self.n_formulas = Counter[part.Loop]()
 
     def sink(self, sink: part.Sink) -> list[str]:
         """Gives all the lines of the pass that ends in this sink."""
         self.write(sink, "")
+        self.n_formulas.update(column.loop for column in formulas_of(sink))
         return list(self.body(self.inner[None][0], 1))
 
     def write(self, sink: part.Sink, suffix: str) -> None:
@@ -208,7 +212,9 @@ class _Printer:
                 continue
             cases = f"  # cases {inner.cases()}" if inner.cases else ""
             swept = f"  # visits every coordinate of {', '.join(inner.swept)}" * bool(inner.swept)
-            yield f"{'  ' * depth}for {inner.index} in {self.stream(inner.source)}:{cases}{swept}"
+            n = self.n_formulas[inner]
+            notes = cases + swept + f"  # {n} formula{'s' * (n > 1)}" * bool(n)
+            yield f"{'  ' * depth}for {inner.index} in {self.stream(inner.source)}:{notes}"
             yield from self.body(inner, depth + 1)
         yield from ("  " * depth + text for place, text in self.actions if place is loop)
 

@@ -58,6 +58,7 @@ class Fusion(StrEnum):
     LOOKUP = "lookup"  # an intersection finds its lanes in a table of one fiber
     SHARED_LOOP = "shared loop"  # folds and sinks over the same lanes run one loop
     SHARED_PATTERN = "shared pattern"  # a result has an operand's pattern, and only new values
+    FORMULA = "formula"  # a loop's plain arithmetic, with its gathers, takes one pass
 
 
 ALL_FUSIONS = frozenset(Fusion)
@@ -76,6 +77,7 @@ class Loop:
     source: Stream | None
     cases: Callable[[], str] | None = None  # spells out the lattice that the source runs
     swept: tuple[str, ...] = ()  # the accesses of whose sparse dimension it visits every coordinate
+    has_formulas: bool = False  # whether its arithmetic runs as `formulas.py` groups it
 
 
 @record

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from coiterate.planner.fusion.sinks import ScatteredItems, SharedPattern
+from coiterate.planner.fusion.dense_sinks import ScatteredItems
+from coiterate.planner.fusion.sparse_sinks import SharedPattern
 from coiterate.planner.lowering.descriptions import cause_of_sweep, may_store_nothing, text_of
 from coiterate.planner.lowering.division import division
 from coiterate.planner.lowering.lower import Lowering

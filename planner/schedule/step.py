@@ -12,15 +12,9 @@ from coiterate.planner.algebra.products import as_named
 from coiterate.planner.algebra.tensor_info import sparse_layout
 from coiterate.planner.formats.layouts import compressed_levels, dense_levels
 from coiterate.planner.formats.levels import Layout
-from coiterate.planner.fusion.sinks import (
-    DENSE_SINKS,
-    SPARSE_SINKS,
-    AssembledRows,
-    ScatteredItems,
-    SharedPattern,
-    SinkKernel,
-    Writes,
-)
+from coiterate.planner.fusion.dense_sinks import DENSE_SINKS, ScatteredItems
+from coiterate.planner.fusion.sinks import SinkKernel, Writes
+from coiterate.planner.fusion.sparse_sinks import SPARSE_SINKS, AssembledRows, SharedPattern
 from coiterate.planner.lattice.duplicates import repeats_coordinates
 from coiterate.planner.lattice.loop_cost import Costs
 from coiterate.planner.lattice.sources import Nest

@@ -14,8 +14,8 @@ from coiterate.planner.algebra.factorise import workspace_indices
 from coiterate.planner.algebra.products import widen_product
 from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.algebra.updates import Update
+from coiterate.planner.fusion.dense_sinks import StoredPanels
 from coiterate.planner.fusion.rows import MatrixRows, RowPanel
-from coiterate.planner.fusion.sinks import StoredPanels
 from coiterate.planner.fusion.tile_products import outer_product
 from coiterate.planner.lattice.cost_constants import TILE_LANES
 from coiterate.planner.lattice.duplicates import repeats_coordinates

@@ -51,6 +51,7 @@ def test_four_statistics_walk_a_matrix_once(format):
         "r[i] = sum(j, A[i,j] * exp(x[j])) - x[i]; J[i,j] = A[i,j] * exp(x[j]); return r, J",
         "P[i,j] = where(A[i,j] > x[i], A[i,j], 0); Q[i,j] = where(A[i,j] < 0, 1, 0); return P, Q",
         "t[j] = A[i,j] * x[i]; a[j] = t[j] + 1; b = max(j, t[j]); return a, b",
+        "r[i] = A[i,j] * x[j]; J[i,j] = A[i,j] * r[i]; return r, J",
         "a = sum(i, j, A[i,j]); b = sum(i, j, A[i,j]**2 * x[j]); return a, b",
     ],
 )

@@ -43,6 +43,7 @@ EXAMPLES = {
     Fusion.COUNTED_FLAGS: ("R[i] = sum(j, A[i,j] > 2)", "ij", "dense", "counted flags"),
     Fusion.COPIED_ROWS: ("R[k,i] = U[i,k]", "ki", "dense", "store the rows"),
     Fusion.TILE_PANEL: ("R[i,k] = T[i,j] * U[j,k]", "ijk", "dense", "tile panel("),
+    Fusion.FORMULA: ("R[i,j] = A[i,j] * (x[i] - x[j])**2", "ij", "csr", "# 1 formula"),
     Fusion.TILE_DOT: ("R[i] = T[i,j] * x[j]", "ij", "dense", "tile dot("),
 }
 

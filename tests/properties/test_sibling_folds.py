@@ -44,12 +44,16 @@ class Case:
         for name, density in ("A", 0.5), ("B", 0.2), ("C", 0.9):
             self.arrays[name] = with_rows_of_many_lengths(density, seed)
         self.arrays["V"] = rng.integers(-2, 4, (N, SHORT)) * 0.5
-        self.scope = self.texts.choice(["", "i", "i", "i", "ij"])
+        self.scope = self.texts.choice(["", "i", "i", "i", "ij", "ij"])
         self.short = self.texts.choice(["", "d"]) if self.scope == "i" else ""  # those now bound
         left = self.scope + self.short
-        term = self.rows(self.scope, self.texts.choice([1, 2, 2]))
+        # Folds along the row `i` may share the loop over its entries, and then their mask too.
+        folded_for = self.texts.choice(["i", "i", "ij"]) if self.scope == "ij" else self.scope
+        term = self.rows(folded_for, self.texts.choice([0, 1, 2, 2]))
         if self.scope:
             term = self.combined(self.read("A" if self.scope[1:] else "x", self.scope), term)
+        if folded_for != self.scope and self.texts.random() < 0.5:
+            term = self.chosen(folded_for, 1, term, Term("0", np.zeros(())))
         if self.short:
             term = self.combined(self.read("V", left), term)
         self.text = f"y[{','.join(left)}] = {term.text}".replace("[]", "")
@@ -92,7 +96,7 @@ class Case:
         if kind != "fold":
             a, b = self.rows(scope, depth - 1), self.rows(scope, self.texts.randrange(depth))
             return self.combined(a, b) if kind == "pair" else self.chosen(scope, depth, a, b)
-        index = self.texts.choice([k for k in "jkh" if k not in scope][:2])
+        index = self.texts.choice([k for k in "jkh" if k not in scope + self.scope][:2])
         body = self.lanes(scope + index, 2 if len(scope) < 2 else 1)
         name = self.texts.choice(["sum", "sum", "sum", *FOLDS])
         value = FOLDS[name](body.value, AXES.index(index), keepdims=True)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from forced_paths import FLOATS, NUMBERS, REALS, N, check_path, count_lanes, operands_in, sample
 
+import coiterate as co
 from coiterate.base.settings import override
 from coiterate.planner.program.loops import ALL_FUSIONS, Fusion
 
@@ -21,6 +22,7 @@ def at_entries(o, array):
 
 
 SCALED = "R[i,j] = A[i,j] * (1 + sum(k, A[i,k]))"
+PRODUCT = "R[i,j] = A[i,j] * sum(k, A[i,k])"
 # For each expression: its value, and how many loops it has over the rows of A as written.
 SHARED = {
     SCALED: (lambda o: at_entries(o, o.D * (1 + by_row(np.sum, o.D))), 2),
@@ -28,6 +30,8 @@ SHARED = {
         lambda o: (o.D**2).sum(1) - o.D.sum(1) * o.D.max(1),
         3,
     ),
+    # The fold is present wherever the row has an entry, so it does not gate the row.
+    PRODUCT: (lambda o: at_entries(o, o.D * by_row(np.sum, o.D)), 2),
     # Each fold needs the one before it.
     "e[i,j] = A[i,j] * (1 + max(k, A[i,k])); R[i,j] = e[i,j] * (1 + sum(k, abs(e[i,k])))": (
         lambda o: at_entries(o, (e := o.D * (1 + peaks(o))) * (1 + by_row(np.sum, abs(e)))),
@@ -54,6 +58,34 @@ def n_walks(explanation):
 def test_the_folds_of_a_row_and_its_entries_take_one_loop(text, dtypes):
     o = sample(*dtypes)
     assert n_walks(check_path(text, operands_in(text, o), SHARED[text][0](o))) == 1
+
+
+def test_a_product_with_a_fold_of_its_own_row_keeps_the_pattern():
+    o = sample("float64", "int32")
+    check_path(PRODUCT, {"A": o.A}, SHARED[PRODUCT][0](o), "in the pattern of A")
+
+
+@pytest.mark.parametrize(
+    ("term", "extents", "counts"),
+    [
+        ("A[i,k]", {"k": 9}, lambda o: np.arange(N) < 9),
+        ("where(m[k], A[i,k], 0)", {}, lambda o: o.m),
+        ("A[i,k] * stored(A[k,i])", {}, lambda o: o.S.T),
+    ],
+)
+def test_a_fold_that_leaves_entries_out_may_leave_their_row_absent(term, extents, counts):
+    o, text = sample("int32", "int64"), f"R[i,j] = A[i,j] * sum(k, {term})"
+    names = operands_in(text, o) | extents | {"R": "csr"}
+    check_path(text, names, o.D * by_row(np.sum, o.D * counts(o)))
+    has_term = by_row(np.any, o.S & counts(o))
+    assert co.compute(text, **names).nnz == (o.S & has_term).sum() < o.A.nnz
+
+
+@pytest.mark.parametrize("dtypes", REALS, ids="-".join)
+def test_a_fold_under_a_mask_on_its_row_shares_the_loop_of_the_entries(dtypes):
+    o, text = sample(*dtypes), "R[i,j] = where(m[i], A[i,j] * sum(k, A[i,k]), 0)"
+    expected = np.where(o.m[:, None], SHARED[PRODUCT][0](o), 0)
+    assert n_walks(check_path(text, operands_in(text, o), expected)) == 1
 
 
 @pytest.mark.parametrize("format", ["dcsr", "coo", "csc", "dense,loose_compressed"])

@@ -74,3 +74,40 @@ def test_a_long_float32_panel_among_short_ones_keeps_its_digits():
     U = np.full((40_000, 3), 0.1, np.float32)
     found, _ = folded("Y[i,k] = A[i,j] * U[j,k]", "ijk", A=co.astensor(pattern, "csr"), U=U)
     assert_allclose(found, pattern.astype(float) @ U.astype(float), rtol=1e-5)
+
+
+def rows_of_lengths(rng, lengths, n_columns):
+    return rng.random((len(lengths), n_columns)).argsort() < np.c_[lengths]
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_panels_of_short_uneven_rows_round_as_other_panels_do(dtype):
+    rng = np.random.default_rng(3)
+    pattern = rows_of_lengths(rng, rng.integers(1, 5, 200), 30)
+    values = np.where(pattern, rng.normal(size=pattern.shape), 0).astype(dtype)
+    A, text = co.astensor(values, "csr"), "Y[i,k] = A[i,j] * U[j,k]"
+    for width in [2, 3, 8, 16, 20, 70]:
+        U = rng.normal(size=(30, width)).astype(dtype)
+        U[7] = np.inf  # which must not reach the next row's sum
+        with np.errstate(invalid="ignore"):
+            expected = np.where(pattern[:, :, None], values[:, :, None] * U, 0).sum(1)
+        with override(block=7):  # which has too few rows to tell that their lengths vary
+            by_rows, _ = folded(text, "ijk", A=A, U=U)
+        assert_allclose(by_rows, expected, atol=1e-5)
+        for block, threads in (64, 3), (2048, 1):
+            with override(block=block, threads=threads, overhead=10.0):
+                assert_array_equal(folded(text, "ijk", A=A, U=U)[0], by_rows)
+
+
+@pytest.mark.parametrize("dtype", ["f", "d", "F", "q"])
+@pytest.mark.parametrize("lengths", [[9], [0, 0, 1, 2, 15, 16, 17, 40, 1100]])
+def test_scaled_rows_of_any_lengths_are_scattered(lengths, dtype):
+    rng = np.random.default_rng(4)
+    pattern = rows_of_lengths(rng, rng.choice(lengths, 300), 1100)
+    values = (pattern * rng.integers(1, 9, pattern.shape)).astype(dtype)
+    A, x = co.astensor(values, "csr"), rng.integers(-9, 9, 300).astype(dtype)
+    for mode in {"block": 7}, {"block": 200, "threads": 3, "narrow_limit": 1}, {}:
+        with override(overhead=10.0, **mode):
+            found, explanation = folded("y[j] = A[i,j] * x[i]", "ij", A=A, x=x)
+        assert "scaled scatter" in explanation
+        assert_array_equal(found, x @ values)

@@ -1,0 +1,150 @@
+"""A loop's arithmetic runs in one pass, and gives the very bits that NumPy's ufuncs would."""
+
+import random
+
+import numpy as np
+import pytest
+from forced_paths import as_array, csr, planned
+
+import coiterate as co
+from coiterate.base.settings import override
+
+SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-42, 3e38, 1.0, -1.0]
+MODES = [
+    {"block": 3, "threads": 3},
+    {"block": 33, "threads": 2, "narrow_limit": 1},
+    {"block": 100, "threads": 3},
+    {"threads": 1},
+]
+FLOATS = ["float32", "float64"]
+COMPARISONS = ["==", "!=", "<", "<=", ">", ">="]
+NUMPY = {name: getattr(np, name) for name in ("sqrt", "minimum", "maximum", "where", "isnan")}
+
+
+def floats(rng, shape, dtype):
+    """Draws numbers of which a fifth are special."""
+    array = np.where(rng.random(shape) < 0.2, rng.choice(SPECIAL, shape), rng.normal(size=shape))
+    return array.astype(dtype)
+
+
+def by_numpy(formula, **arrays):
+    with np.errstate(all="ignore"):
+        return eval(formula, NUMPY | arrays)
+
+
+def assert_same(found, expected):
+    """Compares all but the sign of a NaN."""
+    np.testing.assert_array_equal(found, expected, strict=True)
+    is_zero = expected == 0
+    np.testing.assert_array_equal(np.signbit(found[is_zero]), np.signbit(expected[is_zero]))
+
+
+def check(text, names, expected, n_formulas=1):
+    plan = planned(text, names)
+    assert n_formulas is None or f"# {n_formulas} formula" in plan.explain(), plan.explain()
+    for mode in MODES:
+        with override(overhead=10.0, **mode):
+            assert_same(as_array(plan(**names)), expected)
+
+
+def check_on_vectors(formula, n_formulas=1, **arrays):
+    """Checks a formula in which each vector is written as `{a}`."""
+    used = {name: array for name, array in arrays.items() if f"{{{name}}}" in formula}
+    text = formula.format(**{name: f"{name}[i]" for name in used})
+    expected = by_numpy(formula.format(**{name: name for name in used}), **used)
+    check(f"y[i] = {text}", used, expected, n_formulas)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *(f"{{a}} {symbol} {{b}}" for symbol in "+-*/"),
+        *(f"abs({{a}}) {symbol} {{b}}" for symbol in COMPARISONS),
+        *(f"{{a}} {symbol} (-{{b}})" for symbol in [*"-/", *COMPARISONS]),
+        "minimum({a}, {b}) - maximum({a}, -{b})",
+        "maximum(abs({a}), {b}) / minimum({a}, -{b})",
+        "sqrt({a}) + {b}**2",
+        "{a} * {b} + {a}",  # which a fused multiply-add would round otherwise
+        "({a} < {b}) * {a}",
+        "where(isnan({a}) | ~({a} < {b}) & {m}, {b}, {a} + 2)",
+    ],
+)
+def test_each_operation_rounds_as_numpy_does(formula, dtype):
+    rng = np.random.default_rng(0)
+    a, b = floats(rng, (2, 700), dtype)
+    check_on_vectors(formula, a=a, b=b, m=rng.random(700) < 0.5)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("symbol", COMPARISONS)
+def test_integers_are_compared_and_chosen(symbol, dtype):
+    limits = np.iinfo(dtype)
+    values = np.array([limits.min, -1, 0, 1, limits.max - 1, limits.max], dtype)
+    a, b, c = np.random.default_rng(0).choice(values, (3, 300))
+    check_on_vectors(f"where({{a}} {symbol} {{b}}, {{c}}, {{a}})", a=a, b=b, c=c)
+
+
+def test_singles_are_rounded_as_such_before_they_meet_doubles():
+    rng = np.random.default_rng(0)
+    (a, b), c = floats(rng, (2, 300), "float32"), floats(rng, 300, "float64")
+    check_on_vectors("({a} / {b} + {c}) - {a}", n_formulas=2, a=a, b=b, c=c)
+
+
+def draw_formula(draw, depth, earlier):
+    """Draws a formula, parts of which may come up again."""
+    if not depth:
+        return draw.choice(["{a}", "{b}", "{c}", *earlier[-3:]])
+    a, b, c, d = (draw_formula(draw, draw.randrange(depth), earlier) for _ in range(4))
+    symbol = draw.choice(COMPARISONS)
+    forms = [f"({a} - {b})", f"({a} + {b})", f"({a} / {b})", f"abs({a})", f"maximum({a}, {b})"]
+    earlier.append(draw.choice([*forms, f"({a} * 1.7)", f"where({a} {symbol} {b}, {c}, {d})"]))
+    return earlier[-1]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_formulas_with_common_parts(seed):
+    formula = draw_formula(random.Random(seed), 4, [])
+    a, b, c = floats(np.random.default_rng(seed), (3, 150), FLOATS[seed % 2])
+    check_on_vectors(formula, n_formulas=None, a=a, b=b, c=c)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_an_update_in_place_reads_each_item_before_it_is_written(dtype):
+    rng = np.random.default_rng(0)
+    for n in [*range(1, 200, 7), 32, 64, 128, 192]:
+        x, p = rng.normal(size=(2, n)).astype(dtype)
+        expected, matrix = x * x + p, csr(x[None], "int32")
+        co.compute("X[i,j] = X[i,j] * X[i,j] + p[j]", X=matrix, p=p)
+        co.compute("y[i] = x[i] * x[i] + p[i]", y=x, x=x, p=p)
+        assert_same(x, expected)
+        assert_same(matrix.values, expected)
+
+
+@pytest.mark.parametrize("index_dtype", ["int32", "int64"])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_gathered_strided_and_repeated_inputs_are_read_in_place(dtype, index_dtype):
+    rng = np.random.default_rng(0)
+    lengths = [0, 900, 1, 0, 0, 2, 700, 31, 900, 0, 333, 64, 800]
+    S = rng.random((len(lengths), 900)).argsort() < np.c_[lengths]
+    D = np.where(S, rng.random(S.shape) + 1, 0).astype(dtype)
+    x, r, V = (rng.normal(size=shape).astype(dtype) for shape in (900, len(lengths), (900, 3)))
+    names = {"A": csr(D, index_dtype), "x": x, "r": r, "V": V}
+    text = "R[i,j] = where(stored(A[i,j]), (A[i,j] - r[i]) / x[j] + V[j,1], 0)"
+    check(text, names, np.where(S, (D - r[:, None]) / x + V[:, 1], 0))
+
+    g = rng.integers(0, 900, 900).astype(index_dtype)
+    names = {"g": g, "x": x, "V": V, "z": x[::-1]}
+    check(
+        "y[e] = (x[g[e]] - V[g[e],2]) / V[e,0] + z[e]", names, (x[g] - V[g, 2]) / V[:, 0] + x[::-1]
+    )
+
+
+def test_a_block_with_absent_inputs_keeps_their_rules():
+    rng = np.random.default_rng(0)
+    D = np.where(rng.random((40, 90)) < 0.7, rng.random((40, 90)) + 1, 0)
+    D[:10] = 2  # the blocks of these rows have no absent lane
+    x = np.where(rng.random(90) < 0.3, np.inf, 2.0)
+    names = {"A": csr(D, "int32"), "x": x, "R": "dense"}
+    expected = np.where(D, by_numpy("D * x", D=D, x=x), 0) + 1 / x
+    check("R[i,j] = A[i,j] * x[j] + 1 / x[j]", names, expected)
