@@ -1,4 +1,4 @@
-"""Builds NumPy's functions that are not ufuncs (`mean`, `clip`, `round`) from those that are."""
+"""Builds NumPy's functions that are not ufuncs (`mean`, `clip` and others) from those that are."""
 
 import math
 from typing import Any
@@ -6,20 +6,37 @@ from typing import Any
 import numpy as np
 
 from coiterate.planner.algebra.elementwise import (
+    BOOL,
     Value,
     Weak,
     absent,
     apply,
     as_node,
     cast,
+    has,
+    only_where,
     overflow_side,
+    present,
     scalar,
+    where,
 )
-from coiterate.planner.algebra.expressions import Node, Present
-from coiterate.planner.algebra.reductions import reduction
-from coiterate.planner.program.constants import Facts, argument, derived, is_zero, literal
+from coiterate.planner.algebra.expressions import Absent, Node, Present
+from coiterate.planner.algebra.reductions import is_empty, reduction
+from coiterate.planner.algebra.selections import candidates
+from coiterate.planner.program.constants import (
+    Constant,
+    Facts,
+    argument,
+    derived,
+    is_zero,
+    literal,
+    same,
+)
 from coiterate.planner.program.loops import DType
 from coiterate.planner.program.sizes import extent_symbol
+
+FLOAT64 = np.dtype(np.float64)
+MINUS_INFINITY = Weak(literal(-math.inf), float)
 
 
 def _product_of_extents(dtype: DType, *extents: int) -> Any:
@@ -30,9 +47,7 @@ def mean(facts: Facts, indices: tuple[str, ...], body: Node) -> Node:
     """Builds a sum over its count. Like NumPy, it adds integers as float64, halves as float32."""
     dtype = body.dtype if body.dtype.kind in "fc" else np.dtype(float)
     working = np.promote_types(dtype, np.float32)
-    count = derived(
-        _product_of_extents, literal(working), *[argument(extent_symbol(k)) for k in indices]
-    )
+    count = derived(_product_of_extents, literal(working), *_extents(indices))
     if facts.ask(is_zero, count):
         nan = literal(dtype.type(0) / dtype.type(0))
         if body.fill is None:
@@ -40,6 +55,55 @@ def mean(facts: Facts, indices: tuple[str, ...], body: Node) -> Node:
         return absent(nan, dtype)
     total = reduction(facts, np.add, indices, cast(body, working))
     return cast(apply(facts, np.divide, [total, scalar(count, working)]), dtype)
+
+
+def shift_for_exp(facts: Facts, indices: tuple[str, ...], body: Node) -> Node:
+    """Builds the greatest term, to subtract before `exp`; or 0 if there is none above `-inf`."""
+    if is_empty(facts, indices):
+        return reduction(facts, np.add, indices, body)
+    peak = present(reduction(facts, np.maximum, indices, body))
+    is_lowest = apply(facts, np.equal, [peak, MINUS_INFINITY])
+    return present(where(facts, is_lowest, Weak(literal(0.0), float), peak))
+
+
+def log_sum_exp(facts: Facts, indices: tuple[str, ...], body: Node) -> Node:
+    """Builds a fold by `logaddexp` of the entries, and takes all the other terms as one.
+
+    Those `n` terms have one value `v`, so together they count as `v + log(n)`.
+    """
+    dtype = body.dtype if body.dtype.kind in "fc" else np.dtype(float)
+    working = np.promote_types(dtype, np.float32)
+    body = cast(body, working)
+    if dtype.kind == "c":  # which `logaddexp` does not take
+        shift = shift_for_exp(facts, indices, cast(body, np.finfo(dtype).dtype))
+        powers = apply(facts, np.exp, [apply(facts, np.subtract, [body, shift])])
+        total = apply(facts, np.log, [reduction(facts, np.add, indices, powers)])
+        return apply(facts, np.add, [shift, total])
+    lowest = literal(working.type(-np.inf))
+    entries, *others = candidates(body, *indices)
+    if not others or (body.fill and facts.ask(same, body.fill, lowest)):
+        return cast(reduction(facts, np.logaddexp, indices, body), dtype)
+    (rest,), is_entry = others, has(entries)
+    folded = reduction(facts, np.logaddexp, indices, only_where(is_entry, present(entries), lowest))
+    n_terms = derived(_product_of_extents, literal(FLOAT64), *_extents(indices))
+    n_entries = reduction(facts, np.add, indices, is_entry)
+    n_others = apply(facts, np.subtract, [scalar(n_terms, FLOAT64), present(n_entries)])
+    # With no other terms their value must not count, even if it is inf or NaN.
+    rest_if_any = where(facts, cast(n_others, BOOL), present(rest), MINUS_INFINITY)
+    log_count = cast(apply(facts, np.log, [n_others]), working)
+    together = apply(facts, np.add, [present(rest_if_any), log_count])
+    total = apply(facts, np.logaddexp, [present(folded), together])
+    if isinstance(rest, Absent) and rest.fill is not None:
+        total = only_where(has(n_entries), total, derived(_log_sum_of_copies, rest.fill, n_terms))
+    return cast(total, dtype)
+
+
+def _log_sum_of_copies(value: Any, count: float) -> Any:
+    return type(value)(value + type(value)(np.log(count)) if count else -np.inf)
+
+
+def _extents(indices: tuple[str, ...]) -> list[Constant]:
+    return [argument(extent_symbol(index)) for index in indices]
 
 
 def clip(facts: Facts, value: Value, low: Value, high: Value) -> Node:

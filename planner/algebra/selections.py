@@ -124,9 +124,9 @@ def place_of_extreme(facts: Facts, name: str, index: str, body: Node) -> Node:
     return present(place) if body.fill is None else place
 
 
-def candidates(body: Node, index: str) -> tuple[Node, ...]:
-    """Gives the lanes that a fiber along `index` must visit, and the value of any others."""
-    split = split_on(body, (index,))
+def candidates(body: Node, *indices: str) -> tuple[Node, ...]:
+    """Gives the lanes that a reduction over `indices` must visit, and the value of any others."""
+    split = split_on(body, indices)
     if split is None or split.visited is TRUE:
         return (present(body),)
     if isinstance(split.rest, Absent):

@@ -24,7 +24,7 @@ from coiterate.planner.algebra.expressions import (
     parts,
 )
 from coiterate.planner.algebra.products import as_named
-from coiterate.planner.algebra.reductions import IDEMPOTENT, INT64, is_empty, reduction
+from coiterate.planner.algebra.reductions import IDEMPOTENT, INT64, reduction
 from coiterate.planner.algebra.result_format import as_stored
 from coiterate.planner.algebra.tensor_info import Hints, Kind, operand_source
 from coiterate.planner.errors import ExpressionError
@@ -223,12 +223,14 @@ class _Elaborator:
         for index in indices:
             self.bodies[index].append(body)
         name = expression.ufunc
-        if expression.is_shift and is_empty(self.facts, indices):
-            return reduction(self.facts, np.add, indices, body)
+        if expression.is_shift:
+            return functions.shift_for_exp(self.facts, indices, body)
         if expression.named:
             return reduction(self.facts, self.find_ufunc(name, 2), indices, body)
         if name == "mean":
             return functions.mean(self.facts, indices, body)
+        if name == "logsumexp":
+            return functions.log_sum_exp(self.facts, indices, body)
         if name == "median":
             return order_statistics.median(self.facts, indices[0], body)
         if expression.rank is not None:

@@ -181,10 +181,15 @@ class _Splitter:
             return self.split_sort(part)
         if not self.crosses_regions(part, part.indices):
             return part
-        if part.ufunc != "mean":
+        if part.ufunc not in ("mean", "logsumexp"):
             return self.split_argmax(part)
         dtype = self.scope.describe(part).dtype
         working = np.promote_types(dtype, np.float32).type.__name__
+        if part.ufunc == "logsumexp":
+            if dtype.kind == "c":
+                raise ExpressionError("a complex `logsumexp` cannot be split over chunks; rechunk")
+            folded = Reduction("logaddexp", part.indices, call(working, part.body))
+            return call(dtype.type.__name__, self.split_part(folded, context))
         total = self.split_part(Reduction("add", part.indices, call(working, part.body)), context)
         count = Number(float(math.prod(self.scope.extents[index] for index in part.indices)))
         return call(dtype.type.__name__, operate("divide", total, count))

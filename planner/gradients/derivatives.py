@@ -118,8 +118,9 @@ OF_THE_LANGUAGE: dict[str, Rules] = {
 # For a reduction by a ufunc, `a` is a term and `y` the result.
 OF_FOLDS = {
     "add": "g",
-    "logaddexp": "g * exp(a - y)",
-    "logaddexp2": "g * exp2(a - y)",
+    # Over nothing but -inf, each term's power is then 0, where `a - y` would be NaN.
+    "logaddexp": "g * exp(a - where(isinf(y) & (real(y) < 0), 0, y))",
+    "logaddexp2": "g * exp2(a - where(isinf(y) & (y < 0), 0, y))",
     "hypot": "where(y == 0, 0, g * a / y)",
 }
 

@@ -43,7 +43,7 @@ from coiterate.planner.language.unparse import (
 # No name that a user can write has a space.
 COTANGENT = "the cotangent"
 RESULT = "the result"
-SMOOTH_STATISTICS = ("mean", "median", "sort")
+SMOOTH_STATISTICS = ("mean", "logsumexp", "median", "sort")
 ZERO, ONE = Number(0), Number(1)
 # Any plan gives these the same bits, unless a product has three factors to put in order.
 REPRODUCIBLE = {
@@ -219,9 +219,12 @@ class _Reverse:
         """Passes a reduction's adjoint to its terms, or raises if it has no known derivative."""
         if not isinstance(adjoint, Access) and self.is_small(free_indices(adjoint)):
             adjoint = self.stage(adjoint)
-        if is_statistic(part) and part.ufunc != "mean":
+        if is_statistic(part) and part.ufunc in ("median", "sort"):
             return self.through_sort(part, adjoint)
-        if is_statistic(part):
+        if is_statistic(part) and part.ufunc == "logsumexp":
+            values = {"a": part.body, "y": part}
+            adjoint = self.apply_rule(derivatives.OF_FOLDS["logaddexp"], adjoint, values)
+        elif is_statistic(part):
             for index in part.indices:
                 adjoint = operate("divide", adjoint, access(count_name(index)))
         elif (ufunc := self.ufunc_of(part)) is np.multiply:

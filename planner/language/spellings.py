@@ -34,8 +34,8 @@ REDUCTIONS = {
 }
 SORTS = ("sort", "argsort")  # these take a rank after their index
 OVER_ONE_INDEX = ("argmax", "argmin", "median", *SORTS)
-STATISTICS = ("mean", *OVER_ONE_INDEX)  # reductions that no ufunc spells
-EXPANDED = ("var", "std", "logsumexp")  # reductions that are written in terms of others
+STATISTICS = ("mean", "logsumexp", *OVER_ONE_INDEX)  # reductions that no ufunc spells
+EXPANDED = ("var", "std")  # reductions that are written in terms of others
 SELECTIONS = ("topk", "bottomk")
 ALONG_AN_INDEX = (*SELECTIONS, "softmax")  # these leave their index free
 OVER_AN_INDEX = (*REDUCTIONS, *STATISTICS, *EXPANDED, *ALONG_AN_INDEX, "reduce")
