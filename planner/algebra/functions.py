@@ -87,19 +87,13 @@ def log_sum_exp(facts: Facts, indices: tuple[str, ...], body: Node) -> Node:
     folded = reduction(facts, np.logaddexp, indices, only_where(is_entry, present(entries), lowest))
     n_terms = derived(_product_of_extents, literal(FLOAT64), *_extents(indices))
     n_entries = reduction(facts, np.add, indices, is_entry)
-    n_others = apply(facts, np.subtract, [scalar(n_terms, FLOAT64), present(n_entries)])
-    # With no other terms their value must not count, even if it is inf or NaN.
-    rest_if_any = where(facts, cast(n_others, BOOL), present(rest), MINUS_INFINITY)
-    log_count = cast(apply(facts, np.log, [n_others]), working)
-    together = apply(facts, np.add, [present(rest_if_any), log_count])
-    total = apply(facts, np.logaddexp, [present(folded), together])
-    if isinstance(rest, Absent) and rest.fill is not None:
-        total = only_where(has(n_entries), total, derived(_log_sum_of_copies, rest.fill, n_terms))
-    return cast(total, dtype)
-
-
-def _log_sum_of_copies(value: Any, count: float) -> Any:
-    return type(value)(value + type(value)(np.log(count)) if count else -np.inf)
+    n_others = apply(facts, np.subtract, [scalar(n_terms, FLOAT64), n_entries])
+    if isinstance(rest, Absent) and rest.fill and facts.ask(np.isfinite, rest.fill):
+        rest = scalar(rest.fill, working)
+    else:  # with no other terms, an inf or a NaN here must not count
+        rest = present(where(facts, cast(n_others, BOOL), present(rest), MINUS_INFINITY))
+    together = apply(facts, np.add, [rest, cast(apply(facts, np.log, [n_others]), working)])
+    return cast(apply(facts, np.logaddexp, [folded, together]), dtype)
 
 
 def _extents(indices: tuple[str, ...]) -> list[Constant]:

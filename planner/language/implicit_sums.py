@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from coiterate.planner.errors import ExpressionError
-from coiterate.planner.language.spellings import OVER_AN_INDEX
+from coiterate.planner.language.spellings import OVER_AN_INDEX, SORTS
 from coiterate.planner.language.text import Text
 
 FreeIndices: TypeAlias = Mapping[ast.AST, frozenset[str]]
@@ -81,6 +81,9 @@ def _ambiguity_error(
         f"{index} is not on the left, and a sum over it could be taken inside or outside this "
         f"operation; write it out, as in {choices}"
     )
+    match found:
+        case ast.Call(func=ast.Name(id=name), args=[_, ast.Name(id=rank), _]) if name in SORTS:
+            advice += "; for one rank, write its number" * (rank == index)
     for node in ast.walk(found):
         match node:
             case ast.Call(func=ast.Name(id=name), args=[first, *rest]) if not is_built_in(name):
