@@ -78,6 +78,7 @@ CO_INLINE co_scatter_scale co_scale_of(co_scatter_case c, const char *scales, pt
  * branch of its own, which unlike the comparison is predictable. */
 #define CO_FOLD_REAL(c, held, x, scale) \
     if (c.fold == CO_ADD) held = c.scaled ? held + scale * x : held + x; \
+    else if (c.fold == CO_MULTIPLY) held *= x; \
     else if (c.in_vectors) held = (CO_BEATS(c, x, held) | (x != x)) ? x : held; \
     else if (held = CO_BEATS(c, x, held) ? x : held, __builtin_expect(x != x, 0)) held = x
 #define CO_FOLD_COMPLEX(T, c, held, x, scale) \
@@ -321,6 +322,7 @@ CO_INLINE void co_scatter_unscaled(co_scatter_case c, co_slots *slots, const co_
     X(axpy_c8, COMPLEX64, ADD, 1) X(axpy_c16, COMPLEX128, ADD, 1) \
     X(add_f4, FLOAT32, ADD, 0) X(add_f8, FLOAT64, ADD, 0) X(add_i4, INT32, ADD, 0) \
     X(add_i8, INT64, ADD, 0) X(add_c8, COMPLEX64, ADD, 0) X(add_c16, COMPLEX128, ADD, 0) \
+    X(multiply_f4, FLOAT32, MULTIPLY, 0) X(multiply_f8, FLOAT64, MULTIPLY, 0) \
     X(min_f4, FLOAT32, MINIMUM, 0) X(min_f8, FLOAT64, MINIMUM, 0) X(min_i4, INT32, MINIMUM, 0) \
     X(min_i8, INT64, MINIMUM, 0) X(max_f4, FLOAT32, MAXIMUM, 0) X(max_f8, FLOAT64, MAXIMUM, 0) \
     X(max_i4, INT32, MAXIMUM, 0) X(max_i8, INT64, MAXIMUM, 0) \

@@ -31,6 +31,7 @@ cdef dict number_kernels():
         wrapping = code.replace("u", "i")
         numbers[np.add, dtype, True] = places.get(f"axpy_{wrapping}")
         numbers[np.add, dtype, False] = places.get(f"add_{wrapping}")
+        numbers[np.multiply, dtype, False] = places.get(f"multiply_{code}")
         numbers[np.minimum, dtype, False] = places.get(f"min_{code}")
         numbers[np.maximum, dtype, False] = places.get(f"max_{code}")
     for ufunc in (np.logical_or, np.add):  # duplicates are added, and so is the right side of `+=`

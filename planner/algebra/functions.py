@@ -75,7 +75,7 @@ def log_sum_exp(facts: Facts, indices: tuple[str, ...], body: Node) -> Node:
     working = np.promote_types(dtype, np.float32)
     body = cast(body, working)
     if dtype.kind == "c":  # which `logaddexp` does not take
-        shift = shift_for_exp(facts, indices, cast(body, np.finfo(dtype).dtype))
+        shift = shift_for_exp(facts, indices, cast(body, np.zeros((), dtype).real.dtype))
         powers = apply(facts, np.exp, [apply(facts, np.subtract, [body, shift])])
         total = apply(facts, np.log, [reduction(facts, np.add, indices, powers)])
         return apply(facts, np.add, [shift, total])

@@ -178,3 +178,11 @@ def test_unsorted_operands_are_planned_once_and_copied_only_for_need(text, by_ro
     result = result.toarray() if isinstance(result, co.Tensor) else result
     np.testing.assert_allclose(result, function(A.toarray(), B.toarray(), np.arange(500.0)))
     assert n_copies[by_rows] in (None, plan.explain().count("need it sorted"))
+
+
+def test_a_long_fiber_is_not_put_in_a_table_for_each_short_use():
+    rng = np.random.default_rng(0)
+    A = co.from_coords(
+        rng.integers(20_000, size=(2, 80_000)), np.ones(80_000), (20_000,) * 2, "csr"
+    )
+    assert "lookup" not in co.plan("C[i // 3, j % 2] = A[i,j]", A=A).explain()
