@@ -6,6 +6,7 @@ program that needs only the package.
 
 import argparse
 import faulthandler
+import gc
 import multiprocessing
 import sys
 import time
@@ -74,6 +75,8 @@ def report(failures, n_examples=4):
 
 def work(remaining, pipe):
     faulthandler.enable()
+    gc.freeze()  # planning makes many objects, and collecting them would take much of the time
+    gc.set_threshold(100_000)
     for seed in remaining:
         pipe.send(attempt(seed))
 
