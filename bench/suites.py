@@ -34,6 +34,7 @@ SUITES = {
         ("fastest",),
         mean_goal=0.62,
     ),
+    "several": Suite(("several",), ("fastest",), mean_goal=0.7, worst_goal=1.3),
     "loops": Suite(("loops",), ("fastest", "numba", "libraries"), mean_goal=0.8, worst_goal=1.5),
 }
 TAGS = {tag: suite for suite in SUITES.values() for tag in suite.tags}

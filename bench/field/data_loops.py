@@ -258,8 +258,7 @@ def clipped_moments():
     """highly_variable_genes(flavor="seurat_v3"): sums and sums of squares of clipped counts."""
     counts = cells()
     limits = 3 + 20 * uniform(counts.shape[1])
-    sums = Planned("s[j] = sum(i, minimum(X[i,j], c[j]))", X=counts, c=limits)
-    squares = Planned("q[j] = sum(i, minimum(X[i,j], c[j])**2)", X=counts, c=limits)
+    expression = "Y[i,j] = minimum(X[i,j], c[j]); s[j] = Y[i,j]; q[j] = Y[i,j]**2; return s, q"
 
     def loop(genes, values, limits):
         sums, squares = np.zeros(len(limits)), np.zeros(len(limits))
@@ -269,9 +268,8 @@ def clipped_moments():
             squares[genes[p]] += value**2
         return sums, squares
 
-    return Race(
-        lambda: (sums(), squares()), numba=compiled(loop, counts.indices, counts.data, limits)
-    )
+    ours = Planned(expression, X=counts, c=limits)
+    return Race(ours, numba=compiled(loop, counts.indices, counts.data, limits))
 
 
 @case("loops")

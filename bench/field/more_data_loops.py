@@ -111,8 +111,8 @@ def gradient_histograms():
     samples = np.flatnonzero(uniform(len(bins), seed=SEED) < 0.5).astype(np.uint32)
     gradients = centred(len(samples), seed=SEED)
     table = co.Result(format="dense", shape=(16, 256))
-    sums = Planned("G[f, B[s[n], f]] = float64(g[n])", B=bins, s=samples, g=gradients, G=table)
-    counts = Planned("N[f, B[s[n], f]] = 1", B=bins, s=samples, N=table)
+    expression = "G[f, B[s[n], f]] = float64(g[n]); N[f, B[s[n], f]] = 1; return G, N"
+    ours = Planned(expression, B=bins, s=samples, g=gradients, G=table, N=table)
 
     def loop(bins, samples, gradients):
         sums = np.zeros((bins.shape[1], 256))
@@ -124,7 +124,7 @@ def gradient_histograms():
                 counts[f, b] += 1
         return sums, counts
 
-    return Race(lambda: (sums(), counts()), numba=compiled(loop, bins, samples, gradients))
+    return Race(ours, numba=compiled(loop, bins, samples, gradients))
 
 
 @case("loops")
