@@ -186,10 +186,12 @@ class _Magnitudes:
         return product_of([present(self.expansion.add_up(sums)), scale])
 
     def crowded(self, slack: float) -> Node | None:
-        """Flags the results whose entries are too many to vouch for, if fibers tell their number.
+        """Flags the results that cannot be trusted from their fiber's length alone.
 
-        Between the entries, the body is its default `d`. By the Cauchy-Schwarz inequality, `n`
-        entries can hide at most `sqrt(n * sum(d**2))` of `sum(abs(d))`, and the rest is the body's.
+        Between the entries, the body is its default `d`. By the Cauchy-Schwarz inequality, the `n`
+        coordinates that have an entry hold at most `sqrt(n * sum(d**2))` of `sum(abs(d))`. The rest
+        is a lower bound on the body's magnitudes. Gives None unless the sum runs along the fibers
+        of one operand, and the default alone bounds the error.
         """
         facts, bound, default = self.facts, self.expansion.bound, self.defaults[0]
         read = self.entries.children[0] if isinstance(self.entries, Has) else None
@@ -208,7 +210,7 @@ class _Magnitudes:
         hidden = apply(facts, np.sqrt, [apply(facts, np.multiply, totals)])
         share = scalar(literal(wide.type(1 - 1 / min(slack, SLACK))), wide)
         spared = apply(facts, np.multiply, [SUMS.total(bound, size), share])
-        is_few = apply(facts, np.less_equal, [hidden, spared])
+        is_few = apply(facts, np.less, [hidden, spared])  # false if both have overflowed
         return Pruned(BOOL, FALSE, (apply(facts, np.logical_not, [is_few]),))
 
     def sample(self) -> "_Magnitudes | None":

@@ -72,6 +72,14 @@ def test_a_few_entries_that_hide_the_largest_means_are_not_vouched_for(scale, rn
     np.testing.assert_allclose(found, (X - m) @ x, rtol=1e-13)
 
 
+def test_means_whose_magnitudes_overflow_vouch_for_no_row(rng, either_way):
+    n = 400
+    m, X = rng.random(n), np.zeros((n, n))
+    m[-2:] = X[:, -2:] = 1e308, -1e308
+    found = co.compute("y[i] = sum(j, X[i,j] - m[j])", X=sp.csr_array(X), m=m)
+    np.testing.assert_allclose(found, (X - m).sum(axis=1), rtol=1e-13)
+
+
 def test_short_rows_of_a_centred_product_are_vouched_for_by_their_lengths(rng):
     n = 2000
     X = sp.random_array((n, n), density=0.1, random_state=0, format="csr")
