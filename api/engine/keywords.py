@@ -147,7 +147,8 @@ def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
         elif any(name in item.summed for item in written):
             raise ExpressionError(
                 f"{name}=... could mean a shift or a window, since {name} is summed implicitly; "
-                f"write sum({name}, ...) to give its extent, or put the number in the subscript"
+                f"write sum({name}, ...) to give its extent, or for a shift, put the number or "
+                f"1*{name} in the subscript"
             )
         elif any(name in item.all_indices for item in written):
             extents = dict(choices.extents) | {name: check_extent(name, value)}

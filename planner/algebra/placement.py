@@ -5,8 +5,9 @@ one term of `X[i, X.1]` where `X.1 == c[k]`. Each dimension thus has an index of
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,6 +53,7 @@ from coiterate.planner.algebra.relations import (
     small_affine,
 )
 from coiterate.planner.algebra.result_format import with_fill
+from coiterate.planner.algebra.tensor_info import TensorInfo
 from coiterate.planner.language.syntax import Indirect, Subscript, dimension_index
 from coiterate.planner.program.constants import Constant, Facts, argument, literal, zero_of
 from coiterate.planner.program.loops import DType
@@ -146,59 +148,92 @@ def join_index_arrays(read: Node, root: Node) -> Node:
     """
     if not isinstance(read, Read):
         return _with_terms_listed(read) if isinstance(read, Fold) else read
-    source, subscripts = read.source, list(read.subscripts)
-    if not source.label:  # only an operand's dimensions have indices of their own
+    source = read.source
+    if not source.label or read.fill is None:  # only an operand's dimensions have their own indices
         return read
-    relations: dict[str, Node] = {}
+    computed = {n: item for n, item in enumerate(read.subscripts) if isinstance(item, Indirect)}
+    names = {n: _unused_index(source, n, root) for n in computed}
+    if digits := _solve_for_digits({names[n]: item.value for n, item in computed.items()}):
+        return _join_digits(read, {n: k for n, k in names.items() if k in digits.indices}, digits)
+    joined: dict[int, str] = {}
     for n, level in enumerate(source.layout):
-        item = subscripts[level.dimension]
-        if not isinstance(item, Indirect) or level.dense:
+        if (item := computed.get(level.dimension)) is None or level.dense:
             continue
         # At the first level, a table of the subscript's values would cost what the searches do.
         above = read.needs[n - 1] if n else frozenset()
         if (n or isinstance(item.value, Invertible)) and not above.issuperset(item.indices):
-            shown = sum(not view.kind.dropped for view in source.views[: level.dimension])
-            index = dimension_index(source.label, shown)
-            while any(index in part.indices for part in parts(root)):
-                index += "'"
-            relations[index] = _solve_for_indices(index, item.value) or _index_equals(index, item)
-            subscripts[level.dimension] = Subscript(((index, 1),))
-    if not relations or read.fill is None:
+            joined[level.dimension] = names[level.dimension]
+    if not joined:
         return read
-    dtype, zero = read.dtype, zero_of(read.dtype)
-    entry: Node = Read(dtype, read.fill, (), source, tuple(subscripts), read.text)
-    if read.fill != zero:
-        entry = only_where(has(entry), present(entry), zero)
+    relations = {
+        index: _solve_for_indices(index, computed[n].value) or _index_equals(index, computed[n])
+        for n, index in joined.items()
+    }
     # With a sum for each dimension, the entries can move along one at a time.
-    is_solved = any(
-        isinstance(item, Indirect) and isinstance(item.value, Invertible)
-        for item in read.subscripts
-    )
-    found, first = entry, subscripts[source.layout[0].dimension]
+    is_solved = any(isinstance(item.value, Invertible) for item in computed.values())
+    found, zero = _read_at(read, joined), zero_of(read.dtype)
     for bound in [(index,) for index in relations] if is_solved else [tuple(relations)]:
         term = only_where(reduce(both, [relations[index] for index in bound]), found, zero)
-        found = Fold(dtype, zero, (term,), np.add, bound, zero, True)
-        if first.bare in bound:  # the outermost fibers come out of order, so they must be stored
+        found = Fold(read.dtype, zero, (term,), np.add, bound, zero, True)
+        # The outermost fibers come out of order, so they must be stored.
+        if joined.get(source.layout[0].dimension) in bound:
             found = separate(found, dense=False)
-    if isinstance(found, Fold) and read.fill == zero:
-        return found
-    return only_where(has(found), present(found), read.fill)
+    return _with_fill_of(read, found)
+
+
+def _join_digits(read: Read, indices: Mapping[int, str], relation: Node) -> Node:
+    """Joins a reshape's subscripts: it lists each entry with its new place, and sorts that list."""
+    zero = zero_of(read.dtype)
+    listed = separate(only_where(relation, _read_at(read, indices), zero), dense=False)
+    found = Fold(read.dtype, zero, (listed,), np.add, tuple(indices.values()), zero, True)
+    return _with_fill_of(read, found)
+
+
+def _unused_index(source: TensorInfo, dimension: int, root: Node) -> str:
+    """Names an index that runs over an operand's dimension, and that `root` does not use."""
+    shown = sum(not view.kind.dropped for view in source.views[:dimension])
+    index = dimension_index(source.label, shown)
+    while any(index in part.indices for part in parts(root)):
+        index += "'"
+    return index
+
+
+def _read_at(read: Read, indices: Mapping[int, str]) -> Node:
+    """Reads the same operand with these indices in some dimensions, and with a fill of 0."""
+    subscripts = [
+        Subscript(((indices[n], 1),)) if n in indices else item
+        for n, item in enumerate(read.subscripts)
+    ]
+    entry = Read(read.dtype, read.fill, (), read.source, tuple(subscripts), read.text)
+    zero = zero_of(read.dtype)
+    return entry if read.fill == zero else only_where(has(entry), present(entry), zero)
+
+
+def _with_fill_of(read: Read, joined: Node) -> Node:
+    """Gives a join the fill of the read that it replaces."""
+    assert read.fill is not None
+    if isinstance(joined, Fold) and read.fill == joined.fill:
+        return joined
+    return only_where(has(joined), present(joined), read.fill)
 
 
 def _with_terms_listed(fold: Fold) -> Node:
-    """Has a scatter list its terms first, if a subscript joins several indices of a sparse operand.
+    """Has a scatter list its terms first, if a table of a subscript could dwarf a sparse operand.
 
     In `C[(n*i + j) // m, (n*i + j) % m] = A[i,j]`, a sorted copy of that list gives each row of `C`
-    its terms. A table of either subscript would have an entry for every `i` and `j`.
+    its terms. A table of either subscript would have an entry for every `i` and `j`. One of a
+    single index is no larger than an index array that it reads, but `k // m` reads none.
     """
     if not is_masked(fold.body):
         return fold
     landing, terms, _ = fold.body.children
-    computed = [part.children[0].indices for part in parts(landing) if is_equality(part)]
+    computed = [part.children[0] for part in parts(landing) if is_equality(part)]
     walked = [part.indices for part in parts(terms) if isinstance(part, Read) and part.vanishes]
-    if not any(len(own & other) > 1 for own in computed for other in walked):
-        return fold
-    return fold.over((separate(fold.body, dense=False),))
+    for value in computed:
+        n_shared = max([len(value.indices & indices) for indices in walked], default=0)
+        if n_shared > 1 or (n_shared and Read not in map(type, parts(value))):
+            return fold.over((separate(fold.body, dense=False),))
+    return fold
 
 
 def _solve_for_indices(index: str, value: Node) -> Node | None:
@@ -207,13 +242,6 @@ def _solve_for_indices(index: str, value: Node) -> Node | None:
     c == j // 4       ->  4*c <= j <= 4*c + 3
     c == (j + 1) % 8  ->  j == (c - 1) % 8, and c <= 7
     """
-
-    def number(n: int) -> Node:
-        return scalar(literal(INT64.type(n)), INT64)
-
-    def combine(ufunc: np.ufunc, node: Node, n: int) -> Node:
-        return Map(INT64, None, (node, number(n)), ufunc, ())
-
     if not isinstance(value, Invertible):
         return None
     form, divisor = map(affine_of, value.children)
@@ -222,15 +250,73 @@ def _solve_for_indices(index: str, value: Node) -> Node | None:
     terms, shift, size = tuple(form.scales.items()), form.offset.value, divisor.offset.value
     coordinate = Coordinate(INT64, None, (), index)
     if value.ufunc is np.floor_divide:
-        low, most = combine(np.multiply, coordinate, size), LARGEST // size
-        bounds = low, combine(np.add, low, size - 1)
+        low, most = _combine(np.multiply, coordinate, size), LARGEST // size
+        bounds = low, _combine(np.add, low, size - 1)
         solved = Between(BOOL, FALSE, bounds, Subscript(terms, shift), 0.0, size - 1.0)
     else:
         ((own, sign),), most = terms, size - 1
-        unshifted = combine(np.multiply, combine(np.subtract, coordinate, shift), sign)
-        solved = equals(Subscript(((own, 1),)), combine(np.remainder, unshifted, size))
+        unshifted = _combine(np.multiply, _combine(np.subtract, coordinate, shift), sign)
+        solved = equals(Subscript(((own, 1),)), _combine(np.remainder, unshifted, size))
+    return both(solved, _at_most(index, most))
+
+
+class _Digit(NamedTuple):
+    """The subscript `number // weight % base`. A leading digit has no `%`, and a base of 0."""
+
+    number: Node
+    weight: int
+    base: int
+
+
+def _as_digit(value: Node) -> _Digit:
+    """Reads a subscript as a digit. Failing all else, it is the only digit of itself."""
+    if isinstance(value, Map) and value.ufunc in (np.floor_divide, np.remainder):
+        (number, weight, base), divisor = _as_digit(value.children[0]), affine_of(value.children[1])
+        size = divisor.offset.value if divisor and not divisor.scales else 0
+        if size > 0 and base % size == 0:
+            if value.ufunc is np.remainder:
+                return _Digit(number=number, weight=weight, base=size)
+            return _Digit(number=number, weight=weight * size, base=base // size)
+    return _Digit(number=value, weight=1, base=0)
+
+
+def _solve_for_digits(subscripts: Mapping[str, Node]) -> Node | None:
+    """Relates indices to the subscripts that are all the digits of one affine form, if any are.
+
+    a == k // 8, b == k % 8  ->  k == 8*a + b, and b <= 7
+    """
+    digits = {index: _as_digit(value) for index, value in subscripts.items()}
+    for leading, (number, top, base) in digits.items():
+        is_invertible = isinstance(subscripts[leading], Invertible) and not base
+        if not (is_invertible and (form := affine_of(number)) and form.scales):
+            continue
+        total = _combine(np.multiply, Coordinate(INT64, None, (), leading), top)
+        bounds, reached = [_at_most(leading, LARGEST // top)], 1
+        for index, digit in sorted(digits.items(), key=lambda pair: pair[1].weight):
+            if digit.number == number and digit.base and digit.weight == reached < top:
+                term = _combine(np.multiply, Coordinate(INT64, None, (), index), reached)
+                total = Map(INT64, None, (total, term), np.add, ())
+                bounds.append(_at_most(index, digit.base - 1))
+                reached *= digit.base
+        if reached == top > 1:
+            whole = Subscript(tuple(form.scales.items()), form.offset.value)
+            return reduce(both, [equals(whole, total), *bounds])
+    return None
+
+
+def _integer(number: int) -> Node:
+    return scalar(literal(INT64.type(number)), INT64)
+
+
+def _combine(ufunc: np.ufunc, node: Node, number: int) -> Node:
+    """Builds `ufunc(node, number)` in int64."""
+    return Map(INT64, None, (node, _integer(number)), ufunc, ())
+
+
+def _at_most(index: str, most: int) -> Node:
+    """Builds the relation `index <= most`."""
     alone = Subscript(((index, 1),))
-    return both(solved, Between(BOOL, FALSE, (NO_LOW, number(most)), alone, -np.inf, float(most)))
+    return Between(BOOL, FALSE, (NO_LOW, _integer(most)), alone, -np.inf, float(most))
 
 
 def _index_equals(index: str, place: Subscript | Indirect[Node]) -> Node:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from coiterate.planner.errors import ExpressionError
-from coiterate.planner.language.spellings import OVER_AN_INDEX, SORTS
+from coiterate.planner.language.spellings import ALONG_AN_INDEX, OVER_AN_INDEX, SORTS
 from coiterate.planner.language.text import Text
 
 FreeIndices: TypeAlias = Mapping[ast.AST, frozenset[str]]
@@ -56,12 +56,20 @@ def check_implicit_sum(
             raise _ambiguity_error(term, found, index, free, source)
 
 
+def _runs_along(node: ast.expr, index: str) -> bool:
+    """Tells whether a node is a call such as `softmax(index, body)`, whose body needs the index."""
+    match node:
+        case ast.Call(func=ast.Name(id=name), args=[ast.Name(id=first), *_]):
+            return name in ALONG_AN_INDEX and first == index
+    return False
+
+
 def _ambiguity_error(
     term: ast.expr, found: ast.expr, index: str, free: FreeIndices, source: Text
 ) -> ExpressionError:
     """Builds the error for the obstacle `found`, with each reading of the term written out."""
     inner = term
-    while _find_obstacle(inner, index, free):
+    while _find_obstacle(inner, index, free) and not _runs_along(inner, index):
         users = [
             child
             for child in ast.iter_child_nodes(inner)

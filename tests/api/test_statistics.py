@@ -193,3 +193,8 @@ def test_a_gradient_over_nothing_but_minus_infinity_is_zero():
     X = SPECIAL[[0, 1, 6, 7, 8]]
     found = co.grad("z[i] = logsumexp(j, X[i,j])", "X", np.ones(5), X=X)
     check(found, softmax(X, X != -INF, 1))
+
+
+def test_the_advice_for_an_implicit_sum_leaves_softmax_its_index():
+    with pytest.raises(co.ExpressionError, match=r"as in `sum\(j, softmax\(j, x\[j\]\)\)`\n"):
+        co.compute("y = softmax(j, x[j])", x=np.ones(3))

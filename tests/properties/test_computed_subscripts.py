@@ -231,12 +231,47 @@ def test_independent_arrays_are_not_checked_in_pairs():
         ("C[i,j] = A[i // 2, j // 2]", {"i": 2 * 10**9, "j": 2 * 10**9}),
         ("C[0, n*i + j] = A[i,j]", {"n": 10**9}),
         ("C[(n*i + j) // 50, (n*i + j) % 50] = A[i,j]", {"n": 10**9}),
+        ("C[0,k] = A[k // n, k % n]", {"n": 10**9, "k": 10**18}),
+        ("C[i,j] = A[(50*i + j) // n, (50*i + j) % n]", {"n": 10**9, "i": 2 * 10**16, "j": 50}),
+        ("C[i,j] = A[(n*i + j) % n, (n*i + j) // n]", {"n": 10**9, "i": 10**9, "j": 10**9}),
     ],
 )
 def test_the_cost_follows_the_entries(text, keywords):
     matrix = co.from_coords(RNG.integers(10**9, size=(2, 50)), np.ones(50), (10**9,) * 2, "dcsr")
     with co.config(max_bytes=2**24):
         assert count_lanes(text, {"A": matrix, "C": "dcsr", **keywords}) < 60 * matrix.nnz
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_vector_is_folded_into_a_matrix_at_the_cost_of_its_entries():
+    n, places = 1000, np.arange(7, 10**6, 997)
+    vector = co.from_coords([places], places, (n * n,), "compressed")
+    text = "C[k // n, k % n] = v[k]"
+    assert count_lanes(text, {"v": vector, "n": n}) < 20 * vector.nnz
+    assert (co.compute(text, v=vector, n=n).toarray().ravel() == vector.toarray()).all()
+
+
+@pytest.mark.parametrize("format", ["csf", "coo"])
+@pytest.mark.parametrize(
+    "subscripts",
+    [
+        "k // 12, k // 4 % 3, k % 4",
+        "k % 3, k // 12, k % 12 // 3",
+        "(40 - k) // 6 % 2, (40 - k) // 12, (40 - k) % 6",
+        "k // 6, k % 3, k % 6",
+        "k // 8, k % 4, 1",  # a digit is missing
+        "k // 6, (k + 1) % 6, k // 2 % 3",  # they are digits of two numbers
+    ],
+)
+def test_the_digits_of_a_number_as_subscripts(subscripts, format):
+    shape = 7, 6, 8
+    values = np.where(RNG.random(shape) < 0.5, RNG.integers(1, 9, shape), 0)
+    tensor = co.astensor(values, format)
+    for operand in tensor, co.pad(co.astensor(tensor, fill_value=3)[::-1, 1:], 1):
+        with override(forces_rewrites=True, block=5):
+            found = co.compute(f"y[k] = T[{subscripts}]", T=operand, k=37)
+        places = eval(subscripts, {"k": np.arange(37)})
+        assert np.array_equal(as_array(found), operand.toarray()[places])
 
 
 def test_each_value_of_a_scalar_gets_its_own_program():
@@ -260,6 +295,7 @@ def test_an_affine_subscript_has_the_plan_of_its_literal():
 
 def test_which_integers_are_scalars():
     assert co.compute("y[i] = x[i + 2*s]", x=VECTOR, s=5).tolist() == [110, 120]
+    assert co.compute("y[i] = x[(i + 1*s) % n]", x=VECTOR, s=-1, n=3, i=2).tolist() == [30, 10]
     assert co.compute("y[2*i] = 1", i=2).tolist() == [1, 0, 1]
     assert co.compute("y[i] = sum(k, x[i*k])", x=VECTOR, i=2, k=3).tolist() == [30, 60]
     assert co.compute("y[i] = x[i % n] + x[n]", x=VECTOR, i=3, n=2).tolist() == [40, 50, 40]
