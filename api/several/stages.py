@@ -15,7 +15,6 @@ from coiterate.base.settings import SETTINGS
 from coiterate.engine.arguments import passes_of
 from coiterate.engine.operands import BoundOperand, Number
 from coiterate.engine.recipe import Recipe, Target
-from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language.scripts import Script
 from coiterate.planner.program.estimates import stored_bytes
 from coiterate.planner.program.sizes import Arguments
@@ -76,10 +75,7 @@ class Stages(Generic[_Planned]):
     def plan_alone(self) -> None:
         """Plans each line that may be stored, which finds most faults before any is run."""
         for name in self.script.names_to_store:
-            planned = self.plan(line_text(self.script, name, self.written), (), True)
-            for array in self.read_as_written(name) & planned.recipe.assignment.index_arrays:
-                raise ExpressionError(f"an index array is an operand; compute {array} first")
-            self.alone[name] = planned
+            self.alone[name] = self.plan(line_text(self.script, name, self.written), (), True)
 
     def read_as_written(self, name: str) -> set[str]:
         """Names the arrays that a line reads after earlier lines have written to them."""

@@ -71,14 +71,9 @@ def log_sum_exp(facts: Facts, indices: tuple[str, ...], body: Node) -> Node:
 
     Those `n` terms have one value `v`, so together they count as `v + log(n)`.
     """
-    dtype = body.dtype if body.dtype.kind in "fc" else np.dtype(float)
+    dtype = body.dtype if body.dtype.kind == "f" else np.dtype(float)
     working = np.promote_types(dtype, np.float32)
     body = cast(body, working)
-    if dtype.kind == "c":  # which `logaddexp` does not take
-        shift = shift_for_exp(facts, indices, cast(body, np.zeros((), dtype).real.dtype))
-        powers = apply(facts, np.exp, [apply(facts, np.subtract, [body, shift])])
-        total = apply(facts, np.log, [reduction(facts, np.add, indices, powers)])
-        return apply(facts, np.add, [shift, total])
     lowest = literal(working.type(-np.inf))
     entries, *others = candidates(body, *indices)
     if not others or (body.fill and facts.ask(same, body.fill, lowest)):

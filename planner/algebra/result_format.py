@@ -33,6 +33,7 @@ from coiterate.planner.formats.layouts import view_layout
 from coiterate.planner.formats.levels import Axis, Layout, Level, LevelType
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.language.syntax import Assignment
+from coiterate.planner.language.unparse import descendants
 from coiterate.planner.program import constants
 from coiterate.planner.program.constants import Constant, Facts, zero_of
 
@@ -52,15 +53,15 @@ def default_layout(assignment: Assignment, root: Node, reads: Sequence[Read]) ->
     sparse = [(read, layout) for read, layout in shown if not all(item.dense for item in layout)]
     if assignment.places:
         return _layout_for_subscripts(assignment, bool(sparse))
-    carried = {index for read, layout in sparse for index in _sparse_indices(read, layout)} & set(
-        indices
-    )
-    has_vector = any(len({level.dimension for level in layout}) == 1 for _, layout in sparse)
+    walked = [(_sparse_indices(read, layout), layout) for read, layout in sparse]
+    walked += _uses_of_sparse_scatters(assignment, bool(sparse))
+    carried = {index for own, _ in walked for index in own}.intersection(indices)
+    layouts = {layout for _, layout in walked}
+    has_vector = any(len({level.dimension for level in layout}) == 1 for layout in layouts)
     reduces = bool(assignment.reduced or assignment.summed)
     if not (carried and root.vanishes) or (reduces and len(carried) == 1 and not has_vector):
         return layout_of("dense", len(indices))
     csr, csc = layout_of("csr", 2), layout_of("csc", 2)
-    layouts = {layout for _, layout in sparse}
     if len(indices) == 2 and layouts <= {csr, csc}:
         return csr if csr in layouts else csc
     levels = [
@@ -68,6 +69,23 @@ def default_layout(assignment: Assignment, root: Node, reads: Sequence[Read]) ->
         for n, index in enumerate(indices)
     ]
     return tuple(sorted(levels, key=lambda level: level.dense))
+
+
+def _uses_of_sparse_scatters(
+    assignment: Assignment, has_sparse_operand: bool
+) -> list[tuple[list[str], Layout]]:
+    """Gives the indices and layout of each use of a definition that scatters to a sparse result.
+
+    Such a use counts as a sparse operand, so `t[i//2, j//2] = A[i,j]; C[a,b] = t[a,b] / 4` is one.
+    """
+    scatters = [statement for statement in assignment.as_written if statement.places]
+    layouts = {item.result: _layout_for_subscripts(item, has_sparse_operand) for item in scatters}
+    uses = [getattr(part, "use", None) for part in descendants(assignment.body) if scatters]
+    return [
+        ([index for subscript in use.subscripts for index in subscript.indices], layout)
+        for use in filter(None, uses)
+        if (layout := layouts.get(use.name)) and not layout[-1].dense
+    ]
 
 
 def _layout_for_subscripts(assignment: Assignment, has_sparse_operand: bool) -> Layout:

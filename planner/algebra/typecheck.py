@@ -29,6 +29,7 @@ from coiterate.planner.algebra.result_format import as_stored
 from coiterate.planner.algebra.tensor_info import Hints, Kind, operand_source
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.language import syntax
+from coiterate.planner.language.expansions import complex_log_sum_exp
 from coiterate.planner.language.syntax import (
     DIFFERENCE,
     EXACT,
@@ -229,6 +230,8 @@ class _Elaborator:
             return reduction(self.facts, self.find_ufunc(name, 2), indices, body)
         if name == "mean":
             return functions.mean(self.facts, indices, body)
+        if name == "logsumexp" and body.dtype.kind == "c":
+            return as_node(self.type_expression(complex_log_sum_exp(expression), names))
         if name == "logsumexp":
             return functions.log_sum_exp(self.facts, indices, body)
         if name == "median":

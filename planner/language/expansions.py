@@ -27,6 +27,13 @@ def standard_deviation(indices: tuple[str, ...], body: Expression) -> Expression
     return operate("sqrt", variance(indices, body))
 
 
+def complex_log_sum_exp(written: Reduction) -> Expression:
+    """Gives `peak + log(sum(j, exp(body - peak)))`, for the terms that `logaddexp` cannot take."""
+    peak = Reduction("maximum", written.indices, call("real", written.body), is_shift=True)
+    powers = operate("exp", operate("subtract", written.body, peak))
+    return operate("add", peak, operate("log", Reduction("add", written.indices, powers)))
+
+
 def softmax(indices: tuple[str, ...], body: Expression) -> Expression:
     """Gives `exp(body - peak)` over its sum, where the body is present."""
     is_present = call(IS_PRESENT, body)

@@ -27,6 +27,7 @@ class Line(NamedTuple):
     text: str
     reads: frozenset[str]  # the operands, definitions and indices whose values it needs
     mentions: frozenset[str]  # those, its own name and its functions
+    index_arrays: frozenset[str]
 
 
 @record
@@ -123,6 +124,10 @@ def read_script(text: str) -> Script | None:
         if name in existing and name not in script.returned:
             fault = f"{name} is updated, or read before it is assigned, so it must be returned"
             raise source.error(line.statement, fault)
+        for array in script.assigned_before(line, line.index_arrays):
+            raise source.error(
+                line.statement, f"an index array is an operand; compute {array} first"
+            )
         if name not in used:
             raise source.error(line.statement, f"{name} is neither used nor returned")
     return script
@@ -139,12 +144,17 @@ def _read_line(statement: ast.stmt, number: int, source: Text) -> tuple[str, Lin
         raise source.error(target, "the left side is one name with its indices, as in `C[i,j]`")
     is_update = isinstance(statement, ast.AugAssign)
     start, end = source.span(statement)
+    subscripts = [node.slice for node in ast.walk(statement) if isinstance(node, ast.Subscript)]
+    inner = [
+        node.value for s in subscripts for node in ast.walk(s) if isinstance(node, ast.Subscript)
+    ]
     return assigned.id, Line(
         number=number,
         statement=statement,
         text=source.text[start:end],
         reads=frozenset(n.id for n in _variables(statement) if is_update or n is not assigned),
         mentions=frozenset(n.id for n in ast.walk(statement) if isinstance(n, ast.Name)),
+        index_arrays=frozenset(node.id for node in inner if isinstance(node, ast.Name)),
     )
 
 

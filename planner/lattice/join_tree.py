@@ -283,7 +283,8 @@ class JoinTrees:
                 # It searches a fiber that is far longer than the table's.
                 searching = LOOKUP_RATIO * shorter_length(one, other, self.extent(index))
                 work = SEGMENT + LOOKUP * min(one.fanout, searching)
-                leader, needs = self.leaders[bound][-1], other.read.needs[other.level]
+                *_, leader = None, *self.leaders[bound]
+                needs = other.read.needs[other.level]
                 is_refilled = bound[-2:-1] and bound[-2] in needs and not needs >= set(bound[:-1])
                 if isinstance(leader, Read) and is_refilled:
                     # The same fibers go into the table again and again, each for one run of the

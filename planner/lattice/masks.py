@@ -5,8 +5,19 @@ from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.algebra.elementwise import BOOL, COMPARISONS, DECISIVE, FALSE
-from coiterate.planner.algebra.expressions import Absent, Cast, Fold, Map, Node, Read, Select, parts
+from coiterate.planner.algebra.expressions import (
+    Absent,
+    Cast,
+    Fold,
+    Map,
+    Node,
+    Read,
+    Select,
+    parts,
+    reads_in,
+)
 from coiterate.planner.algebra.updates import Update
+from coiterate.planner.language.syntax import Indirect
 from coiterate.planner.lattice.cost_constants import COSTLY_FUNCTION, function_cost
 from coiterate.planner.records import record
 from coiterate.planner.rewrites.presence import Need, presence_need
@@ -106,6 +117,10 @@ def masks_of_use(root: Node, sparse_result: bool) -> dict[Node, Masks]:
             if child in with_costly:
                 masks = (*found[node], *masks_on(node, n))
                 found[child] = tuple(mask for mask in found.get(child, masks) if mask in masks)
+    # Every lane loads through a subscript, whatever the masks, so its parts are never skipped.
+    subscripts = [s for read in reads_in(root) for s in read.subscripts if isinstance(s, Indirect)]
+    for subscript in subscripts:
+        found |= dict.fromkeys(parts(subscript.value), ())
     return {node: masks for node, masks in found.items() if masks and _is_costly(node)}
 
 

@@ -45,6 +45,7 @@ from coiterate.planner.rewrites.expand import (
     sum_entries_alone,
 )
 from coiterate.planner.rewrites.flatten import WAIVABLY_IN_RANGE, Reduction, reduction_of
+from coiterate.planner.rewrites.renaming import fresh_names, rename
 from coiterate.planner.rewrites.semirings import SUMS
 
 
@@ -216,7 +217,11 @@ def _shifted_by_maximum(fold: Node, context: Context) -> Iterator[Alternative]:
         return
     facts, dtype, bound = context.facts, fold.dtype, fold.bound
     zero, one = scalar(zero_of(dtype), dtype), SUMS.one(dtype)
-    peak = reduce_over(facts, np.maximum, bound, fold.body)
+    # The maximum lies inside the sums, so it needs indices of its own.
+    names = fresh_names(bound, {k for part in parts(context.root) for k in part.indices})
+    peak = reduce_over(
+        facts, np.maximum, tuple(names.get(k, k) for k in bound), rename(fold.body, names)
+    )
     shift = Select(
         dtype, None, (apply(facts, np.isfinite, [present(peak)]), present(peak), zero), 0
     )

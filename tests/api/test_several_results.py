@@ -267,7 +267,7 @@ def test_a_shape_serves_the_lines_that_use_its_name():
         ("y[i] += x[i]; return y", {}, TypeError, "needs an array"),
         ("y[i] = x[i]; return y", {"w": x}, TypeError, "binds no name"),
         ("y[i] = x[i]; z[i] = w[i]; return y, z", {}, TypeError, "no value for w"),
-        ("g[i] += 1; y[i] = x[g[i]]; return g, y", {"g": np.zeros(2, int)}, ValueError, "g first"),
+        ("g[i] += 1; y[i] = x[g[i]]; return g, y", {"g": np.full(2, -1)}, ValueError, "g first"),
     ],
 )
 def test_refusals(text, names, error, message):

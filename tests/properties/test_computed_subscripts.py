@@ -326,3 +326,19 @@ def test_definitions_cannot_grow_a_subscript_without_limit():
     lines = ["t0[i] = x[i]", *(f"t{n + 1}[i] = t{n}[i * i]" for n in range(28))]
     with pytest.raises(co.ExpressionError, match="subscript with too many operations"):
         co.compute("; ".join(lines), x=VECTOR, i=2)
+
+
+def test_a_subscript_is_computed_in_the_lanes_that_a_mask_rules_out():
+    rng = np.random.default_rng(0)
+    x, g, m = rng.normal(size=7), rng.integers(100, size=5000), rng.random(5000) < 0.5
+    text = "y[i] = x[(g[i] + 1) % 7] + where(m[i], (g[i] + 1) % 7, 0)"
+    assert np.array_equal(co.compute(text, x=x, g=g, m=m), x[(g + 1) % 7] + m * ((g + 1) % 7))
+    R, c = np.arange(12, dtype=np.uint8).reshape(4, 3), np.array([3, 0, 2, 1])
+    place = "R[c[i], (c[j] + 1) % 3]"
+    co.compute(f"{place} = fmin({place}, {place} // 2)", R=R, c=c)
+    assert np.array_equal(R.ravel(), np.arange(12) // 2)
+
+
+def test_a_use_of_a_sparse_scatter_is_sparse():
+    pooled = co.compute("t[i // 2, j // 2] = A[i,j]; C[a,b] = t[a,b] / 4", A=co.eye(10**5))
+    assert pooled.format == "csr" and pooled.values.tolist() == [0.5] * 50_000
