@@ -96,6 +96,8 @@ class Chooser:
         rejected: set[Node] = set()
         finished: set[Node] = set()  # the parts that rewrites have made
         while self.is_forced or not self.scheduler.is_negligible(best.cost):
+            if self.scheduler.is_exhausted(best.cost):
+                break
             nodes = parts(best.goal.node)
             # A whole reduction's first child holds only some of its lanes.
             partial = {node.children[0] for node in nodes if isinstance(node, Complete)}

@@ -43,6 +43,7 @@ from coiterate.planner.schedule.widen_sums import Widening
 # Effort is counted in nodes priced. Any plan may spend `BUDGET` on moves, and a slow one more, by
 # `Scheduler.repaid_by`. Past that, steps are only drafted in the likely orders.
 BUDGET, MOST_REPAID = 9_000, 30_000
+MOST_EFFORT = 100_000
 NODE_TIME = 2.5  # to price one, as a multiple of `Options.overhead`
 HOPELESS = 3.0  # a draft that costs so many times the best is not worked on further
 N_FINALISTS = 4  # drafts of one step that get the last moves
@@ -88,10 +89,17 @@ class Scheduler:
         """Tells whether to go on looking for something cheaper than this cost."""
         return self.pricing.effort < BUDGET + self.repaid_by(cost)
 
+    def is_exhausted(self, cost: float) -> bool:
+        """Tells whether planning has taken so long that even a run of this cost would be quicker.
+
+        Until then rewrites are priced even past the budget, since one may lower the complexity.
+        """
+        return (self.pricing.effort - MOST_EFFORT) * NODE_TIME * self.options.overhead > cost
+
     def best_under(self, goal: Goal, limit: float) -> Schedule | None:
         """Searches the likely orders, unless the step is hopeless or would have to read itself."""
         if (key := (goal, None)) not in self.schedules:
-            if limit < math.inf and goal.node in self.being_searched:
+            if limit < math.inf and (goal.node in self.being_searched or self.is_exhausted(limit)):
                 return None
             self.being_searched.append(goal.node)
             plain = self.store_separate_parts(goal, limit)
