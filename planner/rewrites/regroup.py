@@ -1,5 +1,6 @@
 """The rewrite of a reduction: its normal form, as one step or several, and term by term."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import reduce
 
@@ -24,6 +25,7 @@ from coiterate.planner.algebra.expressions import (
     Fold,
     Node,
     Present,
+    Read,
     Select,
     Separate,
     parts,
@@ -111,8 +113,9 @@ def _regroup(
     if may_gain and not is_as_written:
         yield Alternative(_with_hidden_nan(flat, form, context), form.premises)
     if steps is not None:
-        if (nested := _with_nested_branches(steps)) is not steps and is_searched:
-            yield Alternative(nested, form.premises)
+        nested = _with_nested_branches(steps) if is_searched else _with_nested_leaves(steps, form)
+        if nested is not steps:
+            yield Alternative(_with_hidden_nan(nested, form, context), form.premises)
         yield Alternative(_with_hidden_nan(steps, form, context), form.premises)
     if semiring is SUMS:
         for whole in (flat,) if steps is None else (flat, steps):
@@ -132,6 +135,27 @@ def _with_nested_branches(steps: Node) -> Node:
     if len(branches) < 2 or any(Separate in map(type, parts(b.children[0])) for b in branches):
         return steps
     return substitute(steps, {branch: branch.children[0] for branch in branches})
+
+
+def _with_nested_leaves(steps: Node, form: Contraction) -> Node:
+    """Leaves it to the search whether to store the reduction of an operand that is read twice.
+
+        t[i] = max(j, A[i,j]); y[k] = max(i, A[i,k] + t[i])
+        ->  y[k] = max(i, A[i,k] + max(j, A[i,j]))
+
+    Nested, the two reads can share one walk over the operand's entries. The search nests a sum in
+    this way by itself, but it cannot take a factor out of a `min` or `max`.
+    """
+    reads = [factor for factor in form.factors if isinstance(factor, Read) and factor.vanishes]
+    n_reads = Counter(read.source for read in reads)
+    repeated = [read for read in reads if n_reads[read.source] > 1]
+    given, leaves = set(parts(form.flat)), dict[Node, Node]()
+    for step in parts(steps):
+        if isinstance(step, Separate) and step not in given:
+            bodies = [part.body for part in parts(step) if isinstance(part, Fold)]
+            if bodies and bodies[0] in repeated:
+                leaves[step] = step.children[0]
+    return substitute(steps, leaves)
 
 
 def _expand_steps(

@@ -261,3 +261,20 @@ def test_two_gathers_from_one_dimension_keep_their_indices_apart():
         result, _ = counted(text, a=rows, c=columns)
     expected = (HUB * HUB.T * (HUB.T @ HUB))[rows][:, columns].sum(1)
     np.testing.assert_allclose(result, expected)
+
+
+def test_a_flat_max_walks_a_repeated_matrix_about_as_seldom_as_its_nested_spelling():
+    lengths = np.where(SPARSE > 0, SPARSE, -np.inf)
+    L, V = co.astensor(lengths, "csc", fill_value=-np.inf), np.stack([x, m, x * m], axis=1)
+    signs = np.arange(N) % 2.0
+    flat = "y = max(c, i, j, k, l, where(s[k] > 0, L[i,j] + L[k,j] + L[k,l] + V[l,c], -inf))"
+    nested = (
+        "t[k] = max(c, l, where(s[k] > 0, V[l,c] + L[k,l], -inf));"
+        "y = max(k, max(j, max(i, L[i,j]) + L[k,j]) + t[k])"
+    )
+    expected = ((lengths + lengths.max(0)).max(1) + (lengths + V.max(1)).max(1))[signs > 0].max()
+    results, counts = zip(
+        *(counted(text, L=L, V=V, s=signs) for text in (flat, nested)), strict=True
+    )
+    np.testing.assert_allclose(results, expected)
+    assert max(counts) <= 2 * min(counts)
