@@ -1,4 +1,4 @@
-"""Columns of positions and coordinates, kept as a formula wherever they follow one."""
+"""Columns of positions and coordinates, kept as an affine form wherever they follow one."""
 
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
@@ -55,7 +55,7 @@ cdef struct Addend:
     int64_t factor
 
 
-cdef struct Formula:
+cdef struct Affine:
     # `start + by_lane * lane`, plus each of the multiples
     int64_t start
     int64_t by_lane
@@ -73,20 +73,20 @@ cdef inline int64_t integer_at(Column column, idx lane) noexcept nogil:
 
 
 cdef inline void add_column(
-    Formula* formula, Column column, int64_t factor, idx first
+    Affine* affine, Column column, int64_t factor, idx first
 ) noexcept nogil:
     """Adds a multiple of an updated column, from its lane `first` on."""
     if column.form == UNIFORM or column.form == RUN:
-        formula.start += factor * integer_at(column, first)
-        formula.by_lane += factor * column.step if column.form == RUN else 0
+        affine.start += factor * integer_at(column, first)
+        affine.by_lane += factor * column.step if column.form == RUN else 0
         return
-    cdef Multiple* multiple = formula.multiples + formula.n_multiples
-    formula.n_multiples += 1
+    cdef Multiple* multiple = affine.multiples + affine.n_multiples
+    affine.n_multiples += 1
     if column.form == ARRAY:
         multiple[0] = Multiple(factor, integers(column) + first, True)
         return
     cdef bint wide = column.has_wide_indices
-    formula.start += factor * column.start
+    affine.start += factor * column.start
     multiple[0] = Multiple(factor * column.step, index_address(column.indices, wide, first), wide)
 
 
@@ -174,7 +174,7 @@ cdef class Linear(Ranges):
 
     cdef int evaluate(self) except -1 nogil:
         cdef const Block* block = &self.loop.block
-        cdef Formula formula = Formula(self.constant, 0, self.multiples, 0)
+        cdef Affine affine = Affine(self.constant, 0, self.multiples, 0)
         cdef bint repeats = False, counts = block.counting and block.n_segments == 1
         cdef idx number
         if self.outer is not None:
@@ -186,72 +186,72 @@ cdef class Linear(Ranges):
                 self.use_flags()
             counts = counts or self.outer_continues_run()
             if counts or self.outer_is_uniform():
-                formula.start += integer_at(self.outer, block.first)
+                affine.start += integer_at(self.outer, block.first)
             elif self.loop.one_each:
-                add_column(&formula, self.outer, 1, block.first)
+                add_column(&affine, self.outer, 1, block.first)
             else:
                 repeats = True
         if self.scale and counts:
-            formula.start += self.scale * index_at(block.coordinates, self.wide, 0)
-            formula.by_lane += self.scale
+            affine.start += self.scale * index_at(block.coordinates, self.wide, 0)
+            affine.by_lane += self.scale
         elif self.scale:
-            self.multiples[formula.n_multiples] = Multiple(self.scale, block.coordinates, self.wide)
-            formula.n_multiples += 1
+            self.multiples[affine.n_multiples] = Multiple(self.scale, block.coordinates, self.wide)
+            affine.n_multiples += 1
         for number in range(self.n_terms):
             (<Column>self.terms[number].column).update()
             self.require((<Column>self.terms[number].column).present)
-            add_column(&formula, <Column>self.terms[number].column, self.terms[number].factor, 0)
-        if repeats or formula.n_multiples + (formula.by_lane != 0) > 1:
-            self.list_lanes(formula, repeats)
-        elif formula.by_lane:
-            self.form, self.start, self.step = RUN, formula.start, formula.by_lane
-        elif formula.n_multiples:
-            self.form, self.start, self.step = SCALED, formula.start, self.multiples[0].factor
+            add_column(&affine, <Column>self.terms[number].column, self.terms[number].factor, 0)
+        if repeats or affine.n_multiples + (affine.by_lane != 0) > 1:
+            self.list_lanes(affine, repeats)
+        elif affine.by_lane:
+            self.form, self.start, self.step = RUN, affine.start, affine.by_lane
+        elif affine.n_multiples:
+            self.form, self.start, self.step = SCALED, affine.start, self.multiples[0].factor
             self.indices, self.has_wide_indices = self.multiples[0].indices, self.multiples[0].wide
         else:
             self.form = UNIFORM
-            (<int64_t*>self.buffer)[0] = formula.start
+            (<int64_t*>self.buffer)[0] = affine.start
         return 0
 
     cdef void list_outer(self, int64_t shift) noexcept nogil:
-        """Fills `by_segment`. Reading `outer` instead would cost its other users its formula."""
+        """Fills `by_segment`. Reading `outer` instead would cost its other users its affine."""
         cdef idx first = self.loop.block.first, n = self.loop.block.n_segments
-        cdef Formula formula = Formula(shift, 0, self.multiples + self.n_terms + 1, 0)
-        add_column(&formula, self.outer, 1, first)
-        list_formula(self.by_segment, formula, n)
+        cdef Affine affine = Affine(shift, 0, self.multiples + self.n_terms + 1, 0)
+        add_column(&affine, self.outer, 1, first)
+        list_formula(self.by_segment, affine, n)
 
-    cdef void list_lanes(self, Formula formula, bint repeats) noexcept nogil:
-        """Writes the formula's value in each lane, plus the outer column's if that `repeats`."""
+    cdef void list_lanes(self, Affine affine, bint repeats) noexcept nogil:
+        """Writes an affine form's value in each lane, plus the outer column's if that `repeats`."""
         cdef const Block* block = &self.loop.block
         cdef int64_t* out = <int64_t*>self.buffer
         if not repeats:
-            list_formula(out, formula, block.n_lanes)
+            list_formula(out, affine, block.n_lanes)
             return
-        self.list_outer(formula.start)
+        self.list_outer(affine.start)
         copy.repeat(
             self.buffer, <const char*>self.by_segment, block.offsets, block.n_segments,
             sizeof(int64_t))
-        add_formula(out, formula, 0, block.n_lanes)
+        add_formula(out, affine, 0, block.n_lanes)
 
 
-cdef void list_formula(int64_t* out, Formula formula, idx n) noexcept nogil:
-    """Writes a formula's value in each of `n` lanes."""
-    cdef Multiple* first = formula.multiples
-    if formula.n_multiples:
-        copy.scale(out, first.indices, first.wide, formula.start, first.factor, n)
-        add_formula(out, formula, 1, n)
+cdef void list_formula(int64_t* out, Affine affine, idx n) noexcept nogil:
+    """Writes an affine form's value in each of `n` lanes."""
+    cdef Multiple* first = affine.multiples
+    if affine.n_multiples:
+        copy.scale(out, first.indices, first.wide, affine.start, first.factor, n)
+        add_formula(out, affine, 1, n)
     else:
-        copy.count_up(out, True, formula.start, formula.by_lane, n)
+        copy.count_up(out, True, affine.start, affine.by_lane, n)
 
 
-cdef void add_formula(int64_t* out, Formula formula, idx n_done, idx n) noexcept nogil:
-    """Adds all of a formula but its start and its first `n_done` multiples."""
+cdef void add_formula(int64_t* out, Affine affine, idx n_done, idx n) noexcept nogil:
+    """Adds all of an affine form but its start and its first `n_done` multiples."""
     cdef Multiple* multiple
     cdef idx number
-    if formula.by_lane:
-        add_run(out, formula.by_lane, n)
-    for number in range(n_done, formula.n_multiples):
-        multiple = formula.multiples + number
+    if affine.by_lane:
+        add_run(out, affine.by_lane, n)
+    for number in range(n_done, affine.n_multiples):
+        multiple = affine.multiples + number
         add_multiple(out, multiple.indices, multiple.wide, multiple.factor, n)
 
 
