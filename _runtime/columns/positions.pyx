@@ -214,7 +214,7 @@ cdef class Linear(Ranges):
         return 0
 
     cdef void list_outer(self, int64_t shift) noexcept nogil:
-        """Fills `by_segment`. Reading `outer` instead would cost its other users its affine."""
+        """Fills `by_segment`. Reading `outer` instead would cost its other users its form."""
         cdef idx first = self.loop.block.first, n = self.loop.block.n_segments
         cdef Affine affine = Affine(shift, 0, self.multiples + self.n_terms + 1, 0)
         add_column(&affine, self.outer, 1, first)
