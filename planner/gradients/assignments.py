@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from coiterate.planner.language.definitions import bound_indices
 from coiterate.planner.language.syntax import (
     AnySubscript,
     Assignment,
@@ -29,6 +30,7 @@ def assignment_of(places: Sequence[AnySubscript], body: Expression, adds: bool) 
     for part in descendants(body):
         bound += part.indices if isinstance(part, Reduction) else ()
         bound += [part.index] if isinstance(part, Selection) else []
+    bound += _indices_of_tables(body)
     return Assignment(
         text="",
         result=TARGET,
@@ -41,6 +43,16 @@ def assignment_of(places: Sequence[AnySubscript], body: Expression, adds: bool) 
         summed=(),
         places=() if is_plain else tuple(places),
     )
+
+
+def _indices_of_tables(body: Expression) -> list[str]:
+    """Lists the indices of the tables that may stand for definitions, which need extents too."""
+    found = []
+    for part in descendants(body):
+        if isinstance(part, Reduction) and part.lookup:
+            table = part.lookup.table
+            found += [*part.lookup.subscripts, *bound_indices(table), *_indices_of_tables(table)]
+    return found
 
 
 def extents_to_give(

@@ -115,13 +115,18 @@ def masks_of_use(root: Node, sparse_result: bool) -> dict[Node, Masks]:
     for node in nodes:
         for n, child in enumerate(node.children):
             if child in with_costly:
-                masks = (*found[node], *masks_on(node, n))
+                masks = (*found[node], *filter(_can_be_tested_anywhere, masks_on(node, n)))
                 found[child] = tuple(mask for mask in found.get(child, masks) if mask in masks)
     # Every lane loads through a subscript, whatever the masks, so its parts are never skipped.
     subscripts = [s for read in reads_in(root) for s in read.subscripts if isinstance(s, Indirect)]
     for subscript in subscripts:
         found |= dict.fromkeys(parts(subscript.value), ())
     return {node: masks for node, masks in found.items() if masks and _is_costly(node)}
+
+
+def _can_be_tested_anywhere(mask: Mask) -> bool:
+    """Tells whether loops that do not walk a mask's operands could search them."""
+    return all(read.source.ordered for read in reads_in(mask.condition))
 
 
 def _is_costly(node: Node) -> bool:

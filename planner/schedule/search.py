@@ -43,7 +43,7 @@ from coiterate.planner.schedule.widen_sums import Widening
 # Effort is counted in nodes priced. Any plan may spend `BUDGET` on moves, and a slow one more, by
 # `Scheduler.repaid_by`. Past that, steps are only drafted in the likely orders.
 BUDGET, MOST_REPAID = 9_000, 30_000
-MOST_EFFORT = 100_000
+MOST_EFFORT = 20_000  # beyond which planning may take no longer than one run; see `is_exhausted`
 NODE_TIME = 2.5  # to price one, as a multiple of `Options.overhead`
 HOPELESS = 3.0  # a draft that costs so many times the best is not worked on further
 N_FINALISTS = 4  # drafts of one step that get the last moves
