@@ -71,7 +71,8 @@ def _lazy_result(expression: str, names: Mapping[str, Any]) -> da.Array:
     # A meta decides the result's format, and is no part of a Dask array's name.
     sources = {name: (o.array.name, astensor(o.array._meta)) for name, o in operands.items()}
     if assignment.is_indirect:
-        layout = written.describe(body, assignment.indices).layout if layout is None else layout
+        if layout is None:
+            layout = written.result_of(replace(assignment, body=body)).layout
         body = without_gathers(body, written, operands, names)
 
     scope = Names()

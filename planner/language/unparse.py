@@ -182,7 +182,17 @@ def rename_all(
             raise ExpressionError(f"the subscript {subscript} cannot be split over chunks here")
         return Subscript(tuple((scope[k], n) for k, n in subscript.terms), subscript.constant)
 
+    # A statistic repeats its body, and fresh names for each copy would pass the limit on indices.
+    renamed: dict[tuple[str, ...], Expression] = {}
+
     def visit(part: Expression, scope: Mapping[str, str]) -> Expression:
+        if not isinstance(part, Reduction | Selection):
+            return rename(part, scope)
+        if (key := (repr(part), *[scope[k] for k in free_indices(part)])) not in renamed:
+            renamed[key] = rename(part, scope)
+        return renamed[key]
+
+    def rename(part: Expression, scope: Mapping[str, str]) -> Expression:
         match part:
             case Number():
                 return part

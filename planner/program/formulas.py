@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coiterate.planner.program.inspection import inputs_of, parts_under
+from coiterate.planner.program.inspection import inputs_of, is_part, parts_under
 from coiterate.planner.program.loops import (
     Apply,
     Broadcast,
@@ -101,6 +101,8 @@ class Formula(Column):
 @lru_cache(maxsize=1024)
 def formulas_of(sink: Sink) -> Mapping[Column, Formula]:
     """Gives a pass's formulas, by the column that each one replaces."""
+    if not is_part(sink):  # a user's own sink does not say which columns it reads
+        return {}
     readers: dict[Any, list[Any]] = defaultdict(list)
     for part in parts_under(sink):
         for item in inputs_of(part):
