@@ -7,6 +7,7 @@ from libc.stdint cimport INT64_MAX, int64_t
 from coiterate._runtime.base.helpers cimport raise_pending
 from coiterate._runtime.base.platform cimport atomic_add, idx
 from coiterate._runtime.base.range_flags cimport FE_OVERFLOW, FE_UNDERFLOW, raised_flags, set_flags
+from coiterate._runtime.driver.protocol cimport Loop
 from coiterate._runtime.kernels cimport copy
 
 from coiterate.planner.program.formulas import formulas_of
@@ -162,5 +163,7 @@ def work(Builder builder, object spec, object target, tuple cuts=(0, INT64_MAX))
     """Builds a sink's nodes for one use, and runs tasks on this thread until none is left."""
     cdef Worker worker = Worker.__new__(Worker)
     worker.build(builder, spec, target)
+    for loop in worker.sink.nest.loops:  # a user's own sink may read any block's coordinates
+        (<Loop>loop).source.is_read_by_loop = False
     worker.begin_call(builder.scratch.control, target, Tasks(cuts))
     worker.run_alone()
