@@ -5,7 +5,7 @@ one object, so they compare by identity and a repeated subexpression is computed
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeGuard
 from weakref import WeakValueDictionary
 
@@ -334,14 +334,15 @@ def reads_in(root: Node) -> list[Read]:
 
 def rewrite(root: Node, rule: Callable[[Node], Node]) -> Node:
     """Replaces each node outside index arrays by what `rule` gives for it, from the leaves up."""
-    done: dict[Node, Node] = {}
+    return _rewrite_once(rule, {}, root)
 
-    def visit(node: Node) -> Node:
-        if node not in done:
-            done[node] = rule(node.over(tuple(map(visit, node.children))))
-        return done[node]
 
-    return visit(root)
+def _rewrite_once(rule: Callable[[Node], Node], done: dict[Node, Node], node: Node) -> Node:
+    """Rewrites a node unless `done` has it. As a closure it would keep `rule` alive in a cycle."""
+    if node not in done:
+        children = map(partial(_rewrite_once, rule, done), node.children)
+        done[node] = rule(node.over(tuple(children)))
+    return done[node]
 
 
 def walked_first(indices: Iterable[str], root: Node) -> tuple[str, ...]:

@@ -5,8 +5,10 @@ lanes and each kernel. Lowering asks the same object, so it builds exactly what 
 """
 
 import math
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
 from coiterate.planner.algebra.expressions import Cast, Fold, Map, Node, Read, parts
@@ -103,8 +105,11 @@ class Costs:
         """`uses` has, for each costly part, the masks that hold wherever the step needs it."""
         self.ranks, self.extents, self.fused, self.tables = ranks, extents, fused, tables
         self.coverage, self.covers, self.uses = coverage, coverage.covers, uses
-        self.by_uses: dict[frozenset[tuple[Node, Masks]], Costs] = {frozenset(uses.items()): self}
-        self.join_trees = JoinTrees(ranks, extents, Fusion.LOOKUP in fused, self.workspace)
+        # References back to it are weak, so that a search's memos are freed before its plan runs.
+        self.by_uses = weakref.WeakValueDictionary({frozenset(uses.items()): self})
+        self.masked: list[Costs] = []  # keeps alive those that `for_step` adds to `by_uses`
+        workspace = partial(Costs.workspace, weakref.proxy(self))
+        self.join_trees = JoinTrees(ranks, extents, Fusion.LOOKUP in fused, workspace)
         self.extent, self.overhead = self.join_trees.extent, overhead
         self.has_short_index = any(self.extent(index) <= SHORT_INDEX for index in ranks)
         self.kernels: dict[tuple[Node, str], Kernel] = {}
@@ -129,6 +134,7 @@ class Costs:
                 uses,
             )
             self.by_uses[key], costs.by_uses = costs, self.by_uses
+            self.masked.append(costs)
         return self.by_uses[key]
 
     def masks_safe_from_unrolling(

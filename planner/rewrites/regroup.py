@@ -175,7 +175,7 @@ def _expand_steps(
     def visit(node: Node) -> Node:
         if node in given:
             return node
-        new = node.over(tuple(map(visit, node.children)))
+        new = node.over(tuple(map(visit, node.children)))  # noqa: F821, deleted below
         if isinstance(new, Separate) and isinstance(new.children[0], Separate):
             return new.children[0]
         if isinstance(new, Fold) and node in steps:
@@ -187,7 +187,9 @@ def _expand_steps(
                 return found.node
         return new
 
-    return Alternative(visit(whole), tuple(premises))
+    expanded = visit(whole)
+    del visit  # it refers to itself, and would keep the search alive until a collection
+    return Alternative(expanded, tuple(premises))
 
 
 def _with_hidden_nan(regrouped: Node, form: Contraction, context: Context) -> Node:

@@ -16,18 +16,19 @@ from coiterate.planner.schedule.step import Goal
 
 def with_selection_steps(root: Node, chooser: Chooser) -> Node:
     """Gives the same expression, reading each selection from a temporary."""
-    made: dict[Ranked, TensorInfo] = {}
+    return _read_selections(root, chooser, made={})
 
-    def schedule_selections(node: Node) -> Node:
-        reads = {}
-        for read in parts(node):
-            if isinstance(read, Read) and isinstance(read.source, Unscheduled):
-                if (ranked := read.source.ranked) not in made:
-                    made[ranked] = _schedule_selection(ranked, schedule_selections(ranked), chooser)
-                reads[read] = read.of(made[ranked])
-        return substitute(node, reads)
 
-    return schedule_selections(root)
+def _read_selections(node: Node, chooser: Chooser, made: dict[Ranked, TensorInfo]) -> Node:
+    """Schedules each selection that is not yet in `made`, after those that it reads itself."""
+    reads = {}
+    for read in parts(node):
+        if isinstance(read, Read) and isinstance(read.source, Unscheduled):
+            if (ranked := read.source.ranked) not in made:
+                inner = _read_selections(ranked, chooser, made)
+                made[ranked] = _schedule_selection(ranked, inner, chooser)
+            reads[read] = read.of(made[ranked])
+    return substitute(node, reads)
 
 
 def _schedule_selection(ranked: Ranked, node: Node, chooser: Chooser) -> TensorInfo:
