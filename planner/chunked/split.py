@@ -198,8 +198,8 @@ class _Splitter:
         """Gives a sort a stage that has all its ranks in each chunk. Its fibers must be whole."""
         if self.crosses_regions(part, part.indices):
             raise ExpressionError(
-                f"`{part.ufunc}` needs all of a fiber at once, but its operands are cut into "
-                "chunks along that index; rechunk them, as in X.rechunk({axis: -1})"
+                f"`{part.ufunc}` needs all of a fiber at once, so it cannot be split over chunks "
+                "along that index; rechunk its operands, as in X.rechunk({axis: -1})"
             )
         if not (isinstance(part.rank, Subscript) and part.rank.terms):
             return part
