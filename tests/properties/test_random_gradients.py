@@ -12,7 +12,7 @@ from smooth_expressions import EXTENTS, PICKS, SCALARS, SHAPES, random_lines
 import coiterate as co
 from coiterate.base.settings import override
 
-N_CASES = int(os.environ.get("GRADIENT_CASES", 120))
+N_CASES = int(os.environ.get("GRADIENT_CASES", 240))
 FORMATS = {
     2: ["csr", "csc", "coo", "dcsr", "bsr(2,2)", "compressed,dense", "unsorted"],
     3: ["csf", "coo", "compressed,compressed,dense"],
