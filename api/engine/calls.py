@@ -16,7 +16,7 @@ from coiterate.engine.in_place import Operands, sorted_numbering, with_target
 from coiterate.engine.operands import BoundOperand, bind, bound_as_it_is
 from coiterate.engine.recipe import Prepared, Recipe, Target
 from coiterate.engine.subscripts import checked_recipe
-from coiterate.planner.algebra.placement import fold_of_update
+from coiterate.planner.algebra.placement import fold_of_update, fold_totals
 from coiterate.planner.language.spellings import spell_update
 from coiterate.planner.program.checks import NO_CHECKS, FailedCheck
 from coiterate.planner.program.steps import Program
@@ -188,7 +188,7 @@ def apply_result(recipe: Recipe, array: Array, made: Array) -> None:
     """Assigns a right side that was computed apart, or folds it in if it is an update's."""
     with np.errstate(all="ignore"):
         if update := recipe.assignment.update:
-            fold_of_update(getattr(np, update), made.dtype)(array, made, out=array)
+            fold_totals(fold_of_update(getattr(np, update), made.dtype), array, made)
         else:
             np.copyto(array, made)
 

@@ -10,6 +10,7 @@ from coiterate._runtime.driver.coiterate import PrivateCopies
 from coiterate._runtime.sinks.assembly import Assembly
 from coiterate.base.memo import Memo
 from coiterate.base.settings import Settings, thread_count
+from coiterate.planner.algebra.placement import fold_totals
 from coiterate.planner.program.checks import Check, FailedCheck
 from coiterate.planner.program.loops import Assemble, Scatter, Sink
 from coiterate.planner.program.steps import Run
@@ -165,7 +166,7 @@ def _fold_private(ufunc: np.ufunc, items: Array, rows: Array, may_overflow: bool
             # A total has many tasks, whose results NumPy adds pairwise.
             later = rows if len(items) > 1 else ufunc.reduce(rows, 0, rows.dtype)[None]
             for row in later[:, stretch]:
-                ufunc(items[stretch], row, out=items[stretch])
+                fold_totals(ufunc, items[stretch], row)
 
     try:
         run_stretches(len(items), fold)

@@ -7,9 +7,10 @@ one term of `X[i, X.1]` where `X.1 == c[k]`. Each dimension thus has an index of
 import operator
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coiterate.planner.algebra.elementwise import (
     BOOL,
@@ -74,11 +75,22 @@ def as_terms_of_update(facts: Facts, update: np.ufunc, value: Node, into: DType)
 
 
 def neutral_term(fold: np.ufunc, dtype: DType) -> Constant:
-    """Gives the term that leaves any item of an array as it was."""
+    """Gives the term that leaves an item of an array as it was; see `is_neutral_for_all`."""
     if (identity := identity_of(fold, dtype)) is None:  # an extreme of complex numbers
         part = identity_of(fold, np.dtype(float))
         identity = dtype.type(complex(part, part))
     return literal(identity)
+
+
+def is_neutral_for_all(fold: np.ufunc, dtype: DType) -> bool:
+    """Tells whether the neutral term changes no item. `(inf+1j) * (1+0j)` is `inf+nanj`."""
+    return not (fold is np.multiply and dtype.kind == "c")
+
+
+def fold_totals(fold: np.ufunc, items: NDArray[Any], totals: NDArray[Any]) -> None:
+    """Folds the total of each item's terms into it. An item with no term stays as it is."""
+    has_terms = True if is_neutral_for_all(fold, totals.dtype) else totals != fold.identity
+    fold(items, totals, out=items, where=has_terms)
 
 
 def scatter_terms(

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from coiterate.planner.algebra.placement import is_neutral_for_all
 from coiterate.planner.fusion.dense_sinks import ScatteredItems
 from coiterate.planner.fusion.sparse_sinks import SharedPattern
 from coiterate.planner.lowering.descriptions import cause_of_sweep, may_store_nothing, text_of
@@ -26,7 +27,8 @@ def lower_step(
 ) -> Run:
     """Builds the step that makes the tensor `target`, and the array `marks` if it is marked."""
     goal, kernel = schedule.goal, schedule.sink
-    shows_presence = not goal.dense or marks is not None
+    must_skip_absent = goal.update and not is_neutral_for_all(goal.update, schedule.node.dtype)
+    shows_presence = not goal.dense or marks is not None or bool(must_skip_absent)
     lowering = Lowering(slots, schedule.costs, schedule.node, sparse_result=shows_presence)
     if marks is not None:  # no other kernel can set them
         kernel = ScatteredItems.match(kernel.writes, schedule.costs) or kernel

@@ -196,3 +196,18 @@ def test_a_pickled_plan_updates(fold, size):
 def test_a_faulty_update_is_refused(text, keywords, error, words):
     with pytest.raises(error, match=words):
         co.compute(text, g=LABELS, **keywords)
+
+
+@pytest.mark.parametrize("n_items", [3, 50, 2 * LARGE_ARRAY])
+@pytest.mark.parametrize("n_terms", [3, 200_000])
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_complex_item_with_no_term_is_not_multiplied_by_one(n_items, n_terms, step, threads):
+    start = np.ones(step * n_items, complex)[::step]
+    start[-1] = complex(np.inf, 1)
+    places, terms = np.arange(n_terms) % 2, np.resize([1j, -1, -1j], n_terms)
+    expected = applied("multiply", start, places, terms)
+    with co.config(threads=threads):
+        co.compute("y[g[i]] *= v[i]", y=start, g=places, v=terms)
+    np.testing.assert_array_equal(start.real, expected.real)
+    np.testing.assert_array_equal(start.imag, expected.imag)
