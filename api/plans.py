@@ -1,12 +1,14 @@
 """Plan once and run often, or do both at once."""
 
 import html
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from coiterate.base.settings import SETTINGS
+from coiterate.binding.bindings import Binding, Signature
+from coiterate.binding.repeats import Stages, stages_of_call, stages_of_script
 from coiterate.engine.arguments import arguments_for, extents_for, guessed_extents, passes_of
 from coiterate.engine.cache import program_for
 from coiterate.engine.calls import call, missing
@@ -40,7 +42,7 @@ from coiterate.several.lines import (
     with_remembered,
     written_names,
 )
-from coiterate.several.script_calls import call_script
+from coiterate.several.script_calls import LineCall, call_script
 from coiterate.tensor import Tensor
 
 PICKLE_VERSION = 1
@@ -77,6 +79,45 @@ class Plan:
             recipe = recipe_of(self._choices, names)
         made = call(recipe, names)
         return made if type(made) is np.ndarray else Tensor._wrap(made)
+
+    def bind(self, /, **operands: Any) -> "Plan":
+        """Gives a plan in which these operands are fixed, and the work on them is done only once.
+
+        It keeps a copy of each. A call leaves them out, or gives a sparse one new values: a flat
+        array that lines up with its `values`, or a sparse array with the same pattern.
+
+            >>> A = co.astensor(np.eye(2), "csr")
+            >>> step = co.plan("y[i] = A[i,j] * x[j]", A=A, x="dense").bind(A=A)
+            >>> step(x=np.array([3.0, 4.0]))
+            array([3., 4.])
+            >>> step(A=np.array([2.0, 10.0]), x=np.array([3.0, 4.0]))
+            array([ 6., 40.])
+        """
+        return BoundPlan._of(self, Binding(self._signature()).with_operands(operands))
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that a bound plan keeps: its operands, and what it has recorded so far."""
+        return 0
+
+    def _signature(self) -> Signature:
+        recipe, assignment = self._recipe, self._recipe.assignment
+        written = assignment.as_written
+        indices = {index for line in written for index in line.all_indices}
+        accessed = {access.name for access in assignment.accesses}
+        return Signature(
+            text=self._choices.text,
+            operands=recipe.name_set,
+            keywords=frozenset([*accessed, *indices, *recipe.scalars, *assignment.functions]),
+            assigned=frozenset([assignment.result, *(line.result for line in written)]),
+            returned=(assignment.result,),
+            is_tuple=False,
+        )
+
+    def _call_and_list(self, names: dict[str, Any]) -> tuple[Any, Callable[[], Stages]]:
+        """Gives a call's result, and a way to list the lines that it has run."""
+        recipe = recipe_of(self._choices, names)
+        return call(recipe, names), lambda: stages_of_call(recipe, names)
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -119,8 +160,11 @@ class Plan:
 
     def explain(self) -> str:
         """The steps and loops that run, with their iterators, cases, kernels and copies."""
+        return self._explain(bound=())
+
+    def _explain(self, bound: Collection[str]) -> str:
         passes = passes_of([(self._program, self._arguments)], SETTINGS.get())
-        return _explanation(self._choices.text, self._sample.converted, explain(passes))
+        return _explanation(self._choices.text, self._sample.converted, bound, explain(passes))
 
     def __repr__(self) -> str:
         return f"<Plan {self._choices.text.strip()!r} -> {self.format}, {self.dtype}>"
@@ -152,6 +196,22 @@ class ScriptPlan(Plan):
         names = with_remembered(self._keywords, names)
         return Tensor._wrap(call_script(self._script, names, self._order))
 
+    def _signature(self) -> Signature:
+        script, recipes = self._script, [line._recipe for line in self._lines.values()]
+        return Signature(
+            text=script.text,
+            operands=frozenset([name for recipe in recipes for name in recipe.names]),
+            keywords=script.mentions,
+            assigned=frozenset(script.lines),
+            returned=script.returned,
+            is_tuple=script.is_tuple,
+        )
+
+    def _call_and_list(self, names: dict[str, Any]) -> tuple[Any, Callable[[], Stages]]:
+        ran: list[Sequence[LineCall]] = []
+        made = call_script(self._script, with_remembered(self._keywords, names), self._order, ran)
+        return made, lambda: stages_of_script(ran)
+
     def _of_each(self, attribute: str) -> Any:
         found = tuple(getattr(self._lines[name], attribute) for name in self._script.returned)
         return found if self._script.is_tuple else found[0]
@@ -181,10 +241,11 @@ class ScriptPlan(Plan):
         having = [line for line in self._lines.values() if index in line.order]
         return having[0].cases(index) if having else super().cases(index)
 
-    def explain(self) -> str:
+    def _explain(self, bound: Collection[str]) -> str:
         samples = {name: (line._choices, line._sample) for name, line in self._lines.items()}
         converted = dict.fromkeys(pair for _, own in samples.values() for pair in own.converted)
-        return _explanation(self._script.text, converted, explain_script(self._script, samples))
+        steps = explain_script(self._script, samples)
+        return _explanation(self._script.text, converted, bound, steps)
 
     def __repr__(self) -> str:
         lines = [self._lines[name] for name in self._script.returned]
@@ -196,12 +257,79 @@ class ScriptPlan(Plan):
         return restore_script, (PICKLE_VERSION, *state)
 
 
-def _explanation(text: str, converted: Iterable[tuple[str, str]], steps: str) -> str:
+class BoundPlan(Plan):
+    """A plan with some operands fixed. Make one with `Plan.bind`."""
+
+    __slots__ = ("_binding", "_plan")
+
+    _binding: Binding
+    _plan: Plan
+
+    @classmethod
+    def _of(cls, plan: Plan, binding: Binding) -> "BoundPlan":
+        made = object.__new__(cls)
+        made._plan, made._binding = plan, binding
+        return made
+
+    def __call__(self, /, **names: Any) -> Any:
+        made = self._binding.call(names, self._plan._call_and_list)
+        return made if type(made) is np.ndarray else Tensor._wrap(made)
+
+    def bind(self, /, **operands: Any) -> Plan:
+        return self._of(self._plan, self._binding.with_operands(operands))
+
+    @property
+    def nbytes(self) -> int:
+        return self._binding.keeper.nbytes
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        return self._plan.order
+
+    @property
+    def format(self) -> Any:
+        return self._plan.format
+
+    @property
+    def dtype(self) -> Any:
+        return self._plan.dtype
+
+    @property
+    def fill_value(self) -> Any:
+        return self._plan.fill_value
+
+    def _in_order(self, indices: tuple[str, ...]) -> Plan:
+        return self._of(self._plan._in_order(indices), self._binding.with_operands({}))
+
+    def cases(self, index: str) -> Iterator[Case]:
+        return self._plan.cases(index)
+
+    def explain(self) -> str:
+        return f"{self._plan._explain(self._binding.fixed)}\n{self._binding.explain()}"
+
+    def __repr__(self) -> str:
+        return f"{repr(self._plan)[:-1]}, with {', '.join(self._binding.fixed) or 'nothing'} bound>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        operands = {name: Tensor._wrap(value) for name, value in self._binding.pickled().items()}
+        return restore_bound, (PICKLE_VERSION, self._plan, operands)
+
+
+def restore_bound(version: int, plan: Plan, operands: dict[str, Any]) -> Plan:
+    """Binds a pickled plan to its operands again. Pickles name it, as they do `restore`."""
+    _check_version(version)
+    return plan.bind(**operands)
+
+
+def _explanation(
+    text: str, converted: Iterable[tuple[str, str]], bound: Collection[str], steps: str
+) -> str:
     """Joins an expression's text, the operands that each call copies, and the steps."""
     conversions = (
         f"on each call: copy {name}, since this {kind} cannot be read in place; "
         "co.astensor converts it once"
         for name, kind in converted
+        if name not in bound
     )
     return "\n".join([text.strip(), *conversions, steps])
 

@@ -20,10 +20,11 @@ ROOMS = """
     planner/schedule planner/chunked planner/gradients planner
 
     _runtime/base _runtime/kernels _runtime/driver _runtime/iterators _runtime/joins
-    _runtime/columns _runtime/tiles _runtime/workspaces _runtime/sinks _runtime/conversion _runtime
+    _runtime/columns _runtime/tiles _runtime/workspaces _runtime/sinks _runtime/replay
+    _runtime/conversion _runtime
 
-    api/base api/storage api/interop api/display api/steps api/engine api/several api/numpy_ops
-    api/array_ops api api/io api/dask api/__init__
+    api/base api/storage api/interop api/display api/steps api/engine api/several api/binding
+    api/numpy_ops api/array_ops api api/io api/dask api/__init__
 """.split()  # noqa: SIM905
 PLANNER_ROOMS_OF_THE_RUNTIME = "planner/errors", "planner/program"
 

@@ -1,9 +1,11 @@
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from coiterate._runtime.base.memory import Control
 from coiterate._runtime.driver.coiterate import Tasks
 from coiterate.planner.program.loops import DType, Sink
+
+_Output: TypeAlias = tuple[int, tuple[int, ...], DType, int | None]
 
 class Team:
     def __init__(
@@ -28,13 +30,10 @@ class Team:
 class Shortcut:
     def __init__(
         self,
-        team: Team,
-        sizes: tuple[int, ...],
-        places: list[int],
-        shape: tuple[int, ...],
-        dtype: DType,
-        initial: int | None,
+        passes: list[tuple[Team, tuple[int, ...], tuple[_Output, ...]]],
+        tensors: list[Any],
+        places: list[tuple[int, int]],
         room: int,
         unspent_bytes: Callable[[], int] | None,
     ) -> None: ...
-    def run(self, operands: Sequence[tuple[Any, ...]], constants: list[bytes]) -> Any: ...
+    def run(self, operands: Sequence[tuple[Any, ...]], constants: list[bytes]) -> list[Any]: ...

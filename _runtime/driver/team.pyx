@@ -155,43 +155,55 @@ cdef class Team:
 
 
 cdef class Shortcut:
-    """A whole program of one short step with a dense result, called with the least Python."""
+    """Short passes that each run as one task into new arrays, called with the least Python.
 
-    cdef Team team
-    cdef tuple sizes
-    cdef list places  # of the step's operands among the call's
-    cdef tuple shape
-    cdef cnp.dtype dtype
-    cdef object initial  # the constant that the result holds first
-    cdef int64_t room  # what the limit leaves beside the result
+    A pass is its team, its sizes and its outputs. An output is its slot, its shape, its dtype, and
+    the slot of the constant that it holds first, or None.
+    """
+
+    cdef list passes
+    cdef list tensors  # by slot: those that every call has, and None for the others
+    cdef list places  # for each of the others that is an operand: its place in a call, and its slot
+    cdef int64_t room  # what the limit leaves beside the outputs
     cdef object unspent_bytes  # None, or gives what it leaves beside all that the call holds
 
-    def __init__(self, team, sizes, places, shape, dtype, initial, room, unspent_bytes):
-        self.team, self.sizes, self.places = team, sizes, places
-        self.shape, self.dtype, self.initial = shape, dtype, initial
+    def __init__(self, passes, tensors, places, room, unspent_bytes):
+        self.passes, self.tensors, self.places = passes, tensors, places
         self.room, self.unspent_bytes = room, unspent_bytes
 
     def run(self, list operands, list constants):
-        """Gives the result. Each operand's buffers are its second field."""
-        cdef list buffers = [(<tuple>operands[<idx>place])[1] for place in self.places]
-        cdef cnp.ndarray result = self.new_result(constants)
+        """Gives all the tensors, by slot. Each operand's buffers are its second field."""
+        cdef list buffers = self.tensors.copy()
+        cdef tuple pair, work, output, outputs
         cdef int64_t room = self.room
-        if self.unspent_bytes is not None:
-            room = min(room, <int64_t>self.unspent_bytes())
-        cdef Control control = Control.__new__(Control, room)
-        self.team.run(control, buffers, self.sizes, constants, result, ONE_TASK, 1, room)
-        return result
+        for pair in self.places:
+            buffers[<idx>pair[1]] = (<tuple>operands[<idx>pair[0]])[1]
+        for work in self.passes:
+            outputs = work[2]
+            for output in outputs:
+                buffers[<idx>output[0]] = target = new_array(output, constants)
+            if len(outputs) > 1:
+                target = tuple([buffers[<idx>output[0]] for output in outputs])
+            if self.unspent_bytes is not None:
+                room = min(room, <int64_t>self.unspent_bytes())
+            (<Team>work[0]).run(
+                Control.__new__(Control, room), buffers, work[1], constants, target, ONE_TASK, 1,
+                room)
+        return buffers
 
-    cdef cnp.ndarray new_result(self, list constants):
-        cdef cnp.npy_intp shape[64]  # NumPy's most dimensions
-        cdef idx number, ndim = len(self.shape)
-        cdef bytes initial = None if self.initial is None else constants[self.initial]
-        cdef cnp.ndarray result
-        for number in range(min(ndim, 64)):
-            shape[number] = self.shape[number]
-        if initial is not None and not any(initial):
-            return cnp.PyArray_ZEROS(ndim, shape, self.dtype.type_num, False)
-        result = cnp.PyArray_EMPTY(ndim, shape, self.dtype.type_num, False)
-        if initial is not None:
-            copy.fill(result.data, initial, cnp.PyArray_SIZE(result), len(initial))
-        return result
+
+cdef cnp.ndarray new_array(tuple output, list constants):
+    cdef cnp.npy_intp shape[64]  # NumPy's most dimensions
+    cdef tuple extents = output[1]
+    cdef idx number, ndim = len(extents)
+    cdef int type_number = (<cnp.dtype>output[2]).type_num
+    cdef bytes initial = None if output[3] is None else constants[output[3]]
+    cdef cnp.ndarray array
+    for number in range(min(ndim, 64)):
+        shape[number] = extents[number]
+    if initial is not None and not any(initial):
+        return cnp.PyArray_ZEROS(ndim, shape, type_number, False)
+    array = cnp.PyArray_EMPTY(ndim, shape, type_number, False)
+    if initial is not None:
+        copy.fill(array.data, initial, cnp.PyArray_SIZE(array), len(initial))
+    return array

@@ -17,8 +17,8 @@
 #define CO_FAMILIES(X) \
     X(casts) X(check_indices) X(copy) X(count_absent) X(dense_rows) X(fibers) X(formula) \
     X(integer_panels) X(keep_best) X(lookup) X(merge) X(multiples) X(positions) X(row_passes) \
-    X(scan_touched) X(scatter) X(segment_fold) X(small_products) X(sort_keys) X(tile_dot) \
-    X(tile_panel) X(tiled_rows) X(windows)
+    X(scan_touched) X(scatter) X(segment_fold) X(slices) X(small_products) X(sort_keys) \
+    X(tile_dot) X(tile_panel) X(tiled_rows) X(windows)
 
 #define CO_FAMILY_FIELD(FAMILY) const struct co_##FAMILY##_kernels *FAMILY;
 typedef struct { CO_FAMILIES(CO_FAMILY_FIELD) } co_table;

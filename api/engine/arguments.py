@@ -151,6 +151,7 @@ def _steps_of(
         passes=passes,
         places=tuple([(names.index(name), slot) for name, slot in passes.operands]),
         runners=tuple(runners),
+        sizes=sizes,
         wide=wide,
         block=block,
         settings=settings,

@@ -20,12 +20,13 @@ from coiterate.engine.arguments import (
     with_arguments,
 )
 from coiterate.engine.operands import BoundOperand, Number, rough
-from coiterate.engine.recipe import Prepared, Recipe, Target
+from coiterate.engine.recipe import Prepared, Recipe, Steps, Target
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.language.reused_indices import as_sized
 from coiterate.planner.pipeline import Request, build
 from coiterate.planner.program.checks import NO_CHECKS, Checks
+from coiterate.planner.program.passes import patterns_read, steps_of
 from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import Program
 from coiterate.planner.schedule.step import Options
@@ -57,52 +58,69 @@ def prepare(
     prepared = _PREPARED.get(key)
     if prepared and (not scalars or all(map(operator.is_, scalars, prepared.scalars))):
         return prepared
-    with np.errstate(all="ignore"):
-        prepared = prepared and _with_new_scalars(prepared, recipe, operands)
-        if prepared is None:
+    if (prepared := prepared and with_new_scalars(prepared, recipe, operands)) is None:
+        with np.errstate(all="ignore"):
             extents = extents_for(recipe, operands, target)
             arguments = arguments_for(recipe, operands, extents)
             program, _ = program_for(
                 recipe, operands, target, settings, extents, arguments, distrusted
             )
             prepared = with_arguments(recipe, program, arguments, operands, extents, settings)
-            prepared = prepared._replace(shortcut=_shortcut(prepared, settings))
+            shortcut = shortcut_for(prepared.steps, [prepared])
+            prepared = prepared._replace(shortcut=shortcut, result=prepared.steps.passes.results[0])
     return _PREPARED.remember(key, prepared)
 
 
-def _with_new_scalars(
+def with_new_scalars(
     prepared: Prepared, recipe: Recipe, operands: Sequence[BoundOperand | Number]
 ) -> Prepared | None:
     """Works the constants out again, or gives None if these scalars need another program."""
     program, scalars = prepared.program, scalar_arguments(recipe, operands)
+    if all(map(operator.is_, scalars.values(), prepared.scalars)):
+        return prepared
     arguments = {**prepared.arguments, **scalars}
-    if not guards_hold(program, arguments):
-        return None
-    return prepared._replace(
-        arguments=arguments,
-        scalars=list(scalars.values()),
-        constants=constants_of(program, arguments),
-        fill=program.fill.at(arguments),
-    )
+    with np.errstate(all="ignore"):
+        if not guards_hold(program, arguments):
+            return None
+        return prepared._replace(
+            arguments=arguments,
+            scalars=list(scalars.values()),
+            constants=constants_of(program, arguments),
+            fill=program.fill.at(arguments),
+        )
 
 
-def _shortcut(prepared: Prepared, settings: Settings) -> Shortcut | None:
-    """Gives a quicker way to run a program that is one short step into one plain array."""
-    program, (runner, *others) = prepared.program, prepared.steps.runners or [None]
-    if others or program.updates or program.layout_in_blocks or settings.progress:
+def shortcut_for(steps: Steps, programs: Sequence[Prepared]) -> Shortcut | None:
+    """Gives a quicker way to run short passes into arrays, if the programs assume nothing."""
+    settings, passes = steps.settings, []
+    if settings.progress or not steps.runners:
         return None
-    if not isinstance(runner, Runner) or runner.divider:
+    for prepared, slot in zip(programs, steps.passes.results, strict=True):
+        program, pattern = prepared.program, steps.kept.patterns.get(slot)
+        is_converted = program.layout_in_blocks or (pattern and pattern.layout != program.layout)
+        if program.updates or program.claims or is_converted:
+            return None
+    room = settings.max_bytes
+    for runner in steps.runners:
+        if not isinstance(runner, Runner) or runner.divider or runner.cost > LONG_SWEEP:
+            return None
+        if any(run.checks or run.short_sums for run in runner.runs):
+            return None
+        outputs = [out for out in runner.outputs if isinstance(out, DenseOutput) and not out.marks]
+        is_transposed = any(out.axes and out.step.target in steps.passes.results for out in outputs)
+        if len(outputs) < len(runner.outputs) or is_transposed:
+            return None
+        room -= sum(out.n_bytes for out in outputs)
+        arrays = [(o.step.target, o.extents, o.step.dtype, o.step.initial) for o in outputs]
+        passes.append((runner.team, runner.sizes, tuple(arrays)))
+    runs = [run for work in steps.passes.steps for run in steps_of(work) if steps.kept.patterns]
+    if room < 0 or any(slot in steps.kept.patterns for run in runs for slot in patterns_read(run)):
         return None
-    if not isinstance(output := runner.outputs[0], DenseOutput) or output.axes:
-        return None
-    step, room = output.step, settings.max_bytes - output.n_bytes
-    if program.relies_on_checks or program.cost > LONG_SWEEP or room < 0:
-        return None
-    places = [place for place, _ in sorted(prepared.steps.places, key=lambda pair: pair[1])]
+    tensors: list[Any] = [None] * len(steps.passes.labels)
+    for slot, (buffers, _) in steps.kept.tensors.items():
+        tensors[slot] = buffers
     unspent = None if settings.max_bytes == DEFAULT_MAX_BYTES else unspent_bytes
-    return Shortcut(
-        runner.team, runner.sizes, places, prepared.shape, step.dtype, step.initial, room, unspent
-    )
+    return Shortcut(passes, tensors, list(steps.places), room, unspent)
 
 
 def program_for(

@@ -13,6 +13,7 @@ from coiterate.base.user_ufuncs import need_calling_thread
 from coiterate.engine.cache import prepare
 from coiterate.engine.execution import execute
 from coiterate.engine.in_place import Operands, sorted_numbering, with_target
+from coiterate.engine.keeping import KEEPER
 from coiterate.engine.operands import BoundOperand, bind, bound_as_it_is
 from coiterate.engine.recipe import Prepared, Recipe, Target
 from coiterate.engine.subscripts import checked_recipe
@@ -37,8 +38,8 @@ def call(recipe: Recipe, names: Mapping[str, Any]) -> Any:
             operands.append(operand)
         else:
             prepared = prepare(recipe, operands, None, settings)
-            if prepared.shortcut is not None:
-                made = prepared.shortcut.run(operands, prepared.constants)
+            if prepared.shortcut is not None and KEEPER.get() is None:
+                made = prepared.shortcut.run(operands, prepared.constants)[prepared.result]
                 return made if made.ndim else made[()]
             run = _run if settings.max_bytes == DEFAULT_MAX_BYTES else _metered_run
             return run(recipe, operands, None, None, prepared)
@@ -97,8 +98,8 @@ def _run(
         if prepared is None or distrusted:
             prepared = prepare(recipe, operands, target, settings, distrusted)
         program, into = prepared.program, None
-        if prepared.shortcut is not None and target is None:
-            made = prepared.shortcut.run(operands, prepared.constants)
+        if prepared.shortcut is not None and target is None and KEEPER.get() is None:
+            made = prepared.shortcut.run(operands, prepared.constants)[prepared.result]
             return made if made.ndim else made[()]
         warn_if_slow(program, operands)
         if target is not None:
@@ -135,7 +136,10 @@ def as_result(made: Array | Storage, prepared: Prepared, lenders: Operands) -> A
         if np.may_share_memory(_first_indices(made), _first_indices(operand.storage)):
             ownership = operand.ownership.lend_pattern(made)
             return TensorData._of(ownership.storage, prepared.fill, None, ownership)
-    return data_of(made, prepared.fill)
+    result = data_of(made, prepared.fill)
+    if (keeper := KEEPER.get()) is not None:
+        result._ownership.is_shared = keeper.has_pattern(made)
+    return result
 
 
 def _first_indices(storage: Storage) -> Array:

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from coiterate.engine.keeping import once_if_fixed
 from coiterate.engine.operands import BoundOperand
 from coiterate.interop.scipy import Diagonals
 from coiterate.planner.formats.layouts import is_array
@@ -32,7 +33,8 @@ def refuted_claim(
     A claim that holds for a range holds for any within it. So the first few values can refute it,
     and the least values alone, which take one pass of the two, can confirm it.
     """
-    least = cache(lambda name: _extreme(np.fmin, _stored_values(operands[name])))
+    least = cache(lambda name: once_if_fixed(_least, [operands[name]]))
+    in_full = cache(lambda name: once_if_fixed(_full_range, [operands[name]]))
 
     def at_a_glance(name: str) -> Range:
         first = _stored_values(operands[name]).flat[:GLANCE]
@@ -44,14 +46,6 @@ def refuted_claim(
         if _may_repeat(operands[name]) and (dtype.kind != "f" or least(name) < 0):
             return whole_range(dtype)
         return least(name), whole_range(dtype)[1]
-
-    @cache
-    def in_full(name: str) -> Range:
-        if not (storage := _may_repeat(operands[name])):
-            return least(name), _extreme(np.fmax, _stored_values(operands[name]))
-        zero = storage.values.dtype.type(0)
-        values = repack(storage, layout_of("csf", len(storage.shape)), zero).values
-        return _extreme(np.fmin, values), _extreme(np.fmax, values)
 
     def holds(premise: Premise, range_of: Callable[[str], Range]) -> bool:
         ranges = {range_symbol(name): range_of(name) for name, _ in premise.scanned}
@@ -65,6 +59,18 @@ def refuted_claim(
         if not (holds(premise, from_below) or holds(premise, in_full)):
             return premise.check
     return None
+
+
+def _least(operand: BoundOperand) -> float:
+    return _extreme(np.fmin, _stored_values(operand))
+
+
+def _full_range(operand: BoundOperand) -> Range:
+    """Gives the least and the greatest of an operand's values, once duplicates are added."""
+    values = _stored_values(operand)
+    if storage := _may_repeat(operand):
+        values = repack(storage, layout_of("csf", len(storage.shape)), values.dtype.type(0)).values
+    return _extreme(np.fmin, values), _extreme(np.fmax, values)
 
 
 def refuted_by_values(step: Run, values: Array) -> Check | None:

@@ -8,12 +8,12 @@ import numpy as np
 from coiterate.base.settings import override
 from coiterate.engine.checks import refuted_by_values, refuted_claim
 from coiterate.engine.in_place import write_all_or_nothing
+from coiterate.engine.keeping import KEEPER
 from coiterate.engine.operands import BoundOperand, Number, buffers_of
 from coiterate.engine.recipe import Prepared, Steps
 from coiterate.engine.skew import is_short
 from coiterate.interop.scipy import Diagonals, from_scipy
 from coiterate.planner.formats.layouts import relabel
-from coiterate.planner.formats.levels import Axis
 from coiterate.planner.program.checks import Check, FailedCheck
 from coiterate.planner.program.passes import Passes
 from coiterate.planner.program.steps import Copy, Run
@@ -35,49 +35,100 @@ def execute(
 
     A program's `existing` array, if it has one, takes the result's values as the program lays them.
     """
-    passes, axes, constants = steps.passes, {}, programs[0].constants
-    if len(programs) > 1:
-        constants = [constant for prepared in programs for constant in prepared.constants]
-    state = CallState(len(passes.labels), constants, max_bytes)
-    for place, slot in steps.places:
-        operand: Any = operands[place]
-        description, state.buffers[slot], state.storages[slot], _ = operand
-        axes[slot] = description.axes
+    confirm_claims(steps, programs, operands)
+    if (keeper := KEEPER.get()) is not None:
+        steps, max_bytes = keeper.replay(steps, programs, operands, max_bytes)
+    return run_passes(steps, programs, operands, existing, max_bytes)
+
+
+def confirm_claims(
+    steps: Steps, programs: Sequence[Prepared], operands: Sequence[BoundOperand | Number]
+) -> None:
+    """Raises `FailedCheck` if a program has assumed something false of the operands' ranges."""
     for n, prepared in enumerate(programs):
-        if array := existing[n]:
-            state.existing[passes.results[n]] = array
         if prepared.program.claims:
-            pairs = zip(passes.operands, steps.places, strict=True)
+            pairs = zip(steps.passes.operands, steps.places, strict=True)
             named: dict[str, Any] = {name: operands[place] for (name, _), (place, _) in pairs}
             if failed := refuted_claim(prepared.program.claims, named, prepared.arguments):
                 raise FailedCheck(failed, programs=[n])
-    made: list[Array | Storage]
+
+
+def first_state(
+    steps: Steps,
+    programs: Sequence[Prepared],
+    operands: Sequence[BoundOperand | Number],
+    max_bytes: int,
+) -> CallState:
+    """Gives the tensors and constants that there are before the first pass."""
+    constants, kept = programs[0].constants, steps.kept
+    if len(programs) > 1 or kept.constants:
+        constants = [constant for prepared in programs for constant in prepared.constants]
+        constants += kept.constants
+    state = CallState(len(steps.passes.labels), constants, max_bytes)
+    for place, slot in steps.places:
+        operand: Any = operands[place]
+        description, state.buffers[slot], state.storages[slot], _ = operand
+        state.axes[slot] = description.axes
+    for slot, tensor in kept.tensors.items():
+        state.buffers[slot], state.storages[slot] = tensor
+    return state
+
+
+def run_passes(
+    steps: Steps,
+    programs: Sequence[Prepared],
+    operands: Sequence[BoundOperand | Number],
+    existing: Sequence[Existing | None],
+    max_bytes: int,
+) -> list[Array | Storage]:
+    """Does as `execute` once the claims hold, with these very steps."""
+    passes, patterns = steps.passes, steps.kept.patterns
+    state = first_state(steps, programs, operands, max_bytes)
+    for slot, array in zip(passes.results, existing, strict=True):
+        if array:
+            state.existing[slot] = array
     for runner in steps.runners:
+        made = run_pass(runner, state, passes, programs)
         own: Sequence[Copy | Run] = [runner] if isinstance(runner, Copy) else runner.runs
-        try:
-            if isinstance(runner, Copy):
-                fill = programs[passes.origins[runner.target].program].fill
-                is_result = runner.target in passes.results
-                made = [_copy(runner, state, axes.get(runner.source), fill if is_result else None)]
-            else:
-                made = _run_checked(runner, state, passes, programs)
-        except MemoryError as error:
-            if any(step.target in passes.results for step in own):
-                raise
-            raise MemoryError(f"{_purpose(own[0], passes.labels)}: {error}") from None
         for step, tensor in zip(own, made, strict=True):
+            if isinstance(tensor, Storage):
+                state.bytes_left = max(state.bytes_left - n_bytes_of(tensor), 0)
+            if step.target in patterns:
+                tensor = with_values(patterns[step.target], tensor)
             state.storages[step.target] = tensor
             if runner is not steps.runners[-1]:
-                _keep(tensor, step.target, state)
+                state.buffers[step.target] = buffers_of(tensor)
     made = [state.storages[slot] for slot in passes.results]
     del state  # the temporaries are freed before any result is converted
     for n, result in enumerate(made):
         if isinstance(result, Storage):
-            room = max(max_bytes - sum(map(_n_bytes, made)), 0)
+            room = max(max_bytes - sum(map(n_bytes_of, made)), 0)
             made[n] = _in_wanted_layout(result, programs[n], room)
         elif programs[n].program.layout_in_blocks and existing[n] is None:
             made[n] = result.reshape(programs[n].shape)
     return made
+
+
+def run_pass(
+    runner: Runner | Copy, state: CallState, passes: Passes, programs: Sequence[Prepared]
+) -> list[Array | Storage]:
+    """Gives what each step of a pass makes. A MemoryError says what a temporary was needed for."""
+    try:
+        if not isinstance(runner, Copy):
+            return _run_checked(runner, state, passes, programs)
+        fill = programs[passes.origins[runner.target].program].fill
+        return [run_copy(runner, state, fill if runner.target in passes.results else None)]
+    except MemoryError as error:
+        own: Sequence[Copy | Run] = [runner] if isinstance(runner, Copy) else runner.runs
+        if any(step.target in passes.results for step in own):
+            raise
+        raise MemoryError(f"{_purpose(own[0], passes.labels)}: {error}") from None
+
+
+def with_values(pattern: Storage, made: Array | Storage) -> Storage:
+    """Gives a kept pattern the values that a step has made."""
+    values = made.values if isinstance(made, Storage) else made
+    return Storage(pattern.layout, pattern.shape, pattern.levels, values, True)
 
 
 def _run_checked(
@@ -108,7 +159,7 @@ def _run_checked(
 def _in_wanted_layout(made: Storage, prepared: Prepared, max_bytes: int) -> Storage:
     """Converts a sparse result that the loops could not write in its own format."""
     program = prepared.program
-    if program.steps[-1].layout != (layout := program.layout_in_blocks or program.layout):
+    if made.layout != (layout := program.layout_in_blocks or program.layout):
         with override(max_bytes=max_bytes):
             made = repack(made, layout, prepared.fill)
     if program.layout_in_blocks is None:
@@ -125,25 +176,16 @@ def _purpose(step: Copy | Run, labels: Sequence[str]) -> str:
     return f"{step.description.computes} must be stored in the temporary {labels[step.target]}"
 
 
-def _keep(made: Array | Storage, slot: int, state: CallState) -> None:
-    """Makes a tensor readable by the steps that follow. A dense one has been counted already."""
-    state.buffers[slot] = made
-    if isinstance(made, Storage):
-        state.buffers[slot] = buffers_of(made)
-        state.bytes_left = max(state.bytes_left - _n_bytes(made), 0)
-
-
-def _n_bytes(storage: Array | Storage) -> int:
+def n_bytes_of(storage: Array | Storage) -> int:
+    """Gives the size of a tensor's buffers."""
     if not isinstance(storage, Storage):
         return storage.nbytes
     arrays = [array for pair in storage.levels for array in pair if array is not None]
     return storage.values.nbytes + sum(array.nbytes for array in arrays)
 
 
-def _copy(
-    step: Copy, state: CallState, axes: tuple[Axis, ...] | None, fill: np.generic | None
-) -> Storage:
-    """Converts a tensor, or what a view with these axes shows of it, to the step's layout."""
+def run_copy(step: Copy, state: CallState, fill: np.generic | None) -> Storage:
+    """Converts a tensor, or what a view shows of it, to the step's layout."""
     storage = state.storages[step.source]
     if isinstance(storage, Diagonals):
         storage = from_scipy(storage.matrix)
@@ -152,4 +194,4 @@ def _copy(
         storage = Storage(layout, shape, storage.levels, storage.values, storage.canonical)
     fill = storage.values.dtype.type(0) if fill is None else fill
     with override(max_bytes=state.bytes_left):
-        return convert_shown(storage, axes, step.layout, fill)
+        return convert_shown(storage, state.axes.get(step.source), step.layout, fill)

@@ -97,10 +97,10 @@ def bind(name: str, operand: Any, weighs_skew: bool) -> BoundOperand | Number:
         return Number(ScalarKind(kind), operand)
     if isinstance(operand, TensorData):
         tensor = operand
-    elif diagonals := _is_dia(kind) and diagonals_of(operand):  # type: ignore[arg-type]
+    elif diagonals := is_dia(kind) and diagonals_of(operand):  # type: ignore[arg-type]
         return _of_diagonals(diagonals)
     else:
-        tensor = _tensor(name, operand)
+        tensor = as_tensor(name, operand)
     if tensor._bound is None:
         if not tensor._storage.shape:
             value = tensor._storage.values[()]
@@ -111,7 +111,8 @@ def bind(name: str, operand: Any, weighs_skew: bool) -> BoundOperand | Number:
 
 
 @lru_cache(maxsize=256)
-def _is_dia(kind: type) -> bool:
+def is_dia(kind: type) -> bool:
+    """Tells whether a class is one of SciPy's for DIA."""
     return library_of(kind) == "scipy" and any(b.__name__.startswith("dia_") for b in kind.__mro__)
 
 
@@ -122,7 +123,8 @@ def _of_diagonals(storage: Diagonals) -> BoundOperand:
     return BoundOperand(_described(*fields, False, True), buffers_of(storage), storage)
 
 
-def _tensor(name: str, operand: Any) -> TensorData:
+def as_tensor(name: str, operand: Any) -> TensorData:
+    """Validates an operand. An error says which one it is."""
     if isinstance(operand, str | Format):
         raise TypeError(f"operand {name} is given a format, which only co.plan takes in its place")
     try:
@@ -131,7 +133,10 @@ def _tensor(name: str, operand: Any) -> TensorData:
         raise type(error)(f"operand {name}: {error}") from None
 
 
-def buffers_of(storage: Storage) -> Operand | Array:
+def buffers_of(storage: Storage | Array) -> Operand | Array:
+    """Gives a tensor as the runtime reads it."""
+    if not isinstance(storage, Storage):
+        return storage
     return storage.values if is_array(storage.layout) else Operand(storage.levels, storage.values)
 
 
@@ -169,6 +174,19 @@ def _of_tensor(tensor: TensorData, weighs_skew: bool) -> BoundOperand:
         any(column is not None and column.itemsize == 8 for _, column in storage.levels),
     )
     return BoundOperand(description, buffers_of(storage), storage, tensor._ownership)
+
+
+def bind_like(tensor: TensorData, model: TensorData) -> None:
+    """Describes a sparse tensor by another with its pattern, which spares sampling that again."""
+    storage, fill, ownership = tensor._unchecked, tensor._fill, tensor._ownership
+    buffers, tensor._bound = buffers_of(storage), []
+    for weighs_skew in (False, True):
+        like = bind("", model, weighs_skew)[0]
+        assert isinstance(like, Description)
+        if fill is not model._fill:
+            fields = storage.layout, fill.dtype, literal(fill), storage.canonical, storage.shape
+            like = _described(*fields, None, None, like.hints, like.wide)
+        tensor._bound.append(BoundOperand(like, buffers, storage, ownership))
 
 
 def _hints_of(storage: Storage, axes: tuple[Axis, ...] | None, weighs_skew: bool) -> Hints:

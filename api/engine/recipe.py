@@ -14,10 +14,12 @@ from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.algebra.updates import Sharing
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.language.syntax import Assignment
+from coiterate.planner.program.loops import TensorSlot
 from coiterate.planner.program.passes import Passes
 from coiterate.planner.program.sizes import Arguments
-from coiterate.planner.program.steps import Copy, Program
+from coiterate.planner.program.steps import RESULT, Copy, Program
 from coiterate.steps.runners import Runner
+from coiterate.storage.data import Storage
 
 MOST_PROGRAMS = 256  # of one recipe, for different kinds and rough sizes of operand
 
@@ -32,6 +34,17 @@ class Target(NamedTuple):
     is_contiguous: bool = True
 
 
+class Kept(NamedTuple):
+    """What a bound plan has worked out once, for its passes to read in every call."""
+
+    tensors: Mapping[TensorSlot, tuple[Any, Any]]  # each one's buffers, and its storage
+    patterns: Mapping[TensorSlot, Storage]  # of the tensors whose steps make only flat values
+    constants: list[bytes]  # which follow those of the programs
+
+
+NOTHING_KEPT = Kept(tensors={}, patterns={}, constants=[])
+
+
 @dataclass(frozen=True, eq=False)
 class Steps:
     """The passes of one or more programs, with their sizes."""
@@ -39,9 +52,11 @@ class Steps:
     passes: Passes
     places: tuple[tuple[int, int], ...]  # each tensor's among the operands, and its slot
     runners: tuple[Runner | Copy, ...]  # one for each pass
+    sizes: tuple[int, ...]
     wide: bool  # whether coordinates have 64 bits
     block: int
     settings: Settings
+    kept: Kept = NOTHING_KEPT
 
 
 class Prepared(NamedTuple):
@@ -55,6 +70,7 @@ class Prepared(NamedTuple):
     constants: list[bytes]
     fill: np.generic
     shortcut: Shortcut | None = None
+    result: TensorSlot = RESULT  # among the tensors of its steps
 
 
 @dataclass(frozen=True, eq=False)

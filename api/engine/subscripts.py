@@ -1,6 +1,7 @@
 """Checks a call's computed subscripts, and sizes the dimensions of a result that they fill.
 
-The runtime reads and writes at these subscripts without a check, so this runs on every call.
+The runtime reads and writes at these subscripts without a check, so this runs on every call, unless
+a bound plan has fixed the index arrays.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from coiterate.engine.keeping import once_if_fixed
 from coiterate.engine.operands import BoundOperand, Number
 from coiterate.engine.recipe import Recipe
 from coiterate.engine.subscript_values import GREATEST, LEAST, Box, Sample, SubscriptValues
@@ -37,12 +39,15 @@ def checked_recipe(
     if hasattr(out := names.get(assignment.result), "dtype"):
         _check_is_update(assignment)
         shapes[assignment.result] = getattr(out, "shape", ())
-    arrays = {
-        name: _index_array(name, bound[name], names[name]) for name in assignment.index_arrays
-    }
-    checker = _Checker(SubscriptValues(arrays))
-    infer_extents(assignment, shapes, recipe.extents, checker.check_statement)
-    return _with_sizes(recipe, tuple(checker.sizes.items())) if checker.sizes else recipe
+
+    def check(*_: object) -> Recipe:
+        arrays = {k: _index_array(k, bound[k], names[k]) for k in assignment.index_arrays}
+        checker = _Checker(SubscriptValues(arrays))
+        infer_extents(assignment, shapes, recipe.extents, checker.check_statement)
+        return _with_sizes(recipe, tuple(checker.sizes.items())) if checker.sizes else recipe
+
+    index_arrays = [bound[name] for name in assignment.index_arrays]
+    return once_if_fixed(check, index_arrays, key=(recipe, *shapes.items()))
 
 
 def _check_is_update(assignment: Assignment) -> None:

@@ -58,13 +58,17 @@ class LineCall(NamedTuple):
 
 @within_a_chosen_limit
 def call_script(
-    script: Script, names: Mapping[str, Any], order: tuple[str, ...] | None = None
+    script: Script,
+    names: Mapping[str, Any],
+    order: tuple[str, ...] | None = None,
+    ran: list[Sequence[LineCall]] | None = None,
 ) -> Any:
     """Gives what a script returns. `order` is the user's, for the loops of all its lines.
 
-    A new sparse result is a bare `TensorData`, for the caller to wrap.
+    A new sparse result is a bare `TensorData`, for the caller to wrap. The lines that run together
+    are appended to `ran`, a stage at a time.
     """
-    results = _ScriptCall(script, names, order).run()
+    results = _ScriptCall(script, names, order, ran).run()
     found = tuple([results[name] for name in script.returned])
     return found if script.is_tuple else found[0]
 
@@ -73,10 +77,14 @@ class _ScriptCall(Stages[LineCall]):
     """One call of a script: its operands as they are now, and its results so far."""
 
     def __init__(
-        self, script: Script, names: Mapping[str, Any], order: tuple[str, ...] | None
+        self,
+        script: Script,
+        names: Mapping[str, Any],
+        order: tuple[str, ...] | None,
+        ran: list[Sequence[LineCall]] | None,
     ) -> None:
         super().__init__(script, written_names(script, names))
-        self.names, self.order = dict(names), order
+        self.names, self.order, self.ran = dict(names), order, [] if ran is None else ran
         self.bound: dict[tuple[str, bool], BoundOperand | Number] = {}
         self.results: dict[str, Any] = {}
         self.pending: set[str] = set()  # the lines that have yet to run
@@ -173,6 +181,7 @@ class _ScriptCall(Stages[LineCall]):
             with override(threads=1):
                 return self.run_together([_prepared_again(call, NO_CHECKS) for call in lines])
         made, lines = self.execute_until_confirmed(list(lines))
+        self.ran.append(lines)
         lenders = [operand for call in lines for operand in call.operands]
         for call, values in zip(lines, made, strict=True):
             if call.target is None:
@@ -195,8 +204,7 @@ class _ScriptCall(Stages[LineCall]):
             calls.warn_if_slow(call.program, call.operands)
         while True:
             prepared = [call.prepared for call in lines]
-            key = tuple([item.steps for item in prepared])
-            steps = _STEPS.get(key) or _STEPS.remember(key, steps_of_several(prepared, names))
+            steps = steps_together(prepared, names)
             existing = [self.copy_to_update(call) for call in lines]
             try:
                 return execute(steps, prepared, operands, existing, max_bytes), lines
@@ -256,6 +264,12 @@ class _ScriptCall(Stages[LineCall]):
         return (
             writes_sparse or bool(numbers & call.recipe.scalars.keys()) or _may_raise(call.program)
         )
+
+
+def steps_together(prepared: Sequence[Prepared], names: tuple[str, ...]) -> Steps:
+    """Gives the steps of a stage's lines, which are the same object for the same lines."""
+    key = tuple([item.steps for item in prepared])
+    return _STEPS.get(key) or _STEPS.remember(key, steps_of_several(prepared, names))
 
 
 def _prepared_again(call: LineCall, distrusted: Checks) -> LineCall:

@@ -11,6 +11,7 @@ from coiterate._runtime.sinks.assembly import Assembly
 from coiterate.base.memo import Memo
 from coiterate.base.settings import Settings, thread_count
 from coiterate.planner.algebra.placement import fold_totals
+from coiterate.planner.formats.levels import Axis
 from coiterate.planner.program.checks import Check, FailedCheck
 from coiterate.planner.program.loops import Assemble, Scatter, Sink
 from coiterate.planner.program.steps import Run
@@ -36,11 +37,20 @@ class Existing(NamedTuple):
 class CallState:
     """What the steps of one call share: its tensors by slot, its constants, and its memory."""
 
-    __slots__ = ("buffers", "bytes_left", "constants", "existing", "refused_on_threads", "storages")
+    __slots__ = (
+        "axes",
+        "buffers",
+        "bytes_left",
+        "constants",
+        "existing",
+        "refused_on_threads",
+        "storages",
+    )
 
     def __init__(self, n_tensors: int, constants: list[bytes], max_bytes: int) -> None:
         self.buffers: list[Any] = [None] * n_tensors
         self.storages: list[Any] = [None] * n_tensors
+        self.axes: dict[int, tuple[Axis, ...] | None] = {}  # of the operands that are views
         self.existing: dict[int, Existing] = {}
         self.constants, self.bytes_left = constants, max_bytes
         self.refused_on_threads = False  # whether `max_bytes` stopped a step on several threads

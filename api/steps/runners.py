@@ -5,6 +5,7 @@ A runner works out all that follows from the sizes when it is made, since most c
 
 import gc
 import sysconfig
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +16,7 @@ from coiterate._runtime.registry import CLASSES
 from coiterate._runtime.sinks.assembly import NarrowOverflow
 from coiterate.base.progress import progress_bar
 from coiterate.base.settings import DEFAULTS, Settings, override, thread_count
-from coiterate.planner.program.checks import IN_RANGE, FailedCheck
+from coiterate.planner.program.checks import IN_RANGE, Check, FailedCheck
 from coiterate.planner.program.loops import Sink
 from coiterate.planner.program.passes import Pass
 from coiterate.steps.outputs import Attempt, CallState, DenseOutput, SparseOutput, output_of
@@ -34,6 +35,22 @@ ALIGNED_SHARE = 16  # such a copy may take one part in this many of what `max_by
 def _team(sink: Sink, block: int, wide: bool) -> Team:
     """Gives the team that runs a sink, and keeps its nodes for operands of any shape."""
     return Team(CLASSES, sink, block, wide)
+
+
+def run_watching(team: Team, arguments: tuple[Any, ...], watched: Sequence[Check]) -> None:
+    """Runs a team, and raises `FailedCheck` if a watched overflow or underflow has happened."""
+    if not watched:
+        return team.run(*arguments)
+    control = arguments[0]
+    control.watches_range = True
+    count_range_watchers(1)
+    try:
+        team.run(*arguments)
+    finally:
+        count_range_watchers(-1)
+    for check, count in zip(IN_RANGE, (control.overflows, control.underflows), strict=True):
+        if count and check in watched:
+            raise FailedCheck(check)
 
 
 class Runner:
@@ -128,25 +145,15 @@ class Runner:
         if self.row_operands and self.divider:
             buffers = self.with_aligned_rows(attempt)
         arguments = control, buffers, self.sizes, state.constants, target, tasks, n_threads, room
-        if self.watched:
-            control.watches_range = True
-            count_range_watchers(1)
         try:
             if self.settings.progress:
                 with progress_bar(control, tasks.count):
-                    team.run(*arguments)
+                    run_watching(team, arguments, self.watched)
             else:
-                team.run(*arguments)
+                run_watching(team, arguments, self.watched)
         except MemoryError:
             state.refused_on_threads = control.refused and n_threads > 1
             raise
-        finally:
-            if self.watched:
-                count_range_watchers(-1)
-        if self.watched:
-            for check, count in zip(IN_RANGE, (control.overflows, control.underflows), strict=True):
-                if count and check in self.watched:
-                    raise FailedCheck(check)
 
     def with_aligned_rows(self, attempt: Attempt) -> list[Any]:
         """Copies each small array whose rows are read often, and straddle cache lines needlessly.

@@ -28,7 +28,11 @@ from coiterate.planner.lattice.sources import Nest, OuterIndices
 from coiterate.planner.lowering.lower import ColumnKernel, Lowering
 from coiterate.planner.lowering.positions import Scope
 from coiterate.planner.program import loops as program
-from coiterate.planner.program.inspection import is_always_present, lies_beside_coordinates
+from coiterate.planner.program.inspection import (
+    gather_dot_of,
+    is_always_present,
+    lies_beside_coordinates,
+)
 from coiterate.planner.program.loops import Column, Fusion
 from coiterate.planner.records import record
 
@@ -71,12 +75,14 @@ class Dot(ColumnKernel):
     def reduce(self, terms: Column, lowering: Lowering, outer: Scope, is_inner: bool) -> Column:
         """Folds the lanes of one loop for each lane of `outer`, which may be a loop of the fold."""
         fold, fused = self.fold, lowering.costs.fused
+        folding = lowering.folding(fold)
         return program.Reduce(
             outer.loop,
             fold.dtype,
-            folding=lowering.folding(fold),
+            folding=folding,
             body=terms,
-            gather_dot=_gather_dot(fold, terms, fused),
+            gather_dot=gather_dot_of(folding, terms) if Fusion.GATHER_DOT in fused else None,
+            is_partial=is_inner,
             pooled=is_inner and Fusion.POOLED_FOLD in fused and _can_pool(fold),
         )
 
@@ -198,7 +204,8 @@ class PlainFold(Dot):
             return terms
         # An absent lane holds the identity, and folding that in is quicker than leaving it out.
         is_cheap = function_cost(fold.ufunc, fold.dtype) <= OPERATION
-        return program.Everywhere(scope.loop, terms.dtype, terms) if is_cheap else terms
+        everywhere = program.Everywhere(scope.loop, terms.dtype, terms, is_optional=True)
+        return everywhere if is_cheap else terms
 
 
 @record
@@ -261,30 +268,6 @@ def _can_pool(fold: Fold) -> bool:
         return fold.ufunc in DECISIVE
     folds = (np.add,) if fold.dtype.kind == "c" else (np.add, np.minimum, np.maximum)
     return fold.ufunc in folds and fold.dtype.str[1:] in _POOLED_TYPES
-
-
-def _gather_dot(fold: Fold, terms: Column, fused: frozenset[Fusion]) -> program.GatherDot | None:
-    """Gives the two arguments of the terms, if a kernel can combine them as it folds.
-
-    There are kernels for sums of products, and for minima and maxima of sums or products. None
-    looks at presence, so neither argument may be absent.
-    """
-    is_wide_integer = fold.dtype.kind in "iu" and fold.dtype.itemsize == 8
-    if is_wide_integer and isinstance(terms, program.Convert) and terms.argument.dtype == np.int32:
-        terms = terms.argument  # the kernel widens each product
-    elif terms.dtype != fold.dtype:
-        return None
-    if Fusion.GATHER_DOT not in fused or not isinstance(terms, program.Apply):
-        return None
-    pairing = np.multiply if terms.ufunc is np.square else terms.ufunc
-    if fold.ufunc in (np.minimum, np.maximum):
-        has_kernel = fold.dtype.char in "fd" and pairing in (np.add, np.multiply)
-    else:
-        is_dot = fold.ufunc is np.add and pairing is np.multiply
-        has_kernel = is_dot and (fold.dtype.char in "fdFD" or is_wide_integer)
-    if not (has_kernel and fold.has_identity and all(map(is_always_present, terms.arguments))):
-        return None
-    return program.GatherDot(pairing, terms.arguments[0], terms.arguments[-1])
 
 
 def _short_circuit_pair(terms: Column) -> program.GatherDot | None:

@@ -218,7 +218,9 @@ class RowPanel(ColumnKernel):
         assert fold is not None
         term = lower_term(self.product, self.index, lowering, scopes[-1])
         for outer, inner in zip(scopes[-2::-1], scopes[::-1], strict=False):
-            panel = program.Panel(outer.loop, POSITION, inner.loop, term)
+            panel = program.Panel(
+                outer.loop, POSITION, inner.loop, term, is_partial=outer is not scope
+            )
             term = replace(term, scale=None, first=panel, second=None, dtype=fold.dtype)
         return term.first
 

@@ -19,9 +19,14 @@ def duration(nanoseconds: float) -> str:
     return _in_units(nanoseconds, ("ns", "us", "ms", "s"))
 
 
+def memory(n_bytes: float) -> str:
+    """Writes a size to two digits, such as `790 kB`."""
+    return _in_units(n_bytes, ("B", "kB", "MB", "GB", "TB"))
+
+
 def estimate(nanoseconds: float, n_bytes: float) -> str:
     """Writes a step's time and memory, such as `about 1.3 ms and 790 kB`."""
-    return f"about {duration(nanoseconds)} and {_in_units(n_bytes, ('B', 'kB', 'MB', 'GB', 'TB'))}"
+    return f"about {duration(nanoseconds)} and {memory(n_bytes)}"
 
 
 def _in_units(amount: float, units: Sequence[str]) -> str:

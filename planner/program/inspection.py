@@ -8,6 +8,7 @@ from numpy._core import umath
 
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.loops import Column
+from coiterate.planner.program.replay import RecordedIntegers, SliceExpand
 
 _PACKAGE = __name__.rpartition(".")[0]
 
@@ -32,15 +33,22 @@ def inputs_of(part: Any) -> Iterator[Any]:
             yield item
 
 
-def parts_under(sink: program.Sink) -> list[Any]:
-    """Lists a sink and every loop, stream and column that it needs, each once."""
-    found, seen = [sink], {sink}
+def parts_under(root: Any) -> list[Any]:
+    """Lists a part, such as a sink, and every loop, stream and column that it needs, each once."""
+    found, seen = [root], {root}
     for part in found:
         for item in inputs_of(part):
             if item not in seen:
                 seen.add(item)
                 found.append(item)
     return found
+
+
+def tensors_under(sink: program.Sink) -> set[program.TensorSlot]:
+    """Gives the tensors that a sink's loops and columns read."""
+    parts = [part for part in parts_under(sink) if not isinstance(part, program.Marks)]
+    fields = [field for part in parts for field in vars(part).values()]
+    return {field for field in fields if type(field) is program.TensorSlot}
 
 
 def without_gates(stream: program.Stream | None) -> program.Stream | None:
@@ -62,9 +70,11 @@ def is_always_present(column: Column) -> bool:
                 pass
             case program.Broadcast(present=True) | program.MergedPosition(always=True):
                 pass
+            case RecordedIntegers():
+                pass
             case program.Load(position=one) | program.Expand(outer=one):
                 pending.append(one)
-            case program.Convert(argument=one):
+            case program.Convert(argument=one) | SliceExpand(outer=one):
                 pending.append(one)
             case program.Apply():
                 pending += [column.arguments[n] for n in column.deciders or column.counted]
@@ -82,3 +92,27 @@ def lies_beside_coordinates(values: Column) -> bool:
     """Tells whether a column loads the values of the very level that its loop walks."""
     position = values.position if isinstance(values, program.Load) else None
     return isinstance(position, program.Position) and position.side == 0
+
+
+def gather_dot_of(fold: program.Folding, terms: Column) -> program.GatherDot | None:
+    """Gives the two arguments of the terms, if a kernel can combine them as it folds.
+
+    There are kernels for sums of products, and for minima and maxima of sums or products. None
+    looks at presence, so neither argument may be absent.
+    """
+    is_wide_integer = fold.dtype.kind in "iu" and fold.dtype.itemsize == 8
+    if is_wide_integer and isinstance(terms, program.Convert) and terms.argument.dtype == np.int32:
+        terms = terms.argument  # the kernel widens each product
+    elif terms.dtype != fold.dtype:
+        return None
+    if not isinstance(terms, program.Apply):
+        return None
+    pairing = np.multiply if terms.ufunc is np.square else terms.ufunc
+    if fold.ufunc in (np.minimum, np.maximum):
+        has_kernel = fold.dtype.char in "fd" and pairing in (np.add, np.multiply)
+    else:
+        is_dot = fold.ufunc is np.add and pairing is np.multiply
+        has_kernel = is_dot and (fold.dtype.char in "fdFD" or is_wide_integer)
+    if not (has_kernel and fold.has_identity and all(map(is_always_present, terms.arguments))):
+        return None
+    return program.GatherDot(pairing, terms.arguments[0], terms.arguments[-1])

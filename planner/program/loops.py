@@ -508,6 +508,7 @@ class Everywhere(Column):
     """The argument's values, all counted as present."""
 
     argument: Column
+    is_optional: bool = False  # it only spares a fold the work of leaving out absent identities
 
 
 @record
@@ -520,6 +521,7 @@ class Reduce(Column):
     folding: Folding
     body: Column
     gather_dot: GatherDot | None  # computes the body as it folds
+    is_partial: bool = False  # its values are the terms of another loop of the same reduction
     pooled: bool = False  # only the fold of all its lanes is used, so any lane may hold any part
 
 
@@ -613,6 +615,7 @@ class Panel(Column):
 
     inner: Loop
     term: RowTerm
+    is_partial: bool = False  # its rows are the terms of another loop of the same reduction
 
 
 @record

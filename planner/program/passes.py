@@ -17,15 +17,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from coiterate.planner.program.checks import IN_RANGE
-from coiterate.planner.program.inspection import is_part, parts_under
+from coiterate.planner.program.inspection import is_part, parts_under, tensors_under
 from coiterate.planner.program.loops import (
     ConstantSlot,
+    Fibers,
     Loop,
-    Marks,
+    Occupied,
     Sink,
     SizeSlot,
     StoppingReduce,
     TensorSlot,
+    TiledFibers,
     Total,
 )
 from coiterate.planner.program.sharing import Signatures, run_together
@@ -71,7 +73,7 @@ def one_by_one(program: Program) -> Passes:
     """Gives each of a program's steps a pass of its own."""
     return Passes(
         programs=(program,),
-        steps=tuple(_as_pass([step], Signatures()) for step in program.steps),
+        steps=tuple(as_pass([step]) for step in program.steps),
         operands=program.operands,
         labels=program.labels,
         results=(RESULT,),
@@ -121,7 +123,7 @@ def share_passes(
         return one_by_one(programs[0])  # whose nodes may have been built already
     return Passes(
         programs=programs,
-        steps=tuple(_as_pass(group, signatures) for group in groups),
+        steps=tuple(as_pass(group, signatures) for group in groups),
         operands=tuple(operands.items()),
         labels=tuple(labels),
         results=tuple(results),
@@ -177,7 +179,7 @@ def _group_steps(steps: Sequence[Copy | Run], signatures: Signatures) -> list[li
     needs: dict[int, set[int]] = {}  # by group: the groups whose tensors it reads
     group_of: dict[TensorSlot, int] = {}
     for step in steps:
-        read, written = _tensors_of(step)
+        read, written = tensors_read(step), tensors_written(step)
         own = {group_of[tensor] for tensor in read if tensor in group_of}
         earlier = list(own)
         for n in earlier:
@@ -202,15 +204,30 @@ def _group_steps(steps: Sequence[Copy | Run], signatures: Signatures) -> list[li
     return [groups[n] for n in order]
 
 
-def _tensors_of(step: Copy | Run) -> tuple[set[TensorSlot], set[TensorSlot]]:
-    """Gives the tensors that a step reads, and those that it makes."""
+def steps_of(work: Copy | Pass) -> Sequence[Copy | Run]:
+    """Gives the steps that one pass runs."""
+    return work.runs if isinstance(work, Pass) else [work]
+
+
+def tensors_written(step: Copy | Run) -> list[TensorSlot]:
+    """Gives a step's target, and its marks if it has any."""
+    marks = getattr(step.sink, "marks", None) if isinstance(step, Run) else None
+    return [step.target, *([marks.tensor] if marks else [])]
+
+
+def tensors_read(step: Copy | Run) -> set[TensorSlot]:
+    """Gives all the tensors that a step needs."""
+    return {*patterns_read(step), *(tensors_under(step.sink) if isinstance(step, Run) else ())}
+
+
+def patterns_read(step: Copy | Run) -> set[TensorSlot]:
+    """Gives the tensors of which a step needs more than the values."""
     if isinstance(step, Copy):
-        return {step.source}, {step.target}
-    parts = parts_under(step.sink)
-    read = {part.operand for part in parts if hasattr(part, "operand")}
-    read |= {tensor for claim in step.short_sums for _, tensor, _ in claim.crowds}
-    read |= {step.pattern, step.division and step.division.guide} - {None}
-    return read, {step.target, *(part.tensor for part in parts if isinstance(part, Marks))}
+        return {step.source}
+    walks = [p for p in parts_under(step.sink) if isinstance(p, Fibers | TiledFibers | Occupied)]
+    counted = [tensor for claim in step.short_sums for _, tensor, _ in claim.crowds]
+    others = step.pattern, step.division.guide if step.division else None
+    return {*(walk.operand for walk in walks), *counted, *(n for n in others if n is not None)}
 
 
 def _can_share(one: Copy | Run, other: Copy | Run, signatures: Signatures) -> bool:
@@ -238,10 +255,10 @@ def _must_run_alone(sink: Sink) -> bool:
     return stops or getattr(sink, "marks", None) is not None
 
 
-def _as_pass(steps: Sequence[Copy | Run], signatures: Signatures) -> Copy | Pass:
+def as_pass(steps: Sequence[Copy | Run], signatures: Signatures | None = None) -> Copy | Pass:
     """Gives the pass that runs some steps, or the step itself if it is a copy."""
     if isinstance(steps[0], Copy):
         return steps[0]
     runs = tuple(step for step in steps if isinstance(step, Run))
     sinks = [run.sink for run in runs]
-    return Pass(runs, run_together(sinks, signatures) if sinks[1:] else sinks[0])
+    return Pass(runs, run_together(sinks, signatures or Signatures()) if sinks[1:] else sinks[0])

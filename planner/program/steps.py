@@ -112,12 +112,6 @@ class Program:
         return any(isinstance(step, Run) and step.pattern is not None for step in self.steps)
 
     @cached_property
-    def relies_on_checks(self) -> bool:
-        """Whether a call may find that it needs another program."""
-        runs = [step for step in self.steps if isinstance(step, Run)]
-        return bool(self.claims) or any(run.checks or run.short_sums for run in runs)
-
-    @cached_property
     def cost(self) -> float:
         """The estimated time of all the steps on one thread, in nanoseconds."""
         return sum(step.cost for step in self.steps)

@@ -1,0 +1,305 @@
+"""Rebuilds a step's columns over replayed loops.
+
+A fixed column becomes a load from its recording. Any other keeps its arithmetic, and finds its
+arguments at recorded positions. With `M` bound, and new values for `K`:
+
+    for j in union(M[i,:], t * K[i,:]): assemble left + right
+    ->  for each entry: store recorded + where(recorded flag, t * K[recorded position], 0)
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from coiterate._runtime.replay.lane_lists import count_sliceable, lay_out, locate, pick, step_of
+from coiterate.binding.gains import Gains
+from coiterate.binding.lanes import Lanes, ReplayedLoop, nearest_true
+from coiterate.binding.recorder import Recorder, Unrecordable, encloses
+from coiterate.binding.terms import TermFinder, Terms, distinct
+from coiterate.planner.algebra.elementwise import BOOL
+from coiterate.planner.lowering.positions import POSITION
+from coiterate.planner.program import loops as part
+from coiterate.planner.program.fixed_parts import FixedParts, carried_by, holds_rows
+from coiterate.planner.program.inspection import (
+    gather_dot_of,
+    is_always_present,
+    is_part,
+    without_gates,
+)
+from coiterate.planner.program.loops import Column, Fusion, Loop, TensorSlot
+from coiterate.planner.program.replay import SLICE, Flagged, ReplayedFibers, SliceReduce
+from coiterate.storage.arrays import INT32
+from coiterate.storage.data import Array
+
+MOST_COPIES = 2  # of a fixed value, on average; one that is read more often is gathered instead
+STORED_OPERATIONS = 2  # what storing a column costs for each lane, and so does gathering it
+
+
+class ColumnReplay:
+    """Builds the replay of one step's columns. A subclass makes passes of them."""
+
+    def __init__(self, root: Loop, fixed: FixedParts, recorder: Recorder, gains: Gains) -> None:
+        self.fixed, self.recorder, self.gains, self.slots = fixed, recorder, gains, recorder.slots
+        self.finder = TermFinder(recorder, fixed)
+        self.root = Lanes(ReplayedLoop(replace(root), 1, self.slots), root, None, None, None)
+        self._terms: dict[Column, Terms | None] = {}
+
+    def store(self, column: Column, numbers: Array) -> TensorSlot:
+        """Adds a pass that stores a column's values in some of its lanes, and gives their slot."""
+        raise NotImplementedError
+
+    def column(self, column: Column, lanes: Lanes) -> Column:
+        """Gives the replay of a column of the loop that `lanes` stands for, or of one around it."""
+        while isinstance(column, part.Expand):
+            column = column.outer
+        if column not in lanes.columns:
+            lanes.columns[column] = self.new_column(column, lanes)
+        made: Column = lanes.columns[column]
+        return made
+
+    def new_column(self, column: Column, lanes: Lanes) -> Column:
+        if isinstance(column, part.Broadcast):
+            return replace(column, loop=lanes.replayed.loop)
+        if column.loop is not lanes.of:
+            if lanes.above and encloses(column.loop, lanes.common):
+                return lanes.replayed.expanded(self.column(column, lanes.above))
+            return self.column(column, self.parents_of(lanes))
+        if isinstance(column, part.Load) and self.fixed.values(column.position):
+            return self.load(column, lanes)
+        if self.fixed.values(column) and not isinstance(column, part.LaneNumber):
+            if not holds_rows(column):
+                return self.recorded(column, lanes)
+        if lanes.may_repeat and self.is_better_stored(column, lanes):
+            return self.stored(column, lanes)
+        if terms := self.terms_of(column):
+            return self.fold(terms, lanes)
+        match column:
+            case part.Payload() if isinstance(side := carried_by(column), part.Values):
+                return self.side_of_join(column, side.column, lanes)
+            case part.Choose() if self.fixed.values(column.condition):
+                truths = lanes.pick(self.recorder.values(column.condition))
+                if truths.all() or not truths.any():
+                    return self.column(column.if_true if truths.all() else column.if_false, lanes)
+            case part.Linear():
+                return self.linear(column, lanes)
+            case part.Payload() | part.Patched() | part.RowElement() | part.WorkspaceProbe():
+                raise Unrecordable("it reads new values by the coordinates of its loop")
+        made: Column = self.rebuilt(column, lanes)
+        return made
+
+    def rebuilt(self, item: Any, lanes: Lanes) -> Any:
+        """Gives the same kind of part, over the replay of its inputs."""
+        return replace(item, **{k: self.field(value, lanes) for k, value in vars(item).items()})
+
+    def field(self, value: Any, lanes: Lanes) -> Any:
+        """Gives the replay of a part's field. A loop inside the replayed one runs as it did."""
+        if type(value) is tuple:
+            return tuple([self.field(item, lanes) for item in value])
+        if value is lanes.of:
+            return lanes.replayed.loop
+        if isinstance(value, Column) and encloses(value.loop, lanes.of):
+            return self.column(value, lanes)
+        if is_part(value) and value not in lanes.columns:
+            lanes.columns[value] = self.rebuilt(value, lanes)
+        return lanes.columns[value] if is_part(value) else value
+
+    def parents_of(self, lanes: Lanes) -> Lanes:
+        """Has the same replayed lanes stand for their parents."""
+        if "parents" not in lanes.columns:
+            assert lanes.of.parent is not None and lanes.common is not None
+            numbers = lanes.pick(self.recorder.parents(lanes.of))
+            lanes.columns["parents"] = lanes.elsewhere(lanes.of.parent, numbers, True, lanes.common)
+        found: Lanes = lanes.columns["parents"]
+        return found
+
+    # What is fixed.
+
+    def flags(self, column: Column, lanes: Lanes) -> Array | None:
+        """Tells in which lanes a column of fixed presence is present, or gives None if in all."""
+        flags = self.recorder.presence(column)
+        return None if flags is None or (flags := lanes.pick(flags)).all() else flags
+
+    def recorded(self, column: Column, lanes: Lanes) -> Column:
+        """Gives a fixed column from its recording."""
+        values, replayed = self.recorder.values(column), lanes.replayed
+        if column.dtype == POSITION:
+            made = replayed.integers(lanes.pick(values))
+        elif lanes.numbers is not None and replayed.n_lanes > MOST_COPIES * len(values):
+            places = replayed.integers(lanes.numbers)
+            made = replayed.load(self.slots.record(values), column.dtype, places)
+        else:
+            made = replayed.recorded(lanes.pick(values))
+        return self.with_presence_of(column, made, lanes)
+
+    def with_presence_of(self, column: Column, values: Column, lanes: Lanes) -> Column:
+        """Makes some values absent where a column of fixed presence is."""
+        if (flags := self.flags(column, lanes)) is None:
+            return values
+        return Flagged(values.loop, values.dtype, values, lanes.replayed.recorded(flags))
+
+    def load(self, load: part.Load, lanes: Lanes) -> Column:
+        """Loads from recorded positions. Fixed values are copied into the order of the lanes."""
+        replayed, flags = lanes.replayed, self.flags(load.position, lanes)
+        positions = lanes.pick(self.recorder.values(load.position))
+        if flags is not None:
+            assert load.fill is not None
+            absent = part.Broadcast(replayed.loop, load.dtype, load.fill, present=False)
+            if not flags.any():
+                return absent
+            positions = pick(positions, nearest_true(flags))
+        is_copied = load.operand in self.fixed.tensors and (
+            len(positions) <= MOST_COPIES * self.slots.n_items(load.operand)
+            and (positions.dtype != INT32 or step_of(positions) is None)
+        )
+        if is_copied:
+            items = self.slots.items_of(load.operand)
+            is_narrow = positions.dtype == INT32
+            made = replayed.recorded(pick(items, positions) if is_narrow else items[positions])
+        else:
+            made = replayed.load(load.operand, load.dtype, replayed.integers(positions))
+        if flags is None:
+            return made
+        return part.Choose(replayed.loop, load.dtype, replayed.recorded(flags), made, absent)
+
+    # What varies.
+
+    def linear(self, column: part.Linear, lanes: Lanes) -> Column:
+        """Gives an affine form whose outer part and coordinate are terms like the others."""
+        terms = list(column.terms)
+        if column.outer is not None:
+            terms.append((column.outer, self.slots.size(1)))
+        if column.scale is not None:
+            terms.append((self.recorder.coordinate(column.loop), column.scale))
+        own = self.field(tuple(terms), lanes)
+        return replace(column, loop=lanes.replayed.loop, outer=None, scale=None, terms=own)
+
+    def side_of_join(self, payload: part.Payload, side: Column, lanes: Lanes) -> Column:
+        """Computes one side of a join in the join's own lanes, with its fill where it has none."""
+        recorder, join = self.recorder, without_gates(payload.loop.source)
+        assert isinstance(join, part.Join) and join.fills is not None
+        found = locate(
+            recorder.offsets(side.loop),
+            recorder.coordinates(side.loop),
+            lanes.pick(recorder.parents(lanes.of)),
+            lanes.pick(recorder.coordinates(lanes.of)),
+        )
+        flags = found >= 0
+        if (is_present := recorder.presence(side)) is not None and flags.any():
+            flags &= is_present[found]
+        fill = part.Broadcast(lanes.replayed.loop, payload.dtype, join.fills[payload.side], True)
+        return self.where(flags, side, found, fill, lanes)
+
+    def where(
+        self, flags: Array, column: Column, numbers: Array, otherwise: Column, lanes: Lanes
+    ) -> Column:
+        """Gives a column of another loop, at these of its lanes where `flags` are set.
+
+        The others compute it for a neighbour's lane, which can raise no error of its own.
+        """
+        if not flags.any():
+            return otherwise
+        if flags.all():
+            return self.column(column, lanes.elsewhere(column.loop, numbers, False, self.root.of))
+        numbers = pick(numbers, nearest_true(flags))
+        made = self.column(column, lanes.elsewhere(column.loop, numbers, True, self.root.of))
+        return part.Choose(made.loop, made.dtype, lanes.replayed.recorded(flags), made, otherwise)
+
+    def is_better_stored(self, column: Column, lanes: Lanes) -> bool:
+        """Tells whether lanes that repeat had better gather a column than each compute it."""
+        n_operations, n_lanes = self.gains.operations(column), lanes.replayed.n_lanes
+        if n_operations <= STORED_OPERATIONS or isinstance(column, part.LaneNumber):
+            return False
+        if n_operations == math.inf and lanes.replayed.is_sliced:
+            return True
+        n_distinct = len(self.distinct_lanes(lanes)[0])
+        spared = n_operations * (n_lanes - n_distinct) if n_lanes > n_distinct else 0
+        return spared > STORED_OPERATIONS * (n_lanes + n_distinct)
+
+    def distinct_lanes(self, lanes: Lanes) -> tuple[Array, Array]:
+        if "distinct" not in lanes.columns:
+            assert lanes.numbers is not None
+            lanes.columns["distinct"] = distinct(lanes.numbers)
+        found: tuple[Array, Array] = lanes.columns["distinct"]
+        return found
+
+    def stored(self, column: Column, lanes: Lanes) -> Column:
+        """Has an earlier pass compute a column once for each lane, and gathers it from there."""
+        if holds_rows(column):
+            raise Unrecordable("its lanes would compute the same rows again and again")
+        (used, places), replayed = self.distinct_lanes(lanes), lanes.replayed
+        positions = replayed.integers(places)
+        made = replayed.load(self.store(column, used), column.dtype, positions)
+        if is_always_present(column):
+            return made
+        if self.fixed.presence(column):
+            return self.with_presence_of(column, made, lanes)
+        is_present = self.store(part.IsPresent(column.loop, BOOL, column), used)
+        return Flagged(made.loop, made.dtype, made, replayed.load(is_present, BOOL, positions))
+
+    # Folds.
+
+    def terms_of(self, column: Column) -> Terms | None:
+        """Gives the terms of a column that folds, if its loops are to be replayed."""
+        if column not in self._terms:
+            workspace = carried_by(column) if isinstance(column, part.Payload) else None
+            if isinstance(column, part.WorkspaceProbe) and self.fixed.presence(column):
+                workspace = column.workspace
+            self._terms[column] = None
+            if isinstance(workspace, part.Workspace):
+                self._terms[column] = self.finder.of_workspace(workspace, column.loop)
+            elif isinstance(column, part.Reduce | part.Panel):
+                is_replayed = self.gains.is_worth_recording(column)
+                self._terms[column] = self.finder.of_fold(column) if is_replayed else None
+        return self._terms[column]
+
+    def fold(self, terms: Terms, lanes: Lanes) -> Column:
+        """Folds each lane's terms, in a replayed loop under it."""
+        firsts, lengths = lanes.pick(terms.offsets[:-1]), lanes.pick(np.diff(terms.offsets))
+        body, folding, loop = terms.body, terms.folding, lanes.replayed.loop
+        if isinstance(body, part.RowTerm):
+            inner = self.fibers(terms, firsts, lengths, lanes)
+            return part.Panel(loop, POSITION, inner.replayed.loop, self.rebuilt(body, inner))
+        assert folding is not None
+        if lengths.max(initial=0) <= 1 and folding.has_identity and body.dtype == folding.dtype:
+            return self.single_term(terms, firsts, lengths > 0, lanes)
+        inner = self.fibers(terms, firsts, lengths, lanes)
+        made = self.column(body, inner)
+        can_pair = Fusion.GATHER_DOT in self.recorder.steps.settings.fused
+        kind = SliceReduce if inner.replayed.is_sliced else part.Reduce
+        gather_dot = gather_dot_of(folding, made) if can_pair else None
+        return kind(loop, folding.dtype, folding=folding, body=made, gather_dot=gather_dot)
+
+    def single_term(self, terms: Terms, firsts: Array, flags: Array, lanes: Lanes) -> Column:
+        """Gives a fold that has at most one term in each lane, which needs no loop."""
+        body, folding = terms.body, terms.folding
+        assert isinstance(body, Column) and folding is not None
+        numbers = firsts
+        if terms.lanes is not None and flags.any():
+            numbers = pick(terms.lanes, np.minimum(firsts, len(terms.lanes) - 1))
+        # Folding the term into the identity gives a zero the sign that the fold would.
+        arguments = part.Broadcast(body.loop, body.dtype, folding.identity, present=True), body
+        folded = part.Apply(
+            body.loop, body.dtype, folding.ufunc, arguments, deciders=(1,), fill=folding.identity
+        )
+        absent = part.Broadcast(lanes.replayed.loop, body.dtype, folding.identity, present=False)
+        return self.where(flags, folded, numbers, absent, lanes)
+
+    def fibers(self, terms: Terms, firsts: Array, lengths: Array, lanes: Lanes) -> Lanes:
+        """Opens the replayed loop over each lane's terms, in slices as far as they suit it."""
+        may_slice = lanes.may_slice and self.gains.suits_slices(terms.body, terms.folding)
+        n_sliced, record = count_sliceable(lengths) if may_slice else 0, self.slots.record
+        listed, slice_offsets, offsets = lay_out(firsts, lengths, n_sliced)
+        starts = np.concatenate([slice_offsets[:-1], offsets[:-1:SLICE], offsets[-1:]])
+        source = ReplayedFibers(
+            n_sliced=self.slots.size(n_sliced),
+            starts=record(starts),
+            lengths=record(lengths[:n_sliced].astype(np.uint8)),
+            offsets=record(offsets),
+        )
+        outer = lanes.replayed.loop
+        loop = Loop(terms.loop.index, outer, source, has_formulas=outer.has_formulas)
+        numbers = listed if terms.lanes is None else pick(terms.lanes, listed)
+        replayed = ReplayedLoop(loop, len(numbers), self.slots)
+        return Lanes(replayed, terms.loop, numbers, above=lanes, common=terms.common)

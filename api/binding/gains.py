@@ -1,0 +1,142 @@
+"""Says which loops of a step are worth recording.
+
+A loop is, if it searches, merges or computes something that is fixed. A fold over plain fibers is
+too, if slices suit it. Walks of dense ranges and of whole fibers are as quick as any recording.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from coiterate._runtime.replay.lane_lists import count_sliceable, order_for_slices, pick
+from coiterate.binding.recorder import Recorder, encloses
+from coiterate.binding.terms import loop_of, term_of
+from coiterate.planner.lattice.cost_constants import OPERATION, function_cost
+from coiterate.planner.program import loops as part
+from coiterate.planner.program.fixed_parts import FixedParts, carried_by, holds_rows
+from coiterate.planner.program.inspection import inputs_of, parts_under
+from coiterate.planner.program.loops import Column, Loop
+
+_SEARCHING_STREAMS = (
+    part.Join,
+    part.Lookup,
+    part.Drained,
+    part.DrainedColumns,
+    part.Dedup,
+    part.Occupied,
+    part.Sliced,
+    part.SubsectionTraversal,
+    part.NonEmptySubsection,
+)
+_SEARCHING_COLUMNS = part.Locate, part.LocateInTiles, part.WorkspaceProbe
+_COMPUTING_COLUMNS = part.Apply, part.Reduce, part.InInterval, part.RowDot, part.TileDot
+_LANE_BY_LANE = (
+    part.Apply,
+    part.Choose,
+    part.Convert,
+    part.Everywhere,
+    part.IsPresent,
+    part.Load,
+    part.Linear,
+    part.Inside,
+    part.InInterval,
+    part.OperandRows,
+)
+
+
+class Gains:
+    """Answers for the parts of one sink."""
+
+    def __init__(self, sink: part.Sink, fixed: FixedParts, recorder: Recorder) -> None:
+        self.fixed, self.recorder, self.parts = fixed, recorder, parts_under(sink)
+        self.spared = {loop for loop in map(self._spared_loop, self.parts) if loop is not None}
+        self.is_worth_recording = cache(self._is_worth_recording)
+        self.operations = cache(self._operations)
+
+    def innermost_to_record(self, loops: tuple[Loop, ...]) -> Loop | None:
+        """Finds the last of a sink's loops that gains from a recording, or has a fold that does."""
+        folds = [item for item in self.parts if isinstance(item, part.Reduce | part.Panel)]
+        for loop in filter(self.fixed.lanes, reversed(loops)):
+            own = [fold for fold in folds if fold.loop is loop]
+            if loop in self.spared or any(map(self.is_worth_recording, own)):
+                return loop
+        return None
+
+    def suits_slices(self, body: Column | part.RowTerm, folding: part.Folding | None) -> bool:
+        """Tells whether a fold has a kernel for slices, and terms that work lane by lane."""
+        if not (isinstance(body, Column) and folding and folding.has_identity):
+            return False
+        has_kernel = folding.dtype.char in "fd" and folding.ufunc in (
+            np.add,
+            np.minimum,
+            np.maximum,
+        )
+        is_present = self.fixed.presence(body) and body.dtype == folding.dtype
+        return has_kernel and is_present and self.operations(body) < math.inf
+
+    def streams_new_values(self, body: Column) -> bool:
+        """Tells whether a term reads most of an array that is not fixed.
+
+        Its loop most likely takes that in order, and would lose by taking its lanes in another.
+        """
+        loads = [item for item in parts_under(body) if isinstance(item, part.Load)]
+        sizes = [
+            self.recorder.slots.n_items(load.operand)
+            for load in loads
+            if load.operand not in self.fixed.tensors
+        ]
+        return 2 * max(sizes, default=0) > self.recorder.n_lanes(body.loop)
+
+    def _is_worth_recording(self, fold: Column) -> bool:
+        """Tells whether a reduction's loop is to be replayed, and not run as it is."""
+        if not isinstance(fold, part.Reduce | part.Panel) or isinstance(fold, part.StoppingReduce):
+            return False
+        body = term_of(fold)
+        if not self.fixed.lanes(inner := loop_of(body)):
+            return False
+        if any(encloses(inner, loop) for loop in self.spared):
+            return True
+        if isinstance(fold, part.Panel) or isinstance(inner.source, part.Universal):
+            return False
+        if not self.suits_slices(body, fold.folding) or self.streams_new_values(fold.body):
+            return False
+        lengths = np.diff(self.recorder.offsets(inner))
+        lengths = pick(lengths, order_for_slices(lengths))
+        return bool(2 * lengths[: count_sliceable(lengths)].sum() > lengths.sum())
+
+    def _operations(self, column: Column) -> float:
+        """Prices a column for one lane, in plain operations; it is infinite if a loop computes it.
+
+        What is fixed, or comes from the loop above, counts as one load.
+        """
+        if isinstance(column, part.Broadcast):
+            return 0
+        if isinstance(column, part.Expand) or self.fixed.values(column):
+            return 1
+        if isinstance(column, part.Payload) and isinstance(side := carried_by(column), part.Values):
+            return 1 + self.operations(side.column)
+        if not isinstance(column, _LANE_BY_LANE):
+            return math.inf
+        own = function_cost(column.ufunc, column.dtype) if isinstance(column, part.Apply) else None
+        inputs = {item for item in inputs_of(column) if isinstance(item, Column)}
+        if isinstance(column, part.Load | part.OperandRows) and self.fixed.values(column.position):
+            return 1
+        return (own or OPERATION) / OPERATION + sum(map(self.operations, inputs))
+
+    def _spared_loop(self, item: object) -> Loop | None:
+        """Gives the loop in which a recording would spare a part's work, if any would."""
+        if isinstance(item, Loop) and self.fixed.lanes(item):
+            stream = item.source
+            while isinstance(stream, part.Gated | part.Padded):
+                stream = stream.inner
+            return item if isinstance(stream, _SEARCHING_STREAMS) else None
+        if not isinstance(item, Column) or holds_rows(item):
+            return None
+        if isinstance(item, _SEARCHING_COLUMNS):
+            return item.loop if self.fixed.presence(item) else None
+        # Listing the positions of a dense inner loop would cost more than a fixed operation does.
+        above = item.loop.parent
+        is_dense_row = isinstance(item.loop.source, part.Universal) and above and above.parent
+        computes = isinstance(item, _COMPUTING_COLUMNS) and not is_dense_row
+        return item.loop if computes and self.fixed.values(item) else None

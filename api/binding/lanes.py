@@ -1,0 +1,88 @@
+"""Says which lanes of a step's loop the lanes of a replayed loop stand for, and reads by them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from coiterate._runtime.replay.lane_lists import pack, pick, step_of
+from coiterate.binding.slots import Slots
+from coiterate.planner.lowering.positions import POSITION
+from coiterate.planner.program import loops as part
+from coiterate.planner.program.loops import Column, DType, Loop, TensorSlot
+from coiterate.planner.program.replay import RecordedIntegers, ReplayedFibers, SliceExpand
+from coiterate.storage.arrays import INT32
+from coiterate.storage.data import Array
+
+
+class ReplayedLoop:
+    """A loop over numbered lanes, with the columns that read recorded arrays by those numbers."""
+
+    def __init__(self, loop: Loop, n_lanes: int, slots: Slots) -> None:
+        self.loop, self.n_lanes, self.slots = loop, n_lanes, slots
+        self.number = part.Position(loop, POSITION, side=0)
+        if loop.parent is None:
+            self.number = part.LaneNumber(loop, POSITION)  # type: ignore[assignment]
+        source = loop.source
+        self.is_sliced = isinstance(source, ReplayedFibers) and slots.sizes[source.n_sliced] > 0
+        self._columns: dict[Any, Column] = {}
+
+    def recorded(self, values: Array) -> Column:
+        """Gives the column that has these values, one for each lane."""
+        return self.load(self.slots.record(values), values.dtype, self.number)
+
+    def load(self, tensor: TensorSlot, dtype: DType, position: Column) -> Column:
+        """Gives the column of a tensor's values at some positions, which are all present."""
+        load = part.Load(self.loop, dtype, self.slots.labels[tensor], tensor, position, fill=None)
+        return self._columns.setdefault((tensor, position), load)
+
+    def integers(self, numbers: Array) -> Column:
+        """Gives the int64 column that has these values, in the least room that they fit."""
+        if numbers.dtype != INT32:
+            narrow = numbers.astype(INT32)
+            return self.integers(narrow) if (narrow == numbers).all() else self.recorded(numbers)
+        if (step := step_of(numbers)) is not None:
+            return self.evenly_spaced(int(numbers[0]) if len(numbers) else 0, step)
+        gaps, bases = pack(numbers) or (numbers, None)
+        slots = self.slots.record(gaps), None if bases is None else self.slots.record(bases)
+        return self._columns.setdefault(slots, RecordedIntegers(self.loop, POSITION, *slots))
+
+    def evenly_spaced(self, start: int, step: int) -> Column:
+        """Gives the column `start + step * lane`, which needs no recording."""
+        size = self.slots.size
+        terms = ((self.number, size(step)),)
+        return part.Linear(self.loop, POSITION, size(start), outer=None, scale=None, terms=terms)
+
+    def expanded(self, outer: Column) -> Column:
+        """Repeats a column of the loop above for the lanes under each of its own."""
+        kind = SliceExpand if self.is_sliced else part.Expand
+        return self._columns.setdefault(outer, kind(self.loop, outer.dtype, outer))
+
+
+@dataclass(eq=False)
+class Lanes:
+    """Lane `n` of a replayed loop stands for lane `numbers[n]` of the step's loop `of`."""
+
+    replayed: ReplayedLoop
+    of: Loop
+    numbers: Array | None  # None stands for 0, 1, 2, ...
+    above: "Lanes | None"  # what the replayed loop above stands for
+    common: Loop | None  # the innermost of the step's loops whose lane `above` has too
+    may_repeat: bool = False  # whether several lanes may stand for one, other than as padding
+    may_slice: bool = False  # whether its blocks start at slices, so that folds under it can too
+    columns: dict[Any, Any] = field(default_factory=dict)  # the replay of each part so far
+
+    def pick(self, by_lane: Array) -> Array:
+        """Gives each lane's item, from an array by the lanes of the step's loop."""
+        return by_lane if self.numbers is None else pick(by_lane, self.numbers)
+
+    def elsewhere(self, loop: Loop, numbers: Array, may_repeat: bool, common: Loop) -> "Lanes":
+        """Has the same replayed lanes stand for those of another loop."""
+        may_repeat = may_repeat or self.may_repeat
+        return Lanes(self.replayed, loop, numbers, self.above, common, may_repeat)
+
+
+def nearest_true(flags: Array) -> Array:
+    """Gives, for each place, the last true one up to it; or else the first, which must exist."""
+    places = np.where(flags, np.arange(len(flags), dtype=INT32), flags.argmax().astype(INT32))
+    return np.maximum.accumulate(places)
