@@ -1,10 +1,14 @@
 """A tensor's validated buffers, held for the runtime."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memcmp
 
 import numpy as np
+
+cnp.import_array()
 
 cdef object BYTE = np.dtype(np.uint8)
 
@@ -52,3 +56,28 @@ cdef class Operand:
 
     def __dealloc__(self):
         PyMem_Free(self.levels)
+
+
+cdef class ArrayKind:
+    """An array's dtype, shape and strides, with which another's are quickly compared."""
+
+    cdef object dtype
+    cdef int ndim
+    cdef cnp.npy_intp shape[64]  # NumPy's most dimensions
+    cdef cnp.npy_intp strides[64]
+
+    def __cinit__(self, cnp.ndarray array):
+        self.dtype, self.ndim = array.dtype, min(array.ndim, 64)
+        for n in range(self.ndim):
+            self.shape[n], self.strides[n] = array.shape[n], array.strides[n]
+
+    def describes(self, other):
+        """Tells whether something is a plain, aligned array of this kind."""
+        if not cnp.PyArray_CheckExact(other) or cnp.PyArray_NDIM(other) != self.ndim:
+            return False
+        cdef size_t n_bytes = self.ndim * sizeof(cnp.npy_intp)
+        return (
+            <void*>cnp.PyArray_DESCR(other) == <void*>self.dtype and cnp.PyArray_ISALIGNED(other)
+            and not memcmp(cnp.PyArray_DIMS(other), self.shape, n_bytes)
+            and not memcmp(cnp.PyArray_STRIDES(other), self.strides, n_bytes)
+        )

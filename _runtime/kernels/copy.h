@@ -102,9 +102,14 @@ CO_KERNEL void co_gather_present(char *restrict out, const char *source, const i
     CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(out, l, present[l] ? source + at[l] * SIZE : fill))
 }
 
-CO_KERNEL void co_put(char *out, const int64_t *at, const char *source, ptrdiff_t n,
+/* `out[at[l]] = source[l]`. */
+CO_KERNEL void co_put(char *out, const void *at, int wide, const char *source, ptrdiff_t n,
                       ptrdiff_t size) {
-    CO_BY_SIZE(size, CO_EACH(l, n) CO_MOVE(out, at[l], source + l * SIZE))
+#define CO_PUT_AS(WIDE) CO_BY_SIZE(size, _Pragma("GCC unroll 4") CO_EACH(l, n) \
+    CO_MOVE(out, co_index_at(at, WIDE, l), source + l * SIZE))
+    if (wide) CO_PUT_AS(1)
+    else CO_PUT_AS(0)
+#undef CO_PUT_AS
 }
 
 #define CO_SELECT_WORDS(WORD, YES_STEP, NO_STEP) CO_INDEPENDENT CO_EACH(l, n) { \

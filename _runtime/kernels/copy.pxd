@@ -18,7 +18,7 @@ cdef extern from "kernels/copy.h" nogil:
         char* out, const char* source, const int64_t* at, const uint8_t* present,
         const char* fill, idx n, idx size)
     void put "co_kernels.copy->put"(
-        char* out, const int64_t* at, const char* source, idx n, idx size)
+        char* out, const void* at, bint wide, const char* source, idx n, idx size)
     void select "co_kernels.copy->select"(
         char* out, const uint8_t* flags, const char* yes, idx yes_step, const char* no,
         idx no_step, idx n, idx size)

@@ -266,7 +266,10 @@ CO_INLINE void co_fetch_strip(const co_input *input, const int32_t *offsets, ptr
         else co_gather_strip(input, lane, step, 8, size);
         break;
     case CO_REPEATED: co_repeat_strip(input, offsets, segment, lane, size); break;
-    case CO_FROM_BOOLS: co_widen_items(input->strip, input->base + lane, n, 1, size); break;
+    case CO_FROM_BOOLS:
+        co_prefetch(input->base + lane, CO_STREAM_AHEAD / 4);
+        co_widen_items(input->strip, input->base + lane, n, 1, size);
+        break;
     case CO_FROM_FLOATS:
         if (size == 4) __builtin_unreachable();
         co_prefetch_strip(input->base + 4 * lane, 4 * n);

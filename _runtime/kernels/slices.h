@@ -7,14 +7,16 @@
 
 #include "kernels/arithmetic.h"
 
-enum { CO_SLICE = 8 };
+enum { CO_SLICE = 8, CO_STEPS_AHEAD = 48 };
 
 /* Packed positions have a base for each step, and a 16-bit gap for each lane.
  *
  *   base >= 0           lane k's position is base + gaps[k]
  *   CO_LISTED_STEP      the step spans too much for that, so its eight positions are listed in
- *                       `bases`, from the place that its first two gaps hold as one int32
- *   any other base      the positions count up from ~base, and the gaps need not be read */
+ *                       `bases`, as far after its own as its first two gaps say, as one int32
+ *   any other base      the positions count up from ~base, and the gaps need not be read
+ *
+ * So that a kernel can look ahead, CO_STEPS_AHEAD more bases may be read after the last step's. */
 #define CO_LISTED_STEP INT32_MIN
 typedef struct {
     const int32_t *bases;
@@ -22,16 +24,16 @@ typedef struct {
 } co_packed;
 
 CO_INLINE const int32_t *co_listed_step(co_packed packed, ptrdiff_t step) {
-    int32_t place;
-    memcpy(&place, packed.gaps + step * CO_SLICE, sizeof place);
-    return packed.bases + place;
+    int32_t distance;
+    memcpy(&distance, packed.gaps + step * CO_SLICE, sizeof distance);
+    return packed.bases + step + distance;
 }
 
-/* Lists the positions of the steps from `first` up to `end`. */
-CO_KERNEL void co_unpack(int32_t *restrict out, co_packed packed, ptrdiff_t first, ptrdiff_t end) {
+/* Lists the positions of some steps. */
+CO_KERNEL void co_unpack(int32_t *restrict out, co_packed packed, ptrdiff_t n_steps) {
     typedef int32_t positions __attribute__((vector_size(4 * CO_SLICE), aligned(4)));
     typedef uint16_t gaps __attribute__((vector_size(2 * CO_SLICE), aligned(2)));
-    for (ptrdiff_t step = first; step < end; step++, out += CO_SLICE) {
+    for (ptrdiff_t step = 0; step < n_steps; step++, out += CO_SLICE) {
         const int32_t base = packed.bases[step];
         const gaps *own = (const gaps *)packed.gaps + step;
         co_prefetch(own, CO_STREAM_AHEAD);
@@ -41,26 +43,24 @@ CO_KERNEL void co_unpack(int32_t *restrict out, co_packed packed, ptrdiff_t firs
     }
 }
 
+/* Where a column's items lie: at `items[lane]`, or gathered through `at` or through `packed`. */
 typedef struct {
-    const int32_t *offsets; /* the first lane of each slice */
-    ptrdiff_t n_slices;
-    const uint8_t *lengths; /* of each slice's fibers */
-    int n_done;             /* steps of the first slice, whose results so far are in `out` */
-    co_type type;           /* float32 or float64 */
-    co_operation fold;
-    /* A lane's term is its item, times `factors[lane]` in a sum that has any. Its item is
-     * `items[lane]`, or is gathered through `at`, or through `packed` from `first_step` on. */
-    const char *factors, *items;
+    const char *items;
     const int32_t *at;
     co_packed packed;
-    ptrdiff_t first_step;
-} co_slices;
+} co_step_source;
 
-typedef enum { CO_IN_ORDER, CO_AT_LISTED, CO_AT_PACKED } co_item_access;
+typedef enum { CO_NO_ITEMS, CO_IN_ORDER, CO_AT_LISTED, CO_AT_PACKED } co_item_access;
+
+CO_INLINE co_item_access co_access_of(co_step_source source) {
+    if (!source.items) return CO_NO_ITEMS;
+    return source.packed.bases ? CO_AT_PACKED : source.at ? CO_AT_LISTED : CO_IN_ORDER;
+}
 
 enum { CO_SLICE_WIDTH = CO_VECTOR_BYTES / 8, CO_SLICE_PARTS = CO_SLICE / CO_SLICE_WIDTH };
-typedef double co_slice_results __attribute__((vector_size(CO_VECTOR_BYTES), aligned(8)));
-typedef int64_t co_slice_mask __attribute__((vector_size(CO_VECTOR_BYTES)));
+typedef float co_step_floats __attribute__((vector_size(CO_VECTOR_BYTES / 2), aligned(4)));
+typedef double co_step_doubles __attribute__((vector_size(CO_VECTOR_BYTES), aligned(4)));
+typedef int64_t co_step_mask __attribute__((vector_size(CO_VECTOR_BYTES)));
 
 /* The `k`th of some numbers of `bits` bits. Taking several from one load leaves the processor's
  * load ports to the items, and beats its gather instruction. */
@@ -82,64 +82,100 @@ CO_INLINE uint64_t co_field(const void *numbers, const int bits, const int k) {
 #define CO_BY_POSITION(k) items[(int32_t)co_field(at, 32, k)]
 #define CO_STEPS_LEFT(k) lengths[k] - n_done
 
-/* Defines a function that gives the terms of one step, counted from the block's first. */
-#define CO_DEFINE_STEP(NAME, ITEM) \
-    CO_INLINE void NAME(co_slice_results *terms, const co_slices *job, ptrdiff_t step, \
-                        const co_item_access access, const int is_scaled) { \
-        typedef ITEM vector \
-            __attribute__((vector_size(CO_SLICE_WIDTH * sizeof(ITEM)), aligned(sizeof(ITEM)))); \
-        const ITEM *items = (const ITEM *)job->items; \
-        const vector *factors = (const vector *)job->factors + step * CO_SLICE_PARTS; \
-        const uint16_t *gaps = job->packed.gaps + (job->first_step + step) * CO_SLICE; \
-        const int32_t base = access == CO_AT_PACKED ? job->packed.bases[job->first_step + step] : 0; \
-        vector found[CO_SLICE_PARTS]; \
+/* Asks for what a later step will read: the item at its base, and its gaps if it has any. */
+CO_INLINE void co_prefetch_packed(co_step_source source, ptrdiff_t step, const ptrdiff_t size) {
+    const int32_t base = source.packed.bases[step + CO_STEPS_AHEAD], is_run = base >> 31;
+    co_prefetch(source.items, (base ^ is_run) * size);
+    co_prefetch(source.packed.gaps, ((step + CO_STEPS_AHEAD) & ~(ptrdiff_t)is_run) * 2 * CO_SLICE);
+}
+
+/* Defines a function that reads the eight items of one step. */
+#define CO_DEFINE_READ(NAME, ITEM, VECTOR) \
+    CO_INLINE void NAME(VECTOR *found, co_step_source source, ptrdiff_t step, \
+                        const co_item_access access) { \
+        const ITEM *items = (const ITEM *)source.items; \
+        const int32_t base = access == CO_AT_PACKED ? source.packed.bases[step] : 0; \
+        if (access == CO_AT_PACKED) co_prefetch_packed(source, step, sizeof(ITEM)); \
         if (access == CO_AT_PACKED && base >= 0) { \
-            co_prefetch(gaps, CO_STREAM_AHEAD / 4); \
+            const uint16_t *gaps = source.packed.gaps + step * CO_SLICE; \
             items += base; \
-            CO_UNROLLED(v, CO_SLICE_PARTS) found[v] = (vector){CO_LANES_OF(v, CO_BY_GAP)}; \
+            CO_UNROLLED(v, CO_SLICE_PARTS) found[v] = (VECTOR){CO_LANES_OF(v, CO_BY_GAP)}; \
         } \
         else if (access == CO_AT_LISTED || __builtin_expect(base == CO_LISTED_STEP, 0)) { \
-            const int32_t *at = access == CO_AT_LISTED ? job->at + step * CO_SLICE \
-                : co_listed_step(job->packed, job->first_step + step); \
+            const int32_t *at = access == CO_AT_LISTED ? source.at + step * CO_SLICE \
+                                                       : co_listed_step(source.packed, step); \
             co_prefetch(at, CO_STREAM_AHEAD / 2); \
-            CO_UNROLLED(v, CO_SLICE_PARTS) found[v] = (vector){CO_LANES_OF(v, CO_BY_POSITION)}; \
+            CO_UNROLLED(v, CO_SLICE_PARTS) found[v] = (VECTOR){CO_LANES_OF(v, CO_BY_POSITION)}; \
         } \
         else { \
             items += access == CO_AT_PACKED ? ~base : step * CO_SLICE; \
             if (access == CO_IN_ORDER) co_prefetch(items, CO_STREAM_AHEAD); \
-            CO_UNROLLED(v, CO_SLICE_PARTS) found[v] = ((const vector *)items)[v]; \
+            CO_UNROLLED(v, CO_SLICE_PARTS) found[v] = ((const VECTOR *)items)[v]; \
         } \
-        if (is_scaled) co_prefetch(factors, CO_STREAM_AHEAD); \
-        CO_UNROLLED(v, CO_SLICE_PARTS) terms[v] = \
-            __builtin_convertvector(is_scaled ? factors[v] * found[v] : found[v], co_slice_results); \
     }
-CO_DEFINE_STEP(co_step_of_floats, float)
-CO_DEFINE_STEP(co_step_of_doubles, double)
+CO_DEFINE_READ(co_read_floats, float, co_step_floats)
+CO_DEFINE_READ(co_read_doubles, double, co_step_doubles)
+
+/* Gathers `n_steps` of items of 4 or 8 bytes through packed positions. It only moves their bits. */
+CO_KERNEL void co_gather_packed(char *restrict out, co_step_source source, ptrdiff_t n_steps,
+                                ptrdiff_t size) {
+    CO_EACH(line, n_steps / 16 + 1) co_prefetch(source.packed.bases + n_steps, 64 * line);
+    if (size == 4) CO_EACH(step, n_steps)
+        co_read_floats((co_step_floats *)out + step * CO_SLICE_PARTS, source, step, CO_AT_PACKED);
+    else CO_EACH(step, n_steps)
+        co_read_doubles((co_step_doubles *)out + step * CO_SLICE_PARTS, source, step, CO_AT_PACKED);
+}
+
+typedef struct {
+    const int32_t *offsets; /* the first lane of each slice */
+    ptrdiff_t n_slices;
+    const uint8_t *lengths; /* of each slice's fibers */
+    int n_done;             /* steps of the first slice, whose results so far are in `out` */
+    co_type type;           /* float32 or float64 */
+    co_operation fold;
+    /* A lane's term is its item, times its factor in a sum that has any. A factor is never
+     * gathered through `at`. */
+    co_step_source items, factors;
+} co_slices;
 
 /* What is constant in one loop. */
 typedef struct {
     co_type type;
     co_operation fold;
-    co_item_access access;
-    int is_scaled;
+    co_item_access items, factors;
 } co_slice_case;
+
+CO_INLINE void co_terms_of_step(co_step_doubles *terms, co_slice_case c, const co_slices *job,
+                                ptrdiff_t step) {
+    co_step_floats singles[CO_SLICE_PARTS], single_factors[CO_SLICE_PARTS];
+    co_step_doubles factors[CO_SLICE_PARTS];
+    if (c.type == CO_FLOAT32) {
+        co_read_floats(singles, job->items, step, c.items);
+        if (c.factors) co_read_floats(single_factors, job->factors, step, c.factors);
+        if (c.factors) CO_UNROLLED(v, CO_SLICE_PARTS) singles[v] *= single_factors[v];
+        CO_UNROLLED(v, CO_SLICE_PARTS) terms[v] = __builtin_convertvector(singles[v], co_step_doubles);
+        return;
+    }
+    co_read_doubles(terms, job->items, step, c.items);
+    if (c.factors) co_read_doubles(factors, job->factors, step, c.factors);
+    if (c.factors) CO_UNROLLED(v, CO_SLICE_PARTS) terms[v] *= factors[v];
+}
 
 /* Folds the steps from `step` up to `end` into `results`. With `lengths`, which count from `step`,
  * it leaves out the padding of a sum. An extreme is not changed by a term that it has had. */
-CO_INLINE void co_fold_steps(co_slice_case c, co_slice_results *results, const co_slices *job,
-                             ptrdiff_t step, ptrdiff_t end, co_slice_results *lengths) {
+CO_INLINE void co_fold_steps(co_slice_case c, co_step_doubles *results, const co_slices *job,
+                             ptrdiff_t step, ptrdiff_t end, co_step_doubles *lengths) {
     for (; step < end; step++) {
-        co_slice_results terms[CO_SLICE_PARTS];
-        if (c.type == CO_FLOAT32) co_step_of_floats(terms, job, step, c.access, c.is_scaled);
-        else co_step_of_doubles(terms, job, step, c.access, c.is_scaled);
+        co_step_doubles terms[CO_SLICE_PARTS];
+        co_terms_of_step(terms, c, job, step);
         CO_UNROLLED(v, CO_SLICE_PARTS) {
             CO_ROUNDED(terms[v]);
             if (lengths) {
-                terms[v] = (co_slice_results)((co_slice_mask)terms[v] & (lengths[v] > 0));
+                terms[v] = (co_step_doubles)((co_step_mask)terms[v] & (lengths[v] > 0));
                 lengths[v] -= 1;
             }
             if (c.fold == CO_ADD) results[v] += terms[v];
-            else CO_EXTREME(co_slice_results, results[v], terms[v], c.fold == CO_MINIMUM);
+            else CO_EXTREME(co_step_doubles, results[v], terms[v], c.fold == CO_MINIMUM);
         }
     }
 }
@@ -150,17 +186,20 @@ CO_INLINE void co_fold_each_slice(co_slice_case c, double *out, const co_slices 
     CO_EACH(s, job.n_slices) {
         const uint8_t *lengths = job.lengths + s * CO_SLICE;
         const ptrdiff_t step = job.offsets[s] / CO_SLICE, end = job.offsets[s + 1] / CO_SLICE;
-        co_slice_results results[CO_SLICE_PARTS], *stored = (co_slice_results *)(out + s * CO_SLICE);
+        co_step_doubles results[CO_SLICE_PARTS], *stored = (co_step_doubles *)(out + s * CO_SLICE);
         uint64_t all_lengths;
+        co_prefetch(stored, CO_STREAM_AHEAD / 2), co_prefetch(lengths, 256);
+        if (c.items == CO_AT_PACKED) co_prefetch(job.items.packed.bases + step, 1024);
+        if (c.factors == CO_AT_PACKED) co_prefetch(job.factors.packed.bases + step, 1024);
         memcpy(&all_lengths, lengths, sizeof all_lengths);
-        CO_UNROLLED(v, CO_SLICE_PARTS) results[v] = (co_slice_results){0} + identity;
+        CO_UNROLLED(v, CO_SLICE_PARTS) results[v] = (co_step_doubles){0} + identity;
         if (n_done) CO_UNROLLED(v, CO_SLICE_PARTS) results[v] = stored[v];
         if (c.fold != CO_ADD || all_lengths == lengths[0] * 0x0101010101010101u)
             co_fold_steps(c, results, &job, step, end, NULL);
         else {
-            co_slice_results left[CO_SLICE_PARTS];
+            co_step_doubles left[CO_SLICE_PARTS];
             CO_UNROLLED(v, CO_SLICE_PARTS)
-                left[v] = (co_slice_results){CO_LANES_OF(v, CO_STEPS_LEFT)};
+                left[v] = (co_step_doubles){CO_LANES_OF(v, CO_STEPS_LEFT)};
             co_fold_steps(c, results, &job, step, end, left);
         }
         CO_UNROLLED(v, CO_SLICE_PARTS) stored[v] = results[v];
@@ -170,14 +209,19 @@ CO_INLINE void co_fold_each_slice(co_slice_case c, double *out, const co_slices 
 
 /* Each of these makes one more field of the case a constant. */
 CO_INLINE void co_fold_by_access(co_slice_case c, double *out, const co_slices *job) {
-    if (job->packed.bases) c.access = CO_AT_PACKED, co_fold_each_slice(c, out, *job);
-    else if (job->at) c.access = CO_AT_LISTED, co_fold_each_slice(c, out, *job);
-    else c.access = CO_IN_ORDER, co_fold_each_slice(c, out, *job);
+    switch (co_access_of(job->items)) {
+    case CO_AT_PACKED: c.items = CO_AT_PACKED, co_fold_each_slice(c, out, *job); break;
+    case CO_AT_LISTED: c.items = CO_AT_LISTED, co_fold_each_slice(c, out, *job); break;
+    default: c.items = CO_IN_ORDER, co_fold_each_slice(c, out, *job);
+    }
 }
 
 CO_INLINE void co_fold_by_operation(co_slice_case c, double *out, const co_slices *job) {
-    if (job->factors) c.fold = CO_ADD, c.is_scaled = 1, co_fold_by_access(c, out, job);
-    else if (job->fold == CO_ADD) c.fold = CO_ADD, co_fold_by_access(c, out, job);
+    const co_item_access factors = co_access_of(job->factors);
+    c.fold = CO_ADD;
+    if (factors == CO_AT_PACKED) c.factors = CO_AT_PACKED, co_fold_by_access(c, out, job);
+    else if (factors) c.factors = CO_IN_ORDER, co_fold_by_access(c, out, job);
+    else if (job->fold == CO_ADD) co_fold_by_access(c, out, job);
     else if (job->fold == CO_MINIMUM) c.fold = CO_MINIMUM, co_fold_by_access(c, out, job);
     else c.fold = CO_MAXIMUM, co_fold_by_access(c, out, job);
 }
@@ -196,7 +240,7 @@ CO_KERNEL void co_repeat_slices(char *restrict out, const char *restrict items,
             memcpy(out + lane * SIZE, items + s * CO_SLICE * SIZE, CO_SLICE * SIZE))
 }
 
-#define CO_SLICES_KERNELS(X) X(unpack) X(fold_slices) X(repeat_slices)
+#define CO_SLICES_KERNELS(X) X(unpack) X(gather_packed) X(fold_slices) X(repeat_slices)
 CO_FAMILY(slices, CO_SLICES_KERNELS)
 
 #endif

@@ -8,11 +8,17 @@ from coiterate._runtime.kernels.table cimport kernels
 cdef extern from "kernels/slices.h" nogil:
     enum:
         SLICE "CO_SLICE"
+        STEPS_AHEAD "CO_STEPS_AHEAD"
     const int32_t LISTED_STEP "CO_LISTED_STEP"
 
     ctypedef struct Packed "co_packed":
         const int32_t* bases
         const uint16_t* gaps
+
+    ctypedef struct Source "co_step_source":
+        const char* items
+        const int32_t* at
+        Packed packed
 
     ctypedef struct Slices "co_slices":
         const int32_t* offsets
@@ -21,13 +27,12 @@ cdef extern from "kernels/slices.h" nogil:
         int n_done
         Type type
         Operation fold
-        const char* factors
-        const char* items
-        const int32_t* at
-        Packed packed
-        idx first_step
+        Source items
+        Source factors
 
-    void unpack "co_kernels.slices->unpack"(int32_t* out, Packed packed, idx first, idx end)
+    void unpack "co_kernels.slices->unpack"(int32_t* out, Packed packed, idx n_steps)
+    void gather_packed "co_kernels.slices->gather_packed"(
+        char* out, Source source, idx n_steps, idx size)
     void fold_slices "co_kernels.slices->fold_slices"(double* out, const Slices* job)
     void repeat_slices "co_kernels.slices->repeat_slices"(
         char* out, const char* items, const int32_t* offsets, idx n_slices, idx size)

@@ -1,11 +1,11 @@
-"""The columns that give recorded integers, and recorded presence."""
+"""The columns that give recorded integers, the items at those positions, and recorded presence."""
 
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 from libc.string cimport memchr
 
 from coiterate._runtime.columns.values cimport update_into
-from coiterate._runtime.driver.protocol cimport SCALED, Builder
-from coiterate._runtime.kernels.slices cimport SLICE, unpack
+from coiterate._runtime.driver.protocol cimport SCALED, Block, Builder, View
+from coiterate._runtime.kernels.slices cimport SLICE, gather_packed, unpack
 
 from coiterate.planner.program import replay as program
 
@@ -14,19 +14,56 @@ cdef class RecordedIntegers(Column):
     cdef int build(self, object spec, Builder builder) except -1:
         builder.bindings.values(&self.integers, spec.integers)
         if spec.bases is not None:
-            builder.bindings.values(<const char**>&self.packed.bases, spec.bases)
-            builder.bindings.values(<const char**>&self.packed.gaps, spec.integers)
+            builder.bindings.values(<const char**>&self.bases, spec.bases)
             self.unpacked = <char*>self.allocate(sizeof(int32_t))
         return 0
 
+    cdef Packed packed(self) noexcept nogil:
+        """Gives the packed positions, from the step that has the block's first lane."""
+        cdef int64_t step = self.loop.block.start // SLICE
+        return Packed(bases=self.bases + step, gaps=<const uint16_t*>self.integers + step * SLICE)
+
+    cdef idx n_steps(self) noexcept nogil:
+        """Counts the steps that have any of the block's lanes."""
+        return (self.loop.block.start % SLICE + self.loop.block.n_lanes + SLICE - 1) // SLICE
+
     cdef int evaluate(self) except -1 nogil:
-        cdef int64_t first = self.loop.block.start, end = first + self.loop.block.n_lanes
         self.form, self.start, self.step, self.has_wide_indices = SCALED, 0, 1, False
-        if self.unpacked == NULL:
-            self.indices = <const int32_t*>self.integers + first
-            return 0
-        unpack(<int32_t*>self.unpacked, self.packed, first // SLICE, (end + SLICE - 1) // SLICE)
-        self.indices = <const int32_t*>self.unpacked + first % SLICE
+        if self.bases == NULL:
+            self.indices = <const int32_t*>self.integers + self.loop.block.start
+        else:
+            unpack(<int32_t*>self.unpacked, self.packed(), self.n_steps())
+            self.indices = <const int32_t*>self.unpacked + self.loop.block.start % SLICE
+        return 0
+
+
+cdef class RecordedLoad(Load):
+    cdef int build(self, object spec, Builder builder) except -1:
+        Load.build(self, spec, builder)
+        self.places = <RecordedIntegers?>self.position
+        return 0
+
+    cdef Source by_steps(self) noexcept nogil:
+        """Says where the items lie, for a kernel that takes them a step at a time."""
+        if self.places.bases != NULL:
+            return Source(items=self.source, at=NULL, packed=self.places.packed())
+        cdef const int32_t* at = <const int32_t*>self.places.integers + self.loop.block.start
+        return Source(items=self.source, at=at, packed=Packed(NULL, NULL))
+
+    cdef int view(self, View* view, int accepted) except -1 nogil:
+        """Packed positions are quicker to gather through than to list for another kernel."""
+        if self.places.bases == NULL:
+            return Load.view(self, view, accepted)
+        return Column.view(self, view, accepted)
+
+    cdef int evaluate(self) except -1 nogil:
+        cdef const Block* block = &self.loop.block
+        if self.places.bases == NULL:
+            return Load.evaluate(self)
+        cdef bint is_whole = (block.start | block.n_lanes) % SLICE == 0
+        cdef char* out = self.output() if is_whole else self.buffer
+        gather_packed(out, self.by_steps(), self.places.n_steps(), self.size)
+        self.data = out + block.start % SLICE * self.size
         return 0
 
 
@@ -48,4 +85,8 @@ cdef class Flagged(Column):
         return 0
 
 
-NODES = {program.RecordedIntegers: RecordedIntegers, program.Flagged: Flagged}
+NODES = {
+    program.RecordedIntegers: RecordedIntegers,
+    program.RecordedLoad: RecordedLoad,
+    program.Flagged: Flagged,
+}

@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 from coiterate._runtime.base.indices cimport Indices, indices_of, load, search
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.kernels.slices cimport LISTED_STEP, SLICE
+from coiterate._runtime.kernels.slices cimport LISTED_STEP, SLICE, STEPS_AHEAD
 
 import numpy as np
 
@@ -177,12 +177,12 @@ def step_of(const int32_t[::1] integers):
 def pack(const int32_t[::1] positions):
     """Gives the gaps and the bases that `kernels/slices.h` describes, or None if few steps fit."""
     cdef idx step, n = len(positions), n_steps = (n + SLICE - 1) // SLICE
-    cdef idx most_bases = n_steps + n_steps // LISTED_SHARE * SLICE
-    all_gaps, all_bases = np.empty(n_steps * SLICE, np.uint16), np.empty(most_bases, np.int32)
+    cdef idx most_bases = n_steps + STEPS_AHEAD + n_steps // LISTED_SHARE * SLICE
+    all_gaps, all_bases = np.empty(n_steps * SLICE, np.uint16), np.zeros(most_bases, np.int32)
     cdef uint16_t[::1] gaps = all_gaps
     cdef int32_t[::1] bases = all_bases
     cdef int32_t last_step[SLICE]
-    cdef int32_t k, n_bases = n_steps
+    cdef int32_t k, distance, n_bases = n_steps + STEPS_AHEAD
     cdef const int32_t* own
     for k in range(SLICE if n else 0):
         last_step[k] = positions[min((n_steps - 1) * SLICE + k, n - 1)]
@@ -194,7 +194,8 @@ def pack(const int32_t[::1] positions):
         if bases[step] == LISTED_STEP:
             if n_bases + SLICE > most_bases:
                 return None
-            memcpy(&gaps[step * SLICE], &n_bases, sizeof(int32_t))
+            distance = n_bases - step
+            memcpy(&gaps[step * SLICE], &distance, sizeof(int32_t))
             memcpy(&bases[n_bases], own, SLICE * sizeof(int32_t))
             n_bases += SLICE
     return all_gaps, all_bases[:n_bases].copy()

@@ -3,17 +3,16 @@
 Every other column works lane by lane, so it runs over slices as it does over segments.
 """
 
-from libc.stdint cimport int32_t, uint8_t
+from libc.stdint cimport uint8_t
 from libc.string cimport memset
 
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.columns.reduce cimport Reduce
-from coiterate._runtime.columns.values cimport Load
 from coiterate._runtime.driver.protocol cimport UNIFORM, Block, Builder, Column
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.kernels.segment_fold cimport ADD, MULTIPLY
-from coiterate._runtime.kernels.slices cimport SLICE, Slices, fold_slices, repeat_slices
-from coiterate._runtime.replay.columns cimport RecordedIntegers
+from coiterate._runtime.kernels.slices cimport SLICE, Slices, Source, fold_slices, repeat_slices
+from coiterate._runtime.replay.columns cimport RecordedLoad
 from coiterate._runtime.replay.streams cimport ReplayedFibers
 
 from coiterate.planner.program import replay as program
@@ -48,9 +47,11 @@ cdef class SliceExpand(Column):
 
 cdef class SliceReduce(Reduce):
     cdef ReplayedFibers fibers
-    cdef Column factors  # of a sum of products
     cdef Column items
-    cdef RecordedIntegers places  # if the kernel gathers the items itself
+    cdef Column factors  # of a sum of products
+    # The same two columns, if the kernel can gather them itself.
+    cdef RecordedLoad gathered_items
+    cdef RecordedLoad gathered_factors
     cdef Slices slices
 
     cdef int build(self, object spec, Builder builder) except -1:
@@ -59,9 +60,12 @@ cdef class SliceReduce(Reduce):
         self.slices.type, self.slices.fold = self.type, self.operation
         if self.first is not None and self.operation == ADD and self.job.pairing == MULTIPLY:
             self.factors, self.items = self.first, self.second
-            if recorded_places(self.second) is None:
+            if is_packed(self.items) or not isinstance(self.items, RecordedLoad):
                 self.factors, self.items = self.second, self.first
-        self.places = recorded_places(self.items)
+        if isinstance(self.items, RecordedLoad):
+            self.gathered_items = self.items
+        if is_packed(self.factors):
+            self.gathered_factors = self.factors
         return 0
 
     cdef int fold_block(self, char* results, bint continues) except -1 nogil:
@@ -71,27 +75,26 @@ cdef class SliceReduce(Reduce):
             return Reduce.fold_block(self, results, continues)
         job.offsets, job.n_slices = block.offsets, block.n_segments
         job.lengths, job.n_done = self.fibers.block_lengths, self.fibers.n_steps_done
-        if self.factors is not None:
-            self.factors.read()
-            job.factors = self.factors.data
-        if self.places is None:
-            self.items.read()
-            job.items = self.items.data
-        else:
-            job.items, job.packed = (<Load>self.items).source, self.places.packed
-            job.first_step = block.start // SLICE
-            if job.packed.bases == NULL:
-                job.at = <const int32_t*>self.places.integers + block.start
+        find_items(&job.items, self.items, self.gathered_items)
+        find_items(&job.factors, self.factors, self.gathered_factors)
         fold_slices(<double*>results + block.first, job)
         memset(self.flags + block.first, True, SLICE * block.n_segments)
         return 0
 
 
-cdef RecordedIntegers recorded_places(Column column):
-    """Gives the positions that a column loads from, if they are recorded integers."""
-    if isinstance(column, Load) and isinstance((<Load>column).position, RecordedIntegers):
-        return <RecordedIntegers>(<Load>column).position
-    return None
+cdef bint is_packed(Column column):
+    """Tells whether a column loads from packed positions."""
+    return isinstance(column, RecordedLoad) and (<RecordedLoad>column).places.bases != NULL
+
+
+cdef inline int find_items(Source* source, Column column, RecordedLoad gathered) except -1 nogil:
+    """Says where a block's items lie, and computes them unless the kernel can gather them."""
+    if gathered is not None:
+        source[0] = gathered.by_steps()
+    elif column is not None:
+        column.read()
+        source.items = column.data
+    return 0
 
 
 NODES = {program.SliceExpand: SliceExpand, program.SliceReduce: SliceReduce}

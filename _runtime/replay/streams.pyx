@@ -2,8 +2,8 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from coiterate._runtime.base.indices cimport search
-from coiterate._runtime.base.platform cimport idx
+from coiterate._runtime.base.indices cimport gallop
+from coiterate._runtime.base.platform cimport idx, prefetch
 from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.kernels.slices cimport SLICE
@@ -80,8 +80,9 @@ cdef class ReplayedFibers(Stream):
         cdef Block* block = &self.block
         block.start, block.open = boundaries[0] if self.cursor < 0 else self.cursor, False
         cdef int64_t end = block.start + room
+        cdef idx line
         if boundaries[n] > end:
-            n = search(boundaries, False, 1, n, end + 1) - 1
+            n = gallop(boundaries, False, 1, n, end + 1) - 1
         if n:
             end, self.cursor = boundaries[n], -1
         else:
@@ -89,6 +90,8 @@ cdef class ReplayedFibers(Stream):
         copy.shift(self.offsets, False, boundaries, False, -block.start, n)
         block.n_segments, block.n_lanes = n, end - block.start
         self.offsets[0], self.offsets[n] = 0, block.n_lanes
+        for line in range(n // 16 + 1):  # later blocks are cut by a search, which would miss
+            prefetch(boundaries + 4 * n, 64 * line)
 
 
 NODES = {program.Replayed: Replayed, program.ReplayedFibers: ReplayedFibers}

@@ -103,7 +103,7 @@ cdef class Overwrite(Sink):
             copy.compact(self.kept_positions, positions, wanted, n, sizeof(int64_t))
             n = copy.compact(self.kept_values, values, wanted, n, size)
             positions, values = self.kept_positions, self.kept_values
-        copy.put(self.data, <const int64_t*>positions, values, n, size)
+        copy.put(self.data, positions, True, values, n, size)
         return 0
 
     cdef int write_ranges(self, const int64_t* starts) except -1 nogil:

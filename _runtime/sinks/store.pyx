@@ -5,7 +5,7 @@ from libc.string cimport memcpy, memmove
 
 from coiterate._runtime.kernels cimport copy, segment_fold
 from coiterate._runtime.driver.protocol cimport (
-    RUN, UNIFORM, Bounds, Builder, Column, column_step, integers,
+    RUN, UNIFORM, Bounds, Builder, Column, View, column_step,
 )
 from coiterate._runtime.driver.coiterate cimport Sink
 from coiterate._runtime.columns.reduce cimport Reduce
@@ -25,13 +25,14 @@ cdef class Store(Sink):
 
     cdef int consume(self) except -1 nogil:
         cdef idx size = self.values.size, n = self.values.loop.block.n_lanes
+        cdef View at
         if n == 0:
             return 0
         self.position.update()
         if self.position.form != RUN:
-            self.position.read()
+            self.position.view_positions(&at, False)
             self.values.read()
-            copy.put(self.data, integers(self.position), self.values.data, n, size)
+            copy.put(self.data + at.shift * size, at.indices, at.wide, self.values.data, n, size)
             return 0
         cdef char* out = self.data + self.position.start * size
         cdef idx step = self.position.step * size

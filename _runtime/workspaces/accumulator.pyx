@@ -94,7 +94,7 @@ cdef class Accumulator:
             self.values.renew((self.extent + 1) * size)
             if not is_zero(self.identity, size):
                 copy.fill(self.values.data, self.identity, self.extent, size)
-            copy.put(self.values.data, keys, self.spare.data, n, size)
+            copy.put(self.values.data, keys, True, self.spare.data, n, size)
         self.keys.release()
         self.slots.values, self.dense = self.values.data, True
         return 0

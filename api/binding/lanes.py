@@ -10,7 +10,12 @@ from coiterate.binding.slots import Slots
 from coiterate.planner.lowering.positions import POSITION
 from coiterate.planner.program import loops as part
 from coiterate.planner.program.loops import Column, DType, Loop, TensorSlot
-from coiterate.planner.program.replay import RecordedIntegers, ReplayedFibers, SliceExpand
+from coiterate.planner.program.replay import (
+    RecordedIntegers,
+    RecordedLoad,
+    ReplayedFibers,
+    SliceExpand,
+)
 from coiterate.storage.arrays import INT32
 from coiterate.storage.data import Array
 
@@ -33,7 +38,9 @@ class ReplayedLoop:
 
     def load(self, tensor: TensorSlot, dtype: DType, position: Column) -> Column:
         """Gives the column of a tensor's values at some positions, which are all present."""
-        load = part.Load(self.loop, dtype, self.slots.labels[tensor], tensor, position, fill=None)
+        is_recorded = isinstance(position, RecordedIntegers) and dtype.itemsize in (4, 8)
+        kind = RecordedLoad if is_recorded else part.Load
+        load = kind(self.loop, dtype, self.slots.labels[tensor], tensor, position, fill=None)
         return self._columns.setdefault((tensor, position), load)
 
     def integers(self, numbers: Array) -> Column:

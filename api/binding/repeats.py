@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from coiterate._runtime.base.operand import ArrayKind
 from coiterate._runtime.driver.team import Shortcut
 from coiterate.base.cost_warning import LONG_SWEEP
 from coiterate.base.metering import DEFAULT_MAX_BYTES
@@ -15,7 +16,7 @@ from coiterate.engine.cache import prepare, shortcut_for, with_new_scalars
 from coiterate.engine.calls import as_result
 from coiterate.engine.execution import confirm_claims, run_passes, with_values
 from coiterate.engine.in_place import Operands
-from coiterate.engine.operands import BoundOperand, Description, Number, bind, bound_as_it_is
+from coiterate.engine.operands import BoundOperand, Description, Number, bind
 from coiterate.engine.recipe import Prepared, Recipe, Steps
 from coiterate.engine.subscripts import checked_recipe
 from coiterate.planner.program.checks import FailedCheck
@@ -59,6 +60,7 @@ class Input(NamedTuple):
     name: str
     weighs_skew: bool
     kind: object  # its description, or the kind of number that it is
+    array_kind: ArrayKind | None  # a quicker way to check it, if it has been a plain array
 
 
 class Stage(NamedTuple):
@@ -86,14 +88,15 @@ class Repeat:
         """Adds each result to the call's operands, or gives False if they need other programs."""
         for stage in self.stages:
             operands, programs, constants = stage.operands.copy(), stage.programs, stage.constants
-            for place, name, weighs_skew, kind in stage.inputs:
+            for place, name, weighs_skew, kind, array_kind in stage.inputs:
                 value = values[name]
-                operand = bound_as_it_is(value, weighs_skew) or _bound(
-                    name, value, weighs_skew, kind
-                )
-                if operand[0] is not kind and operand[0] != kind:
+                if array_kind is not None and array_kind.describes(value):
+                    # This skips the named tuple's constructor, which is slow beside a small call.
+                    operands[place] = tuple.__new__(BoundOperand, (kind, value, None, None))
+                    continue
+                operands[place] = _bound(name, value, weighs_skew, kind)
+                if operands[place][0] != kind:
                     return False
-                operands[place] = operand
             if stage.has_new_scalars:
                 if not (programs := self.with_new_scalars(stage, operands)):
                     return False
@@ -188,15 +191,21 @@ def _stage_of(lines: Sequence[Line], varying: set[str], keeper: ReplayKeeper) ->
     runs = [run for runner in steps.runners if isinstance(runner, Runner) for run in runner.runs]
     if steps is planned or any(run.pattern is not None for run in runs):
         return None  # it may yet be recorded, or else a result borrows a pattern from the call
-    inputs = [
-        Input(place=names.index(name), name=name, weighs_skew=weighs_skew, kind=operand[0])
+    inputs = {
+        (name, operand[0]): Input(
+            place=names.index(name),
+            name=name,
+            weighs_skew=weighs_skew,
+            kind=operand[0],
+            array_kind=_array_kind(operand),
+        )
         for name, weighs_skew, operand in uses
         if name in varying
-    ]
+    }
     return Stage(
         names=names,
         operands=[None if k in varying else own for k, own in zip(names, operands, strict=True)],
-        inputs=tuple(dict.fromkeys(inputs)),
+        inputs=tuple(inputs.values()),
         results=tuple(zip([line.name for line in lines], steps.passes.results, strict=True)),
         recipes=tuple(line.recipe for line in lines),
         programs=programs,
@@ -205,6 +214,11 @@ def _stage_of(lines: Sequence[Line], varying: set[str], keeper: ReplayKeeper) ->
         shortcut=shortcut_for(steps, programs),
         constants=_constants_of(programs, steps),
     )
+
+
+def _array_kind(operand: BoundOperand | Number) -> ArrayKind | None:
+    is_plain = isinstance(operand, BoundOperand) and operand.storage is None
+    return ArrayKind(operand[1]) if is_plain else None
 
 
 def _bound(name: str, value: Any, weighs_skew: bool, kind: object) -> BoundOperand | Number:

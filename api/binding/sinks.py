@@ -32,6 +32,7 @@ from coiterate.storage.arrays import INT32, where_true
 from coiterate.storage.data import Array, Storage
 
 REPLAYED_LANE = 1.5  # nanoseconds, on the scale of the planner's estimates
+LIGHT_COLUMNS = 8  # as many as SpMV has
 _CSR = layout_of("csr", 2)
 
 
@@ -279,7 +280,7 @@ class StepReplay(ColumnReplay):
             sink=sink,
             cost=cost,
             division=division,
-            is_light=False,
+            is_light=sum(isinstance(item, Column) for item in parts) <= LIGHT_COLUMNS,
             row_operands=tuple(filter(rows.__contains__, step.row_operands)),
             walks=(),
         )

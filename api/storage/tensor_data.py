@@ -71,7 +71,9 @@ class TensorData:
         """Gives a bare `TensorData` this class, and passes any other result through."""
         if type(result) is TensorData:
             return cls._of(result._unchecked, result._fill, result._axes, result._ownership)
-        return tuple(map(cls._wrap, result)) if type(result) is tuple else result
+        if type(result) is not tuple:
+            return result
+        return tuple([cls._wrap(item) if type(item) is TensorData else item for item in result])
 
     @property
     def _storage(self) -> Storage:

@@ -4,7 +4,7 @@ A replayed loop has no coordinates. Its lanes are numbered from 0, which its `Po
 all that was recorded of them lies in arrays by those numbers.
 """
 
-from coiterate.planner.program.loops import Column, Reduce, Sink, SizeSlot, Stream, TensorSlot
+from coiterate.planner.program.loops import Column, Load, Reduce, Sink, SizeSlot, Stream, TensorSlot
 from coiterate.planner.records import record
 
 SLICE = 8  # how many fibers lie side by side in a slice
@@ -58,6 +58,11 @@ class RecordedIntegers(Column):
 
     integers: TensorSlot
     bases: TensorSlot | None
+
+
+@record
+class RecordedLoad(Load):
+    """Loads items of 4 or 8 bytes at `RecordedIntegers`, which it reads as they are kept."""
 
 
 @record
