@@ -36,7 +36,7 @@ MODULES = {
     "tiles": ["tile_dot", "tile_panel", "matrix_rows", "outer_products"],
     "workspaces": ["workspace", "workspace_2d", "best", "sorted_fibers"],
     "sinks": ["store", "scatter", "rows", "sparse", "in_place", "together"],
-    "replay": ["recording", "streams", "columns", "slices"],
+    "replay": ["recording", "streams", "columns", "slices", "subsets"],
 }
 CLASSES: dict[type, type] = {
     part: node

@@ -28,12 +28,14 @@ class Team:
     ) -> None: ...
 
 class Shortcut:
+    n_bytes: int
     def __init__(
         self,
         passes: list[tuple[Team, tuple[int, ...], tuple[_Output, ...]]],
         tensors: list[Any],
         places: list[tuple[int, int]],
-        room: int,
+        n_bytes: int,
+        max_bytes: int,
         unspent_bytes: Callable[[], int] | None,
     ) -> None: ...
     def run(self, operands: Sequence[tuple[Any, ...]], constants: list[bytes]) -> list[Any]: ...

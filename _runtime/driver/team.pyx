@@ -164,18 +164,21 @@ cdef class Shortcut:
     cdef list passes
     cdef list tensors  # by slot: those that every call has, and None for the others
     cdef list places  # for each of the others that is an operand: its place in a call, and its slot
-    cdef int64_t room  # what the limit leaves beside the outputs
+    cdef readonly int64_t n_bytes  # of the outputs
+    cdef int64_t room  # what the limit leaves beside them
     cdef object unspent_bytes  # None, or gives what it leaves beside all that the call holds
 
-    def __init__(self, passes, tensors, places, room, unspent_bytes):
+    def __init__(self, passes, tensors, places, n_bytes, max_bytes, unspent_bytes):
         self.passes, self.tensors, self.places = passes, tensors, places
-        self.room, self.unspent_bytes = room, unspent_bytes
+        self.n_bytes, self.room, self.unspent_bytes = n_bytes, max_bytes - n_bytes, unspent_bytes
 
     def run(self, list operands, list constants):
         """Gives all the tensors, by slot. Each operand's buffers are its second field."""
         cdef list buffers = self.tensors.copy()
         cdef tuple pair, work, output, outputs
         cdef int64_t room = self.room
+        if self.unspent_bytes is not None:
+            room = min(room, max(<int64_t>self.unspent_bytes() - self.n_bytes, 0))
         for pair in self.places:
             buffers[<idx>pair[1]] = (<tuple>operands[<idx>pair[0]])[1]
         for work in self.passes:
@@ -184,8 +187,6 @@ cdef class Shortcut:
                 buffers[<idx>output[0]] = target = new_array(output, constants)
             if len(outputs) > 1:
                 target = tuple([buffers[<idx>output[0]] for output in outputs])
-            if self.unspent_bytes is not None:
-                room = min(room, <int64_t>self.unspent_bytes())
             (<Team>work[0]).run(
                 Control.__new__(Control, room), buffers, work[1], constants, target, ONE_TASK, 1,
                 room)

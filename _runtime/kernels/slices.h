@@ -7,16 +7,14 @@
 
 #include "kernels/arithmetic.h"
 
-enum { CO_SLICE = 8, CO_STEPS_AHEAD = 48 };
+enum { CO_SLICE = 8 };
 
 /* Packed positions have a base for each step, and a 16-bit gap for each lane.
  *
  *   base >= 0           lane k's position is base + gaps[k]
  *   CO_LISTED_STEP      the step spans too much for that, so its eight positions are listed in
  *                       `bases`, as far after its own as its first two gaps say, as one int32
- *   any other base      the positions count up from ~base, and the gaps need not be read
- *
- * So that a kernel can look ahead, CO_STEPS_AHEAD more bases may be read after the last step's. */
+ *   any other base      the positions count up from ~base, and the gaps need not be read */
 #define CO_LISTED_STEP INT32_MIN
 typedef struct {
     const int32_t *bases;
@@ -62,32 +60,15 @@ typedef float co_step_floats __attribute__((vector_size(CO_VECTOR_BYTES / 2), al
 typedef double co_step_doubles __attribute__((vector_size(CO_VECTOR_BYTES), aligned(4)));
 typedef int64_t co_step_mask __attribute__((vector_size(CO_VECTOR_BYTES)));
 
-/* The `k`th of some numbers of `bits` bits. Taking several from one load leaves the processor's
- * load ports to the items, and beats its gather instruction. */
-CO_INLINE uint64_t co_field(const void *numbers, const int bits, const int k) {
-    const int per_word = 64 / bits, is_little = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__;
-    uint64_t word;
-    memcpy(&word, (const char *)numbers + k / per_word * 8, 8);
-    word >>= bits * (is_little ? k % per_word : per_word - 1 - k % per_word);
-    return word & (((uint64_t)1 << bits) - 1);
-}
-
 /* Lists `OF(k)` for each lane of a step's `v`th vector. */
 #if CO_AVX2_BUILD
 #define CO_LANES_OF(v, OF) OF(4 * v), OF(4 * v + 1), OF(4 * v + 2), OF(4 * v + 3)
 #else
 #define CO_LANES_OF(v, OF) OF(2 * v), OF(2 * v + 1)
 #endif
-#define CO_BY_GAP(k) items[co_field(gaps, 16, k)]
-#define CO_BY_POSITION(k) items[(int32_t)co_field(at, 32, k)]
+#define CO_BY_GAP(k) items[gaps[k]]
+#define CO_BY_POSITION(k) items[at[k]]
 #define CO_STEPS_LEFT(k) lengths[k] - n_done
-
-/* Asks for what a later step will read: the item at its base, and its gaps if it has any. */
-CO_INLINE void co_prefetch_packed(co_step_source source, ptrdiff_t step, const ptrdiff_t size) {
-    const int32_t base = source.packed.bases[step + CO_STEPS_AHEAD], is_run = base >> 31;
-    co_prefetch(source.items, (base ^ is_run) * size);
-    co_prefetch(source.packed.gaps, ((step + CO_STEPS_AHEAD) & ~(ptrdiff_t)is_run) * 2 * CO_SLICE);
-}
 
 /* Defines a function that reads the eight items of one step. */
 #define CO_DEFINE_READ(NAME, ITEM, VECTOR) \
@@ -95,9 +76,9 @@ CO_INLINE void co_prefetch_packed(co_step_source source, ptrdiff_t step, const p
                         const co_item_access access) { \
         const ITEM *items = (const ITEM *)source.items; \
         const int32_t base = access == CO_AT_PACKED ? source.packed.bases[step] : 0; \
-        if (access == CO_AT_PACKED) co_prefetch_packed(source, step, sizeof(ITEM)); \
         if (access == CO_AT_PACKED && base >= 0) { \
             const uint16_t *gaps = source.packed.gaps + step * CO_SLICE; \
+            co_prefetch(gaps, CO_STREAM_AHEAD / 4); \
             items += base; \
             CO_UNROLLED(v, CO_SLICE_PARTS) found[v] = (VECTOR){CO_LANES_OF(v, CO_BY_GAP)}; \
         } \
@@ -109,7 +90,7 @@ CO_INLINE void co_prefetch_packed(co_step_source source, ptrdiff_t step, const p
         } \
         else { \
             items += access == CO_AT_PACKED ? ~base : step * CO_SLICE; \
-            if (access == CO_IN_ORDER) co_prefetch(items, CO_STREAM_AHEAD); \
+            co_prefetch(items, access == CO_IN_ORDER ? CO_STREAM_AHEAD : CO_STREAM_AHEAD / 4); \
             CO_UNROLLED(v, CO_SLICE_PARTS) found[v] = ((const VECTOR *)items)[v]; \
         } \
     }

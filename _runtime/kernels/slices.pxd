@@ -8,7 +8,6 @@ from coiterate._runtime.kernels.table cimport kernels
 cdef extern from "kernels/slices.h" nogil:
     enum:
         SLICE "CO_SLICE"
-        STEPS_AHEAD "CO_STEPS_AHEAD"
     const int32_t LISTED_STEP "CO_LISTED_STEP"
 
     ctypedef struct Packed "co_packed":

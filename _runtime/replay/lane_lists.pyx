@@ -6,14 +6,14 @@ from libc.string cimport memcpy, memset
 from coiterate._runtime.base.indices cimport Indices, indices_of, load, search
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.kernels.slices cimport LISTED_STEP, SLICE, STEPS_AHEAD
+from coiterate._runtime.kernels.slices cimport LISTED_STEP, SLICE
 
 import numpy as np
 
 cdef enum:
     LONGEST = 255  # lanes in a fiber that may lie in a slice, so that its length fits a byte
     WINDOW = 1024  # fibers that are sorted together; more would spread a step's positions too far
-    PADDING_SHARE = 16  # a window stays in order if that adds under one lane in this many
+    RAGGED_SHARE = 8  # a window stays in order if at most this share of slices and lanes is padded
     LISTED_SHARE = 4  # positions are packed if under one step in this many must still be listed
 
 
@@ -98,12 +98,14 @@ cdef void sort_window(int32_t* fibers, idx n, const int32_t* lengths) noexcept n
     """Sorts some fibers by length, in a stable way, unless they need little padding as they lie."""
     cdef int32_t places[LONGEST + 2]
     cdef int32_t unsorted[WINDOW]
-    cdef idx k, longest = 0, n_lanes = 0, n_padded = 0
-    for k in range(n):
-        longest, n_lanes = max(longest, lengths[fibers[k]]), n_lanes + lengths[fibers[k]]
-        if k % SLICE == SLICE - 1:
-            longest, n_padded = 0, n_padded + SLICE * longest
-    if PADDING_SHARE * (n_padded - n_lanes) < n_lanes:
+    cdef idx k, number, longest, total, n_lanes = 0, n_padding = 0, n_ragged = 0
+    for number in range(n // SLICE):
+        longest = total = 0
+        for k in range(number * SLICE, (number + 1) * SLICE):
+            longest, total = max(longest, lengths[fibers[k]]), total + lengths[fibers[k]]
+        n_lanes, n_padding = n_lanes + total, n_padding + SLICE * longest - total
+        n_ragged += SLICE * longest > total
+    if RAGGED_SHARE * n_ragged * SLICE <= n and RAGGED_SHARE * n_padding <= n_lanes:
         return
     memset(places, 0, sizeof(places))
     memcpy(unsorted, fibers, n * sizeof(int32_t))
@@ -177,12 +179,12 @@ def step_of(const int32_t[::1] integers):
 def pack(const int32_t[::1] positions):
     """Gives the gaps and the bases that `kernels/slices.h` describes, or None if few steps fit."""
     cdef idx step, n = len(positions), n_steps = (n + SLICE - 1) // SLICE
-    cdef idx most_bases = n_steps + STEPS_AHEAD + n_steps // LISTED_SHARE * SLICE
-    all_gaps, all_bases = np.empty(n_steps * SLICE, np.uint16), np.zeros(most_bases, np.int32)
+    cdef idx most_bases = n_steps + n_steps // LISTED_SHARE * SLICE
+    all_gaps, all_bases = np.empty(n_steps * SLICE, np.uint16), np.empty(most_bases, np.int32)
     cdef uint16_t[::1] gaps = all_gaps
     cdef int32_t[::1] bases = all_bases
     cdef int32_t last_step[SLICE]
-    cdef int32_t k, distance, n_bases = n_steps + STEPS_AHEAD
+    cdef int32_t k, distance, n_bases = n_steps
     cdef const int32_t* own
     for k in range(SLICE if n else 0):
         last_step[k] = positions[min((n_steps - 1) * SLICE + k, n - 1)]

@@ -4,7 +4,7 @@ A fixed column becomes a load from its recording. Any other keeps its arithmetic
 arguments at recorded positions. With `M` bound, and new values for `K`:
 
     for j in union(M[i,:], t * K[i,:]): assemble left + right
-    ->  for each entry: store recorded + where(recorded flag, t * K[recorded position], 0)
+    ->  for each entry: store recorded M + spread of t * K, by recorded flags
 """
 
 import math
@@ -15,7 +15,7 @@ import numpy as np
 
 from coiterate._runtime.replay.lane_lists import count_sliceable, lay_out, locate, pick, step_of
 from coiterate.binding.gains import Gains
-from coiterate.binding.lanes import Lanes, ReplayedLoop, nearest_true
+from coiterate.binding.lanes import Lanes, ReplayedLoop
 from coiterate.binding.recorder import Recorder, Unrecordable, encloses
 from coiterate.binding.terms import TermFinder, Terms, distinct
 from coiterate.planner.algebra.elementwise import BOOL
@@ -29,7 +29,7 @@ from coiterate.planner.program.inspection import (
     without_gates,
 )
 from coiterate.planner.program.loops import Column, Fusion, Loop, TensorSlot
-from coiterate.planner.program.replay import SLICE, Flagged, ReplayedFibers, SliceReduce
+from coiterate.planner.program.replay import SLICE, Flagged, ReplayedFibers, SliceReduce, SpreadBack
 from coiterate.storage.arrays import INT32
 from coiterate.storage.data import Array
 
@@ -110,7 +110,8 @@ class ColumnReplay:
         if "parents" not in lanes.columns:
             assert lanes.of.parent is not None and lanes.common is not None
             numbers = lanes.pick(self.recorder.parents(lanes.of))
-            lanes.columns["parents"] = lanes.elsewhere(lanes.of.parent, numbers, True, lanes.common)
+            above = lanes.elsewhere(lanes.of.parent, numbers, lanes.common)
+            lanes.columns["parents"], above.may_repeat = above, True
         found: Lanes = lanes.columns["parents"]
         return found
 
@@ -141,27 +142,22 @@ class ColumnReplay:
 
     def load(self, load: part.Load, lanes: Lanes) -> Column:
         """Loads from recorded positions. Fixed values are copied into the order of the lanes."""
-        replayed, flags = lanes.replayed, self.flags(load.position, lanes)
-        positions = lanes.pick(self.recorder.values(load.position))
-        if flags is not None:
+        if (flags := self.flags(load.position, lanes)) is not None:
+            if self.fixed.values(load):
+                return self.recorded(load, lanes)
             assert load.fill is not None
-            absent = part.Broadcast(replayed.loop, load.dtype, load.fill, present=False)
-            if not flags.any():
-                return absent
-            positions = pick(positions, nearest_true(flags))
-        is_copied = load.operand in self.fixed.tensors and (
-            len(positions) <= MOST_COPIES * self.slots.n_items(load.operand)
-            and (positions.dtype != INT32 or step_of(positions) is None)
+            numbers = lanes.pick(np.arange(self.recorder.n_lanes(lanes.of), dtype=INT32))
+            return self.where(flags, load, numbers, lanes, load.fill, is_fill_present=False)
+        replayed, positions = lanes.replayed, lanes.pick(self.recorder.values(load.position))
+        is_copied = (
+            load.operand in self.fixed.tensors
+            and positions.dtype == INT32
+            and len(positions) <= MOST_COPIES * self.slots.n_items(load.operand)
+            and step_of(positions) is None
         )
         if is_copied:
-            items = self.slots.items_of(load.operand)
-            is_narrow = positions.dtype == INT32
-            made = replayed.recorded(pick(items, positions) if is_narrow else items[positions])
-        else:
-            made = replayed.load(load.operand, load.dtype, replayed.integers(positions))
-        if flags is None:
-            return made
-        return part.Choose(replayed.loop, load.dtype, replayed.recorded(flags), made, absent)
+            return replayed.recorded(pick(self.slots.items_of(load.operand), positions))
+        return replayed.load(load.operand, load.dtype, replayed.integers(positions))
 
     # What varies.
 
@@ -188,23 +184,27 @@ class ColumnReplay:
         flags = found >= 0
         if (is_present := recorder.presence(side)) is not None and flags.any():
             flags &= is_present[found]
-        fill = part.Broadcast(lanes.replayed.loop, payload.dtype, join.fills[payload.side], True)
-        return self.where(flags, side, found, fill, lanes)
+        return self.where(flags, side, found, lanes, join.fills[payload.side], is_fill_present=True)
 
     def where(
-        self, flags: Array, column: Column, numbers: Array, otherwise: Column, lanes: Lanes
+        self,
+        flags: Array,
+        column: Column,
+        numbers: Array,
+        lanes: Lanes,
+        fill: part.ConstantSlot,
+        is_fill_present: bool,
     ) -> Column:
-        """Gives a column of another loop, at these of its lanes where `flags` are set.
-
-        The others compute it for a neighbour's lane, which can raise no error of its own.
-        """
+        """Gives a column at these lanes of its own loop where `flags` are set, and else a fill."""
+        replayed, root = lanes.replayed, self.root.of
         if not flags.any():
-            return otherwise
+            return part.Broadcast(replayed.loop, column.dtype, fill, is_fill_present)
         if flags.all():
-            return self.column(column, lanes.elsewhere(column.loop, numbers, False, self.root.of))
-        numbers = pick(numbers, nearest_true(flags))
-        made = self.column(column, lanes.elsewhere(column.loop, numbers, True, self.root.of))
-        return part.Choose(made.loop, made.dtype, lanes.replayed.recorded(flags), made, otherwise)
+            return self.column(column, lanes.elsewhere(column.loop, numbers, common=root))
+        own = Lanes(replayed.subset(flags), column.loop, numbers[flags], lanes, root)
+        own.may_repeat = lanes.may_repeat or replayed.is_sliced
+        body = self.column(column, own)
+        return SpreadBack(replayed.loop, column.dtype, body, fill, is_fill_present)
 
     def is_better_stored(self, column: Column, lanes: Lanes) -> bool:
         """Tells whether lanes that repeat had better gather a column than each compute it."""
@@ -283,8 +283,7 @@ class ColumnReplay:
         folded = part.Apply(
             body.loop, body.dtype, folding.ufunc, arguments, deciders=(1,), fill=folding.identity
         )
-        absent = part.Broadcast(lanes.replayed.loop, body.dtype, folding.identity, present=False)
-        return self.where(flags, folded, numbers, absent, lanes)
+        return self.where(flags, folded, numbers, lanes, folding.identity, is_fill_present=False)
 
     def fibers(self, terms: Terms, firsts: Array, lengths: Array, lanes: Lanes) -> Lanes:
         """Opens the replayed loop over each lane's terms, in slices as far as they suit it."""
@@ -298,8 +297,6 @@ class ColumnReplay:
             lengths=record(lengths[:n_sliced].astype(np.uint8)),
             offsets=record(offsets),
         )
-        outer = lanes.replayed.loop
-        loop = Loop(terms.loop.index, outer, source, has_formulas=outer.has_formulas)
         numbers = listed if terms.lanes is None else pick(terms.lanes, listed)
-        replayed = ReplayedLoop(loop, len(numbers), self.slots)
+        replayed = lanes.replayed.inner(terms.loop.index, source, len(numbers))
         return Lanes(replayed, terms.loop, numbers, above=lanes, common=terms.common)

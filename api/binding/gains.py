@@ -75,18 +75,16 @@ class Gains:
         is_present = self.fixed.presence(body) and body.dtype == folding.dtype
         return has_kernel and is_present and self.operations(body) < math.inf
 
-    def streams_new_values(self, body: Column) -> bool:
-        """Tells whether a term reads most of an array that is not fixed.
+    def streamed_load(self, body: Column) -> part.Load | None:
+        """Finds a term's load of new values that reads each about once, if it has any.
 
-        Its loop most likely takes that in order, and would lose by taking its lanes in another.
+        Its loop most likely takes them in order, and would lose by taking its lanes in another.
         """
+        n_items, n_lanes = self.recorder.slots.n_items, self.recorder.n_lanes(body.loop)
         loads = [item for item in parts_under(body) if isinstance(item, part.Load)]
-        sizes = [
-            self.recorder.slots.n_items(load.operand)
-            for load in loads
-            if load.operand not in self.fixed.tensors
-        ]
-        return 2 * max(sizes, default=0) > self.recorder.n_lanes(body.loop)
+        new = [load for load in loads if load.operand not in self.fixed.tensors]
+        largest = max(new, key=lambda load: n_items(load.operand), default=None)
+        return largest if largest and 2 * n_items(largest.operand) > n_lanes else None
 
     def _is_worth_recording(self, fold: Column) -> bool:
         """Tells whether a reduction's loop is to be replayed, and not run as it is."""
@@ -99,7 +97,7 @@ class Gains:
             return True
         if isinstance(fold, part.Panel) or isinstance(inner.source, part.Universal):
             return False
-        if not self.suits_slices(body, fold.folding) or self.streams_new_values(fold.body):
+        if not self.suits_slices(body, fold.folding) or self.streamed_load(fold.body):
             return False
         lengths = np.diff(self.recorder.offsets(inner))
         lengths = pick(lengths, order_for_slices(lengths))

@@ -11,9 +11,11 @@ from coiterate.planner.lowering.positions import POSITION
 from coiterate.planner.program import loops as part
 from coiterate.planner.program.loops import Column, DType, Loop, TensorSlot
 from coiterate.planner.program.replay import (
+    RANKED,
     RecordedIntegers,
     RecordedLoad,
     ReplayedFibers,
+    ReplayedSubset,
     SliceExpand,
 )
 from coiterate.storage.arrays import INT32
@@ -60,6 +62,19 @@ class ReplayedLoop:
         terms = ((self.number, size(step)),)
         return part.Linear(self.loop, POSITION, size(start), outer=None, scale=None, terms=terms)
 
+    def subset(self, flags: Array) -> "ReplayedLoop":
+        """Opens a loop that has a lane for each of this one's whose flag is set."""
+        whole = flags[: len(flags) // RANKED * RANKED].reshape(-1, RANKED)
+        ranks = np.zeros(len(whole) + 1, INT32)
+        np.cumsum(np.count_nonzero(whole, axis=1), out=ranks[1:])
+        source = ReplayedSubset(flags=self.slots.record(flags), ranks=self.slots.record(ranks))
+        return self.inner("", source, int(np.count_nonzero(flags)))
+
+    def inner(self, index: str, source: part.Stream, n_lanes: int) -> "ReplayedLoop":
+        """Opens a replayed loop inside this one."""
+        loop = Loop(index, self.loop, source, has_formulas=self.loop.has_formulas)
+        return ReplayedLoop(loop, n_lanes, self.slots)
+
     def expanded(self, outer: Column) -> Column:
         """Repeats a column of the loop above for the lanes under each of its own."""
         kind = SliceExpand if self.is_sliced else part.Expand
@@ -83,13 +98,6 @@ class Lanes:
         """Gives each lane's item, from an array by the lanes of the step's loop."""
         return by_lane if self.numbers is None else pick(by_lane, self.numbers)
 
-    def elsewhere(self, loop: Loop, numbers: Array, may_repeat: bool, common: Loop) -> "Lanes":
+    def elsewhere(self, loop: Loop, numbers: Array, common: Loop) -> "Lanes":
         """Has the same replayed lanes stand for those of another loop."""
-        may_repeat = may_repeat or self.may_repeat
-        return Lanes(self.replayed, loop, numbers, self.above, common, may_repeat)
-
-
-def nearest_true(flags: Array) -> Array:
-    """Gives, for each place, the last true one up to it; or else the first, which must exist."""
-    places = np.where(flags, np.arange(len(flags), dtype=INT32), flags.argmax().astype(INT32))
-    return np.maximum.accumulate(places)
+        return Lanes(self.replayed, loop, numbers, self.above, common, self.may_repeat)

@@ -1,5 +1,6 @@
 """Runs a call that is like an earlier one, without looking for its programs and replays again."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,7 +9,7 @@ import numpy as np
 from coiterate._runtime.base.operand import ArrayKind
 from coiterate._runtime.driver.team import Shortcut
 from coiterate.base.cost_warning import LONG_SWEEP
-from coiterate.base.metering import DEFAULT_MAX_BYTES
+from coiterate.base.metering import unspent_bytes, within_a_chosen_limit
 from coiterate.base.settings import SETTINGS, Settings
 from coiterate.base.user_ufuncs import need_calling_thread
 from coiterate.binding.keeper import ReplayKeeper
@@ -23,6 +24,8 @@ from coiterate.planner.program.checks import FailedCheck
 from coiterate.planner.program.loops import TensorSlot
 from coiterate.several.script_calls import LineCall, steps_together
 from coiterate.steps.runners import Runner
+
+SMALL_SHARE = 16  # of `max_bytes`, within which the arrays of a call need no meter
 
 
 class Line(NamedTuple):
@@ -82,9 +85,13 @@ class Repeat:
     """The stages of one call of a bound plan, for any call with operands of the same shapes."""
 
     def __init__(self, stages: Sequence[Stage], settings: Settings) -> None:
-        self.stages, self.settings = stages, settings
+        self.stages = stages
+        # A meter would slow a small call, whose shortcuts count the few arrays that they make.
+        n_bytes = sum(stage.shortcut.n_bytes if stage.shortcut else math.inf for stage in stages)
+        is_small = SMALL_SHARE * n_bytes < settings.max_bytes
+        self.run = self.run_stages if is_small else within_a_chosen_limit(self.run_stages)
 
-    def run(self, values: dict[str, Any]) -> bool:
+    def run_stages(self, values: dict[str, Any]) -> bool:
         """Adds each result to the call's operands, or gives False if they need other programs."""
         for stage in self.stages:
             operands, programs, constants = stage.operands.copy(), stage.programs, stage.constants
@@ -130,7 +137,7 @@ class Repeat:
         try:
             confirm_claims(stage.steps, programs, operands)
             existing = [None] * len(programs)
-            made = run_passes(stage.steps, programs, operands, existing, self.settings.max_bytes)
+            made = run_passes(stage.steps, programs, operands, existing, unspent_bytes())
         except FailedCheck:
             return False
         for (name, _), result, prepared in zip(stage.results, made, programs, strict=True):
@@ -147,12 +154,12 @@ def repeat_of(
     """Gives the way to repeat a call that has run these stages, on the operands named in `given`.
 
     It is None for a call that needs more than running them: one that checks new subscripts, takes
-    an extent or a format, may warn, or has a limit to keep.
+    an extent or a format, or may warn.
     """
     lines = [line for stage in stages for line in stage]
     operands = {name for line in lines for name in line.recipe.names}
     varying = {*given, *(line.name for line in lines)}
-    if settings.max_bytes != DEFAULT_MAX_BYTES or not operands.issuperset(given):
+    if not operands.issuperset(given):
         return None
     for _, recipe, own, prepared in lines:
         if not varying.isdisjoint([*recipe.scalars, *recipe.assignment.index_arrays]):
@@ -185,7 +192,7 @@ def _stage_of(lines: Sequence[Line], varying: set[str], keeper: ReplayKeeper) ->
     programs = [line.prepared for line in lines]
     planned = steps_together(programs, tuple(tensors))
     try:
-        steps, _ = keeper.replay(planned, programs, operands, DEFAULT_MAX_BYTES)
+        steps, _ = keeper.replay(planned, programs, operands, unspent_bytes())
     except FailedCheck:
         return None
     runs = [run for runner in steps.runners if isinstance(runner, Runner) for run in runner.runs]

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from coiterate._runtime.replay.lane_lists import order_for_slices, pick
+from coiterate._runtime.replay.lane_lists import order_for_slices, parents_of, pick
 from coiterate.binding.columns import ColumnReplay
 from coiterate.binding.gains import Gains
 from coiterate.binding.lanes import Lanes, ReplayedLoop
@@ -26,13 +26,14 @@ from coiterate.planner.program.checks import IN_RANGE
 from coiterate.planner.program.fixed_parts import FixedParts, holds_rows
 from coiterate.planner.program.inspection import inputs_of, parts_under
 from coiterate.planner.program.loops import Column, Loop, Sink, TensorSlot
-from coiterate.planner.program.replay import SLICE, Replayed, ReplayedFibers
+from coiterate.planner.program.replay import SLICE, Replayed, ReplayedFibers, ReplayedSubset
 from coiterate.planner.program.steps import Division, Run
 from coiterate.storage.arrays import INT32, where_true
 from coiterate.storage.data import Array, Storage
 
 REPLAYED_LANE = 1.5  # nanoseconds, on the scale of the planner's estimates
 LIGHT_COLUMNS = 8  # as many as SpMV has
+FEW_TERMS = 4  # for each entry, on average; with more, a fold's own overhead is small
 _CSR = layout_of("csr", 2)
 
 
@@ -78,7 +79,9 @@ class StepReplay(ColumnReplay):
         flags = self.recorder.presence(sink.values)
         numbers = None if flags is None or flags.all() else where_true(flags, INT32)
         if not isinstance(sink, part.AssembleRows):
-            self.store_column(self.step, sink.values, numbers)
+            terms = self.terms_of(sink.values) if isinstance(sink.values, part.Payload) else None
+            if not (terms and numbers is None and self.scatter_in_order(terms)):
+                self.store_column(self.step, sink.values, numbers)
             return
         if isinstance(sink.values, part.Expand):
             raise Unrecordable("its rows come from an outer loop")
@@ -91,6 +94,31 @@ class StepReplay(ColumnReplay):
         n_values = self.count(sink.loops[-1], numbers) * width
         step = flat_step(self.step, self.slots.size(n_values))
         self.add_pass(step, sink.loops[-1], numbers, None, build)
+
+    def scatter_in_order(self, terms: Terms) -> bool:
+        """Scatters a workspace's terms straight into the result, in the order in which they lie.
+
+        That is quicker than gathering them if each entry has only a few, all from one large array,
+        as in assembly. Gives False for any other terms.
+        """
+        body, folding, n_entries = terms.body, terms.folding, len(terms.offsets) - 1
+        assert isinstance(body, Column) and folding is not None and terms.lanes is not None
+        is_few = n_entries < len(terms.lanes) < FEW_TERMS * n_entries
+        if not (is_few and folding.has_identity and self.gains.operations(body) < math.inf):
+            return False
+        load = self.gains.streamed_load(body)
+        if load is None or load.loop is not body.loop or not self.fixed.values(load.position):
+            return False
+        order = np.argsort(pick(self.recorder.values(load.position), terms.lanes), kind="stable")
+        order, entries = order.astype(INT32), parents_of(terms.offsets)
+
+        def build(lanes: Lanes, _: Array | None) -> Sink:
+            places, term = lanes.replayed.integers(pick(entries, order)), self.column(body, lanes)
+            return part.Scatter((lanes.replayed.loop,), places, folding, part.Term(term))
+
+        step = flat_step(self.step, self.slots.size(n_entries))._replace(initial=folding.identity)
+        self.add_pass(step, body.loop, pick(terms.lanes, order), None, build, folding)
+        return True
 
     def store(self, column: Column, numbers: Array) -> TensorSlot:
         step = self.step._replace(
@@ -118,7 +146,7 @@ class StepReplay(ColumnReplay):
         """Tells whether a scatter's items had better each fold their own terms."""
         if not self.has_sparse_fixed_loops(sink) or self.gains.operations(body) == math.inf:
             return False
-        return not self.gains.streams_new_values(body)
+        return self.gains.streamed_load(body) is None
 
     def can_gather_rows(self, sink: part.ScatterRows) -> bool:
         """Tells the same of rows, which gain unless their order groups them by a matrix."""
@@ -243,11 +271,8 @@ class StepReplay(ColumnReplay):
 
     def outer_lanes(self, loop: Loop, numbers: Array | None) -> Lanes:
         """Opens a replayed loop under the root, over some lanes of one of the step's."""
-        n_lanes, root = self.count(loop, numbers), self.root.replayed.loop
-        outer = Loop(
-            loop.index, root, Replayed(self.slots.size(n_lanes)), None, (), root.has_formulas
-        )
-        replayed = ReplayedLoop(outer, n_lanes, self.slots)
+        n_lanes = self.count(loop, numbers)
+        replayed = self.root.replayed.inner(loop.index, Replayed(self.slots.size(n_lanes)), n_lanes)
         return Lanes(replayed, loop, numbers, above=self.root, common=self.root.of)
 
     def finished(
@@ -258,7 +283,8 @@ class StepReplay(ColumnReplay):
         loops = [item for item in parts if isinstance(item, Loop) and item.parent]
         fibers = [(n.parent, n.source) for n in loops if isinstance(n.source, ReplayedFibers)]
         cost = REPLAYED_LANE * (outer.n_lanes + sum(int(recorded[f.starts][-1]) for _, f in fibers))
-        if len(loops) > len(fibers) + 1 or any(
+        replayed = Replayed | ReplayedFibers | ReplayedSubset
+        if not all(isinstance(loop.source, replayed) for loop in loops) or any(
             holds_rows(p) for p in parts if isinstance(p, Column)
         ):
             cost = max(cost, step.cost / 2)  # not all its work is in the replayed lanes
@@ -293,7 +319,7 @@ def _takes_blocks_apart(sink: Sink) -> bool:
         or (
             isinstance(item, Loop)
             and item.parent is sink.loops[0]
-            and not isinstance(item.source, ReplayedFibers)
+            and not isinstance(item.source, ReplayedFibers | ReplayedSubset)
         )
         for item in parts_under(sink)
     )

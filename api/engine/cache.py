@@ -100,7 +100,7 @@ def shortcut_for(steps: Steps, programs: Sequence[Prepared]) -> Shortcut | None:
         is_converted = program.layout_in_blocks or (pattern and pattern.layout != program.layout)
         if program.updates or program.claims or is_converted:
             return None
-    room = settings.max_bytes
+    n_bytes = 0
     for runner in steps.runners:
         if not isinstance(runner, Runner) or runner.divider or runner.cost > LONG_SWEEP:
             return None
@@ -110,17 +110,19 @@ def shortcut_for(steps: Steps, programs: Sequence[Prepared]) -> Shortcut | None:
         is_transposed = any(out.axes and out.step.target in steps.passes.results for out in outputs)
         if len(outputs) < len(runner.outputs) or is_transposed:
             return None
-        room -= sum(out.n_bytes for out in outputs)
+        n_bytes += sum(out.n_bytes for out in outputs)
         arrays = [(o.step.target, o.extents, o.step.dtype, o.step.initial) for o in outputs]
         passes.append((runner.team, runner.sizes, tuple(arrays)))
     runs = [run for work in steps.passes.steps for run in steps_of(work) if steps.kept.patterns]
-    if room < 0 or any(slot in steps.kept.patterns for run in runs for slot in patterns_read(run)):
+    if n_bytes > settings.max_bytes or any(
+        slot in steps.kept.patterns for run in runs for slot in patterns_read(run)
+    ):
         return None
     tensors: list[Any] = [None] * len(steps.passes.labels)
     for slot, (buffers, _) in steps.kept.tensors.items():
         tensors[slot] = buffers
     unspent = None if settings.max_bytes == DEFAULT_MAX_BYTES else unspent_bytes
-    return Shortcut(passes, tensors, list(steps.places), room, unspent)
+    return Shortcut(passes, tensors, list(steps.places), n_bytes, settings.max_bytes, unspent)
 
 
 def program_for(

@@ -1,6 +1,6 @@
 """Answers questions about finished loops, so that lowering need not keep notes as it goes."""
 
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy._core import umath
 
 from coiterate.planner.program import loops as program
 from coiterate.planner.program.loops import Column
-from coiterate.planner.program.replay import RecordedIntegers, SliceExpand
+from coiterate.planner.program.replay import RecordedIntegers, SliceExpand, SpreadBack
 
 _PACKAGE = __name__.rpartition(".")[0]
 
@@ -20,20 +20,28 @@ def is_numpy_ufunc(ufunc: np.ufunc) -> bool:
 
 def is_part(item: object) -> bool:
     """Tells whether the value of a field is a loop, stream, column or other part of a program."""
-    return type(item).__module__.startswith(_PACKAGE) and hasattr(item, "__dataclass_fields__")
+    return _is_part_class(type(item))  # type: ignore[arg-type]
 
 
-def inputs_of(part: Any) -> Iterator[Any]:
+@lru_cache(maxsize=1024)
+def _is_part_class(kind: type) -> bool:
+    return kind.__module__.startswith(_PACKAGE) and hasattr(kind, "__dataclass_fields__")
+
+
+@lru_cache(maxsize=4096)
+def inputs_of(part: Any) -> tuple[Any, ...]:
     """Gives the parts of a program that one part refers to directly, in the order of its fields."""
-    pending = [getattr(part, name) for name in reversed(part.__dataclass_fields__)]
+    found, pending = [], [getattr(part, name) for name in reversed(part.__dataclass_fields__)]
     while pending:
         if type(item := pending.pop()) is tuple:
             pending += reversed(item)
         elif is_part(item):
-            yield item
+            found.append(item)
+    return tuple(found)
 
 
-def parts_under(root: Any) -> list[Any]:
+@lru_cache(maxsize=64)
+def parts_under(root: Any) -> tuple[Any, ...]:
     """Lists a part, such as a sink, and every loop, stream and column that it needs, each once."""
     found, seen = [root], {root}
     for part in found:
@@ -41,7 +49,7 @@ def parts_under(root: Any) -> list[Any]:
             if item not in seen:
                 seen.add(item)
                 found.append(item)
-    return found
+    return tuple(found)
 
 
 def tensors_under(sink: program.Sink) -> set[program.TensorSlot]:
@@ -72,6 +80,8 @@ def is_always_present(column: Column) -> bool:
                 pass
             case RecordedIntegers():
                 pass
+            case SpreadBack(body=one, is_fill_present=True):
+                pending.append(one)
             case program.Load(position=one) | program.Expand(outer=one):
                 pending.append(one)
             case program.Convert(argument=one) | SliceExpand(outer=one):

@@ -4,10 +4,20 @@ A replayed loop has no coordinates. Its lanes are numbered from 0, which its `Po
 all that was recorded of them lies in arrays by those numbers.
 """
 
-from coiterate.planner.program.loops import Column, Load, Reduce, Sink, SizeSlot, Stream, TensorSlot
+from coiterate.planner.program.loops import (
+    Column,
+    ConstantSlot,
+    Load,
+    Reduce,
+    Sink,
+    SizeSlot,
+    Stream,
+    TensorSlot,
+)
 from coiterate.planner.records import record
 
 SLICE = 8  # how many fibers lie side by side in a slice
+RANKED = 64  # lanes, for which a subset keeps one count
 
 
 @record
@@ -50,6 +60,26 @@ class ReplayedFibers(Stream):
     starts: TensorSlot  # the first lane of each eight fibers
     lengths: TensorSlot  # of the sliced fibers, as bytes
     offsets: TensorSlot  # the first lane of each of the other fibers
+
+
+@record
+class ReplayedSubset(Stream):
+    """One lane under each flagged lane of a replayed loop, all of a block's in one segment.
+
+    So only a column that is the same in every lane may be expanded into it.
+    """
+
+    flags: TensorSlot
+    ranks: TensorSlot  # how many flags are set before each `RANKED` lanes
+
+
+@record
+class SpreadBack(Column):
+    """The values of `body`, a column of a `ReplayedSubset`, and `fill` in the other lanes."""
+
+    body: Column
+    fill: ConstantSlot
+    is_fill_present: bool
 
 
 @record
