@@ -31,11 +31,13 @@ class Shortcut:
     n_bytes: int
     def __init__(
         self,
-        passes: list[tuple[Team, tuple[int, ...], tuple[_Output, ...]]],
+        passes: list[tuple[Team, tuple[int, ...], tuple[_Output, ...], Tasks]],
         tensors: list[Any],
         places: list[tuple[int, int]],
         n_bytes: int,
         max_bytes: int,
         unspent_bytes: Callable[[], int] | None,
     ) -> None: ...
-    def run(self, operands: Sequence[tuple[Any, ...]], constants: list[bytes]) -> list[Any]: ...
+    def run(
+        self, operands: Sequence[tuple[Any, ...]], constants: list[bytes], n_threads: int = 1
+    ) -> list[Any]: ...

@@ -32,8 +32,6 @@ cdef enum:
     LONG_BLOCK_BUDGET = 1_700_000  # a longer block is only for steps with few buffers, as SpMV is
     NODE_BYTES = 512  # about what a node takes beside its buffers
 
-cdef Tasks ONE_TASK = Tasks((0, INT64_MAX))
-
 
 cdef int64_t budget_for(int64_t room) noexcept:
     """Gives a power of two, so that a kept worker suits a call with slightly different room."""
@@ -155,10 +153,10 @@ cdef class Team:
 
 
 cdef class Shortcut:
-    """Short passes that each run as one task into new arrays, called with the least Python.
+    """Passes into new arrays, whose tasks are known already, called with the least Python.
 
-    A pass is its team, its sizes and its outputs. An output is its slot, its shape, its dtype, and
-    the slot of the constant that it holds first, or None.
+    A pass is its team, its sizes, its outputs and its tasks. An output is its slot, its shape, its
+    dtype, and the slot of the constant that it holds first, or None.
     """
 
     cdef list passes
@@ -172,24 +170,25 @@ cdef class Shortcut:
         self.passes, self.tensors, self.places = passes, tensors, places
         self.n_bytes, self.room, self.unspent_bytes = n_bytes, max_bytes - n_bytes, unspent_bytes
 
-    def run(self, list operands, list constants):
+    def run(self, list operands, list constants, idx n_threads=1):
         """Gives all the tensors, by slot. Each operand's buffers are its second field."""
         cdef list buffers = self.tensors.copy()
         cdef tuple pair, work, output, outputs
+        cdef Tasks tasks
         cdef int64_t room = self.room
         if self.unspent_bytes is not None:
             room = min(room, max(<int64_t>self.unspent_bytes() - self.n_bytes, 0))
         for pair in self.places:
             buffers[<idx>pair[1]] = (<tuple>operands[<idx>pair[0]])[1]
         for work in self.passes:
-            outputs = work[2]
+            outputs, tasks = work[2], work[3]
             for output in outputs:
                 buffers[<idx>output[0]] = target = new_array(output, constants)
             if len(outputs) > 1:
                 target = tuple([buffers[<idx>output[0]] for output in outputs])
             (<Team>work[0]).run(
-                Control.__new__(Control, room), buffers, work[1], constants, target, ONE_TASK, 1,
-                room)
+                Control.__new__(Control, room), buffers, work[1], constants, target, tasks,
+                min(n_threads, tasks.count), room)
         return buffers
 
 

@@ -7,37 +7,37 @@
 
 #include "kernels/arithmetic.h"
 
-enum { CO_SLICE = 8 };
+/* A recording that must be counted through keeps a count at every CO_RANKED lanes, to start from. */
+enum { CO_SLICE = 8, CO_RANKED = 64 };
 
-/* Packed positions have a base for each step, and a 16-bit gap for each lane.
+/* Packed positions have a base for each step, and a stream of 16-bit gaps for those that need any.
  *
- *   base >= 0           lane k's position is base + gaps[k]
- *   CO_LISTED_STEP      the step spans too much for that, so its eight positions are listed in
- *                       `bases`, as far after its own as its first two gaps say, as one int32
- *   any other base      the positions count up from ~base, and the gaps need not be read */
+ *   base >= 0        the next eight gaps are the positions, less the base
+ *   CO_LISTED_STEP   the step spans too much for that, so the next 16 are its positions as int32
+ *   any other base   the positions count up from ~base, and the step has no gaps */
 #define CO_LISTED_STEP INT32_MIN
 typedef struct {
     const int32_t *bases;
     const uint16_t *gaps;
 } co_packed;
 
-CO_INLINE const int32_t *co_listed_step(co_packed packed, ptrdiff_t step) {
-    int32_t distance;
-    memcpy(&distance, packed.gaps + step * CO_SLICE, sizeof distance);
-    return packed.bases + step + distance;
+CO_INLINE ptrdiff_t co_count_gaps_of(int32_t base) {
+    return base >= 0 ? CO_SLICE : base == CO_LISTED_STEP ? 2 * CO_SLICE : 0;
 }
 
 /* Lists the positions of some steps. */
 CO_KERNEL void co_unpack(int32_t *restrict out, co_packed packed, ptrdiff_t n_steps) {
-    typedef int32_t positions __attribute__((vector_size(4 * CO_SLICE), aligned(4)));
+    typedef int32_t positions __attribute__((vector_size(4 * CO_SLICE), aligned(2)));
     typedef uint16_t gaps __attribute__((vector_size(2 * CO_SLICE), aligned(2)));
-    for (ptrdiff_t step = 0; step < n_steps; step++, out += CO_SLICE) {
+    CO_EACH(line, n_steps / 16 + 1) co_prefetch(packed.bases + n_steps, 64 * line);
+    CO_EACH(step, n_steps) {
         const int32_t base = packed.bases[step];
-        const gaps *own = (const gaps *)packed.gaps + step;
-        co_prefetch(own, CO_STREAM_AHEAD);
-        if (__builtin_expect(base == CO_LISTED_STEP, 0))
-            *(positions *)out = *(const positions *)co_listed_step(packed, step);
-        else *(positions *)out = __builtin_convertvector(*own, positions) + (base ^ (base >> 31));
+        positions *own = (positions *)out + step;
+        co_prefetch(packed.gaps, CO_STREAM_AHEAD);
+        if (base >= 0) *own = __builtin_convertvector(*(const gaps *)packed.gaps, positions) + base;
+        else if (base == CO_LISTED_STEP) *own = *(const positions *)packed.gaps;
+        else *own = (positions){0, 1, 2, 3, 4, 5, 6, 7} + ~base;
+        packed.gaps += co_count_gaps_of(base);
     }
 }
 
@@ -70,21 +70,22 @@ typedef int64_t co_step_mask __attribute__((vector_size(CO_VECTOR_BYTES)));
 #define CO_BY_POSITION(k) items[at[k]]
 #define CO_STEPS_LEFT(k) lengths[k] - n_done
 
-/* Defines a function that reads the eight items of one step. */
+/* Defines a function that reads the eight items of a step. Steps must be read in order. */
 #define CO_DEFINE_READ(NAME, ITEM, VECTOR) \
-    CO_INLINE void NAME(VECTOR *found, co_step_source source, ptrdiff_t step, \
+    CO_INLINE void NAME(VECTOR *found, co_step_source *source, ptrdiff_t step, \
                         const co_item_access access) { \
-        const ITEM *items = (const ITEM *)source.items; \
-        const int32_t base = access == CO_AT_PACKED ? source.packed.bases[step] : 0; \
+        const ITEM *items = (const ITEM *)source->items; \
+        const uint16_t *gaps = source->packed.gaps; \
+        const int32_t base = access == CO_AT_PACKED ? source->packed.bases[step] : 0; \
         if (access == CO_AT_PACKED && base >= 0) { \
-            const uint16_t *gaps = source.packed.gaps + step * CO_SLICE; \
-            co_prefetch(gaps, CO_STREAM_AHEAD / 4); \
-            items += base; \
+            co_prefetch(gaps, CO_STREAM_AHEAD / 2); \
+            items += base, source->packed.gaps += CO_SLICE; \
             CO_UNROLLED(v, CO_SLICE_PARTS) found[v] = (VECTOR){CO_LANES_OF(v, CO_BY_GAP)}; \
         } \
         else if (access == CO_AT_LISTED || __builtin_expect(base == CO_LISTED_STEP, 0)) { \
-            const int32_t *at = access == CO_AT_LISTED ? source.at + step * CO_SLICE \
-                                                       : co_listed_step(source.packed, step); \
+            const int32_t *at = (const int32_t *)gaps; \
+            if (access == CO_AT_LISTED) at = source->at + step * CO_SLICE; \
+            else source->packed.gaps += 2 * CO_SLICE; \
             co_prefetch(at, CO_STREAM_AHEAD / 2); \
             CO_UNROLLED(v, CO_SLICE_PARTS) found[v] = (VECTOR){CO_LANES_OF(v, CO_BY_POSITION)}; \
         } \
@@ -101,10 +102,15 @@ CO_DEFINE_READ(co_read_doubles, double, co_step_doubles)
 CO_KERNEL void co_gather_packed(char *restrict out, co_step_source source, ptrdiff_t n_steps,
                                 ptrdiff_t size) {
     CO_EACH(line, n_steps / 16 + 1) co_prefetch(source.packed.bases + n_steps, 64 * line);
-    if (size == 4) CO_EACH(step, n_steps)
-        co_read_floats((co_step_floats *)out + step * CO_SLICE_PARTS, source, step, CO_AT_PACKED);
-    else CO_EACH(step, n_steps)
-        co_read_doubles((co_step_doubles *)out + step * CO_SLICE_PARTS, source, step, CO_AT_PACKED);
+#define CO_GATHER_AS(READ, VECTOR) CO_EACH(step, n_steps) { \
+        /* Such positions mostly rise by little. */ \
+        const int32_t base = source.packed.bases[step]; \
+        if (base >= 0) co_prefetch(source.items, base * size + CO_STREAM_AHEAD / 2); \
+        READ((VECTOR *)out + step * CO_SLICE_PARTS, &source, step, CO_AT_PACKED); \
+    }
+    if (size == 4) CO_GATHER_AS(co_read_floats, co_step_floats)
+    else CO_GATHER_AS(co_read_doubles, co_step_doubles)
+#undef CO_GATHER_AS
 }
 
 typedef struct {
@@ -126,25 +132,25 @@ typedef struct {
     co_item_access items, factors;
 } co_slice_case;
 
-CO_INLINE void co_terms_of_step(co_step_doubles *terms, co_slice_case c, const co_slices *job,
+CO_INLINE void co_terms_of_step(co_step_doubles *terms, co_slice_case c, co_slices *job,
                                 ptrdiff_t step) {
     co_step_floats singles[CO_SLICE_PARTS], single_factors[CO_SLICE_PARTS];
     co_step_doubles factors[CO_SLICE_PARTS];
     if (c.type == CO_FLOAT32) {
-        co_read_floats(singles, job->items, step, c.items);
-        if (c.factors) co_read_floats(single_factors, job->factors, step, c.factors);
+        co_read_floats(singles, &job->items, step, c.items);
+        if (c.factors) co_read_floats(single_factors, &job->factors, step, c.factors);
         if (c.factors) CO_UNROLLED(v, CO_SLICE_PARTS) singles[v] *= single_factors[v];
         CO_UNROLLED(v, CO_SLICE_PARTS) terms[v] = __builtin_convertvector(singles[v], co_step_doubles);
         return;
     }
-    co_read_doubles(terms, job->items, step, c.items);
-    if (c.factors) co_read_doubles(factors, job->factors, step, c.factors);
+    co_read_doubles(terms, &job->items, step, c.items);
+    if (c.factors) co_read_doubles(factors, &job->factors, step, c.factors);
     if (c.factors) CO_UNROLLED(v, CO_SLICE_PARTS) terms[v] *= factors[v];
 }
 
 /* Folds the steps from `step` up to `end` into `results`. With `lengths`, which count from `step`,
  * it leaves out the padding of a sum. An extreme is not changed by a term that it has had. */
-CO_INLINE void co_fold_steps(co_slice_case c, co_step_doubles *results, const co_slices *job,
+CO_INLINE void co_fold_steps(co_slice_case c, co_step_doubles *results, co_slices *job,
                              ptrdiff_t step, ptrdiff_t end, co_step_doubles *lengths) {
     for (; step < end; step++) {
         co_step_doubles terms[CO_SLICE_PARTS];
@@ -161,7 +167,7 @@ CO_INLINE void co_fold_steps(co_slice_case c, co_step_doubles *results, const co
     }
 }
 
-CO_INLINE void co_fold_each_slice(co_slice_case c, double *out, const co_slices job) {
+CO_INLINE void co_fold_each_slice(co_slice_case c, double *out, co_slices job) {
     const double identity = c.fold == CO_ADD ? 0 : c.fold == CO_MINIMUM ? INFINITY : -INFINITY;
     int n_done = job.n_done;
     CO_EACH(s, job.n_slices) {

@@ -8,7 +8,9 @@ from coiterate._runtime.kernels.table cimport kernels
 cdef extern from "kernels/slices.h" nogil:
     enum:
         SLICE "CO_SLICE"
+        RANKED "CO_RANKED"
     const int32_t LISTED_STEP "CO_LISTED_STEP"
+    idx count_gaps_of "co_count_gaps_of"(int32_t base)
 
     ctypedef struct Packed "co_packed":
         const int32_t* bases

@@ -9,6 +9,7 @@ from coiterate._runtime.kernels.slices cimport Packed, Source
 cdef class RecordedIntegers(Column):
     cdef const char* integers
     cdef const int32_t* bases  # NULL if the integers are simply listed
+    cdef const int32_t* ranks
     cdef char* unpacked
 
     cdef Packed packed(self) noexcept nogil

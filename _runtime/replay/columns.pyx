@@ -5,7 +5,7 @@ from libc.string cimport memchr
 
 from coiterate._runtime.columns.values cimport update_into
 from coiterate._runtime.driver.protocol cimport SCALED, Block, Builder, View
-from coiterate._runtime.kernels.slices cimport SLICE, gather_packed, unpack
+from coiterate._runtime.kernels.slices cimport RANKED, SLICE, count_gaps_of, gather_packed, unpack
 
 from coiterate.planner.program import replay as program
 
@@ -15,13 +15,17 @@ cdef class RecordedIntegers(Column):
         builder.bindings.values(&self.integers, spec.integers)
         if spec.bases is not None:
             builder.bindings.values(<const char**>&self.bases, spec.bases)
+            builder.bindings.values(<const char**>&self.ranks, spec.ranks)
             self.unpacked = <char*>self.allocate(sizeof(int32_t))
         return 0
 
     cdef Packed packed(self) noexcept nogil:
         """Gives the packed positions, from the step that has the block's first lane."""
-        cdef int64_t step = self.loop.block.start // SLICE
-        return Packed(bases=self.bases + step, gaps=<const uint16_t*>self.integers + step * SLICE)
+        cdef int64_t step, lane = self.loop.block.start
+        cdef int64_t n_gaps = <int64_t>self.ranks[lane // RANKED] * SLICE
+        for step in range(lane // RANKED * RANKED // SLICE, lane // SLICE):
+            n_gaps += count_gaps_of(self.bases[step])
+        return Packed(bases=self.bases + lane // SLICE, gaps=<const uint16_t*>self.integers + n_gaps)
 
     cdef idx n_steps(self) noexcept nogil:
         """Counts the steps that have any of the block's lanes."""

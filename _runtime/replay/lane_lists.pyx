@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 from coiterate._runtime.base.indices cimport Indices, indices_of, load, search
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.kernels.slices cimport LISTED_STEP, SLICE
+from coiterate._runtime.kernels.slices cimport LISTED_STEP, RANKED, SLICE, count_gaps_of
 
 import numpy as np
 
@@ -14,7 +14,7 @@ cdef enum:
     LONGEST = 255  # lanes in a fiber that may lie in a slice, so that its length fits a byte
     WINDOW = 1024  # fibers that are sorted together; more would spread a step's positions too far
     RAGGED_SHARE = 8  # a window stays in order if at most this share of slices and lanes is padded
-    LISTED_SHARE = 4  # positions are packed if under one step in this many must still be listed
+    LISTED_SHARE = 4  # positions are packed if that takes under 2 + 2 / LISTED_SHARE bytes each
 
 
 def pick(source, const int32_t[::1] lanes):
@@ -177,30 +177,31 @@ def step_of(const int32_t[::1] integers):
 
 
 def pack(const int32_t[::1] positions):
-    """Gives the gaps and the bases that `kernels/slices.h` describes, or None if few steps fit."""
-    cdef idx step, n = len(positions), n_steps = (n + SLICE - 1) // SLICE
-    cdef idx most_bases = n_steps + n_steps // LISTED_SHARE * SLICE
-    all_gaps, all_bases = np.empty(n_steps * SLICE, np.uint16), np.empty(most_bases, np.int32)
+    """Packs positions as `kernels/slices.h` describes, or gives None if too few steps fit.
+
+    Gives the gaps, the bases, and how many eights of gaps come before each `RANKED` lanes.
+    """
+    cdef idx k, step, n = len(positions), n_steps = (n + SLICE - 1) // SLICE
+    cdef idx n_gaps = 0, most_gaps = (n_steps + n_steps // LISTED_SHARE) * SLICE
+    all_gaps, all_bases = np.empty(most_gaps + 2 * SLICE, np.uint16), np.empty(n_steps, np.int32)
+    all_ranks = np.empty((n + RANKED - 1) // RANKED, np.int32)
     cdef uint16_t[::1] gaps = all_gaps
-    cdef int32_t[::1] bases = all_bases
+    cdef int32_t[::1] bases = all_bases, ranks = all_ranks
     cdef int32_t last_step[SLICE]
-    cdef int32_t k, distance, n_bases = n_steps
     cdef const int32_t* own
     for k in range(SLICE if n else 0):
         last_step[k] = positions[min((n_steps - 1) * SLICE + k, n - 1)]
     for step in range(n_steps):
+        if step % (RANKED // SLICE) == 0:
+            ranks[step * SLICE // RANKED] = n_gaps // SLICE
         own = &positions[step * SLICE]
         if step == n_steps - 1:
             own = last_step
-        bases[step] = pack_step(&gaps[step * SLICE], own)
-        if bases[step] == LISTED_STEP:
-            if n_bases + SLICE > most_bases:
-                return None
-            distance = n_bases - step
-            memcpy(&gaps[step * SLICE], &distance, sizeof(int32_t))
-            memcpy(&bases[n_bases], own, SLICE * sizeof(int32_t))
-            n_bases += SLICE
-    return all_gaps, all_bases[:n_bases].copy()
+        bases[step] = pack_step(&gaps[n_gaps], own)
+        n_gaps += count_gaps_of(bases[step])
+        if n_gaps > most_gaps:
+            return None
+    return all_gaps[:n_gaps].copy(), all_bases, all_ranks
 
 
 cdef inline int32_t pack_step(uint16_t* gaps, const int32_t* positions) noexcept nogil:
@@ -213,5 +214,6 @@ cdef inline int32_t pack_step(uint16_t* gaps, const int32_t* positions) noexcept
         spans |= positions[k] - least
         breaks |= positions[k] - least - k
     if least < 0 or spans >> 16:
+        memcpy(gaps, positions, SLICE * sizeof(int32_t))
         return LISTED_STEP
     return least if breaks else ~least

@@ -6,10 +6,9 @@ from libc.string cimport memchr, memcpy, memset
 from coiterate._runtime.base.platform cimport idx, prefetch
 from coiterate._runtime.driver.protocol cimport Block, Bounds, Builder, Column, Loop, Stream
 from coiterate._runtime.kernels cimport copy
+from coiterate._runtime.kernels.slices cimport RANKED
 
 from coiterate.planner.program import replay as program
-
-cdef idx RANKED = program.RANKED
 
 
 cdef class ReplayedSubset(Stream):

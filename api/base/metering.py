@@ -23,7 +23,8 @@ Returned = TypeVar("Returned")
 
 def unspent_bytes() -> int:
     """Give what `max_bytes` leaves, after the arrays that the present call has made so far."""
-    return max(min(SETTINGS.get().max_bytes, bytes_left() - UNCOUNTED_BYTES), 0)
+    limit, left = SETTINGS.get().max_bytes, bytes_left() - UNCOUNTED_BYTES
+    return limit if left > limit else max(left, 0)
 
 
 def within_max_bytes(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:

@@ -1,6 +1,7 @@
 """The operands that a bound plan has fixed, and how a call of it runs."""
 
 from collections.abc import Callable, Hashable, Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,9 @@ class Binding:
         self.snapshots, self.scalars = dict(snapshots or {}), dict(scalars or {})
         self.fixed = {name: held.operand for name, held in self.snapshots.items()} | self.scalars
         self.keeper = ReplayKeeper(self.snapshots, self.scalars)
+        self.pick_results: Callable[[dict[str, Any]], Any] = itemgetter(*signature.returned)
+        if signature.is_tuple and len(signature.returned) == 1:
+            self.pick_results = lambda values: (values[signature.returned[0]],)
         # By a call's names and settings. None says that such a call cannot be repeated.
         self.repeats: Memo[Hashable, tuple[Repeat, ...] | None] = Memo(64)
 
@@ -84,8 +88,7 @@ class Binding:
             repeats = self.repeats.get(key, ())
             for repeat in repeats or ():
                 if repeat.run(values := names.copy()):
-                    returned, is_tuple = self.signature[-2:]
-                    return tuple([values[k] for k in returned]) if is_tuple else values[returned[0]]
+                    return self.pick_results(values)
             made, list_stages = general(self.fixed | names)
             if repeats is not None:
                 self.learn_to_repeat(key, names, list_stages, repeats)

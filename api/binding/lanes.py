@@ -52,8 +52,7 @@ class ReplayedLoop:
             return self.integers(narrow) if (narrow == numbers).all() else self.recorded(numbers)
         if (step := step_of(numbers)) is not None:
             return self.evenly_spaced(int(numbers[0]) if len(numbers) else 0, step)
-        gaps, bases = pack(numbers) or (numbers, None)
-        slots = self.slots.record(gaps), None if bases is None else self.slots.record(bases)
+        slots = tuple(map(self.slots.record, pack(numbers) or [numbers]))
         return self._columns.setdefault(slots, RecordedIntegers(self.loop, POSITION, *slots))
 
     def evenly_spaced(self, start: int, step: int) -> Column:

@@ -10,16 +10,18 @@ from coiterate._runtime.base.operand import ArrayKind
 from coiterate._runtime.driver.team import Shortcut
 from coiterate.base.cost_warning import LONG_SWEEP
 from coiterate.base.metering import unspent_bytes, within_a_chosen_limit
-from coiterate.base.settings import SETTINGS, Settings
+from coiterate.base.settings import SETTINGS, Settings, thread_count
 from coiterate.base.user_ufuncs import need_calling_thread
 from coiterate.binding.keeper import ReplayKeeper
-from coiterate.engine.cache import prepare, shortcut_for, with_new_scalars
+from coiterate.engine.cache import prepare, with_new_scalars
 from coiterate.engine.calls import as_result
 from coiterate.engine.execution import confirm_claims, run_passes, with_values
 from coiterate.engine.in_place import Operands
 from coiterate.engine.operands import BoundOperand, Description, Number, bind
 from coiterate.engine.recipe import Prepared, Recipe, Steps
+from coiterate.engine.shortcuts import shortcut_for
 from coiterate.engine.subscripts import checked_recipe
+from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.program.checks import FailedCheck
 from coiterate.planner.program.loops import TensorSlot
 from coiterate.several.script_calls import LineCall, steps_together
@@ -79,70 +81,82 @@ class Stage(NamedTuple):
     steps: Steps
     shortcut: Shortcut | None
     constants: list[bytes]
+    is_plain: bool  # its shortcut needs no new constants, and gives its results as they are
 
 
 class Repeat:
     """The stages of one call of a bound plan, for any call with operands of the same shapes."""
 
     def __init__(self, stages: Sequence[Stage], settings: Settings) -> None:
-        self.stages = stages
+        self.stages, self.threads = stages, settings.threads
         # A meter would slow a small call, whose shortcuts count the few arrays that they make.
         n_bytes = sum(stage.shortcut.n_bytes if stage.shortcut else math.inf for stage in stages)
         is_small = SMALL_SHARE * n_bytes < settings.max_bytes
         self.run = self.run_stages if is_small else within_a_chosen_limit(self.run_stages)
+        runners = [runner for stage in stages for runner in stage.steps.runners]
+        if not any(isinstance(runner, Runner) and runner.divider for runner in runners):
+            self.threads = 1  # which spares asking the environment
 
     def run_stages(self, values: dict[str, Any]) -> bool:
         """Adds each result to the call's operands, or gives False if they need other programs."""
         for stage in self.stages:
-            operands, programs, constants = stage.operands.copy(), stage.programs, stage.constants
+            operands = stage.operands.copy()
             for place, name, weighs_skew, kind, array_kind in stage.inputs:
                 value = values[name]
                 if array_kind is not None and array_kind.describes(value):
-                    # This skips the named tuple's constructor, which is slow beside a small call.
-                    operands[place] = tuple.__new__(BoundOperand, (kind, value, None, None))
+                    operands[place] = kind, value, None, None  # quicker than a named tuple
                     continue
                 operands[place] = _bound(name, value, weighs_skew, kind)
                 if operands[place][0] != kind:
                     return False
-            if stage.has_new_scalars:
-                if not (programs := self.with_new_scalars(stage, operands)):
-                    return False
-                constants = _constants_of(programs, stage.steps)
-            if stage.shortcut is None:
-                if not self.run_passes(stage, programs, operands, values):
-                    return False
-                continue
-            tensors, patterns = stage.shortcut.run(operands, constants), stage.steps.kept.patterns
-            for n, (name, slot) in enumerate(stage.results):
-                made = tensors[slot]
-                if slot in patterns:
-                    values[name] = as_result(with_values(patterns[slot], made), programs[n], ())
-                else:
-                    values[name] = made if made.ndim else made[()]
+            if stage.is_plain:
+                assert stage.shortcut is not None
+                tensors = stage.shortcut.run(
+                    operands, stage.constants, self.threads or thread_count()
+                )
+                for name, slot in stage.results:
+                    values[name] = tensors[slot]
+            elif not self.run_stage(stage, operands, values):
+                return False
         return True
 
-    def with_new_scalars(self, stage: Stage, operands: Operands) -> list[Prepared]:
-        """Gives the stage's programs with new constants, or none if those need other programs."""
-        named = dict(zip(stage.names, operands, strict=True))
-        programs = [
-            with_new_scalars(prepared, recipe, [named[name] for name in recipe.names])
-            for prepared, recipe in zip(stage.programs, stage.recipes, strict=True)
-        ]
-        return [*filter(None, programs)] if all(programs) else []
-
-    def run_passes(
-        self, stage: Stage, programs: list[Prepared], operands: Operands, values: dict[str, Any]
-    ) -> bool:
-        """Runs a stage that has no shortcut, or gives False if one of its assumptions fails."""
-        try:
-            confirm_claims(stage.steps, programs, operands)
-            existing = [None] * len(programs)
-            made = run_passes(stage.steps, programs, operands, existing, unspent_bytes())
-        except FailedCheck:
+    def run_stage(self, stage: Stage, given: list[Any], values: dict[str, Any]) -> bool:
+        """Runs any stage, or gives False if its scalars or its values need other programs."""
+        operands = [BoundOperand(*item) if type(item) is tuple else item for item in given]
+        programs, steps = stage.programs, stage.steps
+        if stage.has_new_scalars and not (programs := _with_new_scalars(stage, operands)):
             return False
+        if stage.shortcut is not None:
+            constants, n_threads = _constants_of(programs, steps), self.threads or thread_count()
+            tensors, patterns = (
+                stage.shortcut.run(operands, constants, n_threads),
+                steps.kept.patterns,
+            )
+            made = [
+                with_values(patterns[slot], tensors[slot]) if slot in patterns else tensors[slot]
+                for _, slot in stage.results
+            ]
+        else:
+            try:
+                confirm_claims(steps, programs, operands)
+                made = run_passes(
+                    steps, programs, operands, [None] * len(programs), unspent_bytes()
+                )
+            except FailedCheck:
+                return False
         for (name, _), result, prepared in zip(stage.results, made, programs, strict=True):
             values[name] = as_result(result, prepared, ())
         return True
+
+
+def _with_new_scalars(stage: Stage, operands: Operands) -> list[Prepared]:
+    """Gives a stage's programs with new constants, or none if those need other programs."""
+    named = dict(zip(stage.names, operands, strict=True))
+    programs = [
+        with_new_scalars(prepared, recipe, [named[name] for name in recipe.names])
+        for prepared, recipe in zip(stage.programs, stage.recipes, strict=True)
+    ]
+    return [*filter(None, programs)] if all(programs) else []
 
 
 def repeat_of(
@@ -209,6 +223,8 @@ def _stage_of(lines: Sequence[Line], varying: set[str], keeper: ReplayKeeper) ->
         for name, weighs_skew, operand in uses
         if name in varying
     }
+    shortcut, has_new_scalars = shortcut_for(steps, programs), not varying.isdisjoint(numbers)
+    are_arrays = all(p.shape and is_array(p.program.layout) for p in programs)
     return Stage(
         names=names,
         operands=[None if k in varying else own for k, own in zip(names, operands, strict=True)],
@@ -216,10 +232,11 @@ def _stage_of(lines: Sequence[Line], varying: set[str], keeper: ReplayKeeper) ->
         results=tuple(zip([line.name for line in lines], steps.passes.results, strict=True)),
         recipes=tuple(line.recipe for line in lines),
         programs=programs,
-        has_new_scalars=not varying.isdisjoint(numbers),
+        has_new_scalars=has_new_scalars,
         steps=steps,
-        shortcut=shortcut_for(steps, programs),
+        shortcut=shortcut,
         constants=_constants_of(programs, steps),
+        is_plain=shortcut is not None and are_arrays and not has_new_scalars,
     )
 
 

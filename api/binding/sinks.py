@@ -17,7 +17,7 @@ from coiterate._runtime.replay.lane_lists import order_for_slices, parents_of, p
 from coiterate.binding.columns import ColumnReplay
 from coiterate.binding.gains import Gains
 from coiterate.binding.lanes import Lanes, ReplayedLoop
-from coiterate.binding.recorder import Recorder, Unrecordable
+from coiterate.binding.recorder import Recorder, Unrecordable, encloses
 from coiterate.binding.terms import Terms, as_column
 from coiterate.planner.formats.layouts import dense_levels
 from coiterate.planner.formats.names import layout_of
@@ -31,7 +31,7 @@ from coiterate.planner.program.steps import Division, Run
 from coiterate.storage.arrays import INT32, where_true
 from coiterate.storage.data import Array, Storage
 
-REPLAYED_LANE = 1.5  # nanoseconds, on the scale of the planner's estimates
+REPLAYED_LANE = 1.0  # nanoseconds, on the scale of the planner's estimates
 LIGHT_COLUMNS = 8  # as many as SpMV has
 FEW_TERMS = 4  # for each entry, on average; with more, a fold's own overhead is small
 _CSR = layout_of("csr", 2)
@@ -107,9 +107,12 @@ class StepReplay(ColumnReplay):
         if not (is_few and folding.has_identity and self.gains.operations(body) < math.inf):
             return False
         load = self.gains.streamed_load(body)
-        if load is None or load.loop is not body.loop or not self.fixed.values(load.position):
+        if not (load and encloses(load.loop, body.loop) and self.fixed.values(load.position)):
             return False
-        order = np.argsort(pick(self.recorder.values(load.position), terms.lanes), kind="stable")
+        numbers, loop = terms.lanes, body.loop
+        while loop is not load.loop and loop.parent:
+            numbers, loop = pick(self.recorder.parents(loop), numbers), loop.parent
+        order = np.argsort(pick(self.recorder.values(load.position), numbers), kind="stable")
         order, entries = order.astype(INT32), parents_of(terms.offsets)
 
         def build(lanes: Lanes, _: Array | None) -> Sink:

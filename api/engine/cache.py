@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from coiterate._runtime.driver.team import Shortcut
-from coiterate.base.cost_warning import LONG_SWEEP
 from coiterate.base.memo import Memo
-from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes
 from coiterate.base.settings import Settings
 from coiterate.engine.arguments import (
     arguments_for,
@@ -20,18 +17,16 @@ from coiterate.engine.arguments import (
     with_arguments,
 )
 from coiterate.engine.operands import BoundOperand, Number, rough
-from coiterate.engine.recipe import Prepared, Recipe, Steps, Target
+from coiterate.engine.recipe import Prepared, Recipe, Target
+from coiterate.engine.shortcuts import shortcut_for
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.language.reused_indices import as_sized
 from coiterate.planner.pipeline import Request, build
 from coiterate.planner.program.checks import NO_CHECKS, Checks
-from coiterate.planner.program.passes import patterns_read, steps_of
 from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import Program
 from coiterate.planner.schedule.step import Options
-from coiterate.steps.outputs import DenseOutput
-from coiterate.steps.runners import Runner
 
 MOST_VARIANTS = 16  # of one program, for scalars that answer its guards differently
 
@@ -88,41 +83,6 @@ def with_new_scalars(
             constants=constants_of(program, arguments),
             fill=program.fill.at(arguments),
         )
-
-
-def shortcut_for(steps: Steps, programs: Sequence[Prepared]) -> Shortcut | None:
-    """Gives a quicker way to run short passes into arrays, if the programs assume nothing."""
-    settings, passes = steps.settings, []
-    if settings.progress or not steps.runners:
-        return None
-    for prepared, slot in zip(programs, steps.passes.results, strict=True):
-        program, pattern = prepared.program, steps.kept.patterns.get(slot)
-        is_converted = program.layout_in_blocks or (pattern and pattern.layout != program.layout)
-        if program.updates or program.claims or is_converted:
-            return None
-    n_bytes = 0
-    for runner in steps.runners:
-        if not isinstance(runner, Runner) or runner.divider or runner.cost > LONG_SWEEP:
-            return None
-        if any(run.checks or run.short_sums for run in runner.runs):
-            return None
-        outputs = [out for out in runner.outputs if isinstance(out, DenseOutput) and not out.marks]
-        is_transposed = any(out.axes and out.step.target in steps.passes.results for out in outputs)
-        if len(outputs) < len(runner.outputs) or is_transposed:
-            return None
-        n_bytes += sum(out.n_bytes for out in outputs)
-        arrays = [(o.step.target, o.extents, o.step.dtype, o.step.initial) for o in outputs]
-        passes.append((runner.team, runner.sizes, tuple(arrays)))
-    runs = [run for work in steps.passes.steps for run in steps_of(work) if steps.kept.patterns]
-    if n_bytes > settings.max_bytes or any(
-        slot in steps.kept.patterns for run in runs for slot in patterns_read(run)
-    ):
-        return None
-    tensors: list[Any] = [None] * len(steps.passes.labels)
-    for slot, (buffers, _) in steps.kept.tensors.items():
-        tensors[slot] = buffers
-    unspent = None if settings.max_bytes == DEFAULT_MAX_BYTES else unspent_bytes
-    return Shortcut(passes, tensors, list(steps.places), n_bytes, settings.max_bytes, unspent)
 
 
 def program_for(

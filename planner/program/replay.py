@@ -17,7 +17,7 @@ from coiterate.planner.program.loops import (
 from coiterate.planner.records import record
 
 SLICE = 8  # how many fibers lie side by side in a slice
-RANKED = 64  # lanes, for which a subset keeps one count
+RANKED = 64  # lanes, for each of which a recording that is counted through keeps one count
 
 
 @record
@@ -87,7 +87,8 @@ class RecordedIntegers(Column):
     """Integers that are kept as int32, or with `bases`, as 16-bit gaps; see `kernels/slices.h`."""
 
     integers: TensorSlot
-    bases: TensorSlot | None
+    bases: TensorSlot | None = None
+    ranks: TensorSlot | None = None  # how many eights of gaps come before each `RANKED` lanes
 
 
 @record
