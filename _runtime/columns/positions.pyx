@@ -107,6 +107,7 @@ cdef class Linear(Ranges):
     cdef idx n_terms
     cdef Multiple* multiples  # room for the terms, the outer column and the coordinates
     cdef int64_t* by_segment
+    cdef int64_t* shifts  # of its view, which must last while other readers use `by_segment`
 
     cdef int build(self, object spec, Builder builder) except -1:
         cdef idx number
@@ -115,6 +116,7 @@ cdef class Linear(Ranges):
         self.outer = builder.column(spec.outer)
         if self.outer is not None:
             self.by_segment = <int64_t*>self.allocate(sizeof(int64_t))
+            self.shifts = <int64_t*>self.allocate(sizeof(int64_t))
         terms = spec.terms
         self.n_terms = len(terms)
         self.multiples = <Multiple*>self.scratch.allocate(self.n_terms + 2, sizeof(Multiple))
@@ -145,11 +147,11 @@ cdef class Linear(Ranges):
             view.shift, view.shifts = view.shift + block.shift, block.shifts
         if self.outer is not None:
             self.outer.update()
-            self.list_outer(0)
+            self.list_outer(self.shifts, 0)
             if view.shifts != NULL:
                 for segment in range(block.n_segments):
-                    self.by_segment[segment] += view.shifts[segment]
-            view.shifts = self.by_segment
+                    self.shifts[segment] += view.shifts[segment]
+            view.shifts = self.shifts
         return 0
 
     cdef int find_starts(self, const int64_t** starts) except -1 nogil:
@@ -159,7 +161,7 @@ cdef class Linear(Ranges):
         self.outer.update()
         if self.outer.present != NULL or self.outer_is_uniform() or self.outer_continues_run():
             return 0
-        self.list_outer(self.constant)
+        self.list_outer(self.by_segment, self.constant)
         self.by_segment[0] += index_at(block.coordinates, self.wide, 0)
         starts[0] = self.by_segment
         return 1
@@ -213,12 +215,12 @@ cdef class Linear(Ranges):
             (<int64_t*>self.buffer)[0] = affine.start
         return 0
 
-    cdef void list_outer(self, int64_t shift) noexcept nogil:
-        """Fills `by_segment`. Reading `outer` instead would cost its other users its form."""
+    cdef void list_outer(self, int64_t* out, int64_t shift) noexcept nogil:
+        """Lists `outer` by segment. Reading it instead would cost its other users its form."""
         cdef idx first = self.loop.block.first, n = self.loop.block.n_segments
         cdef Affine affine = Affine(shift, 0, self.multiples + self.n_terms + 1, 0)
         add_column(&affine, self.outer, 1, first)
-        list_formula(self.by_segment, affine, n)
+        list_formula(out, affine, n)
 
     cdef void list_lanes(self, Affine affine, bint repeats) noexcept nogil:
         """Writes an affine form's value in each lane, plus the outer column's if that `repeats`."""
@@ -227,7 +229,7 @@ cdef class Linear(Ranges):
         if not repeats:
             list_formula(out, affine, block.n_lanes)
             return
-        self.list_outer(affine.start)
+        self.list_outer(self.by_segment, affine.start)
         copy.repeat(
             self.buffer, <const char*>self.by_segment, block.offsets, block.n_segments,
             sizeof(int64_t))

@@ -31,7 +31,7 @@ class Shortcut:
     n_bytes: int
     def __init__(
         self,
-        passes: list[tuple[Team, tuple[int, ...], tuple[_Output, ...], Tasks]],
+        passes: Sequence[tuple[Team, tuple[int, ...], tuple[_Output, ...], Tasks]],
         tensors: list[Any],
         places: list[tuple[int, int]],
         n_bytes: int,

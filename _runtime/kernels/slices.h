@@ -7,7 +7,7 @@
 
 #include "kernels/arithmetic.h"
 
-/* A recording that must be counted through keeps a count at every CO_RANKED lanes, to start from. */
+/* A recording that is counted through keeps a count at every CO_RANKED lanes, to start from. */
 enum { CO_SLICE = 8, CO_RANKED = 64 };
 
 /* Packed positions have a base for each step, and a stream of 16-bit gaps for those that need any.
@@ -140,7 +140,8 @@ CO_INLINE void co_terms_of_step(co_step_doubles *terms, co_slice_case c, co_slic
         co_read_floats(singles, &job->items, step, c.items);
         if (c.factors) co_read_floats(single_factors, &job->factors, step, c.factors);
         if (c.factors) CO_UNROLLED(v, CO_SLICE_PARTS) singles[v] *= single_factors[v];
-        CO_UNROLLED(v, CO_SLICE_PARTS) terms[v] = __builtin_convertvector(singles[v], co_step_doubles);
+        CO_UNROLLED(v, CO_SLICE_PARTS)
+            terms[v] = __builtin_convertvector(singles[v], co_step_doubles);
         return;
     }
     co_read_doubles(terms, &job->items, step, c.items);

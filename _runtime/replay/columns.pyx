@@ -25,7 +25,7 @@ cdef class RecordedIntegers(Column):
         cdef int64_t n_gaps = <int64_t>self.ranks[lane // RANKED] * SLICE
         for step in range(lane // RANKED * RANKED // SLICE, lane // SLICE):
             n_gaps += count_gaps_of(self.bases[step])
-        return Packed(bases=self.bases + lane // SLICE, gaps=<const uint16_t*>self.integers + n_gaps)
+        return Packed(self.bases + lane // SLICE, <const uint16_t*>self.integers + n_gaps)
 
     cdef idx n_steps(self) noexcept nogil:
         """Counts the steps that have any of the block's lanes."""

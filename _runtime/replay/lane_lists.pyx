@@ -138,7 +138,8 @@ def lay_out(const int32_t[::1] firsts, const int32_t[::1] lengths, idx n_sliced)
     """
     cdef idx k, step, fiber, n_slices = n_sliced // SLICE, n_others = len(lengths) - n_sliced
     cdef int32_t longest, at = 0
-    slice_offsets, other_offsets = np.empty(n_slices + 1, np.int32), np.empty(n_others + 1, np.int32)
+    slice_offsets = np.empty(n_slices + 1, np.int32)
+    other_offsets = np.empty(n_others + 1, np.int32)
     cdef int32_t[::1] starts = slice_offsets, offsets = other_offsets
     with nogil:
         for fiber in range(n_slices):

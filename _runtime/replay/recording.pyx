@@ -30,7 +30,8 @@ cdef class Recording(Sink):
 
     cdef int build(self, object spec, Builder builder) except -1:
         self.scratch.single_use = True
-        self.loop = builder.loop(spec.loops[len(spec.loops) - 1] if spec.loops else spec.column.loop)
+        loops = spec.loops or [spec.column.loop]  # a column of the root needs no loop
+        self.loop = builder.loop(loops[len(loops) - 1])
         self.item_size = cnp.PyArray_ITEMSIZE(<cnp.ndarray?>self.target)
         self.n_items = cnp.PyArray_SIZE(<cnp.ndarray>self.target)
         return 0

@@ -111,7 +111,7 @@ class Binding:
         ):
             repeat = repeat_of(list_stages(), names, SETTINGS.get(), self.keeper)
         if repeat or not known:
-            self.repeats.remember(key, repeat and (repeat, *known)[:MOST_SHAPES])
+            self.repeats.remember(key, (repeat, *known)[:MOST_SHAPES] if repeat else None)
 
     def pickled(self) -> dict[str, Any]:
         """Gives operands that would be bound just as these are."""

@@ -68,9 +68,9 @@ class ColumnReplay:
             return self.column(column, self.parents_of(lanes))
         if isinstance(column, part.Load) and self.fixed.values(column.position):
             return self.load(column, lanes)
-        if self.fixed.values(column) and not isinstance(column, part.LaneNumber):
-            if not holds_rows(column):
-                return self.recorded(column, lanes)
+        lasts_one_block = isinstance(column, part.LaneNumber) or holds_rows(column)
+        if self.fixed.values(column) and not lasts_one_block:
+            return self.recorded(column, lanes)
         if lanes.may_repeat and self.is_better_stored(column, lanes):
             return self.stored(column, lanes)
         if terms := self.terms_of(column):

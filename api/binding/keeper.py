@@ -80,7 +80,7 @@ class ReplayKeeper:
         return found, max(max_bytes - max(self.nbytes - n_bytes, 0), 0)
 
     def identity_of(self, operand: BoundOperand | Number) -> Hashable:
-        """Says what is fixed of a tensor: its values (an int), its pattern (a tuple), or neither."""
+        """Names a tensor's fixed values by an int, or else its fixed pattern by a tuple."""
         assert isinstance(operand, BoundOperand)
         storage = operand.storage
         if self.has_values(operand):
@@ -104,8 +104,8 @@ class ReplayKeeper:
             fixed.patterns.update([TensorSlot(slot)] * bool(identity))
             fixed.tensors.update([TensorSlot(slot)] * isinstance(identity, int))
         program = steps.passes.programs, identities
-        shapes = steps.passes, steps.sizes, steps.wide
-        shapes = shapes, *[state.constants[slot] for slot in sorted(fixed.constants)]
+        constants = [state.constants[slot] for slot in sorted(fixed.constants)]
+        shapes = steps.passes, steps.sizes, steps.wide, *constants
         known = self.outcomes.get(program) or self.outcomes.remember(program, Memo(MOST_SHAPES))
         if (found := known.get(shapes)) is not None:
             return found

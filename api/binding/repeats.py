@@ -202,7 +202,8 @@ def _stage_of(lines: Sequence[Line], varying: set[str], keeper: ReplayKeeper) ->
     ]
     tensors = {name: operand for name, _, operand in uses if isinstance(operand, BoundOperand)}
     numbers = {name: operand for name, _, operand in uses if isinstance(operand, Number)}
-    names, operands = (*tensors, *numbers), [*tensors.values(), *numbers.values()]
+    names = *tensors, *numbers
+    operands: Operands = [*tensors.values(), *numbers.values()]
     programs = [line.prepared for line in lines]
     planned = steps_together(programs, tuple(tensors))
     try:
@@ -242,7 +243,7 @@ def _stage_of(lines: Sequence[Line], varying: set[str], keeper: ReplayKeeper) ->
 
 def _array_kind(operand: BoundOperand | Number) -> ArrayKind | None:
     is_plain = isinstance(operand, BoundOperand) and operand.storage is None
-    return ArrayKind(operand[1]) if is_plain else None
+    return ArrayKind(array) if is_plain and isinstance(array := operand[1], np.ndarray) else None
 
 
 def _bound(name: str, value: Any, weighs_skew: bool, kind: object) -> BoundOperand | Number:

@@ -359,12 +359,15 @@ class ReplayBuilder:
         """Runs a step as it was planned, so that the later ones can read what it makes."""
         if any(self.state.buffers[slot] is None for slot in tensors_read(step)):
             raise Unrecordable("it reads a temporary that could not be made")
-        steps, runner = self.steps, step
-        if isinstance(step, Run):
+        steps = self.steps
+        runner: Runner | Copy
+        if isinstance(step, Copy):
+            runner = step
+        else:
             labels, sizes = tuple(self.slots.labels), tuple(self.slots.sizes)
             work = Pass((step,), step.sink)
             runner = Runner(work, labels, sizes, steps.wide, steps.block, steps.settings)
-        (made,) = run_pass(runner, self.state, self.passes, self.programs)  # type: ignore[arg-type]
+        (made,) = run_pass(runner, self.state, self.passes, self.programs)
         state = self.state
         state.storages[step.target], state.buffers[step.target] = made, buffers_of(made)
         if isinstance(made, Storage):  # an array has been counted already
@@ -378,7 +381,8 @@ class ReplayBuilder:
         """Gives what a copy's dense levels are padded with, or None if that is not fixed."""
         prepared = self.programs[self.origins[step.target].program]
         if step.target not in self.results:
-            return np.zeros((), self.state.storages[step.source].values.dtype)[()]
+            zero: np.generic = self.state.storages[step.source].values.dtype.type(0)
+            return zero
         is_padded = step.layout[-1].dense or any(level.structure for level in step.layout)
         return prepared.fill if prepared.program.fill.known or not is_padded else None
 

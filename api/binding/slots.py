@@ -61,8 +61,9 @@ class Slots:
         return np.lib.stride_tricks.as_strided(values, (length,), (values.itemsize,))
 
     def n_items(self, slot: TensorSlot) -> int:
-        """Counts the values of a tensor that the call has."""
-        return values_of(self.state.storages[slot], self.state.buffers[slot]).size
+        """Counts a tensor's values, or gives 0 if the call that records has not made it."""
+        storage, buffers = self.state.storages[slot], self.state.buffers[slot]
+        return 0 if buffers is None else values_of(storage, buffers).size
 
 
 def values_of(storage: Array | Storage | None, buffers: Any) -> Array:

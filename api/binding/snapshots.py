@@ -10,7 +10,7 @@ import numpy as np
 from coiterate._runtime.conversion.check_level import same_indices
 from coiterate.base.settings import check_bytes
 from coiterate.engine.operands import as_tensor, bind_like, is_dia
-from coiterate.interop.adopt import array_storage, library_of
+from coiterate.interop.adopt import array_storage
 from coiterate.planner.errors import FormatError
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.formats.names import format_of
@@ -28,10 +28,14 @@ def pattern_key(storage: Storage) -> Hashable:
 def has_same_pattern(one: Storage, other: Storage) -> bool:
     """Tells whether two tensors have the same format, and the same entries at each position."""
     return (one.layout, one.shape) == (other.layout, other.shape) and all(
-        a is b or a is None or b is None or same_indices(a, b)
+        a is b or a is None or b is None or _are_equal(a, b)
         for ours, theirs in zip(one.levels, other.levels, strict=True)
         for a, b in zip(ours, theirs, strict=True)
     )
+
+
+def _are_equal(one: Array, other: Array) -> bool:
+    return same_indices(one, other) if one.dtype == other.dtype else np.array_equal(one, other)
 
 
 class Snapshot:
@@ -42,7 +46,7 @@ class Snapshot:
         self.name, self.tensor = name, _private_copy(tensor)
         self.tensor._storage.values.flags.writeable = False
         # DIA stands for CSR without its zeros, so its new values may have another pattern.
-        self.diagonals = operand.copy() if is_dia(type(operand)) else None
+        self.diagonals = operand.copy() if is_dia(operand) else None
         self.is_sparse = not is_array(self.tensor._storage.layout)
         self._matched: list[weakref.ref[Array]] = []  # a private pattern that equals its own
 
@@ -58,7 +62,7 @@ class Snapshot:
         ]
 
     def with_new_values(self, given: Any) -> Any:
-        """Gives the operand for one call, from flat values or a sparse array of the same pattern."""
+        """Gives one call's operand, from flat values or a sparse array of the same pattern."""
         if self.diagonals is not None:
             return self._with_new_diagonals(given)
         n_values = len(self.tensor._unchecked.values)
@@ -104,7 +108,7 @@ class Snapshot:
         return flat_values(values)
 
     def _check_pattern(self, new: TensorData) -> None:
-        """Refuses a tensor with other entries. A private pattern is compared only the first time."""
+        """Refuses a tensor with other entries. A shared pattern is compared only once."""
         ours, theirs = self.tensor._storage, trimmed(new._storage)
         if (ours.layout, ours.shape) != (theirs.layout, theirs.shape):
             raise FormatError(
@@ -126,11 +130,11 @@ class Snapshot:
 
     def _with_new_diagonals(self, given: Any) -> Any:
         old: Any = self.diagonals
-        if is_dia(type(given)):
+        if is_dia(given):
             if given.shape != old.shape or not np.array_equal(given.offsets, old.offsets):
                 raise FormatError(f"{self.name} is bound to other diagonals than its new values")
             return given
-        if library_of(type(given)) == "scipy" or isinstance(given, TensorData):
+        if hasattr(given, "nnz"):
             raise FormatError(f"{self.name} is bound as DIA, so its new values must be DIA or flat")
         values = self._checked_values(as_tensor(self.name, given)._storage.values, old.data.size)
         return type(old)((values.reshape(old.data.shape), old.offsets), shape=old.shape)

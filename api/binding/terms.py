@@ -98,12 +98,11 @@ class TermFinder:
         if _is_unsorted(reader.source):
             raise Unrecordable("it reads a workspace in no order")
         offsets, coordinates = recorder.offsets(reader), recorder.coordinates(reader)
-        if isinstance(rows := without_gates(reader.parent.source), part.DrainedRows):
-            if common is not reader.parent:
-                width = recorder.slots.sizes[rows.width]
-                above = pick(recorder.coordinates(reader.parent), recorder.parents(reader))
-                coordinates = above.astype(np.int64) * width + coordinates
-                offsets = pick(offsets, recorder.offsets(reader.parent))
+        rows = without_gates(reader.parent.source)
+        if isinstance(rows, part.DrainedRows) and rows.workspace is workspace:  # keys of two loops
+            above = pick(recorder.coordinates(reader.parent), recorder.parents(reader))
+            coordinates = above.astype(np.int64) * recorder.slots.sizes[rows.width] + coordinates
+            offsets = pick(offsets, recorder.offsets(reader.parent))
         owners = recorder.parents(last)
         for loop in reversed(workspace.loops[:-1]):
             owners = pick(recorder.parents(loop), owners)

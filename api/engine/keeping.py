@@ -1,12 +1,12 @@
 """How the engine reaches what a bound plan keeps, during one of that plan's calls.
 
-A bound operand is an ordinary operand. The plan's keeper knows its buffers by identity, in whichever
-line of a script they turn up.
+A bound operand is an ordinary operand. The plan's keeper knows its buffers by identity, in
+whichever line of a script they turn up.
 """
 
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from coiterate.base.memo import Memo
 from coiterate.engine.operands import BoundOperand, Number
@@ -53,4 +53,4 @@ def once_if_fixed(
     key = key or find, *[id(operand[1]) for operand in operands]
     if (found := keeper.findings.get(key)) is None:
         found = keeper.findings.remember(key, find(*operands))
-    return found
+    return cast(_Found, found)

@@ -97,7 +97,7 @@ def bind(name: str, operand: Any, weighs_skew: bool) -> BoundOperand | Number:
         return Number(ScalarKind(kind), operand)
     if isinstance(operand, TensorData):
         tensor = operand
-    elif diagonals := is_dia(kind) and diagonals_of(operand):  # type: ignore[arg-type]
+    elif diagonals := is_dia(operand) and diagonals_of(operand):
         return _of_diagonals(diagonals)
     else:
         tensor = as_tensor(name, operand)
@@ -110,9 +110,13 @@ def bind(name: str, operand: Any, weighs_skew: bool) -> BoundOperand | Number:
     return bound
 
 
+def is_dia(operand: object) -> bool:
+    """Tells whether an operand is a SciPy matrix in the format DIA."""
+    return _is_dia_class(type(operand))  # type: ignore[arg-type]
+
+
 @lru_cache(maxsize=256)
-def is_dia(kind: type) -> bool:
-    """Tells whether a class is one of SciPy's for DIA."""
+def _is_dia_class(kind: type) -> bool:
     return library_of(kind) == "scipy" and any(b.__name__.startswith("dia_") for b in kind.__mro__)
 
 

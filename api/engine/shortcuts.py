@@ -35,7 +35,9 @@ def shortcut_for(steps: Steps, programs: Sequence[Prepared]) -> Shortcut | None:
         if len(outputs) < len(runner.outputs) or not all(_is_plain(o, steps) for o in outputs):
             return None
         n_bytes += sum(out.n_bytes for out in outputs)
-        arrays = [(o.step.target, o.extents, o.step.dtype, o.step.initial) for o in outputs]
+        arrays = [
+            (o.step.target % len(tensors), o.extents, o.step.dtype, o.step.initial) for o in outputs
+        ]
         passes.append((runner.team, runner.sizes, tuple(arrays), tasks))
     if settings.progress or not passes or n_bytes > settings.max_bytes:
         return None

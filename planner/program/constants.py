@@ -53,10 +53,17 @@ def literal(value: Any) -> Constant:
     """Gives the constant for a value that is known while planning."""
     # Equal values can differ, as 0.0 and -0.0 do, and NaN equals nothing.
     if isinstance(value, np.generic):
-        return Constant((type(value), value.tobytes()), value)
+        # A long double's bytes include padding, which may hold anything.
+        is_padded = isinstance(value, np.longdouble | np.clongdouble)
+        return Constant((type(value), _exact_text(value) if is_padded else value.tobytes()), value)
     return Constant(
         (type(value), repr(value) if isinstance(value, float | complex) else value), value
     )
+
+
+def _exact_text(value: Any) -> tuple[str, ...]:
+    """Writes both parts of a number in full, whatever NumPy's print options are."""
+    return tuple(np.format_float_scientific(part) for part in (value.real, value.imag))
 
 
 def argument(name: Symbol) -> Constant:

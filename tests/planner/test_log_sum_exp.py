@@ -6,6 +6,7 @@ from forced_paths import FLOATS, N, check_path, count_lanes, csr, sample
 
 import coiterate as co
 from coiterate.base.settings import override
+from coiterate.planner.program.loops import ALL_FUSIONS, Fusion
 
 SHIFTED = "log1p("
 INF, NAN = np.inf, np.nan
@@ -74,3 +75,15 @@ def test_a_fold_of_nothing_is_minus_infinity(forces_rewrites, format):
     with override(overhead=10.0, forces_rewrites=forces_rewrites):
         plan = co.plan(text, X=co.astensor(np.ones((N, 20)), format), R="dense")
         assert (plan(X=co.astensor(np.ones((N, 0)), format)) == -INF).all()
+
+
+@pytest.mark.parametrize("block", [5, 6, 7])
+def test_a_scatter_and_a_load_at_one_position_in_rows_longer_than_a_block(block):
+    rng = np.random.default_rng(0)
+    A, B, c = rng.random((100, 9)), rng.random((100, 9)) + 1j, rng.random(100)
+    A[rng.random(A.shape) < 0.1] = 0
+    text = "R[i,k] = logsumexp(j, A[99-j,i] + abs(B[j,k] + c[j] * B[j,k]))"
+    with override(block=block, threads=1, fused=ALL_FUSIONS - {Fusion.FORMULA}):
+        found = co.compute(text, A=co.astensor(A, "dcsc"), B=B, c=c, R="dense")
+    terms = A[::-1, :, None] + abs(B + c[:, None] * B)[:, None]
+    np.testing.assert_allclose(found, np.logaddexp.reduce(terms, axis=0))

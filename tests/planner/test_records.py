@@ -2,8 +2,10 @@
 
 from dataclasses import FrozenInstanceError, field, replace
 
+import numpy as np
 import pytest
 
+from coiterate.planner.program.constants import literal
 from coiterate.planner.records import record, value_record
 
 
@@ -37,3 +39,13 @@ def test_a_field_cannot_change():
 def test_only_value_records_compare_by_their_fields():
     assert Point(1) != Point(1)
     assert len({Labelled(1, 2, "a"), Labelled(1, 2, "b"), Labelled(1, 3)}) == 2
+
+
+@pytest.mark.parametrize("dtype", [np.longdouble, np.clongdouble])
+def test_equal_long_doubles_are_one_constant_whatever_their_padding(dtype):
+    values = np.full(2 * np.dtype(dtype).itemsize, 255, np.uint8).view(dtype)
+    values[1:] = np.zeros(1, dtype)
+    np.add(dtype(1), 0, out=values)
+    assert literal(values[0]) == literal(values[1]) == literal(dtype(1))
+    assert literal(dtype(0)) != literal(-dtype(0))
+    assert literal(dtype(1)) != literal(dtype(1) + np.finfo(dtype).eps)

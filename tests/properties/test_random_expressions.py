@@ -15,3 +15,11 @@ def test_random_expressions_agree_with_dense_numpy(tier):
     outcomes = map(campaign.attempt, seeds(0, int(SHARE * N_CASES[tier]), tier))
     if failures := [found for found in outcomes if found]:
         pytest.fail(campaign.report(failures), pytrace=False)
+
+
+@pytest.mark.parametrize("tier", N_CASES)
+def test_bound_plans_agree_with_unbound_ones(tier):
+    count = int(SHARE * N_CASES[tier]) // 4
+    outcomes = (campaign.attempt(seed, binds=True) for seed in seeds(0, count, tier))
+    if failures := [found for found in outcomes if found]:
+        pytest.fail(campaign.report(failures), pytrace=False)

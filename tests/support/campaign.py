@@ -15,6 +15,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+import bound_checks
 import random_cases
 import result_checks
 from random_cases import TIERS, seeds
@@ -39,11 +40,15 @@ def failure(case, kind, detail):
     return Failure(case.seed, kind, " ".join(detail.split())[:200], case.text, size)
 
 
-def attempt(seed):
+def check(case, binds):
+    return (bound_checks if binds else result_checks).run(case)
+
+
+def attempt(seed, binds=False):
     """The case's failure, or None."""
     case = random_cases.draw(seed)
     try:
-        result_checks.run(case)
+        check(case, binds)
     except result_checks.Mismatch as error:
         return failure(case, error.kind, str(error))
     except Exception as error:
@@ -73,19 +78,19 @@ def report(failures, n_examples=4):
     )
 
 
-def work(remaining, pipe):
+def work(remaining, binds, pipe):
     faulthandler.enable()
     gc.freeze()  # planning makes many objects, and collecting them would take much of the time
     gc.set_threshold(100_000)
     for seed in remaining:
-        pipe.send(attempt(seed))
+        pipe.send(attempt(seed, binds))
 
 
-def attempt_in_children(remaining):
+def attempt_in_children(remaining, binds):
     """Yields each case's outcome, so that a crash or a hang costs only its own case."""
     while remaining:
         reader, writer = multiprocessing.Pipe(duplex=False)
-        child = multiprocessing.Process(target=work, args=(remaining, writer), daemon=True)
+        child = multiprocessing.Process(target=work, args=(remaining, binds, writer), daemon=True)
         child.start()
         writer.close()
         try:
@@ -107,16 +112,17 @@ def main():
     parser.add_argument("start", type=int)
     parser.add_argument("count", type=int)
     parser.add_argument("tier", nargs="?", choices=list(TIERS))
+    parser.add_argument("--bound", action="store_true", help="bind some operands of each case")
     arguments = parser.parse_args()
     chosen = seeds(arguments.start, arguments.count, arguments.tier)
     if len(chosen) == 1:
         case = random_cases.draw(chosen[0])
         print(case.script(), flush=True)
-        result_checks.run(case)
+        check(case, arguments.bound)
         return 0
     began = time.perf_counter()
     failures = []
-    for found in filter(None, attempt_in_children(chosen)):
+    for found in filter(None, attempt_in_children(chosen, arguments.bound)):
         print(f"seed {found.seed}: {found.kind}", flush=True)
         failures.append(found)
     if failures:
