@@ -9,8 +9,8 @@ import importlib as _importlib
 import typing as _typing
 
 from coiterate.base.settings import config
+from coiterate.by_hand import coiterate, windows
 from coiterate.construct import astensor, from_coords, from_levels, pad
-from coiterate.engine.by_hand import coiterate, windows
 from coiterate.engine.keywords import Result
 from coiterate.functions import einsum, eye
 from coiterate.planner.errors import DenseCostWarning, ExpressionError, FormatError, ShapeError

@@ -11,8 +11,8 @@ from coiterate.array_ops.rebuild import suits_the_driver
 from coiterate.array_ops.reshaping import transpose
 from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import check_bytes
+from coiterate.by_hand import Cursor, Space, space_of
 from coiterate.display import text_html
-from coiterate.engine.by_hand import Cursor, Space, space_of
 from coiterate.interop import scipy as scipy_interop
 from coiterate.interop import torch_export
 from coiterate.numpy_ops.expression_text import access, numbered, statement
