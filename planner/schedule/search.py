@@ -137,11 +137,9 @@ class Scheduler:
         """Drafts a goal in the user's order if it can run so, and else in each likely order."""
         if (given := self.given_order(goal)) and self.nest(goal, given):
             return self.drafts_in_order(goal, given, limit)
-        levels = [level.dimension for level in goal.layout or ()] or range(len(goal.indices))
-        result = tuple(dict.fromkeys(goal.indices[n] for n in levels))
         # The orders that are cheap with no temporary go first, and set a low limit for the others.
         bare: dict[Order, float] = {}
-        for order in likely_orders(goal.node, result):
+        for order in _likely_orders(goal):
             if nest := self.nest(goal, order):
                 needs_temporary = _first_too_wide(nest[0], nest[1].ranks)
                 draft = None if needs_temporary else self.draft(goal, order, limit)
@@ -279,6 +277,14 @@ class Scheduler:
                 return None
             else:  # no temporary can hold a scalar that must keep its presence
                 goal = goal._replace(node=substitute(goal.node, {part: part.children[0]}))
+        while isinstance(goal.node, Ranked) and not any(
+            self.nest(goal, order) for order in _likely_orders(goal)
+        ):
+            # No order finishes one fiber after another, so the candidates are stored after all.
+            reduction = next(part for part in parts(goal.node) if isinstance(part, Fold))
+            if not (stored := self.store(Materialise(reduction), goal.node, goal, None, limit)):
+                return None
+            goal, checks = goal._replace(node=stored[0]), checks | stored[1]
         if (given := self.given_order(goal)) and not self.nest(goal, given):
             # No workspace suits the user's order: store the terms in it, and then reduce them.
             fold = nest_reductions(goal.node, ranks_of(given))
@@ -325,6 +331,12 @@ class Scheduler:
             step = self.pricing.with_copies(goal, goal.node, order, costs)
             self.schedules[goal, order] = replace(step, reason=reason)
         return self.schedules[goal, order]
+
+
+def _likely_orders(goal: Goal) -> list[Order]:
+    """Lists the orders that usually win, given the order of the result's levels."""
+    levels = [level.dimension for level in goal.layout or ()] or range(len(goal.indices))
+    return likely_orders(goal.node, tuple(dict.fromkeys(goal.indices[n] for n in levels)))
 
 
 def _is_too_wide(node: Node, ranks: Ranks) -> bool:

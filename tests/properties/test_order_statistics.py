@@ -217,3 +217,17 @@ def test_dask_sorts_whole_fibers_and_refuses_cut_ones():
     assert_array_equal(compute("m[i] = argsort(j, 0, X[i,j])", X=rows), D.argmin(1))
     with pytest.raises(co.ExpressionError, match="`median` needs all of a fiber"):
         compute("m[j] = median(i, X[i,j])", X=rows)
+
+
+def test_a_median_of_values_that_no_order_gives_one_fiber_at_a_time():
+    A0, A1, A3 = (rng.random(shape) < 0.6 for shape in [(2, 5), (3, 4), (4, 4)])
+    A4, A5, c = np.ones((2, 2), bool), np.array([False]), np.array([1])
+    terms = A0[:, 1:4, None] | A1 | A3[::-1, 1] | A4[0, :, None, None]
+    body = "A0[i,j+1] + A1[j,k] + A3[3-k, c[l]] + abs(A4[2*l, i] + A5[l])"
+    sparse = {
+        "A0": co.astensor(A0, "dcsr"),
+        "A1": co.astensor(A1, "csr"),
+        "A3": co.astensor(A3, "csr"),
+    }
+    found = co.compute(f"R = median(i, max(j, k, l, {body}))", **sparse, A4=A4, A5=A5, c=c)
+    assert found == np.median(terms.max(axis=(1, 2)))
