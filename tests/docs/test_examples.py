@@ -1,5 +1,6 @@
 """Each example against SciPy or dense NumPy."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 import scipy.sparse as sp
 from scipy import ndimage, special
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import cg, spsolve
 
 import coiterate as co
 
@@ -167,11 +168,34 @@ def test_neighbours(rng):
 
 
 def test_finite_elements():
-    steps, n = example("finite_elements"), 12
+    steps, n = example("finite_elements"), 24
+    points, triangles = steps.mesh(n)
+    u, n_steps = steps.newton(points, triangles)
+    assert n_steps <= 8  # which a wrong Jacobian would not reach
+    assert steps.error_by_scipy(points, triangles, u) < 1e-12
+    assert steps.error_by_scipy(points, triangles, 1.001 * u) > 1e-4
+
+    # In the exact solution, u + u**3 / 3 solves Poisson's equation.
     line = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(n - 2, n - 2))
-    inner = spsolve(sp.kronsum(line, line, "csc"), np.full((n - 2) ** 2, (n - 1.0) ** -2))
-    expected = np.pad(inner.reshape(n - 2, n - 2), 1).ravel()
-    np.testing.assert_allclose(steps.solved(*steps.mesh(n)), expected, atol=1e-10)
+    load = np.full((n - 2) ** 2, steps.SOURCE / (n - 1) ** 2)
+    poisson = np.pad(spsolve(sp.kronsum(line, line, "csc"), load).reshape(n - 2, n - 2), 1)
+    np.testing.assert_allclose(u + u**3 / 3, poisson.ravel(), rtol=0.02)
+
+
+def test_conjugate_gradients(rng):
+    steps = example("conjugate_gradients")
+    A, b = steps.diffusion_matrix(15, rng), rng.standard_normal(15**2)
+    x, n_iterations = steps.solve(A, b)
+    np.testing.assert_allclose(x, spsolve(A, b), atol=1e-8)
+    iterates = []
+    cg(A, b, rtol=1e-10, M=sp.diags_array(1 / A.diagonal()), callback=iterates.append)
+    assert n_iterations == pytest.approx(len(iterates), abs=2)
+
+
+@pytest.mark.parametrize("name", ["conjugate_gradients", "finite_elements"])
+def test_a_solver_checks_its_own_answer(name, capsys):
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    assert float(re.search(r"within (\S+) of SciPy", capsys.readouterr().out)[1]) < 1e-8
 
 
 @pytest.mark.parametrize("layer", ["convolution", "attention"])
