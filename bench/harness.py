@@ -81,6 +81,28 @@ class Planned:
         return self.plan(**self.keywords())
 
 
+class Bound(Planned):
+    """A call of a plan that is bound to the operands in `fixed`.
+
+    Each call is passed `given`: the other operands, and any new values for fixed ones. `choices`
+    are the formats and extents that only planning takes.
+    """
+
+    def __init__(
+        self, expression: str, /, fixed: dict[str, Any], given: dict[str, Any], **choices: Any
+    ) -> None:
+        super().__init__(expression, **(given | fixed), **choices)
+        self.fixed, self.given = fixed, given
+        self.operands = {name: self.names[name] for name in given | fixed}  # of an unbound call
+
+    @functools.cached_property
+    def bound_plan(self) -> co.Plan:
+        return self.plan.bind(**self.fixed)
+
+    def __call__(self) -> Any:
+        return self.bound_plan(**self.given)
+
+
 Builder: TypeAlias = Callable[..., Race]
 
 
@@ -160,6 +182,8 @@ def _measure(case: Case, method: Method, report: Callable[..., None]) -> None:
             report(plan=plan.explain())
     first_time, result = _cpu_time(race.ours)
     allow(STAGE_LIMIT)
+    if method.explain and isinstance(race.ours, Bound):
+        report(plan=race.ours.bound_plan.explain())  # with what the first call has recorded
     found = fingerprints(result)
     del result
     if wrong := [name for name in race.peers if not agree(found, expected[name], race.tolerance)]:

@@ -1,4 +1,4 @@
-"""The cases of the field and loops suites: users' own expressions, beside their usual tools.
+"""The cases of every suite but the core: users' own expressions, beside their usual tools.
 
 `samples` makes their operands, and `by_hand` compiles a hand-written loop. Every other module holds
 cases, and is found without being listed anywhere.

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,9 @@ import coiterate as co
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT))  # bench/ is not installed
 
+from bench.binding import Figures, measure, table  # noqa: E402
 from bench.fingerprints import PIECE, agree, fingerprints  # noqa: E402
+from bench.harness import Bound  # noqa: E402
 from bench.suites import mean_ratio  # noqa: E402
 from bench.versus_mlir.__main__ import race  # noqa: E402
 from bench.versus_mlir.kernels import Compiler  # noqa: E402
@@ -52,6 +55,43 @@ def test_the_core_workloads_agree_with_scipy_and_are_published(tmp_path):
     assert len(rows) == 2 + 19 + 1
     assert rows[-1].endswith(f"**{document['means']['core']['fastest']:.2f}** |")
     assert ">mttkrp</text>" in chart.read_text(encoding="utf-8")
+
+
+def test_bound_cases_agree_with_their_peers_and_are_tabulated(tmp_path):
+    if not (find_spec("graphblas") and find_spec("torch")):
+        pytest.skip("the cases need GraphBLAS and PyTorch")
+    figures, options = (
+        tmp_path / "figures.json",
+        ["*.reassemble,*voxels", "--rounds=1", "--seconds=0"],
+    )
+    printed = python("-m", "bench", "--tag=bound", *options, "--explain", "--json", figures)
+    cases = json.loads(figures.read_text(encoding="utf-8"))["cases"]
+    assert [case["outcome"] for case in cases] == ["timed"] * 2
+    assert "replays a recording" in printed
+    rows = python("-X", "utf8", "-m", "bench.binding", *options).splitlines()
+    names = [row.split(" | ")[0] for row in rows if row.startswith("| ")][2:-1]
+    assert names == ["| reassemble", "| convolution_on_fixed_voxels"]
+
+
+def test_the_figures_of_binding_follow_from_the_times():
+    figures = Figures(unbound=0.004, bound=0.001, two_threads=0.0005, setup=0.032, memory=1.5)
+    # Ten bound calls take 41 ms against 40, and eleven take 42 against 44.
+    assert (
+        table({"sum": figures}).splitlines()[2] == "| sum | 4 | 1 | 4.0 | 8.0 | 11 | 1.50 | 2.00 |"
+    )
+    assert figures._replace(setup=0.002).calls_to_break_even == 1
+    assert figures._replace(bound=0.004).calls_to_break_even is None
+
+
+def test_binding_is_measured_against_the_unbound_call():
+    A, x = sp.eye_array(100, format="csr"), np.ones(100)
+    call = Bound("y[i] = A[i,j] * x[j]", fixed={"A": A}, given={"A": A.data, "x": x})
+    figures = measure(call, rounds=1, seconds=0)
+    n_bytes = A.data.nbytes + A.indices.nbytes + A.indptr.nbytes
+    assert figures.memory == pytest.approx(n_bytes / (n_bytes + 2 * x.nbytes))
+    call.given["A"] = 2 * A.data
+    with pytest.raises(AssertionError, match="differ"):
+        measure(call, rounds=1, seconds=0)
 
 
 def test_only_a_right_result_is_timed():
