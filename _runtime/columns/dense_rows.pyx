@@ -150,7 +150,7 @@ cdef class ComputedRows(BufferedRows):
         if self.width == 0:
             return 0
         cdef char* out = row_at(integers(self), 0)
-        memset(self.flags, 0, self.loop.block.n_lanes)
+        memset(self.flags, False, self.loop.block.n_lanes)
         self.inner.start(NULL)
         while self.inner.next():
             self.body.target = out
@@ -158,12 +158,14 @@ cdef class ComputedRows(BufferedRows):
             if self.body.data != out:
                 memcpy(out, self.body.data, block.n_lanes * self.body.size)
             out += block.n_lanes * self.body.size
+            if self.body.present == NULL:
+                memset(self.flags + block.first, True, block.n_segments)
+                continue
             # A mask may have left part of a row absent, which is then never used.
             for segment in range(block.n_segments):
                 lane = block.offsets[segment]
                 n = block.offsets[segment + 1] - lane
-                self.flags[block.first + segment] |= n > 0 and (
-                    self.body.present == NULL or memchr(self.body.present + lane, 1, n) != NULL)
+                self.flags[block.first + segment] |= memchr(self.body.present + lane, 1, n) != NULL
         self.use_flags()
         return 0
 

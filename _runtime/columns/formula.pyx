@@ -1,12 +1,12 @@
 """The column that computes several operations in one pass, and reads its inputs where they lie."""
 
 from cpython.object cimport PyObject
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
 
 from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.columns.values cimport update_into
 from coiterate._runtime.driver.protocol cimport (
-    GATHERED, REPEATED, STEPPED, Block, Builder, Column, View, column_step, items_view,
+    GATHERED, REPEATED, ROWS, STEPPED, Block, Builder, Column, View, column_step, items_view,
 )
 from coiterate._runtime.kernels.table cimport kernels  # no-cython-lint
 
@@ -18,6 +18,7 @@ cdef extern from "kernels/formula.h" nogil:
     const char* OPERATION_NAMES "CO_OPERATION_NAMES"
     enum:
         STRIP_BYTES "CO_LONGEST_STRIP"
+        ROW_PIECE_BYTES "CO_ROW_PIECE_BYTES"
 
     ctypedef struct Operand "co_operand":
         char* address
@@ -33,6 +34,7 @@ cdef extern from "kernels/formula.h" nogil:
         idx step
         idx item_size
         const void* indices
+        const int64_t* row_starts
         bint wide
         bint per_segment
         bint is_far
@@ -94,7 +96,7 @@ cdef class Formula(Column):
         for number, spec in enumerate(specs):
             column, accepted = builder.column(spec.column), 0
             if spec.is_private and column.size == self.job.size:
-                accepted = STEPPED | GATHERED | REPEATED
+                accepted = STEPPED | GATHERED | REPEATED | ROWS
             self.sources[number] = Source(
                 column=<PyObject*>column, accepted=accepted, must_be_present=spec.must_be_present)
             inputs[number].item_size = column.size
@@ -143,7 +145,7 @@ cdef class Formula(Column):
                 return 0
             input = self.job.inputs + number
             input.base, input.step, input.per_segment = view.base, view.step, view.per_segment
-            input.indices, input.wide = view.indices, view.wide
+            input.indices, input.wide, input.row_starts = view.indices, view.wide, view.shifts
             varies |= view.step != 0
         return varies
 
@@ -152,6 +154,8 @@ cdef class Formula(Column):
         cdef int accepted = source.accepted
         if block.n_segments == 1 or block.n_lanes * self.job.size < LONG_SEGMENT * block.n_segments:
             accepted &= ~REPEATED
+        if not self.has_whole_rows():
+            accepted &= ~ROWS
         if accepted:
             (<Column>source.column).view(view, accepted)
             # An absent parent may have no lanes, which only listing them shows.
@@ -162,6 +166,15 @@ cdef class Formula(Column):
             (<Column>source.column).data, column_step(<Column>source.column),
             (<Column>source.column).present)
         return 0
+
+    cdef inline bint has_whole_rows(self) noexcept nogil:
+        """Tells whether the block is a strip or more of rows that the kernel can piece together."""
+        cdef const Block* block = &self.loop.block
+        return (
+            block.extent * block.n_segments == block.n_lanes
+            and block.extent * self.job.size % ROW_PIECE_BYTES == 0
+            and block.n_lanes * self.job.size >= STRIP_BYTES
+        )
 
 
 NODES = {formulas.Formula: Formula}

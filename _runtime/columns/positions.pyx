@@ -41,6 +41,7 @@ cdef enum:
     SHORT_FIBER = 64
     LONG_RUN = 6  # lanes
     SAMPLED_LANES = 128
+    SHORTEST_REPEATED_ROW = 4  # items, below which one row is quicker to gather than to repeat
 
 
 cdef struct Multiple:
@@ -94,7 +95,10 @@ cdef class Ranges(Column):
     """Positions that may count up by one within each segment, and so need not be listed."""
 
     cdef int find_starts(self, const int64_t** starts) except -1 nogil:
-        """Give 1 and each segment's start if this block is so, all present, and not one run."""
+        """Gives 1 and each segment's start if this block is so, all present, and not one run.
+
+        In a loop over whole rows, the starts of the next rows follow, for prefetching.
+        """
         return 0
 
 
@@ -114,8 +118,9 @@ cdef class Linear(Ranges):
         builder.bindings.size(&self.constant, spec.constant)
         builder.bindings.size(&self.scale, spec.scale)
         self.outer = builder.column(spec.outer)
-        if self.outer is not None:
+        if self.outer is not None or isinstance(spec.loop.source, program.Universal):
             self.by_segment = <int64_t*>self.allocate(sizeof(int64_t))
+        if self.outer is not None:
             self.shifts = <int64_t*>self.allocate(sizeof(int64_t))
         terms = spec.terms
         self.n_terms = len(terms)
@@ -147,7 +152,7 @@ cdef class Linear(Ranges):
             view.shift, view.shifts = view.shift + block.shift, block.shifts
         if self.outer is not None:
             self.outer.update()
-            self.list_outer(self.shifts, 0)
+            self.list_outer(self.shifts, 0, block.n_segments)
             if view.shifts != NULL:
                 for segment in range(block.n_segments):
                     self.shifts[segment] += view.shifts[segment]
@@ -156,12 +161,18 @@ cdef class Linear(Ranges):
 
     cdef int find_starts(self, const int64_t** starts) except -1 nogil:
         cdef const Block* block = &self.loop.block
-        if self.outer is None or self.n_terms or self.scale != 1 or not block.extent:
+        if self.by_segment == NULL or self.n_terms or self.scale != 1:
             return 0
-        self.outer.update()
-        if self.outer.present != NULL or self.outer_is_uniform() or self.outer_continues_run():
+        if not block.extent or block.n_segments == 1:
             return 0
-        self.list_outer(self.by_segment, self.constant)
+        if self.outer is not None:
+            self.outer.update()
+            if self.outer.present != NULL or self.outer_continues_run():
+                return 0
+        if block.extent < SHORTEST_REPEATED_ROW and (self.outer is None or self.outer_is_uniform()):
+            return 0
+        self.list_outer(self.by_segment, self.constant, min(
+            block.n_segments + copy.MOST_ROWS_AHEAD, self.loop.parent.block.n_lanes - block.first))
         self.by_segment[0] += index_at(block.coordinates, self.wide, 0)
         starts[0] = self.by_segment
         return 1
@@ -215,11 +226,11 @@ cdef class Linear(Ranges):
             (<int64_t*>self.buffer)[0] = affine.start
         return 0
 
-    cdef void list_outer(self, int64_t* out, int64_t shift) noexcept nogil:
-        """Lists `outer` by segment. Reading it instead would cost its other users its form."""
-        cdef idx first = self.loop.block.first, n = self.loop.block.n_segments
+    cdef void list_outer(self, int64_t* out, int64_t shift, idx n) noexcept nogil:
+        """Lists `outer` for `n` segments. Reading it would cost its other users its form."""
         cdef Affine affine = Affine(shift, 0, self.multiples + self.n_terms + 1, 0)
-        add_column(&affine, self.outer, 1, first)
+        if self.outer is not None:
+            add_column(&affine, self.outer, 1, self.loop.block.first)
         list_formula(out, affine, n)
 
     cdef void list_lanes(self, Affine affine, bint repeats) noexcept nogil:
@@ -229,7 +240,7 @@ cdef class Linear(Ranges):
         if not repeats:
             list_formula(out, affine, block.n_lanes)
             return
-        self.list_outer(self.by_segment, affine.start)
+        self.list_outer(self.by_segment, affine.start, block.n_segments)
         copy.repeat(
             self.buffer, <const char*>self.by_segment, block.offsets, block.n_segments,
             sizeof(int64_t))

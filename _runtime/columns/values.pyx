@@ -6,7 +6,7 @@ from libc.string cimport memchr, memcpy, memset
 
 from coiterate._runtime.kernels cimport copy
 from coiterate._runtime.driver.protocol cimport (
-    ARRAY, GATHERED, REPEATED, RUN, SCALED, STEPPED, UNIFORM, Block, Builder, Column, View,
+    ARRAY, GATHERED, REPEATED, ROWS, RUN, SCALED, STEPPED, UNIFORM, Block, Builder, Column, View,
     column_step, integers, items_view,
 )
 from coiterate._runtime.columns.positions cimport Ranges
@@ -100,8 +100,12 @@ cdef class Load(Column):
 
     cdef int view(self, View* view, int accepted) except -1 nogil:
         cdef bint ranged = self.loop.block.ranged
+        cdef const int64_t* starts
         if ranged and self.is_beside_coordinates:
             view[0] = items_view(self.source, self.size, NULL)
+        elif accepted & ROWS and self.ranges is not None and self.ranges.find_starts(&starts):
+            view[0] = items_view(self.source, self.size, NULL)
+            view.shifts = starts
         elif not (ranged or (accepted & GATHERED and self.is_pending_gather(accepted))):
             Column.view(self, view, accepted)
         elif accepted & STEPPED and self.position.form != ARRAY:

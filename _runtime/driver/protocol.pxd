@@ -22,6 +22,7 @@ cdef enum:
     GATHERED = 1  # base[indices[lane]]
     REPEATED = 2  # base[segment]
     STEPPED = 4   # with any `step` between items, which is 0 if they are all one
+    ROWS = 8      # base[shifts[segment] + the lane's place in it]; asked only of equal segments
 
 
 cdef struct View:

@@ -46,7 +46,7 @@ CO_KERNEL void co_transpose(const int64_t *rows, ptrdiff_t n_rows, const char *s
     })
 }
 
-enum { CO_COPIES_AHEAD = 16, CO_BYTES_AHEAD = 2048, CO_MOVE_BYTES = 32 };
+enum { CO_BYTES_AHEAD = 2048, CO_MOVE_BYTES = 32 };
 
 CO_INLINE int64_t co_index_at(const void *indices, const int wide, ptrdiff_t lane) {
     return wide ? ((const int64_t *)indices)[lane] : ((const int32_t *)indices)[lane];
@@ -198,13 +198,14 @@ CO_KERNEL void co_copy_ranges(char *restrict out, const char *restrict source, i
     else CO_COPY_RANGES_BY(16)
 }
 
-/* `n` rows of `n_bytes`, at least one move's worth, each from `source + starts[row] * size`. */
+/* `n` rows of `n_bytes`, at least one move's worth, each from `source + starts[row] * size`.
+ * `starts` is a block's buffer, so its slack can be read. */
 CO_KERNEL void co_copy_rows(char *restrict out, const char *restrict source, const int64_t *starts,
                             ptrdiff_t n, ptrdiff_t n_bytes, ptrdiff_t size) {
-    ptrdiff_t last = n_bytes - CO_MOVE_BYTES;
+    const ptrdiff_t last = n_bytes - CO_MOVE_BYTES, n_ahead = co_rows_ahead(n_bytes);
     for (ptrdiff_t row = 0; row < n; row++, out += n_bytes) {
         const char *from = source + starts[row] * size;
-        int64_t ahead = starts[row + CO_COPIES_AHEAD < n ? row + CO_COPIES_AHEAD : row] * size;
+        int64_t ahead = starts[row + n_ahead] * size;
         co_prefetch(source, ahead + n_bytes - 1);
         for (ptrdiff_t at = 0; at < last; at += CO_MOVE_BYTES) {
             co_prefetch(source, ahead + at);

@@ -6,6 +6,7 @@ from coiterate._runtime.kernels.table cimport kernels
 
 cdef extern from "kernels/copy.h" nogil:
     const idx MOVE_BYTES "CO_MOVE_BYTES"
+    const idx MOST_ROWS_AHEAD "CO_MOST_ROWS_AHEAD"
     void copy_item "co_copy_item"(void* out, const void* source, idx size)
     void fill "co_kernels.copy->fill"(char* out, const char* item, idx n, idx size)
     void copy_strided "co_kernels.copy->copy_strided"(

@@ -58,6 +58,13 @@ CO_INLINE uint32_t co_byte_bits(co_two_words words) {
  * got ahead. So the first kernel to touch it asks for what lies this many bytes on. */
 enum { CO_STREAM_AHEAD = 4096 };
 
+/* A kernel that gathers rows of `n_bytes` asks for the one that is this many rows on. */
+enum { CO_MOST_ROWS_AHEAD = 32 };
+CO_INLINE ptrdiff_t co_rows_ahead(ptrdiff_t n_bytes) {
+    const ptrdiff_t n_rows = (CO_STREAM_AHEAD - 1) / n_bytes + 1;
+    return n_rows < CO_MOST_ROWS_AHEAD ? n_rows : CO_MOST_ROWS_AHEAD;
+}
+
 /* Runs its statement for each lane of `n`, and prefetches the array `source` a line at a time. */
 #define CO_EACH_STREAMED(lane, n, source, ...) do { \
     enum { PER_LINE = 64 / sizeof *(source) }; \

@@ -14,6 +14,7 @@ enum {
     CO_STRIP_VECTORS = 8,
     CO_STRIP_BYTES = CO_STRIP_VECTORS * CO_VECTOR_BYTES,
     CO_LONGEST_STRIP = 256, /* bytes, in any build */
+    CO_ROW_PIECE_BYTES = 16, /* rows that are read where they lie are made of such pieces */
 };
 
 /* accumulator = operation(accumulator), or operation(accumulator, operand), which may be swapped */
@@ -42,15 +43,17 @@ typedef struct {
 
 typedef enum {
     CO_IN_PLACE, CO_PREFETCHED, CO_STRIDED, CO_GATHERED_32, CO_GATHERED_64, CO_REPEATED,
-    CO_FROM_BOOLS, CO_FROM_FLOATS,
+    CO_FROM_BOOLS, CO_FROM_FLOATS, CO_FROM_ROWS,
 } co_fetch;
 
 /* Lane l's item is at `base + step * place`, where its place is l, `indices[l]` or its segment.
+ * With `row_starts`, all segments are equally long, and each one's places count up from its start.
  * Items that are smaller than the formula's are bools or floats, and are uniform or side by side. */
 typedef struct co_input {
     const char *base;
     ptrdiff_t step, item_size;
     const void *indices;
+    const int64_t *row_starts; /* a block's buffer, so its slack can be read */
     int wide, per_segment;
     int is_far; /* whether it may lie outside the caches, as an operand does */
     char *strip;
@@ -241,6 +244,57 @@ CO_INLINE void co_repeat_strip(const co_input *input, const int32_t *offsets, pt
     CO_EACH_VECTOR(v) CO_VECTOR_AT(strip, v) = held[v];
 }
 
+/* Where a strip begins in a block of rows: `at` bytes into the row of that `number`. */
+typedef struct {
+    ptrdiff_t number, at;
+    ptrdiff_t n_bytes, n_ahead; /* of each row; the rows between a prefetch and its use */
+} co_row_cursor;
+
+/* Copies a strip out of several rows, `piece` bytes at a time. Each vector is stored whole. */
+CO_INLINE void co_join_rows(const co_input *input, co_row_cursor row, const int piece,
+                            const int size) {
+    typedef int64_t half __attribute__((vector_size(CO_ROW_PIECE_BYTES), aligned(1)));
+    const int64_t *starts = input->row_starts + row.number;
+    const char *base = input->base;
+    char *strip = input->strip;
+    CO_EACH_VECTOR(v) {
+        co_bits vector;
+        CO_UNROLLED(p, CO_VECTOR_BYTES / piece) {
+            const char *from = base + starts[0] * size + row.at;
+            const ptrdiff_t ahead = starts[row.n_ahead] * size + row.at;
+            if (piece == CO_VECTOR_BYTES) vector = CO_VECTOR_AT(from, 0);
+            else CO_UNROLLED(k, 2) vector[2 * p + k] = (*(const half *)from)[k];
+            if (!__builtin_constant_p(row.at) || row.at % 64 == 0) co_prefetch(base, ahead);
+            if ((row.at += piece) < row.n_bytes) continue;
+            if (row.n_bytes > CO_ROW_PIECE_BYTES) co_prefetch(base, ahead + piece - 1);
+            row.at = 0, starts++;
+        }
+        CO_VECTOR_AT(strip, v) = vector;
+    }
+}
+
+/* Points the input's operand at a strip that lies within one row, or else at a copy. */
+CO_INLINE void co_fetch_from_rows(const co_input *input, co_row_cursor row, const int size) {
+    enum { V = CO_VECTOR_BYTES };
+    if (row.at + CO_STRIP_BYTES <= row.n_bytes) {
+        const int64_t *starts = input->row_starts + row.number;
+        const ptrdiff_t ahead = starts[row.n_ahead] * size + row.at;
+        input->operand->address = (char *)input->base + starts[0] * size + row.at;
+        CO_UNROLLED(line, CO_STRIP_BYTES / 64) co_prefetch(input->base, ahead + 64 * line);
+        co_prefetch(input->base, ahead + CO_STRIP_BYTES - 1);
+        return;
+    }
+    input->operand->address = input->strip;
+    /* A strip of the common widths is whole rows, so nothing is left to test. */
+#define CO_WHOLE_ROWS(N_BYTES) if (N_BYTES < CO_STRIP_BYTES && row.n_bytes == N_BYTES) \
+    return co_join_rows(input, (co_row_cursor){row.number, 0, N_BYTES, CO_MOST_ROWS_AHEAD}, \
+                        N_BYTES < V ? N_BYTES : V, size);
+    CO_WHOLE_ROWS(128) CO_WHOLE_ROWS(64) CO_WHOLE_ROWS(32) CO_WHOLE_ROWS(16)
+#undef CO_WHOLE_ROWS
+    if (row.n_bytes % V == 0) co_join_rows(input, row, V, size);
+    else co_join_rows(input, row, CO_ROW_PIECE_BYTES, size);
+}
+
 /* Makes masks of `n` bools, or doubles of `n` floats. */
 CO_INLINE void co_widen_items(char *restrict out, const char *restrict items, ptrdiff_t n,
                               const int item_size, const int size) {
@@ -275,7 +329,7 @@ CO_INLINE void co_fetch_strip(const co_input *input, const int32_t *offsets, ptr
         co_prefetch_strip(input->base + 4 * lane, 4 * n);
         co_widen_items(input->strip, input->base + 4 * lane, n, 4, size);
         break;
-    default: co_prefetch_strip(input->base + lane * size, CO_STRIP_BYTES);
+    default: __builtin_unreachable();
     }
 }
 
@@ -303,6 +357,7 @@ CO_INLINE void co_prepare_input(co_input *input, ptrdiff_t n_lanes, const int si
         if (input->step) CO_EACH(lane, n_lanes) co_fetch_item(input, lane, size);
     }
     else if (input->indices) input->fetch = input->wide ? CO_GATHERED_64 : CO_GATHERED_32;
+    else if (input->row_starts) input->fetch = CO_FROM_ROWS;
     else if (input->per_segment) input->fetch = CO_REPEATED;
     else if (input->item_size < size)
         input->fetch = input->item_size == 1 ? CO_FROM_BOOLS : CO_FROM_FLOATS;
@@ -319,17 +374,30 @@ CO_INLINE void co_compute_strips(char *out, const co_formula formula, const int 
     const ptrdiff_t width = CO_STRIP_BYTES / size, out_size = formula.gives_bools ? 1 : size;
     const ptrdiff_t last = formula.n_lanes > width ? formula.n_lanes - width : 0;
     const ptrdiff_t n_direct = last / width * width;
-    co_input *fetched = NULL;
+    /* The commonest fetches have lists of their own, which spares each strip a jump for them. */
+    co_input *prefetched = NULL, *from_rows = NULL, *fetched = NULL;
+    co_row_cursor row = {0};
     int repeats = 0;
     for (co_input *input = formula.inputs; input < formula.inputs + formula.n_inputs; input++) {
         co_prepare_input(input, formula.n_lanes, size);
-        if (input->fetch != CO_IN_PLACE) input->next_fetched = fetched, fetched = input;
+        if (input->fetch == CO_PREFETCHED) input->next_fetched = prefetched, prefetched = input;
+        else if (input->fetch == CO_FROM_ROWS) input->next_fetched = from_rows, from_rows = input;
+        else if (input->fetch != CO_IN_PLACE) input->next_fetched = fetched, fetched = input;
         repeats |= input->fetch == CO_REPEATED;
     }
+    if (from_rows) row.n_bytes = formula.offsets[1] * size, row.n_ahead = co_rows_ahead(row.n_bytes);
     for (ptrdiff_t lane = 0, segment = 0;; lane = lane + width < last ? lane + width : last) {
         char *to = lane < n_direct ? out + lane * out_size
                                    : formula.last_strips + (lane - n_direct) * out_size;
         if (repeats) while (formula.offsets[segment + 1] <= lane) segment++;
+        if (from_rows) {
+            row.number = (uint32_t)(lane * size) / (uint32_t)row.n_bytes;
+            row.at = lane * size - row.number * row.n_bytes;
+        }
+        for (const co_input *input = from_rows; input; input = input->next_fetched)
+            co_fetch_from_rows(input, row, size);
+        for (const co_input *input = prefetched; input; input = input->next_fetched)
+            co_prefetch_strip(input->base + lane * size, CO_STRIP_BYTES);
         for (const co_input *input = fetched; input; input = input->next_fetched)
             co_fetch_strip(input, formula.offsets, segment, lane, size);
         if (formula.is_out_far) co_prefetch_strip(out + lane * out_size, CO_STRIP_BYTES);
@@ -339,7 +407,7 @@ CO_INLINE void co_compute_strips(char *out, const co_formula formula, const int 
     memcpy(out + n_direct * out_size, formula.last_strips, (formula.n_lanes - n_direct) * out_size);
 }
 
-/* The block has a lane or more. If an input is `per_segment`, it has a whole strip. */
+/* The block has a lane or more. If an input is `per_segment` or rows, it has a whole strip. */
 CO_KERNEL void co_compute_4(char *out, const co_formula *formula) {
     co_compute_strips(out, *formula, 4);
 }

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coiterate.planner.algebra.elementwise import present
 from coiterate.planner.algebra.expressions import (
     Cast,
     Complete,
@@ -48,14 +49,17 @@ def is_stored_row(node: Node, index: str) -> bool:
     )
 
 
-def is_row(node: Node, index: str) -> bool:
-    """Tells whether a node is present for all of the index's coordinates, or else for none."""
+def is_row(node: Node, index: str, may_choose: bool = False) -> bool:
+    """Tells whether a node is present for all of the index's coordinates, or else for none.
+
+    With `may_choose`, the row may have gaps that a `where` leaves, but none from a pattern.
+    """
     if node.fill is None or index not in node.indices:
         return True
-    if isinstance(node, Select) and index in node.children[0].indices:
+    if isinstance(node, Select) and index in node.children[0].indices and not may_choose:
         return False
     if isinstance(node, Map | Cast | Fold | Select | Complete):
-        return all(is_row(child, index) for child in node.children)
+        return all(is_row(child, index, may_choose) for child in node.children)
     return is_stored_row(node, index)
 
 
@@ -104,6 +108,13 @@ def folded_rows(fold: Fold, index: str) -> RowProduct | None:
         return row_product(fold, index)
     suits = fold.dtype.char in "fd" and index in fold.body.indices and is_row(fold.body, index)
     return RowProduct(None, (fold.body,), fold.ufunc) if suits and fold.has_identity else None
+
+
+def filled_rows(fold: Fold, index: str) -> RowProduct | None:
+    """Gives a fold's body as one row, with the fold's identity wherever a `where` leaves a gap."""
+    if not is_row(fold.body, index, may_choose=True):
+        return None
+    return folded_rows(fold.like(fold.bound, present(fold.body)), index)
 
 
 def _integer_row(fold: Fold, index: str) -> RowProduct | None:

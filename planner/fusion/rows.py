@@ -16,6 +16,7 @@ from coiterate.planner.algebra.factorise import workspace_indices
 from coiterate.planner.algebra.products import factors_of, product_of
 from coiterate.planner.fusion.row_products import (
     RowProduct,
+    filled_rows,
     folded_rows,
     is_row,
     is_stored_row,
@@ -288,6 +289,8 @@ def terms_as_rows(fold: Fold, index: str, costs: Costs, may_use_blas: bool) -> R
     `sum(j, k, A[i,j] * U[j,k] * W[k,f])` has the rows `sum(k, U[j,k] * W[k,f])`.
     """
     product = folded_rows(fold, index)
+    if product is None and fold in costs.fillable:
+        return filled_rows(fold, index)
     if not (product and may_use_blas and fold.ufunc is np.add):
         return product
     depth, factors = fold.bound[-1], factors_of(fold.body)

@@ -38,6 +38,7 @@ from coiterate.planner.lattice.masks import (
     Marks,
     Masks,
     decidable,
+    fillable_folds,
     is_sparse,
     masks_of_presence,
     masks_of_use,
@@ -101,13 +102,18 @@ class Costs:
         coverage: Coverage,
         tables: KernelTables,
         uses: Mapping[Node, Masks] = NO_MASKS,
+        fillable: frozenset[Fold] = frozenset(),
     ) -> None:
-        """`uses` has, for each costly part, the masks that hold wherever the step needs it."""
+        """`uses` has, for each costly part, the masks that hold wherever the step needs it.
+
+        The `fillable` folds may take their absent terms as identities.
+        """
         self.ranks, self.extents, self.fused, self.tables = ranks, extents, fused, tables
         self.coverage, self.covers, self.uses = coverage, coverage.covers, uses
+        self.fillable = fillable
         # References back to it are weak, so that a search's memos are freed before its plan runs.
-        self.by_uses = weakref.WeakValueDictionary({frozenset(uses.items()): self})
-        self.masked: list[Costs] = []  # keeps alive those that `for_step` adds to `by_uses`
+        self.variants = weakref.WeakValueDictionary({(frozenset(uses.items()), fillable): self})
+        self.masked: list[Costs] = []  # keeps alive those that `for_step` adds to `variants`
         workspace = partial(Costs.workspace, weakref.proxy(self))
         self.join_trees = JoinTrees(ranks, extents, Fusion.LOOKUP in fused, workspace)
         self.extent, self.overhead = self.join_trees.extent, overhead
@@ -118,12 +124,14 @@ class Costs:
         self.n_visits = 0  # of nodes, which is how the search measures its own effort
 
     def for_step(self, root: Node, sparse_result: bool) -> "Costs":
-        """Gives the costs under the same order, with the masks that a step puts on its folds."""
-        has_masks = Fusion.MASKED_LOOP in self.fused and may_mask(self.parts_of(root))
+        """Gives the costs under the same order, with what a step lets its folds skip or fill."""
+        has_choices = may_mask(self.parts_of(root))
+        fillable = fillable_folds(root, sparse_result) if has_choices else frozenset()
+        has_masks = has_choices and Fusion.MASKED_LOOP in self.fused
         uses = masks_of_use(root, sparse_result) if has_masks else NO_MASKS
         if uses and self.has_short_index:
             uses = self.masks_safe_from_unrolling(uses, root)
-        if (key := frozenset(uses.items())) not in self.by_uses:
+        if (key := (frozenset(uses.items()), fillable)) not in self.variants:
             costs = Costs(
                 self.ranks,
                 self.extents,
@@ -132,10 +140,11 @@ class Costs:
                 self.coverage,
                 self.tables,
                 uses,
+                fillable,
             )
-            self.by_uses[key], costs.by_uses = costs, self.by_uses
+            self.variants[key], costs.variants = costs, self.variants
             self.masked.append(costs)
-        return self.by_uses[key]
+        return self.variants[key]
 
     def masks_safe_from_unrolling(
         self, uses: Mapping[Node, Masks], root: Node

@@ -7,8 +7,10 @@ from typing import NamedTuple, TypeAlias
 from coiterate.planner.algebra.elementwise import BOOL, COMPARISONS, DECISIVE, FALSE
 from coiterate.planner.algebra.expressions import (
     Absent,
+    Between,
     Cast,
     Fold,
+    Has,
     Map,
     Node,
     Read,
@@ -122,6 +124,26 @@ def masks_of_use(root: Node, sparse_result: bool) -> dict[Node, Masks]:
     for subscript in subscripts:
         found |= dict.fromkeys(parts(subscript.value), ())
     return {node: masks for node, masks in found.items() if masks and _is_costly(node)}
+
+
+def fillable_folds(root: Node, sparse_result: bool) -> frozenset[Fold]:
+    """Finds the folds in which a term that a `where` leaves out may be folded in as the identity.
+
+    That changes only where the fold is present, so nothing in the step may depend on that.
+    """
+    return frozenset(
+        fold
+        for fold in parts(root)
+        if isinstance(fold, Fold) and fold.body.fill is not None and fold.skips_identities
+        if any(map(_is_absent_by_value, fold.descendants))
+        if presence_need(root, fold, sparse_result) is Need.NONE
+    )
+
+
+def _is_absent_by_value(node: Node) -> bool:
+    """Tells whether a node is a `where` that may be absent, by a condition that is no pattern."""
+    may_be_absent = isinstance(node, Select) and node.fill is not None
+    return may_be_absent and not isinstance(node.children[0], Has | Between)
 
 
 def _can_be_tested_anywhere(mask: Mask) -> bool:

@@ -25,6 +25,7 @@ from coiterate.planner.program.loops import (
     Expand,
     Reduce,
     Sink,
+    Store,
 )
 from coiterate.planner.records import record
 
@@ -88,6 +89,8 @@ class Instruction(NamedTuple):
 class Formula(Column):
     """Has the values of `by_columns`, and is present in every lane.
 
+    That is so of `by_columns` too, unless no reader asks where it is present.
+
     In a block where an input that must be present is not, it is `by_columns` itself.
     """
 
@@ -125,7 +128,8 @@ def formulas_of(sink: Sink) -> Mapping[Column, Formula]:
         result, *others = {results.get(reader) for reader in readers[column]} or {None}
         if result is None or others or sizes[result] != sizes[column]:
             result = column
-            needed.add(column)
+            if not all(isinstance(reader, Store) for reader in readers[column]):
+                needed.add(column)
         carriers = _carriers(column, column in needed)
         if not any(isinstance(c, Broadcast) and not c.present for c in carriers):
             results[column] = result

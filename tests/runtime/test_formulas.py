@@ -148,3 +148,63 @@ def test_a_block_with_absent_inputs_keeps_their_rules():
     names = {"A": csr(D, "int32"), "x": x, "R": "dense"}
     expected = np.where(D, by_numpy("D * x", D=D, x=x), 0) + 1 / x
     check("R[i,j] = A[i,j] * x[j] + 1 / x[j]", names, expected)
+
+
+def small_numbers(rng, shape, dtype):
+    """Draws numbers that often tie, and whose sums are exact in any order."""
+    return rng.choice([-2, -1, -0.0, 0, 1, 2], shape).astype(dtype)
+
+
+@pytest.mark.parametrize("width", [2, 4, 6, 8, 12, 16, 32, 50, 64, 100, 192, 2100])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_gathered_and_repeated_rows_are_read_in_place(dtype, width):
+    rng = np.random.default_rng(0)
+    n_edges = 3 + 2000 // width
+    X, B = floats(rng, (9, width), dtype), floats(rng, (n_edges, width + 3), dtype)[:, 2:-1]
+    s, t = rng.integers(0, 9, (2, n_edges))
+    names = {"X": X, "B": B, "b": X[-1], "s": s, "t": t.astype("int32"), "G": "dense"}
+    text = "G[e,f] = where(X[s[e],f] > B[e,f], X[t[e],f] - b[f], where(B[e,f] < 0, B[e,f], 0))"
+    formula = "where(X[s] > B, X[t] - b, where(B < 0, B, 0))"
+    check(text, names, by_numpy(formula, **names))
+
+
+@pytest.mark.parametrize("width", [4, 7, 32, 64])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_rows_with_gaps_are_folded_whole(dtype, width):
+    rng = np.random.default_rng(0)
+    S = rng.random((12, 12)) < 0.4
+    S[3] = S[:, 5] = False
+    W = np.where(S, rng.choice([1, -2, np.inf], S.shape, p=[0.5, 0.45, 0.05]), 0).astype(dtype)
+    X, Y, G = small_numbers(rng, (3, 12, width), dtype)
+    G[0, 0], G[1, 1] = np.nan, np.inf
+    names = {"A": csr(W, "int32"), "X": X, "Y": Y, "G": G, "D": "dense"}
+    choice = "where(X[j,k] > Y[i,k], G[i,k], where(X[j,k] == Y[i,k], X[j,k], {}))"
+    kept = S[..., None] & (Y[:, None] <= X)
+    chosen = np.where(Y[:, None] < X, G[:, None], X)
+    scaled = by_numpy("W[..., None] * chosen", W=W, chosen=chosen)
+    for fold, term, values, identity in [
+        ("sum", f"where(stored(A[i,j]), {choice.format(0)}, 0)", chosen, 0),
+        ("sum", f"A[i,j] * {choice.format(0)}", scaled, 0),
+        ("max", f"where(stored(A[i,j]), {choice.format('-inf')}, -inf)", chosen, -np.inf),
+    ]:
+        for axis, (folded, free) in enumerate(["ij", "ji"]):
+            text = f"D[{free},k] = {fold}({folded}, {term})"
+            with np.errstate(invalid="ignore"):
+                expected = getattr(np.where(kept, values, identity), fold)(axis)
+            for mode in MODES:
+                with override(overhead=10.0, **mode):
+                    np.testing.assert_array_equal(co.compute(text, **names), expected, strict=True)
+
+
+def test_rows_with_gaps_are_filled_only_where_their_absence_does_not_show():
+    rng = np.random.default_rng(0)
+    X, t = small_numbers(rng, (400, 16), "float64"), rng.integers(0, 150, 400)
+    names = {"X": X, "t": t, "n": 150}
+    total = "sum(e, where(t[e] == n, where(X[e,f] > 1, X[e,f], where(X[e,f] < -1, 3, 0)), 0))"
+    expected = np.zeros((150, 16))
+    np.add.at(expected, t, np.where(X > 1, X, np.where(X < -1, 3, 0)))
+    assert "scatter the rows" in planned(f"D[n,f] = {total}", names | {"D": "dense"}).explain()
+    assert_same(co.compute(f"D[n,f] = {total}", **names, D="dense"), expected)
+    assert co.compute(f"D[n,f] = {total}", **names, D="csr").nnz == np.count_nonzero(expected)
+    found = co.compute(f"D[n,f] = {total} * c[f]", **names, c=np.full(16, np.inf), D="dense")
+    assert_same(found, np.where(expected, np.inf, 0))
