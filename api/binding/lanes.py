@@ -21,6 +21,8 @@ from coiterate.planner.program.replay import (
 from coiterate.storage.arrays import INT32
 from coiterate.storage.data import Array
 
+GREATEST_INT32 = 2**31 - 1
+
 
 class ReplayedLoop:
     """A loop over numbered lanes, with the columns that read recorded arrays by those numbers."""
@@ -47,9 +49,12 @@ class ReplayedLoop:
 
     def integers(self, numbers: Array) -> Column:
         """Gives the int64 column that has these values, in the least room that they fit."""
-        if numbers.dtype != INT32:
-            narrow = numbers.astype(INT32)
-            return self.integers(narrow) if (narrow == numbers).all() else self.recorded(numbers)
+        least, greatest = int(numbers.min(initial=0)), int(numbers.max(initial=0))
+        if greatest - least > GREATEST_INT32:
+            return self.recorded(numbers.astype(POSITION, copy=False))
+        if least < 0:  # as under a negative stride; kernels take narrow positions to be unsigned
+            return self.linear(least, self.integers(numbers - least), 1)
+        numbers = numbers.astype(INT32, copy=False)
         if (step := step_of(numbers)) is not None:
             return self.evenly_spaced(int(numbers[0]) if len(numbers) else 0, step)
         slots = tuple(map(self.slots.record, pack(numbers) or [numbers]))
@@ -57,9 +62,12 @@ class ReplayedLoop:
 
     def evenly_spaced(self, start: int, step: int) -> Column:
         """Gives the column `start + step * lane`, which needs no recording."""
-        size = self.slots.size
-        terms = ((self.number, size(step)),)
-        return part.Linear(self.loop, POSITION, size(start), outer=None, scale=None, terms=terms)
+        return self.linear(start, self.number, step)
+
+    def linear(self, constant: int, term: Column, factor: int) -> Column:
+        """Gives the column `constant + factor * term`."""
+        start, terms = self.slots.size(constant), ((term, self.slots.size(factor)),)
+        return part.Linear(self.loop, POSITION, start, outer=None, scale=None, terms=terms)
 
     def subset(self, flags: Array) -> "ReplayedLoop":
         """Opens a loop that has a lane for each of this one's whose flag is set."""

@@ -84,7 +84,7 @@ class SpreadBack(Column):
 
 @record
 class RecordedIntegers(Column):
-    """Integers that are kept as int32, or with `bases`, as 16-bit gaps; see `kernels/slices.h`."""
+    """Integers from 0 up, kept as int32, or with `bases`, as 16-bit gaps (`kernels/slices.h`)."""
 
     integers: TensorSlot
     bases: TensorSlot | None = None
