@@ -120,8 +120,9 @@ typedef struct {
     int n_done;             /* steps of the first slice, whose results so far are in `out` */
     co_type type;           /* float32 or float64 */
     co_operation fold;
-    /* A lane's term is its item, times its factor in a sum that has any. A factor is never
-     * gathered through `at`. */
+    /* A lane's term is its item, paired with its factor if there are any. A sum's pairing is a
+     * product. Only a sum's factors may be gathered, and then only through `packed`. */
+    co_operation pairing;
     co_step_source items, factors;
 } co_slices;
 
@@ -136,17 +137,20 @@ CO_INLINE void co_terms_of_step(co_step_doubles *terms, co_slice_case c, co_slic
                                 ptrdiff_t step) {
     co_step_floats singles[CO_SLICE_PARTS], single_factors[CO_SLICE_PARTS];
     co_step_doubles factors[CO_SLICE_PARTS];
+    const int adds = c.fold != CO_ADD && job->pairing == CO_ADD;
     if (c.type == CO_FLOAT32) {
         co_read_floats(singles, &job->items, step, c.items);
         if (c.factors) co_read_floats(single_factors, &job->factors, step, c.factors);
-        if (c.factors) CO_UNROLLED(v, CO_SLICE_PARTS) singles[v] *= single_factors[v];
+        if (c.factors) CO_UNROLLED(v, CO_SLICE_PARTS)
+            singles[v] = adds ? singles[v] + single_factors[v] : singles[v] * single_factors[v];
         CO_UNROLLED(v, CO_SLICE_PARTS)
             terms[v] = __builtin_convertvector(singles[v], co_step_doubles);
         return;
     }
     co_read_doubles(terms, &job->items, step, c.items);
     if (c.factors) co_read_doubles(factors, &job->factors, step, c.factors);
-    if (c.factors) CO_UNROLLED(v, CO_SLICE_PARTS) terms[v] *= factors[v];
+    if (c.factors) CO_UNROLLED(v, CO_SLICE_PARTS)
+        terms[v] = adds ? terms[v] + factors[v] : terms[v] * factors[v];
 }
 
 /* Folds the steps from `step` up to `end` into `results`. With `lengths`, which count from `step`,
@@ -204,14 +208,18 @@ CO_INLINE void co_fold_by_access(co_slice_case c, double *out, const co_slices *
     }
 }
 
-CO_INLINE void co_fold_by_operation(co_slice_case c, double *out, const co_slices *job) {
+CO_INLINE void co_fold_by_factors(co_slice_case c, double *out, const co_slices *job) {
     const co_item_access factors = co_access_of(job->factors);
-    c.fold = CO_ADD;
-    if (factors == CO_AT_PACKED) c.factors = CO_AT_PACKED, co_fold_by_access(c, out, job);
+    if (c.fold == CO_ADD && factors == CO_AT_PACKED)
+        c.factors = CO_AT_PACKED, co_fold_by_access(c, out, job);
     else if (factors) c.factors = CO_IN_ORDER, co_fold_by_access(c, out, job);
-    else if (job->fold == CO_ADD) co_fold_by_access(c, out, job);
-    else if (job->fold == CO_MINIMUM) c.fold = CO_MINIMUM, co_fold_by_access(c, out, job);
-    else c.fold = CO_MAXIMUM, co_fold_by_access(c, out, job);
+    else co_fold_by_access(c, out, job);
+}
+
+CO_INLINE void co_fold_by_operation(co_slice_case c, double *out, const co_slices *job) {
+    if (job->fold == CO_ADD) c.fold = CO_ADD, co_fold_by_factors(c, out, job);
+    else if (job->fold == CO_MINIMUM) c.fold = CO_MINIMUM, co_fold_by_factors(c, out, job);
+    else c.fold = CO_MAXIMUM, co_fold_by_factors(c, out, job);
 }
 
 /* Writes the sum, least or greatest of each fiber's terms. */

@@ -28,6 +28,7 @@ cdef extern from "kernels/slices.h" nogil:
         int n_done
         Type type
         Operation fold
+        Operation pairing
         Source items
         Source factors
 

@@ -10,7 +10,7 @@ from coiterate._runtime.base.platform cimport idx
 from coiterate._runtime.columns.reduce cimport Reduce
 from coiterate._runtime.driver.protocol cimport UNIFORM, Block, Builder, Column
 from coiterate._runtime.kernels cimport copy
-from coiterate._runtime.kernels.segment_fold cimport ADD, MULTIPLY
+from coiterate._runtime.kernels.segment_fold cimport ADD
 from coiterate._runtime.kernels.slices cimport SLICE, Slices, Source, fold_slices, repeat_slices
 from coiterate._runtime.replay.columns cimport RecordedLoad
 from coiterate._runtime.replay.streams cimport ReplayedFibers
@@ -48,7 +48,7 @@ cdef class SliceExpand(Column):
 cdef class SliceReduce(Reduce):
     cdef ReplayedFibers fibers
     cdef Column items
-    cdef Column factors  # of a sum of products
+    cdef Column factors  # of a gather-dot
     # The same two columns, if the kernel can gather them itself.
     cdef RecordedLoad gathered_items
     cdef RecordedLoad gathered_factors
@@ -58,13 +58,16 @@ cdef class SliceReduce(Reduce):
         Reduce.build(self, spec, builder)
         self.fibers, self.items = <ReplayedFibers?>self.inner.source, self.body
         self.slices.type, self.slices.fold = self.type, self.operation
-        if self.first is not None and self.operation == ADD and self.job.pairing == MULTIPLY:
+        # The kernel gathers items through any positions, and a sum's factors through packed ones.
+        cdef bint is_sum = self.operation == ADD
+        if self.first is not None:
+            self.slices.pairing = self.job.pairing
             self.factors, self.items = self.first, self.second
-            if is_packed(self.items) or not isinstance(self.items, RecordedLoad):
+            if (is_sum and is_packed(self.items)) or not isinstance(self.items, RecordedLoad):
                 self.factors, self.items = self.second, self.first
         if isinstance(self.items, RecordedLoad):
             self.gathered_items = self.items
-        if is_packed(self.factors):
+        if is_sum and is_packed(self.factors):
             self.gathered_factors = self.factors
         return 0
 
