@@ -1,6 +1,7 @@
 """The operands that a bound plan has fixed, and how a call of it runs."""
 
 from collections.abc import Callable, Hashable, Mapping
+from copy import deepcopy
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -9,11 +10,13 @@ import numpy as np
 from coiterate.base.memo import Memo
 from coiterate.base.metering import within_max_bytes
 from coiterate.base.settings import SETTINGS
-from coiterate.binding.keeper import MOST_SHAPES, ReplayKeeper, total_bytes
-from coiterate.binding.repeats import Repeat, Stages, repeat_of
+from coiterate.binding.keeper import ReplayKeeper
+from coiterate.binding.memory import total_bytes
+from coiterate.binding.repeats import Repeats, Stages, repeat_of
 from coiterate.binding.snapshots import Snapshot
 from coiterate.engine.keeping import KEEPER
 from coiterate.engine.operands import PYTHON_NUMBERS, as_tensor
+from coiterate.planner.program.checks import FailedCheck
 from coiterate.planner.program.estimates import memory
 
 # Runs a call in the usual way. It gives the result, and a way to list the lines that it ran.
@@ -44,12 +47,16 @@ class Binding:
         self.signature = signature
         self.snapshots, self.scalars = dict(snapshots or {}), dict(scalars or {})
         self.fixed = {name: held.operand for name, held in self.snapshots.items()} | self.scalars
-        self.keeper = ReplayKeeper(self.snapshots, self.scalars)
+        self.repeats: Memo[Hashable, Repeats] = Memo(64)  # by a call's settings and keywords
+        self.keeper = ReplayKeeper(
+            self.snapshots,
+            self.scalars,
+            free=signature.operands.difference(self.snapshots, signature.assigned),
+            on_forgetting=self.repeats.clear,
+        )
         self.pick_results: Callable[[dict[str, Any]], Any] = itemgetter(*signature.returned)
         if signature.is_tuple and len(signature.returned) == 1:
             self.pick_results = lambda values: (values[signature.returned[0]],)
-        # By a call's names and settings. None says that such a call cannot be repeated.
-        self.repeats: Memo[Hashable, tuple[Repeat, ...] | None] = Memo(64)
 
     @within_max_bytes
     def with_operands(self, operands: Mapping[str, Any]) -> "Binding":
@@ -65,7 +72,7 @@ class Binding:
             if name in self.fixed:
                 value = self.with_new_values(name, value)
             if type(value) in PYTHON_NUMBERS or name not in signature.operands:
-                scalars[name] = value.copy() if isinstance(value, np.ndarray) else value
+                scalars[name] = deepcopy(value) if hasattr(value, "shape") else value
             elif (tensor := as_tensor(name, value)).ndim:
                 snapshots[name] = Snapshot(name, value, tensor)
             else:
@@ -73,45 +80,52 @@ class Binding:
         return Binding(signature, snapshots, scalars)
 
     def with_new_values(self, name: str, given: Any) -> Any:
+        """Gives the operand that has a bound one's pattern, and the values that a call brings."""
         if name not in self.snapshots or not self.snapshots[name].is_sparse:
             raise TypeError(f"{name} is bound, and only a sparse operand takes new values")
         return self.snapshots[name].with_new_values(given)
 
     def call(self, names: dict[str, Any], general: GeneralCall) -> Any:
-        """Runs a call with these keywords beside the fixed ones. It takes the dict for its own."""
+        """Runs a call with these keywords beside the fixed ones. It may change `names`."""
         key = SETTINGS.get(), *names
-        if not self.fixed.keys().isdisjoint(names):
-            for name in self.fixed.keys() & names.keys():
+        repeats = self.repeats.get(key) or self.repeats.remember(key, self.new_repeats(names))
+        for name in repeats.renewed:
+            if type(names[name]) is not np.ndarray:  # a repeat can take flat values as they are
                 names[name] = self.with_new_values(name, names[name])
         token = KEEPER.set(self.keeper)
         try:
-            repeats = self.repeats.get(key, ())
-            for repeat in repeats or ():
-                if repeat.run(values := names.copy()):
-                    return self.pick_results(values)
-            made, list_stages = general(self.fixed | names)
-            if repeats is not None:
-                self.learn_to_repeat(key, names, list_stages, repeats)
-            return made
+            for repeat in repeats.known:
+                try:
+                    if (results := repeat(names)) is not None:
+                        return self.pick_results(results)
+                except (FailedCheck, MemoryError):  # which the general way can recover from
+                    repeats.forget(repeat)
+                    break
+            return self.call_and_learn(names, general, repeats)
         finally:
             KEEPER.reset(token)
 
-    def learn_to_repeat(
-        self,
-        key: Hashable,
-        names: Mapping[str, Any],
-        list_stages: Callable[[], Stages],
-        known: tuple[Repeat, ...],
-    ) -> None:
-        """Keeps the way to repeat a call that has just run, or notes that there is none."""
-        repeat, signature = None, self.signature
-        is_plain = signature.operands.issuperset(names) and signature.assigned.isdisjoint(names)
-        if is_plain and not any(
-            self.snapshots[k].diagonals is not None for k in names if k in self.snapshots
-        ):
-            repeat = repeat_of(list_stages(), names, SETTINGS.get(), self.keeper)
-        if repeat or not known:
-            self.repeats.remember(key, (repeat, *known)[:MOST_SHAPES] if repeat else None)
+    def new_repeats(self, names: Mapping[str, Any]) -> Repeats:
+        return Repeats(renewed=tuple(filter(self.fixed.__contains__, names)))
+
+    def call_and_learn(self, names: dict[str, Any], general: GeneralCall, repeats: Repeats) -> Any:
+        """Runs a call in the general way, and then may keep a quicker way to repeat it."""
+        for name in repeats.renewed:
+            if type(names[name]) is np.ndarray:
+                names[name] = self.with_new_values(name, names[name])
+        made, list_stages = self.keeper.run_within_limit(lambda: general(self.fixed | names))
+        if repeats.is_time_to_learn() and self.gives_only_operands(names):
+            repeats.add(repeat_of(list_stages(), names, SETTINGS.get(), self.keeper))
+        return made
+
+    def gives_only_operands(self, names: Mapping[str, Any]) -> bool:
+        """Tells whether a call has no keyword but operands, and new values in a bound pattern."""
+        renewed = [self.snapshots[name] for name in names if name in self.snapshots]
+        return (
+            self.signature.operands.issuperset(names)
+            and self.signature.assigned.isdisjoint(names)
+            and all(snapshot.diagonals is None for snapshot in renewed)
+        )
 
     def pickled(self) -> dict[str, Any]:
         """Gives operands that would be bound just as these are."""
@@ -128,4 +142,10 @@ class Binding:
             results = ", ".join(replay.passes.labels[slot] for slot in replay.passes.results)
             lines.append(f"  for {results}, {replay.inputs}:")
             lines += [f"    {note}" for note in replay.notes or ["every step runs as planned"]]
-        return "\n".join(lines if replays else [*lines, "  the first call records the rest"])
+        for limit in sorted(self.keeper.tight_limits):
+            lines.append(
+                f"  no recording, where max_bytes is {memory(limit)}, since none would fit"
+            )
+        if not (replays or self.keeper.steps or self.keeper.outcomes):
+            lines.append("  the first call records the rest")
+        return "\n".join(lines)

@@ -1,14 +1,25 @@
-"""Turns a conversion into a step that gathers, once it is known where each value goes."""
+"""Makes up the steps that only move values.
+
+A conversion becomes such a step, once it is known where each value goes. Another gives each call
+its own copy of a result that never changes.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from coiterate.binding.passes import REPLAYED_LANE, flat_step
 from coiterate.binding.recorder import Unrecordable
-from coiterate.binding.slots import Slots
+from coiterate.binding.sinks import StepReplay
+from coiterate.binding.slots import Slots, is_sparse, values_of
 from coiterate.engine.execution import run_copy
-from coiterate.planner.program.steps import Copy
+from coiterate.planner.formats.levels import Layout
+from coiterate.planner.lowering.positions import POSITION
+from coiterate.planner.program import loops as part
+from coiterate.planner.program.checks import NO_CHECKS
+from coiterate.planner.program.loops import TensorSlot
+from coiterate.planner.program.steps import Copy, Division, Run
 from coiterate.steps.outputs import CallState
 from coiterate.storage.arrays import index_dtype, where_true
 from coiterate.storage.data import Array, Storage
@@ -56,3 +67,64 @@ def _converted(step: Copy, source: Storage, slots: Slots) -> Storage:
     state = CallState(len(slots.labels), [], slots.state.bytes_left)
     state.storages[step.source] = source
     return run_copy(step, state, None)
+
+
+def moving_step(
+    step: Copy, moves: Moves, fill: np.generic | None, has_formulas: bool, slots: Slots
+) -> Run:
+    """Gives a step with a lane for each move. It can only be replayed, by `replay_moves`."""
+    dtype = slots.state.storages[step.source].values.dtype
+    root = part.Loop("", None, None, has_formulas=has_formulas)
+    loop = part.Loop("", root, part.Universal(slots.size(len(moves.sources))))
+    source, target = part.Position(loop, POSITION, side=0), part.Position(loop, POSITION, side=1)
+    values = part.Load(loop, dtype, slots.labels[step.source], step.source, source, fill=None)
+    moving = Run(
+        target=step.target,
+        sink=part.Store((loop,), target, values),
+        layout=step.layout,
+        shape=(),
+        dtype=dtype,
+        initial=slots.constant(fill) if moves.is_padded and fill is not None else None,
+        division=None,
+        cost=step.cost,
+        n_entries=len(moves.pattern.values),
+        checks=NO_CHECKS,
+    )
+    return flat_step(moving, slots.size(len(moves.pattern.values)))
+
+
+def replay_moves(replay: StepReplay, moves: Moves) -> bool:
+    """Builds the pass of a `moving_step`, whose positions are known without a run."""
+    sink = replay.step.sink
+    assert isinstance(sink, part.Store) and isinstance(sink.values, part.Load)
+    values = sink.values
+    replay.recorder.known |= {values.position: moves.sources, sink.position: moves.targets}
+    if moves.has_duplicates:
+        zero = replay.slots.constant(values.dtype.type(0))
+        adding = part.Folding(np.add, values.dtype, zero, has_identity=True)
+        replay.gather(sink.position, values, adding, accumulates=False)
+    else:
+        replay.flatten(sink, sink.loops[0])
+    return True
+
+
+def copying_step(source: TensorSlot, target: TensorSlot, layout: Layout, slots: Slots) -> Run:
+    """Gives a step that copies the values of a tensor with this layout, as they lie."""
+    made, size = slots.state.storages[source], slots.size
+    values = values_of(made, made)
+    loop = part.Loop("", part.Loop("", None, None), part.Universal(size(values.size)))
+    position = part.Linear(loop, POSITION, size(0), outer=None, scale=size(1), terms=())
+    load = part.Load(loop, values.dtype, slots.labels[source], source, position, fill=None)
+    copying = Run(
+        target=target,
+        sink=part.Store((loop,), position, load),
+        layout=layout,
+        shape=tuple(map(size, made.shape)),
+        dtype=values.dtype,
+        initial=None,
+        division=Division(extent=size(values.size), guide=None, folding=None),
+        cost=REPLAYED_LANE * values.size / 2,
+        n_entries=values.size,
+        checks=NO_CHECKS,
+    )
+    return flat_step(copying, size(values.size)) if is_sparse(made) else copying

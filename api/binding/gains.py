@@ -5,7 +5,6 @@ too, if slices suit it. Walks of dense ranges and of whole fibers are as quick a
 """
 
 import math
-from functools import cache
 
 import numpy as np
 
@@ -29,6 +28,7 @@ _SEARCHING_STREAMS = (
     part.SubsectionTraversal,
     part.NonEmptySubsection,
 )
+_FOLDS_OF_SLICES = np.add, np.minimum, np.maximum
 _SEARCHING_COLUMNS = part.Locate, part.LocateInTiles, part.WorkspaceProbe
 _COMPUTING_COLUMNS = part.Apply, part.Reduce, part.InInterval, part.RowDot, part.TileDot
 _LANE_BY_LANE = (
@@ -51,15 +51,32 @@ class Gains:
     def __init__(self, sink: part.Sink, fixed: FixedParts, recorder: Recorder) -> None:
         self.fixed, self.recorder, self.parts = fixed, recorder, parts_under(sink)
         self.spared = {loop for loop in map(self._spared_loop, self.parts) if loop is not None}
-        self.is_worth_recording = cache(self._is_worth_recording)
-        self.operations = cache(self._operations)
+        self._worth: dict[Column, bool] = {}
+        self._n_operations: dict[Column, float] = {}
+
+    def is_worth_recording(self, fold: Column) -> bool:
+        """Tells whether a reduction's loop is to be replayed, and not run as it is."""
+        if fold not in self._worth:
+            self._worth[fold] = self._is_worth_recording(fold)
+        return self._worth[fold]
+
+    def operations(self, column: Column) -> float:
+        """Prices a column for one lane, in plain operations; it is infinite if a loop computes it.
+
+        What is fixed, or comes from the loop above, counts as one load.
+        """
+        if column not in self._n_operations:
+            self._n_operations[column] = self._count_operations(column)
+        return self._n_operations[column]
 
     def innermost_to_record(self, loops: tuple[Loop, ...]) -> Loop | None:
         """Finds the last of a sink's loops that gains from a recording, or has a fold that does."""
         folds = [item for item in self.parts if isinstance(item, part.Reduce | part.Panel)]
         for loop in filter(self.fixed.lanes, reversed(loops)):
             own = [fold for fold in folds if fold.loop is loop]
-            if loop in self.spared or any(map(self.is_worth_recording, own)):
+            # Slices need the lanes in another order, which only the sink's last loop can have.
+            gains = self.is_worth_recording if loop is loops[-1] else self._has_spared_loop
+            if loop in self.spared or any(map(gains, own)):
                 return loop
         return None
 
@@ -67,11 +84,7 @@ class Gains:
         """Tells whether a fold has a kernel for slices, and terms that work lane by lane."""
         if not (isinstance(body, Column) and folding and folding.has_identity):
             return False
-        has_kernel = folding.dtype.char in "fd" and folding.ufunc in (
-            np.add,
-            np.minimum,
-            np.maximum,
-        )
+        has_kernel = folding.dtype.char in "fd" and folding.ufunc in _FOLDS_OF_SLICES
         is_present = self.fixed.presence(body) and body.dtype == folding.dtype
         return has_kernel and is_present and self.operations(body) < math.inf
 
@@ -87,13 +100,12 @@ class Gains:
         return largest if largest and 2 * n_items(largest.operand) > n_lanes else None
 
     def _is_worth_recording(self, fold: Column) -> bool:
-        """Tells whether a reduction's loop is to be replayed, and not run as it is."""
         if not isinstance(fold, part.Reduce | part.Panel) or isinstance(fold, part.StoppingReduce):
             return False
         body = term_of(fold)
         if not self.fixed.lanes(inner := loop_of(body)):
             return False
-        if any(encloses(inner, loop) for loop in self.spared):
+        if self._has_spared_loop(fold):
             return True
         if isinstance(fold, part.Panel) or isinstance(inner.source, part.Universal):
             return False
@@ -103,11 +115,13 @@ class Gains:
         lengths = pick(lengths, order_for_slices(lengths))
         return bool(2 * lengths[: count_sliceable(lengths)].sum() > lengths.sum())
 
-    def _operations(self, column: Column) -> float:
-        """Prices a column for one lane, in plain operations; it is infinite if a loop computes it.
+    def _has_spared_loop(self, fold: part.Reduce | part.Panel) -> bool:
+        """Tells whether a recording would spare work in a fold's loop, or in one inside that."""
+        if isinstance(fold, part.StoppingReduce):
+            return False
+        return any(encloses(loop_of(term_of(fold)), loop) for loop in self.spared)
 
-        What is fixed, or comes from the loop above, counts as one load.
-        """
+    def _count_operations(self, column: Column) -> float:
         if isinstance(column, part.Broadcast):
             return 0
         if isinstance(column, part.Expand) or self.fixed.values(column):

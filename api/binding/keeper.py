@@ -1,28 +1,33 @@
 """Keeps a bound plan's replays, and finds the one for each call."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
 
 from coiterate.base.memo import Memo
-from coiterate.binding.replays import Fixed, Replay, ReplayBuilder, arrays_of, buffers_in
-from coiterate.binding.slots import is_sparse, values_of
+from coiterate.base.metering import DEFAULT_MAX_BYTES
+from coiterate.base.settings import SETTINGS
+from coiterate.binding.memory import arrays_kept, total_bytes
+from coiterate.binding.replays import Fixed, Replay, ReplayBuilder
+from coiterate.binding.slots import values_of
 from coiterate.binding.snapshots import Snapshot, has_same_pattern, pattern_key
 from coiterate.engine.execution import first_state
+from coiterate.engine.in_place import Operands
 from coiterate.engine.operands import BoundOperand, Number
 from coiterate.engine.recipe import Prepared, Steps
 from coiterate.planner.program.checks import FailedCheck
 from coiterate.planner.program.loops import TensorSlot
 from coiterate.planner.program.steps import Copy
 from coiterate.steps.runners import Runner
-from coiterate.storage.data import Array, Storage
+from coiterate.storage.data import Storage
 
-MOST_SHAPES = 4  # of one program's operands, whose replays are kept
-# A call with yet another shape runs unrecorded, until so many have had it. Recording for every
-# batch of a new size would cost far more than it saves.
-CALLS_TO_REPLACE = 32
+MOST_REPLAYS = 6  # of one result: enough for a few shapes or dtypes, with new values and without
+CALLS_TO_REPLACE = 32  # about what one recording costs
 LEAST_BLOCK = 16  # lanes, so that a block holds whole steps of a slice
+
+# What is fixed of a tensor: its values, by their `id`; or only its pattern; or nothing.
+Identity: TypeAlias = int | Storage | None
+_Returned = TypeVar("_Returned")
 
 
 class Outcome(NamedTuple):
@@ -32,26 +37,56 @@ class Outcome(NamedTuple):
     failure: tuple[Any, ...] | None = None
 
 
+class Outcomes:
+    """What came of recording the steps of one result, for each of a few kinds of call."""
+
+    def __init__(self) -> None:
+        self.known: Memo[Hashable, Outcome] = Memo(MOST_REPLAYS)
+        self.n_unrecorded: Memo[Hashable, int] = Memo(256)
+        self.calls_to_replace = CALLS_TO_REPLACE
+
+    def is_time_to_record(self, kind: Hashable) -> bool:
+        """Counts a call of a new kind, and tells whether to record it.
+
+        Once there is no room, a kind must recur before it replaces the oldest, and twice as often
+        as the last one that did. So shapes that keep changing soon stop paying for recordings.
+        """
+        if len(self.known) < MOST_REPLAYS:
+            return True
+        n_calls = self.n_unrecorded.pop(kind, 0) + 1
+        if n_calls < self.calls_to_replace:
+            self.n_unrecorded.remember(kind, n_calls)
+            return False
+        self.calls_to_replace *= 2
+        return True
+
+
 class ReplayKeeper:
     """Knows the snapshots of one plan by identity, and all that has been made from them.
 
     Threads share it without a lock. Two that record at once do the same work, and one's is kept.
     """
 
-    def __init__(self, snapshots: dict[str, Snapshot], scalars: dict[str, Any]) -> None:
-        self.snapshots, self.scalars = snapshots, scalars
-        storages = [snapshot.tensor._storage for snapshot in snapshots.values()]
-        self.values = {id(storage.values) for storage in storages}
-        self.bound_patterns = {pattern_key(s): s for s in storages if is_sparse(s)}
-        self.result_patterns: dict[Hashable, Storage] = {}
+    def __init__(
+        self,
+        snapshots: dict[str, Snapshot],
+        scalars: dict[str, Any],
+        free: frozenset[str],
+        on_forgetting: Callable[[], None],
+    ) -> None:
+        """`free` names the operands that are not bound. `on_forgetting` follows a replay's end."""
+        self.snapshots, self.scalars, self.free = snapshots, scalars, free
+        self.on_forgetting = on_forgetting
+        self.storages = [snapshot.tensor._storage for snapshot in snapshots.values()]
+        self.values = {id(storage.values) for storage in self.storages}
+        # Those of the snapshots, and those of results for as long as a replay has them.
+        self.patterns: WeakValueDictionary[Hashable, Storage] = WeakValueDictionary(
+            {key: storage for storage in self.storages if (key := pattern_key(storage))}
+        )
         self.findings: Memo[Hashable, Any] = Memo(256)
-        self.outcomes: Memo[Hashable, Memo[Hashable, Outcome]] = Memo(64)  # by program, by shapes
-        self.n_unrecorded: Memo[Hashable, int] = Memo(256)
-        self.steps: Memo[Hashable, Steps] = Memo(256)
-
-    def has_pattern(self, storage: Storage) -> bool:
-        key = pattern_key(storage)
-        return key in self.bound_patterns or key in self.result_patterns
+        self.outcomes: Memo[Hashable, Outcomes] = Memo(64)  # by the names of results and operands
+        self.steps: Memo[Hashable, Steps] = Memo(256)  # a quicker way to the outcomes' steps
+        self.tight_limits: set[int] = set()  # values of `max_bytes` that leave no room for replays
 
     def has_values(self, operand: BoundOperand | Number) -> bool:
         if isinstance(operand, Number) or operand.description.axes is not None:
@@ -59,108 +94,167 @@ class ReplayKeeper:
         return id(values_of(operand.storage, operand.buffers)) in self.values
 
     def replay(
-        self,
-        steps: Steps,
-        programs: Sequence[Prepared],
-        operands: Sequence[BoundOperand | Number],
-        max_bytes: int,
+        self, steps: Steps, programs: Sequence[Prepared], operands: Operands, max_bytes: int
     ) -> tuple[Steps, int]:
-        fixed = tuple([self.identity_of(operands[place]) for place, _ in steps.places])
-        if (found := self.steps.get((steps, fixed))) is not None:
+        if (found := self.known_steps(steps, programs, operands)) is not None:
             return found, max_bytes
-        if not any(fixed):
+        identities = self.identities_of(steps, operands)
+        outcomes, kind = self.outcomes_of(steps), self.kind_of_call(steps, programs, identities)
+        if not outcomes.is_time_to_record(kind):
             return steps, max_bytes
-        n_bytes = self.nbytes
-        replay, failure = self.outcome(steps, programs, operands, fixed, max_bytes)
-        if failure:
-            raise FailedCheck(*failure)
-        if replay is None:
-            return steps, max_bytes
-        found = self.steps.remember((steps, fixed), _steps_of(replay, steps))
-        return found, max(max_bytes - max(self.nbytes - n_bytes, 0), 0)
+        outcome, n_bytes = self.record(steps, programs, operands, max_bytes), self.nbytes
+        n_recorded = self.bytes_with(outcome.replay) - n_bytes
+        replaces_another = len(outcomes.known) == MOST_REPLAYS
+        outcomes.known.remember(kind, outcome)
+        if replaces_another:
+            self.forget_steps()
+        return _steps_after(outcome, steps), max(max_bytes - n_recorded, 0)
 
-    def identity_of(self, operand: BoundOperand | Number) -> Hashable:
-        """Names a tensor's fixed values by an int, or else its fixed pattern by a tuple."""
+    def known_steps(
+        self, steps: Steps, programs: Sequence[Prepared], operands: Operands
+    ) -> Steps | None:
+        """Gives the steps to run in place of these, or None if they have yet to be recorded."""
+        identities = self.identities_of(steps, operands)
+        if (found := self.steps.get((steps, identities))) is not None:
+            return found
+        outcome: Outcome | None = Outcome()
+        if any(identities) and steps.settings.max_bytes not in self.tight_limits:
+            kind = self.kind_of_call(steps, programs, identities)
+            outcome = self.outcomes_of(steps).known.get(kind)
+        if outcome is None:
+            return None
+        return self.steps.remember((steps, identities), _steps_after(outcome, steps))
+
+    def identities_of(self, steps: Steps, operands: Operands) -> tuple[Identity, ...]:
+        """Says what is fixed of each tensor that some steps read.
+
+        A free operand may happen to have a kept pattern, as a result that is fed back does. That
+        does not count, or a loop would record each of its iterations.
+        """
+        pairs = zip(steps.passes.operands, steps.places, strict=True)
+        return tuple(
+            [
+                None if name in self.free else self.identity_of(operands[place])
+                for (name, _), (place, _) in pairs
+            ]
+        )
+
+    def identity_of(self, operand: BoundOperand | Number) -> Identity:
         assert isinstance(operand, BoundOperand)
         storage = operand.storage
         if self.has_values(operand):
             return id(values_of(storage, operand.buffers))
         if type(storage) is not Storage or operand.description.axes is not None:
             return None
-        return pattern_key(storage) if self.has_pattern(storage) else None
+        return self.patterns.get(pattern_key(storage))
 
-    def outcome(
-        self,
-        steps: Steps,
-        programs: Sequence[Prepared],
-        operands: Sequence[BoundOperand | Number],
-        identities: tuple[Hashable, ...],
-        max_bytes: int,
-    ) -> Outcome:
-        """Gives what came of recording these steps, and records them if that is yet to be tried."""
-        state = first_state(steps, programs, operands, max_bytes)
-        fixed = Fixed(patterns=set(), tensors=set(), constants=self.fixed_constants(programs))
-        for (_, slot), identity in zip(steps.places, identities, strict=True):
-            fixed.patterns.update([TensorSlot(slot)] * bool(identity))
-            fixed.tensors.update([TensorSlot(slot)] * isinstance(identity, int))
-        program = steps.passes.programs, identities
-        constants = [state.constants[slot] for slot in sorted(fixed.constants)]
-        shapes = steps.passes, steps.sizes, steps.wide, *constants
-        known = self.outcomes.get(program) or self.outcomes.remember(program, Memo(MOST_SHAPES))
-        if (found := known.get(shapes)) is not None:
-            return found
-        if len(known) == MOST_SHAPES:
-            n_calls = self.n_unrecorded.pop((program, shapes), 0) + 1
-            if n_calls < CALLS_TO_REPLACE:
-                self.n_unrecorded.remember((program, shapes), n_calls)
-                return Outcome()
-            self.steps.clear()  # some of them hold the replay that is about to be forgotten
-        try:
-            found = Outcome(replay=ReplayBuilder(steps, programs, state, fixed, self.share).build())
-        except FailedCheck as failure:
-            found = Outcome(failure=(failure.check, failure.programs))
-        except (MemoryError, RecursionError):
-            found = Outcome()
-        return known.remember(shapes, found)
+    def outcomes_of(self, steps: Steps) -> Outcomes:
+        passes = steps.passes
+        results = tuple([passes.labels[slot] for slot in passes.results])
+        key = results, frozenset([name for name, _ in passes.operands])
+        return self.outcomes.get(key) or self.outcomes.remember(key, Outcomes())
 
-    def fixed_constants(self, programs: Sequence[Prepared]) -> set[int]:
+    def kind_of_call(
+        self, steps: Steps, programs: Sequence[Prepared], identities: tuple[Identity, ...]
+    ) -> Hashable:
+        """Gives a key that is equal for the calls which one replay can serve."""
+        constants = [constant for prepared in programs for constant in prepared.constants]
+        fixed = [constants[slot] for slot in self.fixed_constants(programs)]
+        return steps.passes, steps.sizes, steps.wide, identities, *fixed
+
+    def fixed_constants(self, programs: Sequence[Prepared]) -> list[int]:
         """Numbers the constants that depend on no scalar but those that are bound."""
         are_fixed = [
             all(kind != "scalar" or name in self.scalars for kind, name, _ in constant.symbols)
             for prepared in programs
             for constant in prepared.program.constants
         ]
-        return {slot for slot, is_fixed in enumerate(are_fixed) if is_fixed}
+        return [slot for slot, is_fixed in enumerate(are_fixed) if is_fixed]
+
+    def record(
+        self, steps: Steps, programs: Sequence[Prepared], operands: Operands, max_bytes: int
+    ) -> Outcome:
+        """Does the work of some steps that depends only on what is fixed."""
+        slots = [TensorSlot(slot) for _, slot in steps.places]
+        identities = dict(zip(slots, self.identities_of(steps, operands), strict=True))
+        fixed = Fixed(
+            patterns={slot for slot in slots if identities[slot] is not None},
+            tensors={slot for slot in slots if isinstance(identities[slot], int)},
+            constants=set(self.fixed_constants(programs)),
+        )
+        state = first_state(steps, programs, operands, max_bytes)
+        try:
+            return Outcome(replay=ReplayBuilder(steps, programs, state, fixed, self.share).build())
+        except FailedCheck as failure:
+            return Outcome(failure=(failure.check, failure.programs))
+        except (MemoryError, RecursionError):
+            return Outcome()
 
     def share(self, pattern: Storage) -> Storage:
         """Gives the one pattern that is kept for all results with these entries."""
-        for known in [*self.bound_patterns.values(), *self.result_patterns.values()]:
-            if known.canonical and has_same_pattern(known, pattern):
-                return Storage(pattern.layout, pattern.shape, known.levels, pattern.values, True)
-        return self.result_patterns.setdefault(pattern_key(pattern), pattern)
+        for reference in self.patterns.valuerefs():
+            known = reference()
+            if known is not None and known.canonical and has_same_pattern(known, pattern):
+                return known
+        # The same arrays may be listed already, as the pattern of a transpose.
+        if key := pattern_key(pattern):
+            self.patterns.setdefault(key, pattern)
+        return pattern
+
+    def run_within_limit(self, call: Callable[[], _Returned]) -> _Returned:
+        """Runs a call, and runs it again with no replays if `max_bytes` refuses it.
+
+        A recording that fits may leave too little for a later step, whose needs only the run shows.
+        A call that the limit refuses has written nothing, so it can be run twice.
+        """
+        limit = SETTINGS.get().max_bytes
+        try:
+            return call()
+        except MemoryError:
+            if limit == DEFAULT_MAX_BYTES or limit in self.tight_limits or not self.replays:
+                raise
+        self.tight_limits.add(limit)
+        self.outcomes.clear()
+        self.forget_steps()
+        try:
+            return call()
+        except MemoryError:  # so the replays were not to blame
+            self.tight_limits.discard(limit)
+            self.forget_steps()
+            raise
+
+    def forget_steps(self) -> None:
+        """Drops everything else that holds the passes of a replay, since one has been dropped."""
+        self.steps.clear()
+        self.on_forgetting()
 
     @property
     def replays(self) -> list[Replay]:
-        outcomes = [found for known in list(self.outcomes.values()) for found in [*known.values()]]
-        return [found.replay for found in outcomes if found.replay]
+        found = [outcome for own in [*self.outcomes.values()] for outcome in [*own.known.values()]]
+        return [outcome.replay for outcome in found if outcome.replay]
 
     @property
     def nbytes(self) -> int:
-        """The memory of the snapshots and the replays, in which a shared array counts once."""
+        """The memory of the snapshots and the replays."""
+        return self.bytes_with(None)
+
+    def bytes_with(self, another: Replay | None) -> int:
+        """Gives what `nbytes` would be with one more replay."""
+        replays = [*self.replays, another] if another else self.replays
         arrays = [array for snapshot in self.snapshots.values() for array in snapshot.arrays]
-        arrays += [array for replay in self.replays for array in arrays_of(replay.kept)]
-        arrays += [a for pattern in [*self.result_patterns.values()] for a in buffers_in(pattern)]
-        return total_bytes(arrays)
+        return total_bytes(arrays + [a for replay in replays for a in arrays_kept(replay.kept)])
 
 
-def total_bytes(arrays: Iterable[Array]) -> int:
-    """Adds up the memory that some arrays keep alive."""
-    owners = [array.base if isinstance(array.base, np.ndarray) else array for array in arrays]
-    return sum({id(owner): owner.nbytes for owner in owners}.values())
+def _steps_after(outcome: Outcome, planned: Steps) -> Steps:
+    """Gives the steps that take the place of the planned ones, with the same settings.
 
-
-def _steps_of(replay: Replay, planned: Steps) -> Steps:
-    """Gives a replay's passes a runner each, for the settings of the steps that it replaces."""
+    Raises `FailedCheck` if running the planned ones would.
+    """
+    replay, failure = outcome
+    if failure:
+        raise FailedCheck(*failure)
+    if replay is None:
+        return planned
     passes, block = replay.passes, max(planned.block, LEAST_BLOCK)
     runners = [
         work

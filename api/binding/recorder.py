@@ -24,6 +24,8 @@ from coiterate.steps.task_cuts import ONE_TASK
 from coiterate.storage.arrays import INT32, empty
 from coiterate.storage.data import Array
 
+RECORDING_BYTES = 64  # that a lane takes while it is being recorded, at most
+
 
 class Unrecordable(Exception):
     """A step cannot be replayed, or not with any gain. The message says why."""
@@ -42,9 +44,12 @@ class Recorder:
         if loop not in self.known:
             assert loop.parent is not None
             offsets = np.zeros(self.n_lanes(loop.parent) + 1, INT32)
+            most_lanes = min(self.most_lanes, self.slots.state.bytes_left // RECORDING_BYTES)
             try:
-                self.run(CountLanes(nest_of(loop), self.slots.size(self.most_lanes)), offsets[1:])
+                self.run(CountLanes(nest_of(loop), self.slots.size(most_lanes)), offsets[1:])
             except OverflowError:
+                if most_lanes < self.most_lanes:
+                    raise MemoryError from None
                 raise Unrecordable("it has too many lanes") from None
             self.known[loop] = offsets
         return self.known[loop]

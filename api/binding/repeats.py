@@ -1,31 +1,46 @@
-"""Runs a call that is like an earlier one, without looking for its programs and replays again."""
+"""Runs a call that is like an earlier one, without looking for its programs and replays again.
+
+A *repeat* holds the stages that one call ran, each with its replay. It only has to confirm that the
+next call's operands are of the same kinds and shapes.
+"""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from coiterate._runtime.base.operand import ArrayKind
+from coiterate._runtime.base.operand import ArrayKind, Operand
 from coiterate._runtime.driver.team import Shortcut
 from coiterate.base.cost_warning import LONG_SWEEP
 from coiterate.base.metering import unspent_bytes, within_a_chosen_limit
 from coiterate.base.settings import SETTINGS, Settings, thread_count
 from coiterate.base.user_ufuncs import need_calling_thread
-from coiterate.binding.keeper import ReplayKeeper
+from coiterate.binding.keeper import MOST_REPLAYS, ReplayKeeper
+from coiterate.binding.snapshots import Snapshot
 from coiterate.engine.cache import prepare, with_new_scalars
 from coiterate.engine.calls import as_result
 from coiterate.engine.execution import confirm_claims, run_passes, with_values
 from coiterate.engine.in_place import Operands
-from coiterate.engine.operands import BoundOperand, Description, Number, bind
+from coiterate.engine.operands import (
+    BoundOperand,
+    Description,
+    Number,
+    as_tensor,
+    bind,
+    is_dia,
+)
 from coiterate.engine.recipe import Prepared, Recipe, Steps
 from coiterate.engine.shortcuts import shortcut_for
 from coiterate.engine.subscripts import checked_recipe
+from coiterate.interop.adopt import library_of
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.program.checks import FailedCheck
 from coiterate.planner.program.loops import TensorSlot
 from coiterate.several.script_calls import LineCall, steps_together
 from coiterate.steps.runners import Runner
+from coiterate.storage.data import Array, Storage
 
 SMALL_SHARE = 16  # of `max_bytes`, within which the arrays of a call need no meter
 
@@ -40,13 +55,38 @@ class Line(NamedTuple):
 
 
 Stages: TypeAlias = Sequence[Sequence[Line]]
+# Gives each line's result from a call's keywords, or None if those need other programs. It raises
+# `FailedCheck` if their values do.
+Repeat: TypeAlias = Callable[[dict[str, Any]], dict[str, Any] | None]
+
+
+class Repeats:
+    """The ways to repeat the calls that have the same keywords and settings."""
+
+    def __init__(self, renewed: tuple[str, ...]) -> None:
+        self.renewed = renewed  # the keywords that are bound already
+        self.known: tuple[Repeat, ...] = ()
+        self.n_missed = 0
+
+    def is_time_to_learn(self) -> bool:
+        """Counts a call that no repeat has served, and tells whether to try making one from it.
+
+        Trying costs as much as many small calls, so it is done more and more seldom.
+        """
+        self.n_missed += 1
+        return self.n_missed <= MOST_REPLAYS or self.n_missed.bit_count() == 1
+
+    def add(self, repeat: Repeat | None) -> None:
+        if repeat is not None:
+            self.known = (repeat, *self.known)[:MOST_REPLAYS]
+
+    def forget(self, repeat: Repeat) -> None:
+        self.known = tuple(other for other in self.known if other is not repeat)
 
 
 def stages_of_call(recipe: Recipe, names: Mapping[str, Any]) -> Stages:
-    """Gives the one line of an ordinary call, or nothing if that wrote into its result."""
+    """Gives the one line of an ordinary call that has made a new result."""
     result = recipe.assignment.result
-    if result in names:
-        return []
     operands = [bind(name, names[name], recipe.weighs_skew) for name in recipe.names]
     if recipe.assignment.is_indirect:
         recipe = checked_recipe(recipe, names, operands)
@@ -65,7 +105,9 @@ class Input(NamedTuple):
     name: str
     weighs_skew: bool
     kind: object  # its description, or the kind of number that it is
-    array_kind: ArrayKind | None  # a quicker way to check it, if it has been a plain array
+    snapshot: Snapshot | None  # if it is new values for a bound operand
+    array_kind: ArrayKind | None  # a quicker way to check it, if it comes as a plain array
+    pattern: Storage | None  # the snapshot's, for which such an array is the values
 
 
 class Stage(NamedTuple):
@@ -84,69 +126,82 @@ class Stage(NamedTuple):
     is_plain: bool  # its shortcut needs no new constants, and gives its results as they are
 
 
-class Repeat:
-    """The stages of one call of a bound plan, for any call with operands of the same shapes."""
-
-    def __init__(self, stages: Sequence[Stage], settings: Settings) -> None:
-        self.stages, self.threads = stages, settings.threads
-        # A meter would slow a small call, whose shortcuts count the few arrays that they make.
-        n_bytes = sum(stage.shortcut.n_bytes if stage.shortcut else math.inf for stage in stages)
-        is_small = SMALL_SHARE * n_bytes < settings.max_bytes
-        self.run = self.run_stages if is_small else within_a_chosen_limit(self.run_stages)
-        runners = [runner for stage in stages for runner in stage.steps.runners]
-        if not any(isinstance(runner, Runner) and runner.divider for runner in runners):
-            self.threads = 1  # which spares asking the environment
-
-    def run_stages(self, values: dict[str, Any]) -> bool:
-        """Adds each result to the call's operands, or gives False if they need other programs."""
-        for stage in self.stages:
-            operands = stage.operands.copy()
-            for place, name, weighs_skew, kind, array_kind in stage.inputs:
-                value = values[name]
-                if array_kind is not None and array_kind.describes(value):
-                    operands[place] = kind, value, None, None  # quicker than a named tuple
-                    continue
-                operands[place] = _bound(name, value, weighs_skew, kind)
+def _run_stages(
+    stages: Sequence[Stage], threads: int | None, given: dict[str, Any]
+) -> dict[str, Any] | None:
+    """Runs a call as a `Repeat` does."""
+    results: dict[str, Any] = {}
+    for stage in stages:
+        operands = stage.operands.copy()
+        for source in stage.inputs:
+            place, name, _, kind, _, array_kind, pattern = source
+            value = given[name] if name in given else results[name]
+            # Plain tuples stand for `BoundOperand`s here, since they are quicker to make.
+            if array_kind is None or not array_kind.describes(value):
+                operands[place] = _described(source, value, given)
                 if operands[place][0] != kind:
-                    return False
-            if stage.is_plain:
-                assert stage.shortcut is not None
-                tensors = stage.shortcut.run(
-                    operands, stage.constants, self.threads or thread_count()
-                )
-                for name, slot in stage.results:
-                    values[name] = tensors[slot]
-            elif not self.run_stage(stage, operands, values):
-                return False
-        return True
-
-    def run_stage(self, stage: Stage, given: list[Any], values: dict[str, Any]) -> bool:
-        """Runs any stage, or gives False if its scalars or its values need other programs."""
-        operands = [BoundOperand(*item) if type(item) is tuple else item for item in given]
-        programs, steps = stage.programs, stage.steps
-        if stage.has_new_scalars and not (programs := _with_new_scalars(stage, operands)):
-            return False
-        if stage.shortcut is not None:
-            constants, n_threads = _constants_of(programs, steps), self.threads or thread_count()
-            tensors, patterns = (
-                stage.shortcut.run(operands, constants, n_threads),
-                steps.kept.patterns,
-            )
-            made = [
-                with_values(patterns[slot], tensors[slot]) if slot in patterns else tensors[slot]
-                for _, slot in stage.results
-            ]
+                    return None
+            elif pattern is None:
+                operands[place] = kind, value, None, None
+            else:
+                storage = None if stage.shortcut else _with_new_values(pattern, value)
+                operands[place] = kind, Operand(pattern.levels, value), storage, None
+        if stage.is_plain:
+            assert stage.shortcut is not None
+            tensors = stage.shortcut.run(operands, stage.constants, threads or thread_count())
+            for name, slot in stage.results:
+                results[name] = tensors[slot]
+        elif (made := _run_stage(stage, operands, threads)) is not None:
+            results |= made
         else:
-            try:
-                confirm_claims(steps, programs, operands)
-                made = run_passes(
-                    steps, programs, operands, [None] * len(programs), unspent_bytes()
-                )
-            except FailedCheck:
-                return False
-        for (name, _), result, prepared in zip(stage.results, made, programs, strict=True):
-            values[name] = as_result(result, prepared, ())
-        return True
+            return None
+    return results
+
+
+_run_metered_stages = within_a_chosen_limit(_run_stages)
+
+
+def _with_new_values(pattern: Storage, values: Array) -> Storage:
+    return Storage(pattern.layout, pattern.shape, pattern.levels, values, pattern.canonical)
+
+
+def _described(source: Input, value: Any, given: dict[str, Any]) -> BoundOperand | Number:
+    """Describes an input in full.
+
+    What must be read as a tensor is replaced by that in `given`, so that it is validated only once
+    if the call turns out to need another way.
+    """
+    name, kind, snapshot = source.name, source.kind, source.snapshot
+    if name not in given:
+        if isinstance(value, np.generic) and isinstance(kind, Description):
+            value = np.reshape(value, 1)  # as a line reads an earlier one's number
+    elif snapshot is not None and type(value) is np.ndarray:
+        value = given[name] = snapshot.with_new_values(value)
+    elif library_of(type(value)) and not is_dia(value):  # type: ignore[arg-type]
+        value = given[name] = as_tensor(name, value)
+    return bind(name, value, source.weighs_skew)
+
+
+def _run_stage(stage: Stage, inputs: list[Any], threads: int | None) -> dict[str, Any] | None:
+    """Gives the results of any stage, or None if its scalars need other programs."""
+    operands = [BoundOperand(*item) if type(item) is tuple else item for item in inputs]
+    programs, steps = stage.programs, stage.steps
+    if stage.has_new_scalars and not (programs := _with_new_scalars(stage, operands)):
+        return None
+    if stage.shortcut is not None:
+        constants, patterns = _constants_of(programs, steps), steps.kept.patterns
+        tensors = stage.shortcut.run(operands, constants, threads or thread_count())
+        made = [
+            with_values(patterns[slot], tensors[slot]) if slot in patterns else tensors[slot]
+            for _, slot in stage.results
+        ]
+    else:
+        confirm_claims(steps, programs, operands)
+        made = run_passes(steps, programs, operands, [None] * len(programs), unspent_bytes())
+    return {
+        name: as_result(result, prepared, ())
+        for (name, _), result, prepared in zip(stage.results, made, programs, strict=True)
+    }
 
 
 def _with_new_scalars(stage: Stage, operands: Operands) -> list[Prepared]:
@@ -184,13 +239,16 @@ def repeat_of(
             return None
         if prepare(recipe, own, None, settings).steps is not prepared.steps:
             return None  # the first choice of a program has failed a check
-        # A replay may rely on a pattern that this call's operand has, and the next one's lacks.
-        for other, operand in zip(recipe.names, own, strict=True):
-            is_free = other in given and other not in keeper.snapshots
-            if is_free and isinstance(operand, BoundOperand) and keeper.identity_of(operand):
-                return None
-    found = [_stage_of(stage, varying, keeper) for stage in stages]
-    return Repeat([*filter(None, found)], settings) if all(found) else None
+    found = [stage for own in stages if (stage := _stage_of(own, varying, keeper))]
+    if len(found) < len(stages):
+        return None
+    # A meter would slow a small call, whose shortcuts count the few arrays that they make.
+    n_bytes = sum(stage.shortcut.n_bytes if stage.shortcut else math.inf for stage in found)
+    run = _run_stages if SMALL_SHARE * n_bytes < settings.max_bytes else _run_metered_stages
+    runners = [runner for stage in found for runner in stage.steps.runners]
+    is_divided = any(isinstance(runner, Runner) and runner.divider for runner in runners)
+    # A count of 1 spares asking the environment for one.
+    return partial(run, found, settings.threads if is_divided else 1)
 
 
 def _stage_of(lines: Sequence[Line], varying: set[str], keeper: ReplayKeeper) -> Stage | None:
@@ -207,24 +265,19 @@ def _stage_of(lines: Sequence[Line], varying: set[str], keeper: ReplayKeeper) ->
     programs = [line.prepared for line in lines]
     planned = steps_together(programs, tuple(tensors))
     try:
-        steps, _ = keeper.replay(planned, programs, operands, unspent_bytes())
+        steps = keeper.known_steps(planned, programs, operands)
     except FailedCheck:
         return None
-    runs = [run for runner in steps.runners if isinstance(runner, Runner) for run in runner.runs]
-    if steps is planned or any(run.pattern is not None for run in runs):
-        return None  # it may yet be recorded, or else a result borrows a pattern from the call
+    if steps is None or _borrows_a_pattern(steps):
+        return None
+    shortcut, has_new_scalars = shortcut_for(steps, programs), not varying.isdisjoint(numbers)
     inputs = {
-        (name, operand[0]): Input(
-            place=names.index(name),
-            name=name,
-            weighs_skew=weighs_skew,
-            kind=operand[0],
-            array_kind=_array_kind(operand),
+        (name, operand[0]): _input_of(
+            names.index(name), name, weighs_skew, operand, keeper.snapshots.get(name)
         )
         for name, weighs_skew, operand in uses
         if name in varying
     }
-    shortcut, has_new_scalars = shortcut_for(steps, programs), not varying.isdisjoint(numbers)
     are_arrays = all(p.shape and is_array(p.program.layout) for p in programs)
     return Stage(
         names=names,
@@ -241,16 +294,35 @@ def _stage_of(lines: Sequence[Line], varying: set[str], keeper: ReplayKeeper) ->
     )
 
 
-def _array_kind(operand: BoundOperand | Number) -> ArrayKind | None:
-    is_plain = isinstance(operand, BoundOperand) and operand.storage is None
-    return ArrayKind(array) if is_plain and isinstance(array := operand[1], np.ndarray) else None
+def _borrows_a_pattern(steps: Steps) -> bool:
+    """Tells whether a step takes the pattern of an operand, whose owner must then be told."""
+    runs = [run for runner in steps.runners if isinstance(runner, Runner) for run in runner.runs]
+    return any(run.pattern is not None for run in runs)
 
 
-def _bound(name: str, value: Any, weighs_skew: bool, kind: object) -> BoundOperand | Number:
-    """Describes an input. A line that reuses an earlier one's number reads it as a vector."""
-    if isinstance(value, np.generic) and isinstance(kind, Description) and kind.shape == (1,):
-        value = np.reshape(value, 1)
-    return bind(name, value, weighs_skew)
+def _input_of(
+    place: int,
+    name: str,
+    weighs_skew: bool,
+    operand: BoundOperand | Number,
+    snapshot: Snapshot | None,
+) -> Input:
+    """Notes an operand's kind, and the plain arrays that are sure to be of that kind too."""
+    array, pattern, kind = None, None, operand[0]
+    if isinstance(operand, BoundOperand) and operand.storage is None:
+        array = operand.buffers
+    elif snapshot and bind(name, snapshot.tensor, weighs_skew)[0] is kind:
+        pattern = snapshot.tensor._storage  # flat values of its own dtype keep its kind
+        array = pattern.values
+    return Input(
+        place=place,
+        name=name,
+        weighs_skew=weighs_skew,
+        kind=kind,
+        snapshot=snapshot,
+        array_kind=ArrayKind(array) if isinstance(array, np.ndarray) else None,
+        pattern=pattern,
+    )
 
 
 def _constants_of(programs: Sequence[Prepared], steps: Steps) -> list[bytes]:

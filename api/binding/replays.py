@@ -8,24 +8,24 @@ It goes through the steps in order, during the first call that has them:
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from coiterate.binding.copies import Moves, moves_of
+from coiterate.binding.copies import copying_step, moves_of, moving_step, replay_moves
+from coiterate.binding.passes import flat_step
 from coiterate.binding.recorder import Recorder, Unrecordable
-from coiterate.binding.sinks import REPLAYED_LANE, StepReplay, flat_step
+from coiterate.binding.sinks import StepReplay
 from coiterate.binding.slots import Slots, is_sparse, values_of
 from coiterate.engine.execution import n_bytes_of, run_pass
 from coiterate.engine.operands import buffers_of
 from coiterate.engine.recipe import Kept, Prepared, Steps
 from coiterate.engine.skew import is_short
 from coiterate.planner.formats.layouts import is_array
-from coiterate.planner.lowering.positions import POSITION
 from coiterate.planner.program import loops as part
-from coiterate.planner.program.checks import NO_CHECKS, Check, FailedCheck
+from coiterate.planner.program.checks import Check, FailedCheck
 from coiterate.planner.program.estimates import memory
 from coiterate.planner.program.fixed_parts import FixedParts
 from coiterate.planner.program.inspection import parts_under, tensors_under
@@ -40,15 +40,14 @@ from coiterate.planner.program.passes import (
     tensors_written,
 )
 from coiterate.planner.program.replay import SliceReduce
-from coiterate.planner.program.steps import Copy, Division, Run
+from coiterate.planner.program.steps import Copy, Run
 from coiterate.steps.outputs import CallState
 from coiterate.steps.runners import Runner
-from coiterate.storage.data import Array, Storage
+from coiterate.storage.data import Storage
 
-# A recording that is much larger than the tensors of its step takes longer to read than to redo.
-MOST_GROWTH = 2
+MOST_GROWTH = 2  # a recording may be so many times as large as the tensors of its step
 SMALL_RECORDING = 4096  # bytes, which any step may keep
-RECORDING_BYTES = 64  # that a lane takes while it is being recorded, at most
+LEAST_LANE_BYTES = 4  # that most recordings keep of a lane, so that a hopeless one is never begun
 MOST_LANES = 1 << 30  # so that their numbers fit an int32, with padding
 
 
@@ -93,8 +92,8 @@ class ReplayBuilder:
             [step._replace(target=TensorSlot(step.target % n_tensors)) for step in steps_of(work)]
             for work in steps.passes.steps
         ]
-        self.left: list[list[Copy | Run]] = []  # the steps of each pass
-        self.patterns: dict[TensorSlot, Storage] = {}
+        self.left: list[list[Copy | Run]] = []  # the steps of each pass that every call must run
+        self.patterns: dict[TensorSlot, Storage] = {}  # of the tensors that those steps make
         self.notes: list[str] = []
         self.is_read = {slot for work in self.original for s in work for slot in tensors_read(s)}
 
@@ -105,9 +104,10 @@ class ReplayBuilder:
         return replace(self.steps.passes, labels=labels, results=results, origins=self.origins)
 
     def build(self) -> Replay:
+        """Goes through the planned passes, and then sees to the results."""
         for work in self.original:
-            unchanged = [step for step in map(self.add_step, work) if step is not None]
-            self.left += [unchanged] * bool(unchanged)
+            if unchanged := [step for step in map(self.add_step, work) if step is not None]:
+                self.left.append(unchanged)
         for number in range(len(self.results)):
             self.add_result(number)
         return self.finished()
@@ -127,7 +127,7 @@ class ReplayBuilder:
             self.run(step)
             self.fixed.tensors.update(tensors_written(step))
             self.fixed.patterns.update(tensors_written(step))
-            self.note(step, "ran once")
+            self.note(step, f"ran once, and made {memory(self.n_bytes(step.target))}")
             return None
         try:
             if isinstance(step, Copy):
@@ -169,19 +169,19 @@ class ReplayBuilder:
     def add_run(self, step: Run, accumulates: bool) -> Run | None:
         """Adds the passes that replay a step, or gives it back if they would gain nothing."""
         is_assembled = isinstance(step.sink, part.Assemble)
-        has_pattern = step.pattern in self.fixed.patterns or (
+        has_fixed_pattern = step.pattern in self.fixed.patterns or (
             isinstance(step.sink, part.Assemble) and self.parts.presence(step.sink.values)
         )
         is_dense = not is_assembled and step.pattern is None
-        if has_pattern or (is_dense and step.target in self.is_read):
+        if has_fixed_pattern or (is_dense and step.target in self.is_read):
             self.run(step)  # later recordings compute with what it makes
-        if has_pattern:
+        if has_fixed_pattern:
             self.keep_pattern(step.target, self.state.storages[step.target])
-        if has_pattern and not is_assembled:
+        if has_fixed_pattern and not is_assembled:
             step = flat_step(step, self.slots.size(self.slots.n_items(step.target)))
         if not (step.sink.loops and self.parts.lanes(step.sink.loops[0])):
             return step
-        if step.pattern is not None or (is_assembled and not has_pattern):
+        if step.pattern is not None or (is_assembled and not has_fixed_pattern):
             raise Unrecordable("its pattern depends on new values")
         is_replayed = self.record(step, lambda replay: replay.replay(accumulates))
         return None if is_replayed else step
@@ -198,83 +198,59 @@ class ReplayBuilder:
             raise Unrecordable("it adds duplicates of half precision")
         self.run(step)
         made = self.state.storages[step.target]
-        is_last_reader = step.source in self.patterns and step.source not in self.is_read
-        if is_last_reader and made.values is source.values:  # only its levels have changed
+        is_only_reader = step.source in self.patterns and step.source not in self.is_read
+        if is_only_reader and made.values is source.values:
+            # Only the levels differ, so the source's values go straight into the new pattern.
             self.results[self.results.index(step.target)] = step.source
             self.keep_pattern(step.source, made)
             return None
         self.keep_pattern(step.target, made)
-        self.record_moves(step, moves, fill if moves.is_padded else None)
+        has_formulas = part.Fusion.FORMULA in self.steps.settings.fused
+        moving = moving_step(step, moves, fill, has_formulas, self.slots)
+        self.record(moving, lambda replay: replay_moves(replay, moves))
         return None
 
-    def record_moves(self, step: Copy, moves: Moves, padding: np.generic | None) -> None:
-        """Adds the pass that moves values as a conversion does, from a step made up to say so."""
-        slots, dtype = self.slots, self.state.storages[step.source].values.dtype
-        root = part.Loop(
-            "", None, None, has_formulas=part.Fusion.FORMULA in self.steps.settings.fused
-        )
-        loop = part.Loop("", root, part.Universal(slots.size(len(moves.sources))))
-        source, target = (part.Position(loop, POSITION, side) for side in range(2))
-        values = part.Load(loop, dtype, slots.labels[step.source], step.source, source, fill=None)
-        run = Run(
-            target=step.target,
-            sink=part.Store((loop,), target, values),
-            layout=step.layout,
-            shape=(),
-            dtype=dtype,
-            initial=None if padding is None else slots.constant(padding),
-            division=None,
-            cost=step.cost,
-            n_entries=len(moves.pattern.values),
-            checks=NO_CHECKS,
-        )
-
-        def replay_moves(replay: StepReplay) -> bool:
-            replay.recorder.known |= {source: moves.sources, target: moves.targets}
-            if moves.has_duplicates:
-                zero = slots.constant(dtype.type(0))
-                replay.gather(target, values, part.Folding(np.add, dtype, zero, True), False)
-            else:
-                replay.flatten(run.sink, loop)
-            return True
-
-        self.record(flat_step(run, slots.size(len(moves.pattern.values))), replay_moves)
-
     def record(self, step: Run, build: Callable[[StepReplay], bool]) -> bool:
-        """Records a step, and adds the passes that `build` makes if they keep little enough."""
-        state, slots = self.state, self.slots
-        made = state.storages[step.target]
-        n_bytes = sum(self.n_bytes(slot) for slot in tensors_under(step.sink))
-        if made is None:
-            n_bytes += math.prod(slots.sizes[n] for n in step.shape) * step.dtype.itemsize
-        else:
-            n_bytes += n_bytes_of(made)
-        most_bytes = MOST_GROWTH * n_bytes + SMALL_RECORDING
-        if self.steps.settings.forces_rewrites:
-            most_bytes = state.bytes_left
-        most_lanes = min(most_bytes // 2, state.bytes_left // RECORDING_BYTES, MOST_LANES)
+        """Records a step, and adds the passes that `build` makes if they keep little enough.
+
+        Gives False if `build` does, to say that a replay would gain nothing.
+        """
+        state, slots, most_bytes = self.state, self.slots, self.most_bytes_to_keep(step)
+        most_lanes = min(most_bytes // LEAST_LANE_BYTES, MOST_LANES)
         replay = StepReplay(step, self.parts, Recorder(slots, self.steps, step.checks, most_lanes))
-        earlier = set(slots.recorded)
+        in_use = set(slots.recorded)
         try:
             if not build(replay):
                 return False
             read = {slot for run in replay.passes for slot in tensors_read(run)}
             n_kept = sum(slots.recorded[slot].nbytes for slot in read & slots.recorded.keys())
-            if n_kept > min(most_bytes, state.bytes_left // 2):
+            if n_kept > most_bytes:
                 raise Unrecordable(f"it would keep {memory(n_kept)}")
-            earlier |= read
+            if n_kept > state.bytes_left // 2:
+                raise MemoryError
+            in_use |= read
         finally:
-            for slot in slots.recorded.keys() - earlier:
-                del slots.recorded[slot]
-                state.buffers[slot] = state.storages[slot] = None
+            slots.keep_only(in_use)
         state.bytes_left -= n_kept
         for run in replay.passes:
             self.origins[run.target] = self.origins[step.target]
             self.left.append([run])
         parts = (item for run in replay.passes for item in parts_under(run.sink))
-        how = ", with short fibers in slices" * any(isinstance(p, SliceReduce) for p in parts)
+        has_slices = any(isinstance(item, SliceReduce) for item in parts)
+        how = ", with short fibers in slices" if has_slices else ""
         self.note(step, f"replays a recording of {memory(n_kept)}{how}")
         return True
+
+    def most_bytes_to_keep(self, step: Run) -> int:
+        """Gives the size past which a step's recording takes longer to read than to redo."""
+        if self.steps.settings.forces_rewrites:
+            return self.state.bytes_left
+        n_read = sum(self.n_bytes(slot) for slot in tensors_under(step.sink))
+        if self.state.storages[step.target] is None:
+            n_written = math.prod(self.slots.sizes[n] for n in step.shape) * step.dtype.itemsize
+        else:
+            n_written = self.n_bytes(step.target)
+        return MOST_GROWTH * (n_read + n_written) + SMALL_RECORDING
 
     # Results.
 
@@ -301,57 +277,48 @@ class ReplayBuilder:
 
     def add_fresh_copy(self, source: TensorSlot, target: TensorSlot) -> None:
         """Adds the pass that gives each call values of its own, from those of a fixed result."""
-        made, size = self.state.storages[source], self.slots.size
-        values = values_of(made, made)
-        loop = part.Loop("", part.Loop("", None, None), part.Universal(size(values.size)))
-        position = part.Linear(loop, POSITION, size(0), outer=None, scale=size(1), terms=())
-        load = part.Load(loop, values.dtype, self.slots.labels[source], source, position, fill=None)
-        own = (step for work in self.original for step in work if step.target == source)
-        step = Run(
-            target=target,
-            sink=part.Store((loop,), position, load),
-            layout=made.layout if isinstance(made, Storage) else next(own).layout,
-            shape=tuple(map(size, made.shape)),
-            dtype=values.dtype,
-            initial=None,
-            division=Division(extent=size(values.size), guide=None, folding=None),
-            cost=REPLAYED_LANE * values.size / 2,
-            n_entries=values.size,
-            checks=NO_CHECKS,
-        )
+        made = self.state.storages[source]
+        planned = (step for work in self.original for step in work if step.target == source)
+        layout = made.layout if isinstance(made, Storage) else next(planned).layout
         if is_sparse(made):
             self.keep_pattern(target, made)
-            step = flat_step(step, size(values.size))
-        self.left.append([step])
+        self.left.append([copying_step(source, target, layout, self.slots)])
 
     def finished(self) -> Replay:
-        """Drops the steps and the tensors that no result needs any longer."""
-        needed, walked, left = set(self.results), set(self.results), list[list[Copy | Run]]()
+        """Gives the replay, without the steps and the tensors that no result needs any longer."""
+        left: list[list[Copy | Run]] = []
+        needed = set(self.results)
+        needed_whole = set(self.results)  # of the others, only the values are read
         for work in reversed(self.left):
-            steps = [
-                step
-                for step in work
-                if not needed.isdisjoint(tensors_written(step)) or getattr(step, "checks", None)
-            ]
+            if steps := [step for step in work if _must_run(step, needed)]:
+                left.insert(0, steps)
             needed.update(slot for step in steps for slot in tensors_read(step))
-            walked.update(slot for step in steps for slot in patterns_read(step))
-            left[:0] = [steps] * bool(steps)
-        state, tensors = self.state, dict[TensorSlot, tuple[Any, Any]]()
-        operands = {slot for _, slot in self.passes.operands}
-        for slot in needed.intersection([*self.fixed.tensors, *self.slots.recorded]) - operands:
-            whole = state.buffers[slot], state.storages[slot]
-            tensors[slot] = whole if slot in walked else (values_of(whole[1], whole[0]), None)
-        patterns = {slot: made for slot, made in self.patterns.items() if slot in walked}
-        for slot in patterns.keys() & self.results:
-            patterns[slot] = self.share(patterns[slot])
+            needed_whole.update(slot for step in steps for slot in patterns_read(step))
         new = [name for name, slot in self.passes.operands if slot not in self.fixed.tensors]
         return Replay(
             passes=replace(self.passes, steps=tuple(map(as_pass, left))),
             sizes=tuple(self.slots.sizes),
-            kept=Kept(tensors, patterns, state.constants[self.n_constants :]),
+            kept=self.kept(needed, needed_whole),
             inputs=f"from new values of {', '.join(new)}" if new else "from no new values",
             notes=tuple(self.notes),
         )
+
+    def kept(self, needed: set[TensorSlot], needed_whole: set[TensorSlot]) -> Kept:
+        """Collects what this call has made for all the later ones to read."""
+        state, operands = self.state, {slot for _, slot in self.passes.operands}
+        tensors: dict[TensorSlot, tuple[Any, Any]] = {}
+        for slot in needed.intersection([*self.fixed.tensors, *self.slots.recorded]) - operands:
+            buffers, storage = state.buffers[slot], state.storages[slot]
+            if slot not in needed_whole:
+                buffers, storage = values_of(storage, buffers), None
+            tensors[slot] = buffers, storage
+        patterns = {
+            slot: self.share(pattern) if slot in self.results else pattern
+            for slot, pattern in self.patterns.items()
+            if slot in needed_whole
+        }
+        constants = state.constants[self.n_constants :]
+        return Kept(tensors=tensors, patterns=patterns, constants=constants)
 
     # The state of the call that records.
 
@@ -374,6 +341,7 @@ class ReplayBuilder:
             state.bytes_left = max(state.bytes_left - n_bytes_of(made), 0)
 
     def keep_pattern(self, slot: TensorSlot, made: Storage) -> None:
+        """Notes that a tensor has this one's pattern in every call."""
         self.fixed.patterns.add(slot)
         self.patterns[slot] = replace(made, values=np.empty(0, made.values.dtype))
 
@@ -392,9 +360,16 @@ class ReplayBuilder:
         return 0 if buffers is None else n_bytes_of(buffers if storage is None else storage)
 
     def note(self, step: Copy | Run, text: str) -> None:
-        number, label = self.origins[step.target].number, self.slots.labels[step.target]
+        """Says what became of a step, for `explain`."""
         is_planned = step.target < len(self.steps.passes.labels)
-        self.notes.append(f"{f'step {number}' if is_planned else 'the last copy'}, {label}, {text}")
+        title = f"step {self.origins[step.target].number}" if is_planned else "the last copy"
+        self.notes.append(f"{title}, {self.slots.labels[step.target]}, {text}")
+
+
+def _must_run(step: Copy | Run, needed: set[TensorSlot]) -> bool:
+    """Tells whether a step makes one of the tensors that are needed, or confirms a premise."""
+    has_checks = isinstance(step, Run) and bool(step.checks)
+    return has_checks or not needed.isdisjoint(tensors_written(step))
 
 
 def _reason_for(error: Exception) -> str:
@@ -402,21 +377,3 @@ def _reason_for(error: Exception) -> str:
     if isinstance(error, Unrecordable):
         return str(error)
     return "it would not fit max_bytes" if isinstance(error, MemoryError) else "it failed at first"
-
-
-def arrays_of(kept: Kept) -> Iterator[Array]:
-    """Gives all the arrays that a replay holds."""
-    tensors = [
-        buffers if storage is None else storage for buffers, storage in kept.tensors.values()
-    ]
-    for tensor in (*tensors, *kept.patterns.values()):
-        yield from buffers_in(tensor)
-
-
-def buffers_in(tensor: Array | Storage) -> list[Array]:
-    if not isinstance(tensor, Storage):
-        return [tensor]
-    return [
-        tensor.values,
-        *(array for pair in tensor.levels for array in pair if array is not None),
-    ]

@@ -8,49 +8,28 @@ each item of the result folds its own terms:
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from coiterate._runtime.replay.lane_lists import order_for_slices, parents_of, pick
-from coiterate.binding.columns import ColumnReplay
-from coiterate.binding.gains import Gains
-from coiterate.binding.lanes import Lanes, ReplayedLoop
-from coiterate.binding.recorder import Recorder, Unrecordable, encloses
+from coiterate._runtime.replay.lane_lists import parents_of, pick
+from coiterate.binding.lanes import Lanes
+from coiterate.binding.passes import PassBuilder, flat_step
+from coiterate.binding.recorder import Unrecordable, encloses
 from coiterate.binding.terms import Terms, as_column
-from coiterate.planner.formats.layouts import dense_levels
-from coiterate.planner.formats.names import layout_of
 from coiterate.planner.program import loops as part
-from coiterate.planner.program.checks import IN_RANGE
-from coiterate.planner.program.fixed_parts import FixedParts, holds_rows
+from coiterate.planner.program.fixed_parts import holds_rows
 from coiterate.planner.program.inspection import inputs_of, parts_under
-from coiterate.planner.program.loops import Column, Loop, Sink, TensorSlot
-from coiterate.planner.program.replay import SLICE, Replayed, ReplayedFibers, ReplayedSubset
-from coiterate.planner.program.steps import Division, Run
+from coiterate.planner.program.loops import Column, Loop, Sink
 from coiterate.storage.arrays import INT32, where_true
-from coiterate.storage.data import Array, Storage
+from coiterate.storage.data import Array
 
-REPLAYED_LANE = 1.0  # nanoseconds, on the scale of the planner's estimates
-LIGHT_COLUMNS = 8  # as many as SpMV has
 FEW_TERMS = 4  # for each entry, on average; with more, a fold's own overhead is small
-_CSR = layout_of("csr", 2)
+WIDE_ROW = 256  # bytes, beside which it costs little to fetch the row's factor out of order
 
 
-def flat_step(step: Run, n_values: part.SizeSlot) -> Run:
-    """Gives a step that makes only values, as a flat array."""
-    return step._replace(layout=dense_levels((0,)), shape=(n_values,), pattern=None)
-
-
-class StepReplay(ColumnReplay):
-    """Builds the passes that replay one step. The last makes the step's own tensor."""
-
-    def __init__(self, step: Run, fixed: FixedParts, recorder: Recorder) -> None:
-        root = step.sink.loops[0].parent
-        assert root is not None
-        super().__init__(root, fixed, recorder, Gains(step.sink, fixed, recorder))
-        self.step = step
-        self.passes: list[Run] = []
+class StepReplay(PassBuilder):
+    """Chooses the passes that replay one step. The last makes the step's own tensor."""
 
     def replay(self, accumulates: bool) -> bool:
         """Builds the passes, or gives False if there is nothing to gain.
@@ -109,7 +88,7 @@ class StepReplay(ColumnReplay):
         load = self.gains.streamed_load(body)
         if not (load and encloses(load.loop, body.loop) and self.fixed.values(load.position)):
             return False
-        numbers, loop = terms.lanes, body.loop
+        numbers, loop = terms.lanes, body.loop  # each term's lane, in the loop that loads it
         while loop is not load.loop and loop.parent:
             numbers, loop = pick(self.recorder.parents(loop), numbers), loop.parent
         order = np.argsort(pick(self.recorder.values(load.position), numbers), kind="stable")
@@ -123,28 +102,6 @@ class StepReplay(ColumnReplay):
         self.add_pass(step, body.loop, pick(terms.lanes, order), None, build, folding)
         return True
 
-    def store(self, column: Column, numbers: Array) -> TensorSlot:
-        step = self.step._replace(
-            target=self.slots.tensor("replayed values"),
-            dtype=column.dtype,
-            checks=self.step.checks.intersection(IN_RANGE),
-            short_sums=(),
-        )
-        self.store_column(step, column, numbers)
-        return step.target
-
-    def store_column(self, step: Run, column: Column, numbers: Array | None) -> None:
-        """Adds a pass that stores a column's values in some of its lanes, end to end."""
-
-        def build(lanes: Lanes, order: Array | None) -> Sink:
-            replayed = lanes.replayed
-            position = replayed.number if order is None else replayed.integers(order)
-            return part.Store((replayed.loop,), position, self.column(column, lanes))
-
-        step = flat_step(step, self.slots.size(self.count(column.loop, numbers)))
-        main = self.main_fold([column], column.loop)
-        self.add_pass(step._replace(initial=None), column.loop, numbers, main, build)
-
     def can_gather(self, sink: part.Scatter, body: Column) -> bool:
         """Tells whether a scatter's items had better each fold their own terms."""
         if not self.has_sparse_fixed_loops(sink) or self.gains.operations(body) == math.inf:
@@ -152,7 +109,15 @@ class StepReplay(ColumnReplay):
         return self.gains.streamed_load(body) is None
 
     def can_gather_rows(self, sink: part.ScatterRows) -> bool:
-        """Tells the same of rows, which gain unless their order groups them by a matrix."""
+        """Tells whether the result's rows had better each fold their own terms.
+
+        Only rows that an operand stores qualify. Computed ones may share a matrix with their
+        neighbours in the loop, which another order would part them from.
+        """
+        term = sink.term
+        is_narrow = self.slots.sizes[term.width] * term.dtype.itemsize < WIDE_ROW
+        if is_narrow and term.scale is not None and self.gains.streamed_load(term.scale):
+            return False
         rows = [row for row in inputs_of(sink.term) if holds_rows(row)]
         rows = [item for row in rows for item in parts_under(row) if isinstance(item, Column)]
         are_stored = all(
@@ -224,105 +189,3 @@ class StepReplay(ColumnReplay):
             ufunc = sink.term.fold if isinstance(sink, part.ScatterRows) else np.add
             return part.Folding(ufunc, self.step.dtype, initial, has_identity=True)
         return None
-
-    # Passes.
-
-    def count(self, loop: Loop, numbers: Array | None) -> int:
-        return self.recorder.n_lanes(loop) if numbers is None else len(numbers)
-
-    def main_fold(self, roots: list[object], loop: Loop) -> Terms | None:
-        """Finds the replayed fold in a loop that has most terms, among those that suit slices."""
-        found, pending, seen = [], list(roots), set()
-        while pending:
-            item = pending.pop()
-            is_own = item.loop is loop if isinstance(item, Column) else isinstance(item, part.Term)
-            if not is_own or item in seen or self.fixed.values(item):
-                continue
-            seen.add(item)
-            if isinstance(item, Column) and (terms := self.terms_of(item)):
-                found += [terms] * self.gains.suits_slices(terms.body, terms.folding)
-            pending += inputs_of(item)
-        return max(found, key=lambda terms: int(terms.offsets[-1]), default=None)
-
-    def add_pass(
-        self,
-        step: Run,
-        loop: Loop,
-        numbers: Array | None,
-        main: Terms | None,
-        build: Callable[[Lanes, Array | None], Sink],
-        folding: part.Folding | None = None,
-    ) -> None:
-        """Adds a pass over some lanes of a loop, in the order that suits the slices of `main`.
-
-        `build` makes its sink, from those lanes and from where each stood in `numbers`.
-        """
-        order, n_earlier = None, len(self.passes)
-        if main and self.gains.suits_slices(main.body, main.folding):
-            lengths = np.diff(main.offsets)
-            lengths = lengths if numbers is None else pick(lengths, numbers)
-            order = order_for_slices(lengths) if lengths.max(initial=0) > 1 else None
-        if order is not None:
-            lanes = self.outer_lanes(loop, order if numbers is None else pick(numbers, order))
-            lanes.may_slice = True
-            if _takes_blocks_apart(sink := build(lanes, order)):
-                order, self.passes[n_earlier:] = None, []
-        if order is None:
-            lanes = self.outer_lanes(loop, numbers)
-            sink = build(lanes, None)
-        self.passes.append(self.finished(step, sink, lanes.replayed, folding))
-
-    def outer_lanes(self, loop: Loop, numbers: Array | None) -> Lanes:
-        """Opens a replayed loop under the root, over some lanes of one of the step's."""
-        n_lanes = self.count(loop, numbers)
-        replayed = self.root.replayed.inner(loop.index, Replayed(self.slots.size(n_lanes)), n_lanes)
-        return Lanes(replayed, loop, numbers, above=self.root, common=self.root.of)
-
-    def finished(
-        self, step: Run, sink: Sink, outer: ReplayedLoop, folding: part.Folding | None
-    ) -> Run:
-        """Gives a step its replayed sink, and the cost and the tasks that suit that."""
-        parts, recorded = parts_under(sink), self.slots.recorded
-        loops = [item for item in parts if isinstance(item, Loop) and item.parent]
-        fibers = [(n.parent, n.source) for n in loops if isinstance(n.source, ReplayedFibers)]
-        cost = REPLAYED_LANE * (outer.n_lanes + sum(int(recorded[f.starts][-1]) for _, f in fibers))
-        replayed = Replayed | ReplayedFibers | ReplayedSubset
-        if not all(isinstance(loop.source, replayed) for loop in loops) or any(
-            holds_rows(p) for p in parts if isinstance(p, Column)
-        ):
-            cost = max(cost, step.cost / 2)  # not all its work is in the replayed lanes
-        division = None
-        if sum(loop.parent is outer.loop.parent for loop in loops) == 1:  # or tasks would repeat it
-            guides = [source.starts for parent, source in fibers if parent is outer.loop]
-            guide = max(guides, key=lambda slot: int(recorded[slot][-1]), default=None)
-            if guide is not None:  # tasks are cut by a tensor's entries, so its lanes pose as one's
-                levels = (None, None), (recorded[guide], None)
-                self.slots.state.storages[guide] = Storage(_CSR, (), levels, recorded[guide], True)
-            division = Division(
-                extent=self.slots.size(-(-outer.n_lanes // SLICE)),
-                guide=guide,
-                folding=folding,
-                grain=max(step.division.grain // SLICE, 1) if step.division else 1,
-            )
-        rows = {item.operand for item in parts if isinstance(item, part.OperandRows)}
-        return step._replace(
-            sink=sink,
-            cost=cost,
-            division=division,
-            is_light=sum(isinstance(item, Column) for item in parts) <= LIGHT_COLUMNS,
-            row_operands=tuple(filter(rows.__contains__, step.row_operands)),
-            walks=(),
-        )
-
-
-def _takes_blocks_apart(sink: Sink) -> bool:
-    """Tells whether the first loop has rows or unreplayed loops, which may cut a block anywhere."""
-    return any(
-        (isinstance(item, Column) and item.loop is sink.loops[0] and holds_rows(item))
-        or (
-            isinstance(item, Loop)
-            and item.parent is sink.loops[0]
-            and not isinstance(item.source, ReplayedFibers | ReplayedSubset)
-        )
-        for item in parts_under(sink)
-    )

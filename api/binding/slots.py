@@ -50,6 +50,12 @@ class Slots:
         self.state.buffers[slot] = self.recorded[slot] = array
         return slot
 
+    def keep_only(self, in_use: set[TensorSlot]) -> None:
+        """Frees every recorded array but these."""
+        for slot in self.recorded.keys() - in_use:
+            del self.recorded[slot]
+            self.state.buffers[slot] = self.state.storages[slot] = None
+
     def items_of(self, slot: TensorSlot) -> Array:
         """Gives a tensor's values as a flat array, in which the runtime's positions count.
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from coiterate._runtime.conversion.check_level import same_indices
 from coiterate.base.settings import check_bytes
+from coiterate.binding.memory import arrays_in
 from coiterate.engine.operands import as_tensor, bind_like, is_dia
 from coiterate.interop.adopt import array_storage
 from coiterate.planner.errors import FormatError
@@ -48,18 +49,13 @@ class Snapshot:
         # DIA stands for CSR without its zeros, so its new values may have another pattern.
         self.diagonals = operand.copy() if is_dia(operand) else None
         self.is_sparse = not is_array(self.tensor._storage.layout)
-        self._matched: list[weakref.ref[Array]] = []  # a private pattern that equals its own
+        self._matched: list[weakref.ref[Array]] = []  # the last shared pattern found equal to ours
 
     @property
     def arrays(self) -> list[Array]:
         """The buffers that it holds."""
-        storage = self.tensor._storage
-        indices = [array for pair in storage.levels for array in pair if array is not None]
-        return [
-            storage.values,
-            *indices,
-            *([] if self.diagonals is None else [self.diagonals.data]),
-        ]
+        arrays = arrays_in(self.tensor._storage)
+        return arrays if self.diagonals is None else [*arrays, self.diagonals.data]
 
     def with_new_values(self, given: Any) -> Any:
         """Gives one call's operand, from flat values or a sparse array of the same pattern."""
@@ -70,9 +66,7 @@ class Snapshot:
             return self._with_values(self._checked_values(given, n_values), self.tensor._fill)
         new = as_tensor(self.name, given)
         if is_array(new._storage.layout):
-            values = self._checked_values(
-                new.toarray() if new._axes else new._storage.values, n_values
-            )
+            values = self._checked_values(_array_of(new), n_values)
             return self._with_values(values, fill_of(self.tensor._fill, values.dtype))
         if new._axes is not None:
             new = data_of(new._converted(new._layout()), new._fill)
@@ -95,8 +89,10 @@ class Snapshot:
     @property
     def pickled(self) -> Any:
         """An operand that gives the same snapshot, and that a pickle may expose."""
-        if self.diagonals is not None or not self.is_sparse:
-            return self.operand if self.diagonals is None else self.diagonals
+        if self.diagonals is not None:
+            return self.diagonals.copy()
+        if not self.is_sparse:
+            return self.operand
         return self._with_values(self.tensor._storage.values, self.tensor._fill)
 
     def _checked_values(self, values: Array, n_values: int) -> Array:
@@ -115,7 +111,7 @@ class Snapshot:
                 f"{self.name} is bound as {format_of(ours.layout)} of shape {ours.shape}, so it "
                 f"cannot take the values of {format_of(theirs.layout)} of shape {theirs.shape}"
             )
-        arrays = [array for pair in theirs.levels for array in pair if array is not None]
+        _, *arrays = arrays_in(theirs)
         # Once a pattern is shared, no other library is ever given those very arrays.
         is_immutable = new._ownership.is_shared and not new._ownership.is_exposed
         if is_immutable and [id(known()) for known in self._matched] == [*map(id, arrays)]:
@@ -134,10 +130,16 @@ class Snapshot:
             if given.shape != old.shape or not np.array_equal(given.offsets, old.offsets):
                 raise FormatError(f"{self.name} is bound to other diagonals than its new values")
             return given
-        if hasattr(given, "nnz"):
+        new = as_tensor(self.name, given)
+        if not is_array(new._storage.layout):
             raise FormatError(f"{self.name} is bound as DIA, so its new values must be DIA or flat")
-        values = self._checked_values(as_tensor(self.name, given)._storage.values, old.data.size)
+        values = self._checked_values(_array_of(new), old.data.size)
         return type(old)((values.reshape(old.data.shape), old.offsets), shape=old.shape)
+
+
+def _array_of(dense: TensorData) -> Array:
+    """Gives a dense tensor's values, with no copy unless it is a view."""
+    return dense.toarray() if dense._axes else dense._storage.values
 
 
 def _private_copy(tensor: TensorData) -> TensorData:

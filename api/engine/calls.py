@@ -137,8 +137,8 @@ def as_result(made: Array | Storage, prepared: Prepared, lenders: Operands) -> A
             ownership = operand.ownership.lend_pattern(made)
             return TensorData._of(ownership.storage, prepared.fill, None, ownership)
     result = data_of(made, prepared.fill)
-    if (keeper := KEEPER.get()) is not None:
-        result._ownership.is_shared = keeper.has_pattern(made)
+    # Any of its index arrays may be one that a bound plan keeps, even after a conversion.
+    result._ownership.is_shared = KEEPER.get() is not None
     return result
 
 

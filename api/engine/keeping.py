@@ -11,7 +11,6 @@ from typing import Any, Protocol, TypeVar, cast
 from coiterate.base.memo import Memo
 from coiterate.engine.operands import BoundOperand, Number
 from coiterate.engine.recipe import Prepared, Steps
-from coiterate.storage.data import Storage
 
 _Found = TypeVar("_Found")
 
@@ -20,9 +19,6 @@ class Keeper(Protocol):
     """Holds what has been worked out from the operands that one plan has fixed."""
 
     findings: Memo[Hashable, Any]
-
-    def has_pattern(self, storage: Storage) -> bool:
-        """Tells whether a tensor's index arrays are ones that it keeps."""
 
     def has_values(self, operand: BoundOperand | Number) -> bool:
         """Tells whether an operand's values are ones that it keeps."""
