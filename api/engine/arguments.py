@@ -1,14 +1,15 @@
 """Works out the extents, sizes and constants that a program takes from a call's operands."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from coiterate.base.settings import Settings
 from coiterate.engine.operands import STAND_IN_SIZE, BoundOperand, Number
-from coiterate.engine.recipe import Prepared, Recipe, Steps, Target
+from coiterate.engine.recipe import Prepared, Recipe, Steps, Symbols, Target, Template
+from coiterate.engine.shortcuts import shortcut_of
 from coiterate.planner.formats.layouts import is_array, level_sizes
-from coiterate.planner.language.extents import infer_extents, known_extents
+from coiterate.planner.language.extents import known_extents
 from coiterate.planner.language.reused_indices import as_sized
 from coiterate.planner.program.loops import Fusion
 from coiterate.planner.program.passes import Passes, one_by_one, share_passes
@@ -21,7 +22,7 @@ from coiterate.planner.program.sizes import (
     joined_index,
     sample_of,
 )
-from coiterate.planner.program.steps import Copy, Program, Run
+from coiterate.planner.program.steps import Copy, Program, Walk
 from coiterate.steps.runners import Runner
 
 # Under this extent, blocks are short: a small call would else be spent on allocating buffers.
@@ -33,18 +34,22 @@ _one_by_one = lru_cache(maxsize=1024)(one_by_one)
 _share_passes = lru_cache(maxsize=1024)(share_passes)
 
 
+def shapes_of(
+    recipe: Recipe, operands: Sequence[BoundOperand | Number]
+) -> dict[str, tuple[int, ...]]:
+    """Gives the shape of each operand that is not a number."""
+    pairs = zip(recipe.names, operands, strict=True)
+    return {name: o.description.shape for name, o in pairs if isinstance(o, BoundOperand)}
+
+
 def extents_for(
     recipe: Recipe, operands: Sequence[BoundOperand | Number], target: Target | None
 ) -> dict[str, int]:
     """Gives each index's extent, and refuses shapes that disagree."""
-    shapes = {
-        name: operand.description.shape
-        for name, operand in zip(recipe.names, operands, strict=True)
-        if isinstance(operand, BoundOperand)
-    }
+    shapes = shapes_of(recipe, operands)
     if target is not None:
         shapes[recipe.assignment.result] = target.shape
-    return infer_extents(recipe.assignment, shapes, recipe.extents)
+    return recipe.family.extent_finder.extents(shapes, recipe.extents)
 
 
 def guessed_extents(
@@ -61,22 +66,44 @@ def arguments_for(
     recipe: Recipe, operands: Sequence[BoundOperand | Number], extents: Mapping[str, int]
 ) -> Arguments:
     """Gives the value of every symbol that a program's sizes and constants may name."""
-    arguments: dict[Symbol, Any] = {extent_symbol(k): extent for k, extent in extents.items()}
-    arguments |= {extent_symbol(sample_of(k)): n // SAMPLED for k, n in extents.items()}
-    arguments |= {
-        extent_symbol(joined_index(*pair)): extents[pair[0]] * extents[pair[1]]
-        for pair in recipe.assignment.adjacent_indices
-        if pair[0] in extents and pair[1] in extents
-    }
-    layouts = [recipe.layout or ()]
+    return arguments_from(symbols_for(recipe, operands, extents), operands, extents)
+
+
+def symbols_for(
+    recipe: Recipe, operands: Sequence[BoundOperand | Number], indices: Collection[str]
+) -> Symbols:
+    """Names the arguments of every call that has these indices, and operands of these kinds."""
+    joined = [pair for pair in recipe.assignment.adjacent_indices if set(pair).issubset(indices)]
+    sized = [*indices, *map(sample_of, indices), *(joined_index(*pair) for pair in joined)]
+    names, layouts = [*map(extent_symbol, sized)], [recipe.layout or ()]
     for name, operand in zip(recipe.names, operands, strict=True):
         if isinstance(operand, BoundOperand):
-            arguments.update(operand.description.symbols(name))
+            names += operand.description.symbols(name)
             layouts.append(operand.description.kind.layout)
-    for layout in layouts:
-        if block := [level.mod for level in layout if level.mod]:
-            arguments.update(block_symbols(extents, block))
-    return arguments | scalar_arguments(recipe, operands)
+        else:
+            names.append(("scalar", name, 0))
+    blocks = [tuple(level.mod for level in layout if level.mod) for layout in layouts]
+    return Symbols(names=tuple(names), joined=tuple(joined), blocks=tuple(filter(None, blocks)))
+
+
+def arguments_from(
+    symbols: Symbols, operands: Sequence[BoundOperand | Number], extents: Mapping[str, int]
+) -> Arguments:
+    """Gives each symbol its value in one call."""
+    values = [*extents.values()]
+    for extent in extents.values():
+        values.append(extent // SAMPLED)
+    for outer, inner in symbols.joined:
+        values.append(extents[outer] * extents[inner])
+    for operand in operands:
+        if isinstance(operand, BoundOperand):
+            values += operand.description.numbers
+        else:
+            values.append(operand.value)
+    arguments = dict(zip(symbols.names, values, strict=True))
+    for block in symbols.blocks:
+        arguments.update(block_symbols(extents, block))
+    return arguments
 
 
 def scalar_arguments(
@@ -97,59 +124,93 @@ def constants_of(program: Program, arguments: Arguments) -> list[bytes]:
     return [constant.at(arguments).tobytes() for constant in program.constants]
 
 
+def largest_size(operands: Sequence[BoundOperand | Number], extents: Mapping[str, int]) -> int:
+    """Gives the largest of a call's extents and dimensions."""
+    sizes = [0, *extents.values()]
+    for operand in operands:
+        if isinstance(operand, BoundOperand):
+            sizes += operand.description.stored
+            sizes += operand.description.shape
+    return max(sizes)
+
+
+def template_of(
+    program: Program,
+    symbols: Symbols,
+    operands: Sequence[BoundOperand | Number],
+    largest: int,
+    settings: Settings,
+) -> Template:
+    """Chooses a program's index width and block size."""
+    tensors = [operand.description for operand in operands if isinstance(operand, BoundOperand)]
+    # One operand's wide coordinates are best read as they are; merges and results gain from narrow.
+    widths = [tensor.wide for tensor in tensors if tensor.strides is None]
+    return Template(
+        program=program,
+        symbols=symbols,
+        wide=largest > settings.narrow_limit or (widths == [True] and is_array(program.layout)),
+        block=min(settings.block, SMALL_BLOCK) if largest < SMALL_SIZE else settings.block,
+        is_blocked=any(level.blocked for level in program.layout),
+    )
+
+
 def with_arguments(
     recipe: Recipe,
-    program: Program,
+    template: Template,
     arguments: Arguments,
-    operands: Sequence[BoundOperand | Number],
+    scalars: list[Any],
     extents: Mapping[str, int],
     settings: Settings,
 ) -> Prepared:
-    """Evaluates a program's sizes and constants, and chooses its index width and block size."""
-    shape = tuple(extents[index] for index in recipe.assignment.indices)
-    level_sizes(program.layout, shape)  # refuses blocks that do not divide it
-    tensors = [operand.description for operand in operands if isinstance(operand, BoundOperand)]
-    dimensions = [size for tensor in tensors for size in (*tensor.stored, *tensor.shape)]
-    largest = max([*extents.values(), *dimensions], default=0)
-    # One operand's wide coordinates are best read as they are; merges and results gain from narrow.
-    widths = [tensor.wide for tensor in tensors if tensor.strides is None]
-    wide = largest > settings.narrow_limit or (widths == [True] and is_array(program.layout))
-    block = min(settings.block, SMALL_BLOCK) if largest < SMALL_SIZE else settings.block
+    """Evaluates a program's sizes and constants."""
+    program, shape = template.program, tuple(map(extents.__getitem__, recipe.assignment.indices))
+    if template.is_blocked:
+        level_sizes(program.layout, shape)  # refuses blocks that do not divide it
+    sizes = _sizes_of(program, arguments)
+    passes = _passes_of([(program, arguments)], sizes, settings)
+    steps = _steps_of(passes, recipe.names, sizes, template.wide, template.block, settings)
     return Prepared(
+        template=template,
         program=program,
         arguments=arguments,
         shape=shape,
-        steps=_steps_of([(program, arguments)], recipe.names, wide, block, settings),
-        scalars=[operand.value for operand in operands if isinstance(operand, Number)],
+        steps=steps,
+        scalars=scalars,
         constants=constants_of(program, arguments),
         fill=program.fill.at(arguments),
+        shortcut=shortcut_of(steps, [program]),
+        result=passes.results[0],
     )
 
 
 def steps_of_several(several: Sequence[Prepared], names: tuple[str, ...]) -> Steps:
     """Gives the steps that run several programs together, on the operands with these names."""
-    own = [prepared.steps for prepared in several]
-    wide, block = any(steps.wide for steps in own), max(steps.block for steps in own)
-    programs = [(prepared.program, prepared.arguments) for prepared in several]
-    return _steps_of(programs, names, wide, block, own[0].settings)
+    sizes: tuple[int, ...] = ()
+    wide, block, programs = False, 0, []
+    for prepared in several:
+        own = prepared.steps
+        sizes, wide, block = sizes + own.sizes, wide or own.wide, max(block, own.block)
+        programs.append((prepared.program, prepared.arguments))
+    settings = several[0].steps.settings
+    return _steps_of(_passes_of(programs, sizes, settings), names, sizes, wide, block, settings)
 
 
 def _steps_of(
-    programs: Programs, names: tuple[str, ...], wide: bool, block: int, settings: Settings
+    passes: Passes,
+    names: tuple[str, ...],
+    sizes: tuple[int, ...],
+    wide: bool,
+    block: int,
+    settings: Settings,
 ) -> Steps:
-    """Gives some programs' passes a runner each."""
-    passes, sizes = passes_of(programs, settings), _sizes_of(programs)
-    runners = [
-        step
-        if isinstance(step, Copy)
-        else Runner(step, passes.labels, sizes, wide, block, settings)
-        for step in passes.steps
-    ]
-    for run in (run for runner in runners if isinstance(runner, Runner) for run in runner.runs):
-        _check_walks(run, sizes)
+    """Gives each pass a runner for these sizes."""
+    places, unsized, walks = _unsized_steps(passes, names, wide, block, settings)
+    for walk in walks:
+        _check_walk(walk, sizes)
+    runners = [item if isinstance(item, Copy) else item.with_sizes(sizes) for item in unsized]
     return Steps(
         passes=passes,
-        places=tuple([(names.index(name), slot) for name, slot in passes.operands]),
+        places=places,
         runners=tuple(runners),
         sizes=sizes,
         wide=wide,
@@ -158,49 +219,102 @@ def _steps_of(
     )
 
 
+@lru_cache(maxsize=1024)
+def _unsized_steps(
+    passes: Passes, names: tuple[str, ...], wide: bool, block: int, settings: Settings
+) -> tuple[tuple[tuple[int, int], ...], list[Runner | Copy], list[Walk]]:
+    """Gives the operands' places, runners that lack only their sizes, and the walks to check."""
+    places = tuple((names.index(name), slot) for name, slot in passes.operands)
+    runners = [
+        step if isinstance(step, Copy) else Runner(step, passes.labels, (), wide, block, settings)
+        for step in passes.steps
+    ]
+    runs = [run for runner in runners if isinstance(runner, Runner) for run in runner.runs]
+    return places, runners, [walk for run in runs for walk in run.walks]
+
+
 def passes_of(programs: Programs, settings: Settings) -> Passes:
     """Arranges some programs' steps in passes, by which of their sizes are equal in this call."""
-    shares = Fusion.SHARED_LOOP in settings.fused
+    sizes = [size for program, known in programs for size in _sizes_of(program, known)]
+    return _passes_of(programs, sizes, settings)
+
+
+def _passes_of(programs: Programs, sizes: Sequence[int], settings: Settings) -> Passes:
+    """Does as `passes_of`, given the sizes of each program in turn."""
+    first, _ = programs[0]
     # A program's last step needs all the others, so it takes three for two to share a pass.
-    if len(programs) == 1 and not (shares and len(programs[0][0].steps) > 2):
-        return _one_by_one(programs[0][0])
-    constants = [
-        (constant, *[arguments[name] for name in constant.symbols if name[0] != "scalar"])
-        for program, arguments in programs
-        for constant in program.constants
-    ]
+    if len(programs) == 1 and not (len(first.steps) > 2 and Fusion.SHARED_LOOP in settings.fused):
+        return _one_by_one(first)
     return _share_passes(
-        tuple(program for program, _ in programs),
-        _first_equal(_sizes_of(programs)),
-        _first_equal(constants),
-        shares,
+        tuple([program for program, _ in programs]),
+        *equalities(programs, sizes),
+        Fusion.SHARED_LOOP in settings.fused,
     )
+
+
+def equalities(programs: Programs, sizes: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Says which of some programs' sizes are equal in one call, and which of their constants."""
+    constants: list[Hashable] = []
+    for formula, owner, symbols in _formulas_of(*[program for program, _ in programs]):
+        arguments = programs[owner][1]
+        constants.append((formula, *map(arguments.__getitem__, symbols)) if symbols else formula)
+    return _first_equal(sizes), _first_equal(constants)
+
+
+@lru_cache(maxsize=1024)
+def _formulas_of(*programs: Program) -> list[tuple[int, int, list[Symbol]]]:
+    """Gives, for each constant: the first with its formula, its program, and the sizes it reads."""
+    owned = [(n, item) for n, program in enumerate(programs) for item in program.constants]
+    formulas = _first_equal([constant for _, constant in owned])
+    return [
+        (formula, owner, [name for name in constant.symbols if name[0] != "scalar"])
+        for formula, (owner, constant) in zip(formulas, owned, strict=True)
+    ]
 
 
 def _first_equal(items: Sequence[Hashable]) -> tuple[int, ...]:
     """Gives, for each item, the place of the first that equals it."""
     places: dict[Hashable, int] = {}
-    return tuple([places.setdefault(item, n) for n, item in enumerate(items)])
+    return tuple(map(places.setdefault, items, range(len(items))))
 
 
-def _sizes_of(programs: Programs) -> tuple[int, ...]:
-    """Evaluates the sizes of each program in turn."""
-    return tuple(
-        [_wrapped(size.at(known)) for program, known in programs for size in program.sizes]
-    )
+def _sizes_of(program: Program, arguments: Arguments) -> tuple[int, ...]:
+    """Evaluates a program's sizes. Most are fixed, or are one of its arguments."""
+    fixed, copied, computed = _sources_of_sizes(program)
+    sizes = fixed.copy()
+    for slot, symbol in copied:
+        sizes[slot] = arguments[symbol]
+    for slot in computed:
+        sizes[slot] = _wrapped(program.sizes[slot].at(arguments))
+    if sizes and max(sizes) >= 2**63:  # as the product of two joined extents may be
+        return tuple(map(_wrapped, sizes))
+    return tuple(sizes)
 
 
-def _check_walks(step: Run, sizes: tuple[int, ...]) -> None:
-    """Refuses a step in which a loop could pass its index's extent.
+@lru_cache(maxsize=1024)
+def _sources_of_sizes(program: Program) -> tuple[list[int], list[tuple[int, Symbol]], list[int]]:
+    """Gives the sizes with 0 for those that vary, the slots that copy a symbol, and the rest."""
+    fixed, copied, computed = [0] * len(program.sizes), [], []
+    for slot, size in enumerate(program.sizes):
+        if not size.symbols:
+            fixed[slot] = _wrapped(size.at({}))
+        elif symbol := size.as_symbol:
+            copied.append((slot, symbol))
+        else:
+            computed.append(slot)
+    return fixed, copied, computed
+
+
+def _check_walk(walk: Walk, sizes: tuple[int, ...]) -> None:
+    """Refuses a loop that could pass its index's extent.
 
     Dense results and workspaces are sized by extents, and their kernels write without a check.
     """
-    for walk in step.walks:
-        if (reach := sum(sizes[slot] for slot in walk.reach)) > sizes[walk.extent]:
-            raise RuntimeError(
-                f"a fault in coiterate's planner: a loop over {walk.label} could reach coordinate "
-                f"{reach - 1}, but its index has extent {sizes[walk.extent]}; please report it"
-            )
+    if (reach := sum(map(sizes.__getitem__, walk.reach))) > sizes[walk.extent]:
+        raise RuntimeError(
+            f"a fault in coiterate's planner: a loop over {walk.label} could reach coordinate "
+            f"{reach - 1}, but its index has extent {sizes[walk.extent]}; please report it"
+        )
 
 
 def _wrapped(size: int) -> int:

@@ -1,24 +1,30 @@
-"""Finds the program for a call among those that a recipe has made, or makes it."""
+"""Finds the program for a call among those that a recipe has made, or makes it.
+
+A call with the shapes of a recent one finds its sizes worked out, in a `Prepared`. One with new
+shapes finds a `Template` by their rough sizes, and has only its own numbers to fill in. Only new
+rough sizes need planning.
+"""
 
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from coiterate.base.memo import Memo
 from coiterate.base.settings import Settings
 from coiterate.engine.arguments import (
-    arguments_for,
+    SMALL_SIZE,
+    arguments_from,
     constants_of,
     extents_for,
     guards_hold,
+    largest_size,
     scalar_arguments,
+    symbols_for,
+    template_of,
     with_arguments,
 )
 from coiterate.engine.operands import BoundOperand, Number, rough
-from coiterate.engine.recipe import Prepared, Recipe, Target
-from coiterate.engine.shortcuts import shortcut_for
+from coiterate.engine.recipe import Prepared, Recipe, Target, Template
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.language.reused_indices import as_sized
@@ -30,10 +36,6 @@ from coiterate.planner.schedule.step import Options
 
 MOST_VARIANTS = 16  # of one program, for scalars that answer its guards differently
 
-# Programs and their nodes serve any shape of the same rough size. This only spares a repeated
-# call the arithmetic of its extents and sizes.
-_PREPARED: Memo[Any, Prepared] = Memo(4096)
-
 
 def prepare(
     recipe: Recipe,
@@ -43,27 +45,59 @@ def prepare(
     distrusted: Checks = NO_CHECKS,
 ) -> Prepared:
     """Gives the program for a call, with its arguments."""
-    parts: list[object] = [recipe, target, settings, distrusted]
+    parts: list[object] = [recipe.given, target, settings, distrusted]
     scalars = []
     for operand in operands:
-        parts.append(operand[0])
-        if type(operand) is Number:
+        if isinstance(operand, Number):
+            parts.append(operand[0])
             scalars.append(operand[1])
-    key = tuple(parts)
-    prepared = _PREPARED.get(key)
+        else:
+            parts.append(operand[0].key)
+    key, recent = tuple(parts), recipe.family.prepared
+    prepared = recent.get(key)
     if prepared and (not scalars or all(map(operator.is_, scalars, prepared.scalars))):
         return prepared
     if (prepared := prepared and with_new_scalars(prepared, recipe, operands)) is None:
+        extents = extents_for(recipe, operands, target)
         with np.errstate(all="ignore"):
-            extents = extents_for(recipe, operands, target)
-            arguments = arguments_for(recipe, operands, extents)
-            program, _ = program_for(
-                recipe, operands, target, settings, extents, arguments, distrusted
+            template, arguments = _template_for(
+                recipe, operands, target, settings, extents, distrusted
             )
-            prepared = with_arguments(recipe, program, arguments, operands, extents, settings)
-            shortcut = shortcut_for(prepared.steps, [prepared])
-            prepared = prepared._replace(shortcut=shortcut, result=prepared.steps.passes.results[0])
-    return _PREPARED.remember(key, prepared)
+            prepared = with_arguments(recipe, template, arguments, scalars, extents, settings)
+    return recent.remember(key, prepared)
+
+
+def _template_for(
+    recipe: Recipe,
+    operands: Sequence[BoundOperand | Number],
+    target: Target | None,
+    settings: Settings,
+    extents: Mapping[str, int],
+    distrusted: Checks,
+) -> tuple[Template, Arguments]:
+    """Gives what a call shares with all those of the same rough sizes, and its own arguments."""
+    largest = largest_size(operands, extents)
+    key = (
+        settings,
+        distrusted,
+        target and target[1:],  # its shape is among the extents
+        largest < SMALL_SIZE,
+        largest > settings.narrow_limit,
+        tuple(recipe.extents),
+        *extents,
+        *map(rough, extents.values()),
+        *[o.description.outline if isinstance(o, BoundOperand) else o.kind for o in operands],
+    )
+    known = recipe.family.templates.get(key, ())
+    symbols = known[0].symbols if known else symbols_for(recipe, operands, extents)
+    arguments = arguments_from(symbols, operands, extents)
+    for template in known:
+        if guards_hold(template.program, arguments):
+            return template, arguments
+    program, _ = program_for(recipe, operands, target, settings, extents, arguments, distrusted)
+    template = template_of(program, symbols, operands, largest, settings)
+    recipe.family.templates.remember(key, (template, *known)[:MOST_VARIANTS])
+    return template, arguments
 
 
 def with_new_scalars(

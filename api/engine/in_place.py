@@ -120,7 +120,7 @@ def _with_tensor(
     recipe: Recipe, operands: Operands, out: TensorData
 ) -> tuple[Recipe, Operands, Target]:
     name, storage = recipe.assignment.result, out._storage
-    if recipe.with_result is not recipe:
+    if name not in recipe.name_set:
         recipe, operands = recipe.with_result, [*operands, bind(name, out, recipe.weighs_skew)]
     overlapping = overlapping_operands(recipe, operands, name, storage.values)
     same: list[str] = [name]

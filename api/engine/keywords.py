@@ -13,11 +13,11 @@ from coiterate.engine.recipe import Recipe
 from coiterate.planner.errors import ExpressionError, FormatError
 from coiterate.planner.formats.levels import Layout
 from coiterate.planner.formats.names import Format, layout_of
-from coiterate.planner.language.extents import check_extent, rank_error
+from coiterate.planner.language.extents import check_extent, dimension_indices, rank_error
 from coiterate.planner.language.parser import parse
 from coiterate.planner.language.scalars import possible_scalars
 from coiterate.planner.language.spellings import REBINDABLE, result_on_the_right
-from coiterate.planner.language.syntax import Assignment, dimension_index
+from coiterate.planner.language.syntax import Assignment
 from coiterate.planner.language.text import Text
 from coiterate.storage.arrays import checked_shape
 from coiterate.storage.tensor_data import TensorData
@@ -51,11 +51,16 @@ class Choices(NamedTuple):
     scalars: tuple[tuple[str, int], ...] = ()  # the integers that are put into subscripts
 
 
-@lru_cache(maxsize=256)
 def recipe_for(choices: Choices) -> Recipe:
     """Gives the recipe for these choices. Those that differ only in extents share programs."""
-    if choices.extents:
-        return recipe_for(choices._replace(extents=())).with_extents(dict(choices.extents))
+    if not choices.extents:
+        return unsized_recipe(choices)
+    return unsized_recipe(choices._replace(extents=())).with_extents(dict(choices.extents))
+
+
+@lru_cache(maxsize=256)
+def unsized_recipe(choices: Choices) -> Recipe:
+    """Parses a text, for choices with no extents."""
     scalars = dict(choices.scalars)
     assignment = parse(choices.text, REBINDABLE.intersection(dict(choices.functions)), scalars)
     names = dict.fromkeys(
@@ -96,7 +101,9 @@ def weighs_skew(assignment: Assignment) -> bool:
 
 def choices_of(expression: str, names: Mapping[str, Any]) -> Choices:
     """Gives what a call's text and keywords choose."""
-    return revised(plain_choices(expression), names)
+    choices = with_parser_keywords(plain_choices(expression), names)
+    choices, extents = _revised(choices, recipe_for(choices), names)
+    return choices._replace(extents=tuple(sorted(extents.items())))
 
 
 def plain_choices(expression: str) -> Choices:
@@ -108,20 +115,18 @@ def plain_choices(expression: str) -> Choices:
 
 def recipe_of(choices: Choices, names: Mapping[str, Any]) -> Recipe:
     """Gives the recipe for a call with these keywords, which are most often only arrays."""
-    if _keywords_for_parser(choices.text)[0].isdisjoint(names):
-        recipe = recipe_for(choices)
-        if recipe.only_operands is not None and names.keys() == recipe.name_set:
-            return recipe
-        is_into_array = type(names.get(recipe.assignment.result)) is np.ndarray
-        if is_into_array and names.keys() == recipe.with_result.name_set:
-            return recipe
-    return recipe_for(revised(choices, names))
+    choices = with_parser_keywords(choices, names)
+    recipe = recipe_for(choices)
+    if names.keys() == recipe.only_operands:
+        return recipe
+    revised, extents = _revised(choices, recipe, names)
+    return (recipe if revised is choices else recipe_for(revised)).with_extents(extents)
 
 
 def with_parser_keywords(choices: Choices, names: Mapping[str, Any]) -> Choices:
     """Adds to `choices` the scalars and functions that change how its text is read."""
     for_parser, scalars = _keywords_for_parser(choices.text)
-    for name in for_parser.intersection(names):
+    for name in for_parser and for_parser.intersection(names):
         if name in scalars:
             choices = _with_scalar(choices, name, names[name])
         elif isinstance(unwrapped(names[name]), np.ufunc):
@@ -129,41 +134,46 @@ def with_parser_keywords(choices: Choices, names: Mapping[str, Any]) -> Choices:
     return choices
 
 
-def revised(choices: Choices, names: Mapping[str, Any]) -> Choices:
-    """Adds to `choices` what the keywords that are not arrays add or change."""
-    choices = with_parser_keywords(choices, names)
-    recipe = recipe_for(choices)
-    assignment, written = recipe.assignment, recipe.assignment.as_written
-    if assignment.result in recipe.names and not hasattr(names.get(assignment.result), "dtype"):
+def _revised(
+    choices: Choices, recipe: Recipe, names: Mapping[str, Any]
+) -> tuple[Choices, dict[str, int]]:
+    """Gives `choices` with the formats and functions that the keywords add, and apart, the extents.
+
+    Extents may be new in each call, so they stay out of the key by which a recipe is cached.
+    """
+    assignment, extents = recipe.assignment, dict[str, int]()
+    if assignment.result in recipe.name_set and not hasattr(names.get(assignment.result), "dtype"):
         raise ExpressionError(result_on_the_right(assignment.result))
     for name, value in names.items():
-        if (name in recipe.names or name in recipe.scalars) and name != assignment.result:
+        if name == assignment.result:
+            if isinstance(value, Result):
+                extents |= _extents_of_shape(value, assignment)
+                value = value.format
+            if (layout := _result_layout(name, value, recipe)) != choices.layout:
+                choices = choices._replace(layout=layout)
+        elif name in recipe.name_set or name in recipe.scalars:
             continue
-        if name == assignment.result and isinstance(value, Result):
-            choices = _with_shape(choices, value, assignment)
-            choices = choices._replace(layout=_result_layout(name, value.format, recipe))
-        elif name == assignment.result:
-            choices = choices._replace(layout=_result_layout(name, value, recipe))
-        elif any(name in item.summed for item in written):
+        elif any(name in item.summed for item in assignment.as_written):
             raise ExpressionError(
                 f"{name}=... could mean a shift or a window, since {name} is summed implicitly; "
                 f"write sum({name}, ...) to give its extent, or for a shift, put the number or "
                 f"1*{name} in the subscript"
             )
-        elif any(name in item.all_indices for item in written):
-            extents = dict(choices.extents) | {name: check_extent(name, value)}
-            choices = choices._replace(extents=tuple(sorted(extents.items())))
+        elif any(name in item.all_indices for item in assignment.as_written):
+            extents[name] = check_extent(name, value)
         elif name in assignment.functions:
             choices = _with_function(choices, name, value)
-        elif definition := next((item for item in written if item.result == name), None):
+        elif definition := next(
+            (item for item in assignment.as_written if item.result == name), None
+        ):
             if not isinstance(value, Result) or value.format is not None:
                 raise TypeError(f"{name} is a definition, so it takes only co.Result(shape=...)")
-            choices = _with_shape(choices, value, definition)
+            extents |= _extents_of_shape(value, definition)
         elif any(access.name == name for access in assignment.accesses):
             choices = choices._replace(numbers=tuple(sorted({*choices.numbers, name})))
         else:
             raise TypeError(f"keyword {name} binds no name in the expression {choices.text!r}")
-    return choices
+    return choices, extents
 
 
 def _with_function(choices: Choices, name: str, value: Any) -> Choices:
@@ -189,15 +199,14 @@ def _with_scalar(choices: Choices, name: str, value: Any) -> Choices:
     return choices._replace(scalars=tuple(sorted(scalars.items())))
 
 
-def _with_shape(choices: Choices, result: Result, assignment: Assignment) -> Choices:
-    """Remembers a shape as the extents of the dimensions' own indices."""
+def _extents_of_shape(result: Result, assignment: Assignment) -> dict[str, int]:
+    """Gives a result's shape as the extents of the dimensions' own indices."""
     name, rank = assignment.result, len(assignment.indices)
-    extents = dict(choices.extents)
-    if result.shape is not None:
-        if len(result.shape) != rank:
-            raise rank_error("the left side", name, rank, result.shape)
-        extents |= {dimension_index(name, n): size for n, size in enumerate(result.shape)}
-    return choices._replace(extents=tuple(sorted(extents.items())))
+    if result.shape is None:
+        return {}
+    if len(result.shape) != rank:
+        raise rank_error("the left side", name, rank, result.shape)
+    return dict(zip(dimension_indices(name, rank), result.shape, strict=True))
 
 
 def _result_layout(name: str, value: Any, recipe: Recipe) -> Layout | None:

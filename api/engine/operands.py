@@ -27,7 +27,24 @@ STAND_IN_SIZE, STAND_IN_ENTRIES = 4096, 65536
 
 
 class Description:
-    """All of a tensor but its buffers. Equal ones are shared, so that keys compare quickly."""
+    """All of a tensor but its buffers.
+
+    Its `outline` is any object that stands for `kind`, `hints` and `wide`, and is quicker to
+    compare than they are. Tensors with one outline differ only in their `numbers`.
+    """
+
+    __slots__ = (
+        "axes",
+        "hints",
+        "key",
+        "kind",
+        "numbers",
+        "outline",
+        "shape",
+        "stored",
+        "strides",
+        "wide",
+    )
 
     def __init__(
         self,
@@ -37,22 +54,38 @@ class Description:
         axes: tuple[Axis, ...] | None,
         hints: Hints,
         wide: bool = False,
+        outline: object = None,
     ) -> None:
         self.kind, self.stored, self.strides, self.axes = kind, shape, strides, axes
         self.hints, self.wide = hints, wide  # whether it stores 64-bit coordinates
         self.shape = shape if axes is None else tuple(a.size for a in axes if not a.dropped)
+        if strides is None:
+            strides = _end_to_end(kind.layout, shape) if shape and is_array(kind.layout) else ()
+        self.numbers = shape + strides if axes is None else sum(axes, shape + strides)
+        self.outline = outline or object()
+        self.key = self.outline, self.numbers
 
-    def symbols(self, name: str) -> dict[Symbol, Any]:
-        found = {("size", name, n): size for n, size in enumerate(self.stored)}
-        found.update((("stride", name, n), step) for n, step in enumerate(self.strides or ()))
-        if self.strides is None and is_array(self.kind.layout):  # a stand-in lies end to end
-            step = 1
-            for level in reversed(self.kind.layout):
-                found["stride", name, level.dimension] = step
-                step *= self.stored[level.dimension]
-        for n, axis in enumerate(self.axes or ()):
-            found.update(((field, name, n), getattr(axis, field)) for field in Axis._fields)
-        return found
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Description) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def symbols(self, name: str) -> list[Symbol]:
+        """Names each of its `numbers`, for an operand of this name."""
+        dimensions = range(len(self.stored))
+        meanings = ("size", "stride") if is_array(self.kind.layout) else ("size",)
+        found = [(meaning, name, n) for meaning in meanings for n in dimensions]
+        return found + [(field, name, n) for n in dimensions if self.axes for field in Axis._fields]
+
+
+def _end_to_end(layout: Layout, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Gives the strides of an array with no gaps, which is how a stand-in is taken to lie."""
+    strides, step = [0] * len(shape), 1
+    for level in reversed(layout):
+        strides[level.dimension] = step
+        step *= shape[level.dimension]
+    return tuple(strides)
 
 
 class BoundOperand(NamedTuple):
@@ -123,8 +156,9 @@ def _is_dia_class(kind: type) -> bool:
 def _of_diagonals(storage: Diagonals) -> BoundOperand:
     dtype, shape = storage.values.dtype, storage.shape
     hints = Hints(tuple(map(rough, shape)), (rough(shape[0]), rough(storage.values.size)), (0, 0))
-    fields = storage.layout, dtype, zero_of(dtype), True, shape, None, None, hints
-    return BoundOperand(_described(*fields, False, True), buffers_of(storage), storage)
+    kind = Kind(storage.layout, dtype, zero_of(dtype), True, None, by_diagonals=True)
+    description = _described(kind, shape, None, None, hints, wide=False)
+    return BoundOperand(description, buffers_of(storage), storage)
 
 
 def as_tensor(name: str, operand: Any) -> TensorData:
@@ -148,14 +182,23 @@ def buffers_of(storage: Storage | Array) -> Operand | Array:
 def _of_array(
     dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> Description | None:
-    """None for an array that the runtime cannot read as it is."""
+    """Describes an array, or gives None if the runtime cannot read it as it is."""
+    if (like := _of_rough_array(dtype, tuple(map(rough, shape)), strides)) is None:
+        return None
+    return Description(like.kind, shape, like.strides, None, like.hints, False, like.outline)
+
+
+@lru_cache(maxsize=1024)
+def _of_rough_array(
+    dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
+) -> Description | None:
+    """Does as `_of_array` for a rough shape, which arrays with a few more rows have too."""
     size = dtype.itemsize
     if not (shape and dtype.kind in "biufc" and dtype.isnative) or any(s % size for s in strides):
         return None
     steps = tuple(stride // size for stride in strides)
-    return _described(
-        _array_layout(steps), dtype, zero_of(dtype), True, shape, steps, None, None, False
-    )
+    kind = Kind(_array_layout(steps), dtype, zero_of(dtype), True, None)
+    return _described(kind, shape, steps, None, None, wide=False)
 
 
 def _array_layout(steps: tuple[int, ...]) -> Layout:
@@ -172,11 +215,10 @@ def _of_tensor(tensor: TensorData, weighs_skew: bool) -> BoundOperand:
         layout = _array_layout(steps)
     else:
         hints = _hints_of(storage, tensor._axes, weighs_skew)
-    description = _described(
-        *(layout, values.dtype, literal(tensor._fill), storage.canonical),
-        *(storage.shape, steps, tensor._axes, hints),
-        any(column is not None and column.itemsize == 8 for _, column in storage.levels),
-    )
+    views = tensor._axes and tuple(map(_axis_kind, tensor._axes, storage.shape))
+    kind = Kind(layout, values.dtype, literal(tensor._fill), storage.canonical, views)
+    wide = any(column is not None and column.itemsize == 8 for _, column in storage.levels)
+    description = _described(kind, storage.shape, steps, tensor._axes, hints, wide)
     return BoundOperand(description, buffers_of(storage), storage, tensor._ownership)
 
 
@@ -188,8 +230,8 @@ def bind_like(tensor: TensorData, model: TensorData) -> None:
         like = bind("", model, weighs_skew)[0]
         assert isinstance(like, Description)
         if fill is not model._fill:
-            fields = storage.layout, fill.dtype, literal(fill), storage.canonical, storage.shape
-            like = _described(*fields, None, None, like.hints, like.wide)
+            kind = Kind(storage.layout, fill.dtype, literal(fill), storage.canonical, None)
+            like = _described(kind, storage.shape, None, None, like.hints, like.wide)
         tensor._bound.append(BoundOperand(like, buffers, storage, ownership))
 
 
@@ -225,13 +267,28 @@ def _count_shown(storage: Storage, axes: tuple[Axis, ...] | None) -> int | None:
     return rough((int(positions[high + 1]) - int(positions[low])) * length / (high + 1 - low))
 
 
+def _described(
+    kind: Kind,
+    shape: tuple[int, ...],
+    steps: tuple[int, ...] | None,
+    axes: tuple[Axis, ...] | None,
+    hints: Hints | None,
+    wide: bool,
+) -> Description:
+    """Describes a tensor, with the outline that others like it have. An array needs no hints."""
+    hints = hints or _array_hints(kind.layout, tuple(map(rough, shape)))
+    return Description(kind, shape, steps, axes, hints, wide, _outline(kind, hints, wide))
+
+
 @lru_cache(maxsize=1024)
-def _described(*fields: Any) -> Description:
-    layout, dtype, fill, canonical, shape, steps, axes, hints, wide, *diagonals = fields
-    kinds = axes and tuple(map(_axis_kind, axes, shape))
-    hints = hints or spread_hints(layout, tuple(map(rough, shape)), math.inf)
-    kind = Kind(layout, dtype, fill, canonical, kinds, *diagonals)
-    return Description(kind, shape, steps, axes, hints, wide)
+def _array_hints(layout: Layout, shape: tuple[int, ...]) -> Hints:
+    return spread_hints(layout, shape, math.inf)
+
+
+@lru_cache(maxsize=4096)
+def _outline(kind: Kind, hints: Hints, wide: bool) -> object:
+    """Gives the same object for equal arguments."""
+    return object()
 
 
 def _axis_kind(axis: Axis, size: int) -> AxisKind:

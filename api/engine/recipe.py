@@ -1,8 +1,7 @@
 """What a plan fixes, and what is worked out from it for operands of one kind and shape."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +12,17 @@ from coiterate.base.settings import Settings
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.algebra.updates import Sharing
 from coiterate.planner.formats.levels import Layout
+from coiterate.planner.language.extents import ExtentFinder
 from coiterate.planner.language.syntax import Assignment
 from coiterate.planner.program.loops import TensorSlot
 from coiterate.planner.program.passes import Passes
-from coiterate.planner.program.sizes import Arguments
+from coiterate.planner.program.sizes import Arguments, Symbol
 from coiterate.planner.program.steps import RESULT, Copy, Program
 from coiterate.steps.runners import Runner
 from coiterate.storage.data import Storage
 
 MOST_PROGRAMS = 256  # of one recipe, for different kinds and rough sizes of operand
+MOST_SHAPES = 64  # of one recipe's operands, whose sizes are kept worked out
 
 
 class Target(NamedTuple):
@@ -45,7 +46,7 @@ class Kept(NamedTuple):
 NOTHING_KEPT = Kept(tensors={}, patterns={}, constants=[])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Steps:
     """The passes of one or more programs, with their sizes."""
 
@@ -59,9 +60,29 @@ class Steps:
     kept: Kept = NOTHING_KEPT
 
 
+class Symbols(NamedTuple):
+    """Names the numbers that a call gives its program, in the order of `arguments_from`."""
+
+    names: tuple[Symbol, ...]
+    joined: tuple[tuple[str, str], ...]  # the pairs of indices that one loop may run over
+    blocks: tuple[tuple[int, ...], ...]  # the shape of each blocked tensor's blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """What all the calls share whose operands have the same kinds and rough sizes."""
+
+    program: Program
+    symbols: Symbols
+    wide: bool  # whether coordinates have 64 bits
+    block: int
+    is_blocked: bool  # whether the result has blocks, which must divide its shape
+
+
 class Prepared(NamedTuple):
     """A program with all of its arguments but the operands' buffers."""
 
+    template: Template
     program: Program
     arguments: Arguments
     shape: tuple[int, ...]
@@ -73,9 +94,23 @@ class Prepared(NamedTuple):
     result: TensorSlot = RESULT  # among the tensors of its steps
 
 
-@dataclass(frozen=True, eq=False)
+class Family:
+    """What the recipes share that differ only in their extents.
+
+    Each family has its own bounded memos, so one whose shapes never repeat pushes out nothing of
+    another's.
+    """
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.extent_finder = ExtentFinder(assignment)
+        self.templates: Memo[Hashable, tuple[Template, ...]] = Memo(MOST_PROGRAMS)  # by rough sizes
+        self.prepared: Memo[Hashable, Prepared] = Memo(MOST_SHAPES)  # by exact ones
+        self.variants: Memo[Hashable, Recipe] = Memo(MOST_PROGRAMS)  # by operands and loop order
+
+
+@dataclass(eq=False)
 class Recipe:
-    """What a plan fixes, and the programs that have been made from it."""
+    """What a plan fixes, and the programs that have been made from it. It is never changed."""
 
     assignment: Assignment
     names: tuple[str, ...]  # of the operands
@@ -89,13 +124,40 @@ class Recipe:
         default_factory=lambda: Memo(MOST_PROGRAMS)
     )
 
+    def __post_init__(self) -> None:
+        assignment = self.assignment
+        self.family = Family(assignment)
+        self.given = tuple(self.extents.items())  # as a key
+        self.name_set = frozenset(self.names)
+        # The keywords of a call that gives nothing else, if those can never change the recipe.
+        # They can if the result must be given, or an operand stands in a subscript as a scalar.
+        is_fixed = self.name_set.isdisjoint((assignment.result, *self.scalars))
+        self.only_operands = self.name_set if is_fixed else None
+        # Whether a call needs no check of subscripts, and no result to write into.
+        is_plain = not (assignment.is_indirect or assignment.update)
+        self.is_direct = is_plain and bool(self.only_operands)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Recipe):
+            return NotImplemented
+        return self.family is other.family and self.given == other.given
+
+    def __hash__(self) -> int:
+        return hash((self.family, self.given))
+
     def with_extents(self, extents: Mapping[str, int]) -> "Recipe":
-        """Gives a recipe with more extents chosen, which shares this one's programs."""
-        return replace(self, extents={**self.extents, **extents})
+        """Gives a recipe of the same family, with more extents chosen. It is cheap to make."""
+        if not extents:
+            return self
+        made = object.__new__(Recipe)
+        made.__dict__ = self.__dict__.copy()
+        made.extents = {**self.extents, **extents}
+        made.given = tuple(made.extents.items())
+        return made
 
     def with_operands(self, names: tuple[str, ...]) -> "Recipe":
         """Gives the same recipe, with the results of some of its definitions as operands too."""
-        return _changed(self, (*self.names, *names), self.order) if names else self
+        return self._variant((*self.names, *names), self.order) if names else self
 
     def in_order(self, order: tuple[str, ...] | None) -> "Recipe":
         """Gives the same recipe, with its loops as they come in an order that has others too."""
@@ -103,35 +165,17 @@ class Recipe:
             return self
         indices = self.assignment.all_indices
         ranks = {index: n for n, index in enumerate(dict.fromkeys(order + indices))}
-        return _changed(self, self.names, tuple(sorted(indices, key=ranks.__getitem__)))
+        return self._variant(self.names, tuple(sorted(indices, key=ranks.__getitem__)))
 
-    @cached_property
-    def name_set(self) -> frozenset[str]:
-        return frozenset(self.names)
-
-    @cached_property
+    @property
     def with_result(self) -> "Recipe":
         """The same recipe, with the result among its operands."""
         result = self.assignment.result
-        return self if result in self.names else replace(self, names=(*self.names, result))
+        return self if result in self.name_set else self._variant((*self.names, result), self.order)
 
-    @cached_property
-    def only_operands(self) -> frozenset[str] | None:
-        """The keywords of a call that gives nothing else, if those can never change the recipe.
-
-        It is None if the result must be given, or an operand stands in a subscript as a scalar.
-        """
-        is_fixed = self.name_set.isdisjoint((self.assignment.result, *self.scalars))
-        return self.name_set if is_fixed else None
-
-    @cached_property
-    def is_direct(self) -> bool:
-        """Whether a call needs no check of subscripts, and no result to write into."""
-        assignment = self.assignment
-        return bool(self.only_operands) and not (assignment.is_indirect or assignment.update)
-
-
-@lru_cache(maxsize=1024)
-def _changed(recipe: Recipe, names: tuple[str, ...], order: tuple[str, ...] | None) -> Recipe:
-    """Gives a recipe that shares the other's programs. It is the same object for the same call."""
-    return replace(recipe, names=names, order=order)
+    def _variant(self, names: tuple[str, ...], order: tuple[str, ...] | None) -> "Recipe":
+        """Gives a recipe with other operands or another order, which shares this one's programs."""
+        variants, key = self.family.variants, (names, order)
+        if (found := variants.get(key)) is None:
+            found = variants.remember(key, replace(self, names=names, order=order, extents={}))
+        return found.with_extents(self.extents)

@@ -30,6 +30,7 @@ from coiterate.storage.data import Array
 LEAST, GREATEST = -(2**63), 2**63 - 1  # of an int64
 SMALL_BOX = 1 << 16  # points, which are evaluated all at once
 N_PIECES = 16  # that a larger box is cut into
+UNSIGNED = {n_bytes: np.dtype(f"u{n_bytes}") for n_bytes in (1, 2, 4, 8)}
 
 Box: TypeAlias = Mapping[str, range]
 
@@ -50,6 +51,16 @@ class Sample(NamedTuple):
 
     value: int
     point: dict[str, int]
+
+
+def greatest_entry(array: Array) -> int | None:
+    """Gives an index array's greatest entry in one pass: -1 if it is empty, None if any is < 0."""
+    if not array.size:
+        return -1
+    unsigned = array.view(UNSIGNED[array.itemsize])
+    # `argmax` starts far sooner than `max`, but copies any other array.
+    greatest: int = unsigned.item(unsigned.argmax()) if array.flags.carray else int(unsigned.max())
+    return None if array.dtype.kind == "i" and greatest >> (8 * array.itemsize - 1) else greatest
 
 
 class SubscriptValues:
@@ -95,10 +106,10 @@ class SubscriptValues:
         """Bounds all the entries of an index array: in one pass, if none is negative."""
         if name not in self.scanned:
             array = self.arrays[name]
-            low, high = 0, int(array.view(f"u{array.itemsize}").max()) if array.size else 0
-            if array.dtype.kind == "i" and high >> (8 * array.itemsize - 1):
-                low, high = int(array.min()), int(array.max())
-            self.scanned[name] = Bounds(low, high)
+            if (greatest := greatest_entry(array)) is None:
+                self.scanned[name] = Bounds(int(array.min()), int(array.max()))
+            else:
+                self.scanned[name] = Bounds(0, max(greatest, 0))
         return self.scanned[name]
 
     def bounds(self, value: Expression, box: Box, is_rough: bool = False) -> Bounds:

@@ -5,19 +5,27 @@ a bound plan has fixed the index arrays.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from coiterate.engine.arguments import shapes_of
 from coiterate.engine.keeping import once_if_fixed
 from coiterate.engine.operands import BoundOperand, Number
-from coiterate.engine.recipe import Recipe
-from coiterate.engine.subscript_values import GREATEST, LEAST, Box, Sample, SubscriptValues
+from coiterate.engine.recipe import Family, Recipe
+from coiterate.engine.subscript_values import (
+    GREATEST,
+    LEAST,
+    Box,
+    Sample,
+    SubscriptValues,
+    greatest_entry,
+)
 from coiterate.interop.adopt import adopt
 from coiterate.planner.algebra.typecheck import check_index_array
 from coiterate.planner.errors import ExpressionError
-from coiterate.planner.language.extents import Shapes, infer_extents
+from coiterate.planner.language.extents import Shapes, infer_extents, result_shape
 from coiterate.planner.language.subscripts import computed_subscript, integer_expression
 from coiterate.planner.language.syntax import (
     DIVISIONS,
@@ -26,28 +34,142 @@ from coiterate.planner.language.syntax import (
     Expression,
     Indirect,
     Operator,
+    dimension_index,
 )
 from coiterate.storage.data import Array
 
 
+class _Use(NamedTuple):
+    """A subscript that is an index array and nothing more, as `s[e]` is in `X[s[e],f]`."""
+
+    array: str
+    place: int  # of that array among the operands
+    indices: frozenset[str] | None  # which run over the array, if each has a dimension to itself
+    tensor: str
+    dimension: int
+    is_defined: bool  # whether the tensor is a definition, whose shape must be inferred
+    statement: Assignment | None  # if the subscript is on its left side
+
+
+_USES: WeakKeyDictionary[Family, Sequence[_Use] | None] = WeakKeyDictionary()
+
+
 def checked_recipe(
-    recipe: Recipe, names: Mapping[str, Any], operands: Sequence[BoundOperand | Number]
+    recipe: Recipe,
+    names: Mapping[str, Any],
+    operands: Sequence[BoundOperand | Number],
+    scanned: dict[str, int] | None = None,
 ) -> Recipe:
-    """Refuses a subscript that is out of range, and gives the recipe with its results sized."""
-    assignment, bound = recipe.assignment, dict(zip(recipe.names, operands, strict=True))
-    shapes = {n: o.description.shape for n, o in bound.items() if isinstance(o, BoundOperand)}
+    """Refuses a subscript that is out of range, and gives the recipe with its results sized.
+
+    Several recipes that are checked on the same index arrays can share a dict, `scanned`, so that
+    each array is read once.
+    """
+    assignment, shapes = recipe.assignment, shapes_of(recipe, operands)
     if hasattr(out := names.get(assignment.result), "dtype"):
         _check_is_update(assignment)
         shapes[assignment.result] = getattr(out, "shape", ())
+    scanned = {} if scanned is None else scanned
+    if sized := _if_whole_arrays_fit(recipe, operands, shapes, scanned):
+        return sized
+    bound = dict(zip(recipe.names, operands, strict=True))
 
     def check(*_: object) -> Recipe:
         arrays = {k: _index_array(k, bound[k], names[k]) for k in assignment.index_arrays}
         checker = _Checker(SubscriptValues(arrays))
         infer_extents(assignment, shapes, recipe.extents, checker.check_statement)
-        return _with_sizes(recipe, tuple(checker.sizes.items())) if checker.sizes else recipe
+        return recipe.with_extents(checker.sizes)
 
     index_arrays = [bound[name] for name in assignment.index_arrays]
     return once_if_fixed(check, index_arrays, key=(recipe, *shapes.items()))
+
+
+def _if_whole_arrays_fit(
+    recipe: Recipe,
+    operands: Sequence[BoundOperand | Number],
+    shapes: Shapes,
+    scanned: dict[str, int],
+) -> Recipe | None:
+    """Passes the usual call, whose subscripts are plain index arrays with every entry in range.
+
+    It gives None for any other. `_Checker` then goes by the entries that are read, and names one.
+    """
+    if (uses := _plain_uses(recipe)) is None:
+        return None
+    sizes, in_definitions = {}, []
+    for array, place, indices, tensor, dimension, is_defined, statement in uses:
+        if array not in scanned:
+            scanned[array] = once_if_fixed(_size_needed, [operands[place]])
+        if (needed := scanned[array]) > GREATEST:
+            return None
+        shape = None if is_defined else shapes.get(tensor)
+        if shape is None and statement is not None:
+            shape = result_shape(statement, {}, recipe.extents)
+        if shape is not None:
+            if dimension >= len(shape) or needed > shape[dimension]:
+                return None
+        elif statement is None:
+            in_definitions.append((dimension_index(tensor, dimension), needed))
+        elif indices is not None and indices.isdisjoint(recipe.extents):  # every entry is read
+            sizes[statement.indices[dimension]] = needed
+        else:
+            return None
+    sized = recipe.with_extents(sizes)
+    if in_definitions:
+        extents = sized.family.extent_finder.extents(shapes, sized.extents)
+        if any(needed > extents[index] for index, needed in in_definitions):
+            return None
+    return sized
+
+
+def _plain_uses(recipe: Recipe) -> Sequence[_Use] | None:
+    """Lists a recipe's computed subscripts, or gives None if one is more than an index array."""
+    try:
+        return _USES[recipe.family]
+    except KeyError:
+        uses = _USES[recipe.family] = _find_plain_uses(recipe)
+        return uses
+
+
+def _find_plain_uses(recipe: Recipe) -> Sequence[_Use] | None:
+    uses, statements = [], recipe.assignment.as_written
+    defined = {statement.result for statement in statements[:-1]}
+    for statement in statements:
+        sides = [(access.name, access.subscripts, None) for access in statement.accesses]
+        for tensor, subscripts, left in [*sides, (statement.result, statement.places, statement)]:
+            for dimension, subscript in enumerate(subscripts):
+                if not isinstance(subscript, Indirect):
+                    continue
+                array = subscript.value
+                if not (isinstance(array, Access) and array.name in recipe.name_set):
+                    return None
+                alone = frozenset(item.bare for item in array.subscripts if item.bare)
+                use = _Use(
+                    array=array.name,
+                    place=recipe.names.index(array.name),
+                    indices=alone if len(alone) == len(array.subscripts) else None,
+                    tensor=tensor,
+                    dimension=dimension,
+                    is_defined=tensor in defined,
+                    statement=left,
+                )
+                uses.append(use)
+    return uses
+
+
+def _size_needed(operand: BoundOperand | Number) -> int:
+    """Gives the least size of a dimension that has every entry of an index array in range.
+
+    It is more than any size if an entry is negative, or the operand is no plain array of integers.
+    """
+    if isinstance(operand, Number):
+        return GREATEST + 1
+    description, array = operand.description, operand.buffers
+    is_plain = description.strides is not None and description.axes is None
+    if not (is_plain and isinstance(array, np.ndarray) and array.dtype.kind in "iu"):
+        return GREATEST + 1
+    greatest = greatest_entry(array)
+    return GREATEST + 1 if greatest is None else greatest + 1
 
 
 def _check_is_update(assignment: Assignment) -> None:
@@ -64,12 +186,6 @@ def _index_array(name: str, operand: BoundOperand | Number, value: Any) -> Array
     check_index_array(name, operand.kind if isinstance(operand, Number) else operand[0].kind)
     is_plain = type(value) is np.ndarray and value.dtype.isnative
     return value if is_plain else adopt(value).toarray()
-
-
-@lru_cache(maxsize=256)
-def _with_sizes(recipe: Recipe, sizes: tuple[tuple[str, int], ...]) -> Recipe:
-    """Gives a recipe that shares the other's programs."""
-    return recipe.with_extents(dict(sizes))
 
 
 class _Checker:

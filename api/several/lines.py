@@ -1,12 +1,12 @@
 """Gives each result of a script the text and the keywords of an ordinary call."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-from coiterate.engine.keywords import Result
+from coiterate.engine.keywords import Choices, Result
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.formats.names import Format
 from coiterate.planner.language.scripts import Script, read_script
@@ -32,6 +32,11 @@ class LineText:
     text: str
     definitions: tuple[str, ...]  # the lines before its own in that text
     mentions: frozenset[str]  # the names whose keywords concern that text
+
+    @cached_property
+    def choices(self) -> Choices:
+        """What its text chooses by itself."""
+        return Choices(self.text)
 
     def keywords(self, names: Mapping[str, Any]) -> dict[str, Any]:
         """Picks out its own keywords. Of a returned definition's, only the shape concerns it."""

@@ -12,11 +12,11 @@ from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes, within_a_c
 from coiterate.base.settings import SETTINGS, override
 from coiterate.base.user_ufuncs import need_calling_thread
 from coiterate.engine import calls
-from coiterate.engine.arguments import steps_of_several
+from coiterate.engine.arguments import equalities, steps_of_several
 from coiterate.engine.cache import prepare
 from coiterate.engine.execution import execute
 from coiterate.engine.in_place import Operands, overlapping_operands, with_target
-from coiterate.engine.keywords import Choices, recipe_of
+from coiterate.engine.keywords import recipe_of
 from coiterate.engine.operands import BoundOperand, Number, bind
 from coiterate.engine.recipe import Prepared, Recipe, Steps, Target
 from coiterate.engine.subscripts import checked_recipe
@@ -34,8 +34,11 @@ from coiterate.storage.arrays import copy_of
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.tensor_data import TensorData
 
+MOST_STAGE_SHAPES = 8  # of one stage's operands, whose steps are kept
+
 _ARRANGEMENTS: Memo[Any, Arrangement] = Memo(1024)
-_STEPS: Memo[tuple[Steps, ...], Steps] = Memo(1024)
+# By the lines' templates and then by their exact sizes, so that new sizes push out no other stage.
+_STEPS: Memo[Any, Memo[tuple[Steps, ...], Steps]] = Memo(1024)
 
 
 class LineCall(NamedTuple):
@@ -86,6 +89,7 @@ class _ScriptCall(Stages[LineCall]):
         super().__init__(script, written_names(script, names))
         self.names, self.order, self.ran = dict(names), order, [] if ran is None else ran
         self.bound: dict[tuple[str, bool], BoundOperand | Number] = {}
+        self.scanned: dict[str, int] = {}  # of the index arrays, until a line may have changed one
         self.results: dict[str, Any] = {}
         self.pending: set[str] = set()  # the lines that have yet to run
         self.saved: list[tuple[Array, Array]] = []  # written arrays, with their old values
@@ -98,8 +102,7 @@ class _ScriptCall(Stages[LineCall]):
         self.plan_alone()
         if self.written and self.copy_overlapping_operands():
             self.plan_alone()
-        key = self.script, self.written, *[call.prepared.steps for call in self.alone.values()]
-        stages, reused = _ARRANGEMENTS.get(key) or _ARRANGEMENTS.remember(key, self.arrange())
+        stages, reused = self.arrangement()
         self.pending = set(reused)
         try:
             for stage in stages:
@@ -115,19 +118,34 @@ class _ScriptCall(Stages[LineCall]):
             raise
         return self.results
 
+    def arrangement(self) -> Arrangement:
+        """Does as `arrange`, once for all the calls that it would treat alike."""
+        lines = self.alone.values()
+        key: tuple[object, ...] = self.script, self.written, *[c.prepared.template for c in lines]
+        for call in lines:
+            if not self.alone.keys().isdisjoint(call.line.definitions):
+                # Whether a line fits in its definition's stage depends on which sizes are equal.
+                sizes = [size for other in lines for size in other.prepared.steps.sizes]
+                key += equalities([(other.program, other.arguments) for other in lines], sizes)
+                break
+        return _ARRANGEMENTS.get(key) or _ARRANGEMENTS.remember(key, self.arrange())
+
     def plan(self, line: LineText, reused: tuple[str, ...], may_overwrite: bool) -> LineCall:
         """Binds and checks a line's operands, and finds its program."""
         own = line.keywords(self.names)
-        own |= {k: self.results[k] for k in self.exact & line.mentions if k not in line.definitions}
-        recipe = recipe_of(Choices(line.text), own)
+        for name in self.exact & line.mentions:
+            if name not in line.definitions:
+                own[name] = self.results[name]
+        recipe = recipe_of(line.choices, own)
         recipe = recipe.in_order(self.order).with_operands(reused)
         # A number in place of a reduction would change which entries are absent around it.
-        own |= {name: _at_least_a_vector(self.results[name]) for name in reused}
+        for name in reused:
+            own[name] = _at_least_a_vector(self.results[name])
         if not own.keys() >= recipe.name_set:
             raise calls.missing(recipe, own)
         operands: Operands = [self.bind(k, own[k], recipe.weighs_skew) for k in recipe.names]
         if recipe.assignment.is_indirect:
-            recipe = checked_recipe(recipe, own, operands)
+            recipe = checked_recipe(recipe, own, operands, None if self.results else self.scanned)
         target = None
         if line.name in self.written:
             out = calls.array_to_write(recipe, own)
@@ -145,9 +163,9 @@ class _ScriptCall(Stages[LineCall]):
         """Describes an operand. One that no line writes is validated only once."""
         if name not in self.script.mentions or name in self.script.lines:
             return bind(name, value, weighs_skew)
-        if (name, weighs_skew) not in self.bound:
-            self.bound[name, weighs_skew] = bind(name, value, weighs_skew)
-        return self.bound[name, weighs_skew]
+        if (bound := self.bound.get((name, weighs_skew))) is None:
+            bound = self.bound[name, weighs_skew] = bind(name, value, weighs_skew)
+        return bound
 
     def call_of(self, name: str, reused: tuple[str, ...]) -> LineCall:
         """Gives a line as it is to run now."""
@@ -268,8 +286,11 @@ class _ScriptCall(Stages[LineCall]):
 
 def steps_together(prepared: Sequence[Prepared], names: tuple[str, ...]) -> Steps:
     """Gives the steps of a stage's lines, which are the same object for the same lines."""
+    stage = names, *[item.template for item in prepared]
+    if (recent := _STEPS.get(stage)) is None:
+        recent = _STEPS.remember(stage, Memo(MOST_STAGE_SHAPES))
     key = tuple([item.steps for item in prepared])
-    return _STEPS.get(key) or _STEPS.remember(key, steps_of_several(prepared, names))
+    return recent.get(key) or recent.remember(key, steps_of_several(prepared, names))
 
 
 def _prepared_again(call: LineCall, distrusted: Checks) -> LineCall:

@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from coiterate.base.settings import SETTINGS
 from coiterate.engine.arguments import passes_of
-from coiterate.engine.operands import BoundOperand, Number
+from coiterate.engine.operands import BoundOperand, Number, rough
 from coiterate.engine.recipe import Recipe, Target
 from coiterate.planner.language.scripts import Script
 from coiterate.planner.program.estimates import stored_bytes
@@ -151,7 +151,8 @@ class Stages(Generic[_Planned]):
             return False
         own = tensors_of(planned)
         result = own.get(planned.line.name)
-        n_items = result.description.hints.counts[-1] if result else math.prod(target.shape)
+        n_cells = math.prod(map(rough, target.shape))  # so that one arrangement serves like sizes
+        n_items = result.description.hints.counts[-1] if result else n_cells
         others = {k for p in self.alone.values() if p is not planned for k in tensors_of(p)}
         shares = not others.isdisjoint(own.keys() - self.written)
         return shares and planned.program.cost > ASIDE_BYTE * n_items * target.dtype.itemsize

@@ -59,10 +59,10 @@ class CallState:
 class Attempt:
     """One run of a pass. Its outputs charge their memory to `control`."""
 
-    __slots__ = ("control", "n_tasks", "room", "state", "wide")
+    __slots__ = ("control", "n_tasks", "room", "sizes", "state", "wide")
 
-    def __init__(self, state: CallState, n_tasks: int, wide: bool) -> None:
-        self.state, self.n_tasks, self.wide = state, n_tasks, wide
+    def __init__(self, state: CallState, sizes: tuple[int, ...], n_tasks: int, wide: bool) -> None:
+        self.state, self.sizes, self.n_tasks, self.wide = state, sizes, n_tasks, wide
         self.control = Control(state.bytes_left)
         # What an assembly takes depends on earlier calls, and the length of a block must not.
         self.room = state.bytes_left
@@ -74,7 +74,7 @@ class Attempt:
 
 
 class Output(Protocol):
-    """The result of one step, with its sizes worked out."""
+    """The result of one step, for any sizes."""
 
     step: Run
 
@@ -85,28 +85,34 @@ class Output(Protocol):
         """Gives the result, once the tasks have run."""
 
 
-def output_of(step: Run, label: str, sizes: tuple[int, ...], settings: Settings) -> Output:
+def output_of(step: Run, label: str, settings: Settings) -> Output:
     """Gives the kind of output that a step's sink writes."""
-    shape = tuple([sizes[slot] for slot in step.shape])
     if step.pattern is not None:
-        return PatternOutput(step, shape)
+        return PatternOutput(step)
     if isinstance(step.sink, Assemble):
-        return SparseOutput(step, label, shape, settings.narrow_limit)
-    return DenseOutput(step, label, shape)
+        return SparseOutput(step, label, settings.narrow_limit)
+    return DenseOutput(step, label)
+
+
+def _shape_of(step: Run, attempt: Attempt) -> tuple[int, ...]:
+    """Gives the shape of a step's result."""
+    return tuple(map(attempt.sizes.__getitem__, step.shape))
 
 
 class DenseOutput:
     """An array. If tasks would write the same items, all but the first get private copies."""
 
-    def __init__(self, step: Run, label: str, shape: tuple[int, ...]) -> None:
+    def __init__(self, step: Run, label: str) -> None:
         self.step, self.label = step, label
         order = [level.dimension for level in step.layout]
-        self.extents = tuple([shape[dimension] for dimension in order])
-        self.n_items = math.prod(self.extents)
-        self.n_bytes = self.n_items * step.dtype.itemsize
+        self.extent_slots = [step.shape[dimension] for dimension in order]
         self.marks = step.sink.marks if isinstance(step.sink, Scatter) else None
         self.axes = None if order == sorted(order) else [*map(order.index, sorted(order))]
         self.folding = step.division and step.division.folding
+
+    def extents(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
+        """Gives the array's shape, in the order of its levels."""
+        return tuple(map(sizes.__getitem__, self.extent_slots))
 
     def open(self, attempt: Attempt) -> tuple[object, Array, Array | None]:
         """Gives the sink's target, the array, and its private copies if it has any."""
@@ -116,8 +122,9 @@ class DenseOutput:
         initial = None if is_kept else state.constants[step.initial]  # type: ignore[index]
         n_copies = attempt.n_tasks if self.folding else 1
         if self.marks is not None:  # each copy has its own, and one more row will hold them all
-            attempt.set_aside((n_copies + 1) * self.n_items)
-            state.buffers[self.marks.tensor] = np.zeros((n_copies, self.n_items), np.int8)
+            n_items = math.prod(self.extents(attempt.sizes))
+            attempt.set_aside((n_copies + 1) * n_items)
+            state.buffers[self.marks.tensor] = np.zeros((n_copies, n_items), np.int8)
         if self.folding is None or n_copies == 1:
             array = self.initialised(attempt, existing, initial)
             return array, array, None
@@ -154,18 +161,19 @@ class DenseOutput:
             if initial is not None:
                 array[...] = np.frombuffer(initial, dtype)[0]
             return array
-        if self.n_bytes > attempt.room:
+        extents = self.extents(attempt.sizes)
+        if (n_bytes := math.prod(extents) * dtype.itemsize) > attempt.room:
             raise MemoryError(
-                f"{self.label}, a dense array of shape {self.extents}, needs {self.n_bytes:,} "
+                f"{self.label}, a dense array of shape {extents}, needs {n_bytes:,} "
                 f"bytes, and max_bytes leaves {attempt.room:,}; give the result a sparse "
                 "format, or raise the limit with co.config(max_bytes=...)"
             )
-        attempt.set_aside(self.n_bytes)
+        attempt.set_aside(n_bytes)
         if initial is None:
-            return np.empty(self.extents, dtype)
+            return np.empty(extents, dtype)
         if any(initial):
-            return np.full(self.extents, np.frombuffer(initial, dtype)[0])
-        return np.zeros(self.extents, dtype)
+            return np.full(extents, np.frombuffer(initial, dtype)[0])
+        return np.zeros(extents, dtype)
 
 
 def _fold_private(ufunc: np.ufunc, items: Array, rows: Array, may_overflow: bool) -> None:
@@ -187,8 +195,8 @@ def _fold_private(ufunc: np.ufunc, items: Array, rows: Array, may_overflow: bool
 class PatternOutput:
     """Only values, for a result that has another tensor's sparse levels."""
 
-    def __init__(self, step: Run, shape: tuple[int, ...]) -> None:
-        self.step, self.shape = step, shape
+    def __init__(self, step: Run) -> None:
+        self.step = step
 
     def open(self, attempt: Attempt) -> tuple[Array, Storage]:
         """Gives the values, and the result that they belong to."""
@@ -199,7 +207,7 @@ class PatternOutput:
         assert coordinates is not None
         attempt.set_aside(len(coordinates) * step.dtype.itemsize)
         values = np.empty(len(coordinates), step.dtype)
-        return values, Storage(step.layout, self.shape, levels, values, True)
+        return values, Storage(step.layout, _shape_of(step, attempt), levels, values, True)
 
     def close(self, attempt: Attempt, opened: tuple[Array, Storage]) -> Storage:
         return opened[1]
@@ -208,38 +216,40 @@ class PatternOutput:
 class SparseOutput:
     """A result with dense levels, compressed ones, and then at most one dense level."""
 
-    def __init__(self, step: Run, label: str, shape: tuple[int, ...], narrow_limit: int) -> None:
-        self.step, self.label, self.shape, self.narrow_limit = step, label, shape, narrow_limit
+    def __init__(self, step: Run, label: str, narrow_limit: int) -> None:
+        self.step, self.label, self.narrow_limit = step, label, narrow_limit
         layout = step.layout
-        extents = [shape[level.dimension] for level in layout]
+        slots = [step.shape[level.dimension] for level in layout]
         n_above, n_below = sum(level.dense for level in layout[:-1]), int(layout[-1].dense)
         self.above, self.below = ((None, None),) * n_above, ((None, None),) * n_below
         self.n_compressed = len(layout) - n_above - n_below
-        self.n_prefix = math.prod(extents[:n_above])
-        self.width = extents[-1] if n_below else 1
-        self.most_entries = min(math.prod(shape), MOST_EXPECTED_ENTRIES)
+        self.slots_above, self.last_slot = slots[:n_above], slots[-1]
 
     def open(self, attempt: Attempt) -> tuple[Assembly]:
         """Gives buffers that start at a guess of the result's size, and grow."""
-        step, n_positions = self.step, max(self.n_prefix, self.width)
+        step, sizes = self.step, attempt.sizes
+        n_prefix = math.prod(map(sizes.__getitem__, self.slots_above))
+        width = sizes[self.last_slot] if self.below else 1
+        n_positions = max(n_prefix, width)
         if n_positions * LEAST_POSITION_BYTES > attempt.room:
             raise MemoryError(
                 f"the dense levels of {self.label} have {n_positions:,} positions, and max_bytes "
                 f"leaves {attempt.room:,} bytes; compress them, as 'dcsr' does, or raise the "
                 "limit with co.config(max_bytes=...)"
             )
-        n_entries = min(_ROOM_LAST_TIME.get(step.sink, 2 * step.n_entries), self.most_entries)
-        attempt.room -= self.n_prefix * (8 if attempt.wide else 4)
+        guess = _ROOM_LAST_TIME.get(step.sink, 2 * step.n_entries)
+        n_entries = min(guess, math.prod(_shape_of(step, attempt)), MOST_EXPECTED_ENTRIES)
+        attempt.room -= n_prefix * (8 if attempt.wide else 4)
         assembly = Assembly(
             attempt.control,
-            self.n_prefix,
+            n_prefix,
             self.n_compressed,
             step.dtype,
             attempt.wide,
             self.narrow_limit,
-            int(n_entries) // (self.width or 1),
+            int(n_entries) // (width or 1),
             attempt.n_tasks > 1 and thread_count() > 1,
-            self.width,
+            width,
         )
         return (assembly,)
 
@@ -247,4 +257,4 @@ class SparseOutput:
         compressed, values = opened[0].finish()
         _ROOM_LAST_TIME.remember(self.step.sink, 1.25 * len(values))
         levels = *self.above, *compressed, *self.below
-        return Storage(self.step.layout, self.shape, levels, values, True)
+        return Storage(self.step.layout, _shape_of(self.step, attempt), levels, values, True)

@@ -1,9 +1,10 @@
 """Runs one pass: has its results allocated, and sets threads to fill them.
 
-A runner works out all that follows from the sizes when it is made, since most calls repeat.
+All that a runner works out when it is made holds for any sizes, so a copy of it serves new ones.
 """
 
 import gc
+import math
 import sysconfig
 from collections.abc import Sequence
 from functools import lru_cache
@@ -67,17 +68,24 @@ class Runner:
     ) -> None:
         self.runs, self.sink = work
         self.sizes, self.wide, self.settings = sizes, wide, settings
-        self.outputs = [output_of(run, labels[run.target], sizes, settings) for run in self.runs]
+        self.outputs = [output_of(run, labels[run.target], settings) for run in self.runs]
         # An assembly takes as much of the memory as it may need, so it comes after the others.
         self.opening = sorted(self.outputs, key=lambda output: isinstance(output, SparseOutput))
         self.colliding = [o for o in self.outputs if isinstance(o, DenseOutput) and o.folding]
         self.cost = sum(run.cost for run in self.runs)
-        self.divider = Divider.of(self.runs, sizes, settings)
+        self.divider = Divider.of(self.runs, settings)
         is_light = len(self.runs) == 1 and self.runs[0].is_light
         self.block = LONG_BLOCK if is_light and block == DEFAULTS.block else block
         self.team = _team(self.sink, self.block, wide)
         self.watched = [check for check in IN_RANGE if check in self.runs[0].checks]
         self.row_operands = {slot for run in self.runs for slot in run.row_operands}
+
+    def with_sizes(self, sizes: tuple[int, ...]) -> "Runner":
+        """Gives a runner of the same pass for other sizes."""
+        made = object.__new__(Runner)
+        made.__dict__ = self.__dict__.copy()
+        made.sizes = sizes
+        return made
 
     def run(self, state: CallState) -> list[Array | Storage]:
         """Gives each step's result, and runs again on one thread if several passed `max_bytes`.
@@ -110,7 +118,7 @@ class Runner:
     def attempt(self, state: CallState, team: Team, wide: bool) -> list[Array | Storage]:
         """Runs the pass once, on as many threads as the settings allow."""
         tasks = ONE_TASK if self.divider is None else self.tasks(self.divider, state)
-        attempt = Attempt(state, tasks.count, wide)
+        attempt = Attempt(state, self.sizes, tasks.count, wide)
         opened = {output: output.open(attempt) for output in self.opening}
         targets = tuple([opened[output][0] for output in self.outputs])
         self.drive(team, attempt, targets if len(targets) > 1 else targets[0], tasks)
@@ -119,22 +127,22 @@ class Runner:
     def tasks(self, divider: Divider, state: CallState) -> Tasks:
         """Cuts the tasks, which are fewer if each needs private copies of some results."""
         if not self.colliding:
-            return divider.tasks(state.storages)
+            return divider.tasks(self.sizes, state.storages)
         shapes = []
         for output in self.colliding:
             existing = state.existing.get(output.step.target)
             if existing and not existing.array.flags.c_contiguous:
                 return ONE_TASK
             # An update writes among a tensor's values, which may be more or fewer than its cells.
-            n_items = existing.array.size if existing else output.n_items
+            n_items = existing.array.size if existing else math.prod(output.extents(self.sizes))
             shapes.append((n_items, output.step.dtype.itemsize))
-        return divider.colliding(shapes, state.storages, state.bytes_left)
+        return divider.colliding(shapes, self.sizes, state.storages, state.bytes_left)
 
     def rehearse(self, sink: Sink, state: CallState) -> None:
         """Runs a sink that writes nothing, over the same loops as the pass's own."""
-        is_divided = self.divider and not self.colliding
-        tasks = self.divider.tasks(state.storages) if self.divider and is_divided else ONE_TASK
-        attempt = Attempt(state, tasks.count, self.wide)
+        divider = None if self.colliding else self.divider
+        tasks = divider.tasks(self.sizes, state.storages) if divider else ONE_TASK
+        attempt = Attempt(state, self.sizes, tasks.count, self.wide)
         self.drive(_team(sink, self.block, self.wide), attempt, None, tasks)
 
     def drive(self, team: Team, attempt: Attempt, target: object, tasks: Tasks) -> None:

@@ -27,7 +27,7 @@ class Divider:
     """Makes the tasks of a pass that is long enough to gain from threads."""
 
     @classmethod
-    def of(cls, runs: Sequence[Run], sizes: Sequence[int], settings: Settings) -> Self | None:
+    def of(cls, runs: Sequence[Run], settings: Settings) -> Self | None:
         """Gives None for a pass that stays whole. Its steps all divide the same loop."""
         if not (divisions := [run.division for run in runs if run.division]):
             return None
@@ -36,34 +36,46 @@ class Divider:
         if cost < (LEAST_FOLDED_COST if any(d.folding for d in divisions) else LEAST_COST):
             return None
         division = max(divisions, key=lambda division: division.guide is not None)
-        return cls(runs, division, sizes[division.extent], cost)
+        return cls(runs, division, cost)
 
-    def __init__(self, runs: Sequence[Run], division: Division, extent: int, cost: float) -> None:
-        self.division, self.extent, self.cost = division, extent, sum(run.cost for run in runs)
+    def __init__(self, runs: Sequence[Run], division: Division, cost: float) -> None:
+        self.division, self.cost = division, sum(run.cost for run in runs)
         # The square root balances the cost of starting tasks against that of waiting for the last.
         # A power of two shares evenly among the usual numbers of cores.
         count = max(cost / TASK_COST, 2 ** round(math.log2(max(cost / START_COST, 1)) / 2))
         n_entries = sum(run.n_entries for run in runs if isinstance(run.sink, Assemble))
         count = max(min(count, MAX_TASKS), min(n_entries / MAX_TASK_ENTRIES, 64 * MAX_TASKS))
-        self.count = min(int(count), max(-(-extent // division.grain), FEW_TASKS), extent)
+        self.most_tasks = int(count)
 
-    def tasks(self, storages: Sequence[Storage]) -> Tasks:
+    def count(self, sizes: Sequence[int]) -> int:
+        """Says how many tasks to make, which is fewer for a short loop."""
+        extent, grain = sizes[self.division.extent], self.division.grain
+        return min(self.most_tasks, max(-(-extent // grain), FEW_TASKS), extent)
+
+    def tasks(self, sizes: Sequence[int], storages: Sequence[Storage]) -> Tasks:
         """Gives tasks that each write their own part of the result."""
-        return Tasks(self.cuts(self.count, storages), self.division.depth)
+        return Tasks(self.cuts(self.count(sizes), sizes, storages), self.division.depth)
 
     def colliding(
-        self, results: Sequence[tuple[int, int]], storages: Sequence[Storage], bytes_left: int
+        self,
+        results: Sequence[tuple[int, int]],
+        sizes: Sequence[int],
+        storages: Sequence[Storage],
+        bytes_left: int,
     ) -> Tasks:
         """Gives tasks that each need their own copy of some results, of so many items and bytes."""
-        count = self.count
-        if n_items := sum(n for n, _ in results if n > 1):
-            count = min(count, thread_count(), int(self.cost / (PRIVATE_ITEM * n_items)) + 1)
+        count = self.count(sizes)
+        if n_items := sum([n for n, _ in results if n > 1]):
+            count = min(count, int(self.cost / (PRIVATE_ITEM * n_items)) + 1)
+            count = min(count, thread_count()) if count > 1 else count
         if count < 2 or sum(n * (size + 1) for n, size in results) * (count + 1) > bytes_left:
             return ONE_TASK
-        cuts = self.cuts(count, storages)
+        cuts = self.cuts(count, sizes, storages)
         return Tasks(cuts, self.division.depth) if len(cuts) > 2 else ONE_TASK
 
-    def cuts(self, count: int, storages: Sequence[Storage]) -> tuple[int, ...]:
+    def cuts(
+        self, count: int, sizes: Sequence[int], storages: Sequence[Storage]
+    ) -> tuple[int, ...]:
         """Gives coordinates from 0 to the extent, with about as many entries between."""
         coordinates = positions = None
         if self.division.guide is not None:
@@ -71,4 +83,4 @@ class Divider:
             coordinates = guide.levels[0][1]
             if len(guide.layout) > 1 and guide.layout[1].type is LevelType.COMPRESSED:
                 positions = guide.levels[1][0]
-        return balanced_cuts(self.extent, count, coordinates, positions)
+        return balanced_cuts(sizes[self.division.extent], count, coordinates, positions)

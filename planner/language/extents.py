@@ -1,7 +1,9 @@
 """Infers each index's extent from the operands' shapes and the extents that the caller gave."""
 
 import operator
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
+from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from coiterate.planner.errors import ShapeError
@@ -15,6 +17,8 @@ from coiterate.planner.language.syntax import (
 )
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+
+MOST_ANSWERS = 256  # that an `ExtentFinder` keeps
 
 
 class Use(NamedTuple):
@@ -60,6 +64,43 @@ def infer_extents(
     )
 
 
+class ExtentFinder:
+    """Does as `infer_extents` for one assignment, but mostly by looking at an earlier answer.
+
+    Unless an assignment sorts or has a subscript such as `i+1`, inference only compares sizes and
+    copies them. So if the sizes of two calls lie in the same order, they take each extent from the
+    same place, and either both are refused or neither is.
+    """
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment = assignment
+        self.only_copies = all(map(_only_copies_sizes, assignment.as_written))
+        # By the order of the sizes: the indices, and the rank of each one's extent among the sizes.
+        self.answers: dict[Hashable, tuple[tuple[str, ...], list[int]]] = {}
+
+    def extents(self, shapes: Shapes, given: Mapping[str, int]) -> dict[str, int]:
+        """Gives every index's extent, and refuses shapes that disagree."""
+        if not self.only_copies:
+            return infer_extents(self.assignment, shapes, given)
+        sizes = [0, *given.values(), *chain.from_iterable(shapes.values())]
+        rising = sorted(set(sizes))
+        key = (*given, None, *shapes, *map(len, shapes.values()), *map(rising.index, sizes))
+        if (answer := self.answers.get(key)) is not None:
+            return dict(zip(answer[0], map(rising.__getitem__, answer[1]), strict=False))
+        extents = infer_extents(self.assignment, shapes, given)
+        if len(self.answers) >= MOST_ANSWERS:
+            self.answers.clear()
+        self.answers[key] = tuple(extents), [*map(rising.index, extents.values())]
+        return extents
+
+
+def _only_copies_sizes(statement: Assignment) -> bool:
+    """Tells whether each of a statement's extents is 0, a given one, or a dimension's size."""
+    on_the_right = [subscript for access in statement.accesses for subscript in access.subscripts]
+    subscripts = *statement.places, *on_the_right
+    return not statement.sorts and all(s.bare or isinstance(s, Indirect) for s in subscripts)
+
+
 def _renaming_if_needed(
     assignment: Assignment, infer: Callable[[Assignment], dict[str, int]]
 ) -> dict[str, int]:
@@ -74,14 +115,21 @@ def _renaming_if_needed(
             reused |= {error.index}
 
 
-def _with_result_shape(
-    assignment: Assignment, shapes: Shapes, given: Mapping[str, int]
-) -> dict[str, tuple[int, ...]]:
-    """Adds the result's shape to `shapes`, if `given` has an extent for each of its dimensions."""
-    own = [dimension_index(assignment.result, n) for n in range(len(assignment.indices))]
-    if own and all(index in given for index in own):
-        return {assignment.result: tuple(given[index] for index in own), **shapes}
-    return dict(shapes)
+def result_shape(
+    statement: Assignment, shapes: Shapes, given: Mapping[str, int]
+) -> tuple[int, ...] | None:
+    """Gives the result's shape, if `shapes` has it or `given` has an extent for each dimension."""
+    if statement.result in shapes:
+        return shapes[statement.result]
+    own = dimension_indices(statement.result, len(statement.indices))
+    is_given = own and all(map(given.__contains__, own))
+    return tuple(map(given.__getitem__, own)) if is_given else None
+
+
+@lru_cache(maxsize=256)
+def dimension_indices(name: str, rank: int) -> tuple[str, ...]:
+    """Names the indices under which a tensor's shape is given."""
+    return tuple(dimension_index(name, n) for n in range(rank))
 
 
 def _infer_statement(
@@ -186,7 +234,8 @@ def _infer_each_statement(
     for statement, names in assignment.named_statements:
         if statement.result != assignment.result:
             known.pop(statement.result, None)  # if the call has returned it, and may read that
-        known = _with_result_shape(statement, known, given)
+        if (shape := result_shape(statement, known, given)) is not None:
+            known[statement.result] = shape
         own = _infer_statement(statement, known, {k: given[k] for k in given if k in names})
         if check is not None:
             own |= check(statement, known, own)

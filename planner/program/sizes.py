@@ -54,6 +54,12 @@ class Size:
         """Those that it depends on, in order."""
         return sorted({name for monomial, _ in self.terms for name in monomial})
 
+    @property
+    def as_symbol(self) -> Symbol | None:
+        """The symbol if the size is nothing more, as `extent(i)` is but `2 * extent(i)` is not."""
+        symbols = self.symbols
+        return symbols[0] if symbols and self == symbol(*symbols[0]) else None
+
     def at(self, arguments: Arguments) -> int:
         """Computes its value from one call's arguments."""
         total = 0

@@ -8,7 +8,7 @@ from scipy.special import xlogy
 import coiterate as co
 from coiterate._runtime.base.memory import lanes_visited
 from coiterate.base.settings import override
-from coiterate.engine.keywords import recipe_for
+from coiterate.engine.keywords import unsized_recipe
 from coiterate.planner.schedule import search
 
 N = 600
@@ -317,7 +317,7 @@ def test_hoisting_keeps_the_written_order_outside_a_sum(operator, text):
 @pytest.mark.parametrize("budget", [1, search.BUDGET])
 def test_assembly_is_linear_however_much_planning_its_form_takes(budget, monkeypatch):
     monkeypatch.setattr(search, "BUDGET", budget)
-    recipe_for.cache_clear()
+    unsized_recipe.cache_clear()
     nodes = (np.arange(N)[:, None] + np.arange(2)) % N
     w, G, S, v = (rng.random(shape) for shape in [(N, 2), (N, 2, 3), (2, 2), (N, 3)])
     form = "sum(q, d, w[e,q] * G[e,a,d] * (G[e,b,d] + S[b,q] * v[e,d]))"
