@@ -1,6 +1,5 @@
 """A bounded dictionary that threads share without a lock."""
 
-from contextlib import suppress
 from typing import TypeVar
 
 _Key = TypeVar("_Key")
@@ -23,6 +22,8 @@ class Memo(dict[_Key, _Value]):
         """Stores the value, and gives it back."""
         self[key] = value
         while len(self) > self._capacity:
-            with suppress(RuntimeError, StopIteration):  # another thread changed it meanwhile
+            try:
                 self.pop(next(iter(self)), None)
+            except (RuntimeError, StopIteration):  # another thread changed it meanwhile
+                continue
         return value

@@ -6,7 +6,7 @@ from typing import Any
 
 from coiterate.base.settings import Settings
 from coiterate.engine.operands import STAND_IN_SIZE, BoundOperand, Number
-from coiterate.engine.recipe import Prepared, Recipe, Steps, Symbols, Target, Template
+from coiterate.engine.recipe import Prepared, Recipe, SizeSources, Steps, Symbols, Target, Template
 from coiterate.engine.shortcuts import shortcut_of
 from coiterate.planner.formats.layouts import is_array, level_sizes
 from coiterate.planner.language.extents import known_extents
@@ -38,8 +38,11 @@ def shapes_of(
     recipe: Recipe, operands: Sequence[BoundOperand | Number]
 ) -> dict[str, tuple[int, ...]]:
     """Gives the shape of each operand that is not a number."""
-    pairs = zip(recipe.names, operands, strict=True)
-    return {name: o.description.shape for name, o in pairs if isinstance(o, BoundOperand)}
+    shapes, names = {}, recipe.names
+    for place, operand in enumerate(operands):
+        if isinstance(operand, BoundOperand):
+            shapes[names[place]] = operand.description.shape
+    return shapes
 
 
 def extents_for(
@@ -66,7 +69,11 @@ def arguments_for(
     recipe: Recipe, operands: Sequence[BoundOperand | Number], extents: Mapping[str, int]
 ) -> Arguments:
     """Gives the value of every symbol that a program's sizes and constants may name."""
-    return arguments_from(symbols_for(recipe, operands, extents), operands, extents)
+    arguments = arguments_from(symbols_for(recipe, operands, extents), operands, extents)
+    for name, operand in zip(recipe.names, operands, strict=True):
+        if isinstance(operand, BoundOperand):
+            arguments |= operand.description.assumed_strides(name)
+    return arguments
 
 
 def symbols_for(
@@ -88,7 +95,7 @@ def symbols_for(
 
 def arguments_from(
     symbols: Symbols, operands: Sequence[BoundOperand | Number], extents: Mapping[str, int]
-) -> Arguments:
+) -> dict[Symbol, Any]:
     """Gives each symbol its value in one call."""
     values = [*extents.values()]
     for extent in extents.values():
@@ -151,6 +158,8 @@ def template_of(
         wide=largest > settings.narrow_limit or (widths == [True] and is_array(program.layout)),
         block=min(settings.block, SMALL_BLOCK) if largest < SMALL_SIZE else settings.block,
         is_blocked=any(level.blocked for level in program.layout),
+        sizes=_sources_of_sizes(program),
+        constants=constants_of(program, {}) if all(c.known for c in program.constants) else None,
     )
 
 
@@ -166,7 +175,9 @@ def with_arguments(
     program, shape = template.program, tuple(map(extents.__getitem__, recipe.assignment.indices))
     if template.is_blocked:
         level_sizes(program.layout, shape)  # refuses blocks that do not divide it
-    sizes = _sizes_of(program, arguments)
+    if (constants := template.constants) is None:
+        constants = constants_of(program, arguments)
+    sizes = _sizes_from(template.sizes, arguments)
     passes = _passes_of([(program, arguments)], sizes, settings)
     steps = _steps_of(passes, recipe.names, sizes, template.wide, template.block, settings)
     return Prepared(
@@ -176,7 +187,7 @@ def with_arguments(
         shape=shape,
         steps=steps,
         scalars=scalars,
-        constants=constants_of(program, arguments),
+        constants=constants,
         fill=program.fill.at(arguments),
         shortcut=shortcut_of(steps, [program]),
         result=passes.results[0],
@@ -235,7 +246,7 @@ def _unsized_steps(
 
 def passes_of(programs: Programs, settings: Settings) -> Passes:
     """Arranges some programs' steps in passes, by which of their sizes are equal in this call."""
-    sizes = [size for program, known in programs for size in _sizes_of(program, known)]
+    sizes = [_wrapped(size.at(known)) for program, known in programs for size in program.sizes]
     return _passes_of(programs, sizes, settings)
 
 
@@ -278,31 +289,29 @@ def _first_equal(items: Sequence[Hashable]) -> tuple[int, ...]:
     return tuple(map(places.setdefault, items, range(len(items))))
 
 
-def _sizes_of(program: Program, arguments: Arguments) -> tuple[int, ...]:
-    """Evaluates a program's sizes. Most are fixed, or are one of its arguments."""
-    fixed, copied, computed = _sources_of_sizes(program)
-    sizes = fixed.copy()
-    for slot, symbol in copied:
+def _sizes_from(sources: SizeSources, arguments: Arguments) -> tuple[int, ...]:
+    """Evaluates a program's sizes."""
+    sizes = sources.fixed.copy()
+    for slot, symbol in sources.copied:
         sizes[slot] = arguments[symbol]
-    for slot in computed:
-        sizes[slot] = _wrapped(program.sizes[slot].at(arguments))
-    if sizes and max(sizes) >= 2**63:  # as the product of two joined extents may be
+    for slot, size in sources.computed:
+        sizes[slot] = size.at(arguments)
+    if sizes and (sources.computed or max(sizes) >= 2**63):
         return tuple(map(_wrapped, sizes))
     return tuple(sizes)
 
 
-@lru_cache(maxsize=1024)
-def _sources_of_sizes(program: Program) -> tuple[list[int], list[tuple[int, Symbol]], list[int]]:
-    """Gives the sizes with 0 for those that vary, the slots that copy a symbol, and the rest."""
-    fixed, copied, computed = [0] * len(program.sizes), [], []
+def _sources_of_sizes(program: Program) -> SizeSources:
+    """Sorts a program's sizes by how they are evaluated."""
+    sources = SizeSources(fixed=[0] * len(program.sizes), copied=[], computed=[])
     for slot, size in enumerate(program.sizes):
         if not size.symbols:
-            fixed[slot] = _wrapped(size.at({}))
+            sources.fixed[slot] = _wrapped(size.at({}))
         elif symbol := size.as_symbol:
-            copied.append((slot, symbol))
+            sources.copied.append((slot, symbol))
         else:
-            computed.append(slot)
-    return fixed, copied, computed
+            sources.computed.append((slot, size))
+    return sources
 
 
 def _check_walk(walk: Walk, sizes: tuple[int, ...]) -> None:

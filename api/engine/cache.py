@@ -7,6 +7,7 @@ rough sizes need planning.
 
 import operator
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from coiterate.engine.arguments import (
     with_arguments,
 )
 from coiterate.engine.operands import BoundOperand, Number, rough
-from coiterate.engine.recipe import Prepared, Recipe, Target, Template
+from coiterate.engine.recipe import Prepared, Recipe, Target
 from coiterate.planner.algebra.typecheck import Typed
 from coiterate.planner.formats.names import layout_of
 from coiterate.planner.language.reused_indices import as_sized
@@ -58,24 +59,21 @@ def prepare(
     if prepared and (not scalars or all(map(operator.is_, scalars, prepared.scalars))):
         return prepared
     if (prepared := prepared and with_new_scalars(prepared, recipe, operands)) is None:
-        extents = extents_for(recipe, operands, target)
-        with np.errstate(all="ignore"):
-            template, arguments = _template_for(
-                recipe, operands, target, settings, extents, distrusted
-            )
-            prepared = with_arguments(recipe, template, arguments, scalars, extents, settings)
+        prepared = _prepare_anew(recipe, operands, scalars, target, settings, distrusted)
     return recent.remember(key, prepared)
 
 
-def _template_for(
+@np.errstate(all="ignore")
+def _prepare_anew(
     recipe: Recipe,
     operands: Sequence[BoundOperand | Number],
+    scalars: list[Any],
     target: Target | None,
     settings: Settings,
-    extents: Mapping[str, int],
     distrusted: Checks,
-) -> tuple[Template, Arguments]:
-    """Gives what a call shares with all those of the same rough sizes, and its own arguments."""
+) -> Prepared:
+    """Fills a call's own numbers into the template for its rough sizes."""
+    extents = extents_for(recipe, operands, target)
     largest = largest_size(operands, extents)
     key = (
         settings,
@@ -93,11 +91,12 @@ def _template_for(
     arguments = arguments_from(symbols, operands, extents)
     for template in known:
         if guards_hold(template.program, arguments):
-            return template, arguments
-    program, _ = program_for(recipe, operands, target, settings, extents, arguments, distrusted)
-    template = template_of(program, symbols, operands, largest, settings)
-    recipe.family.templates.remember(key, (template, *known)[:MOST_VARIANTS])
-    return template, arguments
+            break
+    else:
+        program, _ = program_for(recipe, operands, target, settings, extents, arguments, distrusted)
+        template = template_of(program, symbols, operands, largest, settings)
+        recipe.family.templates.remember(key, (template, *known)[:MOST_VARIANTS])
+    return with_arguments(recipe, template, arguments, scalars, extents, settings)
 
 
 def with_new_scalars(

@@ -45,21 +45,26 @@ def with_target(recipe: Recipe, operands: Operands, out: Any) -> tuple[Recipe, O
     if not array.flags.writeable:
         raise ValueError(f"the result {name} is read-only")
     overlapping = overlapping_operands(recipe, operands, name, array)
-    plain = array.flags.aligned and array.dtype.isnative
-    is_contiguous = plain and array.flags.c_contiguous
-    direct = is_contiguous and not overlapping
-    target = Target(array.shape, number_dtype(array.dtype), direct, is_contiguous=is_contiguous)
+    dtype = number_dtype(array.dtype)
+    is_contiguous = array.flags.carray and array.dtype.isnative  # which is aligned, too
     if recipe.assignment.update:
-        if array.size < LARGE_ARRAY or not (own := bound_as_it_is(array, False)):
-            return recipe, operands, target
-        if name not in recipe.names:
-            recipe, operands = recipe.with_result, [*operands, own]
-        elif name not in overlapping:  # it is read from a copy
-            return recipe, operands, target
-    elif name not in overlapping or recipe.assignment.is_indirect:
-        return recipe, operands, target
-    others = tuple(other for other in overlapping if other != name)
-    return recipe, operands, target._replace(sharing=Sharing((name,), (), others))
+        is_large = array.size >= LARGE_ARRAY
+        own = bound_as_it_is(array, False) if is_large else None
+        if own and name not in recipe.name_set:
+            recipe, operands, is_operand = recipe.with_result, [*operands, own], True
+        else:  # if it does not overlap itself, it is read from a copy
+            is_operand = own is not None and name in overlapping
+    else:
+        is_operand = name in overlapping and not recipe.assignment.is_indirect
+    others = tuple([other for other in overlapping if other != name])
+    target = Target(
+        shape=array.shape,
+        dtype=dtype,
+        direct=is_contiguous and not overlapping,
+        sharing=Sharing((name,), (), others) if is_operand else None,
+        is_contiguous=is_contiguous,
+    )
+    return recipe, operands, target
 
 
 def write_all_or_nothing(runner: Runner, state: CallState, into: Array) -> list[Array | Storage]:
@@ -167,5 +172,6 @@ def overlapping_operands(
         ):
             raise ValueError(f"the result {result} shares memory with an operand's coordinates")
         own: Any = storage.values if storage else operand.buffers
-        found += [name] * bool(np.may_share_memory(values, own))
+        if np.may_share_memory(values, own):
+            found.append(name)
     return found

@@ -117,7 +117,7 @@ def recipe_of(choices: Choices, names: Mapping[str, Any]) -> Recipe:
     """Gives the recipe for a call with these keywords, which are most often only arrays."""
     choices = with_parser_keywords(choices, names)
     recipe = recipe_for(choices)
-    if names.keys() == recipe.only_operands:
+    if recipe.only_operands is not None and names.keys() == recipe.name_set:
         return recipe
     revised, extents = _revised(choices, recipe, names)
     return (recipe if revised is choices else recipe_for(revised)).with_extents(extents)

@@ -59,9 +59,9 @@ class Description:
         self.kind, self.stored, self.strides, self.axes = kind, shape, strides, axes
         self.hints, self.wide = hints, wide  # whether it stores 64-bit coordinates
         self.shape = shape if axes is None else tuple(a.size for a in axes if not a.dropped)
-        if strides is None:
-            strides = _end_to_end(kind.layout, shape) if shape and is_array(kind.layout) else ()
-        self.numbers = shape + strides if axes is None else sum(axes, shape + strides)
+        self.numbers = shape + (strides or ())
+        if axes:
+            self.numbers = sum(axes, self.numbers)
         self.outline = outline or object()
         self.key = self.outline, self.numbers
 
@@ -74,18 +74,18 @@ class Description:
     def symbols(self, name: str) -> list[Symbol]:
         """Names each of its `numbers`, for an operand of this name."""
         dimensions = range(len(self.stored))
-        meanings = ("size", "stride") if is_array(self.kind.layout) else ("size",)
+        meanings = ("size", "stride") if self.strides else ("size",)
         found = [(meaning, name, n) for meaning in meanings for n in dimensions]
         return found + [(field, name, n) for n in dimensions if self.axes for field in Axis._fields]
 
-
-def _end_to_end(layout: Layout, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Gives the strides of an array with no gaps, which is how a stand-in is taken to lie."""
-    strides, step = [0] * len(shape), 1
-    for level in reversed(layout):
-        strides[level.dimension] = step
-        step *= shape[level.dimension]
-    return tuple(strides)
+    def assumed_strides(self, name: str) -> dict[Symbol, int]:
+        """Gives the strides of a stand-in for an array, which is taken to have no gaps."""
+        found, step = {}, 1
+        if self.strides is None and is_array(self.kind.layout):
+            for level in reversed(self.kind.layout):
+                found["stride", name, level.dimension] = step
+                step *= self.stored[level.dimension]
+        return found
 
 
 class BoundOperand(NamedTuple):
@@ -178,7 +178,7 @@ def buffers_of(storage: Storage | Array) -> Operand | Array:
     return storage.values if is_array(storage.layout) else Operand(storage.levels, storage.values)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)  # a miss costs little, and gives an equal description
 def _of_array(
     dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> Description | None:
@@ -215,7 +215,7 @@ def _of_tensor(tensor: TensorData, weighs_skew: bool) -> BoundOperand:
         layout = _array_layout(steps)
     else:
         hints = _hints_of(storage, tensor._axes, weighs_skew)
-    views = tensor._axes and tuple(map(_axis_kind, tensor._axes, storage.shape))
+    views = tuple(map(_axis_kind, tensor._axes, storage.shape)) if tensor._axes else None
     kind = Kind(layout, values.dtype, literal(tensor._fill), storage.canonical, views)
     wide = any(column is not None and column.itemsize == 8 for _, column in storage.levels)
     description = _described(kind, storage.shape, steps, tensor._axes, hints, wide)

@@ -16,7 +16,7 @@ from coiterate.planner.language.extents import ExtentFinder
 from coiterate.planner.language.syntax import Assignment
 from coiterate.planner.program.loops import TensorSlot
 from coiterate.planner.program.passes import Passes
-from coiterate.planner.program.sizes import Arguments, Symbol
+from coiterate.planner.program.sizes import Arguments, Size, Symbol
 from coiterate.planner.program.steps import RESULT, Copy, Program
 from coiterate.steps.runners import Runner
 from coiterate.storage.data import Storage
@@ -68,6 +68,14 @@ class Symbols(NamedTuple):
     blocks: tuple[tuple[int, ...], ...]  # the shape of each blocked tensor's blocks
 
 
+class SizeSources(NamedTuple):
+    """Says where each of a program's sizes comes from. Few need any arithmetic."""
+
+    fixed: list[int]  # by slot, with 0 for those that vary
+    copied: list[tuple[int, Symbol]]  # the slots that hold an argument as it is
+    computed: list[tuple[int, Size]]
+
+
 @dataclass(frozen=True, eq=False)
 class Template:
     """What all the calls share whose operands have the same kinds and rough sizes."""
@@ -77,6 +85,8 @@ class Template:
     wide: bool  # whether coordinates have 64 bits
     block: int
     is_blocked: bool  # whether the result has blocks, which must divide its shape
+    sizes: SizeSources
+    constants: list[bytes] | None  # if they are the same in every call
 
 
 class Prepared(NamedTuple):

@@ -18,14 +18,19 @@ from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import ShortSum
 from coiterate.steps.outputs import CallState
 from coiterate.storage.data import Array, Storage
-from coiterate.storage.parallel_passes import even_shares, run_shares, share_count
+from coiterate.storage.parallel_passes import LEAST_SHARE, even_shares, run_shares, share_count
 
 MOST_SAMPLES = 1024
 LEAST_ENTRIES = 1024  # with fewer, no plan is slow
 CHANCE_PAIRS = 8  # this many equal pairs in a sample prove nothing
+# A skew within this factor of an even spread's tells the planner nothing, and its noise would have
+# each minibatch planned again.
+EVEN_SPREAD = 2
 # Steps of the golden ratio are the same in every process, and never fall in with a pattern.
 SHARES = np.arange(MOST_SAMPLES) * (5**0.5 - 1) / 2 % 1
+ALL_SHARES = np.sort(SHARES)
 
+MOST_TALLIED = 1 << 13  # coordinates, which are quicker to tally in a table than to sort
 MOST_JOINT = 5  # dimensions, past which there are too many sets of them to look at
 MIXER = np.uint64(0x9E3779B97F4A7C15)  # makes one key of several coordinates
 
@@ -35,6 +40,8 @@ _KNOWN: WeakKeyDictionary[Storage, Skew] = WeakKeyDictionary()  # views share a 
 # Keys share buckets, so that their counts stay in the nearest cache. Evenly spread keys raise a
 # bound by at most this many.
 KEYS_A_BUCKET = 1024
+LEAST_BUCKETS = 256  # with fewer, a count often waits for the one before it
+PLAIN_KEYS = np.dtype(np.int64), np.dtype(np.int32)  # which are counted as they lie
 STRETCH = 1 << 15  # items that are converted or subtracted at a time
 _COUNTED: WeakKeyDictionary[Storage, dict[tuple[int, ...], int]] = WeakKeyDictionary()
 
@@ -42,7 +49,7 @@ _COUNTED: WeakKeyDictionary[Storage, dict[tuple[int, ...], int]] = WeakKeyDictio
 def skew_of(storage: Storage) -> Skew:
     """Says how many entries share a typical one's coordinates in each set of dimensions.
 
-    A set is left out if few do.
+    A set is left out if about as many would do so by chance.
     """
     if (found := _KNOWN.get(storage)) is None:
         found = _KNOWN[storage] = _sampled_skew(storage)
@@ -55,14 +62,15 @@ def _sampled_skew(storage: Storage) -> Skew:
     if n_entries < LEAST_ENTRIES or any(level.blocked for level in storage.layout):
         return {}
     n_samples = min(MOST_SAMPLES, n_entries // 4)  # few enough that none is drawn twice
-    places = np.sort(SHARES[:n_samples] * n_entries).astype(np.int64)
+    shares = ALL_SHARES if n_samples == MOST_SAMPLES else np.sort(SHARES[:n_samples])
+    places = (shares * n_entries).astype(np.int64)
     sample = {}
     for level, (positions, column) in zip(storage.layout[::-1], storage.levels[::-1], strict=True):
         if column is None:
             places, coordinates = np.divmod(places, storage.shape[level.dimension])
         else:
             coordinates = column.take(places, mode="clip")
-        sample[level.dimension] = coordinates.astype(np.uint64)
+        sample[level.dimension] = coordinates
         if level.loose:
             break
         if positions is not None:
@@ -70,16 +78,28 @@ def _sampled_skew(storage: Storage) -> Skew:
     found = {}
     for n_dimensions in range(1, max(rank, 2) if rank <= MOST_JOINT else 2):
         for dimensions in itertools.combinations(sorted(sample), n_dimensions):
-            keys = reduce(lambda a, b: a * MIXER + b, [sample[n] for n in dimensions])
-            counts = np.unique(keys, return_counts=True)[1]
-            if (n_pairs := int(counts @ (counts - 1)) // 2 - CHANCE_PAIRS) > 0:
-                found[dimensions] = n_entries * 2 * n_pairs / n_samples**2
+            n_pairs = _count_equal_pairs([sample[n] for n in dimensions]) - CHANCE_PAIRS
+            skew = n_entries * 2 * n_pairs / n_samples**2
+            if skew * math.prod([storage.shape[n] for n in dimensions]) > EVEN_SPREAD * n_entries:
+                found[dimensions] = skew
     return found
+
+
+def _count_equal_pairs(columns: list[Array]) -> int:
+    """Counts the pairs of entries in a sample that agree in all of these coordinates."""
+    if len(columns) == 1 and columns[0].astype(np.uint64).max() < MOST_TALLIED:
+        counts = np.bincount(columns[0])
+    else:
+        keys = reduce(lambda a, b: a * MIXER + b, [item.astype(np.uint64) for item in columns])
+        counts = np.unique(keys, return_counts=True)[1]
+    return (int(counts @ counts) - len(columns[0])) // 2
 
 
 def is_short(claim: ShortSum, state: CallState, arguments: Arguments) -> bool:
     """Tells whether a sum has few enough terms. It counts no more crowds than it takes to tell."""
-    known = {**arguments, **dict.fromkeys([symbol for symbol, *_ in claim.crowds], 2**63)}
+    known = dict(arguments)
+    for symbol, _, _ in claim.crowds:
+        known[symbol] = 2**63
     for symbol, slot, levels in claim.crowds:
         if isinstance(labels := state.buffers[slot], np.ndarray):
             known[symbol] = most_equal(labels)
@@ -132,9 +152,14 @@ def most_equal(keys: Array) -> int:
     """Bounds how many items of an array of integers are equal."""
     if keys.size >= 2**32:  # a count could wrap around
         return keys.size
+    n_buckets = max(1 << (keys.size // KEYS_A_BUCKET).bit_length(), LEAST_BUCKETS)
+    is_plain = keys.dtype in PLAIN_KEYS and keys.flags.forc
+    if is_plain and keys.size < LEAST_SHARE:
+        counts = np.zeros(n_buckets, np.uint32)
+        count_keys(keys.ravel("K"), counts)
+        return int(counts[counts.argmax()])
     shares = even_shares(keys.size, share_count(keys.size))
-    counts = np.zeros((len(shares), 1 << (keys.size // KEYS_A_BUCKET).bit_length()), np.uint32)
-    is_plain = keys.dtype in (np.int32, np.int64) and keys.flags.forc
+    counts = np.zeros((len(shares), n_buckets), np.uint32)
 
     def count(share: int, start: int, end: int) -> None:
         if is_plain:

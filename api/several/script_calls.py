@@ -88,7 +88,7 @@ class _ScriptCall(Stages[LineCall]):
     ) -> None:
         super().__init__(script, written_names(script, names))
         self.names, self.order, self.ran = dict(names), order, [] if ran is None else ran
-        self.bound: dict[tuple[str, bool], BoundOperand | Number] = {}
+        self.bound: list[dict[str, BoundOperand | Number]] = [{}, {}]  # without skew, and with
         self.scanned: dict[str, int] = {}  # of the index arrays, until a line may have changed one
         self.results: dict[str, Any] = {}
         self.pending: set[str] = set()  # the lines that have yet to run
@@ -143,7 +143,7 @@ class _ScriptCall(Stages[LineCall]):
             own[name] = _at_least_a_vector(self.results[name])
         if not own.keys() >= recipe.name_set:
             raise calls.missing(recipe, own)
-        operands: Operands = [self.bind(k, own[k], recipe.weighs_skew) for k in recipe.names]
+        operands = self.bind_all(recipe, own)
         if recipe.assignment.is_indirect:
             recipe = checked_recipe(recipe, own, operands, None if self.results else self.scanned)
         target = None
@@ -159,13 +159,17 @@ class _ScriptCall(Stages[LineCall]):
             line=line, recipe=recipe, operands=operands, target=target, prepared=prepared
         )
 
-    def bind(self, name: str, value: Any, weighs_skew: bool) -> BoundOperand | Number:
-        """Describes an operand. One that no line writes is validated only once."""
-        if name not in self.script.mentions or name in self.script.lines:
-            return bind(name, value, weighs_skew)
-        if (bound := self.bound.get((name, weighs_skew))) is None:
-            bound = self.bound[name, weighs_skew] = bind(name, value, weighs_skew)
-        return bound
+    def bind_all(self, recipe: Recipe, values: Mapping[str, Any]) -> Operands:
+        """Describes a line's operands. One that no line writes is validated only once."""
+        operands, weighs_skew = [], recipe.weighs_skew
+        known = self.bound[weighs_skew]
+        for name in recipe.names:
+            if (bound := known.get(name)) is None:
+                bound = bind(name, values[name], weighs_skew)
+                if name in self.script.mentions and name not in self.script.lines:
+                    known[name] = bound
+            operands.append(bound)
+        return operands
 
     def call_of(self, name: str, reused: tuple[str, ...]) -> LineCall:
         """Gives a line as it is to run now."""
@@ -189,13 +193,14 @@ class _ScriptCall(Stages[LineCall]):
         shared = shared.intersection(self.script.mentions).difference(self.written)
         for name in shared:
             self.names[name] = _copied(self.names[name])
-            self.bound = {key: bound for key, bound in self.bound.items() if key[0] != name}
+            for known in self.bound:
+                known.pop(name, None)
         return bool(shared)
 
     def run_together(self, lines: Sequence[LineCall]) -> list[tuple[LineCall, Array]]:
         """Runs some lines as one program. Gives the values of those that have yet to be written."""
         functions = [ufunc for call in lines for ufunc in call.recipe.functions.values()]
-        if SETTINGS.get().threads != 1 and functions and need_calling_thread(functions):
+        if functions and SETTINGS.get().threads != 1 and need_calling_thread(functions):
             with override(threads=1):
                 return self.run_together([_prepared_again(call, NO_CHECKS) for call in lines])
         made, lines = self.execute_until_confirmed(list(lines))
@@ -216,10 +221,11 @@ class _ScriptCall(Stages[LineCall]):
         settings, distrusted = SETTINGS.get(), [NO_CHECKS] * len(lines)
         is_limited = settings.max_bytes != DEFAULT_MAX_BYTES
         max_bytes = unspent_bytes() if is_limited else settings.max_bytes
-        named = {name: tensor for call in lines for name, tensor in tensors_of(call).items()}
-        names, operands = tuple(named), list(named.values())
+        named: dict[str, BoundOperand] = {}
         for call in lines:
-            calls.warn_if_slow(call.program, call.operands)
+            named.update(tensors_of(call))
+            calls.warn_if_slow(call.prepared.program, call.operands)
+        names, operands = tuple(named), list(named.values())
         while True:
             prepared = [call.prepared for call in lines]
             steps = steps_together(prepared, names)

@@ -119,9 +119,13 @@ class Runner:
         """Runs the pass once, on as many threads as the settings allow."""
         tasks = ONE_TASK if self.divider is None else self.tasks(self.divider, state)
         attempt = Attempt(state, self.sizes, tasks.count, wide)
+        if len(self.outputs) == 1:
+            (output,) = self.outputs
+            own = output.open(attempt)
+            self.drive(team, attempt, own[0], tasks)
+            return [output.close(attempt, own)]
         opened = {output: output.open(attempt) for output in self.opening}
-        targets = tuple([opened[output][0] for output in self.outputs])
-        self.drive(team, attempt, targets if len(targets) > 1 else targets[0], tasks)
+        self.drive(team, attempt, tuple([opened[output][0] for output in self.outputs]), tasks)
         return [output.close(attempt, opened[output]) for output in self.outputs]
 
     def tasks(self, divider: Divider, state: CallState) -> Tasks:
