@@ -53,6 +53,7 @@ cdef extern from "kernels/formula.h" nogil:
         idx n_segments
         idx n_lanes
         bint is_out_far
+        bint is_first
 
     void compute_4 "co_kernels.formula->compute_4"(char* out, const Job* job)
     void compute_8 "co_kernels.formula->compute_8"(char* out, const Job* job)
@@ -124,6 +125,7 @@ cdef class Formula(Column):
             return 0
         self.job.offsets, self.job.n_segments = block.offsets, block.n_segments
         self.job.n_lanes, self.job.is_out_far = block.n_lanes, self.target != NULL
+        self.job.is_first = block.first == 0
         if self.job.size == 4:
             compute_4(self.output(), &self.job)
         else:

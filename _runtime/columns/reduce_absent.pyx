@@ -1,7 +1,7 @@
 """Folds in the lanes that a reduction's loop did not visit, knowing only how many they are."""
 
 from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from coiterate._runtime.driver.protocol cimport Builder, Column, column_step, integers
 from coiterate._runtime.columns.reduce cimport Fold
@@ -46,10 +46,15 @@ cdef class FoldGaps(Fold):
 
     cdef int evaluate(self) except -1 nogil:
         self.partial.read()
-        self.count.read()
         self.background.read_strided()
         cdef idx size = self.size, n = self.loop.block.n_lanes
         cdef char* out = self.output()
+        if self.operation == ADD and is_zero_everywhere(self.background):  # so no count matters
+            self.ufunc.combine(
+                out, size, self.partial.data, size, self.background.data,
+                column_step(self.background), n)
+            return 0
+        self.count.read()
         count_gaps(self.gaps, self.started, integers(self.count), self.total, n)
         memcpy(self.flags, self.started, n)
         blend(out, self.started, self.partial.data, self.identity, 0, n, size)
@@ -109,6 +114,14 @@ cdef class FoldGaps(Fold):
         self.use_flags()
         if self.present != NULL:
             blend(out, flags, out, self.fill, 0, n, size)
+
+
+cdef bint is_zero_everywhere(Column column) noexcept nogil:
+    """Tells whether a column that has been read is present, with no bit set, in every lane."""
+    cdef idx n_bytes = column_step(column) * (column.loop.block.n_lanes - 1) + column.size
+    if column.present != NULL or column.data[0]:
+        return False
+    return memcmp(column.data, column.data + 1, n_bytes - 1) == 0
 
 
 NODES = {program.FoldGaps: FoldGaps}

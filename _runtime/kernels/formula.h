@@ -60,6 +60,7 @@ typedef struct co_input {
     co_operand *operand;
     /* The kernel's own. */
     co_fetch fetch;
+    int is_scattered; /* whether its rows are worth prefetching */
     struct co_input *next_fetched;
 } co_input;
 
@@ -73,6 +74,7 @@ typedef struct {
     const int32_t *offsets;
     ptrdiff_t n_segments, n_lanes;
     int is_out_far;
+    int is_first; /* under its parents, so that no earlier block has prefetched its rows */
 } co_formula;
 
 typedef int64_t co_bits __attribute__((vector_size(CO_VECTOR_BYTES)));
@@ -106,6 +108,7 @@ CO_INLINE co_bits co_broadcast_number(double number, const int size) {
 
 #if CO_AVX2_BUILD
 #include "kernels/avx2/formula.h"
+#include "kernels/avx2/halves.h"
 #else
 CO_INLINE co_bits co_square_roots(co_bits a, const int size) {
     const co_strip_floats floats = (co_strip_floats)a;
@@ -113,6 +116,10 @@ CO_INLINE co_bits co_square_roots(co_bits a, const int size) {
     if (size == 8) return (co_bits)(co_strip_doubles){sqrt(doubles[0]), sqrt(doubles[1])};
     return (co_bits)(co_strip_floats){
         sqrtf(floats[0]), sqrtf(floats[1]), sqrtf(floats[2]), sqrtf(floats[3])};
+}
+
+CO_INLINE co_bits co_choose_by(co_bits mask, co_bits yes, co_bits no) {
+    return CO_CHOOSE(mask, yes, no);
 }
 
 /* Writes a strip of masks as bools. */
@@ -131,7 +138,7 @@ CO_INLINE co_bits co_extreme_of(co_bits a, co_bits b, const int is_least, const 
     const co_bits ties = CO_ON_FLOATS(a, ==, b);
     b = CO_CHOOSE(ties, is_least ? a | b : a & b, b);
 #endif
-    return CO_CHOOSE(wins, a, b);
+    return co_choose_by(wins, a, b);
 }
 
 /* A unary operation ignores `b`. */
@@ -189,7 +196,7 @@ CO_INLINE void co_run_instructions(char *out, const co_formula *formula, ptrdiff
         case 2 * CO_DO_choose:
             if_false = co_strip_of(next->if_false, lane * size);
             CO_EACH_VECTOR(v)
-                held[v] = CO_CHOOSE(held[v], CO_VECTOR_AT(strip, v), CO_VECTOR_AT(if_false, v));
+                held[v] = co_choose_by(held[v], CO_VECTOR_AT(strip, v), CO_VECTOR_AT(if_false, v));
             break;
         CO_UNARY_OPERATIONS(CO_UNARY_CASE)
         CO_BINARY_OPERATIONS(CO_BINARY_CASES)
@@ -244,55 +251,88 @@ CO_INLINE void co_repeat_strip(const co_input *input, const int32_t *offsets, pt
     CO_EACH_VECTOR(v) CO_VECTOR_AT(strip, v) = held[v];
 }
 
-/* Where a strip begins in a block of rows: `at` bytes into the row of that `number`. */
+/* The rows of a block: the bytes of each, and how many lie between a prefetch and its use. */
 typedef struct {
-    ptrdiff_t number, at;
-    ptrdiff_t n_bytes, n_ahead; /* of each row; the rows between a prefetch and its use */
-} co_row_cursor;
+    ptrdiff_t n_bytes, n_ahead;
+} co_rows;
 
-/* Copies a strip out of several rows, `piece` bytes at a time. Each vector is stored whole. */
-CO_INLINE void co_join_rows(const co_input *input, co_row_cursor row, const int piece,
-                            const int size) {
-    typedef int64_t half __attribute__((vector_size(CO_ROW_PIECE_BYTES), aligned(1)));
-    const int64_t *starts = input->row_starts + row.number;
-    const char *base = input->base;
-    char *strip = input->strip;
-    CO_EACH_VECTOR(v) {
-        co_bits vector;
-        CO_UNROLLED(p, CO_VECTOR_BYTES / piece) {
-            const char *from = base + starts[0] * size + row.at;
-            const ptrdiff_t ahead = starts[row.n_ahead] * size + row.at;
-            if (piece == CO_VECTOR_BYTES) vector = CO_VECTOR_AT(from, 0);
-            else CO_UNROLLED(k, 2) vector[2 * p + k] = (*(const half *)from)[k];
-            if (!__builtin_constant_p(row.at) || row.at % 64 == 0) co_prefetch(base, ahead);
-            if ((row.at += piece) < row.n_bytes) continue;
-            if (row.n_bytes > CO_ROW_PIECE_BYTES) co_prefetch(base, ahead + piece - 1);
-            row.at = 0, starts++;
+#define CO_EACH_LISTED(input, list) \
+    for (const co_input *input = list; input; input = input->next_fetched)
+
+/* Asks for a part of a row, which may straddle cache lines. */
+CO_INLINE void co_prefetch_in_row(const char *base, ptrdiff_t from, ptrdiff_t n_bytes) {
+    for (ptrdiff_t done = 0; done < n_bytes; done += 64) co_prefetch(base, from + done);
+    if (n_bytes > CO_ROW_PIECE_BYTES) co_prefetch(base, from + n_bytes - 1);
+}
+
+/* Decides how an input's rows are prefetched. If the block's ends are close, its rows mostly
+ * repeat, and the memory further on is asked for now. Otherwise each strip asks for a later row. */
+CO_INLINE void co_begin_rows(co_input *input, const co_formula *formula, const int size) {
+    const int64_t *starts = input->row_starts, span = starts[formula->n_segments - 1] - starts[0];
+    const ptrdiff_t n_bytes = formula->offsets[1] * size;
+    input->is_scattered = span < 0 || span > formula->n_lanes / 2;
+    if (!input->is_scattered)
+        co_prefetch_in_row(input->base, starts[0] * size + CO_STREAM_AHEAD, span * size);
+    else if (formula->is_first && n_bytes < CO_STREAM_AHEAD)
+        CO_EACH(row, co_rows_ahead(n_bytes))
+            co_prefetch_in_row(input->base, starts[row] * size, n_bytes);
+}
+
+/* Copies the strip that begins `at` bytes into a `row`, `piece` bytes at a time. Each vector is
+ * stored whole. */
+CO_INLINE void co_join_rows(const co_input *input, co_rows rows, ptrdiff_t row, ptrdiff_t at,
+                            const int piece, int size) {
+    const int64_t *starts = input->row_starts + row;
+    const char *base = input->base, *pieces[2];
+    char *strip = input->operand->address = input->strip;
+    if (input->is_scattered)
+        for (ptrdiff_t k = 0, from = -at; from < CO_STRIP_BYTES; k++, from += rows.n_bytes) {
+            const ptrdiff_t first = from < 0 ? -from : 0, room = CO_STRIP_BYTES - from;
+            const ptrdiff_t end = room < rows.n_bytes ? room : rows.n_bytes;
+            co_prefetch_in_row(base, starts[k + rows.n_ahead] * size + first, end - first);
         }
-        CO_VECTOR_AT(strip, v) = vector;
+    CO_EACH_VECTOR(v) {
+        CO_UNROLLED(p, CO_VECTOR_BYTES / piece) {
+            pieces[p] = base + *starts * size + at;
+            if ((at += piece) == rows.n_bytes) at = 0, starts++;
+        }
+#if CO_AVX2_BUILD
+        if (piece < CO_VECTOR_BYTES) co_join_halves(strip + 32 * v, pieces[0], pieces[1]);
+        else
+#endif
+        CO_VECTOR_AT(strip, v) = CO_VECTOR_AT(pieces[0], 0);
     }
 }
 
-/* Points the input's operand at a strip that lies within one row, or else at a copy. */
-CO_INLINE void co_fetch_from_rows(const co_input *input, co_row_cursor row, const int size) {
-    enum { V = CO_VECTOR_BYTES };
-    if (row.at + CO_STRIP_BYTES <= row.n_bytes) {
-        const int64_t *starts = input->row_starts + row.number;
-        const ptrdiff_t ahead = starts[row.n_ahead] * size + row.at;
-        input->operand->address = (char *)input->base + starts[0] * size + row.at;
-        CO_UNROLLED(line, CO_STRIP_BYTES / 64) co_prefetch(input->base, ahead + 64 * line);
-        co_prefetch(input->base, ahead + CO_STRIP_BYTES - 1);
-        return;
+/* Inlined, this would have its arithmetic moved to where it slows every other kind of strip. */
+CO_KERNEL void co_join_any_rows(const co_input *list, co_rows rows, ptrdiff_t row, ptrdiff_t at,
+                                int size) {
+    if (rows.n_bytes % CO_VECTOR_BYTES)
+        CO_EACH_LISTED(input, list) co_join_rows(input, rows, row, at, CO_ROW_PIECE_BYTES, size);
+    else CO_EACH_LISTED(input, list) co_join_rows(input, rows, row, at, CO_VECTOR_BYTES, size);
+}
+
+/* Points each listed input's operand at its strip, which is copied unless it lies within one row. */
+CO_INLINE void co_fetch_rows(const co_input *list, co_rows rows, ptrdiff_t lane, const int size) {
+    /* A strip of the common short rows is several whole ones, so nothing is left to test. */
+#define CO_WHOLE_ROWS(N_BYTES) if (N_BYTES < CO_STRIP_BYTES && rows.n_bytes == N_BYTES) { \
+        CO_EACH_LISTED(input, list) co_join_rows( \
+            input, (co_rows){N_BYTES, CO_MOST_ROWS_AHEAD}, (size_t)lane * size / N_BYTES, 0, \
+            N_BYTES < CO_VECTOR_BYTES ? N_BYTES : CO_VECTOR_BYTES, size); \
+        return; }
+    if (rows.n_bytes < CO_STRIP_BYTES) {
+        CO_WHOLE_ROWS(128) CO_WHOLE_ROWS(64) CO_WHOLE_ROWS(32) CO_WHOLE_ROWS(16)
     }
-    input->operand->address = input->strip;
-    /* A strip of the common widths is whole rows, so nothing is left to test. */
-#define CO_WHOLE_ROWS(N_BYTES) if (N_BYTES < CO_STRIP_BYTES && row.n_bytes == N_BYTES) \
-    return co_join_rows(input, (co_row_cursor){row.number, 0, N_BYTES, CO_MOST_ROWS_AHEAD}, \
-                        N_BYTES < V ? N_BYTES : V, size);
-    CO_WHOLE_ROWS(128) CO_WHOLE_ROWS(64) CO_WHOLE_ROWS(32) CO_WHOLE_ROWS(16)
 #undef CO_WHOLE_ROWS
-    if (row.n_bytes % V == 0) co_join_rows(input, row, V, size);
-    else co_join_rows(input, row, CO_ROW_PIECE_BYTES, size);
+    const ptrdiff_t row = (uint32_t)(lane * size) / (uint32_t)rows.n_bytes;
+    const ptrdiff_t at = lane * size - row * rows.n_bytes;
+    if (at + CO_STRIP_BYTES > rows.n_bytes) co_join_any_rows(list, rows, row, at, size);
+    else CO_EACH_LISTED(input, list) {
+        const int64_t *starts = input->row_starts + row;
+        if (input->is_scattered)
+            co_prefetch_in_row(input->base, starts[rows.n_ahead] * size + at, CO_STRIP_BYTES);
+        input->operand->address = (char *)input->base + *starts * size + at;
+    }
 }
 
 /* Makes masks of `n` bools, or doubles of `n` floats. */
@@ -347,7 +387,8 @@ CO_INLINE void co_fetch_item(const co_input *input, ptrdiff_t lane, const int si
 
 /* Decides how an input reaches the instructions. If it is uniform, or the block is shorter than a
  * strip, its one strip is made now. Spare lanes repeat the first, and so raise no flag of their own. */
-CO_INLINE void co_prepare_input(co_input *input, ptrdiff_t n_lanes, const int size) {
+CO_INLINE void co_prepare_input(co_input *input, const co_formula *formula, const int size) {
+    const ptrdiff_t n_lanes = formula->n_lanes;
     *input->operand = (co_operand){input->strip, 0};
     input->fetch = CO_IN_PLACE;
     if (!input->step || n_lanes < CO_STRIP_BYTES / size) {
@@ -357,7 +398,10 @@ CO_INLINE void co_prepare_input(co_input *input, ptrdiff_t n_lanes, const int si
         if (input->step) CO_EACH(lane, n_lanes) co_fetch_item(input, lane, size);
     }
     else if (input->indices) input->fetch = input->wide ? CO_GATHERED_64 : CO_GATHERED_32;
-    else if (input->row_starts) input->fetch = CO_FROM_ROWS;
+    else if (input->row_starts) {
+        input->fetch = CO_FROM_ROWS;
+        co_begin_rows(input, formula, size);
+    }
     else if (input->per_segment) input->fetch = CO_REPEATED;
     else if (input->item_size < size)
         input->fetch = input->item_size == 1 ? CO_FROM_BOOLS : CO_FROM_FLOATS;
@@ -376,30 +420,25 @@ CO_INLINE void co_compute_strips(char *out, const co_formula formula, const int 
     const ptrdiff_t n_direct = last / width * width;
     /* The commonest fetches have lists of their own, which spares each strip a jump for them. */
     co_input *prefetched = NULL, *from_rows = NULL, *fetched = NULL;
-    co_row_cursor row = {0};
+    co_rows rows = {0};
     int repeats = 0;
     for (co_input *input = formula.inputs; input < formula.inputs + formula.n_inputs; input++) {
-        co_prepare_input(input, formula.n_lanes, size);
+        co_prepare_input(input, &formula, size);
         if (input->fetch == CO_PREFETCHED) input->next_fetched = prefetched, prefetched = input;
         else if (input->fetch == CO_FROM_ROWS) input->next_fetched = from_rows, from_rows = input;
         else if (input->fetch != CO_IN_PLACE) input->next_fetched = fetched, fetched = input;
         repeats |= input->fetch == CO_REPEATED;
     }
-    if (from_rows) row.n_bytes = formula.offsets[1] * size, row.n_ahead = co_rows_ahead(row.n_bytes);
+    if (from_rows)
+        rows.n_bytes = formula.offsets[1] * size, rows.n_ahead = co_rows_ahead(rows.n_bytes);
     for (ptrdiff_t lane = 0, segment = 0;; lane = lane + width < last ? lane + width : last) {
         char *to = lane < n_direct ? out + lane * out_size
                                    : formula.last_strips + (lane - n_direct) * out_size;
         if (repeats) while (formula.offsets[segment + 1] <= lane) segment++;
-        if (from_rows) {
-            row.number = (uint32_t)(lane * size) / (uint32_t)row.n_bytes;
-            row.at = lane * size - row.number * row.n_bytes;
-        }
-        for (const co_input *input = from_rows; input; input = input->next_fetched)
-            co_fetch_from_rows(input, row, size);
-        for (const co_input *input = prefetched; input; input = input->next_fetched)
+        if (from_rows) co_fetch_rows(from_rows, rows, lane, size);
+        CO_EACH_LISTED(input, prefetched)
             co_prefetch_strip(input->base + lane * size, CO_STRIP_BYTES);
-        for (const co_input *input = fetched; input; input = input->next_fetched)
-            co_fetch_strip(input, formula.offsets, segment, lane, size);
+        CO_EACH_LISTED(input, fetched) co_fetch_strip(input, formula.offsets, segment, lane, size);
         if (formula.is_out_far) co_prefetch_strip(out + lane * out_size, CO_STRIP_BYTES);
         co_run_instructions(to, &formula, lane, size);
         if (lane == last) break;

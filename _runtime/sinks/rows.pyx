@@ -13,6 +13,8 @@ from coiterate._runtime.kernels cimport copy
 from coiterate.planner.program import loops as program
 
 cdef idx GROUPED_BYTES = 256  # a row this wide is worth the search for lanes that share it
+cdef idx LONG_RUN = 8  # lanes that share a narrower row, from which the same holds
+cdef idx SAMPLED_LANES = 128
 
 
 cdef class StoreRows(Sink):
@@ -71,19 +73,30 @@ cdef class ScatterRows(Sink):
         self.term.read(self.position.present)
         if self.term.counted != NULL:
             n = copy.compact(<char*>self.outs, <char*>self.outs, self.term.counted, n, 8)
-        if self.term.width >= GROUPED_BYTES:
+        if self.term.width >= GROUPED_BYTES or self.has_long_runs(n):
             n = self.group(n)
         return self.term.sum_into(Sums(self.offsets, self.outs, n, n, NULL))
+
+    cdef bint has_long_runs(self, idx n_lanes) noexcept nogil:
+        """Tells whether many lanes in a row add to one row, going by the block's middle."""
+        cdef idx lane, n_runs = 1, n = min(n_lanes, SAMPLED_LANES)
+        cdef const int64_t* outs = self.outs + (n_lanes - n) // 2
+        for lane in range(1, n):
+            n_runs += outs[lane] != outs[lane - 1]
+        return n_runs * LONG_RUN <= n
 
     cdef idx group(self, idx n_lanes) noexcept nogil:
         """Makes one segment of neighbouring lanes that add to one row, and counts the segments."""
         cdef int64_t* outs = self.outs
+        cdef int32_t* offsets = self.offsets
+        cdef int64_t row, latest = 0
         cdef idx lane, n = 0
         for lane in range(n_lanes):
-            if n == 0 or outs[lane] != outs[n - 1]:
-                outs[n], self.offsets[n] = outs[lane], lane
-                n += 1
-        self.offsets[n], self.n_offsets = n_lanes, 0
+            row = outs[lane]
+            outs[n], offsets[n] = row, lane
+            n += row != latest
+            latest = row
+        offsets[n], self.n_offsets = n_lanes, 0
         return n
 
 

@@ -10,6 +10,7 @@ from coiterate.planner.fusion.row_products import RowProduct, is_stored_row
 from coiterate.planner.fusion.rows import (
     UnrolledRows,
     lower_term,
+    only_combines_rows,
     row_cost,
     term_cost,
     terms_as_rows,
@@ -155,15 +156,9 @@ class StoredShortRows(StoredPanels):
         node, (*owners, index) = writes.node, writes.loops or ("",)
         if not owners or writes.adds or writes.scattered or index != writes.contiguous:
             return None
-        if costs.extent(index) > SHORT_INDEX:
+        if costs.extent(index) > SHORT_INDEX or only_combines_rows(node, index, costs):
             return None
-        # Unrolling a sum leaves reads such as `G[e,a,0]`, which are strided along the row.
-        has_sums = any(
-            isinstance(p, Fold) or (isinstance(p, Read) and index not in p.by_level[-1].indices)
-            for p in costs.parts_of(node)
-            if index in p.indices
-        )
-        is_unrolled = has_sums and isinstance(costs.row_kernel(node, index), UnrolledRows)
+        is_unrolled = isinstance(costs.row_kernel(node, index), UnrolledRows)
         return cls(writes, Nest(node, tuple(owners))) if is_unrolled else None
 
 

@@ -114,7 +114,15 @@ def filled_rows(fold: Fold, index: str) -> RowProduct | None:
     """Gives a fold's body as one row, with the fold's identity wherever a `where` leaves a gap."""
     if not is_row(fold.body, index, may_choose=True):
         return None
-    return folded_rows(fold.like(fold.bound, present(fold.body)), index)
+    return folded_rows(fold.like(fold.bound, _filled(fold.body, index)), index)
+
+
+def _filled(node: Node, index: str) -> Node:
+    """Makes a node present all along an index, under the conditions that hold for whole rows."""
+    if is_masked(node) and index not in node.children[0].indices:
+        condition, chosen, absent = node.children
+        return node.over((condition, _filled(chosen, index), absent))
+    return present(node)
 
 
 def _integer_row(fold: Fold, index: str) -> RowProduct | None:

@@ -44,6 +44,7 @@ from coiterate.planner.lattice.cost_constants import (
     TILE_ITEM,
     TILE_LANES,
     TURNED_TILE_ITEM,
+    VECTOR_ROW,
 )
 from coiterate.planner.lattice.loop_cost import Costs
 from coiterate.planner.lattice.sources import LaneSource, Nest, OuterIndices
@@ -237,8 +238,11 @@ class UnrolledRows(ColumnKernel):
 
     @classmethod
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
-        """Matches any node that is dense along a short index."""
+        """Matches any node that is dense along a short index, unless a formula does better."""
         items = copies_along(node, index, costs)
+        is_vector = len(items) == VECTOR_ROW and node.dtype.char in "fd"
+        if is_vector and only_combines_rows(node, index, costs):
+            return None
         return cls(node, index, tuple(items)) if items else None
 
     def cost(self, costs: Costs, bound: OuterIndices) -> float:
@@ -280,6 +284,16 @@ class ComputedRows(ColumnKernel):
 
 
 ROWS = OperandRows, MatrixRows, TilePanel, RowPanel, UnrolledRows, ComputedRows
+
+
+def only_combines_rows(node: Node, index: str, costs: Costs) -> bool:
+    """Tells whether a node is elementwise along an index, on items that lie side by side."""
+    # Unrolling a sum leaves reads such as `G[e,a,0]`, which are strided along the row.
+    return not any(
+        isinstance(p, Fold) or (isinstance(p, Read) and index not in p.by_level[-1].indices)
+        for p in costs.parts_of(node)
+        if index in p.indices
+    )
 
 
 def terms_as_rows(fold: Fold, index: str, costs: Costs, may_use_blas: bool) -> RowProduct | None:

@@ -83,6 +83,7 @@ TILE_LANES = 64  # about the most lanes that go to BLAS at once
 PACKED_ITEMS, LEAST_PACKED_LANES = 2**14, 8  # of the strided rows that a block puts side by side
 LEAST_STOPPED = 16  # lanes of a fiber, below which stopping early saves nothing
 SHORT_INDEX = 4  # a rough extent, so up to 5. From there a loop over rows is as fast as unrolling
+VECTOR_ROW = 4  # floats: the one short row that a formula reads faster whole than unrolled
 MOST_UNROLLED = 256  # parts of the expression that unrolling one index may make
 LEAST_ROW = 8  # items, below which a row takes no less time
 CACHED_ITEMS = 2**19  # of a dense result that stays in the cache

@@ -6,7 +6,7 @@ lanes and each kernel. Lowering asks the same object, so it builds exactly what 
 
 import math
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar, NamedTuple, Self
@@ -112,7 +112,8 @@ class Costs:
         self.coverage, self.covers, self.uses = coverage, coverage.covers, uses
         self.fillable = fillable
         # References back to it are weak, so that a search's memos are freed before its plan runs.
-        self.variants = weakref.WeakValueDictionary({(frozenset(uses.items()), fillable): self})
+        self.variants = weakref.WeakValueDictionary[Hashable, Costs]()
+        self.variants[frozenset(uses.items()), fillable] = self
         self.masked: list[Costs] = []  # keeps alive those that `for_step` adds to `variants`
         workspace = partial(Costs.workspace, weakref.proxy(self))
         self.join_trees = JoinTrees(ranks, extents, Fusion.LOOKUP in fused, workspace)

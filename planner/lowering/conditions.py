@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from coiterate.planner.algebra.elementwise import BOOL
+from coiterate.planner.algebra.elementwise import BOOL, absent
 from coiterate.planner.algebra.expressions import (
+    Absent,
     Between,
     Cast,
     Fold,
@@ -159,3 +160,27 @@ class ConditionLowering:
         pairs = [(child, self.drop_all_true_conditions(child, scope)) for child in node.children]
         # A scalar argument has no say in a function's presence.
         return node.over(tuple(old if isinstance(new, Scalar) else new for old, new in pairs))
+
+
+def choice_outside(node: Map, index: str) -> Select | None:
+    """Turns `x * where(c, a, 0)` into `where(c, x * a, 0)`, if `c` is dense along the index.
+
+    The absent 0 decides the product, so the two are equal. A formula can compute the second, in
+    which no argument of the product is absent. Any other node gives None.
+    """
+    places = [n for n in node.deciders if isinstance(node.children[n], Select)]
+    if node.ufunc not in (np.multiply, np.divide) or node.dtype.kind != "f" or len(places) != 1:
+        return None
+    (place,) = places
+    condition, *branches = node.children[place].children
+    if condition.fill is not None or index not in condition.indices:
+        return None
+
+    def product_with(branch: Node) -> Node:
+        if isinstance(branch, Absent) and node.fill is not None:
+            return absent(node.fill, node.dtype)
+        children = (*node.children[:place], branch, *node.children[place + 1 :])
+        deciders = tuple(n for n in node.deciders if children[n].fill is not None)
+        return Map(node.dtype, node.fill if deciders else None, children, node.ufunc, deciders)
+
+    return Select(node.dtype, node.fill, (condition, *map(product_with, branches)), 0)

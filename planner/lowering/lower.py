@@ -28,6 +28,7 @@ from coiterate.planner.algebra.factorise import workspace_indices
 from coiterate.planner.lattice.loop_cost import Kernel
 from coiterate.planner.lattice.sources import Nest
 from coiterate.planner.lowering import relations
+from coiterate.planner.lowering.conditions import choice_outside
 from coiterate.planner.lowering.entries import reads_that_pass
 from coiterate.planner.lowering.nests import NestLowering
 from coiterate.planner.lowering.positions import (
@@ -115,6 +116,8 @@ class Lowering(NestLowering):
                 return self.presence(child, scope) or always
             case Map() if self.costs.uses.get(node):
                 return self.where_used(node, partial(self.of_children, node), scope)
+            case Map() if choice := choice_outside(node, scope.index):
+                return self.column(choice, scope)
         for child in node.children:  # built from here, they take fewer frames at each depth
             self.column(child, scope)
         return self.of_children(node, scope)

@@ -208,3 +208,52 @@ def test_rows_with_gaps_are_filled_only_where_their_absence_does_not_show():
     assert co.compute(f"D[n,f] = {total}", **names, D="csr").nnz == np.count_nonzero(expected)
     found = co.compute(f"D[n,f] = {total} * c[f]", **names, c=np.full(16, np.inf), D="dense")
     assert_same(found, np.where(expected, np.inf, 0))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("symbol", "*/")
+def test_a_product_with_a_choice_is_one_formula_and_absent_with_it(symbol, dtype):
+    a, b, c = floats(np.random.default_rng(0), (3, 500), dtype)
+    names = {"a": a, "b": b, "c": c}
+    text = f"y[i] = where(a[i] > 0, b[i], where(a[i] < -1, a[i], 0)) {symbol} c[i]"
+    kept = (a > 0) | (a < -1)
+    expected = np.where(kept, by_numpy(f"where(a > 0, b, a) {symbol} c", **names), 0)
+    check(text, names | {"y": "dense"}, expected)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_ties_are_counted_between_the_entries_too(dtype):
+    rng = np.random.default_rng(0)
+    S, X = rng.random((60, 30)) < 0.3, small_numbers(rng, (30, 16), dtype)
+    S[50] = False  # only here does the fill tie with the maximum
+    terms = np.where(S[..., None], X, -np.inf)
+    names = {"A": csr(S, "int32"), "X": X, "Y": terms.max(1)}
+    text = f"N[i,k] = sum(j, {dtype}(where(stored(A[i,j]), X[j,k], -inf) == Y[i,k]))"
+    check(text, names, (terms == names["Y"][:, None]).sum(1, dtype))
+
+
+@pytest.mark.parametrize("width", [3, 4, 16])
+def test_runs_of_one_label_are_folded_before_they_are_scattered(width):
+    rng = np.random.default_rng(0)
+    X, t = small_numbers(rng, (900, width), "float32"), rng.integers(0, 30, 900)
+    t[:700].sort()
+    for fold, ufunc, identity in [("sum", np.add, 0), ("max", np.maximum, -np.inf)]:
+        expected = np.full((30, width), identity, "float32")
+        ufunc.at(expected, t, X + 3)
+        text = f"m[n,h] = {fold}(e, where(t[e] == n, X[e,h] + 3, {identity}))"
+        check(text, {"X": X, "t": t, "n": 30}, expected, n_formulas=None)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_formulas_on_gathered_rows(seed):
+    draw, rng, dtype = random.Random(seed), np.random.default_rng(seed), FLOATS[seed % 2]
+    width = draw.choice([4, 8, 10, 16, 20, 32, 40, 64, 72, 128])
+    n_edges = draw.randrange(2, 3000 // width)
+    X, B = floats(rng, (7, width), dtype), floats(rng, (n_edges, width), dtype)
+    s, t = rng.integers(0, 7, (2, n_edges))
+    t.sort()
+    formula = f"where({{a}} < {{b}}, {{c}} + {draw_formula(draw, 3, [])}, 0)"
+    expected = by_numpy(formula.format(a="a", b="b", c="c"), a=X[s], b=X[t], c=B)
+    term = formula.format(a="X[s[e],f]", b="X[t[e],f]", c="B[e,f]")
+    names = {"X": X, "B": B, "s": s, "t": t, "G": "dense"}
+    check(f"G[e,f] = {term}", names, expected, n_formulas=None)

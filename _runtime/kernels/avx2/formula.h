@@ -6,6 +6,10 @@ CO_INLINE co_bits co_square_roots(co_bits a, const int size) {
     return size == 4 ? (co_bits)_mm256_sqrt_ps((__m256)a) : (co_bits)_mm256_sqrt_pd((__m256d)a);
 }
 
+CO_INLINE co_bits co_choose_by(co_bits mask, co_bits yes, co_bits no) {
+    return (co_bits)_mm256_blendv_ps((__m256)no, (__m256)yes, (__m256)mask);
+}
+
 /* Writes a strip of masks as bools: 32 lanes become a bit each, and then a byte each. */
 CO_INLINE void co_store_bools(char *out, const co_bits masks[CO_STRIP_VECTORS], const int size) {
     const __m256i byte_of_bit = _mm256_setr_epi64x(
