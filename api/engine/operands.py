@@ -59,7 +59,7 @@ class Description:
         self.kind, self.stored, self.strides, self.axes = kind, shape, strides, axes
         self.hints, self.wide = hints, wide  # whether it stores 64-bit coordinates
         self.shape = shape if axes is None else tuple(a.size for a in axes if not a.dropped)
-        self.numbers = shape + (strides or ())
+        self.numbers = (*shape, *(strides or ()))
         if axes:
             self.numbers = sum(axes, self.numbers)
         self.outline = outline or object()
