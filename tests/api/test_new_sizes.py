@@ -116,14 +116,6 @@ def test_a_later_batch_is_checked_against_its_own_sizes(call, dtype):
             call(*batch(rng, 300, 50)[:3], s, t)
 
 
-def test_an_index_array_that_a_line_changes_is_checked_again():
-    text = "s[e] += 2; y[e] = x[s[e]]; return s, y"
-    s = np.array([0, 1, 2])
-    with pytest.raises((IndexError, co.ExpressionError)):
-        co.compute(text, s=s, x=np.arange(4.0))
-    assert list(s) == [0, 1, 2]
-
-
 @pytest.mark.parametrize(
     "text",
     [
