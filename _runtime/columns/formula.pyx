@@ -18,7 +18,7 @@ cdef extern from "kernels/formula.h" nogil:
     const char* OPERATION_NAMES "CO_OPERATION_NAMES"
     enum:
         STRIP_BYTES "CO_LONGEST_STRIP"
-        ROW_PIECE_BYTES "CO_ROW_PIECE_BYTES"
+        SHORTEST_ROW "CO_SHORTEST_ROW"
 
     ctypedef struct Operand "co_operand":
         char* address
@@ -170,13 +170,13 @@ cdef class Formula(Column):
         return 0
 
     cdef inline bint has_whole_rows(self) noexcept nogil:
-        """Tells whether the block is a strip or more of rows that the kernel can piece together."""
+        """Tells whether the block is a strip or more of rows that fit the strips evenly."""
         cdef const Block* block = &self.loop.block
-        return (
-            block.extent * block.n_segments == block.n_lanes
-            and block.extent * self.job.size % ROW_PIECE_BYTES == 0
-            and block.n_lanes * self.job.size >= STRIP_BYTES
-        )
+        cdef int64_t row_bytes = block.extent * self.job.size
+        if block.extent * block.n_segments != block.n_lanes or row_bytes < SHORTEST_ROW:
+            return False
+        cdef bint fits_evenly = row_bytes % STRIP_BYTES == 0 or row_bytes & (row_bytes - 1) == 0
+        return fits_evenly and block.n_lanes * self.job.size >= STRIP_BYTES
 
 
 NODES = {formulas.Formula: Formula}

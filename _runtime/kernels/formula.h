@@ -14,7 +14,7 @@ enum {
     CO_STRIP_VECTORS = 8,
     CO_STRIP_BYTES = CO_STRIP_VECTORS * CO_VECTOR_BYTES,
     CO_LONGEST_STRIP = 256, /* bytes, in any build */
-    CO_ROW_PIECE_BYTES = 16, /* rows that are read where they lie are made of such pieces */
+    CO_SHORTEST_ROW = 16,   /* bytes, of the rows that are read where they lie */
 };
 
 /* accumulator = operation(accumulator), or operation(accumulator, operand), which may be swapped */
@@ -48,6 +48,7 @@ typedef enum {
 
 /* Lane l's item is at `base + step * place`, where its place is l, `indices[l]` or its segment.
  * With `row_starts`, all segments are equally long, and each one's places count up from its start.
+ * Such a row is a whole number of strips, or a strip is a whole number of rows.
  * Items that are smaller than the formula's are bools or floats, and are uniform or side by side. */
 typedef struct co_input {
     const char *base;
@@ -262,7 +263,7 @@ typedef struct {
 /* Asks for a part of a row, which may straddle cache lines. */
 CO_INLINE void co_prefetch_in_row(const char *base, ptrdiff_t from, ptrdiff_t n_bytes) {
     for (ptrdiff_t done = 0; done < n_bytes; done += 64) co_prefetch(base, from + done);
-    if (n_bytes > CO_ROW_PIECE_BYTES) co_prefetch(base, from + n_bytes - 1);
+    if (n_bytes > CO_SHORTEST_ROW) co_prefetch(base, from + n_bytes - 1);
 }
 
 /* Decides how an input's rows are prefetched. If the block's ends are close, its rows mostly
@@ -278,61 +279,46 @@ CO_INLINE void co_begin_rows(co_input *input, const co_formula *formula, const i
             co_prefetch_in_row(input->base, starts[row] * size, n_bytes);
 }
 
-/* Copies the strip that begins `at` bytes into a `row`, `piece` bytes at a time. Each vector is
- * stored whole. */
-CO_INLINE void co_join_rows(const co_input *input, co_rows rows, ptrdiff_t row, ptrdiff_t at,
-                            const int piece, int size) {
-    const int64_t *starts = input->row_starts + row;
-    const char *base = input->base, *pieces[2];
-    char *strip = input->operand->address = input->strip;
-    if (input->is_scattered)
-        for (ptrdiff_t k = 0, from = -at; from < CO_STRIP_BYTES; k++, from += rows.n_bytes) {
-            const ptrdiff_t first = from < 0 ? -from : 0, room = CO_STRIP_BYTES - from;
-            const ptrdiff_t end = room < rows.n_bytes ? room : rows.n_bytes;
-            co_prefetch_in_row(base, starts[k + rows.n_ahead] * size + first, end - first);
-        }
-    CO_EACH_VECTOR(v) {
-        CO_UNROLLED(p, CO_VECTOR_BYTES / piece) {
-            pieces[p] = base + *starts * size + at;
-            if ((at += piece) == rows.n_bytes) at = 0, starts++;
-        }
+/* Copies each listed input's strip out of several rows of `n_bytes`. Each vector is stored whole. */
+CO_INLINE void co_join_rows(const co_input *list, ptrdiff_t lane, const int n_bytes,
+                            const int size) {
+    CO_EACH_LISTED(input, list) {
+        const int64_t *starts = input->row_starts + (size_t)lane * size / n_bytes;
+        const char *base = input->base;
+        char *strip = input->strip;
+        if (input->is_scattered) CO_UNROLLED(row, CO_STRIP_BYTES / n_bytes)
+            co_prefetch_in_row(base, starts[row + CO_MOST_ROWS_AHEAD] * size, n_bytes);
+        CO_EACH_VECTOR(v) {
+            const int row = v * CO_VECTOR_BYTES / n_bytes, at = v * CO_VECTOR_BYTES % n_bytes;
+            const char *from = base + starts[row] * size + at;
 #if CO_AVX2_BUILD
-        if (piece < CO_VECTOR_BYTES) co_join_halves(strip + 32 * v, pieces[0], pieces[1]);
-        else
+            if (n_bytes == 16) co_join_halves(strip + 32 * v, from, base + starts[row + 1] * size);
+            else
 #endif
-        CO_VECTOR_AT(strip, v) = CO_VECTOR_AT(pieces[0], 0);
+            CO_VECTOR_AT(strip, v) = CO_VECTOR_AT(from, 0);
+        }
     }
 }
 
-/* Inlined, this would have its arithmetic moved to where it slows every other kind of strip. */
-CO_KERNEL void co_join_any_rows(const co_input *list, co_rows rows, ptrdiff_t row, ptrdiff_t at,
-                                int size) {
-    if (rows.n_bytes % CO_VECTOR_BYTES)
-        CO_EACH_LISTED(input, list) co_join_rows(input, rows, row, at, CO_ROW_PIECE_BYTES, size);
-    else CO_EACH_LISTED(input, list) co_join_rows(input, rows, row, at, CO_VECTOR_BYTES, size);
-}
-
-/* Points each listed input's operand at its strip, which is copied unless it lies within one row. */
-CO_INLINE void co_fetch_rows(const co_input *list, co_rows rows, ptrdiff_t lane, const int size) {
-    /* A strip of the common short rows is several whole ones, so nothing is left to test. */
-#define CO_WHOLE_ROWS(N_BYTES) if (N_BYTES < CO_STRIP_BYTES && rows.n_bytes == N_BYTES) { \
-        CO_EACH_LISTED(input, list) co_join_rows( \
-            input, (co_rows){N_BYTES, CO_MOST_ROWS_AHEAD}, (size_t)lane * size / N_BYTES, 0, \
-            N_BYTES < CO_VECTOR_BYTES ? N_BYTES : CO_VECTOR_BYTES, size); \
-        return; }
-    if (rows.n_bytes < CO_STRIP_BYTES) {
-        CO_WHOLE_ROWS(128) CO_WHOLE_ROWS(64) CO_WHOLE_ROWS(32) CO_WHOLE_ROWS(16)
-    }
-#undef CO_WHOLE_ROWS
+/* Points each listed input's operand at its strip, which lies within one row. */
+CO_INLINE void co_point_into_rows(const co_input *list, co_rows rows, ptrdiff_t lane,
+                                  const int size) {
     const ptrdiff_t row = (uint32_t)(lane * size) / (uint32_t)rows.n_bytes;
     const ptrdiff_t at = lane * size - row * rows.n_bytes;
-    if (at + CO_STRIP_BYTES > rows.n_bytes) co_join_any_rows(list, rows, row, at, size);
-    else CO_EACH_LISTED(input, list) {
+    CO_EACH_LISTED(input, list) {
         const int64_t *starts = input->row_starts + row;
         if (input->is_scattered)
             co_prefetch_in_row(input->base, starts[rows.n_ahead] * size + at, CO_STRIP_BYTES);
         input->operand->address = (char *)input->base + *starts * size + at;
     }
+}
+
+CO_INLINE void co_fetch_rows(const co_input *list, co_rows rows, ptrdiff_t lane, const int size) {
+    if (rows.n_bytes >= CO_STRIP_BYTES) co_point_into_rows(list, rows, lane, size);
+    else if (rows.n_bytes == 128) co_join_rows(list, lane, 128, size);
+    else if (rows.n_bytes == 64) co_join_rows(list, lane, 64, size);
+    else if (rows.n_bytes == 32) co_join_rows(list, lane, 32, size);
+    else co_join_rows(list, lane, CO_SHORTEST_ROW, size);
 }
 
 /* Makes masks of `n` bools, or doubles of `n` floats. */
