@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from coiterate.autodiff.explanation import explain_backward
 from coiterate.base.settings import SETTINGS
 from coiterate.binding.bindings import Binding, Signature
 from coiterate.binding.repeats import Stages, stages_of_call, stages_of_script
@@ -38,6 +39,7 @@ from coiterate.several.explanation import explain_script
 from coiterate.several.lines import (
     check_existing,
     line_text,
+    results_of_script,
     script_of,
     with_remembered,
     written_names,
@@ -119,6 +121,14 @@ class Plan:
         recipe = recipe_of(self._choices, names)
         return call(recipe, names), lambda: stages_of_call(recipe, names)
 
+    def _results(self, names: dict[str, Any]) -> list[tuple[Recipe, dict[str, Any]]]:
+        """Gives the recipe of each result of a call, and the keywords that concern it."""
+        return [(recipe_of(self._choices, names), names)]
+
+    def _result_plans(self) -> "list[Plan]":
+        """Gives a plan for each result alone."""
+        return [self]
+
     @property
     def order(self) -> tuple[str, ...]:
         """The loop order, outermost first."""
@@ -158,9 +168,15 @@ class Plan:
             raise ExpressionError(f"no index {index!r}; the indices are {', '.join(self.order)}")
         return cases_of(self._typed.bodies[index], index)
 
-    def explain(self) -> str:
-        """The steps and loops that run, with their iterators, cases, kernels and copies."""
-        return self._explain(bound=())
+    def explain(self, wrt: str | Sequence[str] | None = None) -> str:
+        """The steps and loops that run, with their iterators, cases, kernels and copies.
+
+        With `wrt`, those of the backward pass for that operand, or for several.
+        """
+        if wrt is None:
+            return self._explain(bound=())
+        results = [(own._recipe, own._sample) for own in self._result_plans()]
+        return f"{self._signature().text.strip()}\n{explain_backward(results, wrt)}"
 
     def _explain(self, bound: Collection[str]) -> str:
         passes = passes_of([(self._program, self._arguments)], SETTINGS.get())
@@ -211,6 +227,12 @@ class ScriptPlan(Plan):
         ran: list[Sequence[LineCall]] = []
         made = call_script(self._script, with_remembered(self._keywords, names), self._order, ran)
         return made, lambda: stages_of_script(ran)
+
+    def _results(self, names: dict[str, Any]) -> list[tuple[Recipe, dict[str, Any]]]:
+        return results_of_script(self._script, with_remembered(self._keywords, names))
+
+    def _result_plans(self) -> list[Plan]:
+        return [self._lines[name] for name in self._script.returned]
 
     def _of_each(self, attribute: str) -> Any:
         found = tuple(getattr(self._lines[name], attribute) for name in self._script.returned)
@@ -304,7 +326,9 @@ class BoundPlan(Plan):
     def cases(self, index: str) -> Iterator[Case]:
         return self._plan.cases(index)
 
-    def explain(self) -> str:
+    def explain(self, wrt: str | Sequence[str] | None = None) -> str:
+        if wrt is not None:
+            return self._plan.explain(wrt)
         return f"{self._plan._explain(self._binding.fixed)}\n{self._binding.explain()}"
 
     def __repr__(self) -> str:

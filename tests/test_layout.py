@@ -24,7 +24,7 @@ ROOMS = """
     _runtime/conversion _runtime
 
     api/base api/storage api/interop api/display api/steps api/engine api/several api/binding
-    api/numpy_ops api/array_ops api api/io api/dask api/__init__
+    api/autodiff api/numpy_ops api/array_ops api api/io api/dask api/__init__
 """.split()  # noqa: SIM905
 PLANNER_ROOMS_OF_THE_RUNTIME = "planner/errors", "planner/program"
 

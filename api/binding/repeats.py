@@ -38,7 +38,8 @@ from coiterate.interop.adopt import library_of
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.program.checks import FailedCheck
 from coiterate.planner.program.loops import TensorSlot
-from coiterate.several.script_calls import LineCall, steps_together
+from coiterate.several.script_calls import LineCall
+from coiterate.several.together import steps_together
 from coiterate.steps.runners import Runner
 from coiterate.storage.data import Array, Storage
 

@@ -87,6 +87,9 @@ def run_passes(
     for slot, array in zip(passes.results, existing, strict=True):
         if array:
             state.existing[slot] = array
+    for runner in steps.runners:  # now, so that a failure wastes no earlier pass
+        if not isinstance(runner, Copy):
+            _confirm_short_sums(runner, state, passes, programs, of_operands=True)
     for runner in steps.runners:
         made = run_pass(runner, state, passes, programs)
         own: Sequence[Copy | Run] = [runner] if isinstance(runner, Copy) else runner.runs
@@ -131,15 +134,30 @@ def with_values(pattern: Storage, made: Array | Storage) -> Storage:
     return Storage(pattern.layout, pattern.shape, pattern.levels, values, True)
 
 
+def _confirm_short_sums(
+    runner: Runner,
+    state: CallState,
+    passes: Passes,
+    programs: Sequence[Prepared],
+    of_operands: bool,
+) -> None:
+    """Confirms a pass's claims that count only operands' entries, or else all its others."""
+    for run in runner.runs:
+        for claim in run.short_sums:
+            operands, owner = (
+                [slot for _, slot in passes.operands],
+                passes.origins[run.target].program,
+            )
+            is_due = of_operands == all(slot in operands for _, slot, _ in claim.crowds)
+            if is_due and not is_short(claim, state, programs[owner].arguments):
+                raise FailedCheck(Check.SHORT_SUMS, programs=[owner])
+
+
 def _run_checked(
     runner: Runner, state: CallState, passes: Passes, programs: Sequence[Prepared]
 ) -> list[Array | Storage]:
     """Runs a pass, and raises `FailedCheck` if one of its steps has assumed something false."""
-    for run in runner.runs:
-        for claim in run.short_sums:
-            owner = passes.origins[run.target].program
-            if not is_short(claim, state, programs[owner].arguments):
-                raise FailedCheck(Check.SHORT_SUMS, programs=[owner])
+    _confirm_short_sums(runner, state, passes, programs, of_operands=False)
     existing = state.existing.get(runner.runs[0].target)
     try:
         if existing and not existing.aside:

@@ -1,6 +1,7 @@
 """What a call knows of each operand, and the keys by which its programs are found again."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from coiterate.planner.program.sizes import Symbol
 from coiterate.storage.data import Array, Storage
 from coiterate.storage.ownership import Ownership
 from coiterate.storage.tensor_data import TensorData
+from coiterate.storage.view_axes import padded, whole_axes
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 STAND_IN_SIZE, STAND_IN_ENTRIES = 4096, 65536
@@ -314,3 +316,22 @@ def described_tensor(
     hints = spread_hints(layout, tuple(map(rough, shape)), rough(n_entries))
     kind = Kind(layout, fill.dtype, literal(fill), True, None)
     return BoundOperand(Description(kind, shape, None, None, hints), np.empty(0), None)
+
+
+def padded_like(operand: BoundOperand, widths: Sequence[tuple[int, int]]) -> BoundOperand:
+    """Describes a padded view of an operand that has no buffers."""
+    own = operand.description
+    axes = tuple(padded(own.axes or whole_axes(own.stored), widths))
+    kind = own.kind._replace(axes=tuple(map(_axis_kind, axes, own.stored)))
+    view = Description(kind, own.stored, own.strides, axes, own.hints, own.wide)
+    return operand._replace(description=view)
+
+
+def with_assumed_strides(operand: BoundOperand | Number) -> BoundOperand | Number:
+    """Describes a stand-in for an array just as a real one with no gaps is described."""
+    if isinstance(operand, Number) or not (found := operand.description.assumed_strides("")):
+        return operand
+    own, strides = operand.description, tuple(found[symbol] for symbol in sorted(found))
+    return operand._replace(
+        description=Description(own.kind, own.stored, strides, own.axes, own.hints)
+    )

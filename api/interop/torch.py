@@ -56,8 +56,7 @@ def check_readable(tensor: Any) -> None:
     """Refuses a tensor that is more than its memory, and any while torch is recording a graph."""
     import torch
 
-    if torch.jit.is_tracing() or _is_make_fx_tracing():
-        raise RuntimeError(TRACE_REFUSAL)
+    check_not_tracing()
     kind = type(tensor)
     if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         if torch.compiler.is_compiling():  # older exports make a first pass with such tensors
@@ -73,8 +72,8 @@ def check_readable(tensor: Any) -> None:
     if tensor.layout == torch.strided:  # no other layout can have a tangent
         if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
             raise TypeError(
-                "this torch tensor has a tangent, and coiterate has no forward mode; use reverse "
-                "mode with coiterate.torch.compute, or pass its .detach()"
+                "this torch tensor has a tangent, which forward mode would lose; pass its "
+                ".detach(), or use coiterate.torch.compute"
             )
     elif tensor.layout not in (
         *(torch.sparse_coo, torch.sparse_csr, torch.sparse_csc),
@@ -83,14 +82,17 @@ def check_readable(tensor: Any) -> None:
         raise TypeError(f"cannot read the layout {tensor.layout}; pass its .to_dense()")
 
 
-def _is_make_fx_tracing() -> bool:
-    """Tells whether `make_fx` is recording this thread, which it may do with plain tensors."""
+def check_not_tracing() -> None:
+    """Refuses to run while torch records this thread, which `make_fx` does with plain tensors."""
     import torch
 
     proxy = torch._C._TorchDispatchModeKey.PROXY
-    return bool(
-        torch._C._get_dispatch_mode(proxy) or torch._ops._get_dispatch_mode_pre_dispatch(proxy)
-    )
+    if (
+        torch.jit.is_tracing()
+        or torch._C._get_dispatch_mode(proxy)
+        or torch._ops._get_dispatch_mode_pre_dispatch(proxy)
+    ):
+        raise RuntimeError(TRACE_REFUSAL)
 
 
 def borrowed(tensor: Any) -> Array:
@@ -121,8 +123,8 @@ def _in_memory(tensor: Any) -> Any:
     except RuntimeError:
         raise TypeError(
             "this torch tensor has no memory of its own, as happens inside torch.func's "
-            "transforms (vmap, grad, jvp, functionalize) and with is_grads_batched; call "
-            "coiterate outside them, and differentiate with torch.autograd.grad"
+            "transforms, and with is_grads_batched or vectorize=True; coiterate.torch.compute "
+            "works inside torch.func's grad, jvp and vmap, and so inside jacrev and hessian"
         ) from None
     last = tensor.storage_offset()
     for size, stride in zip(tensor.shape, tensor.stride(), strict=True):

@@ -93,15 +93,18 @@ class _Rehearsal(Stages[_Sketch]):
     def result(self, name: str, is_reused: bool) -> BoundOperand | Number:
         """Describes what a line will have made. A reused number is an array of one item."""
         made = self.alone[name]
-        program, last = made.program, made.program.steps[-1]
+        program = made.program
         if not (made.shape or is_reused):
             return Number(ScalarKind(program.dtype.type), program.dtype.type(1))
-        is_dense = is_array(program.layout)
-        return described_tensor(
-            layout=program.layout if made.shape else layout_of("dense", 1),
-            shape=made.shape or (1,),
-            fill=program.dtype.type(0) if is_dense else program.fill.at(made.arguments),
-            n_entries=last.n_entries
-            if isinstance(last, Run)
-            else last.n_bytes / program.dtype.itemsize,
-        )
+        return described_result(program, made.shape, program.fill.at(made.arguments))
+
+
+def described_result(program: Program, shape: tuple[int, ...], fill: np.generic) -> BoundOperand:
+    """Describes what a program will make. A number is described as an array of one item."""
+    last, dtype = program.steps[-1], program.dtype
+    return described_tensor(
+        layout=program.layout if shape else layout_of("dense", 1),
+        shape=shape or (1,),
+        fill=dtype.type(0) if is_array(program.layout) else fill,
+        n_entries=last.n_entries if isinstance(last, Run) else last.n_bytes / dtype.itemsize,
+    )

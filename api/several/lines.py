@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from coiterate.engine.keywords import Choices, Result
+from coiterate.engine.keywords import Choices, Result, choices_of, recipe_for
+from coiterate.engine.recipe import Recipe
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.formats.names import Format
 from coiterate.planner.language.scripts import Script, read_script
@@ -93,6 +94,13 @@ def check_existing(script: Script, names: Mapping[str, Any]) -> None:
         is_read = any(name in other.reads for other in list(script.lines.values())[: line.number])
         if is_read and not isinstance(names.get(name), np.ndarray | TensorData):
             raise ExpressionError(result_on_the_right(name))
+
+
+def results_of_script(
+    script: Script, names: Mapping[str, Any]
+) -> list[tuple[Recipe, dict[str, Any]]]:
+    """Gives the recipe and the keywords that compute each returned name alone."""
+    return [(recipe_for(choices_of(*line)), line[1]) for line in returned_lines(script, names)]
 
 
 def returned_lines(script: Script, names: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:

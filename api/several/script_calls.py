@@ -8,37 +8,31 @@ import numpy as np
 
 from coiterate.base.cost_warning import LONG_SWEEP
 from coiterate.base.memo import Memo
-from coiterate.base.metering import DEFAULT_MAX_BYTES, unspent_bytes, within_a_chosen_limit
-from coiterate.base.settings import SETTINGS, override
-from coiterate.base.user_ufuncs import need_calling_thread
+from coiterate.base.metering import DEFAULT_MAX_BYTES, within_a_chosen_limit
+from coiterate.base.settings import SETTINGS
 from coiterate.engine import calls
-from coiterate.engine.arguments import equalities, steps_of_several
+from coiterate.engine.arguments import equalities
 from coiterate.engine.cache import prepare
-from coiterate.engine.execution import execute
 from coiterate.engine.in_place import Operands, overlapping_operands, with_target
 from coiterate.engine.keywords import recipe_of
 from coiterate.engine.operands import BoundOperand, Number, bind
-from coiterate.engine.recipe import Prepared, Recipe, Steps, Target
+from coiterate.engine.recipe import Prepared, Recipe, Target
 from coiterate.engine.subscripts import checked_recipe
 from coiterate.interop.adopt import adopt
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.language.scripts import Script
-from coiterate.planner.program.checks import NO_CHECKS, Checks, FailedCheck
 from coiterate.planner.program.in_place import rehearsal_of
 from coiterate.planner.program.sizes import Arguments
 from coiterate.planner.program.steps import Program, Run
 from coiterate.several.lines import LineText, check_existing, written_names
 from coiterate.several.stages import Arrangement, Stages, tensors_of
+from coiterate.several.together import run_together
 from coiterate.steps.outputs import Existing
 from coiterate.storage.arrays import copy_of
-from coiterate.storage.data import Array, Storage
+from coiterate.storage.data import Array
 from coiterate.storage.tensor_data import TensorData
 
-MOST_STAGE_SHAPES = 8  # of one stage's operands, whose steps are kept
-
 _ARRANGEMENTS: Memo[Any, Arrangement] = Memo(1024)
-# By the lines' templates and then by their exact sizes, so that new sizes push out no other stage.
-_STEPS: Memo[Any, Memo[tuple[Steps, ...], Steps]] = Memo(1024)
 
 
 class LineCall(NamedTuple):
@@ -199,44 +193,14 @@ class _ScriptCall(Stages[LineCall]):
 
     def run_together(self, lines: Sequence[LineCall]) -> list[tuple[LineCall, Array]]:
         """Runs some lines as one program. Gives the values of those that have yet to be written."""
-        functions = [ufunc for call in lines for ufunc in call.recipe.functions.values()]
-        if functions and SETTINGS.get().threads != 1 and need_calling_thread(functions):
-            with override(threads=1):
-                return self.run_together([_prepared_again(call, NO_CHECKS) for call in lines])
-        made, lines = self.execute_until_confirmed(list(lines))
+        made, lines = run_together(lines, self.copy_to_update)
         self.ran.append(lines)
-        lenders = [operand for call in lines for operand in call.operands]
-        for call, values in zip(lines, made, strict=True):
+        for call, result in zip(lines, made, strict=True):
             if call.target is None:
-                name, shares = call.line.name, call.program.shares_patterns
-                self.results[name] = calls.as_result(values, call.prepared, lenders * shares)
-                if isinstance(values, Storage):  # a later result may have taken its pattern
-                    lenders.append(bind(name, self.results[name], False))
-                self.pending.remove(name)
+                self.results[call.line.name] = result
+                self.pending.remove(call.line.name)
                 self.note_finished(call)
         return [(call, values) for call, values in zip(lines, made, strict=True) if call.target]
-
-    def execute_until_confirmed(self, lines: list[LineCall]) -> tuple[list[Any], list[LineCall]]:
-        """Runs lines together, and again whenever one's program has assumed something false."""
-        settings, distrusted = SETTINGS.get(), [NO_CHECKS] * len(lines)
-        is_limited = settings.max_bytes != DEFAULT_MAX_BYTES
-        max_bytes = unspent_bytes() if is_limited else settings.max_bytes
-        named: dict[str, BoundOperand] = {}
-        for call in lines:
-            named.update(tensors_of(call))
-            calls.warn_if_slow(call.prepared.program, call.operands)
-        names, operands = tuple(named), list(named.values())
-        while True:
-            prepared = [call.prepared for call in lines]
-            steps = steps_together(prepared, names)
-            existing = [self.copy_to_update(call) for call in lines]
-            try:
-                return execute(steps, prepared, operands, existing, max_bytes), lines
-            except FailedCheck as failure:
-                for n in failure.programs:
-                    distrusted[n] |= {failure.check}
-                    lines[n] = _prepared_again(lines[n], distrusted[n])
-                    calls.warn_if_slow(lines[n].program, lines[n].operands)
 
     def copy_to_update(self, call: LineCall) -> Existing | None:
         """Names the array whose copy a line's last step changes, unless that makes a new one."""
@@ -288,21 +252,6 @@ class _ScriptCall(Stages[LineCall]):
         return (
             writes_sparse or bool(numbers & call.recipe.scalars.keys()) or _may_raise(call.program)
         )
-
-
-def steps_together(prepared: Sequence[Prepared], names: tuple[str, ...]) -> Steps:
-    """Gives the steps of a stage's lines, which are the same object for the same lines."""
-    stage = names, *[item.template for item in prepared]
-    if (recent := _STEPS.get(stage)) is None:
-        recent = _STEPS.remember(stage, Memo(MOST_STAGE_SHAPES))
-    key = tuple([item.steps for item in prepared])
-    return recent.get(key) or recent.remember(key, steps_of_several(prepared, names))
-
-
-def _prepared_again(call: LineCall, distrusted: Checks) -> LineCall:
-    """Gives a line with its program for the present settings, which avoids some checks."""
-    prepared = prepare(call.recipe, call.operands, call.target, SETTINGS.get(), distrusted)
-    return call._replace(prepared=prepared)
 
 
 def _changes_old_values(program: Program, target: Target) -> bool:

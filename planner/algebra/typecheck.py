@@ -33,6 +33,7 @@ from coiterate.planner.language.expansions import complex_log_sum_exp
 from coiterate.planner.language.syntax import (
     DIFFERENCE,
     EXACT,
+    FILLED_IN,
     IS_PRESENT,
     AnySubscript,
     Assignment,
@@ -297,6 +298,8 @@ class _Elaborator:
                 return elementwise.where(self.facts, *values)
             if name in ("stored", IS_PRESENT) and len(values) == 1:
                 return elementwise.has(as_node(values[0]))
+            if name == FILLED_IN:
+                return elementwise.present(as_node(values[0]))
             if name == DIFFERENCE and len(values) == 2:
                 return elementwise.difference(self.facts, *map(as_node, values))
             kind = getattr(np, name, None)

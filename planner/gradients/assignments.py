@@ -14,14 +14,14 @@ from coiterate.planner.language.syntax import (
 )
 from coiterate.planner.language.unparse import accesses_in, descendants
 
-TARGET = "the gradient"
 
-
-def assignment_of(places: Sequence[AnySubscript], body: Expression, adds: bool) -> Assignment:
-    """Builds `TARGET[places] = body`, or with `adds`, `+=`."""
+def assignment_of(
+    name: str, places: Sequence[AnySubscript], body: Expression, adds: bool = False
+) -> Assignment:
+    """Builds `name[places] = body`, or with `adds`, `+=`."""
     alone = [place.bare for place in places]
     indices = tuple(
-        index if index and index not in alone[:n] else dimension_index(TARGET, n)
+        index if index and index not in alone[:n] else dimension_index(name, n)
         for n, index in enumerate(alone)
     )
     is_plain = list(indices) == alone
@@ -33,7 +33,7 @@ def assignment_of(places: Sequence[AnySubscript], body: Expression, adds: bool) 
     bound += _indices_of_tables(body)
     return Assignment(
         text="",
-        result=TARGET,
+        result=name,
         indices=indices,
         body=body,
         update="add" if adds else None,

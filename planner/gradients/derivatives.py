@@ -2,7 +2,8 @@
 
 A rule is an expression in the adjoint `g`, the arguments `a`, `b` and `c`, and the value `y`. It
 only multiplies, divides or chooses `g`, so an absent adjoint stays absent and never meets a NaN.
-A complex adjoint stands for `real(g * dz)`.
+A complex adjoint stands for `real(g * dz)`. Rules are differentiated in turn, so one may treat a
+point as a special case only if the function is not smooth there.
 """
 
 import math
@@ -22,7 +23,7 @@ from coiterate.planner.language.syntax import (
     Operator,
     Reduction,
 )
-from coiterate.planner.language.unparse import replace_leaves
+from coiterate.planner.language.unparse import is_statistic, replace_leaves
 
 Rules = tuple[str | None, ...]  # one for each argument; None where nothing is passed back
 
@@ -36,8 +37,13 @@ def _rules_of_extreme(wins: str) -> Rules:
 
 
 def _rules_of_logaddexp(power: str) -> Rules:
-    """Writes the rules of `logaddexp`, from its arguments: its result has lost small terms."""
-    rule = f"where(a == b, 0.5 * g, g / (1 + {power}(1.0 * {{1}} - {{0}})))"
+    """Writes the rules of `logaddexp`, from its arguments: its result has lost small terms.
+
+    The power is never above 1, so that the rule's own derivative does not overflow either.
+    """
+    gap = "where((a == b) & isinf(a), 0, 1.0 * {1} - {0})"
+    small = f"{power}(where({gap} > 0, -{gap}, {gap}))"
+    rule = f"g * (where({gap} > 0, {small}, 1) / (1 + {small}))"
     return rule.format("a", "b"), rule.format("b", "a")
 
 
@@ -97,14 +103,16 @@ OF_NUMPY: dict[str, Rules] = {
     **dict.fromkeys(("sign", "floor", "ceil", "trunc", "rint", "spacing"), (None,)),
     "floor_divide": (None, None),
 }
+# `sign` is a step function of real numbers, but turns smoothly with a complex one.
+OF_COMPLEX_SIGN: Rules = ("where(a == 0, 0, real(g * y * 1j) * (-1j / a))",)
 OF_SCIPY: dict[str, Rules] = {
     "expit": ("g * y * (1 - y)",),
     "logit": ("g / (a * (1 - a))",),
     "log_expit": ("g * -expm1(y)",),
     "erf": (f"g * {ERF_SLOPE} * exp(-a * a)",),
     "erfc": (f"g * -{ERF_SLOPE} * exp(-a * a)",),
-    "xlogy": ("g * log(1.0 * b)", "where(a == 0, 0, g * a / b)"),
-    "xlog1py": ("g * log1p(1.0 * b)", "where(a == 0, 0, g * a / (1 + b))"),
+    "xlogy": ("g * log(1.0 * b)", "where((a == 0) & (b == 0), 0, g * a / b)"),
+    "xlog1py": ("g * log1p(1.0 * b)", "where((a == 0) & (b == -1), 0, g * a / (1 + b))"),
 }
 OF_THE_LANGUAGE: dict[str, Rules] = {
     "where": (None, "where(a, g, 0)", "where(a, 0, g)"),
@@ -123,9 +131,47 @@ OF_FOLDS = {
     "logaddexp2": "g * exp2(a - where(isinf(y) & (y < 0), 0, y))",
     "hypot": "where(y == 0, 0, g * a / y)",
 }
+# The adjoint of one of a product's terms: `y` multiplies those that are not 0, `b` counts those
+# that are, and `c` adds them up. `c` is 0, but gives the second derivative beside one other zero.
+OF_FACTORS = (
+    "where(a == 0, where(b == 1, g * y, where(b == 2, g * ((c - a) * y), 0)), "
+    "where(b == 0, g * y / a, where(b == 1, g * (c * y) / a, 0)))"
+)
 
 
-def rules_of_ufunc(ufunc: np.ufunc) -> Rules | None:
+def function_of(part: Call | Operator, functions: Mapping[str, np.ufunc]) -> np.ufunc | str:
+    """Gives the ufunc that a part applies, the user's or NumPy's, or else the function's name."""
+    name = part.ufunc if isinstance(part, Operator) else part.function
+    if isinstance(part, Call) and name in functions:
+        return functions[name]
+    return ufunc if isinstance(ufunc := getattr(np, name, None), np.ufunc) else name
+
+
+def fold_of(part: Reduction, functions: Mapping[str, np.ufunc]) -> np.ufunc | str:
+    """Gives the ufunc that a reduction folds with, or the name of a statistic such as `mean`."""
+    if is_statistic(part):
+        return part.ufunc
+    ufunc: np.ufunc = (part.named and functions.get(part.ufunc)) or getattr(np, part.ufunc)
+    return ufunc
+
+
+def is_sum(part: Reduction, functions: Mapping[str, np.ufunc]) -> bool:
+    return fold_of(part, functions) in (np.add, "mean")
+
+
+def rules_of(function: np.ufunc | str) -> Rules | None:
+    """Gives a function's rules, or None if they are unknown."""
+    return _rules_of_name(function) if isinstance(function, str) else _rules_of_ufunc(function)
+
+
+def keeps_nan(part: Call | Operator, functions: Mapping[str, np.ufunc]) -> bool:
+    """Tells whether a function gives NaN for a NaN, and its rules test no argument."""
+    function = function_of(part, functions)
+    rules = rules_of(function) or [None]
+    return function != "imag" and all(rule and "where" not in rule for rule in rules)
+
+
+def _rules_of_ufunc(ufunc: np.ufunc) -> Rules | None:
     """Gives a ufunc's rules, or None if unknown. One that gives bools passes nothing back."""
     name = ufunc.__name__
     if all(signature[-1] in "?O" for signature in ufunc.types):
@@ -136,7 +182,7 @@ def rules_of_ufunc(ufunc: np.ufunc) -> Rules | None:
     return None
 
 
-def rules_of_name(name: str) -> Rules | None:
+def _rules_of_name(name: str) -> Rules | None:
     """Gives the rules of a cast or a built-in function such as `where`, or None if unknown."""
     kind = getattr(np, name, None)
     if not (isinstance(kind, type) and issubclass(kind, np.generic)):
@@ -149,12 +195,6 @@ def apply_rule(rule: str, values: Mapping[str, Expression]) -> Expression:
     return replace_leaves(
         _parsed(rule), lambda leaf: values[leaf.name if isinstance(leaf, Access) else ""]
     )
-
-
-@cache
-def letters_of(rule: str) -> list[str]:
-    """Lists the letters that a rule uses."""
-    return [access.name for access in parse(f"r = {rule}").accesses]
 
 
 @cache

@@ -7,16 +7,13 @@ then follow a sparse operand's own entries, as those of the forward convolution 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from coiterate.planner.gradients.scopes import rename_shadowing
-from coiterate.planner.language.definitions import with_subscripts
+from coiterate.planner.gradients.scopes import Renamer
+from coiterate.planner.gradients.zeros import deciding_parts
 from coiterate.planner.language.extents import reach
 from coiterate.planner.language.syntax import (
     Access,
-    Call,
     Expression,
     IndexValue,
-    Number,
-    Operator,
     Reduction,
     Subscript,
 )
@@ -69,7 +66,9 @@ def scatter_as_gather(
         if (pivot := max(pivots, key=extents.__getitem__, default=None)) is None:
             return None
         vanishing = [
-            f for f in _deciding_factors(adjoint) if isinstance(f, Access) and f.name in zero_filled
+            f
+            for f in deciding_parts(adjoint, along=pivot)
+            if isinstance(f, Access) and f.name in zero_filled
         ]
         if not any(_runs_over_dimension(factor, pivot, shapes, extents) for factor in vanishing):
             return None
@@ -84,27 +83,13 @@ def scatter_as_gather(
         return None
     views: dict[str, Padding] = {}
     sizes = {**extents, **sizes}
-    adjoint = rename_shadowing(adjoint, frozenset(used), sizes)
     body = replace_leaves(
-        with_subscripts(adjoint, meanings),
+        Renamer(sizes).renamed(adjoint, meanings),
         lambda leaf: _pad_to_fit(leaf, shapes, sizes, views),
     )
     own = access(use.name, places)
     summed = tuple(k for k in used if k not in meanings and k not in free_indices(own))
     return Gathered(own, Reduction("add", summed, body) if summed else body, views, sizes)
-
-
-def _deciding_factors(part: Expression) -> list[Expression]:
-    """Lists the parts whose absence makes this one absent."""
-    if isinstance(part, Reduction) and part.ufunc == "add":
-        return _deciding_factors(part.body)
-    if isinstance(part, Call) and part.function == "real":
-        return _deciding_factors(part.arguments[0])
-    if isinstance(part, Call) and part.function == "where" and part.arguments[2] == Number(0):
-        return _deciding_factors(part.arguments[1])
-    if isinstance(part, Operator) and part.ufunc == "multiply":
-        return [factor for argument in part.arguments for factor in _deciding_factors(argument)]
-    return [part]
 
 
 def _runs_over_dimension(

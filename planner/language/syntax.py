@@ -11,6 +11,7 @@ _Value = TypeVar("_Value")
 
 DIVISIONS = ("floor_divide", "remainder")
 # Functions that only the planner writes. Dask's tasks parse the last two names.
+FILLED_IN = "filled in"  # its argument, with the fill as a present value wherever that is absent
 EXACT = "the subscript"  # computes its argument as a subscript is computed, and gives an int64
 IS_PRESENT = "_is_present"  # `stored`, of any expression
 DIFFERENCE = "_difference"  # `a - b` as in NumPy, even where an absent infinity would decide it
@@ -211,13 +212,22 @@ class Assignment:
         return any(item.places or item.gathered for item in self.as_written)
 
     @cached_property
-    def sorts(self) -> list[Reduction]:
-        """Each `sort` and `argsort`, those around others first."""
+    def reductions(self) -> list[Reduction]:
+        """Each reduction, those around others first."""
         found = [self.body]
         for part in found:
             found += getattr(part, "arguments", ())
             found += [part.body] if isinstance(part, Reduction | Selection) else []
-        return [part for part in found if isinstance(part, Reduction) and part.rank]
+        return [part for part in found if isinstance(part, Reduction)]
+
+    @cached_property
+    def sorts(self) -> list[Reduction]:
+        """Each `sort` and `argsort`, those around others first."""
+        return [part for part in self.reductions if part.rank]
+
+    @cached_property
+    def has_median(self) -> bool:
+        return any(part.ufunc == "median" for part in self.reductions)
 
     @property
     def all_indices(self) -> tuple[str, ...]:

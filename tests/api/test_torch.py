@@ -86,8 +86,6 @@ def test_refusals_give_the_remedy():
         compute("s = x[i]", x=torch.ones(2, device="meta"))
     with pytest.raises(ValueError, match="fill is 1"):
         compute("C[i,j] = exp(A[i,j])", A=A)
-    with pytest.raises(RuntimeError, match="second derivative"):
-        torch.autograd.grad(compute("s = x[i]**2", x=(x := leaf(4))), x, create_graph=True)
 
 
 @pytest.mark.parametrize(

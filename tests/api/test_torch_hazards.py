@@ -84,37 +84,35 @@ def test_a_tensor_whose_memory_is_not_its_values_is_refused(read, make, cause):
         read(make())
 
 
-@pytest.mark.parametrize(
-    "transformed",
-    [
-        lambda f, x: torch.func.vmap(f)(x[None]),
-        lambda f, x: torch.func.grad(lambda v: f(v).sum())(x),
-        lambda f, x: torch.func.functionalize(f)(x),
-        lambda f, x: torch.autograd.functional.jacobian(f, x, vectorize=True),
-    ],
-)
-def test_transforms_are_refused_by_name(transformed):
-    with pytest.raises(TypeError, match=r"torch\.func"):
-        transformed(lambda x: compute(SPMV, A=A, x=x), vector())
+def test_what_hides_a_tensors_memory_is_refused_by_name():
+    def product(x):
+        return compute(SPMV, A=A, x=x)
+
+    with pytest.raises(TypeError, match="vectorize=True"):
+        torch.autograd.functional.jacobian(product, vector(), vectorize=True)
+    with pytest.raises(RuntimeError, match="Functionalize"):
+        torch.func.functionalize(product)(vector())
+    with pytest.raises(TypeError, match=r"coiterate\.torch\.compute"):
+        torch.vmap(lambda x: co.compute(SPMV, A=A, x=x))(vector()[None])
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])
 def test_a_tangent_is_never_dropped(requires_grad):
     x, matrix = vector(requires_grad), torch.tensor(DENSE).to_sparse()
-    with pytest.raises(TypeError, match="forward mode"):
-        torch.func.jvp(Layer(), (x,), (vector(),))
     with forward_ad.dual_level():
-        with pytest.raises(TypeError, match=r"operand x.*forward mode"):
-            compute(SPMV, A=A, x=forward_ad.make_dual(x, vector()))
+        y = compute(SPMV, A=matrix, x=forward_ad.make_dual(x, 2 * vector()))
+        assert forward_ad.unpack_dual(y).tangent.tolist() == [14, 22, 30]
         with pytest.raises(TypeError, match="forward mode"):
             co.compute(SPMV, A=A, x=forward_ad.make_dual(vector(), vector()))
-        assert compute(SPMV, A=matrix, x=x).tolist() == [7, 11, 15]
+        with pytest.raises(TypeError, match="forward mode for a sparse result"):
+            compute("P[i,j] = A[i,j] * x[j]", A=A, x=forward_ad.make_dual(x, vector()))
 
 
 def test_a_cotangents_tangent_is_never_dropped():
-    y = compute(SPMV, A=A, x=vector(requires_grad=True))
-    with forward_ad.dual_level(), pytest.raises(TypeError, match="forward mode"):
-        y.backward(forward_ad.make_dual(vector(), vector()))
+    y = compute(SPMV, A=A, x=(x := vector(requires_grad=True)))
+    with forward_ad.dual_level():
+        (gradient,) = torch.autograd.grad(y, x, forward_ad.make_dual(vector(), 2 * vector()))
+        assert forward_ad.unpack_dual(gradient).tangent.tolist() == [12, 20, 32]
 
 
 @pytest.mark.parametrize("grad", [False, True])

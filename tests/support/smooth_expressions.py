@@ -18,14 +18,15 @@ SCALARS = {"n": 4, "m": 2}  # for subscripts
 SHAPES = {"A": (4, 4), "B": (4, 4), "T": (4, 4, 2), "U": (4, 2), "x": (4,), "w": (5,), "s": ()}
 ACCESSES = [
     *("A[i,j]", "A[j,i]", "B[i,j]", "A[i,i]", "B[c[i],j]", "B[2,j]", "T[i,j,k]", "T[j,i,1-k]"),
-    *("U[i,k]", "U[j,k]", "x[i]", "x[j]", "x[c[j]]", "x[3-i]", "w[i+k]", "s"),
+    *("U[i,k]", "U[j,k]", "x[i]", "x[j]", "x[c[j]]", "x[1*n-1-i]", "w[i+k]", "s"),
 ]
 COMPUTED_ACCESSES = [
-    *("A[i,(j+1)%n]", "B[i//2,j]", "A[(i+j)%4,j]", "T[i,j,c[i]%m]", "U[j,i//m]"),
+    *("A[i,(j+1)%n]", "B[i//2,j]", "A[(i+j)%n,j]", "T[i,j,c[i]%m]", "U[j,m*i//n]"),
     *("x[2*(c[i]//2)+k]", "w[c[j]+k]", "x[m*k+i//2]", "w[m*k+1]"),
 ]
 # Where the terms along an index may land.
 PLACES = ["c[{}]", "{}//2", "({}+1)%n", "c[{}]%m", "m*(c[{}]//2)+1"]
+RELATIONS = ["c[i] == j", "abs(i - j) < 2", "i > j", "c[i] == c[j]"]
 UNARY = {
     "-{}": np.negative,
     "sin({})": np.sin,
@@ -156,6 +157,26 @@ def _best_two(body):
     return Smooth(f"topk(j, 2, {body.text} + 0.01 * j)", body.indices, value)
 
 
+def _related(rng, body):
+    """Keeps a body only where a comparison of indices holds."""
+    test = _pick(rng, RELATIONS)
+    holds = eval(test, {"c": PICKS, **GRID})
+    form = _pick(rng, ["where({}, {}, 0)", "(({}) * {})"])
+    text = form.format(test, body.text)
+    return Smooth(text, body.indices | {"i", "j"}, lambda v: holds * body.value(v))
+
+
+def _greatest_by_label(body, name):
+    """The greatest of the terms along i that have the label j. One label has no terms."""
+
+    def value(arrays):
+        terms = np.where(PICKS[GRID["i"]] == GRID["j"], body.value(arrays), -np.inf)
+        return np.maximum(terms.max(0, keepdims=True), -0.31)
+
+    text = _bound(f"max(i, where(c[i] == j, {body.text}, -inf))", "i", name)
+    return Smooth(f"maximum({text}, -0.31)", body.indices - {"i"} | {"j"}, value)
+
+
 def total_of(body):
     """Sums an expression over all of its indices."""
     for index in sorted(body.indices):
@@ -218,6 +239,10 @@ def random_expression(rng, depth, hides, lines):
         return Smooth(text, a.indices | {"i", "j"}, lambda v: v["A?"][..., None] * a.value(v))
     if roll < 0.64:
         return _softmax(rng, a)
+    if roll < 0.68:
+        return _related(rng, a)
+    if roll < 0.72 and "j" not in a.indices:
+        return _greatest_by_label(a, "i" if hides else f"i{depth}")
     b = random_expression(rng, rng.integers(depth), hides, lines)
     return _combined(_pick(rng, BINARY), a, b)
 

@@ -1,0 +1,50 @@
+"""Finds, from its syntax alone, what makes an expression an absent zero."""
+
+from typing import TypeGuard
+
+from coiterate.planner.language.syntax import Call, Expression, Number, Operator, Reduction
+from coiterate.planner.language.unparse import call, free_indices
+
+ZERO = Number(0)
+
+
+def is_where(part: Expression) -> TypeGuard[Call]:
+    return isinstance(part, Call) and part.function == "where"
+
+
+def where_stored(part: Expression, mask: Expression) -> Call:
+    """Makes a part absent wherever another is."""
+    return call("where", call("stored", mask), part, ZERO)
+
+
+def factors_of(part: Expression) -> list[Expression]:
+    """Lists the factors of a product, however it is nested; any other part is its own."""
+    if isinstance(part, Operator) and part.ufunc == "multiply":
+        return [factor for argument in part.arguments for factor in factors_of(argument)]
+    return [part]
+
+
+def deciding_parts(part: Expression, along: str | None = None) -> list[Expression]:
+    """Lists the parts that make this one an absent zero, wherever any of them is one.
+
+        where(stored(A[i,j]), -B[i,j] * x[j] / z[i], 0)  ->  stored(A[i,j]), B[i,j], x[j]
+
+    Those with an index that a sum binds are left out. Given `along`, only that index matters.
+    """
+    match part:
+        case Operator(ufunc="multiply" | "bitwise_and" | "negative") | Call(function="real"):
+            deciding = part.arguments
+        case Operator(ufunc="divide"):
+            deciding = part.arguments[:1]
+        case Call(function="where") if part.arguments[2] == ZERO:
+            deciding = part.arguments[:2]
+        case Operator(ufunc="add" | "subtract") | Call(function="where"):
+            left, right = (deciding_parts(item, along) for item in part.arguments[-2:])
+            return [part, *(item for item in left if item in right)]
+        case Reduction(ufunc="add", named=False):
+            inner, bound = deciding_parts(part.body, along), set(part.indices)
+            hidden = bound & {along} if along else bound
+            return [part, *(item for item in inner if hidden.isdisjoint(free_indices(item)))]
+        case _:
+            return [part]
+    return [found for item in deciding for found in deciding_parts(item, along)]
