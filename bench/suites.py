@@ -36,6 +36,7 @@ SUITES = {
     ),
     "several": Suite(("several",), ("fastest",), mean_goal=0.7, worst_goal=1.3),
     "bound": Suite(("bound",), ("fastest",), mean_goal=0.4, worst_goal=0.9),
+    "training": Suite(("training",), ("fastest",), mean_goal=0.45, worst_goal=1),
     "loops": Suite(("loops",), ("fastest", "numba", "libraries"), mean_goal=0.8, worst_goal=1.5),
 }
 TAGS = {tag: suite for suite in SUITES.values() for tag in suite.tags}

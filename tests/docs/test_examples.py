@@ -203,3 +203,8 @@ def test_a_graph_network_learns_to_classify(layer):
     pytest.importorskip("torch")
     steps = example("train_graph_networks")
     assert steps.trained_accuracy(getattr(steps, layer), 800) > 0.9
+
+
+def test_a_graph_network_learns_from_minibatches():
+    pytest.importorskip("torch")
+    assert example("train_graph_networks").accuracy_on_minibatches() > 0.9
