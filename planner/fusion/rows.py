@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from coiterate.planner.algebra.expressions import Fold, Has, Node, Read, is_masked
+from coiterate.planner.algebra.expressions import Fold, Has, Node, Read, is_equality, is_masked
 from coiterate.planner.algebra.factorise import workspace_indices
 from coiterate.planner.algebra.products import factors_of, product_of
 from coiterate.planner.fusion.row_products import (
@@ -322,7 +322,10 @@ def terms_as_rows(fold: Fold, index: str, costs: Costs, may_use_blas: bool) -> R
 def row_cost(node: Node, index: str, costs: Costs, bound: OuterIndices) -> float:
     """Prices one lane's row of a node, as `Lowering.rows` builds it."""
     # The loops around give only the lanes where such a condition holds.
-    while is_masked(node) and isinstance(node.children[0], Has) and node.default == 2:
+    while is_masked(node) and node.default == 2:
+        test = node.children[0]
+        if not (isinstance(test, Has) or (is_equality(test) and index not in test.indices)):
+            break
         node = node.children[1]
     return costs.row_kernel(node, index).cost(costs, bound)
 

@@ -142,8 +142,9 @@ def test_a_batch_may_be_empty_but_not_sparse():
         func.vmap(lambda x: compute("P[i,j] = A[i,j] * x[j]", A=A, x=x))(leaf(2, 4))
 
 
-@pytest.mark.parametrize("sparse", [MATRIX.to_sparse(), MATRIX.to_sparse_csr()], ids=["coo", "csr"])
-def test_a_sparse_torch_tensor_is_a_constant_inside_a_transform(sparse):
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr], ids=str)
+def test_a_sparse_torch_tensor_is_a_constant_inside_a_transform(layout):
+    sparse = MATRIX.to_sparse(layout=layout)
     found = func.hessian(lambda x: compute("s = A[i,j] * x[j]**2", A=sparse, x=x))(leaf(4))
     torch.testing.assert_close(found, torch.diag(2 * MATRIX.sum(0)))
 
