@@ -22,7 +22,7 @@ from coiterate.steps.runners import Runner
 from coiterate.storage.data import Storage
 
 MOST_PROGRAMS = 256  # of one recipe, for different kinds and rough sizes of operand
-MOST_SHAPES = 64  # of one recipe's operands, whose sizes are kept worked out
+MOST_SHAPES = 512  # of one recipe's operands, as when each epoch goes through the same small graphs
 
 
 class Target(NamedTuple):
