@@ -138,7 +138,7 @@ def forward_of(expression: str | Plan, names: dict[str, Any]) -> Forward:
 
 @within_max_bytes
 def _checked_cotangent(cotangent: Any, recipe: Recipe, names: Mapping[str, Any]) -> Any:
-    """Gives a cotangent as real floats, and refuses one that does not suit its result."""
+    """Gives a cotangent as floats no narrower than its result, or refuses it if unsuitable."""
     operands = [bind(name, names[name], recipe.weighs_skew) for name in recipe.names]
     if recipe.assignment.is_indirect:
         recipe = checked_recipe(recipe, {name: names[name] for name in recipe.names}, operands)
@@ -155,4 +155,5 @@ def _checked_cotangent(cotangent: Any, recipe: Recipe, names: Mapping[str, Any])
         raise TypeError("the cotangent is complex, but the result is real")
     if not data.shape:
         return data.toarray().astype(dtype)
-    return data if data.dtype.kind == "f" else Tensor._wrap(data).astype(dtype)
+    is_wide_enough = data.dtype.kind == "f" and data.dtype.itemsize >= dtype.itemsize
+    return data if is_wide_enough else Tensor._wrap(data).astype(dtype)

@@ -40,7 +40,7 @@ class Line(NamedTuple):
 
     derivation: Derivation
     extents: Mapping[str, int]
-    functions: Mapping[str, np.ufunc]
+    text: str  # of the forward expression
 
 
 @record
@@ -62,9 +62,7 @@ class Agenda:
     waves: list[list[Task]]  # each reads only what earlier waves make
     additions: list[Task]  # which follow one by one, and add terms to a gradient
     last_reads: dict[str, int]  # the last wave that reads each stage; the additions count as one
-    gradients: dict[
-        str, str
-    ]  # by operand: the task that makes its gradient, unless that starts at 0
+    gradients: dict[str, str]  # by operand: the task that makes it, unless it starts at 0
     views: dict[str, Padding]
     has_exact_sizes: bool  # whether it holds only for the very sizes that it was made for
     computes_with_arrays: bool  # whether a dense stage is more than copied or added up
@@ -134,12 +132,9 @@ class _Builder:
             self.wave_of(stage)
         else:
             self.gradients[use.name] = name
-            assignment, dense = (
-                assignment_of(name, places, adjoint),
-                layout_of("dense", len(places)),
-            )
+            assignment = assignment_of(name, places, adjoint)
             like = use.name if assignment.places else None
-            self.first_terms.append(self.task(assignment, dense, like))
+            self.first_terms.append(self.task(assignment, layout_of("dense", len(places)), like))
 
     def stage_equal_to(self, places: Sequence[AnySubscript], adjoint: Expression) -> str | None:
         """Names the array that is a whole gradient already, if no other gradient has taken it."""
@@ -199,7 +194,8 @@ class _Builder:
         derivation = self.line.derivation
         names = tuple(dict.fromkeys(a.name for a in assignment.accesses if a.name in self.shapes))
         given = extents_to_give(assignment, self.shapes, self.extents)
-        recipe = _recipe_of(assignment, names, layout, tuple(self.line.functions.items()))
+        functions = tuple(derivation.functions.items())
+        recipe = _recipe_of(assignment, names, layout, functions, self.line.text)
         if own := {index: n for index, n in given.items() if index not in derivation.extents}:
             recipe = recipe.with_extents(own)
         likes = {index: extent.like for index, extent in derivation.extents.items()}
@@ -252,6 +248,10 @@ def _recipe_of(
     names: tuple[str, ...],
     layout: Layout | None,
     functions: tuple[tuple[str, np.ufunc], ...],
+    forward_text: str,
 ) -> Recipe:
-    """Keeps one recipe, and so its programs, for an assignment that many sizes derive."""
+    """Keeps one recipe, and so its programs, for an assignment that many sizes derive.
+
+    Two texts share none: assignments that compare equal may offer different tables to look up.
+    """
     return Recipe(assignment, names, layout, {}, dict(functions), None, weighs_skew(assignment))

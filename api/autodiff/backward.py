@@ -8,7 +8,7 @@ import numpy as np
 from coiterate.autodiff.agenda import Agenda, Line, Operands, agenda_for
 from coiterate.base.memo import Memo
 from coiterate.base.settings import SETTINGS
-from coiterate.engine.operands import BoundOperand, rough
+from coiterate.engine.operands import BoundOperand, Number, rough
 from coiterate.engine.recipe import Recipe
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.gradients.derivation import Derivation, Extent, Sizes, SparseOperand
@@ -45,8 +45,7 @@ class Backward(NamedTuple):
             parts = [f"gradient {order}.{n + 1}" for n in range(len(self.reversals[-1].wrt))]
         else:
             parts = [recipe.assignment.result for recipe in self.recipes]
-        # A script may return one name twice.
-        names = [f"the cotangent of {k}" + "'" * parts[:n].count(k) for n, k in enumerate(parts)]
+        names = [f"the cotangent of {part}" for part in parts]
         given = tuple(k if has else None for k, has in zip(names, has_cotangents, strict=True))
         return Backward(self.recipes, (*self.reversals, Reversal(tuple(wrt), given)))
 
@@ -65,6 +64,12 @@ def check_wrt(wrt: str | Sequence[str], operands: Collection[str]) -> tuple[str,
         if not isinstance(name, str) or name not in operands:
             raise TypeError(f"wrt names {name!r}, but the operands are {', '.join(operands)}")
     return wanted
+
+
+def dtype_of(operand: BoundOperand | Number) -> np.dtype[Any]:
+    if isinstance(operand, Number):
+        return np.dtype(operand.kind.type)
+    return operand.description.kind.dtype
 
 
 def check_is_real(name: str, dtype: np.dtype[Any]) -> None:
@@ -111,9 +116,9 @@ def find_agenda(
         has_result = RESULT in operands
         lines = [
             Line(
-                _derive(backward, n, _sizes_of(recipe, own, operands), has_result),
-                own,
-                recipe.functions,
+                derivation=_derive(backward, n, _sizes_of(recipe, own, operands), has_result),
+                extents=own,
+                text=recipe.assignment.text,
             )
             for n, ((recipe, _), own) in enumerate(zip(weighted, extents, strict=True))
         ]
@@ -130,7 +135,13 @@ def reads_result(recipe: Recipe, wrt: tuple[str, ...]) -> bool:
     key = id(recipe.assignment), *recipe.functions.items(), wrt
     if (known := _READS_RESULT.get(key)) is None:
         extents = tuple((k, Extent(like=k, rough=2)) for k in recipe.assignment.sized_indices)
-        sizes = Sizes(extents=extents, sparse=(), most_items=LONGEST_VECTOR, has_complex=False)
+        sizes = Sizes(
+            extents=extents,
+            sparse=(),
+            most_items=LONGEST_VECTOR,
+            has_complex=False,
+            has_float16=False,
+        )
         derivation = _derive(Backward((recipe,)).reversed(wrt, [True]), 0, sizes, has_result=True)
         bodies = *derivation.adjoints.values(), *(s.body for s in derivation.stages.values())
         reads = any(item.name == RESULT for body in bodies for item in accesses_in(body))
@@ -162,7 +173,7 @@ def _sizes_of(recipe: Recipe, extents: Extents, operands: Operands) -> Sizes:
     counts = {name: int(tensor.hints.counts[-1]) for name, tensor in tensors.items()}
     rounded = _extents_of(recipe, extents)
     held = max([1, *counts.values(), *(e.rough for _, e in rounded if e.rough <= LONGEST_VECTOR)])
-    scalars: list[Any] = [o.value for o in operands.values() if not isinstance(o, BoundOperand)]
+    dtypes = list(map(dtype_of, operands.values()))
     return Sizes(
         extents=rounded,
         sparse=tuple(
@@ -173,8 +184,8 @@ def _sizes_of(recipe: Recipe, extents: Extents, operands: Operands) -> Sizes:
         most_items=max(
             held, min(STAGE_GROWTH * held, SETTINGS.get().max_bytes // BYTES_FOR_AN_ITEM)
         ),
-        has_complex=any(tensor.kind.dtype.kind == "c" for tensor in tensors.values())
-        or any(map(np.iscomplexobj, scalars)),
+        has_complex=any(dtype.kind == "c" for dtype in dtypes),
+        has_float16=np.dtype(np.float16) in dtypes,
     )
 
 

@@ -1,12 +1,16 @@
 """Describes how a backward pass would run, from the descriptions that a plan has kept."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
-
-import numpy as np
 
 from coiterate.autodiff.agenda import Agenda, Task, gradient_name
-from coiterate.autodiff.backward import Backward, Extents, check_is_real, check_wrt, find_agenda
+from coiterate.autodiff.backward import (
+    Backward,
+    Extents,
+    check_is_real,
+    check_wrt,
+    dtype_of,
+    find_agenda,
+)
 from coiterate.autodiff.running import Tasks
 from coiterate.base.settings import SETTINGS
 from coiterate.engine.arguments import arguments_for
@@ -36,7 +40,7 @@ def explain_backward(results: Sequence[tuple[Recipe, Sample]], wrt: str | Sequen
         operands |= zip(recipe.names, sample.operands, strict=True)
     wrt = check_wrt(wrt, operands)
     for name in wrt:
-        check_is_real(name, _dtype_of(operands[name]))
+        check_is_real(name, dtype_of(operands[name]))
     cotangents = [_described_cotangent(*result) for result in results]
     are_real = [cotangent.description.kind.dtype.kind == "f" for cotangent in cotangents]
     if not any(are_real):
@@ -49,11 +53,6 @@ def explain_backward(results: Sequence[tuple[Recipe, Sample]], wrt: str | Sequen
     parts = [f"for {k}:\n{steps}" for k, steps in _Rehearsal(agenda, extents, operands).describe()]
     made = {*map(gradient_name, agenda.gradients), *(task.name for task in agenda.additions)}
     return "\n".join(parts + [f"{k} is 0" for k in map(gradient_name, wrt) if k not in made])
-
-
-def _dtype_of(operand: BoundOperand | Number) -> np.dtype[Any]:
-    is_number = isinstance(operand, Number)
-    return np.dtype(operand[0].type) if is_number else operand[0].kind.dtype  # type: ignore[union-attr]
 
 
 def _described_cotangent(recipe: Recipe, sample: Sample) -> BoundOperand:
@@ -109,11 +108,11 @@ class _Rehearsal(Tasks):
         name = next(name for name in self.operands if gradient_name(name) == task.name)
         like = self.operands[name]
         if isinstance(like, Number):
-            target = Target((), _dtype_of(like), direct=True)
+            target = Target((), dtype_of(like), direct=True)
         elif is_array(like.description.kind.layout):
-            target = Target(like.description.shape, _dtype_of(like), direct=True)
+            target = Target(like.description.shape, dtype_of(like), direct=True)
         else:
-            (kind, shape), dtype = (like.description.kind, like.description.shape), _dtype_of(like)
+            (kind, shape), dtype = (like.description.kind, like.description.shape), dtype_of(like)
             total = described_tensor(kind.layout, shape, dtype.type(0), like[0].hints.counts[-1])
             recipe, operands = recipe.with_result, [*operands, total]
             target = Target(shape, dtype, direct=False, sharing=Sharing((task.name,), (name,), ()))

@@ -1,6 +1,9 @@
 """What differentiation is given, and what it gives: expressions for a call's gradients."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 from coiterate.planner.language.syntax import Access, Expression
 from coiterate.planner.records import record
@@ -26,6 +29,7 @@ class Sizes(NamedTuple):
     sparse: tuple[SparseOperand, ...]
     most_items: int  # of a stage
     has_complex: bool  # whether any operand is complex
+    has_float16: bool
 
 
 class Stage(NamedTuple):
@@ -45,6 +49,7 @@ class Derivation:
     adjoints: dict[Access, Expression]
     stages: dict[str, Stage]  # by name; each reads only earlier ones
     extents: dict[str, Extent]
+    functions: Mapping[str, np.ufunc]  # the user's, by the names that these expressions call them
 
 
 def count_name(index: str) -> str:

@@ -15,6 +15,7 @@ from coiterate.planner.language.syntax import (
     Expression,
     IndexValue,
     Reduction,
+    Selection,
     Subscript,
 )
 from coiterate.planner.language.unparse import (
@@ -54,6 +55,8 @@ def scatter_as_gather(
     Gives None unless padding makes the adjoint absent wherever no term would have landed.
     `zero_filled` names the operands whose fill is 0, which are those that padding can make absent.
     """
+    if any(map(_is_read_at_subscripts, descendants(adjoint))):
+        return None
     used = [index for item in use.subscripts for index in item.indices]
     leaves = [part for part in descendants(adjoint) if isinstance(part, Access | IndexValue)]
     places, meanings, sizes = list(use.subscripts), {}, {}
@@ -90,6 +93,11 @@ def scatter_as_gather(
     own = access(use.name, places)
     summed = tuple(k for k in used if k not in meanings and k not in free_indices(own))
     return Gathered(own, Reduction("add", summed, body) if summed else body, views, sizes)
+
+
+def _is_read_at_subscripts(part: Expression) -> bool:
+    """Tells whether a part may be stored and then read like an operand, which nothing would pad."""
+    return isinstance(part, Selection) or (isinstance(part, Reduction) and bool(part.lookup))
 
 
 def _runs_over_dimension(

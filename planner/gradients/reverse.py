@@ -12,15 +12,16 @@ import numpy as np
 
 from coiterate.planner.errors import ExpressionError
 from coiterate.planner.gradients import derivatives
-from coiterate.planner.gradients.derivation import Derivation, Sizes, Stage, count_name
+from coiterate.planner.gradients.derivation import Derivation, Sizes, Stage
 from coiterate.planner.gradients.extremes import EXTREMES, adjoint_of_extreme
 from coiterate.planner.gradients.scopes import as_meanings, subscript_with
 from coiterate.planner.gradients.stages import Masks, Stages
 from coiterate.planner.gradients.sums import sum_over
+from coiterate.planner.gradients.user_functions import MARK, with_marked_functions
 from coiterate.planner.gradients.zeros import (
     ZERO,
     deciding_parts,
-    factors_of,
+    is_number,
     where_stored,
 )
 from coiterate.planner.language.syntax import (
@@ -67,7 +68,8 @@ def differentiate(
     places = assignment.places or bare(assignment.indices)
     names = stages.renamer.fresh(dict.fromkeys(k for place in places for k in place.indices))
     left, meanings = tuple(names.values()), as_meanings(names)
-    root = stages.renamer.renamed(assignment.body, meanings)
+    bound = [name.removeprefix(MARK) for name in stages.functions]
+    root = stages.renamer.renamed(with_marked_functions(assignment.body, bound), meanings)
     if result and not assignment.places and has_loops(root):
         stages.add(Stage(indices=left, body=root, is_dense=True), result)
     reverse = _Reverse(wanted, stages, sizes.has_complex or _makes_complex(root))
@@ -143,7 +145,12 @@ class _Reverse:
                 self.through_selection(part, adjoint)
             elif isinstance(part, Call | Operator):
                 self.through_function(part, adjoint, masks)
-        return Derivation(adjoints=found, stages=self.stages.by_name, extents=self.stages.extents)
+        return Derivation(
+            adjoints=found,
+            stages=self.stages.by_name,
+            extents=self.stages.extents,
+            functions=self.stages.functions,
+        )
 
     def inputs_of(self, part: Expression) -> tuple[Expression, ...]:
         """Gives what a part is computed from, which for the read of a stage is that one's body."""
@@ -209,7 +216,7 @@ class _Reverse:
         if function == "clip":
             limited = operate("minimum", operate("maximum", *arguments[:2]), arguments[2])
             return self.through_function(limited, adjoint, masks)
-        if function is np.power and arguments[1] == Number(2):
+        if function is np.power and is_number(arguments[1], 2):
             return self.through_function(operate("square", arguments[0]), adjoint, masks)
         if (rules := self.rules(part)) is None:
             raise _no_derivative(part.function if isinstance(part, Call) else part.ufunc)
@@ -224,13 +231,22 @@ class _Reverse:
 
     def through_product(self, part: Operator, adjoint: Expression, masks: Masks) -> None:
         """Gives each factor the adjoint times all the others, as one product in any order."""
-        factors = factors_of(part)
+        factors = self.factors_of(part)
         adjoint = self.shared(adjoint, factors, masks)
         for n, factor in enumerate(factors):
             if self.sources(factor):
                 others = [self.stages.value(f, masks) for f in factors[:n] + factors[n + 1 :]]
                 product = reduce(partial(operate, "multiply"), others, adjoint)
                 self.pass_back(product, free_indices(part), factor)
+
+    def factors_of(self, part: Expression) -> list[Expression]:
+        """Lists the factors of a product, however it is nested.
+
+        A product of constants stays whole, since it may be one of integers that wraps around.
+        """
+        if isinstance(part, Operator) and part.ufunc == "multiply" and self.sources(part):
+            return [factor for argument in part.arguments for factor in self.factors_of(argument)]
+        return [part]
 
     def through_selection(self, part: Selection, adjoint: Expression) -> None:
         """Passes the adjoint of `topk` or `bottomk` to the entries that it has kept."""
@@ -256,7 +272,7 @@ class _Reverse:
         if fold in ("median", "sort"):
             return self.through_sort(part, adjoint)
         if fold == "mean":
-            counts = [access(count_name(index)) for index in part.indices]
+            counts = map(self.stages.count, part.indices)
             adjoint = reduce(partial(operate, "divide"), counts, adjoint)
         elif fold == "logsumexp":
             adjoint = self.apply_rule(derivatives.OF_FOLDS["logaddexp"], adjoint, values, masks)
@@ -315,5 +331,6 @@ def _of_product(part: Reduction) -> dict[str, Expression]:
 def _no_derivative(name: str) -> ExpressionError:
     """Gives the error for a function that cannot be differentiated."""
     return ExpressionError(
-        f"{name} has no known derivative; write it in terms of NumPy's ufuncs, or compute it first"
+        f"{name.removeprefix(MARK)} has no known derivative; write it in terms of NumPy's ufuncs, "
+        "or compute it first"
     )

@@ -13,8 +13,9 @@ from dataclasses import replace
 import numpy as np
 
 from coiterate.planner.gradients import derivatives
-from coiterate.planner.gradients.derivation import Derivation, Extent, Sizes, Stage
+from coiterate.planner.gradients.derivation import Derivation, Extent, Sizes, Stage, count_name
 from coiterate.planner.gradients.scopes import Renamer, as_meanings, subscript_with
+from coiterate.planner.gradients.user_functions import MARK
 from coiterate.planner.gradients.zeros import deciding_parts, is_where, where_stored
 from coiterate.planner.language.definitions import COMPARISONS
 from coiterate.planner.language.subscripts import sum_where_equal
@@ -33,6 +34,7 @@ from coiterate.planner.language.unparse import (
     access,
     accesses_in,
     bare,
+    call,
     free_indices,
     has_loops,
 )
@@ -52,7 +54,8 @@ class Stages:
         earlier: Derivation | None = None,
     ) -> None:
         """`label` ends each stage's name, and sets it apart from those of other results."""
-        self.functions, self.label, self.most_items = functions, label, sizes.most_items
+        self.functions = {MARK + name: ufunc for name, ufunc in functions.items()}
+        self.label, self.most_items, self.has_float16 = label, sizes.most_items, sizes.has_float16
         self.extents = dict(earlier.extents if earlier else sizes.extents)
         self.n_entries: dict[str, float] = {item.name: item.n_entries for item in sizes.sparse}
         self.zero_filled = {item.name for item in sizes.sparse if item.has_zero_fill}
@@ -80,6 +83,11 @@ class Stages:
     def volume(self, indices: Iterable[str]) -> int:
         """Gives the rough size of an array over these indices."""
         return math.prod(self.extents[index].rough for index in indices)
+
+    def count(self, index: str) -> Expression:
+        """Gives an index's extent as a value. As a float16, one over 65,504 would be infinite."""
+        extent = access(count_name(index))
+        return call("float32", extent) if self.has_float16 else extent
 
     def masks_of(self, part: Expression) -> Masks:
         """Lists the sparse accesses without whose entries a part is an absent zero."""

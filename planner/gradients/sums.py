@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
-from coiterate.planner.gradients.derivation import count_name
 from coiterate.planner.gradients.stages import Stages
-from coiterate.planner.gradients.zeros import ZERO, factors_of, is_where
+from coiterate.planner.gradients.zeros import ZERO, is_number, is_where
 from coiterate.planner.language.subscripts import computed_subscript
 from coiterate.planner.language.syntax import (
     EXACT,
@@ -17,7 +16,7 @@ from coiterate.planner.language.syntax import (
     Operator,
     Reduction,
 )
-from coiterate.planner.language.unparse import access, call, free_indices, operate
+from coiterate.planner.language.unparse import call, free_indices, operate
 
 
 def sum_over(indices: Sequence[str], terms: Expression, stages: Stages) -> Expression:
@@ -29,7 +28,7 @@ def sum_over(indices: Sequence[str], terms: Expression, stages: Stages) -> Expre
         if term := _only_term(index, terms, stages):
             return sum_over([other for other in indices if other != index], term, stages)
     summed = tuple(index for index in indices if index in free_indices(terms))
-    counts = [access(count_name(index)) for index in indices if index not in summed]
+    counts = [stages.count(index) for index in indices if index not in summed]
     if not summed:
         return _product([terms, *counts])
     inside, outside = _split_factors(summed, terms)
@@ -65,7 +64,7 @@ def _assuming(test: Expression, part: Expression) -> Expression:
 
 def _equality_around(terms: Expression) -> Operator | None:
     """Gives the test of `where(c == g[j], ..., 0)`, which is absent wherever it is false."""
-    test = terms.arguments[0] if is_where(terms) and terms.arguments[2] == ZERO else None
+    test = terms.arguments[0] if is_where(terms) and is_number(terms.arguments[2], 0) else None
     if isinstance(test, Operator) and test.ufunc == "equal":
         return test if any(isinstance(item, IndexValue) for item in test.arguments) else None
     return None
@@ -74,15 +73,21 @@ def _equality_around(terms: Expression) -> Operator | None:
 def _split_factors(
     indices: Sequence[str], terms: Expression
 ) -> tuple[Expression, list[Expression]]:
-    """Gives some terms without the factors that have none of these indices, and those factors."""
+    """Gives some terms without the factors that have none of these indices, and those factors.
+
+    The first factor always stays. It comes from the cotangent, and gives the product its dtype:
+    without it, the others might be multiplied and summed as uint8 or float16.
+    """
     if is_where(terms) and (test := _equality_around(terms)):
         inside, outside = _split_factors(indices, terms.arguments[1])
         return call("where", test, inside, ZERO), outside
-    factors = factors_of(terms)
-    varying = [factor for factor in factors if set(indices) & set(free_indices(factor))]
-    if len(varying) in (0, len(factors)):
+    if not (isinstance(terms, Operator) and terms.ufunc == "multiply"):
         return terms, []
-    return _product(varying), [factor for factor in factors if factor not in varying]
+    earlier, last = terms.arguments
+    inside, outside = _split_factors(indices, earlier)
+    if set(indices).isdisjoint(free_indices(last)):
+        return inside, [*outside, last]
+    return operate("multiply", inside, last), outside
 
 
 def _product(factors: Sequence[Expression]) -> Expression:

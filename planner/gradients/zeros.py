@@ -8,6 +8,11 @@ from coiterate.planner.language.unparse import call, free_indices
 ZERO = Number(0)
 
 
+def is_number(part: Expression, value: int) -> bool:
+    """Tells whether a part is a literal of any type with this value, as `0.0` and False are 0."""
+    return isinstance(part, Number) and part.value == value
+
+
 def is_where(part: Expression) -> TypeGuard[Call]:
     return isinstance(part, Call) and part.function == "where"
 
@@ -15,13 +20,6 @@ def is_where(part: Expression) -> TypeGuard[Call]:
 def where_stored(part: Expression, mask: Expression) -> Call:
     """Makes a part absent wherever another is."""
     return call("where", call("stored", mask), part, ZERO)
-
-
-def factors_of(part: Expression) -> list[Expression]:
-    """Lists the factors of a product, however it is nested; any other part is its own."""
-    if isinstance(part, Operator) and part.ufunc == "multiply":
-        return [factor for argument in part.arguments for factor in factors_of(argument)]
-    return [part]
 
 
 def deciding_parts(part: Expression, along: str | None = None) -> list[Expression]:
@@ -36,7 +34,7 @@ def deciding_parts(part: Expression, along: str | None = None) -> list[Expressio
             deciding = part.arguments
         case Operator(ufunc="divide"):
             deciding = part.arguments[:1]
-        case Call(function="where") if part.arguments[2] == ZERO:
+        case Call(function="where") if is_number(part.arguments[2], 0):
             deciding = part.arguments[:2]
         case Operator(ufunc="add" | "subtract") | Call(function="where"):
             left, right = (deciding_parts(item, along) for item in part.arguments[-2:])

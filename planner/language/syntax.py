@@ -5,7 +5,7 @@ from dataclasses import field
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
-from coiterate.planner.records import value_record
+from coiterate.planner.records import record, value_record
 
 _Value = TypeVar("_Value")
 
@@ -66,9 +66,22 @@ def dimension_index(name: str, dimension: int) -> str:
     return f"{name}.{dimension}"
 
 
-@value_record
+@record
 class Number:
+    """A literal. `2` and `2.0` are not equal, since integers times only one of them wrap around."""
+
     value: bool | int | float | complex
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Number):
+            return False
+        return type(self.value) is type(other.value) and self.value == other.value
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __repr__(self) -> str:
+        return f"Number({self.value!r})"
 
 
 @value_record

@@ -140,3 +140,48 @@ def test_a_sum_of_logarithms_shares_its_gradient_at_any_magnitude(name):
     x, y = np.array([[-1e9, np.inf, -np.inf, 1e30], [-1e9, 0, 0, -1e30]], np.float32)
     for_x, for_y = co.grad(f"s = sum(i, {name}(x[i], y[i]))", ("x", "y"), x=x, y=y)
     assert for_x.tolist() == [0.5, 1, 0, 1] and for_y.tolist() == [0.5, 0, 1, 0]
+
+
+@pytest.mark.parametrize("name", ["real", "float32", "add", "maximum"])
+def test_a_keyword_rebinds_only_the_users_own_calls(name):
+    text = f"t[i] = sum(j, {name}(A[i,j] + x[j])); s = max(i, t[i]) + t[g[0]]"
+    found = co.grad(text, "x", A=A, x=X, g=[1], **{name: np.cos})
+    slopes = -np.sin(DENSE + X)
+    np.testing.assert_allclose(found, slopes[np.cos(DENSE + X).sum(1).argmax()] + slopes[1])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y[j] = x[j] * k[i] * k[i]",
+        "y[j] = x[j] * h[i]",
+        "y[j] = k[j] * k[j] * x[j]",
+        "y[j] = x[j] * (k[i] * k[j])",
+        "y[j] = sum(i, x[j] * (k[i] * k[j]) * k[i])",
+        "y[j] = x[j] * (k[j] + 100)",
+        "y[j] = x[j] * (k[j] + 100.0)",
+        "y[j] = x[j] * (k[j] + 100) + x[j] * (k[j] + 100.0)",
+    ],
+)
+def test_narrow_constants_wrap_around_only_where_they_did_in_the_forward_pass(text):
+    narrow = {"k": np.array([200, 100], np.uint8), "h": np.full(1000, 300, np.float16)}
+    names = {name: value for name, value in narrow.items() if name in text}
+    found = co.grad(text, "x", np.ones(2), x=X[:2], **names)
+    np.testing.assert_array_equal(found, co.compute(text, x=np.ones(2), **names))
+
+
+def test_more_terms_than_a_float16_can_count():
+    h = np.zeros(2**17, np.float16)
+    assert (co.grad("s = mean(i, h[i])", "h", 1024.0, h=h) == 2**-7).all()
+    assert co.grad("s = sum(i, h[i] + a)", "a", 2**-10, h=h, a=np.float16(0)) == 2**7
+
+
+def test_a_narrow_cotangent_is_summed_in_the_results_dtype():
+    cotangent = np.full(1000, 300, np.float16)
+    assert co.grad("y[i] = x[i] + a", "a", cotangent, x=np.zeros(1000), a=1.0) == 300_000
+
+
+def test_a_selection_from_a_shifted_sparse_operand():
+    v = co.astensor(np.array([9.0, 0, 3, 1, 2, 0, 9]), "compressed")
+    found = co.grad("y[j] = topk(j, 2, v[j+1])", "v", np.arange(1.0, 6), v=v, j=5)
+    assert found.values.tolist() == [0, 2, 0, 4, 0]
