@@ -50,7 +50,7 @@ def compute(expression: str | Plan, /, **names: Any) -> Any:
     tensors = {name: value for name, value in names.items() if _is_input(value)}
     others = {name: value for name, value in names.items() if name not in tensors}
     call = Evaluation(expression, others, tuple(tensors), _is_recorded(list(tensors.values())))
-    results = (_apply if call.is_recorded else Evaluation.run)(call, list(tensors.values()))
+    results = _apply(call, list(tensors.values()))
     return results if call.forward.is_tuple else results[0]
 
 
@@ -72,7 +72,10 @@ def _is_recorded(tensors: Sequence[Any]) -> bool:
 
 
 def _apply(call: Evaluation | Gradients, tensors: Sequence[Any]) -> tuple[Any, ...]:
-    """Runs a call as a node of torch's graph. A duplicate's gradient is torch's to work out."""
+    """Runs a call, as a node of torch's graph if torch is recording one."""
+    if not _is_recorded(tensors):
+        return call.run(tensors)
+    # The gradient of a duplicate entry is torch's to work out.
     tensors = [t.coalesce() if t.is_sparse and t.requires_grad else t for t in tensors]
     return cast(tuple[Any, ...], _Node.apply(call, *tensors))
 

@@ -45,7 +45,7 @@ class Evaluation:
         self.flat: dict[str, str] = {}  # the tensors that are flat values, with the bound operand
 
     def run(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
-        read = read_all(self.constants | dict(zip(self.names, tensors, strict=True)))
+        read = self.read(dict(zip(self.names, tensors, strict=True)))
         names = self.others | read
         self.forward = forward_of(self.expression, names)
         if isinstance(self.expression, plans.Plan):
@@ -55,6 +55,12 @@ class Evaluation:
         if self.is_recorded and self.held is None:
             self.hold(read)
         return tuple(map(exported, made if self.forward.is_tuple else [made]))
+
+    def read(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        """Reads these tensors and the constant ones."""
+        plan = self.expression
+        bound = plan._binding.fixed if isinstance(plan, plans.BoundPlan) else ()
+        return read_all({**self.constants, **tensors}, bound)
 
     def hold(self, read: Mapping[str, Any]) -> None:
         """Keeps the operands that are not torch tensors, and starts to watch for changes."""
@@ -68,7 +74,7 @@ class Evaluation:
         # What is left as a NumPy array here is such a dense tensor, or a copy.
         own = self.held | {k: value for k, value in read.items() if forward.is_operand(k)}
         unguarded = [name for name, value in own.items() if isinstance(value, TensorData)]
-        operands = forward.with_fixed(own)
+        operands = forward.with_fixed(self.held | forward.operands_in(read))
         self.fingerprints = {name: self.fingerprint(name, operands) for name in unguarded}
 
     def fingerprint(self, name: str, operands: Mapping[str, Any]) -> int:
@@ -120,7 +126,7 @@ class Gradients:
             if name and named[name].layout == torch.strided:
                 named[name] = named[name].contiguous()
         operands = dict(evaluation.held or {})
-        for name, value in read_all(evaluation.constants | named).items():
+        for name, value in evaluation.read(named).items():
             operands[name] = forward.operand(self.flat.get(name, name), value)
         operands = forward.with_fixed(operands)
         evaluation.check_unchanged(operands)

@@ -1,6 +1,6 @@
 """Reads the operands of `coiterate.torch.compute`, and hands its results back."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,22 +36,27 @@ def sparse_gradient(operand: Any, values: Array) -> Any:
     return found if is_addable or not operand.is_leaf else found.to_sparse_coo()
 
 
-def read_all(tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """Reads each tensor. An error says which operand it is."""
+def read_all(tensors: Mapping[str, Any], bound: Container[str]) -> dict[str, Any]:
+    """Reads each tensor. An error says which operand it is.
+
+    One that brings new values for an operand in `bound` keeps its format, which must be that one's.
+    """
     found = {}
     for name, tensor in tensors.items():
         try:
-            found[name] = _read(tensor)
+            found[name] = _read(tensor, name in bound)
         except TypeError as error:
             raise TypeError(f"operand {name}: {error}") from None
     return found
 
 
-def _read(tensor: Any) -> Any:
+def _read(tensor: Any, keeps_format: bool) -> Any:
     """Shares a tensor's memory, as an array if the tensor is dense."""
     check_readable(tensor)
     if tensor.layout == torch.strided:
         return dense_values(borrowed(tensor.detach() if tensor.requires_grad else tensor))
+    if keeps_format:
+        return adopt(tensor.detach())
     # A version would not tell whether the pattern is the one that was validated: it counts no write
     # to the tensor of edges that this one was built from, nor one through `.data` or `.numpy()`.
     *indices, values = buffers = list(map(borrowed, torch_buffers(tensor.detach())))

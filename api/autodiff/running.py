@@ -49,6 +49,7 @@ def run_backward(backward: Backward, operands: Mapping[str, Any]) -> list[Any]:
             values[name] = adopt(values[name]).toarray().reshape(1)
     bound = {name: bind(name, value, False) for name, value in values.items()}
     extents = [_checked_extents(recipe, values, bound) for recipe, _ in backward.weighted]
+    _check_shapes_of_cotangents(backward, operands, extents)
     run = Run(find_agenda(backward, bound, extents), extents, values)
     gradients = run.gradients(wrt)
     if run.may_have_made_nan and any(map(_has_nan, gradients)):
@@ -81,6 +82,22 @@ def _checked_extents(
     if recipe.assignment.is_indirect:
         recipe = checked_recipe(recipe, {name: values[name] for name in recipe.names}, operands)
     return extents_for(recipe, operands, None)
+
+
+def _check_shapes_of_cotangents(
+    backward: Backward, operands: Mapping[str, Any], extents: Sequence[Extents]
+) -> None:
+    """Refuses a cotangent that tasks would read out of range.
+
+    A result may be sized by the labels in an index array, which may have been refilled unnoticed.
+    """
+    for (recipe, name), own in zip(backward.weighted, extents, strict=True):
+        shape = tuple([own[index] for index in recipe.assignment.indices])
+        if (given := _shape_of(operands[name])) != shape:
+            raise RuntimeError(
+                f"an operand of {recipe.assignment.text!r} has been modified in place since the "
+                f"call: the result had shape {given}, and would now have {shape}"
+            )
 
 
 def _shape_of(operand: Any) -> tuple[int, ...]:

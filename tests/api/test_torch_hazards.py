@@ -270,3 +270,11 @@ def test_a_fingerprint_shows_any_change_of_sign_or_order(dtype, step):
             view[:] = before
     assert len(set(found)) == len(found)
     assert fingerprint([np.broadcast_to(view, (10**12, len(view)))]) == found[0]
+
+
+def test_labels_that_are_refilled_unnoticed_never_read_past_the_cotangent():
+    labels, x = np.array([0, 1, 1]), vector(requires_grad=True)
+    totals = compute("y[g[i]] = x[i]", x=x, g=torch.from_numpy(labels))
+    labels[2] = 5000
+    with pytest.raises(RuntimeError, match="modified in place"):
+        totals.sum().backward()

@@ -189,3 +189,24 @@ def test_new_values_that_change_before_the_backward_pass_are_refused():
     values[0] = 2
     with pytest.raises(RuntimeError, match="operand A"):
         total.backward()
+
+
+@pytest.mark.parametrize("is_learned", [False, True])
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "coo of rank 3"])
+def test_a_bound_plan_takes_new_values_from_a_sparse_torch_tensor(format, is_learned):
+    dense, subscripts = (DENSE[None], "h,i,j") if "3" in format else (DENSE, "i,j")
+    graph, x = co.astensor(dense, format[:3]), leaf(4)
+    layer = co.plan(f"s = A[{subscripts}]**2 * x[j]", A=graph, x="dense").bind(A=graph)
+    given = torch.tensor(2 * dense).to_sparse(layout=getattr(torch, f"sparse_{format[:3]}"))
+    compute(layer, A=given.requires_grad_(is_learned), x=x).backward()
+    torch.testing.assert_close(x.grad, 4 * MATRIX.square().sum(0))
+    if is_learned:
+        torch.testing.assert_close(given.grad.to_dense(), 4 * torch.tensor(dense) * x)
+
+
+def test_a_batch_of_complex_results_needs_no_gradient():
+    x = leaf(2, 3)
+    turned = func.vmap(lambda x: compute("y[i] = 1j * x[i]", x=x))
+    torch.testing.assert_close(turned(x.detach()), 1j * x)
+    with pytest.raises(TypeError, match="complex result"):
+        turned(x)
