@@ -295,9 +295,13 @@ class _Reverse:
             ranks = [Subscript((), n) for n in {(size - 1) // 2, size // 2} if size]
             adjoint = operate("divide", adjoint, Number(max(len(ranks), 1)))
         for rank in ranks:
-            places = self.stages.store_at_any_size(
-                Reduction("argsort", (index,), part.body, rank=rank)
-            )
+            ranked: Expression = Reduction("argsort", (index,), part.body, rank=rank)
+            for mask in self.stages.masks_of(part.body):  # a fiber with no entries passes nothing
+                is_along = index in free_indices(mask)
+                ranked = where_stored(
+                    ranked, Reduction("add", (index,), mask) if is_along else mask
+                )
+            places = self.stages.store_at_any_size(ranked)
             share = call("where", operate("equal", IndexValue(index), places), adjoint, ZERO)
             self.pass_back(share, (*free_indices(part), index), part.body)
 
