@@ -64,8 +64,9 @@ class OperandRows(ColumnKernel):
 
     @classmethod
     def match(cls, node: Node, index: str, costs: Costs) -> Self | None:
-        """Matches a read whose position steps evenly with the index."""
-        return cls(node, index) if isinstance(node, Read) and is_stored_row(node, index) else None
+        """Matches a read whose position steps evenly with the index, unless it is a number."""
+        suits = isinstance(node, Read) and node.subscripts and is_stored_row(node, index)
+        return cls(node, index) if isinstance(node, Read) and suits else None
 
     def cost(self, costs: Costs, bound: OuterIndices) -> float:
         """Prices packing a strided row; a contiguous one is free."""

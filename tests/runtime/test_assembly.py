@@ -7,8 +7,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from sketches import Sketch, compress
 
+import coiterate as co
 from coiterate._runtime.base.memory import fail_allocation
 from coiterate._runtime.sinks.assembly import Assembly, NarrowOverflow
+from coiterate.base.settings import override
 from coiterate.planner.program import loops as p
 
 
@@ -140,3 +142,12 @@ def test_an_estimate_past_the_limit_is_only_an_estimate():
     levels, values = Assembly(control, 3, 1, np.dtype(float), True, 0, 10**30, False).finish()
     assert levels[0][0].tolist() == [0, 0, 0, 0]
     assert len(values) == 0
+
+
+def test_rows_that_repeat_a_stored_number():
+    x, extents = np.array([3.0, 1]), {"i": 2, "r": 3}
+    with override(overhead=0.1, forces_rewrites=True):
+        found = co.compute(
+            "t[i,r] = logsumexp(j, 400 * x[j])", x=x, **extents, t="compressed,dense"
+        )
+    assert_array_equal(found.toarray(), np.full((2, 3), 1200))

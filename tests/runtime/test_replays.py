@@ -404,6 +404,6 @@ def test_any_number_of_threads_gives_the_same_bits(text):
         with override(threads=threads, block=40):
             result = step(x=x)
         found.add(getattr(result, "values", result).tobytes())
-    runners = [runner for steps in step._binding.keeper.steps.values() for runner in steps.runners]
+    kept = step._binding.keeper.steps.values()
     assert len(found) == 1 and IN_SLICES in step.explain()
-    assert all(runner.divider.count > 3 for runner in runners)
+    assert all(runner.divider.count(steps.sizes) > 3 for steps in kept for runner in steps.runners)
