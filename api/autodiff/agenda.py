@@ -48,10 +48,13 @@ class Task:
     """One assignment of a backward pass."""
 
     name: str  # of the stage or the gradient that it makes, or adds to
-    recipes: tuple[Recipe, ...]  # it takes the first whose result shows absence, or else the last
-    line: int  # whose extents it has
-    given: dict[str, str]  # the indices that shapes do not size, each with a forward one like it
-    counts: dict[str, str]  # likewise, the scalar operands that are extents
+    # The same assignment in one or two formats. The second is sparse, and is used if the first
+    # would give an array that has lost where the value is absent.
+    recipes: tuple[Recipe, ...]
+    line: int  # the number of the result that it belongs to, among those with a cotangent
+    # These map a name to the index of the forward expression whose extent it takes in each call.
+    given: dict[str, str]  # the indices that no operand's shape sizes
+    counts: dict[str, str]  # the scalar operands that are extents
     shaped_like: str | None  # the operand whose gradient it makes, if its subscripts scatter
 
 

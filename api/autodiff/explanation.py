@@ -28,7 +28,8 @@ from coiterate.planner.algebra.updates import Sharing
 from coiterate.planner.formats.layouts import is_array
 from coiterate.planner.program.explain import explain
 from coiterate.several.explanation import described_result
-from coiterate.several.together import steps_together, tensors_of_all
+from coiterate.several.stages import tensors_of
+from coiterate.several.together import steps_together
 
 
 def explain_backward(results: Sequence[tuple[Recipe, Sample]], wrt: str | Sequence[str]) -> str:
@@ -87,7 +88,7 @@ class _Rehearsal(Tasks):
         """Gives the names that each program makes, with its steps."""
         for wave in self.agenda.waves:
             calls = [self.ready(task) for task in wave]
-            steps = steps_together([call.prepared for call in calls], tuple(tensors_of_all(calls)))
+            steps = steps_together([call.prepared for call in calls], tuple(tensors_of(*calls)))
             for task, call in zip(wave, calls, strict=True):
                 made = call.prepared
                 self.operands[task.name] = described_result(made.program, made.shape, made.fill)

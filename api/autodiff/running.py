@@ -142,7 +142,7 @@ class Tasks:
             else self.tensor(name, recipe.weighs_skew)
             for name in recipe.names
         ]
-        return recipe.with_extents(given) if given else recipe, operands
+        return recipe.with_extents(given), operands
 
     def ready(self, task: Task) -> TaskCall:
         """Gives a task that makes a new tensor, with the first of its recipes that suits."""

@@ -141,15 +141,18 @@ def _confirm_short_sums(
     programs: Sequence[Prepared],
     of_operands: bool,
 ) -> None:
-    """Confirms a pass's claims that count only operands' entries, or else all its others."""
+    """Confirms that a pass's single-precision sums are as short as its program has assumed.
+
+    With `of_operands`, it takes the claims that count only operands' entries, which can be done
+    before any pass has run. Without, it takes those that count a temporary's.
+    """
     for run in runner.runs:
         for claim in run.short_sums:
-            operands, owner = (
-                [slot for _, slot in passes.operands],
-                passes.origins[run.target].program,
-            )
-            is_due = of_operands == all(slot in operands for _, slot, _ in claim.crowds)
-            if is_due and not is_short(claim, state, programs[owner].arguments):
+            counted = {slot for _, slot, _ in claim.crowds}
+            if counted.issubset(slot for _, slot in passes.operands) != of_operands:
+                continue
+            owner = passes.origins[run.target].program
+            if not is_short(claim, state, programs[owner].arguments):
                 raise FailedCheck(Check.SHORT_SUMS, programs=[owner])
 
 

@@ -8,7 +8,7 @@ stage, and share a pass over `A`. Then `x` and `r` are updated in place, from th
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from coiterate.base.settings import SETTINGS
@@ -26,15 +26,20 @@ REUSE_GAIN = 1.5  # a definition is stored if the lines that use it cost so many
 STORED_SHARE = 16  # and if it takes at most one part in this many of `max_bytes`
 
 
-class Planned(Protocol):
-    """A line with its program."""
+class WithOperands(Protocol):
+    """A recipe, and an operand for each of its names."""
 
-    @property
-    def line(self) -> LineText: ...
     @property
     def recipe(self) -> Recipe: ...
     @property
     def operands(self) -> Sequence[BoundOperand | Number]: ...
+
+
+class Planned(WithOperands, Protocol):
+    """A line with its program."""
+
+    @property
+    def line(self) -> LineText: ...
     @property
     def target(self) -> Target | None: ...
     @property
@@ -178,7 +183,11 @@ class Stages(Generic[_Planned]):
             self.exact.add(planned.line.name)
 
 
-def tensors_of(planned: Planned) -> Mapping[str, BoundOperand]:
-    """Gives a line's operands by name, but for its numbers."""
-    pairs = zip(planned.recipe.names, planned.operands, strict=True)
-    return {name: operand for name, operand in pairs if isinstance(operand, BoundOperand)}
+def tensors_of(*calls: WithOperands) -> dict[str, BoundOperand]:
+    """Gives the operands of one call or several by name, but for their numbers."""
+    return {
+        name: operand
+        for call in calls
+        for name, operand in zip(call.recipe.names, call.operands, strict=True)
+        if isinstance(operand, BoundOperand)
+    }

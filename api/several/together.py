@@ -11,10 +11,10 @@ from coiterate.engine.arguments import steps_of_several
 from coiterate.engine.cache import prepare
 from coiterate.engine.calls import as_result, warn_if_slow
 from coiterate.engine.execution import execute
-from coiterate.engine.in_place import Operands
-from coiterate.engine.operands import BoundOperand, bind
-from coiterate.engine.recipe import Prepared, Recipe, Steps, Target
+from coiterate.engine.operands import bind
+from coiterate.engine.recipe import Prepared, Steps, Target
 from coiterate.planner.program.checks import NO_CHECKS, Checks, FailedCheck
+from coiterate.several.stages import WithOperands, tensors_of
 from coiterate.steps.outputs import Existing
 from coiterate.storage.data import Array, Storage
 
@@ -24,13 +24,9 @@ MOST_STAGE_SHAPES = 8  # of the same calls' operands, whose steps are kept
 _STEPS: Memo[Any, Memo[tuple[Steps, ...], Steps]] = Memo(1024)
 
 
-class Ready(Protocol):
+class Ready(WithOperands, Protocol):
     """A call whose operands are bound, and whose program has been found."""
 
-    @property
-    def recipe(self) -> Recipe: ...
-    @property
-    def operands(self) -> Operands: ...
     @property
     def target(self) -> Target | None: ...
     @property
@@ -55,7 +51,7 @@ def run_together(
             return run_together([_prepared_again(call, NO_CHECKS) for call in calls], existing_of)
     is_limited = settings.max_bytes != DEFAULT_MAX_BYTES
     max_bytes = unspent_bytes() if is_limited else settings.max_bytes
-    named, distrusted = tensors_of_all(calls), [NO_CHECKS] * len(calls)
+    named, distrusted = tensors_of(*calls), [NO_CHECKS] * len(calls)
     names, operands = tuple(named), list(named.values())
     for call in calls:
         warn_if_slow(call.prepared.program, call.operands)
@@ -92,16 +88,6 @@ def steps_together(prepared: Sequence[Prepared], names: tuple[str, ...]) -> Step
         recent = _STEPS.remember(stage, Memo(MOST_STAGE_SHAPES))
     key = tuple([item.steps for item in prepared])
     return recent.get(key) or recent.remember(key, steps_of_several(prepared, names))
-
-
-def tensors_of_all(calls: Sequence[Ready]) -> dict[str, BoundOperand]:
-    """Gives the operands of some calls by name, but for their numbers."""
-    return {
-        name: operand
-        for call in calls
-        for name, operand in zip(call.recipe.names, call.operands, strict=True)
-        if isinstance(operand, BoundOperand)
-    }
 
 
 def _prepared_again(call: _Ready, distrusted: Checks) -> _Ready:

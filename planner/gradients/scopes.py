@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Generic, TypeVar
 
-from coiterate.planner.language.definitions import with_subscripts
+from coiterate.planner.language.definitions import Meanings, with_subscripts
 from coiterate.planner.language.syntax import (
     Access,
     AnySubscript,
@@ -25,7 +25,6 @@ from coiterate.planner.language.syntax import (
 from coiterate.planner.language.unparse import access, bare, free_indices
 
 _Extent = TypeVar("_Extent")
-Meanings = Mapping[str, AnySubscript]
 
 
 class Renamer(Generic[_Extent]):
